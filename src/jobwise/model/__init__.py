@@ -1,0 +1,1 @@
+"""Frozen structs, units, errors and settings that every other package shares."""

@@ -1,0 +1,11 @@
+"""The base of every value that is stored or sent."""
+
+import msgspec
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Encoded by field name with defaults left out.
+
+    Stored data therefore stays readable as long as fields are only added, each with a default,
+    and no default ever changes.
+    """

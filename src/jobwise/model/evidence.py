@@ -1,0 +1,141 @@
+"""`Evidence`, the only description of what happened to a job. Times are seconds since the epoch."""
+
+from typing import Literal
+
+from jobwise.model.base import Value
+from jobwise.model.context import Context
+from jobwise.model.spec import Resources
+from jobwise.model.trace import Signal, Trace
+
+
+class Stop(Value, frozen=True):
+    """jobwise itself ended the job, or cancelled it before it started."""
+
+    reason: Literal["time-limit", "memory-limit", "cancelled"]
+    at: float
+    detail: str | None = None  # for a cancellation, completes "It was cancelled ..."
+
+
+class LaunchFailure(Value, frozen=True):
+    """The command never started."""
+
+    stage: Literal["directory", "input", "output", "tmpdir", "command"]
+    errno: int
+    path: str
+    interpreter: str | None = None  # the command exists, but this, its #! line or loader, fails
+
+
+class UsagePoint(Value, frozen=True, array_like=True):
+    elapsed: float
+    memory: int
+    cpu_seconds: float  # since the start, over the whole tree
+
+
+class Usage(Value, frozen=True):
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None  # None: it ended too soon to be measured
+    timeline: tuple[UsagePoint, ...] = ()
+
+
+class MemoryPressure(Value, frozen=True):
+    """What the kernel's out-of-memory killer did while the step ran."""
+
+    kills: int = 0
+    scope: Literal["cgroup", "machine"] = "machine"  # where `kills` was counted
+    cgroup: str | None = None  # the enclosing cgroup with the tightest limit
+    limit: int | None = None
+    peak: int | None = None
+
+
+class Output(Value, frozen=True):
+    """The end of what one attempt wrote to a stream."""
+
+    tail: str
+    path: str | None = None
+
+
+class Filesystem(Value, frozen=True):
+    """A place that the job writes to, and that had next to no room when it ended."""
+
+    path: str
+    free_bytes: int
+    free_inodes: int | None = None
+
+
+class Step(Value, frozen=True):
+    """One tree of processes on one node. `ended_at` is None while it runs."""
+
+    node: str
+    started_at: float | None = None
+    ended_at: float | None = None
+    pid: int | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    stop: Stop | None = None
+    lost: str | None = None  # completes "Its outcome is unknown because ..."
+    launch_failure: LaunchFailure | None = None
+    received: tuple[Signal, ...] = ()  # sent to `record` from outside, and passed on
+    leftovers: tuple[str, ...] = ()  # commands that outlived the main process and were ended
+    refused_limits: dict[str, tuple[int, int]] = {}  # wanted, granted
+    usage: Usage = Usage()
+    trace: Trace = Trace()
+    # The rest is gathered only when something went wrong.
+    memory_pressure: MemoryPressure | None = None
+    output: tuple[Output, ...] = ()
+    full_filesystems: tuple[Filesystem, ...] = ()
+    context: Context | None = None
+
+
+class Waiting(Value, frozen=True):
+    """Why a job has not started."""
+
+    reason: Literal[
+        "held",  # by its owner, or by the server with `detail`
+        "dependency",  # on `jobs`; `detail` says so when one of them is stuck
+        "array-limit",
+        "no-nodes",
+        "unsatisfiable",  # no node is large enough: `cpus` and `memory` are the largest node's
+        "resources",  # `jobs` are running; `cpus` and `memory` are the most that is free
+        "behind",  # `jobs` come first
+        "starting",
+    ]
+    jobs: tuple[int, ...] = ()
+    cpus: int | None = None
+    memory: int | None = None
+    detail: str | None = None
+    stuck: bool = False  # it cannot start until somebody acts
+
+
+class Evidence(Value, frozen=True):
+    """One attempt at one task. Secret values are already hidden, except inside a `Context`."""
+
+    job: str | None = None  # "41" or "41.3"; None outside a pool
+    folder: str | None = None  # the record's folder, for a job run by `record`
+    name: str | None = None
+    argv: tuple[bytes, ...] = ()  # exact, to run it again; show `command` instead
+    command: str | None = None
+    attempt: int = 1
+    resources: Resources | None = None
+    submitter: Context | None = None
+    waiting: Waiting | None = None
+    cancelled: Stop | None = None  # before it started
+    steps: tuple[Step, ...] = ()  # the first ran the command
+
+
+class TaskGroup(Value, frozen=True):
+    """Tasks of an array that ended with one cause at one place."""
+
+    count: int
+    indices: tuple[int, ...]  # the first few
+    example: Evidence
+
+
+class ArrayEvidence(Value, frozen=True):
+    job: str
+    name: str
+    counts: dict[str, int]  # tasks in each state
+    groups: tuple[TaskGroup, ...] = ()  # tasks whose cause is not `ok`, largest group first
+    ungrouped: int = 0  # such tasks beyond the groups listed
+    waiting: Waiting | None = None
+    resources: Resources | None = None
+    usage: Usage = Usage()  # the largest figures of any task

@@ -1,0 +1,1 @@
+"""Thin wrappers over Linux: system calls, /proc, private files, our own interpreter."""

@@ -1,0 +1,35 @@
+"""Files and folders that only their owner can read."""
+
+import os
+import stat
+
+from jobwise.model.errors import PoolUnavailable
+
+
+def private_folder(path: str) -> str:
+    """Create `path` if need be, and make sure that no other user can look inside."""
+    try:
+        os.makedirs(path, mode=0o700, exist_ok=True)
+        status = os.lstat(path)
+        if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+            raise PoolUnavailable(f"{path} is a link, or belongs to another user.")
+        if stat.S_IMODE(status.st_mode) != 0o700:
+            os.chmod(path, 0o700)
+    except OSError as error:
+        raise PoolUnavailable(f"Cannot create the folder {path}: {error.strerror}.") from error
+    return path
+
+
+def write_private(path: str, data: bytes, *, replace: bool = True) -> None:
+    """Write a whole file or nothing. Without `replace`, raise FileExistsError if it is there."""
+    draft = f"{path}.{os.urandom(6).hex()}.part"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        # Unlike O_EXCL, a link is atomic on every network file system.
+        (os.replace if replace else os.link)(draft, path)
+    finally:
+        if os.path.lexists(draft):
+            os.unlink(draft)

@@ -1,0 +1,73 @@
+"""Reads /proc. A process can end at any moment, so a missing one is an ordinary answer."""
+
+import os
+import resource
+
+from jobwise.model.context import UNLIMITED
+from jobwise.model.text import as_text
+from jobwise.model.trace import Process
+
+MAX_ARGUMENTS = 32
+MAX_ARGUMENT_LENGTH = 500
+RANK_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"PMI_RANK")
+
+# RLIMIT_OFILE is another name for RLIMIT_NOFILE.
+RESOURCE_LIMITS: dict[str, int] = {
+    name.removeprefix("RLIMIT_").lower(): getattr(resource, name)
+    for name in dir(resource)
+    if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"
+}
+
+
+def read(pid: int | str, name: str) -> bytes:
+    """Empty when the process has gone or is not ours to read."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """The fields after the command's name: field N of proc_pid_stat(5) is at N - 3."""
+    return read(pid, "stat").rpartition(b") ")[2].split()
+
+
+def environment(pid: int | str) -> dict[bytes, bytes]:
+    """The variables that a process started with."""
+    entries = (entry.partition(b"=") for entry in read(pid, "environ").split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def rank_in(env: dict[bytes, bytes]) -> int | None:
+    ranks = (env.get(name, b"") for name in RANK_VARIABLES)
+    return next((int(rank) for rank in ranks if rank.isdigit() and len(rank) < 10), None)
+
+
+def describe(pid: int) -> Process:
+    fields = stat_fields(pid)
+    arguments = read(pid, "cmdline").rstrip(b"\0").split(b"\0", MAX_ARGUMENTS)[:MAX_ARGUMENTS]
+    try:
+        executable = as_text(os.readlink(b"/proc/%d/exe" % pid)).removesuffix(" (deleted)")
+    except OSError:
+        executable = None
+    return Process(
+        pid,
+        parent=int(fields[1]) if fields else None,
+        executable=executable,
+        argv=tuple(as_text(word[:MAX_ARGUMENT_LENGTH]) for word in arguments if arguments != [b""]),
+        rank=rank_in(environment(pid)),
+    )
+
+
+def soft_limits() -> dict[str, int]:
+    """Those of this process."""
+    limits = {name: resource.getrlimit(number)[0] for name, number in RESOURCE_LIMITS.items()}
+    return {
+        name: UNLIMITED if value == resource.RLIM_INFINITY else value
+        for name, value in limits.items()
+    }
+
+
+def boot_id() -> str:
+    return read("sys", "kernel/random/boot_id").decode().strip()

@@ -1,0 +1,1 @@
+"""Versioned messages and the sockets that carry them."""
