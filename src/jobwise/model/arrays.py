@@ -44,9 +44,7 @@ class Array(Value, frozen=True):
             raise InvalidRequest(f"An array needs between 1 and {MAX_RANGES:,} ranges.")
         for first, last, step in self.ranges:
             if not 0 <= first <= last <= MAX_INDEX or step < 1:
-                raise InvalidRequest(
-                    f"The array range {first}-{last}:{step} must count upwards in steps of 1 or more."
-                )
+                raise InvalidRequest(f"The array range {first}-{last}:{step} must count upwards.")
         for (first, last, _), (following, _, _) in pairwise(self.ranges):
             if following <= last:
                 raise InvalidRequest(f"The array has {following} inside its range {first}-{last}.")

@@ -54,14 +54,14 @@ class Secrets:
             start = match.start()
             pieces += [text[done:start], HIDDEN]
             done = start + max(
-                len(os.path.commonprefix([value, text[start : start + len(value)]]))
+                len(os.path.commonprefix([value, text[start : start + len(value)]]))  # noqa: RUF071
                 for value in self._values
             )
         return "".join([*pieces, text[done:]])
 
     def hide_in(self, value: T) -> T:
         """A copy of a struct with every string hidden; bytes, which we never show, are kept."""
-        return value if self._starts is None else self._walk(value)  # type: ignore[no-any-return]
+        return value if self._starts is None else self._walk(value)
 
     def _walk(self, value: Any) -> Any:
         if isinstance(value, str):
