@@ -1,8 +1,36 @@
 """The surroundings of a process: what can differ between a shell and a job."""
 
+from typing import Literal
+
 from jobwise.model.base import Value
 
 UNLIMITED = -1
+
+
+class Library(Value, frozen=True):
+    """A shared library that a program needs, directly or through another library."""
+
+    name: str
+    path: str | None = None  # None: not found
+    found_by: str | None = None  # "RPATH", "LD_LIBRARY_PATH", "RUNPATH", "system" or "path"
+    needed_by: str | None = None  # another library's name; None: the program itself
+
+
+class Program(Value, frozen=True):
+    """What a command's name stands for in one context."""
+
+    name: str
+    path: str | None = None  # None: not found
+    interpreter: str | None = None  # what a script's #! line names, looking through `env`
+    interpreter_path: str | None = None  # None: not found, or not a script
+    libraries: tuple[Library, ...] = ()  # for a script, those of its interpreter
+
+
+class LibraryFolder(Value, frozen=True, array_like=True):
+    """A folder on LD_LIBRARY_PATH, and the shared libraries in it."""
+
+    path: str
+    names: tuple[str, ...]
 
 
 class Context(Value, frozen=True):
@@ -14,3 +42,42 @@ class Context(Value, frozen=True):
     limits: dict[str, int] = {}  # soft limits by name: "stack" is RLIMIT_STACK
     umask: int = 0o022
     cpus: tuple[int, ...] = ()  # the affinity mask
+    user: str | None = None
+    groups: tuple[int, ...] = ()  # numbers, because naming them can take a directory server seconds
+    os_release: str | None = None
+    kernel: str | None = None
+    glibc: str | None = None  # such as "2.36"
+    architecture: str | None = None
+    cpu_model: str | None = None
+    cpu_flags: tuple[str, ...] = ()  # as /proc/cpuinfo names them
+    command: Program | None = None
+    programs: tuple[Program, ...] = ()  # those that failed inside a script
+    library_folders: tuple[LibraryFolder, ...] = ()  # bounded, so perhaps not all of them
+
+    def resolved_programs(self) -> tuple[Program, ...]:
+        return (self.command, *self.programs) if self.command else self.programs
+
+    def find_library(self, name: str) -> Library | None:
+        """Where a program started here would get the library. None: nowhere that we know of."""
+        for program in self.resolved_programs():
+            for library in program.libraries:
+                if library.name == name and library.path:
+                    return library
+        for folder in self.library_folders:
+            if name in folder.names:
+                return Library(name, f"{folder.path.rstrip('/')}/{name}", "LD_LIBRARY_PATH")
+        return None
+
+
+DifferenceKind = Literal[
+    "library", "program", "variable", "limit", "directory", "affinity", "user", "system", "cpu"
+]
+
+
+class Difference(Value, frozen=True):
+    """One way in which a job's context is not the shell's. It never holds a secret's value."""
+
+    kind: DifferenceKind
+    name: str
+    text: str  # one line, without a full stop
+    only_in: Literal["shell", "job"] | None = None  # for a variable that the other side lacks

@@ -1,0 +1,1 @@
+"""Looks at the surroundings of a command, without ever running it."""

@@ -1,0 +1,107 @@
+"""Takes down the context in which a command is submitted or run.
+
+Every submit pays for this, so it starts no process and reads only the beginnings of a few files.
+It never runs the command, and what it cannot find out stays None.
+"""
+
+import os
+import pwd
+import re
+from collections.abc import Mapping, Sequence
+
+from jobwise.context.command import find_command, script_interpreter
+from jobwise.context.libraries import library_folders, resolve_libraries
+from jobwise.model.context import Context, Program
+from jobwise.model.text import as_text
+from jobwise.system import procfs
+
+MAX_PROGRAMS = 8
+
+
+def capture(
+    argv: Sequence[bytes],
+    cwd: bytes,
+    env: dict[bytes, bytes],
+    *,
+    limits: dict[str, int] | None = None,
+    umask: int | None = None,
+    cpus: tuple[int, ...] | None = None,
+    programs: Sequence[bytes] = (),
+) -> Context:
+    """`limits`, `umask` and `cpus` default to this process's own.
+
+    `programs` are further executables to resolve, such as those that failed inside a script.
+    """
+    system = os.uname()
+    # The first processor alone: the kernel takes a while over each one.
+    cpu = _start_of("/proc/cpuinfo").partition("\n\n")[0]
+    release = _start_of("/etc/os-release") or _start_of("/usr/lib/os-release")
+    others = list(dict.fromkeys(programs))[:MAX_PROGRAMS]
+    return Context(
+        host=as_text(os.fsencode(system.nodename)),
+        cwd=cwd,
+        env=env,
+        limits=procfs.soft_limits() if limits is None else limits,
+        umask=_own_umask() if umask is None else umask,
+        cpus=tuple(sorted(os.sched_getaffinity(0))) if cpus is None else cpus,
+        user=_user(),
+        groups=tuple(sorted({os.getegid(), *os.getgroups()})),
+        os_release=_field(r"""PRETTY_NAME=["']?([^"'\n]+)""", release),
+        kernel=system.release,
+        glibc=_glibc(),
+        architecture=system.machine,
+        cpu_model=_field(r"(?:model name|cpu)\s*: (.+)", cpu),
+        cpu_flags=tuple((_field(r"(?:flags|Features)\s*: (.+)", cpu) or "").split()),
+        command=resolve_program(argv[0], cwd, env) if argv else None,
+        programs=tuple(resolve_program(name, cwd, env) for name in others),
+        library_folders=library_folders(cwd, env),
+    )
+
+
+def resolve_program(name: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> Program:
+    path = find_command(name, cwd, env)
+    if path is None:
+        return Program(as_text(name))
+    script = script_interpreter(path, cwd, env)
+    if script is None:
+        return Program(as_text(name), as_text(path), libraries=resolve_libraries(path, cwd, env))
+    interpreter, found = script
+    return Program(
+        as_text(name),
+        as_text(path),
+        as_text(interpreter),
+        as_text(found) if found else None,
+        resolve_libraries(found, cwd, env) if found else (),
+    )
+
+
+def _start_of(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return as_text(file.read(4096))
+    except OSError:
+        return ""
+
+
+def _field(pattern: str, text: str) -> str | None:
+    match = re.search(f"^{pattern}", text, re.MULTILINE)
+    return match[1].strip() if match else None
+
+
+def _own_umask() -> int:
+    """Read, not set and put back: another thread might create a file in between."""
+    return int(_field(r"Umask:\s*([0-7]+)", _start_of("/proc/self/status")) or "022", 8)
+
+
+def _user() -> str:
+    try:
+        return as_text(os.fsencode(pwd.getpwuid(os.geteuid()).pw_name))
+    except KeyError:
+        return str(os.geteuid())
+
+
+def _glibc() -> str | None:
+    try:
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or None
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,84 @@
+"""Which file a command's name stands for, and which program the kernel would start for it."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from jobwise.context.elf import open_regular, read_elf
+
+DEFAULT_PATH = b"/bin:/usr/bin"  # what execvp searches when PATH is not set
+_FIRST_LINE = 256  # the kernel reads no more of a script
+_ENV_OPTIONS_WITH_VALUE = (b"-u", b"--unset", b"-C", b"--chdir")
+
+
+def located(cwd: bytes, path: bytes) -> bytes:
+    """`path` as seen from `cwd`. It keeps `..`, whose meaning depends on links."""
+    return re.sub(rb"/(?:\./|/)+", b"/", os.path.join(cwd, path))
+
+
+def find_command(name: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> bytes | None:
+    """Search as execvp does. A match that cannot be executed is the last resort."""
+    if not name:
+        return None
+    folders = [b""] if b"/" in name else env.get(b"PATH", DEFAULT_PATH).split(b":")
+    last_resort = None
+    for folder in folders:
+        path = os.path.join(cwd, folder, name)
+        if os.path.exists(path):
+            if os.path.isfile(path) and os.access(path, os.X_OK):
+                return located(cwd, os.path.join(folder, name))
+            last_resort = last_resort or located(cwd, os.path.join(folder, name))
+    return last_resort
+
+
+def interpreter_of(path: bytes) -> bytes | None:
+    """A script's #! program, carriage return and all, or an ELF file's dynamic loader."""
+    if words := _shebang(path):
+        return words[0]
+    elf = read_elf(path)
+    return elf.loader if elf else None
+
+
+def script_interpreter(
+    path: bytes, cwd: bytes, env: Mapping[bytes, bytes]
+) -> tuple[bytes, bytes | None] | None:
+    """The name of the program that runs a script, looking through `env`, and where it is."""
+    if not (words := _shebang(path)):
+        return None
+    program = located(cwd, words[0])
+    if not os.path.exists(program):
+        return words[0], None
+    if os.path.basename(program) == b"env" and (name := _run_by_env(words[1:])):
+        return name, find_command(name, cwd, env)
+    return words[0], program
+
+
+def _shebang(path: bytes) -> list[bytes]:
+    """The program and, if there is one, its single argument."""
+    if (fd := open_regular(path)) is None:
+        return []
+    try:
+        start = os.read(fd, _FIRST_LINE)
+    except OSError:
+        return []
+    finally:
+        os.close(fd)
+    match = re.match(rb"#!([^\n\0]*)", start)
+    line = match[1].strip(b" \t") if match else b""
+    return re.split(rb"[ \t]+", line, maxsplit=1) if line else []
+
+
+def _run_by_env(arguments: list[bytes]) -> bytes | None:
+    if not arguments:
+        return None
+    split = re.match(rb"-[iv]*S|--split-string=", arguments[0])
+    if not split:
+        # Without -S, `env python -u` looks for a program called "python -u".
+        return arguments[0]
+    words = iter(arguments[0][split.end() :].split())
+    for word in words:
+        if word in _ENV_OPTIONS_WITH_VALUE:
+            next(words, None)
+        elif not word.startswith(b"-") and b"=" not in word:
+            return word
+    return None

@@ -1,0 +1,94 @@
+"""Reads what the dynamic loader reads from an ELF file, and no more.
+
+Any file may be handed in: one that is damaged, huge, or not a regular file is simply not ELF.
+"""
+
+import os
+import stat
+import struct
+
+from jobwise.model.base import Value
+
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
+_DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 14, 15, 29
+_MAX_TABLE = 1 << 16
+_MAX_STRING = 1 << 16  # Spack writes search paths of many kilobytes
+
+# By EI_CLASS. The header gives machine, phoff and phnum; a segment type, offset, vaddr and filesz.
+_LAYOUTS = {
+    1: ("18xH8xI12xH", "III4xI12x", "iI"),
+    2: ("18xH12xQ16xH", "I4xQQ8xQ16x", "qQ"),
+}
+_BYTE_ORDERS = {1: "<", 2: ">"}
+
+
+class Elf(Value, frozen=True):
+    target: tuple[int, int, int]  # class, byte order and machine: a library's must be its program's
+    loader: bytes | None = None
+    soname: bytes | None = None
+    needed: tuple[bytes, ...] = ()
+    rpath: bytes | None = None
+    runpath: bytes | None = None
+
+
+def open_regular(path: bytes) -> int | None:
+    """Opening anything else could block, as a FIFO does, or act, as a tape drive does."""
+    try:
+        if stat.S_ISREG(os.stat(path).st_mode):
+            return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except (OSError, ValueError):
+        pass
+    return None
+
+
+def read_elf(path: bytes) -> Elf | None:
+    if (fd := open_regular(path)) is None:
+        return None
+    try:
+        return _parse(fd)
+    except (OSError, OverflowError, LookupError, struct.error):
+        return None
+    finally:
+        os.close(fd)
+
+
+def _parse(fd: int) -> Elf | None:
+    start = os.pread(fd, 64, 0)
+    if not start.startswith(b"\x7fELF"):
+        return None
+    header, segment, entry = (_BYTE_ORDERS[start[5]] + layout for layout in _LAYOUTS[start[4]])
+    machine, table_at, count = struct.unpack_from(header, start)
+    table = os.pread(fd, min(count * struct.calcsize(segment), _MAX_TABLE), table_at)
+    loader, loads, needed, tags = None, [], [], {}
+    for kind, offset, address, size in struct.iter_unpack(segment, table):
+        if kind == _PT_LOAD:
+            loads.append((offset, address, size))
+        elif kind == _PT_INTERP:
+            loader = _string(fd, offset)
+        elif kind == _PT_DYNAMIC and not tags:
+            dynamic = os.pread(fd, min(size, _MAX_TABLE), offset)
+            for tag, value in struct.iter_unpack(entry, dynamic):
+                tags[tag] = value
+                if tag == _DT_NULL:
+                    break
+                if tag == _DT_NEEDED:
+                    needed.append(value)
+    target = (start[4], start[5], machine)
+    if _DT_STRTAB not in tags:
+        return Elf(target, loader)
+    at = tags[_DT_STRTAB]
+    strings = [offset + at - base for offset, base, size in loads if 0 <= at - base < size].pop()
+    soname, rpath, runpath = (
+        _string(fd, strings + tags[tag]) if tag in tags else None
+        for tag in (_DT_SONAME, _DT_RPATH, _DT_RUNPATH)
+    )
+    names = tuple(_string(fd, strings + offset) for offset in needed)
+    # The loader ignores an RPATH that comes with a RUNPATH.
+    return Elf(target, loader, soname, names, rpath if runpath is None else None, runpath)
+
+
+def _string(fd: int, offset: int) -> bytes:
+    data = os.pread(fd, 256, offset)
+    if b"\0" not in data:
+        data = os.pread(fd, _MAX_STRING, offset)
+    return data.partition(b"\0")[0]
