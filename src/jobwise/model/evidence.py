@@ -7,11 +7,14 @@ from jobwise.model.context import Context
 from jobwise.model.spec import Resources
 from jobwise.model.trace import Signal, Trace
 
+StopReason = Literal["time-limit", "memory-limit", "cancelled"]
+LaunchStage = Literal["directory", "input", "output", "tmpdir", "command"]
+
 
 class Stop(Value, frozen=True):
     """jobwise itself ended the job, or cancelled it before it started."""
 
-    reason: Literal["time-limit", "memory-limit", "cancelled"]
+    reason: StopReason
     at: float
     detail: str | None = None  # for a cancellation, completes "It was cancelled ..."
 
@@ -19,7 +22,7 @@ class Stop(Value, frozen=True):
 class LaunchFailure(Value, frozen=True):
     """The command never started."""
 
-    stage: Literal["directory", "input", "output", "tmpdir", "command"]
+    stage: LaunchStage
     errno: int
     path: str
     interpreter: str | None = None  # the command exists, but this, its #! line or loader, fails

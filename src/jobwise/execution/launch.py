@@ -1,0 +1,184 @@
+"""Starts a step's command with its submitter's directory, variables, limits and umask.
+
+The keeper takes those settings on itself, and the command inherits them through `posix_spawn`,
+which is several times cheaper than `fork`. Limits too tight for the keeper to live under are the
+exception: they are set in a forked child.
+"""
+
+import errno
+import math
+import os
+import resource
+import signal
+
+from jobwise.context.command import find_command, interpreter_of
+from jobwise.model.base import Value
+from jobwise.model.context import UNLIMITED
+from jobwise.model.evidence import LaunchFailure, LaunchStage
+from jobwise.model.text import as_text
+from jobwise.model.units import MIB
+from jobwise.system.procfs import RESOURCE_LIMITS
+
+# Python ignores these two, and an ignored signal stays ignored across exec.
+_RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+_KEEPER_NEEDS: dict[str, float] = {
+    "stack": MIB,
+    "nofile": 256,
+    "nproc": 1024,
+    **dict.fromkeys(("as", "data", "cpu", "fsize"), math.inf),
+}
+
+
+class Launch(Value, frozen=True):
+    argv: tuple[bytes, ...]
+    cwd: bytes
+    env: dict[bytes, bytes]
+    limits: dict[str, int] = {}
+    umask: int = 0o022
+    cpus: tuple[int, ...] = ()  # empty: those of the keeper
+    time_limit: float | None = None
+    memory_limit: int | None = None
+    snapshot_folder: str | None = None  # None: run untraced
+    # Like a command typed in a shell: same session, and what it leaves running goes on.
+    foreground: bool = False
+    wait_all: bool = False  # the step lasts until its last process ends
+
+
+class CannotLaunch(Exception):
+    def __init__(self, failure: LaunchFailure) -> None:
+        self.failure = failure
+
+    @property
+    def exit_code(self) -> int:
+        """As a shell would have it; 125 when the command itself was not at fault."""
+        if self.failure.stage != "command":
+            return 125
+        return 127 if self.failure.errno == errno.ENOENT else 126
+
+
+class Launcher:
+    """Remembers which settings the keeper already has, so that a run of like tasks is cheap."""
+
+    def __init__(self) -> None:
+        self._own_cpus = tuple(sorted(os.sched_getaffinity(0)))
+        self._own_limits = {name: resource.getrlimit(n) for name, n in RESOURCE_LIMITS.items()}
+        self._own_umask = os.umask(0)
+        os.umask(self._own_umask)
+        self._cpus = self._own_cpus
+        self._limits: dict[str, int] = {}
+        self._tight_limits: dict[int, tuple[int, int]] = {}
+        self.refused_limits: dict[str, tuple[int, int]] = {}
+
+    def adopt(self, launch: Launch) -> None:
+        os.umask(launch.umask)
+        if (cpus := launch.cpus or self._own_cpus) != self._cpus:
+            os.sched_setaffinity(0, cpus)
+            self._cpus = cpus
+        if launch.limits != self._limits:
+            self._adopt_limits(launch.limits)
+        try:
+            os.chdir(launch.cwd)
+        except OSError as error:
+            raise CannotLaunch(failure_at("directory", error, launch.cwd)) from error
+
+    def restore(self) -> None:
+        os.umask(self._own_umask)
+        os.sched_setaffinity(0, self._own_cpus)
+        self._adopt_limits({})
+
+    def _adopt_limits(self, limits: dict[str, int]) -> None:
+        self._limits, self._tight_limits, self.refused_limits = limits, {}, {}
+        for name, number in RESOURCE_LIMITS.items():
+            own, hard = self._own_limits[name]
+            granted = wanted = limits.get(name, own)
+            if _size(wanted) > _size(hard):
+                granted = hard
+                self.refused_limits[name] = (wanted, granted)
+            if _size(granted) < min(_size(own), _KEEPER_NEEDS.get(name, 0)):
+                self._tight_limits[number] = (granted, hard)
+                granted = own
+            resource.setrlimit(number, (granted, hard))
+
+    def spawn(self, launch: Launch, streams: tuple[int, int, int]) -> int:
+        """Call `adopt` first. Returns the pid."""
+        name = launch.argv[0]
+        path = find_command(name, launch.cwd, launch.env)
+        if path is None:
+            raise CannotLaunch(LaunchFailure("command", errno.ENOENT, as_text(name)))
+        start = self._fork if self._tight_limits else self._spawn
+        try:
+            try:
+                return start(path, launch.argv, launch, streams)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or not _is_text(path):
+                    raise
+                # As every shell does with a script that has no #! line.
+                return start(b"/bin/sh", (b"sh", path, *launch.argv[1:]), launch, streams)
+        except OSError as error:
+            runnable = os.path.isfile(path) and os.access(path, os.X_OK)
+            interpreter = interpreter_of(path) if runnable and error.errno != errno.E2BIG else None
+            raise CannotLaunch(failure_at("command", error, path, interpreter)) from error
+
+    def _spawn(
+        self, path: bytes, argv: tuple[bytes, ...], launch: Launch, streams: tuple[int, int, int]
+    ) -> int:
+        return os.posix_spawn(
+            path,
+            argv,
+            launch.env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(streams) if fd != n],
+            setsid=not launch.foreground,
+            setsigmask=(),
+            setsigdef=_RESET_SIGNALS,
+        )
+
+    def _fork(
+        self, path: bytes, argv: tuple[bytes, ...], launch: Launch, streams: tuple[int, int, int]
+    ) -> int:
+        failed, report = os.pipe()
+        with open(failed, "rb") as failure, open(report, "wb") as own_end:
+            if (pid := os.fork()) == 0:
+                try:
+                    self._become(path, argv, launch, streams)
+                except OSError as error:
+                    os.write(report, bytes([error.errno or errno.EIO]))
+                except MemoryError:
+                    os.write(report, bytes([errno.ENOMEM]))
+                finally:
+                    os._exit(127)
+            own_end.close()
+            if code := failure.read():
+                os.waitpid(pid, 0)
+                raise OSError(code[0], os.strerror(code[0]))
+        return pid
+
+    def _become(
+        self, path: bytes, argv: tuple[bytes, ...], launch: Launch, streams: tuple[int, int, int]
+    ) -> None:
+        if not launch.foreground:
+            os.setsid()
+        for number, fd in enumerate(streams):
+            if fd != number:
+                os.dup2(fd, number)
+        for number in _RESET_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        for number, limit in self._tight_limits.items():
+            resource.setrlimit(number, limit)
+        os.execve(path, argv, launch.env)
+
+
+def failure_at(
+    stage: LaunchStage, error: OSError, path: bytes, interpreter: bytes | None = None
+) -> LaunchFailure:
+    shown = None if interpreter is None else as_text(interpreter)
+    return LaunchFailure(stage, error.errno or errno.EIO, as_text(path), shown)
+
+
+def _size(limit: int) -> float:
+    return math.inf if limit == UNLIMITED else limit
+
+
+def _is_text(path: bytes) -> bool:
+    with open(path, "rb") as file:
+        return b"\0" not in file.readline(256)

@@ -1,0 +1,192 @@
+"""Passes a step's output on to a pipe or terminal, and keeps a bounded copy to explain it by."""
+
+import array
+import contextlib
+import fcntl
+import os
+import select
+import socket
+import stat
+import termios
+import threading
+import tty
+
+from jobwise.execution.streams import FileStreams, NotYet, Streams, Written
+from jobwise.model.evidence import Output
+from jobwise.model.units import MIB
+
+MAX_COPY = 8 * MIB
+KEPT_OF_FULL_COPY = MIB
+_DROPPED = b"[jobwise: earlier output was passed on but not kept]\n"
+
+
+class Relay:
+    """Copies in a thread, since a slow reader must hold up the job but never the keeper."""
+
+    def __init__(self, destination: int, copy: int) -> None:
+        if os.isatty(destination):
+            # A terminal of its own keeps the program's output line-buffered and coloured.
+            self._source, self.inlet = os.openpty()
+            tty.setraw(self.inlet)
+            termios.tcsetwinsize(self.inlet, termios.tcgetwinsize(destination))
+        else:
+            self._source, self.inlet = os.pipe()
+        self._destination = os.dup(destination)
+        self._copy = os.dup(copy)
+        self._last_call = os.eventfd(0, os.EFD_CLOEXEC)
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._started = False
+        self._writers_remain = False
+
+    def start(self) -> None:
+        os.close(self.inlet)
+        self._started = True
+        self._thread.start()
+
+    def finish(self) -> bool:
+        """Pass on what is waiting and no more; true once that is done."""
+        os.eventfd_write(self._last_call, 1)
+        self._thread.join(0.005)
+        return not self._thread.is_alive()
+
+    def close(self) -> None:
+        if not self._started:
+            self.start()
+        if self.finish():  # else the thread is stuck in a write, and still needs these
+            if self._writers_remain:
+                self._hand_over()
+            for fd in (self._source, self._destination, self._copy, self._last_call):
+                os.close(fd)
+
+    def _run(self) -> None:
+        events = select.poll()
+        events.register(self._source, select.POLLIN)
+        events.register(self._last_call, select.POLLIN)
+        # A terminal gives EIO where a pipe gives end of file.
+        with contextlib.suppress(OSError):
+            while True:
+                ready = dict(events.poll())
+                if self._last_call in ready and not ready.get(self._source, 0) & select.POLLHUP:
+                    waiting = array.array("i", [0])
+                    fcntl.ioctl(self._source, termios.FIONREAD, waiting)
+                    self._pass_on(os.read(self._source, waiting[0]))
+                    self._writers_remain = True
+                    return
+                if not (data := os.read(self._source, 1 << 16)):
+                    return
+                self._pass_on(data)
+        # If the reader has gone, closing our end gives the job its SIGPIPE, as in a shell.
+        os.dup2(self._last_call, self._source, inheritable=False)
+
+    def _pass_on(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs the copy, not the job
+            self._keep(data)
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[os.write(self._destination, rest) :]
+            except BlockingIOError:
+                select.select([], [self._destination], [])
+
+    def _keep(self, data: bytes) -> None:
+        os.write(self._copy, data)
+        if (size := os.lseek(self._copy, 0, os.SEEK_CUR)) > MAX_COPY:
+            end = os.pread(self._copy, KEPT_OF_FULL_COPY, size - KEPT_OF_FULL_COPY)
+            os.ftruncate(self._copy, 0)
+            os.lseek(self._copy, 0, os.SEEK_SET)
+            os.write(self._copy, _DROPPED + end)
+
+    def _hand_over(self) -> None:
+        """A process that outlives `record` must not die of SIGPIPE at its next write."""
+        actions = [
+            (os.POSIX_SPAWN_DUP2, self._source, 0),
+            (os.POSIX_SPAWN_DUP2, self._destination, 1),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+        ]
+        os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsid=True, setsigmask=())
+
+
+class RelayedStreams(Streams):
+    def __init__(self) -> None:
+        super().__init__()
+        self._relays: list[Relay] = []
+
+    def relay(self, destination: int, copy_path: bytes | None = None) -> int:
+        """Returns the descriptor that the job should write to."""
+        try:
+            copy = os.open(copy_path or b"", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        except OSError:  # no place on disk: memory will do for the explanation
+            copy = os.memfd_create("output")
+        self.written.append(Written(copy, os.fstat(copy).st_size, None))
+        self._relays.append(Relay(destination, copy))
+        return self._relays[-1].inlet
+
+    def started(self) -> None:
+        for relay in self._relays:
+            relay.start()
+
+    def finish(self) -> bool:
+        return all([relay.finish() for relay in self._relays])  # noqa: C419 - tell every one
+
+    def close(self) -> None:
+        for relay in self._relays:
+            relay.close()
+        for file in self.written:
+            if file.fd > 2:
+                os.close(file.fd)
+
+
+class OwnStreams(RelayedStreams):
+    """For `record`: files and terminals are passed on untouched; stderr to a pipe is relayed."""
+
+    def open(self) -> tuple[int, int, int]:
+        for fd in (1, 2):
+            self.keep_track_of(fd, os.readlink(b"/proc/self/fd/%d" % fd))
+        mode = os.fstat(2).st_mode
+        if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(2) and not os.isatty(0)):
+            return 0, 1, 2
+        stderr = self.relay(2)
+        return 0, stderr if os.path.sameopenfile(1, 2) else 1, stderr
+
+
+class LentStreams(RelayedStreams):
+    """For `run`, which lends its three streams over `lender`. Named outputs go to `files`."""
+
+    def __init__(
+        self,
+        lender: socket.socket,
+        files: FileStreams,
+        outputs: tuple[bytes | None, bytes | None],
+        copies: tuple[bytes, bytes],
+    ) -> None:
+        super().__init__()
+        self._lender = lender
+        self._files = files
+        self._outputs = outputs
+        self._copies = copies
+        self._lent: list[int] = []
+
+    def open(self) -> tuple[int, int, int]:
+        named = [path and self._files.writer(path) for path in self._outputs]
+        try:
+            self._lent = socket.recv_fds(self._lender, 1, 3)[1]
+        except (BlockingIOError, ConnectionError) as error:
+            raise NotYet from error
+        if not self._lent:
+            raise NotYet
+        for fd in self._lent:
+            os.set_inheritable(fd, False)
+        stdin, stdout, stderr = self._lent
+        # One channel for one destination keeps the two streams in order.
+        together = not any(named) and os.path.sameopenfile(stdout, stderr)
+        out = named[0] or self.relay(stdout, self._copies[0])
+        return stdin, out, out if together else named[1] or self.relay(stderr, self._copies[1])
+
+    def tails(self) -> tuple[Output, ...]:
+        return self._files.tails() + super().tails()
+
+    def close(self) -> None:
+        super().close()
+        self._files.close()
+        for fd in self._lent:
+            os.close(fd)

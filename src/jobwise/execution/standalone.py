@@ -1,0 +1,71 @@
+"""Runs one step with the calling process as its keeper: no pool and no queue."""
+
+import os
+import signal
+import socket
+
+from jobwise.execution import tree
+from jobwise.execution.keeper import Keeper
+from jobwise.execution.launch import Launch
+from jobwise.execution.postmortem import examine, is_clean
+from jobwise.execution.streams import Streams
+from jobwise.model.evidence import Step
+from jobwise.model.trace import Signal
+from jobwise.system import procfs
+from jobwise.system.libc import ReceivedSignal
+from jobwise.system.memory import MemoryScope
+
+_PASSED_ON = {
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+    signal.SIGXCPU,
+}
+_FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the whole foreground group gets
+
+
+def run_alone(launch: Launch, streams: Streams) -> Step:
+    """Ctrl-C cancels the step, and other signals go on to it. Closes `streams`.
+
+    The caller must have no other children, and no other threads.
+    """
+
+    def on_signal(received: ReceivedSignal) -> None:
+        has_it = launch.foreground and received.code == _FROM_KERNEL
+        if received.number == signal.SIGINT:
+            _interrupt(skip_own_group=has_it)
+            keeper.stop("cancelled", "with Ctrl-C", already=signal.SIGINT)
+        elif not launch.foreground:
+            keeper.stop("cancelled", f"by {signal.Signals(received.number).name}")
+        elif not (has_it and received.number == signal.SIGQUIT):
+            sender = procfs.describe(received.sender) if received.sender else None
+            keeper.pass_on(
+                Signal(received.number, received.code, sender=sender, sent_from="outside"),
+                sample_first=received.number == signal.SIGTERM,
+            )
+
+    # What the caller ignores, as under nohup, the command goes on ignoring.
+    heeded = [n for n in (*_PASSED_ON, signal.SIGINT) if signal.getsignal(n) != signal.SIG_IGN]
+    memory = MemoryScope()
+    kills = memory.kills()
+    directory = os.open(".", os.O_PATH)
+    keeper = Keeper(socket.gethostname(), heeded, on_signal)
+    try:
+        step = keeper.run(launch, streams)
+        while not streams.finish():
+            keeper.wait(0)
+        return step if is_clean(step) else examine(step, launch, streams, memory.pressure(kills))
+    finally:
+        keeper.close()
+        streams.close()
+        os.fchdir(directory)
+        os.close(directory)
+
+
+def _interrupt(*, skip_own_group: bool) -> None:
+    own_group = [str(os.getpgrp()).encode()] if skip_own_group else None
+    others = (pid for pid in tree.descendants() if procfs.stat_fields(pid)[2:3] != own_group)
+    tree.send(others, signal.SIGINT)

@@ -1,0 +1,123 @@
+"""A step's standard streams, and the end of what it wrote to them."""
+
+import errno
+import os
+import stat
+from typing import NamedTuple
+
+from jobwise.execution.launch import CannotLaunch, failure_at
+from jobwise.model.evidence import Output
+from jobwise.model.spec import DISCARD
+from jobwise.model.text import as_text
+from jobwise.model.units import KIB
+
+TAIL_SIZE = 32 * KIB
+
+
+class NotYet(Exception):
+    """The other end of a stream has not turned up; try again shortly."""
+
+
+class Written(NamedTuple):
+    """A regular file that receives output, and where this attempt's share begins."""
+
+    fd: int
+    start: int
+    path: bytes | None
+
+
+class Streams:
+    """The keeper's own three streams, passed straight on. Subclasses arrange others."""
+
+    def __init__(self) -> None:
+        self.written: list[Written] = []
+
+    def open(self) -> tuple[int, int, int]:
+        """Called in the step's directory, with its umask. May raise NotYet or CannotLaunch."""
+        return 0, 1, 2
+
+    def started(self) -> None:
+        """The command now has its copies of the streams, or never will."""
+
+    def finish(self) -> bool:
+        """The step is over. True once all that it wrote has been delivered."""
+        return True
+
+    def close(self) -> None:
+        """Release everything, delivered or not."""
+
+    def tails(self) -> tuple[Output, ...]:
+        outputs = (Output(_tail(file), file.path and as_text(file.path)) for file in self.written)
+        return tuple(output for output in outputs if output.tail)
+
+    def keep_track_of(self, fd: int, path: bytes | None) -> None:
+        status = os.fstat(fd)
+        known = any(os.path.sameopenfile(fd, file.fd) for file in self.written)
+        if stat.S_ISREG(status.st_mode) and not known:
+            self.written.append(Written(fd, status.st_size, path))
+
+
+class FileStreams(Streams):
+    """Streams that go to and from named files. Both outputs may name the same one."""
+
+    def __init__(
+        self,
+        stdin: bytes = DISCARD,
+        stdout: bytes = DISCARD,
+        stderr: bytes = DISCARD,
+        *,
+        truncate: bool = True,
+    ) -> None:
+        super().__init__()
+        self._stdin, self._stdout, self._stderr = stdin, stdout, stderr
+        self._truncate = truncate
+        self._opened: dict[tuple[bytes, bool], int] = {}
+
+    def open(self) -> tuple[int, int, int]:
+        return self.reader(self._stdin), self.writer(self._stdout), self.writer(self._stderr)
+
+    def close(self) -> None:
+        while self._opened:
+            os.close(self._opened.popitem()[1])
+
+    def reader(self, path: bytes) -> int:
+        return self._open(path, os.O_RDONLY)
+
+    def writer(self, path: bytes) -> int:
+        # Appending keeps writers from overwriting each other when they share a file.
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        return self._open(path, flags | os.O_TRUNC if self._truncate else flags)
+
+    def _open(self, path: bytes, flags: int) -> int:
+        writing = bool(flags & os.O_WRONLY)
+        if (path, writing) not in self._opened:
+            try:
+                # Without O_NONBLOCK, a FIFO would keep the keeper from its deadline.
+                fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+            except OSError as error:
+                if error.errno == errno.ENXIO and stat.S_ISFIFO(os.stat(path).st_mode):
+                    raise NotYet from error
+                raise CannotLaunch(
+                    failure_at("output" if writing else "input", error, path)
+                ) from error
+            os.set_blocking(fd, True)
+            self._opened[path, writing] = fd
+            if writing and path != DISCARD:
+                self.keep_track_of(fd, path)
+        return self._opened[path, writing]
+
+
+def _tail(written: Written) -> str:
+    try:
+        # The job's descriptor is write-only, and its file may since have been renamed.
+        with open(f"/proc/self/fd/{written.fd}", "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            start = written.start if written.start <= size else 0
+            file.seek(max(start, size - TAIL_SIZE))
+            data = file.read(TAIL_SIZE)
+    except OSError:
+        return ""
+    if size - start > TAIL_SIZE:
+        # The first word is cut short, and could be the end of a secret.
+        data = b"".join(data.split(None, 1)[1:])
+    return as_text(data)

@@ -1,0 +1,30 @@
+"""The processes below this one. As their subreaper, the keeper loses none to a double fork."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from jobwise.system import procfs
+
+_HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
+
+
+def descendants() -> list[int]:
+    if not _HAS_CHILDREN_FILES:
+        import psutil  # it reads all of /proc, which is too slow to be the usual way
+
+        return [child.pid for child in psutil.Process().children(recursive=True)]
+    found = [os.getpid()]
+    for pid in found:
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                found += map(int, procfs.read(pid, f"task/{thread}/children").split())
+    # A child whose parent dies during the walk can be met twice.
+    return list(dict.fromkeys(found[1:]))
+
+
+def send(pids: Iterable[int], *signals: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            for number in signals:
+                os.kill(pid, number)
