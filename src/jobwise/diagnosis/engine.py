@@ -1,0 +1,239 @@
+"""`diagnose`: the one way from evidence to an explanation.
+
+It is pure, and quick enough to run for every task. Rules say what happened; this module words
+the summary and adds what belongs to the job as a whole.
+"""
+
+import shlex
+
+import msgspec
+
+from jobwise.diagnosis.differences import differences
+from jobwise.diagnosis.rules import endings
+from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.verdict import judge
+from jobwise.diagnosis.rules.waiting import waiting
+from jobwise.diagnosis.rules.words import shortened
+from jobwise.model.context import Difference
+from jobwise.model.diagnosis import Diagnosis, Suggestion, UsageReport
+from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup
+from jobwise.model.spec import Resources
+from jobwise.model.text import counted
+from jobwise.model.units import format_duration
+
+# Causes that a difference between the shell and the job cannot explain.
+_NOT_THE_CONTEXT = frozenset(
+    {"ok", "waiting", "cancelled", "killed", "time-limit", "lost-exit-status", "node-failure"}
+)
+_CAUSE_NAMES = {
+    "nonzero-exit": "non-zero exit",
+    "null-dereference": "null dereference",
+    "unknown": "of unknown cause",
+}
+
+
+def diagnose(evidence: Evidence) -> Diagnosis:
+    job = evidence.job or evidence.folder
+    title = _title(evidence.job, evidence.name or evidence.command)
+    if not evidence.steps:
+        return _not_started(evidence, title)
+    cases = [_case(evidence, step) for step in evidence.steps]
+    verdicts = [(case, judge(case)) for case in cases]
+    # A fault on any node comes before whatever the job's own command made of it.
+    case, finding = min(verdicts, key=lambda pair: (pair[1].cause == "ok", pair[1].at or 1e18))
+    finding.also += [f for _, f in verdicts if f is not finding and f.frames]
+    summary = _summary(title, cases[0], finding)
+    found: tuple[Difference, ...] = ()
+    if evidence.submitter and case.step.context and finding.cause not in _NOT_THE_CONTEXT:
+        found = differences(evidence.submitter, case.step.context)
+    return msgspec.structs.replace(
+        _diagnosis(finding, summary),
+        job=job,
+        differences=found,
+        suggestions=_suggestions(job, finding, found),
+        usage=_usage(evidence),
+    )
+
+
+def diagnose_array(evidence: ArrayEvidence) -> Diagnosis:
+    counts, title = evidence.counts, _title(evidence.job, evidence.name)
+    total = sum(counts.values())
+    groups = [_group(group) for group in evidence.groups]
+    unfinished = [f"{counts[s]:,} {s}" for s in ("running", "pending", "held") if counts.get(s)]
+    asked = evidence.resources or Resources()
+    usage = UsageReport(peak_memory=evidence.usage.peak_memory, memory_limit=asked.memory)
+    wait = evidence.waiting and waiting(evidence.waiting, asked, evidence.job)
+    if not groups:
+        started = total - counts.get("pending", 0) - counts.get("held", 0)
+        if wait and not counts.get("running"):
+            result = _diagnosis(wait, _waiting_summary(title, wait))
+            if started:
+                notes = (*result.notes, f"{started:,} of its {counted(total, 'task')} have ended.")
+                result = msgspec.structs.replace(result, notes=notes)
+        else:
+            states = ", ".join(f"{n:,} {state}" for state, n in counts.items() if n)
+            completed = counts.get("completed", 0)
+            bad = any(counts.get(state) for state in ("failed", "lost"))
+            cause = "unknown" if bad else "cancelled" if counts.get("cancelled") else "ok"
+            text = f"all {counted(total, 'task')} completed" if completed == total else states
+            result = Diagnosis(cause, f"{title}: {text}.")
+        return msgspec.structs.replace(result, job=evidence.job, usage=usage)
+    # Cancelling the rest of an array is a response to its failures, however many tasks that is.
+    groups.sort(key=lambda group: group.cause == "cancelled")
+    lead = groups[0]
+    first = f"{evidence.job}.{lead.indices[0]}" if lead.indices else evidence.job
+    return msgspec.structs.replace(
+        lead,
+        summary=f"{title}: {_tally(groups, evidence.ungrouped, total)}.",
+        job=evidence.job,
+        also=tuple(groups),
+        notes=(f"Not finished: {', '.join(unfinished)}.",) if unfinished else (),
+        suggestions=(Suggestion(f"jobwise why {first}", "explain that task in full"),),
+        usage=usage,
+        count=None,
+        indices=(),
+    )
+
+
+def _group(group: TaskGroup) -> Diagnosis:
+    return msgspec.structs.replace(
+        diagnose(group.example), count=group.count, indices=group.indices
+    )
+
+
+def _tally(groups: list[Diagnosis], ungrouped: int, total: int) -> str:
+    """`3 of 1,000 failed: 2 out of memory (17, 403), 1 null dereference (88)`."""
+    by_cause: dict[str, list[Diagnosis]] = {}
+    for group in groups:
+        by_cause.setdefault(group.cause, []).append(group)
+    parts, affected = [], ungrouped
+    for cause, members in by_cause.items():
+        count = sum(member.count or 0 for member in members)
+        indices = sorted(index for member in members for index in member.indices)[:4]
+        shown = [*map(str, indices), *(["..."] if count > len(indices) else [])]
+        name = _CAUSE_NAMES.get(cause, cause.replace("-", " "))
+        parts.append(f"{count:,} {name}" + (f" ({', '.join(shown)})" if indices else ""))
+        affected += count
+    if ungrouped:
+        parts.append(f"{ungrouped:,} in other ways")
+    verb = "did not complete" if "cancelled" in by_cause else "failed"
+    return f"{affected:,} of {total:,} {verb}: {', '.join(parts)}"
+
+
+def _case(evidence: Evidence, step: Step) -> Case:
+    return Case(evidence, step)
+
+
+def _title(job: str | None, name: str | None) -> str:
+    label = f" ({shortened(name, 40)})" if name else ""
+    return f"Job {job}{label}" if job else f"The job{label}"
+
+
+def _not_started(evidence: Evidence, title: str) -> Diagnosis:
+    if evidence.cancelled:
+        finding = endings.cancelled(evidence.cancelled)
+        summary = f"{title} never started: it was cancelled {finding.clause}".rstrip() + "."
+    elif evidence.waiting:
+        asked = evidence.resources or Resources()
+        finding = waiting(evidence.waiting, asked, evidence.job or "ID")
+        summary = _waiting_summary(title, finding)
+    else:
+        finding = Finding("unknown", "")
+        summary = f"{title} left no record of how it ended."
+    return msgspec.structs.replace(_diagnosis(finding, summary), job=evidence.job)
+
+
+def _waiting_summary(title: str, finding: Finding) -> str:
+    state = "is waiting" if finding.cause == "waiting" else "can never start"
+    return f"{title} {state}: {finding.clause}."
+
+
+def _summary(title: str, case: Case, finding: Finding) -> str:
+    step, clause = case.step, finding.clause
+    elapsed = _elapsed(step)
+    took = "" if elapsed is None else format_duration(elapsed)
+    after = took and f" after {took}"
+    if finding.cause == "cancelled":
+        return f"{title} was cancelled{clause and ' '}{clause}{after and ','}{after}."
+    if case.running:
+        state = f"has been running for {took}" if took else "is running"
+        joint = ": " if finding.cause == "ok" else ", but "
+    elif case.succeeded:
+        state = "completed" + (took and f" in {took}")
+        joint = ": " if finding.cause == "ok" else ", but "
+    elif step.launch_failure:
+        state, joint = "could not start", ": "
+    elif step.lost is not None:
+        state, joint = "is lost", ": "
+    elif step.stop and step.stop.reason == "cancelled":
+        state, joint = f"was cancelled{after}", ", but before that "
+    else:
+        state, joint = f"failed{after}", ": "
+    return f"{title} {state}{clause and joint}{clause}."
+
+
+def _elapsed(step: Step) -> float | None:
+    sampled = [snapshot.at for snapshots in step.trace.samples[-1:] for snapshot in snapshots]
+    end = step.ended_at if step.ended_at is not None else max(sampled, default=None)
+    if step.started_at is not None and end is not None:
+        return max(end - step.started_at, 0)
+    return step.usage.timeline[-1].elapsed if step.usage.timeline else None
+
+
+def _usage(evidence: Evidence) -> UsageReport | None:
+    steps, asked = evidence.steps, evidence.resources
+    if steps[0].launch_failure:
+        return None
+    cpu = [step.usage.cpu_seconds for step in steps if step.usage.cpu_seconds is not None]
+    return UsageReport(
+        elapsed=_elapsed(steps[0]),
+        time_limit=asked.time_limit if asked else None,
+        cpu_seconds=sum(cpu) if cpu else None,
+        cpus=asked.total_cpus if asked and evidence.job else None,
+        peak_memory=max((step.usage.peak_memory or 0 for step in steps), default=0) or None,
+        memory_limit=asked.memory if asked else None,
+    )
+
+
+def _suggestions(
+    job: str | None, finding: Finding, found: tuple[Difference, ...]
+) -> tuple[Suggestion, ...]:
+    if job is None:
+        return ()
+    name, suggestions = shlex.quote(job), []
+    if found:
+        which = "that difference is" if len(found) == 1 else "those differences are"
+        suggestions.append(Suggestion(f"jobwise bisect {name}", f"test whether {which} the cause"))
+    if finding.has_core:
+        suggestions.append(Suggestion(f"jobwise debug {name}", "open the snapshot in gdb"))
+    return tuple(suggestions)
+
+
+def _diagnosis(finding: Finding, summary: str) -> Diagnosis:
+    return Diagnosis(
+        cause=finding.cause,
+        summary=summary,
+        confidence=finding.confidence,
+        signal=finding.signal,
+        rank=finding.rank,
+        node=finding.node or None,
+        frames=finding.frames,
+        evidence=tuple(finding.evidence),
+        advice=tuple(finding.advice),
+        also=tuple(_diagnosis(other, _sentence(other)) for other in finding.also),
+        place=finding.place,
+        python_frames=finding.python_frames,
+        quotes=tuple(finding.quotes),
+        notes=tuple(finding.notes),
+        stacks=finding.stacks,
+    )
+
+
+def _sentence(finding: Finding) -> str:
+    clause = finding.clause
+    if finding.cause == "cancelled":
+        clause = f"it was cancelled {clause}".rstrip()
+    # A program's name keeps its case.
+    if clause.startswith(("it ", "its ", "the ", "a ", "rank", "there ")):
+        clause = clause[0].upper() + clause[1:]
+    return clause + "."

@@ -1,0 +1,1 @@
+"""Readers turn text into facts, and draw no conclusion about the job."""

@@ -1,0 +1,1 @@
+"""Rules turn facts into findings, with no I/O."""

@@ -1,0 +1,90 @@
+"""What every rule is given, and what it gives back."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from jobwise.model.diagnosis import Confidence, StackGroup
+from jobwise.model.evidence import Evidence, Step
+from jobwise.model.messages import Message
+from jobwise.model.spec import Resources
+from jobwise.model.trace import Frame, Process
+
+
+@dataclass
+class Finding:
+    cause: str
+    clause: str  # completes "Job 41 failed: ...", with no full stop
+    confidence: Confidence = "certain"
+    at: float | None = None
+    signal: int | None = None
+    rank: int | None = None
+    node: str | None = None
+    place: str | None = None
+    frames: tuple[Frame, ...] = ()
+    python_frames: tuple[Frame, ...] = ()
+    stacks: tuple[StackGroup, ...] = ()
+    has_core: bool = False
+    quotes: list[str] = field(default_factory=list)
+    evidence: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    also: list["Finding"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One step of a job, with what the readers found in its output."""
+
+    evidence: Evidence
+    step: Step
+    messages: tuple[Message, ...] = ()
+    last_lines: tuple[str, ...] = ()
+
+    @property
+    def resources(self) -> Resources:
+        return self.evidence.resources or Resources()
+
+    @property
+    def running(self) -> bool:
+        step = self.step
+        ended = (step.ended_at, step.exit_code, step.signal, step.lost, step.launch_failure)
+        return all(fact is None for fact in ended)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.step.exit_code == 0 and self.step.stop is None
+
+    @property
+    def traced(self) -> bool:
+        return all(part.process is not None for part in self.step.trace.untraced)
+
+    @property
+    def interrupted_at(self) -> float:
+        """When the job was told to stop. Whatever went wrong later only followed from that."""
+        step = self.step
+        times = [s.at for s in step.trace.snapshots if s.reason == "signalled"]
+        return min([*times, step.stop.at] if step.stop else times, default=float("inf"))
+
+    @cached_property
+    def processes(self) -> dict[int, Process]:
+        trace = self.step.trace
+        known = [end.process for end in trace.ends] + [s.process for s in trace.snapshots]
+        return {process.pid: process for process in known}
+
+    def descends_from(self, process: Process, ancestor: Process) -> bool:
+        parent = process.parent
+        for _ in range(len(self.processes) + 1):  # pids are reused, so parents can form a loop
+            if parent == ancestor.pid:
+                return True
+            if parent is None or parent not in self.processes:
+                break
+            parent = self.processes[parent].parent
+        return False
+
+    def limit(self, name: str) -> int | None:
+        """The job's soft limit, where it is known and finite."""
+        value = self.step.context.limits.get(name, -1) if self.step.context else -1
+        return value if value >= 0 else None
+
+    def last_message(self, *sources: str) -> Message | None:
+        return next((m for m in reversed(self.messages) if m.source in sources), None)

@@ -1,0 +1,238 @@
+"""Jobs that something else ended: jobwise, the kernel, a scheduler or a person."""
+
+import re
+
+from jobwise.diagnosis.rules import words
+from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.crashes import is_crash
+from jobwise.diagnosis.rules.limits import limit_reached
+from jobwise.model.evidence import Stop
+from jobwise.model.trace import ProcessEnd, Signal
+from jobwise.model.units import format_duration, format_size
+
+# The daemon that signals a job, and where that scheduler keeps its reason.
+_SCHEDULERS = {
+    "slurmstepd": ("Slurm", "sacct -j JOBID -o State,Elapsed,Timelimit,MaxRSS"),
+    "condor_starter": ("HTCondor", "condor_history -l JOBID"),
+    "pbs_mom": ("PBS", "qstat -fx JOBID"),
+    "sge_shepherd": ("Grid Engine", "qacct -j JOBID"),
+    "sge_execd": ("Grid Engine", "qacct -j JOBID"),
+    "sbatchd": ("LSF", "bhist -l JOBID"),
+}
+_MEMORY_WATCHERS = ("earlyoom", "systemd-oomd", "oomd", "nohang")
+
+
+def cancelled(stop: Stop) -> Finding:
+    return Finding("cancelled", (stop.detail or "").rstrip("."), at=stop.at)
+
+
+def lost(case: Case) -> Finding:
+    reason = (case.step.lost or "").rstrip(".")
+    node_failed = re.search(r"\b(?:reboot|restarted|went down|unreachable|is gone)", reason)
+    return Finding(
+        "node-failure" if node_failed else "lost-exit-status",
+        f"its outcome is unknown because {reason}",
+        node=case.step.node,
+        notes=["It may have finished its work. It is not run again unless you ask."],
+        advice=["Look at its output before you run it again."],
+    )
+
+
+def over_memory_limit(case: Case) -> Finding:
+    limit, peak = case.resources.memory, case.step.usage.peak_memory
+    finding = Finding("out-of-memory", "it went over its memory limit", node=case.step.node)
+    if limit:
+        finding.clause += f" of {format_size(limit)}"
+        more = words.size_option(2 * limit if 2 * limit > (peak or 0) else 1.5 * (peak or 0))
+        finding.advice.append(f"Ask for more, such as `--memory {more}`, or make it use less.")
+    if peak:
+        finding.evidence.append(f"jobwise stopped it with {format_size(peak)} in use.")
+    return finding
+
+
+def killed_for_memory(case: Case) -> Finding | None:
+    """The kernel's killer leaves only a count, so a victim in this job must be seen as well."""
+    step, pressure = case.step, case.step.memory_pressure
+    if not pressure or not pressure.kills:
+        return None
+    victims = [
+        end
+        for end in step.trace.ends
+        if end.signal and end.signal.number == words.SIGKILL and end.at < case.interrupted_at
+        if end.signal.sent_from in (None, "outside")
+    ]
+    by_status = step.signal == words.SIGKILL or step.exit_code == 128 + words.SIGKILL
+    if not victims and (step.stop or not by_status):
+        return None
+    victim = max(victims, key=lambda end: end.resident or 0, default=None)
+    who = words.who(victim.process, step.node) if victim else "it"
+    own_cgroup = pressure.scope == "cgroup"
+    finding = Finding(
+        "out-of-memory",
+        f"the kernel killed {who} because {step.node or 'the machine'} ran out of memory",
+        "certain" if own_cgroup else "likely",
+        at=victim.at if victim else step.ended_at,
+        signal=words.SIGKILL,
+        rank=victim.process.rank if victim else None,
+        node=step.node,
+    )
+    where = f"cgroup {pressure.cgroup or 'of the job'}" if own_cgroup else "the machine"
+    finding.evidence.append(f"Out-of-memory kills in {where} while it ran: {pressure.kills}.")
+    if pressure.limit and (own_cgroup or (pressure.peak or 0) >= 0.95 * pressure.limit):
+        limit = format_size(pressure.limit)
+        finding.clause = f"the kernel killed {who} at the {limit} memory limit of its cgroup"
+        finding.advice.append(
+            "That limit comes from the scheduler or container around the job: ask it for more, "
+            f"such as {words.size_option(2 * pressure.limit)}."
+        )
+    else:
+        finding.advice.append(
+            "Use less memory or a larger machine. If jobs crowd each other out, give each its "
+            "`--memory`, so that only those that fit run together."
+        )
+    if victim and victim.resident:
+        finding.notes.append(f"It held {format_size(victim.resident)} at that moment.")
+    return finding
+
+
+def told_to_stop(case: Case) -> Finding | None:
+    """A signal from outside reached the job, and the job then failed."""
+    step = case.step
+    snapshots = [s for s in step.trace.snapshots if s.reason == "signalled" and s.signal]
+    signals = [*step.received, *(s.signal for s in snapshots if s.signal)]
+    if not signals:
+        return None
+    status = step.signal or (step.exit_code or 0) - 128
+    signal = next((s for s in signals if s.number == status), signals[-1])
+    warning = signal.number not in (words.SIGHUP, words.SIGINT, words.SIGQUIT, words.SIGTERM)
+    if warning and signal.number != status:
+        return None  # such as SIGUSR1, which it survived
+    finding = _killed(case, signal, "it")
+    finding.at = snapshots[0].at if snapshots else step.ended_at
+    if status not in (signal.number, words.SIGKILL):
+        finding.confidence = "likely"
+    return finding
+
+
+def killed(case: Case) -> Finding | None:
+    """The signal that the job's status reports, or that ended the first rank to fail."""
+    step = case.step
+    ends = [end for end in step.trace.ends if end.at < case.interrupted_at]
+    number = step.signal or (step.exit_code or 0) - 128
+    victim = next((end for end in ends if end.signal and end.signal.number == number), None)
+    if (first := first_failed_rank(case)) and step.signal is None:
+        victim = first if first.signal and not _by_launcher(case, first) else None
+    if victim and victim.signal and not is_crash(victim.signal):
+        finding = _killed(case, victim.signal, words.who(victim.process, step.node))
+        finding.at, finding.rank = victim.at, victim.process.rank
+        limit = case.limit("cpu")
+        used = step.usage.cpu_seconds or 0
+        if victim.signal.number == words.SIGKILL and limit and 0.95 * limit <= used < limit + 2:
+            finding = limit_reached(case, "cpu", words.who(victim.process, step.node))
+            finding.confidence, finding.signal = "likely", words.SIGKILL
+        elif victim.resident and victim.signal.number == words.SIGKILL:
+            finding.evidence.append(f"It held {format_size(victim.resident)} at that moment.")
+        return finding
+    if step.signal:
+        return _killed(case, Signal(step.signal), "it")
+    if step.trace.untraced and number in (words.SIGHUP, words.SIGINT, words.SIGKILL, words.SIGTERM):
+        finding = _killed(case, Signal(number), "it")
+        finding.confidence = "likely"
+        finding.evidence.append(f"Status {128 + number} is how a shell reports that signal.")
+        return finding
+    return None
+
+
+def first_failed_rank(case: Case) -> ProcessEnd | None:
+    """A rank that exited with an error comes before any that was signalled: MPICH kills the rest
+    so quickly that their ends can be seen first."""
+    failed = [e for e in case.step.trace.ends if e.process.rank is not None]
+    failed = [end for end in failed if end.signal or end.exit_code]
+    # A rank's own children inherit its number, and may fail harmlessly.
+    rank_pids = {end.process.pid for end in case.step.trace.ends if end.process.rank is not None}
+    failed = [end for end in failed if end.process.parent not in rank_pids]
+    return min(failed, key=lambda end: (_by_launcher(case, end), end.at), default=None)
+
+
+def _by_launcher(case: Case, end: ProcessEnd) -> bool:
+    """SIGKILL names no sender, so it is the launcher's if some rank had a reason of its own."""
+    if end.signal is None:
+        return False
+    if end.signal.number != words.SIGKILL:
+        return words.is_launcher(end.signal.sender) or end.signal.sent_from == "job"
+    return any(
+        other.process.rank is not None
+        and other.at <= end.at + 1
+        and (other.signal is None or other.signal.number != words.SIGKILL)
+        and (other.at < end.at or other.signal is None)
+        for other in case.step.trace.ends
+    )
+
+
+def followers(case: Case, first: Finding) -> str | None:
+    stopped = {
+        end.process.rank
+        for end in case.step.trace.ends
+        if end.process.rank is not None and end.process.rank != first.rank
+        if end.signal and end.signal.number in (words.SIGTERM, words.SIGKILL)
+        if end.signal.sent_from in (None, "job")
+    }
+    if first.rank is None or not stopped:
+        return None
+    verb = "was" if len(stopped) == 1 else "were"
+    return f"{words.ranks(stopped).capitalize()} {verb} stopped by mpirun afterwards."
+
+
+def _killed(case: Case, signal: Signal, who: str) -> Finding:
+    name, sender = words.signal_name(signal.number), signal.sender
+    finding = Finding("killed", f"{who} was killed by {name}", signal=signal.number)
+    finding.node = case.step.node
+    program = words.program(sender).partition(":")[0]
+    if signal.number == words.SIGPIPE:
+        finding.clause += ": it wrote to a pipe or socket that nothing reads any more"
+        finding.advice.append("Find out why the program at the other end stopped reading.")
+    elif signal.number == words.SIGINT and (signal.code or 0) > 0:
+        finding.cause, finding.clause = "cancelled", "with Ctrl-C"
+    elif signal.number == words.SIGALRM and sender is None:
+        finding.clause += ": a timer that it had set itself ran out"
+        finding.advice.append("Look for a call of alarm() or setitimer(), and raise its time.")
+    elif signal.sent_from == "itself":
+        finding.clause += ", which it sent to itself"
+    elif sender and program in _SCHEDULERS:
+        scheduler, command = _SCHEDULERS[program]
+        finding.clause = f"{scheduler} ({program}) stopped {who} with {name}"
+        finding.notes.append("A scheduler does so at a time limit, a cancellation or a preemption.")
+        finding.advice.append(f"Ask {scheduler} for its reason with `{command}`.")
+    elif sender and program == "timeout":
+        finding.cause, finding.clause = "time-limit", f"`timeout` stopped {who} with {name}"
+        finding.advice.append(f"Give it longer in `{words.shortened(' '.join(sender.argv), 80)}`.")
+    elif sender and program in _MEMORY_WATCHERS:
+        finding.cause = "out-of-memory"
+        finding.clause = f"{program} killed {who} because the machine was running out of memory"
+        finding.advice.append("Use less memory or a larger machine.")
+    elif sender:
+        side = {"job": ", in the same job", "outside": ", outside the job"}
+        known = f"{program} (process" if sender.argv or sender.executable else "a process (number"
+        finding.clause += f" from {known} {sender.pid}{side.get(signal.sent_from or '', '')})"
+        if sender.argv:
+            finding.evidence.append(f"The sender was: {words.shortened(' '.join(sender.argv))}")
+    elif signal.number == words.SIGKILL:
+        finding.notes.append("Linux does not record who sends SIGKILL.")
+        if case.step.memory_pressure and not case.step.memory_pressure.kills:
+            finding.notes.append("It was not the kernel's out-of-memory killer, which stayed idle.")
+        finding.advice.append(
+            "Look for a `kill -9`, a hard `ulimit -t`, or a watchdog or scheduler on "
+            f"{case.step.node or 'the node'}."
+        )
+    if signal.number == words.SIGHUP:
+        finding.advice.append("SIGHUP usually means that a terminal closed: use `jobwise submit`.")
+    return finding
+
+
+def time_limit(case: Case) -> Finding:
+    limit = case.resources.time_limit
+    finding = Finding("time-limit", "it reached its time limit", node=case.step.node)
+    if limit:
+        finding.clause += f" of {format_duration(limit)}"
+        finding.advice.append(f"Give it longer, such as `--time {words.time_option(2 * limit)}`.")
+    return finding

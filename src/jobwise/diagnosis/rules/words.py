@@ -1,0 +1,89 @@
+"""Names for signals, processes and ranks, as a sentence needs them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from posixpath import basename
+
+from jobwise.model.trace import Process
+from jobwise.model.units import GIB, MIB
+
+# Linux's numbers, since that is where jobs run, whichever system reads the evidence.
+SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGKILL = range(1, 10)
+SIGSEGV, SIGPIPE, SIGALRM, SIGTERM, SIGXCPU, SIGXFSZ, SIGSYS = 11, 13, 14, 15, 24, 25, 31
+_SIGNAL_NAMES = (
+    *("HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2"),
+    *("PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG"),
+    *("XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS"),
+)
+_LAUNCHER = re.compile(
+    r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|orted|prterun|prted?|hydra_(?:pmi|bstrap)_proxy|srun"
+)
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"})
+
+
+def signal_name(number: int) -> str:
+    known = 0 < number <= len(_SIGNAL_NAMES)
+    return f"SIG{_SIGNAL_NAMES[number - 1]}" if known else f"signal {number}"
+
+
+def program(process: Process | None) -> str:
+    """The name that the user knows it by."""
+    path = process and (next(iter(process.argv), None) or process.executable)
+    return basename(path or "") or "the program"
+
+
+def who(process: Process | None, node: str | None = None) -> str:
+    if process is None or process.rank is None:
+        return program(process)
+    return f"rank {process.rank}" + (f" on {node}" if node else "")
+
+
+def is_launcher(process: Process | None) -> bool:
+    names = (program(process), basename(process.executable or "")) if process else ()
+    return any(_LAUNCHER.fullmatch(name) for name in names)
+
+
+def is_shell(process: Process) -> bool:
+    return basename(process.executable or "") in _SHELLS or program(process) in _SHELLS
+
+
+def listed(words: Sequence[str], most: int = 6) -> str:
+    """`a, b and c`."""
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def ranks(numbers: Iterable[int]) -> str:
+    """`rank 1`, or `ranks 0, 2-3`."""
+    ordered = sorted(set(numbers))
+    runs: list[list[int]] = []
+    for number in ordered:
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    parts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+    if len(parts) > 12:
+        return f"{len(ordered):,} ranks ({', '.join(parts[:8])}, ...)"
+    return f"rank{'' if len(ordered) == 1 else 's'} {', '.join(parts)}"
+
+
+def size_option(size: float) -> str:
+    """At least `size`, as `--memory` takes it."""
+    unit, letter = (GIB, "G") if size >= 4 * GIB or size % GIB == 0 else (MIB, "M")
+    return f"{-(-size // unit):.0f}{letter}"
+
+
+def time_option(seconds: float) -> str:
+    """At least `seconds`, as `--time` takes it."""
+    unit, letter = (3600, "h") if seconds >= 7200 else (60, "m") if seconds >= 120 else (1, "s")
+    return f"{-(-seconds // unit):.0f}{letter}"
+
+
+def shortened(text: str, most: int = 200) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def identifiers(source: str) -> set[str]:
+    return set(re.findall(r"\w+", source))

@@ -1,0 +1,182 @@
+"""A `Diagnosis` as text for a terminal, and as JSON.
+
+The answer comes first and fits one screen. Every string may hold users' text, so each passes
+through `one_line` before any colour is added.
+"""
+
+import textwrap
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from jobwise.model.diagnosis import Diagnosis, UsageReport
+from jobwise.model.text import counted, one_line
+from jobwise.model.trace import Frame
+from jobwise.model.units import format_duration, format_size
+from jobwise.render.explanation_stack import stack_lines
+
+WIDTH = 100
+BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "1;31", "1;32", "1;33", "36"
+Paint = Callable[[str, str], str]
+
+
+def explanation_json(diagnosis: Diagnosis) -> dict[str, object]:
+    commands = [f"{each.command}: {each.purpose}" for each in diagnosis.suggestions]
+    return {
+        "cause": diagnosis.cause,
+        "summary": diagnosis.summary,
+        "confidence": diagnosis.confidence,
+        "signal": diagnosis.signal,
+        "rank": diagnosis.rank,
+        "node": diagnosis.node,
+        "frames": _frames_json(diagnosis.frames),
+        "evidence": [*diagnosis.quotes, *diagnosis.evidence, *diagnosis.notes],
+        "advice": [*diagnosis.advice, *commands],
+        "also": [explanation_json(other) for other in diagnosis.also],
+        "place": diagnosis.place,
+        "python_frames": _frames_json(diagnosis.python_frames),
+        "stacks": [
+            {"who": g.who, "where": g.where, "count": g.count, "frames": _frames_json(g.frames)}
+            for g in diagnosis.stacks
+        ],
+        "differences": [difference.text for difference in diagnosis.differences],
+        "usage": diagnosis.usage and _usage_json(diagnosis.usage),
+        "tasks": None
+        if diagnosis.count is None
+        else {"count": diagnosis.count, "indices": list(diagnosis.indices)},
+    }
+
+
+def _frames_json(frames: tuple[Frame, ...]) -> list[dict[str, object]]:
+    return [
+        msgspec.structs.asdict(frame) | {"variables": {v.name: v.value for v in frame.variables}}
+        for frame in frames
+    ]
+
+
+def _usage_json(usage: UsageReport) -> dict[str, object]:
+    return {
+        "elapsed_s": usage.elapsed,
+        "time_limit_s": usage.time_limit,
+        "cpu_s": usage.cpu_seconds,
+        "cpus": usage.cpus,
+        "peak_memory_bytes": usage.peak_memory,
+        "memory_limit_bytes": usage.memory_limit,
+    }
+
+
+def explanation_text(diagnosis: Diagnosis, *, verbose: bool = False, color: bool = False) -> str:
+    """The explanation, without a final newline."""
+
+    def paint(text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if color and style else text
+
+    tone = {"ok": GREEN, "waiting": YELLOW, "cancelled": YELLOW}.get(diagnosis.cause, RED)
+    groups = [other for other in diagnosis.also if other.count is not None]
+    blocks = [[paint(one_line(diagnosis.summary), tone)]]
+    if groups:
+        shown = groups if verbose else groups[:3]
+        blocks += [_task_group(group, verbose, paint) for group in shown]
+        if len(shown) < len(groups):
+            blocks.append([f"--verbose shows {counted(len(groups) - len(shown), 'more group')}."])
+    else:
+        blocks += [_stack(diagnosis, verbose, paint), _quotes(diagnosis, verbose, paint)]
+        blocks.append(list(_stack_groups(diagnosis, verbose, paint)))
+    blocks.append(list(_remarks(diagnosis, verbose, paint)))
+    if verbose and not groups:
+        for other in diagnosis.also:
+            detail = _stack(other, False, paint) if other.frames != diagnosis.frames else []
+            blocks.append(
+                [*_wrapped(other.summary, "Also: "), *detail, *_quotes(other, True, paint)]
+            )
+    blocks.append(list(_next_steps(diagnosis, paint)))
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _wrapped(text: str, label: str = "") -> list[str]:
+    """A command in backquotes stays on one line, so that it can be copied."""
+    pieces = one_line(text).split("`")
+    pieces[1::2] = [piece.replace(" ", "\0") for piece in pieces[1::2]]
+    lines = textwrap.wrap(
+        "`".join(pieces),
+        WIDTH,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _stack(diagnosis: Diagnosis, verbose: bool, paint: Paint, most: int = 8) -> list[str]:
+    lines = stack_lines(diagnosis.frames, diagnosis.python_frames, None if verbose else most)
+    styles = {"lead": BOLD, "own": "", "folded": DIM}
+    return [paint(f"  {text}", styles[role]) for text, role in lines]
+
+
+def _quotes(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> list[str]:
+    quotes = diagnosis.quotes if verbose else diagnosis.quotes[-5:]
+    return [f"  {paint('>', DIM)} {one_line(quote.expandtabs())}" for quote in quotes]
+
+
+def _stack_groups(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator[str]:
+    groups = diagnosis.stacks if verbose else diagnosis.stacks[:6]
+    for group in groups:
+        yield f"  {paint(one_line(group.who), BOLD)} {one_line(group.where)}"
+        if verbose or len(groups) <= 3:
+            for text, _ in stack_lines(group.frames, (), None if verbose else 3):
+                yield paint(f"      {text}", DIM)
+    if len(groups) < len(diagnosis.stacks):
+        yield f"  and {counted(len(diagnosis.stacks) - len(groups), 'more place')} (see --verbose)"
+
+
+def _task_group(group: Diagnosis, verbose: bool, paint: Paint) -> list[str]:
+    others = (group.count or 1) - 1
+    like = f" Likewise {counted(others, 'other task')}." if others else ""
+    stack = _stack(group, False, paint, most=8 if verbose else 2)
+    return [*_wrapped(group.summary + like), *(stack or _quotes(group, verbose, paint)[-2:])]
+
+
+def _remarks(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator[str]:
+    if diagnosis.confidence != "certain":
+        yield f"This cause is {diagnosis.confidence}, not certain."
+    for note in (*(diagnosis.evidence if verbose else ()), *diagnosis.notes):
+        yield from _wrapped(note)
+    differences = diagnosis.differences if verbose else diagnosis.differences[:3]
+    for difference in differences:
+        yield from _wrapped(difference.text)
+    if more := len(diagnosis.differences) - len(differences):
+        yield f"--verbose shows {counted(more, 'more difference')} from your shell."
+    if not verbose:
+        for other in [other for other in diagnosis.also if other.count is None][:2]:
+            place = f" ({other.place})" if other.frames and other.place != diagnosis.place else ""
+            label = "Also: " if other.confidence != "possible" else "Perhaps related: "
+            yield from _wrapped(other.summary + (place if other.place else ""), label)
+    if diagnosis.usage and (used := usage_text(diagnosis.usage)):
+        yield paint(used, DIM)
+
+
+def usage_text(usage: UsageReport) -> str | None:
+    """`Used 1.2 GiB of memory (of 4 GiB) and 3 s of CPU time (48% of 2 CPUs).`"""
+    parts = []
+    if usage.peak_memory:
+        asked = f" (asked for {format_size(usage.memory_limit)})" if usage.memory_limit else ""
+        parts.append(f"{format_size(usage.peak_memory)} of memory at most{asked}")
+    if usage.cpu_seconds is not None:
+        share = ""
+        if usage.cpus and usage.elapsed and usage.elapsed >= 1:
+            busy = usage.cpu_seconds / usage.elapsed / usage.cpus
+            share = f" ({busy:.0%} of {counted(usage.cpus, 'CPU')})"
+        parts.append(f"{format_duration(usage.cpu_seconds)} of CPU time{share}")
+    return f"Used {' and '.join(parts)}." if parts else None
+
+
+def _next_steps(diagnosis: Diagnosis, paint: Paint) -> Iterator[str]:
+    margin = " " * len("Next: ")
+    lines = [line for advice in diagnosis.advice for line in _wrapped(advice, margin)]
+    commands = [one_line(each.command) for each in diagnosis.suggestions]
+    width = max(map(len, commands), default=0)
+    for command, each in zip(commands, diagnosis.suggestions, strict=True):
+        lines.append(f"{margin}{paint(command.ljust(width), CYAN)}    {each.purpose}")
+    for number, line in enumerate(lines):
+        yield line if number else paint("Next:", BOLD) + line[len("Next:") :]

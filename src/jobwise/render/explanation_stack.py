@@ -1,0 +1,122 @@
+"""A stack as a few aligned lines that lead with the user's own code."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from jobwise.model.frames import is_own, location, mpi_call, own_frame
+from jobwise.model.text import counted, one_line
+from jobwise.model.trace import Frame
+
+Role = Literal["lead", "own", "folded"]
+LONGEST_CYCLE = 8
+
+
+class _Row(NamedTuple):
+    name: str
+    place: str = ""
+    detail: str = ""
+    role: Role = "folded"
+
+
+def stack_lines(
+    frames: Sequence[Frame], python_frames: Sequence[Frame], most: int | None
+) -> list[tuple[str, Role]]:
+    """At most about `most` lines; with None, every frame but those that a recursion repeats."""
+    if most is None:
+        rows = _rows(frames, everything=True)
+        if python_frames:
+            rows += [_Row("called from Python:"), *_rows(python_frames, everything=True)]
+    else:
+        rows = _rows(frames, everything=False)
+        if python_frames:
+            # Below the extension's own frames there is only the interpreter.
+            inner = next((n for n, row in enumerate(rows) if n and row.role == "folded"), len(rows))
+            native = [row for row in rows[:inner][:3] if row.role != "folded" or row is rows[0]]
+            rows = native + _rows(python_frames, everything=False)
+        if len(rows) > most + 1:
+            rows = [*rows[:most], _Row("...")]
+    columns = [row for row in rows if row.place]
+    names = max((len(row.name) for row in columns), default=0)
+    places = max((len(row.place) for row in columns if row.detail), default=0)
+    return [
+        (f"{row.name:{names}}   {row.place:{places}}    {row.detail}".rstrip(), row.role)
+        for row in rows
+    ]
+
+
+def _rows(frames: Sequence[Frame], everything: bool) -> list[_Row]:
+    lead = own_frame(frames)
+    items = _without_recursion(frames)
+    rows: list[_Row] = []
+    runs = [
+        (shown, list(run))
+        for shown, run in groupby(
+            items, lambda item: everything or lead is None or isinstance(item, str) or is_own(item)
+        )
+    ]
+    for number, (shown, run) in enumerate(runs):
+        if shown:
+            rows += [
+                _Row(item) if isinstance(item, str) else _row(item, item is lead, everything)
+                for item in run
+            ]
+        elif number < len(runs) - 1:  # what lies below main is of no interest
+            rows.append(_folded([item for item in run if isinstance(item, Frame)]))
+    return rows
+
+
+def _row(frame: Frame, is_lead: bool, everything: bool) -> _Row:
+    name = one_line(frame.function or "??")
+    if not everything:
+        name = _cut(name.partition("(")[0] or name, 40)
+    detail = ""
+    if is_lead or everything:
+        source = " ".join((frame.source or "").split())
+        used = set(re.findall(r"\w+", source.lower()))
+        variables = [v for v in frame.variables if everything or v.name.lower() in used]
+        variables.sort(key=lambda variable: variable.value != "NULL")
+        if not everything:
+            variables = variables[:3]
+        values = ", ".join(
+            f"{v.name} = {_cut(v.value, 200 if everything else 32)}" for v in variables
+        )
+        detail = one_line(f"{_cut(source, 200 if everything else 72)}     {values}".strip())
+    role: Role = "lead" if is_lead else "own" if is_own(frame) else "folded"
+    return _Row(name, one_line(location(frame) or "?"), detail, role)
+
+
+def _folded(run: list[Frame]) -> _Row:
+    """Library frames as one line, named after the call that entered them."""
+    call = mpi_call(run)
+    entry = run[call[0]] if call else run[-1]
+    name = call[1] if call else (entry.function or "??").removeprefix("__GI_").partition("(")[0]
+    place = (entry.module or "").rpartition("/")[2] or location(entry) or "?"
+    inside = f"({counted(len(run), 'frame')})" if len(run) > 1 else ""
+    return _Row(_cut(one_line(name), 40), one_line(place), inside)
+
+
+def _without_recursion(frames: Sequence[Frame]) -> list[Frame | str]:
+    keys = [(f.function, f.file, f.line) if f.line else (f.module, f.offset) for f in frames]
+    items: list[Frame | str] = []
+    at = 0
+    while at < len(frames):
+        for period in range(1, LONGEST_CYCLE + 1):
+            end = at + period
+            while end < len(keys) and keys[end] == keys[end - period]:
+                end += 1
+            if (repeats := (end - at) // period) >= 4:
+                what = "that call" if period == 1 else f"those {period} calls"
+                at_least = "at least " if end == len(keys) else ""
+                items += [*frames[at : at + period], f"... {what} {at_least}{repeats:,} times"]
+                at = end if end == len(keys) else at + repeats * period
+                break
+        else:
+            items.append(frames[at])
+            at += 1
+    return items
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
