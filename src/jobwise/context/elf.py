@@ -59,7 +59,8 @@ def _parse(fd: int) -> Elf | None:
     header, segment, entry = (_BYTE_ORDERS[start[5]] + layout for layout in _LAYOUTS[start[4]])
     machine, table_at, count = struct.unpack_from(header, start)
     table = os.pread(fd, min(count * struct.calcsize(segment), _MAX_TABLE), table_at)
-    loader, loads, needed, tags = None, [], [], {}
+    loader, loads, needed = None, [], []
+    tags: dict[int, int] = {}
     for kind, offset, address, size in struct.iter_unpack(segment, table):
         if kind == _PT_LOAD:
             loads.append((offset, address, size))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jobwise.model.context import UNLIMITED, Context, Difference, DifferenceKind, Program
-from jobwise.model.secrets import Secrets, is_secret
+from jobwise.model.secrets import HIDDEN, Secrets, is_secret
 from jobwise.model.text import as_text, counted, one_line
 from jobwise.model.units import format_duration, format_size
 
@@ -94,7 +94,11 @@ def summarise(found: Sequence[Difference]) -> list[str]:
 
 
 def could_matter(variable: bytes) -> bool:
-    return not (_SET_BY_JOBWISE.fullmatch(variable) or _OF_THE_SESSION.fullmatch(variable))
+    return not (set_by_jobwise(variable) or _OF_THE_SESSION.fullmatch(variable))
+
+
+def set_by_jobwise(variable: bytes) -> bool:
+    return bool(_SET_BY_JOBWISE.fullmatch(variable))
 
 
 def differing_variables(shell: Context, job: Context) -> list[bytes]:
@@ -141,15 +145,19 @@ class Comparison:
             return Difference("variable", name, f"{_ONLY_IN['shell']}: {name}", "shell")
         if ours is None:
             return Difference("variable", name, f"{_ONLY_IN['job']}: {name}", "job")
-        if is_secret(variable, ours) or is_secret(variable, theirs):
+        if self._holds_secret(variable, ours) or self._holds_secret(variable, theirs):
             return self._difference("variable", name, f"{name} has another value in the job")
         if _PATH_LIST.fullmatch(variable) and b":" in ours + theirs:
             return self._difference("variable", name, self._path_list(name, ours, theirs))
         return self._contrast("variable", name, f"{name} is", *self._values(ours, theirs))
 
+    def _holds_secret(self, variable: bytes, value: bytes) -> bool:
+        """Or held one, before it went into a bundle."""
+        return is_secret(variable, value) or HIDDEN[:-1] in self._secrets.hide(as_text(value))
+
     def _values(self, ours: bytes, theirs: bytes) -> tuple[str, str]:
-        """Quoted, and cut down to where they part. Secrets are hidden before anything is cut."""
-        shell, job = (self._secrets.hide(as_text(value)) for value in (ours, theirs))
+        """Quoted, and cut down to where they part."""
+        shell, job = as_text(ours), as_text(theirs)
         start = 0
         if max(len(shell), len(job)) > MAX_VALUE_LENGTH:
             parting = (at for at, (a, b) in enumerate(zip(shell, job, strict=False)) if a != b)
@@ -163,7 +171,7 @@ class Comparison:
 
     def _path_list(self, name: str, ours: bytes, theirs: bytes) -> str:
         shell, job = (
-            dict.fromkeys(entry or "." for entry in self._secrets.hide(as_text(value)).split(":"))
+            dict.fromkeys(entry or "." for entry in as_text(value).split(":"))
             for value in (ours, theirs)
         )
         parts = []
@@ -196,9 +204,9 @@ class Comparison:
         ours, theirs = self.shell.command, self.job.command
         if not ours or not theirs or ours.name != theirs.name:
             return
-        if ours.path != theirs.path:
+        if not _same_path(ours.path, theirs.path):
             yield self._contrast("program", ours.name, f"{ours.name} is", ours.path, theirs.path)
-        elif ours.interpreter and ours.interpreter_path != theirs.interpreter_path:
+        elif ours.interpreter and not _same_path(ours.interpreter_path, theirs.interpreter_path):
             subject = f"The script's interpreter, {ours.interpreter}, is"
             paths = ours.interpreter_path, theirs.interpreter_path
             yield self._contrast("program", ours.interpreter, subject, *paths)
@@ -208,7 +216,7 @@ class Comparison:
         pairs = [(p, library) for p in self.job.resolved_programs() for library in p.libraries]
         for program, library in sorted(pairs, key=lambda pair: pair[1].path is not None):
             ours = self.shell.find_library(library.name)
-            if library.name in seen or not ours or ours.path == library.path:
+            if library.name in seen or not ours or _same_path(ours.path, library.path):
                 continue
             if not _same_executable(program, self.shell.command):
                 # The shell never resolved this program, so only its LD_LIBRARY_PATH is known,
@@ -277,9 +285,14 @@ def _limit_matters(name: str, shell: Context, job: Context) -> bool:
     return ours == UNLIMITED or theirs < ours
 
 
+def _same_path(one: str | None, other: str | None) -> bool:
+    """On today's systems /bin and /lib are links into /usr."""
+    return (one or "").removeprefix("/usr") == (other or "").removeprefix("/usr")
+
+
 def _same_executable(one: Program, other: Program | None) -> bool:
-    return other is not None and (one.interpreter_path or one.path) == (
-        other.interpreter_path or other.path
+    return other is not None and _same_path(
+        one.interpreter_path or one.path, other.interpreter_path or other.path
     )
 
 
