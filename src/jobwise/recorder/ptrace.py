@@ -1,0 +1,109 @@
+"""ptrace(2). A request fails with ProcessLookupError when its thread has just been killed.
+
+Stops are looked at with WNOWAIT and never collected. The kernel then still holds the signal that
+a thread stopped with, and delivers it if the tracer is killed.
+"""
+
+import ctypes
+import errno
+import os
+import signal
+import struct
+
+from jobwise.symbols.elf import NT_FPREGSET, NT_PRSTATUS
+from jobwise.symbols.machines import SIGINFO_SIZE, Machine, SignalInfo
+from jobwise.system.libc import checked, libc
+
+CONT, DETACH, SYSCALL, LISTEN = 7, 17, 24, 0x4208
+_SETOPTIONS, _GETEVENTMSG, _GETSIGINFO = 0x4200, 0x4201, 0x4202
+_GETREGSET, _SETREGSET, _SEIZE, _INTERRUPT = 0x4204, 0x4205, 0x4206, 0x4207
+
+EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_STOP = 1, 2, 3, 4, 6, 128
+SYSCALL_STOP = signal.SIGTRAP | 0x80
+_MARK_SYSCALL_STOPS = 1
+KEEPER_OPTIONS = 1 << EVENT_FORK | 1 << EVENT_VFORK
+JOB_OPTIONS = (
+    KEEPER_OPTIONS | 1 << EVENT_CLONE | 1 << EVENT_EXEC | 1 << EVENT_EXIT | _MARK_SYSCALL_STOPS
+)
+
+ALL_THREADS = 0x40000000  # __WALL
+LOOK = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT | ALL_THREADS
+_ERESTARTNOHAND = 514
+
+request = libc["ptrace"]  # unchecked, for the tracer's hot path
+request.argtypes = (ctypes.c_long,) * 4
+request.restype = ctypes.c_long
+
+_buffer = ctypes.create_string_buffer(1024)
+_BUFFER = ctypes.addressof(_buffer)
+_vector = (ctypes.c_ulong * 2)(_BUFFER, 0)
+_VECTOR = ctypes.addressof(_vector)
+_number = ctypes.c_ulong.from_buffer(_buffer)
+
+
+def seize(tid: int, options: int) -> None:
+    checked(request(_SEIZE, tid, 0, options))
+
+
+def follow_everything(tid: int) -> None:
+    request(_SETOPTIONS, tid, 0, JOB_OPTIONS)
+
+
+def interrupt(tid: int) -> bool:
+    return bool(request(_INTERRUPT, tid, 0, 0) == 0)
+
+
+def has_news(tid: int) -> bool:
+    """Whether the thread is stopped for us, or gone."""
+    try:
+        return os.waitid(os.P_PID, tid, LOOK) is not None
+    except ChildProcessError:
+        return True
+
+
+def event_message(tid: int) -> int:
+    checked(request(_GETEVENTMSG, tid, 0, _BUFFER))
+    return _number.value
+
+
+def signal_info(tid: int) -> SignalInfo:
+    checked(request(_GETSIGINFO, tid, 0, _BUFFER))
+    return SignalInfo.parse(ctypes.string_at(_BUFFER, SIGINFO_SIZE))
+
+
+def registers(tid: int, machine: Machine) -> tuple[int, ...] | None:
+    """None for a thread that runs in another mode of the CPU, such as a 32-bit program."""
+    data = _register_set(tid, NT_PRSTATUS)
+    if len(data) != 8 * machine.register_count:
+        return None
+    return struct.unpack(f"{machine.register_count}Q", data)
+
+
+def float_registers(tid: int) -> bytes:
+    return _register_set(tid, NT_FPREGSET)
+
+
+def set_registers(tid: int, values: tuple[int, ...], changes: dict[int, int]) -> None:
+    changed = (changes.get(index, value) % (1 << 64) for index, value in enumerate(values))
+    struct.pack_into(f"{len(values)}Q", _buffer, 0, *changed)
+    _vector[1] = 8 * len(values)
+    checked(request(_SETREGSET, tid, NT_PRSTATUS, _VECTOR))
+
+
+def hide_interruption(tid: int, machine: Machine) -> None:
+    """Have a call such as epoll_wait go on, unless a handler is about to run.
+
+    It would return EINTR for our interrupt, or for an ignored signal, which wakes only a traced
+    thread.
+    """
+    if machine.interrupted_call is None or not (values := registers(tid, machine)):
+        return
+    failed = values[machine.call_number] == (1 << 64) - errno.EINTR
+    if failed and values[machine.interrupted_call] in machine.restartable:
+        set_registers(tid, values, {machine.call_number: -_ERESTARTNOHAND})
+
+
+def _register_set(tid: int, kind: int) -> bytes:
+    _vector[1] = len(_buffer)
+    checked(request(_GETREGSET, tid, kind, _VECTOR))
+    return ctypes.string_at(_BUFFER, _vector[1])

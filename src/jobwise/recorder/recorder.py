@@ -1,0 +1,253 @@
+"""The keeper's side of the recorder: starts the tracer and gathers its news into a Trace.
+
+The tracer posts what it knows of a process before the process's parent can reap it, so the
+Trace is whole once the keeper has no children left and `busy` is false.
+"""
+
+import contextlib
+import errno
+import os
+import select
+import socket
+import time
+from collections import deque
+from typing import Generic, TypeVar
+
+from msgspec.structs import replace
+
+from jobwise.model.trace import ProcessEnd, Snapshot, Trace, Untraced
+from jobwise.recorder import messages
+from jobwise.recorder.messages import COMMANDS_SENT, NEWS_POSTED, Command, News
+from jobwise.symbols.machines import this_machine
+from jobwise.system import procfs
+from jobwise.system.libc import PR_SET_PTRACER, prctl
+from jobwise.transport.framing import Channel
+
+SAMPLE_ROUNDS = 3
+PATIENCE = 30  # seconds to wait for a tracer that is alive but silent
+_NOTHING = Trace()
+_TRACER_DIED = Untraced("the recorder's tracer was killed")
+
+T = TypeVar("T")
+
+
+class TracingUnavailable(Exception):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason  # completes "It ran untraced because ..."
+
+
+class _Ends(Generic[T]):
+    """The first and the last items of a series."""
+
+    def __init__(self, first: int, last: int) -> None:
+        self._room = first
+        self._first: list[T] = []
+        self._last: deque[T] = deque(maxlen=last)
+
+    def add(self, item: T) -> None:
+        (self._first if len(self._first) < self._room else self._last).append(item)
+
+    def items(self) -> list[T]:
+        return [*self._first, *self._last]
+
+
+class _Slot:
+    """A snapshot's place, which it keeps when its stacks arrive."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+
+class _Job:
+    """Each kind of news has its own bound, so that a flood of one cannot push out another."""
+
+    def __init__(self) -> None:
+        self.crashes = _Ends[_Slot](12, 4)
+        self.signalled = _Ends[_Slot](60, 4)
+        self.killed = _Ends[ProcessEnd](192, 32)
+        self.failed = _Ends[ProcessEnd](128, 32)
+        self.finished = _Ends[ProcessEnd](256, 32)
+        self.untraced = _Ends[Untraced](12, 4)
+        self.rounds: dict[int, list[_Slot]] = {}
+        self.pending: dict[int, _Slot] = {}
+
+    def add(self, news: News) -> None:
+        if isinstance(news, messages.Ended):
+            end = news.end
+            (self.killed if end.signal else self.failed if end.exit_code else self.finished).add(
+                end
+            )
+        elif isinstance(news, messages.Released):
+            self.untraced.add(news.note)
+        elif isinstance(news, messages.Captured):
+            slot = self.pending[news.id] = _Slot(news.snapshot)
+            if news.round is None:
+                (self.signalled if news.snapshot.reason == "signalled" else self.crashes).add(slot)
+            else:
+                self.rounds.setdefault(news.round, []).append(slot)
+                if len(self.rounds) > SAMPLE_ROUNDS:
+                    del self.rounds[min(self.rounds)]
+        elif isinstance(news, messages.Completed) and news.id in self.pending:
+            self.pending.pop(news.id).snapshot = news.snapshot
+
+    def trace(self) -> Trace:
+        snapshots = [slot.snapshot for slot in self.crashes.items() + self.signalled.items()]
+        ends = self.killed.items() + self.failed.items() + self.finished.items()
+        return Trace(
+            snapshots=tuple(sorted(snapshots, key=lambda snapshot: snapshot.at)),
+            ends=tuple(sorted(ends, key=lambda end: end.at)),
+            samples=tuple(tuple(s.snapshot for s in slots) for slots in self.rounds.values()),
+            untraced=tuple(self.untraced.items()),
+        )
+
+
+class Recorder:
+    """Records the descendants of the thread that started it, one job after another."""
+
+    def __init__(self, connection: socket.socket, counters: memoryview, tracer_pid: int) -> None:
+        self.alive = True  # once false, stop polling: the file stays readable
+        self.tracer_pid = tracer_pid
+        self._channel = Channel[News](connection, News)
+        self._counters = counters
+        self._received = self._round_requested = self._round_captured = 0
+        self._closed = False
+        self._job: _Job | None = None
+
+    @classmethod
+    def start(cls) -> "Recorder":
+        """The caller must have no other threads, and not be a subreaper yet."""
+        machine = this_machine()
+        if machine is None:
+            raise TracingUnavailable(f"jobwise cannot trace on this CPU ({os.uname().machine})")
+        if _tracer_of_this_process():
+            raise TracingUnavailable("a debugger or another recorder was already tracing it")
+        keeper, counters = os.getpid(), messages.shared_counters()
+        ours, theirs = socket.socketpair()
+        try:
+            with theirs:
+                if (middle := os.fork()) == 0:
+                    try:
+                        if os.fork() == 0:
+                            from jobwise.recorder.startup import become_tracer
+
+                            become_tracer(keeper, theirs, counters, machine)
+                    finally:
+                        os._exit(0)
+            with contextlib.suppress(ChildProcessError):  # where SIGCHLD is ignored
+                os.waitpid(middle, 0)
+            tracer = _receive_number(ours)
+            with contextlib.suppress(OSError):  # a kernel without Yama needs no permission
+                prctl(PR_SET_PTRACER, tracer)
+            ours.send(b"\0", socket.MSG_NOSIGNAL)
+            refusal = _receive_number(ours)
+        except OSError as error:
+            ours.close()
+            raise TracingUnavailable(f"the tracer could not start ({error.strerror})") from error
+        if refusal:
+            ours.close()
+            raise TracingUnavailable(_explain_refusal(refusal))
+        return cls(ours, counters, tracer)
+
+    def configure(self, snapshot_folder: str, cpus: tuple[int, ...]) -> None:
+        """Set where the next job's cores go, and the CPUs for the tracer (empty: as they are)."""
+        self._send(messages.Configure(os.fsencode(os.path.abspath(snapshot_folder)), cpus))
+
+    def fileno(self) -> int:
+        return self._channel.fileno()
+
+    def pump(self) -> None:
+        """Take in the news, without waiting."""
+        try:
+            while self.alive and self._readable(0):
+                for news in self._channel.receive():
+                    self._received += 1
+                    if isinstance(news, messages.Sampled):
+                        self._round_captured = news.round
+                    else:
+                        self._job = self._job or _Job()
+                        self._job.add(news)
+                if not self._behind:
+                    break
+        except EOFError:
+            self.alive = False
+
+    def request_sample(self) -> None:
+        """Ask for the stacks of every process, without waiting. The job goes on."""
+        self._round_requested += 1
+        self._send(messages.Sample(self._round_requested))
+
+    @property
+    def sampling(self) -> bool:
+        """Whether a requested round still needs the job's processes."""
+        return self.alive and self._round_captured < self._round_requested
+
+    @property
+    def busy(self) -> bool:
+        """Whether more is to come. It ends by itself, provided that `pump` is called."""
+        return self.alive and (
+            self._behind or self.sampling or bool(self._job and self._job.pending)
+        )
+
+    def peek(self) -> Trace:
+        while self.alive and self._behind and self._readable(PATIENCE):
+            self.pump()
+        trace = self._job.trace() if self._job else _NOTHING
+        if self.alive or self._closed:
+            return trace
+        return replace(trace, untraced=(*trace.untraced, _TRACER_DIED))
+
+    def take(self) -> Trace:
+        """The Trace so far; what comes afterwards belongs to the next job."""
+        trace, self._job = self.peek(), None
+        return trace
+
+    def close(self) -> None:
+        """End the tracer. Processes that still run go on, untraced."""
+        self.pump()
+        if self.alive:
+            self._closed = True
+            self._send(messages.Close())
+            while self.alive and self._readable(PATIENCE):
+                self.pump()
+        # The kernel closes a process's files a moment before it releases its tracees.
+        deadline = time.monotonic() + PATIENCE
+        while _tracer_of_this_process() == self.tracer_pid and time.monotonic() < deadline:
+            time.sleep(0.0005)
+        self.alive = False
+        self._channel.close()
+
+    @property
+    def _behind(self) -> bool:
+        return self._received < self._counters[NEWS_POSTED]
+
+    def _readable(self, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self._channel, select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
+
+    def _send(self, command: Command) -> None:
+        try:
+            self._channel.send(command)
+        except OSError:
+            self.pump()
+        else:
+            self._counters[COMMANDS_SENT] += 1
+
+
+def _receive_number(connection: socket.socket) -> int:
+    data = connection.recv(4, socket.MSG_WAITALL)
+    if len(data) < 4:
+        raise OSError(errno.EPIPE, "it was killed, perhaps by a seccomp filter")
+    return int.from_bytes(data)
+
+
+def _tracer_of_this_process() -> int:
+    return int(procfs.read("self", "status").partition(b"\nTracerPid:")[2].split(b"\n")[0] or 0)
+
+
+def _explain_refusal(number: int) -> str:
+    scope = procfs.read("sys", "kernel/yama/ptrace_scope").strip().decode()
+    if scope in ("2", "3"):
+        return f"this machine forbids ptrace (kernel.yama.ptrace_scope is {scope})"
+    return f"ptrace is denied here, as in some containers ({os.strerror(number)})"

@@ -1,0 +1,283 @@
+"""The job's processes, and what each stop of one of their threads means.
+
+Each `on_*` method returns the ptrace request that lets the thread go on.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from jobwise.model.trace import Process, ProcessEnd, Signal, Untraced
+from jobwise.recorder import ptrace
+from jobwise.recorder.capture import Camera, Reason
+from jobwise.recorder.exemptions import Exemptions, exec_again
+from jobwise.recorder.inspection import Memory, Status, describe
+from jobwise.recorder.link import Link
+from jobwise.recorder.messages import Ended, Released
+from jobwise.recorder.signals import ASKING_TO_END, DUMPING, HARMLESS, Delivery, stack_top
+from jobwise.symbols.corefile import Thread
+from jobwise.symbols.glibc import Glibc
+from jobwise.symbols.machines import Machine, SignalInfo
+from jobwise.system import procfs
+from jobwise.system.libc import libc
+
+MAX_SIGNALLED = 64
+_ENVIRONMENT_READ = 1 << 16
+_RANK_MARKS = tuple(name + b"=" for name in procfs.RANK_VARIABLES)
+
+
+class Traced:
+    """One process. Most end well, so all else starts as a default of the class."""
+
+    is_rank = False
+    had_threads = False
+    captured = False
+    signalled = False
+    glibc: Glibc | None = None
+    faults: dict[int, Delivery] | None = None  # by thread: the last one that a handler caught
+    signals: dict[int, Delivery] | None = None  # by number: the last one that could end it
+    failed_at: float | None = None
+    leaving: tuple[Process, float, int | None] | None = None  # who it was, when, and how large
+    steps: Iterator[None] | None = None  # of a repeated exec
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.threads = {pid}  # those that have not begun to exit
+
+
+class Tree:
+    def __init__(self, keeper: int, link: Link, machine: Machine, camera: Camera) -> None:
+        self.by_thread: dict[int, Traced] = {}
+        self.released: deque[tuple[int, list[bytes]]] = deque(maxlen=256)  # pid and start time
+        self._keeper = keeper
+        self._link = link
+        self._machine = machine
+        self._camera = camera
+        self._exemptions = Exemptions()
+        self._gone: deque[int] = deque(maxlen=256)  # `kill` may exit before its signal is seen
+        self._signalled = 0
+        self._tgkill = machine.calls["tgkill"]
+
+    def processes(self) -> list[Traced]:
+        return list(dict.fromkeys(self.by_thread.values()))
+
+    def on_birth(self, tid: int) -> Traced:
+        if not self.by_thread:
+            self._signalled = 0
+        ptrace.follow_everything(tid)
+        process = None
+        if libc.syscall(self._tgkill, tid, tid, 0) != 0:  # it does not lead a process
+            process = self.by_thread.get((Status(tid).numbers(b"Tgid") or [tid])[0])
+        if process is None:
+            process = Traced(tid)
+        else:
+            process.threads.add(tid)
+            process.had_threads = True
+        self.by_thread[tid] = process
+        return process
+
+    def on_exec(self, process: Traced) -> int:
+        pid = process.pid
+        if process.had_threads:
+            # The thread that called exec has taken the leader's id. The kernel refuses requests
+            # for it until this stop is collected, and never reports its old id again.
+            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | ptrace.ALL_THREADS)
+            self.by_thread.pop(ptrace.event_message(pid), None)
+        process = self.by_thread[pid] = Traced(pid)
+        environment = _environment(pid)
+        if b"_RANK=" in environment:
+            process.is_rank = any(mark in environment for mark in _RANK_MARKS)
+        exemption = self._exemptions.decide(pid, environment)
+        if exemption is None:
+            return ptrace.CONT
+        self._link.post(Released(Untraced(exemption.reason, describe(pid))))
+        process.steps = exec_again(pid, self._machine) if exemption.exec_again else iter(())
+        return self.on_step(process)
+
+    def on_step(self, process: Traced) -> int:
+        for _ in process.steps or ():
+            return ptrace.SYSCALL
+        del self.by_thread[process.pid]
+        self.released.append((process.pid, procfs.stat_fields(process.pid)[19:20]))
+        return ptrace.DETACH
+
+    def on_signal(self, process: Traced, tid: int, number: int) -> int:
+        if process.steps:
+            return ptrace.SYSCALL
+        if number in DUMPING:
+            return self._on_dumping_signal(process, tid)
+        ptrace.hide_interruption(tid, self._machine)
+        if number in HARMLESS:
+            return ptrace.CONT
+        info = ptrace.signal_info(tid)
+        earlier = process.signals.get(number) if process.signals else None
+        if earlier and (info.sender == process.pid or info.raw == earlier.info.raw):
+            return ptrace.CONT  # a timer, or a handler that has tidied up and raises it again
+        status = Status(tid)
+        delivery = Delivery(time.time(), info, self._signal(process, info, status))
+        process.signals = {**(process.signals or {}), number: delivery}
+        ending = not status.has_signal(b"SigIgn", number) and (
+            number in ASKING_TO_END or not status.has_signal(b"SigCgt", number)
+        )
+        wanted = ending and delivery.signal.sent_from == "outside" and not process.signalled
+        if wanted and self._signalled < MAX_SIGNALLED:
+            process.signalled = True
+            self._signalled += 1
+            self._capture(process, tid, "signalled", delivery)
+        return ptrace.CONT
+
+    def _on_dumping_signal(self, process: Traced, tid: int) -> int:
+        at, info, status = time.time(), ptrace.signal_info(tid), Status(tid)
+        if status.has_signal(b"SigIgn", info.number):
+            ptrace.hide_interruption(tid, self._machine)
+            return ptrace.CONT
+        delivery = Delivery(at, info, self._signal(process, info, status))
+        process.signals = {**(process.signals or {}), info.number: delivery}
+        caught = status.has_signal(b"SigCgt", info.number)
+        if registers := ptrace.registers(tid, self._machine):
+            with Memory(tid) as memory:
+                delivery = self._first_cause(process, memory, delivery, registers, caught)
+        if delivery.info.number == info.number:
+            process.signals[info.number] = delivery
+        # The first process of a container gets only the signals that it handles, and faults.
+        is_init = status.numbers(b"NSpid")[1:] != [] and status.numbers(b"NStgid")[-1:] == [1]
+        if caught or (is_init and not info.is_fault):
+            process.faults = {**(process.faults or {}), tid: delivery}
+            return ptrace.CONT
+        if not process.captured:
+            process.captured, process.failed_at = True, delivery.at
+            self._capture(process, tid, "fatal", delivery)
+        if is_init:  # while it is traced the fault does not kill it, and comes again for ever
+            self._note_leaving(process, tid)
+            if tid == process.pid:
+                self.on_end(tid, os.CLD_KILLED, info.number)
+            self.by_thread.pop(tid, None)
+            return ptrace.DETACH
+        return ptrace.CONT
+
+    def _first_cause(
+        self,
+        process: Traced,
+        memory: Memory,
+        new: Delivery,
+        registers: tuple[int, ...],
+        caught: bool,
+    ) -> Delivery:
+        """The earlier signal, if the new one only comes of its handler."""
+        machine, tid = self._machine, memory.tid
+        earlier = process.faults.get(tid) if process.faults else None
+        if earlier and earlier.is_repeated_at(registers, machine):
+            # A program that handles faults in its normal work comes to the same place many times.
+            gave_up = not caught and earlier.info.raw == new.info.raw
+            if gave_up or new.signal.sent_from == "itself":
+                return earlier
+        elif earlier and earlier.is_being_handled(memory, registers, machine):
+            return earlier
+        return self._detailed(process, memory, new, registers)
+
+    def _detailed(
+        self, process: Traced, memory: Memory, delivery: Delivery, registers: tuple[int, ...]
+    ) -> Delivery:
+        """Add what a handler would overwrite."""
+        process.glibc = process.glibc or memory.glibc(self._machine)
+        return delivery._replace(
+            thread=Thread(memory.tid, registers, ptrace.float_registers(memory.tid)),
+            errno=process.glibc.errno(memory.read, registers, self._machine),
+            stack_top=stack_top(memory, registers, self._machine),
+        )
+
+    def on_exit(self, process: Traced, tid: int) -> int:
+        """The last moment at which the process can be read, and before its peers can notice."""
+        process.threads.discard(tid)
+        failed = ptrace.event_message(tid) != 0
+        if (failed and not process.leaving) or (process.is_rank and tid == process.pid):
+            self._note_leaving(process, tid)
+        fault = process.faults.pop(tid, None) if process.faults else None
+        if fault and failed and not process.captured:
+            registers = ptrace.registers(tid, self._machine)
+            with Memory(tid) as memory:
+                inside = registers and fault.is_being_handled(memory, registers, self._machine)
+            if inside:
+                process.captured, process.failed_at = True, fault.at
+                self._capture(process, tid, "handled", fault)
+        return ptrace.CONT
+
+    def on_end(self, tid: int, how: int, status: int) -> None:
+        """The thread is a zombie, which its parent cannot see until we have reaped it."""
+        process = self.by_thread.pop(tid, None)
+        if process is None:
+            return
+        process.threads.discard(tid)
+        if tid != process.pid:
+            return
+        self._gone.append(tid)
+        if status == 0 and not process.is_rank:
+            return
+        who, at, resident = process.leaving or (describe(tid), time.time(), None)
+        at = process.failed_at or at
+        if how == os.CLD_EXITED:
+            end = ProcessEnd(who, at, exit_code=status, resident=resident)
+        else:
+            delivery = process.signals.get(status) if process.signals else None
+            fatal = delivery.signal if delivery else Signal(status)
+            end = ProcessEnd(who, at, signal=fatal, resident=resident)
+        self._link.post(Ended(end))
+
+    def kill(self) -> None:
+        still_there = [p for p, start in self.released if procfs.stat_fields(p)[19:20] == start]
+        for pid in [process.pid for process in self.processes()] + still_there:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+
+    def _note_leaving(self, process: Traced, tid: int) -> None:
+        if process.leaving is None:
+            at = time.time()
+            process.leaving = (describe(process.pid, tid), at, Status(tid).size(b"VmRSS"))
+
+    def _capture(self, process: Traced, tid: int, reason: Reason, delivery: Delivery) -> None:
+        others = sorted(process.threads - {tid})
+        self._camera.capture(process.pid, [tid, *others], reason, delivery)
+
+    def _signal(self, process: Traced, info: SignalInfo, status: Status) -> Signal:
+        sender, ids = info.sender, status.numbers(b"NStgid") or [process.pid]
+        if not sender:  # the kernel, or somebody outside its container
+            return Signal(info.number, info.code, info.address)
+        if sender == ids[-1]:
+            return Signal(info.number, info.code, sent_from="itself")
+        if len(ids) > len(_own_ids()):  # a neighbour in its container, under an id that is not ours
+            return Signal(info.number, info.code, sent_from="job")
+        if sender == self._keeper:
+            return Signal(info.number, info.code, sent_from="jobwise")
+        inside = self._belongs(sender)
+        return Signal(
+            info.number, info.code, None, describe(sender), "job" if inside else "outside"
+        )
+
+    def _belongs(self, pid: int) -> bool:
+        if pid in self.by_thread or pid in self._gone or any(pid == p for p, _ in self.released):
+            return True
+        while pid > 1 and (fields := procfs.stat_fields(pid)):  # as under a debugger in the job
+            pid = int(fields[1])
+            if pid == self._keeper:
+                return True
+        return False
+
+
+def _own_ids() -> list[int]:
+    return Status(os.getpid()).numbers(b"NStgid") or [os.getpid()]
+
+
+def _environment(pid: int) -> bytes:
+    """As procfs.read, but in three system calls for the usual size."""
+    try:
+        fd = os.open(f"/proc/{pid}/environ", os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        data = os.read(fd, _ENVIRONMENT_READ)
+    finally:
+        os.close(fd)
+    return data if len(data) < _ENVIRONMENT_READ else procfs.read(pid, "environ")

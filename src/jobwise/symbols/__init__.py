@@ -1,0 +1,1 @@
+"""Turns a core file into stacks with names, lines and variables, in a disposable process."""

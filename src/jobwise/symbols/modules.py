@@ -1,0 +1,106 @@
+"""Gives drgn the programs and libraries of a core, each only once a stack reaches it.
+
+They come from the kernel's table of mapped files and not from the loader's list, which lives in
+memory that the crash may have overwritten. Nothing is ever fetched from the network.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable
+from functools import cached_property
+
+import drgn
+
+from jobwise.symbols import elf
+from jobwise.symbols.corefile import CoreFile, Image, images
+from jobwise.symbols.elf import BadElf, Elf
+from jobwise.symbols.sources import path_text
+
+VDSO = "[vdso]"
+MAX_FOLDERS = 2000
+Opener = Callable[[Image], int | None]
+
+
+def open_regular(path: str | bytes) -> int | None:
+    """Never a device or a pipe, where opening has effects or waits."""
+    try:
+        regular = stat.S_ISREG(os.stat(path).st_mode)
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK) if regular else None
+    except OSError:
+        return None
+
+
+class Module:
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self.tried = False
+        self.bias: int | None = None
+        self.fd: int | None = None  # set only for the very file that ran
+        self.built: float | None = None
+
+    @cached_property
+    def build_folders(self) -> list[str]:
+        """Where relative source names may start: DWARF 5 lists them, and drgn does not say."""
+        if self.fd is None:
+            return []
+        try:
+            file = Elf.in_file(self.fd)
+            names = file.section(b".debug_line_str") or file.section(b".debug_str")
+        except BadElf:
+            names = b""
+        folders = [os.fsdecode(name) for name in names.split(b"\0") if name.startswith(b"/")]
+        return folders[:MAX_FOLDERS] or [os.path.dirname(self.image.path)]
+
+
+class Modules:
+    def __init__(self, core: CoreFile, open_image: Opener) -> None:
+        self._core = core
+        self._open = open_image
+        self.problems: list[str] = []
+        self.program = drgn.Program()
+        self.program.set_enabled_debug_info_finders(["standard"])
+        self.program.set_core_dump(os.dup(core.fd))
+        self.all = [Module(image) for image in images(core.files)]
+        if start := core.auxv.get(elf.AT_SYSINFO_EHDR):
+            self.all.append(Module(Image(VDSO, start, start + len(core.read(start, 4 << 12)))))
+
+    def at(self, address: int) -> Module | None:
+        return next((m for m in self.all if m.image.start <= address < m.image.end), None)
+
+    def load(self, module: Module) -> None:
+        if module.tried:
+            return
+        module.tried = True
+        image, build_id = module.image, None
+        with contextlib.suppress(BadElf):
+            loaded = Elf.in_memory(self._core.read, image.start)
+            module.bias = loaded.bias(image.start)
+            build_id = loaded.build_id()
+        fd = self._vdso(image) if image.path == VDSO else self._open(image)
+        if fd is None:
+            self.problems.append(f"{path_text(image.path)} is missing or cannot be read.")
+            return
+        try:
+            file = Elf.in_file(fd)
+            same = build_id is None or file.build_id() == build_id
+            bias = file.bias(image.start)
+            end = max(s.address + s.memory_size for s in file.segments if s.kind == elf.PT_LOAD)
+        except BadElf:
+            if module.bias is None:  # mapped data, such as code that was compiled at run time
+                return
+            same = False
+        if not same:
+            self.problems.append(f"{path_text(image.path)} has been rebuilt since it ran.")
+            return
+        module.fd, module.bias, module.built = fd, bias, os.fstat(fd).st_mtime
+        entry = self.program.extra_module(image.path, image.start, create=True)
+        entry.address_range = (image.start, min(bias + end, image.end))
+        entry.try_file(image.path, fd=os.dup(fd), force=True)
+        if entry.wants_debug_file():
+            self.program.load_module_debug_info(entry)
+
+    def _vdso(self, image: Image) -> int:
+        fd = os.memfd_create("vdso")
+        os.write(fd, self._core.read(image.start, image.end - image.start))
+        return fd

@@ -1,0 +1,111 @@
+"""All that a core file says by itself, when nobody watched the process."""
+
+import contextlib
+import os
+import signal
+
+from msgspec.structs import replace
+
+from jobwise.model.text import as_text
+from jobwise.model.trace import Process, Region, Signal, Snapshot, Stack
+from jobwise.symbols import elf
+from jobwise.symbols.corefile import CoreFile, Image, images, region_at, stack_of
+from jobwise.symbols.elf import BadElf, Elf
+from jobwise.symbols.glibc import Glibc, is_libc
+from jobwise.symbols.modules import Module, open_regular
+from jobwise.symbols.requests import Answer, ReadCore, ReadPython
+from jobwise.symbols.sources import Sources, path_text
+from jobwise.symbols.unwinding import Unwinder
+from jobwise.system.procfs import rank_in
+
+
+def examine(request: ReadCore) -> Answer:
+    core = CoreFile(request.core)
+    headers = core.auxv.get(elf.AT_PHDR, 0)
+    main = next((i for i in images(core.files) if i.start <= headers < i.end), None)
+    executable = os.fsdecode(request.executable or (main.path if main else ""))
+
+    def open_image(image: Image) -> int | None:
+        return open_regular(executable if image == main else image.path)
+
+    unwinder = Unwinder(core, open_image, Sources())
+    modules = unwinder.modules
+    if core.cut_short:
+        modules.problems.append("The core file is cut short, as by ulimit -c or a full disk.")
+    program = modules.at(headers)
+    if program:
+        modules.load(program)
+    sent = _signal(core)
+    stacks = unwinder.stacks(variables=True, raised_again=bool(sent and sent.sent_from == "itself"))
+    if any("python" in os.path.basename(module.image.path) for module in modules.all):
+        stacks = _with_python(stacks, core, executable)
+
+    registers = core.threads[0].registers
+    pc, sp = registers[core.machine.pc], registers[core.machine.sp]
+    libc = next((module for module in modules.all if is_libc(module.image.path)), program)
+    glibc = Glibc()
+    if libc:
+        modules.load(libc)
+        if libc.fd is not None:
+            with contextlib.suppress(BadElf):
+                glibc = Glibc.locate(Elf.in_file(libc.fd), libc.image.start, core.machine)
+    regions = [_labelled(region, core) for region in core.regions()]
+    illegal = core.signal_number == signal.SIGILL
+    snapshot = Snapshot(
+        Process(
+            core.pid,
+            core.parent or None,
+            path_text(executable) or None,
+            tuple(as_text(core.command).split()),
+            rank_in(core.environment()),
+        ),
+        at=os.fstat(core.fd).st_mtime,
+        reason="fatal" if sent else "sample",
+        signal=sent,
+        stacks=stacks,
+        stack_pointer=sp,
+        stack_region=stack_of(regions, sp),
+        fault_region=region_at(regions, sent.address if sent else None),
+        instruction=_instruction(core, modules.at(pc), pc) if illegal else b"",
+        abort_message=glibc.abort_message(core.read),
+        errno=glibc.errno(core.read, registers, core.machine),
+        problem=unwinder.problem,
+    )
+    return Answer(snapshot=unwinder.secrets.hide_in(snapshot))
+
+
+def _signal(core: CoreFile) -> Signal | None:
+    info = core.signal
+    if not core.signal_number:
+        return None
+    if info is None or info.number != core.signal_number:
+        return Signal(core.signal_number)
+    if info.sender == core.pid:
+        return Signal(info.number, info.code, sent_from="itself")
+    return Signal(
+        info.number, info.code, info.address, Process(info.sender) if info.sender else None
+    )
+
+
+def _labelled(region: Region, core: CoreFile) -> Region:
+    if region.start <= core.auxv.get(elf.AT_EXECFN, -1) < region.end:
+        return replace(region, path="[stack]")
+    return replace(region, path=region.path and path_text(region.path))
+
+
+def _instruction(core: CoreFile, module: Module | None, pc: int) -> bytes:
+    """The kernel leaves code out of a core, so it may have to come from the file."""
+    if (code := core.read(pc, 16)) or module is None or module.fd is None:
+        return code
+    file = next((file for file in core.files if file.start <= pc < file.end), None)
+    return os.pread(module.fd, 16, file.offset + pc - file.start) if file else b""
+
+
+def _with_python(stacks: tuple[Stack, ...], core: CoreFile, executable: str) -> tuple[Stack, ...]:
+    try:
+        from jobwise.symbols.python import read_python
+
+        frames = read_python(ReadPython(0, core.fd, os.fsencode(executable))).python_frames
+    except Exception:  # a small core lacks the interpreter's heap
+        return stacks
+    return tuple(replace(stack, python_frames=frames.get(stack.thread, ())) for stack in stacks)
