@@ -259,8 +259,11 @@ class Comparison:
             text = f"Groups that your shell is in but the job is not (see `id`): {_listed(lacking)}"
             yield self._difference("user", "groups", text)
         if shell.umask != job.umask:
-            masks = f"{shell.umask:04o}", f"{job.umask:04o}"
-            yield self._contrast("user", "umask", "The umask is", *masks)
+            yield self.umask()
+
+    def umask(self) -> Difference:
+        masks = f"{self.shell.umask:04o}", f"{self.job.umask:04o}"
+        return self._contrast("user", "umask", "The umask is", *masks)
 
 
 def format_limit(name: str, value: int) -> str:

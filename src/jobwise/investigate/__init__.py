@@ -1,0 +1,1 @@
+"""Explain, bisect, debug and bundle, from gathering to answer."""

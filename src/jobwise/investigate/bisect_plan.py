@@ -1,0 +1,161 @@
+"""What a bisection may vary, and the launch that each mix of shell and job stands for."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from jobwise.diagnosis.differences import (
+    Comparison,
+    could_matter,
+    differing_variables,
+    set_by_jobwise,
+)
+from jobwise.execution.launch import Launch
+from jobwise.investigate.bisect_search import Mix
+from jobwise.investigate.bundle_privacy import is_from_bundle
+from jobwise.model.context import Context, Difference
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import Evidence, Step
+from jobwise.model.spec import Resources
+from jobwise.model.text import as_text
+from jobwise.model.units import format_size
+
+# A run gets this many times as long as the job took to fail, within bounds.
+PATIENCE = 3
+MIN_SECONDS = 10.0
+MAX_SECONDS = 600.0
+
+# They say which task to run, so they are part of the command and not of its context.
+_TASK_VARIABLES = (b"JOBWISE_INDEX", b"JOBWISE_ITEM")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    difference: Difference
+    variable: bytes = b""  # exact, where the difference's name is only for show
+
+
+@dataclass(frozen=True)
+class Plan:
+    evidence: Evidence
+    shell: Context
+    job: Context
+    candidates: tuple[Candidate, ...]  # a mix holds positions in this
+    time_limit: float
+    own_tmpdir: bool  # the job's TMPDIR was made for it, so each run needs a new one
+    notes: tuple[str, ...]
+
+    @property
+    def directory(self) -> int | None:
+        kinds = [candidate.difference.kind for candidate in self.candidates]
+        return kinds.index("directory") if "directory" in kinds else None
+
+    @property
+    def directories(self) -> list[bytes]:
+        return list(dict.fromkeys((self.job.cwd, self.shell.cwd)))
+
+    def launch(self, mix: Mix, tmpdir: bytes) -> Launch:
+        shell, job = self.shell, self.job
+        theirs = job.env | {b"TMPDIR": tmpdir} if self.own_tmpdir else job.env
+        env = shell.env | {name: theirs[name] for name in _TASK_VARIABLES if name in theirs}
+        limits = dict(shell.limits)
+        launch = Launch(self.evidence.argv, shell.cwd, env, limits, shell.umask, shell.cpus)
+        for candidate in (self.candidates[position] for position in mix):
+            match candidate.difference.kind, candidate.difference.name:
+                case "variable", _ if candidate.variable in theirs:
+                    env[candidate.variable] = theirs[candidate.variable]
+                case "variable", _:
+                    del env[candidate.variable]
+                case "limit", "umask":
+                    launch = replace(launch, umask=job.umask)
+                case "limit", "memory":
+                    launch = replace(launch, memory_limit=_asked(self.evidence).memory)
+                case "limit", name:
+                    limits[name] = job.limits[name]
+                case "directory", _:
+                    launch = replace(launch, cwd=job.cwd)
+                case "affinity", _:
+                    launch = replace(launch, cpus=job.cpus)
+        if b"PWD" in env and launch.cwd != shell.cwd:
+            env[b"PWD"] = launch.cwd
+        return replace(launch, time_limit=self.time_limit)
+
+
+def make_plan(evidence: Evidence, shell: Context, time_limit: float | None = None) -> Plan:
+    step, job = _failed_step(evidence)
+    notes = []
+    if job.host != shell.host:
+        notes.append(f"The job ran on {job.host}. What is special to that machine is not tested.")
+    if not os.path.isdir(job.cwd) and not step.launch_failure:
+        notes.append(f"The job's directory, {as_text(job.cwd)}, is not here, so it is not tested.")
+        job = replace(job, cwd=shell.cwd)
+    elif os.path.realpath(job.cwd) == os.path.realpath(shell.cwd):
+        job = replace(job, cwd=shell.cwd)
+    # What counts is how many CPUs it had; the very same ones may be out of our reach.
+    job = replace(job, cpus=shell.cpus[: len(job.cpus) or None])
+    own_tmpdir = evidence.job is not None and _is_made_for_the_job(job, evidence.submitter)
+    candidates = tuple(_candidates(evidence, shell, job, own_tmpdir))
+    limit = time_limit or _patience(step, _asked(evidence))
+    return Plan(evidence, shell, job, candidates, limit, own_tmpdir, tuple(notes))
+
+
+def _failed_step(evidence: Evidence) -> tuple[Step, Context]:
+    if is_from_bundle(evidence):
+        raise InvalidRequest(
+            "jobwise never runs a command out of a bundle.", "Bisect the job where it ran."
+        )
+    step = evidence.steps[0] if evidence.steps else None
+    if evidence.waiting or (step and step.ended_at is None and step.lost is None):
+        raise InvalidRequest("This job has not ended yet.", "Bisect it once it has failed.")
+    if step is None or step.context is None or not evidence.argv:
+        raise InvalidRequest(
+            "There is no record of a command that ran and of its context.",
+            "Bisect needs a job that failed under `jobwise run`, `submit` or `record`.",
+        )
+    return step, step.context
+
+
+def _asked(evidence: Evidence) -> Resources:
+    return evidence.resources or Resources()
+
+
+def _is_made_for_the_job(job: Context, submitter: Context | None) -> bool:
+    tmpdir = job.env.get(b"TMPDIR", b"")
+    return b"jobwise" in tmpdir and (submitter is None or submitter.env.get(b"TMPDIR") != tmpdir)
+
+
+def _patience(step: Step, asked: Resources) -> float:
+    took = step.ended_at - step.started_at if step.started_at and step.ended_at else 0
+    return min(max(PATIENCE * took, MIN_SECONDS), MAX_SECONDS, asked.time_limit or MAX_SECONDS)
+
+
+def _candidates(
+    evidence: Evidence, shell: Context, job: Context, own_tmpdir: bool
+) -> Iterator[Candidate]:
+    """Everything that differs, however unlikely: here the program itself is the judge."""
+    compare = Comparison(shell, job)
+    yield from map(Candidate, compare.directory())
+    for name in sorted(differing_variables(shell, job), key=lambda name: not could_matter(name)):
+        if name == b"TMPDIR" and own_tmpdir:
+            text = "The job had a new, empty TMPDIR of its own"
+            yield Candidate(Difference("variable", "TMPDIR", text), name)
+        elif name not in (b"PWD", *_TASK_VARIABLES) and not _names_a_host_file(name, evidence):
+            yield Candidate(compare.variable(name), name)
+    for limit, value in job.limits.items():
+        if shell.limits.get(limit, value) != value:
+            yield Candidate(compare.limit(limit))
+    if shell.umask != job.umask:
+        yield Candidate(replace(compare.umask(), kind="limit"))
+    if memory := _asked(evidence).memory:
+        text = f"The job was limited to {format_size(memory)} of memory (--memory)"
+        yield Candidate(Difference("limit", "memory", text))
+    if shell.cpus != job.cpus:
+        yield Candidate(compare.affinity())
+
+
+def _names_a_host_file(variable: bytes, evidence: Evidence) -> bool:
+    """A pool's host list for MPI is gone with its job, and could lead a run to other machines."""
+    listed = b"HOSTFILE" in variable.upper().replace(b"_", b"")
+    return evidence.job is not None and listed and set_by_jobwise(variable)

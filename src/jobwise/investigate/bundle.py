@@ -1,0 +1,182 @@
+"""A zip file with what a support list would ask for, which `why` can read on another machine.
+
+People read its text files. jobwise reads only evidence.json, never unpacks anything, and treats
+it as a stranger's data. Neither holds a secret or anything from the program's memory.
+"""
+
+import io
+import os
+import re
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+
+import msgspec
+
+from jobwise.context.elf import open_regular
+from jobwise.investigate import bundle_text
+from jobwise.investigate.bundle_privacy import (
+    Censor,
+    contexts_of,
+    is_from_bundle,
+    tasks_of,
+    without_values,
+)
+from jobwise.model.base import Value
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.text import as_text, printable
+from jobwise.model.units import KIB, MIB, format_size
+from jobwise.system.files import write_private
+
+FORMAT = "jobwise-bundle"
+VERSION = 1  # rises only when an older jobwise would misread the evidence
+EVIDENCE_FILE = "evidence.json"
+MAX_SIZE = 64 * MIB  # of the zip file, and of the evidence inside it
+MAX_SCRIPT_SIZE = 256 * KIB
+
+_INTERPRETERS = re.compile(rb"(?:ba|da|t?c|k|z)?sh|(?:python|pypy|perl)[0-9.]*|Rscript|julia|ruby")
+
+
+class _Header(Value, frozen=True):
+    format: str
+    version: int
+
+
+class _Contents(_Header, frozen=True):
+    written_by: str = ""
+    evidence: Evidence | None = None
+    array: ArrayEvidence | None = None
+
+
+def write_bundle(evidence: Evidence | ArrayEvidence, path: str, *, explanation: str) -> None:
+    scripts = [_script_of(task) for task in tasks_of(evidence)]
+    censor = Censor(evidence, [script[1] for script in scripts if script])
+    shared = censor.evidence(evidence)
+    explanation = censor.secrets.hide(without_values(explanation, evidence)).rstrip() + "\n"
+    texts = {"README.txt": bundle_text.README, "explanation.txt": explanation}
+    for task, script in zip(tasks_of(shared), scripts, strict=True):
+        folder = "" if task is shared else f"task-{_file_name(task.job or '')}/"
+        texts.update({folder + name: text for name, text in bundle_text.files(task).items()})
+        if script:
+            name = _file_name(censor.secrets.hide(as_text(os.path.basename(script[0]))))
+            texts[f"{folder}script/{name}"] = censor.secrets.hide(as_text(script[1]))
+    contents = _Contents(
+        FORMAT,
+        VERSION,
+        bundle_text.jobwise_version(),
+        evidence=shared if isinstance(shared, Evidence) else None,
+        array=shared if isinstance(shared, ArrayEvidence) else None,
+    )
+    members = {name: printable(text).encode() for name, text in texts.items()}
+    members[EVIDENCE_FILE] = msgspec.json.encode(contents)
+    try:
+        write_private(path, _zipped(members))
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write the bundle {path}: {error.strerror}.") from error
+
+
+def read_bundle(path: str) -> Evidence | ArrayEvidence:
+    data = _evidence_file(path)
+    try:
+        header = msgspec.json.decode(data, type=_Header)
+    except (ValueError, RecursionError) as error:
+        raise _not_ours(path) from error
+    if header.format != FORMAT:
+        raise _not_ours(path)
+    if header.version > VERSION:
+        raise InvalidRequest(
+            f"{path} was made by a newer jobwise (bundle format {header.version}; this one reads "
+            f"up to {VERSION}).",
+            "Upgrade jobwise, or unzip it and read explanation.txt.",
+        )
+    try:
+        contents = msgspec.json.decode(data, type=_Contents)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, str(error)) from error
+    if (evidence := contents.evidence or contents.array) is None:
+        raise _damaged(path, "it holds no evidence")
+    # Whoever made it, nothing in it may point at a core file on this machine.
+    return Censor(evidence).evidence(evidence)
+
+
+def _zipped(members: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, data in members.items():
+            member = zipfile.ZipInfo(name, time.localtime()[:6])
+            member.external_attr = 0o100644 << 16
+            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def _evidence_file(path: str) -> bytes:
+    too_large = InvalidRequest(
+        f"{path} is too large for a bundle: the limit is {format_size(MAX_SIZE)}, unpacked."
+    )
+    try:
+        if os.path.getsize(path) > MAX_SIZE:
+            raise too_large
+        with zipfile.ZipFile(path) as archive:
+            # One that was unpacked, looked through and packed again has gained a folder.
+            members = [m for m in archive.infolist() if m.filename.split("/")[-1] == EVIDENCE_FILE]
+            if not members:
+                raise _not_ours(path)
+            if len(members) > 1:
+                raise InvalidRequest(f"{path} holds {len(members)} bundles.", "Zip each by itself.")
+            if members[0].file_size > MAX_SIZE:
+                raise too_large
+            if members[0].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                # The other methods are unpacked without a bound.
+                raise _damaged(path, "it was packed again with a method other than deflate")
+            with archive.open(members[0]) as file:
+                return file.read(MAX_SIZE)
+    except InvalidRequest:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise _damaged(path, str(error) or "it ends too soon") from error
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _not_ours(path: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{path} is a zip file, but not a jobwise bundle.",
+        "Make one with: jobwise why ID --bundle FILE.zip",
+    )
+
+
+def _damaged(path: str, reason: str) -> InvalidRequest:
+    return InvalidRequest(f"Cannot read the bundle {path}: {reason}.", "Ask for it again.")
+
+
+def _script_of(task: Evidence) -> tuple[bytes, bytes] | None:
+    """The path and text of the script that the job ran. Its data files are never taken."""
+    for path in _possible_scripts(task):
+        if (fd := open_regular(path)) is not None:
+            with open(fd, "rb") as file:
+                text = file.read(MAX_SCRIPT_SIZE + 1)
+            if len(text) <= MAX_SCRIPT_SIZE and b"\0" not in text:
+                return path, text
+    return None
+
+
+def _possible_scripts(task: Evidence) -> Iterator[bytes]:
+    contexts = contexts_of(task)
+    if not task.argv or not contexts or is_from_bundle(task):
+        return
+    context = contexts[-1]
+    if _INTERPRETERS.fullmatch(os.path.basename(task.argv[0])):
+        for word in task.argv[1:]:
+            if re.fullmatch(rb"-\w*[cm]|-|-s", word):  # the program is not in a file
+                return
+            if not word.startswith(b"-"):
+                yield os.path.join(context.cwd, word)
+                return
+    elif context.command and context.command.path:
+        yield os.fsencode(context.command.path)
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w.+-]|^\.", "_", name, flags=re.ASCII)[:100] or "_"

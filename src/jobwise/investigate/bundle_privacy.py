@@ -1,0 +1,130 @@
+"""Makes evidence fit to send to strangers: no secrets, and nothing from a program's memory."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from jobwise.model.context import Context
+from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.secrets import HIDDEN, Secrets, is_secret
+from jobwise.model.text import as_text, one_line
+from jobwise.model.trace import Frame, Snapshot, Variable
+
+_LONGEST_VALUE = 4096
+
+AnyEvidence = TypeVar("AnyEvidence", bound=Evidence | ArrayEvidence)
+
+# Secrets that no environment shows, as a script or a command line spells them out.
+_LITERAL = (
+    rb"""(?:"(?P<double>[^"$`\n]{1,4096})"|'(?P<single>[^'\n]{1,4096})'"""
+    rb"""|(?!-)(?P<bare>[^\s"'$`;&|()]{1,4096}+)(?![$`(]))"""
+)
+_ASSIGNMENTS = tuple(
+    re.compile(start + _LITERAL)
+    for start in (
+        rb"\b(?P<name>[A-Z][A-Z0-9_]{0,80})=",
+        rb"\bsetenv[ \t]+(?P<name>\w{1,80})[ \t]+",
+        rb"(?<!\S)--(?P<name>[\w-]{1,80})(?:=|[ \t]+)",
+        rb"""\b(?P<name>\w{1,80})["']?\]?[ \t]*[=:][ \t]*(?=["'])""",
+    )
+)
+
+
+def tasks_of(evidence: Evidence | ArrayEvidence) -> tuple[Evidence, ...]:
+    if isinstance(evidence, Evidence):
+        return (evidence,)
+    return tuple(group.example for group in evidence.groups)
+
+
+def contexts_of(task: Evidence) -> list[Context]:
+    return [c for c in (task.submitter, *(step.context for step in task.steps)) if c is not None]
+
+
+def is_from_bundle(task: Evidence) -> bool:
+    return any(context.censored for context in contexts_of(task))
+
+
+class Censor:
+    """Knows the secrets in a job's environments, its command and its `scripts`."""
+
+    def __init__(self, evidence: Evidence | ArrayEvidence, scripts: Iterable[bytes] = ()) -> None:
+        tasks = tasks_of(evidence)
+        texts = [*scripts, *(b" ".join(task.argv) for task in tasks)]
+        self.secrets = Secrets(
+            *(context.env for task in tasks for context in contexts_of(task)),
+            *({name: value} for text in texts for name, value in _spelled_out(text)),
+            *({b"": text} for text in texts),  # for passwords in URLs
+        )
+        self._numbers: dict[bytes, int] = {}
+
+    def evidence(self, evidence: AnyEvidence) -> AnyEvidence:
+        cleaned: AnyEvidence = self._clean(self.secrets.hide_in(evidence))
+        return cleaned
+
+    def _clean(self, value: Any) -> Any:
+        if isinstance(value, bytes):
+            hidden = self.secrets.hide(as_text(value))
+            return value if hidden == as_text(value) else hidden.encode()
+        if isinstance(value, tuple):
+            return tuple(map(self._clean, value))
+        if isinstance(value, Frame):
+            return replace(value, variables=())
+        if not isinstance(value, msgspec.Struct):
+            return value
+        fields = {name: self._clean(item) for name, item in msgspec.structs.asdict(value).items()}
+        if isinstance(value, Snapshot):
+            fields["core"] = None
+        if isinstance(value, Context):
+            fields["env"] = {self._clean(n): self._variable(n, v) for n, v in value.env.items()}
+            fields["censored"] = True
+        return type(value)(**fields)
+
+    def _variable(self, name: bytes, value: bytes) -> bytes:
+        """Hidden values are numbered, so that those that differed still differ."""
+        hidden: bytes = HIDDEN.encode() if value and is_secret(name, value) else self._clean(value)
+        if hidden == value:
+            return value
+        number = self._numbers.setdefault(value, len(self._numbers) + 1)
+        return hidden.replace(HIDDEN.encode(), b"[hidden %d]" % number)
+
+
+def without_values(explanation: str, evidence: Evidence | ArrayEvidence) -> str:
+    """An explanation shows a variable as `name = value`, and may cut the value short."""
+    values: dict[str, set[str]] = {}
+    for variable in _variables(evidence):
+        values.setdefault(f"{one_line(variable.name)} = ", set()).add(one_line(variable.value))
+    pieces, done = [], 0
+    for equals in re.finditer(" = ", explanation):
+        start = equals.end()
+        rest = explanation[start : start + _LONGEST_VALUE]
+        names = [name for name in values if explanation.endswith(name, done, start)]
+        if length := max((_shown(v, rest) for name in names for v in values[name]), default=0):
+            pieces += [explanation[done:start], HIDDEN]
+            done = start + length
+    return "".join([*pieces, explanation[done:]])
+
+
+def _shown(value: str, text: str) -> int:
+    """How much of the start of `text` is `value`, whole or cut short with an ellipsis."""
+    if text.startswith(value):
+        return len(value)
+    cuts = (match.start() for match in re.finditer(r"(?=\.\.\.)", text))
+    return max((cut + 3 for cut in cuts if cut and value.startswith(text[:cut])), default=0)
+
+
+def _variables(value: Any) -> Iterator[Variable]:
+    if isinstance(value, Variable):
+        yield value
+    elif isinstance(value, tuple | msgspec.Struct):
+        for item in value if isinstance(value, tuple) else msgspec.structs.astuple(value):
+            yield from _variables(item)
+
+
+def _spelled_out(text: bytes) -> Iterator[tuple[bytes, bytes]]:
+    for pattern in _ASSIGNMENTS:
+        for match in pattern.finditer(text):
+            value = match["double"] or match["single"] or match["bare"]
+            yield match["name"].replace(b"-", b"_"), value

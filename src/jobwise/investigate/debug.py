@@ -1,0 +1,98 @@
+"""Works out how to open a job's snapshot in gdb, and what could mislead once it is open."""
+
+import mmap
+import os
+import re
+import shutil
+from collections.abc import Sequence
+
+from jobwise.investigate.bundle_privacy import is_from_bundle, tasks_of
+from jobwise.model.base import Value
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.trace import Snapshot
+
+_REASONS = ("fatal", "handled", "signalled", "sample")  # the most telling first
+_BUILD_ID_NOTE = re.compile(rb"(?:\x03\0\0\0|\0\0\0\x03)GNU\0.{8}", re.DOTALL)
+
+
+class Session(Value, frozen=True):
+    argv: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def gdb_session(
+    evidence: Evidence | ArrayEvidence, *, rank: int | None = None, arguments: Sequence[str] = ()
+) -> Session:
+    snapshot, core = _chosen(evidence, rank)
+    gdb = shutil.which("gdb")
+    if gdb is None:
+        raise InvalidRequest(
+            "gdb is not installed, or not on PATH.",
+            f"Install it, or open {core} in another debugger. `jobwise why` needs none.",
+        )
+    warnings = []
+    if snapshot.shared:
+        warnings.append("This core is from an earlier crash at the same place; values may differ.")
+    program = snapshot.process.executable
+    argv = [gdb, "--quiet", f"--core={core}"]
+    if program and os.path.isfile(program) and os.access(program, os.R_OK):
+        argv.append(f"--se={program}")
+        if _rebuilt(program, core):
+            warnings.append(
+                f"{program} was rebuilt after this crash, so gdb may show wrong functions, lines "
+                "and values. Trust `jobwise why`, which read the old build, or run the job again."
+            )
+    else:
+        warnings.append(f"{program or 'The program'} is gone, so gdb cannot name functions.")
+    return Session((*argv, *arguments), tuple(warnings))
+
+
+def _chosen(evidence: Evidence | ArrayEvidence, rank: int | None) -> tuple[Snapshot, str]:
+    tasks = tasks_of(evidence)
+    if any(map(is_from_bundle, tasks)):
+        raise InvalidRequest(
+            "A bundle holds no core file, as a core holds the program's memory.",
+            "Run `jobwise debug` where the job ran.",
+        )
+    steps = [step for task in tasks for step in task.steps]
+    kept = [(s, s.core, step.node) for step in steps for s in step.trace.snapshots if s.core]
+    if not kept:
+        untraced = [note.reason for step in steps for note in step.trace.untraced]
+        if any(step.trace.snapshots for step in steps):
+            why = "its stacks were recorded, but no core file was kept"
+        elif untraced:
+            why = f"it ran untraced because {untraced[0]}"
+        else:
+            why = "jobwise keeps one only when a process crashes"
+        raise InvalidRequest(
+            f"This job has no snapshot to open: {why}.", "`jobwise why` shows what is known."
+        )
+    wanted = [item for item in kept if rank is None or item[0].process.rank == rank]
+    if not wanted:
+        ranks = sorted({s.process.rank for s, _, _ in kept if s.process.rank is not None})
+        raise InvalidRequest(
+            f"Rank {rank} has no snapshot.",
+            f"Ranks that have: {', '.join(map(str, ranks))}." if ranks else "Leave out --rank.",
+        )
+    wanted.sort(key=lambda item: _REASONS.index(item[0].reason))
+    for snapshot, core, _ in wanted:
+        if os.access(core, os.R_OK):
+            return snapshot, os.path.abspath(core)
+    _, core, node = wanted[0]
+    raise InvalidRequest(
+        f"The snapshot's core file, {core} on {node}, is gone or cannot be read from here.",
+        "Run the job again to get a new one.",
+    )
+
+
+def _rebuilt(program: str, core: str) -> bool:
+    """A core holds its program's first page, and so its build id; a copy or `touch` keeps that."""
+    if os.stat(program).st_ctime <= os.stat(core).st_mtime:
+        return False
+    with open(program, "rb") as file:
+        build_id = _BUILD_ID_NOTE.search(file.read(mmap.PAGESIZE))
+    if build_id is None or not os.path.getsize(core):
+        return os.stat(program).st_mtime > os.stat(core).st_mtime
+    with open(core, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as memory:
+        return memory.find(build_id[0]) < 0

@@ -1,0 +1,74 @@
+"""An explanation as one page that needs no other file, no network and no script.
+
+Every value goes through `printable` and Jinja's escaping. The page's own policy forbids scripts and
+loads as well, so even a slip in the template could not make a job's output act.
+"""
+
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+
+from jobwise.investigate.bundle_privacy import Censor, tasks_of
+from jobwise.investigate.bundle_text import job_facts, jobwise_version, machine_facts
+from jobwise.model.diagnosis import Diagnosis
+from jobwise.model.evidence import ArrayEvidence, Evidence, Output
+from jobwise.model.text import printable
+from jobwise.render import html_charts
+from jobwise.render.explanation import usage_text
+from jobwise.render.html_stacks import merged_tree, stack_rows
+
+MAX_OUTPUT_LINES = 60
+
+_TONES = {"ok": "good", "waiting": "neutral", "cancelled": "neutral"}
+
+
+def explanation_page(diagnosis: Diagnosis, evidence: Evidence | ArrayEvidence) -> str:
+    secrets = Censor(evidence).secrets
+    diagnosis, evidence = secrets.hide_in(diagnosis), secrets.hide_in(evidence)
+    if isinstance(evidence, Evidence):
+        tasks = [(diagnosis, evidence)]
+    else:
+        examples = {task.job: task for task in tasks_of(evidence)}
+        tasks = [(group, examples[group.job]) for group in diagnosis.also if group.job in examples]
+
+    def as_text(value: object) -> object:
+        return value if isinstance(value, Markup) else printable(secrets.hide(str(value)))
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        charts=html_charts.charts,
+        facts=_facts,
+        last_lines=_last_lines,
+        merged_tree=merged_tree,
+        plot=html_charts,
+        stack_rows=stack_rows,
+        usage_text=usage_text,
+    )
+    files = resources.files(__package__)
+    return environment.from_string(files.joinpath("html_page.jinja").read_text("utf-8")).render(
+        style=Markup(files.joinpath("html_page.css").read_text("utf-8")),
+        diagnosis=diagnosis,
+        tone=_TONES.get(diagnosis.cause, "bad"),
+        array=evidence if isinstance(evidence, ArrayEvidence) else None,
+        tasks=tasks,
+        version=jobwise_version(),
+    )
+
+
+def _facts(task: Evidence) -> list[tuple[str, str]]:
+    context = task.steps[0].context if task.steps else None
+    machine = [fact for fact in machine_facts(context) if fact[0] != "Host"] if context else []
+    facts = job_facts(task)
+    return facts + [fact for fact in machine if fact not in facts]
+
+
+def _last_lines(output: Output) -> str:
+    lines = output.tail.replace("\r\n", "\n").rstrip("\n").split("\n")[-MAX_OUTPUT_LINES:]
+    return "\n".join(lines)
