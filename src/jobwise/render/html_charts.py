@@ -8,7 +8,7 @@ from jobwise.model.base import Value
 from jobwise.model.evidence import Evidence, Step
 from jobwise.model.spec import Resources
 from jobwise.model.text import counted
-from jobwise.model.units import format_duration, format_size
+from jobwise.model.units import format_size
 
 WIDTH, HEIGHT = 460, 220
 LEFT, RIGHT, TOP, BOTTOM = 64, WIDTH - 24, 22, HEIGHT - 26
@@ -18,6 +18,7 @@ MIN_CPU_SPAN = 0.2
 
 _TIME_STEPS = (0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
 _TIME_STEPS_LONG = (10800, 21600, 43200, *(86400 * 2**n for n in range(12)))
+_TIME_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 Point = tuple[float, float]
 
@@ -107,7 +108,7 @@ def _chart(
         caption,
         line,
         f"{x(points[0][0])},{BOTTOM} {line} {x(points[-1][0])},{BOTTOM}",
-        tuple(Mark(x(time), format_duration(time) if time else "0") for time in _up_to(end, tick)),
+        tuple(Mark(x(time), _time(time, tick)) for time in _up_to(end, tick)),
         tuple(Mark(y(value), label(value)) for value in _up_to(top, level)),
         Mark(y(limit.at), limit.label) if limit else None,
         x(deadline) if deadline else None,
@@ -123,6 +124,12 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
 
 def _up_to(end: float, step: float) -> list[float]:
     return [number * step for number in range(int(end / step + 1e-9) + 1)]
+
+
+def _time(seconds: float, tick: float) -> str:
+    """One unit for the whole axis."""
+    size, unit = next((each for each in _TIME_UNITS if tick >= each[0]), _TIME_UNITS[-1])
+    return f"{seconds / size:g} {unit}" if seconds else "0"
 
 
 def _size(value: float) -> str:
