@@ -8,7 +8,8 @@ import shlex
 
 import msgspec
 
-from jobwise.diagnosis.differences import differences
+from jobwise.diagnosis.differences import differences, summarise
+from jobwise.diagnosis.readers.output import read_output
 from jobwise.diagnosis.rules import endings
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.verdict import judge
@@ -50,6 +51,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         _diagnosis(finding, summary),
         job=job,
         differences=found,
+        difference_lines=tuple(summarise(found)),
         suggestions=_suggestions(job, finding, found),
         usage=_usage(evidence),
     )
@@ -121,7 +123,7 @@ def _tally(groups: list[Diagnosis], ungrouped: int, total: int) -> str:
 
 
 def _case(evidence: Evidence, step: Step) -> Case:
-    return Case(evidence, step)
+    return Case(evidence, step, *read_output(step.output))
 
 
 def _title(job: str | None, name: str | None) -> str:

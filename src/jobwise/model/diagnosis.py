@@ -57,6 +57,7 @@ class Diagnosis(Value, frozen=True):
     suggestions: tuple[Suggestion, ...] = ()
     stacks: tuple[StackGroup, ...] = ()
     differences: tuple[Difference, ...] = ()
+    difference_lines: tuple[str, ...] = ()  # the same, with those alike gathered on one line
     usage: UsageReport | None = None
     # Set in the members of an array's `also`: how many tasks ended so, and the first few.
     count: int | None = None

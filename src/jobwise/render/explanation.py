@@ -80,7 +80,9 @@ def explanation_text(diagnosis: Diagnosis, *, verbose: bool = False, color: bool
         if len(shown) < len(groups):
             blocks.append([f"--verbose shows {counted(len(groups) - len(shown), 'more group')}."])
     else:
-        blocks += [_stack(diagnosis, verbose, paint), _quotes(diagnosis, verbose, paint)]
+        if diagnosis.cause != "hang":  # whose frames are those of one of its groups
+            blocks.append(_stack(diagnosis, verbose, paint))
+        blocks.append(_quotes(diagnosis, verbose, paint))
         blocks.append(list(_stack_groups(diagnosis, verbose, paint)))
     blocks.append(list(_remarks(diagnosis, verbose, paint)))
     if verbose and not groups:
@@ -142,10 +144,11 @@ def _remarks(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator[str]
         yield f"This cause is {diagnosis.confidence}, not certain."
     for note in (*(diagnosis.evidence if verbose else ()), *diagnosis.notes):
         yield from _wrapped(note)
-    differences = diagnosis.differences if verbose else diagnosis.differences[:3]
-    for difference in differences:
-        yield from _wrapped(difference.text)
-    if more := len(diagnosis.differences) - len(differences):
+    every = [difference.text for difference in diagnosis.differences]
+    differences = every if verbose else diagnosis.difference_lines
+    for difference in differences if verbose else differences[:3]:
+        yield from _wrapped(difference)
+    if not verbose and (more := len(differences[3:])):
         yield f"--verbose shows {counted(more, 'more difference')} from your shell."
     if not verbose:
         for other in [other for other in diagnosis.also if other.count is None][:2]:

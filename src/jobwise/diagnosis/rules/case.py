@@ -37,7 +37,7 @@ class Case:
 
     evidence: Evidence
     step: Step
-    messages: tuple[Message, ...] = ()
+    messages: tuple[Message, ...] = ()  # those nearest the end first
     last_lines: tuple[str, ...] = ()
 
     @property
@@ -85,6 +85,3 @@ class Case:
         """The job's soft limit, where it is known and finite."""
         value = self.step.context.limits.get(name, -1) if self.step.context else -1
         return value if value >= 0 else None
-
-    def last_message(self, *sources: str) -> Message | None:
-        return next((m for m in reversed(self.messages) if m.source in sources), None)

@@ -8,7 +8,7 @@ from jobwise.diagnosis.rules.crashes import is_crash
 from jobwise.diagnosis.rules.limits import limit_reached
 from jobwise.model.evidence import Stop
 from jobwise.model.trace import ProcessEnd, Signal
-from jobwise.model.units import format_duration, format_size
+from jobwise.model.units import format_size
 
 # The daemon that signals a job, and where that scheduler keeps its reason.
 _SCHEDULERS = {
@@ -226,13 +226,4 @@ def _killed(case: Case, signal: Signal, who: str) -> Finding:
         )
     if signal.number == words.SIGHUP:
         finding.advice.append("SIGHUP usually means that a terminal closed: use `jobwise submit`.")
-    return finding
-
-
-def time_limit(case: Case) -> Finding:
-    limit = case.resources.time_limit
-    finding = Finding("time-limit", "it reached its time limit", node=case.step.node)
-    if limit:
-        finding.clause += f" of {format_duration(limit)}"
-        finding.advice.append(f"Give it longer, such as `--time {words.time_option(2 * limit)}`.")
     return finding

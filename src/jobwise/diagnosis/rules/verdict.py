@@ -1,37 +1,115 @@
 """Weighs all findings about one step, and puts the root before its consequences."""
 
-from jobwise.diagnosis.rules import endings, words
+from jobwise.diagnosis.rules import endings, exits, progress, setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import crashes
+from jobwise.diagnosis.rules.hangs import activity
+from jobwise.diagnosis.rules.limits import limit_name, limit_value
+
+_LIMITS_THAT_MATTER = ("stack", "as", "data", "memlock", "nofile", "nproc", "fsize", "cpu")
 
 
 def judge(case: Case) -> Finding:
-    step = case.step
+    if failure := case.step.launch_failure:
+        return setup.launch_failed(case, failure)
+    faults, ending = _faults(case), _ending(case)
+    if faults and not (ending and ending.cause == "out-of-memory"):
+        finding = faults[0]
+        finding.also += faults[1:]
+        _relate(case, finding, ending)
+    else:
+        finding = ending or _outcome(case)
+        finding.also += faults
+    if follow := endings.followers(case, finding):
+        finding.notes.append(follow)
+    _add_circumstances(case, finding)
+    return finding
+
+
+def _faults(case: Case) -> list[Finding]:
+    """Deaths that are a failure wherever in the job they happen, in order."""
     faults = crashes(case)
-    if oom := endings.killed_for_memory(case):
-        faults = sorted([*faults, oom], key=lambda finding: finding.at or 0)
-    faults = [f for f in faults if (f.at or 0) <= case.interrupted_at]
-    ending = None
+    faults += filter(None, [endings.killed_for_memory(case)])
+    faults.sort(key=lambda finding: finding.at or 0)
+    faults = [fault for fault in faults if (fault.at or 0) <= case.interrupted_at]
+    # A rank that crashes because another has gone did not start the trouble.
+    first = endings.first_failed_rank(case)
+    if faults and first and first.exit_code and case.step.exit_code:
+        another = faults[0].rank not in (None, first.process.rank)
+        if another and first.at < (faults[0].at or 0):
+            faults.insert(0, exits.exited(case))
+    return faults or list(filter(None, [exits.hidden_sanitizer_report(case)]))
+
+
+def _ending(case: Case) -> Finding | None:
+    """How something else cut the job short, if it did."""
+    step = case.step
     if step.lost is not None:
-        ending = endings.lost(case)
-    elif step.stop:
-        ending = {
-            "cancelled": endings.cancelled(step.stop),
-            "memory-limit": endings.over_memory_limit(case),
-            "time-limit": endings.time_limit(case),
-        }[step.stop.reason]
-    elif not case.succeeded and not case.running:
-        ending = endings.told_to_stop(case)
-    if faults:
-        first = faults[0]
-        first.also += [*faults[1:], *([ending] if ending else [])]
-        first.notes += filter(None, [endings.followers(case, first)])
-        return first
+        return endings.lost(case)
+    if step.stop is None:
+        if case.succeeded or case.running or not (told := endings.told_to_stop(case)):
+            return None
+        told.stacks = activity(case).groups
+        return told
+    if step.stop.reason == "cancelled":
+        return endings.cancelled(step.stop)
+    if step.stop.reason == "memory-limit":
+        return endings.over_memory_limit(case)
+    return progress.time_limit(case)
+
+
+def _outcome(case: Case) -> Finding:
+    if case.running:
+        return progress.still_running(case)
+    if case.succeeded:
+        return Finding("ok", "", node=case.step.node)
+    if killed := endings.killed(case):
+        return killed
+    if case.step.exit_code is None:
+        return Finding("unknown", "the record does not say how it ended")
+    return exits.exited(case)
+
+
+def _relate(case: Case, fault: Finding, ending: Finding | None) -> None:
+    """Say how a fault, which the job may have outlived, bears on the job's end."""
+    step = case.step
     if ending:
-        return ending
-    if case.succeeded or case.running:
-        return Finding("ok", "")
-    if failure := step.launch_failure:
-        return Finding("unknown", f"{failure.path}: errno {failure.errno}")
-    status = f"{words.who(None)} exited with status {step.exit_code}"
-    return endings.killed(case) or Finding("nonzero-exit", status)
+        fault.also.append(ending)
+    elif case.running:
+        fault.stacks = activity(case).groups
+    elif case.succeeded:
+        fault.notes.append(
+            "The job still exited with status 0: whatever started that process ignored its end."
+        )
+        fault.advice.append(
+            "In a script, `set -eo pipefail` stops at the first command that fails."
+        )
+    elif fault.signal and fault.rank is None and step.exit_code not in (None, 128 + fault.signal):
+        later = exits.exited(case)
+        if later.cause not in (fault.cause, "nonzero-exit"):
+            fault.also.append(later)
+        fault.notes.append(f"The job's own exit status was {step.exit_code}.")
+
+
+def _add_circumstances(case: Case, finding: Finding) -> None:
+    step = case.step
+    if step.leftovers:
+        names = words.listed(sorted(set(step.leftovers)))
+        finding.notes.append(f"Still running when the command ended: {names}.")
+        if finding.cause == "ok":
+            finding.advice.append(
+                "If their work matters, end the script with `wait`"
+                + ("." if case.evidence.job else ", or use `jobwise record --wait-all`.")
+            )
+    if finding.cause in ("ok", "cancelled"):
+        return
+    for name, (wanted, granted) in step.refused_limits.items():
+        if name in _LIMITS_THAT_MATTER:
+            finding.notes.append(
+                f"Your shell's limit on {limit_name(name)} is {limit_value(name, wanted)}, but "
+                f"{step.node} could grant only {limit_value(name, granted)}."
+            )
+    if not finding.frames and (finding.signal or finding.cause in ("nonzero-exit", "time-limit")):
+        for part in step.trace.untraced[:2]:
+            who = words.program(part.process) if part.process else "It"
+            finding.notes.append(f"{who} ran untraced because {part.reason}, so there is no stack.")

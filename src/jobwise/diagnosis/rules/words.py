@@ -18,7 +18,7 @@ _SIGNAL_NAMES = (
 _LAUNCHER = re.compile(
     r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|orted|prterun|prted?|hydra_(?:pmi|bstrap)_proxy|srun"
 )
-_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"})
+_WRAPPERS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "env", "time", "timeout"})
 
 
 def signal_name(number: int) -> str:
@@ -43,8 +43,10 @@ def is_launcher(process: Process | None) -> bool:
     return any(_LAUNCHER.fullmatch(name) for name in names)
 
 
-def is_shell(process: Process) -> bool:
-    return basename(process.executable or "") in _SHELLS or program(process) in _SHELLS
+def is_wrapper(process: Process) -> bool:
+    """It runs other programs, and passes their status on."""
+    names = {basename(process.executable or ""), program(process)}
+    return bool(names & _WRAPPERS) or is_launcher(process)
 
 
 def listed(words: Sequence[str], most: int = 6) -> str:

@@ -1,0 +1,205 @@
+"""A job that exited with an error: did its output say why?
+
+Programs print alarming things and carry on, so a message is the cause only when the exit status or
+its being the job's last word bears it out. Any other is offered as perhaps related, at most.
+"""
+
+from jobwise.diagnosis.rules import setup, words
+from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.endings import first_failed_rank
+from jobwise.diagnosis.rules.messages import explain_message
+from jobwise.model.diagnosis import Confidence
+from jobwise.model.messages import Message
+from jobwise.model.trace import ProcessEnd
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+NEAR = 12  # lines from the end
+# After these the process that printed them always ends.
+_FATAL_SOURCES = ("loader", "gfortran", "sanitizer")
+_FOLLOW_FROM_SETUP = ("command-not-found", "missing-module", "missing-library", "library-mismatch")
+_ORDER: tuple[Confidence, ...] = ("certain", "likely", "possible")
+
+
+def exited(case: Case) -> Finding:
+    culprit = _culprit(case)
+    status = culprit.exit_code if culprit and culprit.process.rank is not None else None
+    status = status or case.step.exit_code or 0
+    weighed = [(m, weight) for m in case.messages if (weight := _weigh(case, m, status, culprit))]
+    # MPI_Abort is how a program gives up, so what it said just before is the better answer.
+    weighed.sort(key=lambda pair: (pair[0].cause == "mpi-abort", _ORDER.index(pair[1])))
+    if weighed:
+        message, confidence = weighed[0]
+        rank = next((m.rank for m, _ in weighed if m.rank is not None), None)
+        finding = explain_message(case, message, _who(case, culprit, message, rank))
+        finding.confidence, finding.rank = confidence, rank
+    elif status == NOT_FOUND and (library := setup.unresolved_library(case)):
+        finding = library
+    else:
+        finding = _output_disk_full(case) or _plain_exit(case, culprit, status)
+    finding.node = case.step.node
+    finding.evidence.append(f"It exited with status {status}.")
+    if culprit:
+        finding.at = culprit.at
+        finding.rank = culprit.process.rank if finding.rank is None else finding.rank
+    return _under_its_root(case, finding)
+
+
+def hidden_sanitizer_report(case: Case) -> Finding | None:
+    """A sanitized program runs untraced, so its report is the only sign that it crashed."""
+    untraced = {part.process.pid: part.process for part in case.step.trace.untraced if part.process}
+    for message in case.messages:
+        if message.pid in untraced and message.cause != "nonzero-exit":
+            process = untraced[message.pid or 0]
+            finding = explain_message(case, message, words.who(process, case.step.node))
+            finding.rank = process.rank
+            return finding
+    return None
+
+
+def _culprit(case: Case) -> ProcessEnd | None:
+    """The process whose failure became the job's: shells and launchers only pass a status on."""
+    if (rank := first_failed_rank(case)) and rank.exit_code:
+        return rank
+    ends = [end for end in case.step.trace.ends if end.exit_code == case.step.exit_code]
+    if not ends:
+        return None
+    culprit = ends[-1]
+    for end in reversed(ends[:-1]):
+        if not words.is_wrapper(culprit.process):
+            break
+        if case.descends_from(end.process, culprit.process) and culprit.at - end.at < 1:
+            culprit = end
+    return culprit
+
+
+def _who(case: Case, culprit: ProcessEnd | None, message: Message, rank: int | None) -> str:
+    if rank is not None:
+        return f"rank {rank} on {case.step.node}"
+    if culprit and (culprit.process.rank is not None or not words.is_wrapper(culprit.process)):
+        return words.who(culprit.process, case.step.node)
+    if message.source == "loader" and message.speaker:
+        return message.speaker
+    untraced = (part.process for part in case.step.trace.untraced if part.process)
+    return next((words.who(p, case.step.node) for p in untraced if p.pid == message.pid), "it")
+
+
+def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -> Confidence | None:
+    last = said.lines_after == 0
+    if said.source == "mpi":
+        return "certain"
+    if said.source == "strerror":
+        return _weigh_errno(case, said, status, culprit)
+    if said.signal and said.source != "sanitizer":
+        return None  # it would have ended in that signal, which crashes.py would have seen
+    if _spoke_and_was_survived(case, said, culprit):
+        return None
+    if status in said.statuses:
+        if last and not said.excused:
+            return "certain"
+        if said.source in _FATAL_SOURCES or status in (NOT_EXECUTABLE, NOT_FOUND):
+            return "likely"
+        if said.source == "python" and not said.excused and said.lines_after <= NEAR:
+            # Later lines are the script's, or else the rest of a long exception.
+            in_script = culprit is not None and culprit.process.pid != case.step.pid
+            outermost = said.frames[-1].function if said.frames else None
+            if outermost in ("<module>", "_run_module_as_main"):
+                return "likely" if in_script else "possible"
+        return None
+    # As in `command || exit 1`. Without the recorder, we cannot see that the command failed.
+    failed_so = any(end.exit_code in said.statuses for end in case.step.trace.ends)
+    if status == 1 and not said.excused and _only_a_shell(culprit):
+        if failed_so and said.lines_after <= 1 and said.source in _FATAL_SOURCES:
+            return "likely"
+        if last and not _ambiguous(case, said):
+            return "possible"
+    return None
+
+
+def _ambiguous(case: Case, said: Message) -> bool:
+    return any(other is not said and other.quote == said.quote for other in case.messages)
+
+
+def _weigh_errno(
+    case: Case, said: Message, status: int, culprit: ProcessEnd | None
+) -> Confidence | None:
+    if said.cause == "disk-full" and case.step.full_filesystems:
+        return "certain"
+    if said.excused or said.lines_after or _spoke_and_was_survived(case, said, culprit):
+        return None
+    speakers = [e for e in case.step.trace.ends if words.program(e.process) == said.speaker]
+    if speakers and speakers[-1].exit_code != status:
+        return "possible" if status == 1 else None
+    return "likely"
+
+
+def _spoke_and_was_survived(case: Case, said: Message, culprit: ProcessEnd | None) -> bool:
+    """The message came from one program, and the job failed later through another."""
+    if culprit is None or _only_a_shell(culprit):
+        return False
+    name = words.program(culprit.process)
+    if said.source == "shell":
+        return culprit.exit_code not in said.statuses
+    if said.source in ("conda", "modules", "script"):
+        return not name.startswith(("conda", "python", "lua", "tclsh"))
+    others = {words.program(end.process) for end in case.step.trace.ends} - {name}
+    return said.speaker in others
+
+
+def _only_a_shell(culprit: ProcessEnd | None) -> bool:
+    return culprit is None or words.is_wrapper(culprit.process)
+
+
+def _output_disk_full(case: Case) -> Finding | None:
+    """With no room for its output, a job cannot even say that it has no room."""
+    for place in case.step.full_filesystems:
+        if any((out.path or "").startswith(f"{place.path}/") for out in case.step.output):
+            finding = setup.disk_full(case, "it", place.path)
+            finding.confidence = "likely"
+            return finding
+    return None
+
+
+def _plain_exit(case: Case, culprit: ProcessEnd | None, status: int) -> Finding:
+    named = culprit and (culprit.process.rank is not None or not _only_a_shell(culprit))
+    who = words.who(culprit.process, case.step.node) if culprit and named else "it"
+    finding = Finding(
+        "nonzero-exit", f"{who} exited with status {status}", place=f"status {status}"
+    )
+    finding.quotes = [words.shortened(line) for line in case.last_lines]
+    if status in (NOT_EXECUTABLE, NOT_FOUND):
+        meaning = "cannot be found" if status == NOT_FOUND else "cannot be executed"
+        finding.notes.append(f"A shell gives that status when a command {meaning}.")
+    elif case.traced and not case.step.trace.untraced:
+        finding.notes.append("Nothing crashed: that status was the program's own choice.")
+    finding.notes += [f"{place.path} has no room left." for place in case.step.full_filesystems]
+    if case.evidence.job and any(output.path for output in case.step.output) and finding.quotes:
+        finding.advice.append(
+            f"Read the rest of its output with `jobwise logs {case.evidence.job}`."
+        )
+    elif not finding.quotes:
+        finding.advice.append(f"Look up what status {status} means for this program.")
+    for message in case.messages:
+        if not message.excused and message.lines_after <= NEAR and not message.signal:
+            related = explain_message(case, message, message.speaker or "it")
+            related.confidence = "possible"
+            finding.also.append(related)
+            break
+    return finding
+
+
+def _under_its_root(case: Case, finding: Finding) -> Finding:
+    """What a failed `module load` or `conda activate` would have provided is then missing."""
+    if finding.cause not in _FOLLOW_FROM_SETUP:
+        return finding
+    for message in reversed(case.messages):
+        if message.cause not in ("environment-setup", "command-not-found"):
+            continue
+        root = explain_message(case, message, "it")
+        if root.cause == "environment-setup":
+            root.clause += f", and then {finding.clause}"
+            root.confidence, root.rank, root.at = "likely", finding.rank, finding.at
+            root.quotes += finding.quotes
+            root.evidence = finding.evidence
+            root.also.append(finding)
+            return root
+    return finding
