@@ -67,6 +67,14 @@ class Keeper:
         return (self.folder / "output").read_text()
 
 
+def own_frames(stack, program):
+    return [frame for frame in stack.frames if frame.module == str(program)]
+
+
+def values(frame):
+    return {variable.name: variable.value for variable in frame.variables}
+
+
 class Player:
     def __init__(self, recorder):
         self.recorder = recorder
@@ -92,6 +100,9 @@ class Player:
 
     def kill(self, number):
         os.kill(self.pid, number)
+
+    def is_stopped(self):
+        return os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG) is not None
 
     def finish(self):
         statuses = {}

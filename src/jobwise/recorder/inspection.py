@@ -117,7 +117,9 @@ class Memory:
     def images(self) -> list[Image]:
         """The mapped files that hold code."""
         code = {mapped.path for mapped in self.mappings if "x" in mapped.permissions}
-        return images(m for m in self.mappings if m.path in code and "p" in m.permissions)
+        return images(
+            [m for m in self.mappings if m.path in code and "p" in m.permissions], self.read
+        )
 
     @cached_property
     def program(self) -> Image | None:

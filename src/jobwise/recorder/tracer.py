@@ -144,7 +144,7 @@ class Tracer:
         if pid is None:
             self._link.post(Sampled(number))
         elif (process := self._tree.by_thread.get(pid)) and process.threads and not process.steps:
-            tids = sorted(process.threads, key=lambda tid: (tid != pid, tid))
+            tids = self._tree.threads_of(process)
             with contextlib.suppress(Exception):
                 self._camera.capture(pid, tids, "sample", sample_round=number)
 

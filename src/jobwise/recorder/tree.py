@@ -64,6 +64,15 @@ class Tree:
     def processes(self) -> list[Traced]:
         return list(dict.fromkeys(self.by_thread.values()))
 
+    def threads_of(self, process: Traced) -> list[int]:
+        """The leader first. Includes those so new that we have not seen their first stop."""
+        try:
+            listed = set(map(int, os.listdir(f"/proc/{process.pid}/task")))
+        except OSError:
+            listed = set()
+        tids = process.threads | (listed - self.by_thread.keys())
+        return sorted(tids, key=lambda tid: (tid != process.pid, tid))
+
     def on_birth(self, tid: int) -> Traced:
         if not self.by_thread:
             self._signalled = 0
@@ -238,7 +247,7 @@ class Tree:
             process.leaving = (describe(process.pid, tid), at, Status(tid).size(b"VmRSS"))
 
     def _capture(self, process: Traced, tid: int, reason: Reason, delivery: Delivery) -> None:
-        others = sorted(process.threads - {tid})
+        others = [other for other in self.threads_of(process) if other != tid]
         self._camera.capture(process.pid, [tid, *others], reason, delivery)
 
     def _signal(self, process: Traced, info: SignalInfo, status: Status) -> Signal:

@@ -1,14 +1,15 @@
 """Reads and writes ELF core files, in the layout of a 64-bit Linux kernel."""
 
+import contextlib
 import os
 import struct
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jobwise.model.trace import Region
 from jobwise.symbols import elf
-from jobwise.symbols.elf import BadElf, Elf
+from jobwise.symbols.elf import BadElf, Elf, Reader
 from jobwise.symbols.machines import MACHINES, SIGINFO_SIZE, Machine, SignalInfo
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -42,21 +43,22 @@ class Image(NamedTuple):
     end: int
 
 
-def images(mappings: Iterable[Mapped]) -> list[Image]:
+def images(mappings: Sequence[Mapped], read: Reader) -> list[Image]:
+    """The files that are mapped as their headers ask, unlike one that is open for reading."""
+    placed = {(mapped.path, mapped.start - mapped.offset) for mapped in mappings}
     found: list[Image] = []
-    latest: dict[str, int] = {}
-    previous = None
     for mapped in mappings:
-        if not mapped.path.startswith("/"):
+        if mapped.offset or not mapped.path.startswith("/"):
             continue
-        # Some linkers put several segments in a file's first page.
-        continued = previous and previous.path == mapped.path and previous.offset == 0
-        if mapped.offset == 0 and not continued:
-            latest[mapped.path] = len(found)
-            found.append(Image(mapped.path, mapped.start, mapped.end))
-        elif previous and previous.path == mapped.path and mapped.path in latest:
-            found[latest[mapped.path]] = found[latest[mapped.path]]._replace(end=mapped.end)
-        previous = mapped
+        if found and mapped.start < found[-1].end:  # several segments can share the first page
+            continue
+        with contextlib.suppress(BadElf):
+            file = Elf.in_memory(read, mapped.start)
+            bias = file.bias(mapped.start)
+            loaded = [s for s in file.segments if s.kind == elf.PT_LOAD and s.file_size]
+            if loaded and (mapped.path, bias + loaded[-1].address - loaded[-1].offset) in placed:
+                end = bias + loaded[-1].address + loaded[-1].file_size
+                found.append(Image(mapped.path, mapped.start, end + -end % PAGE))
     return found
 
 

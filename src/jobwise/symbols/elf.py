@@ -95,6 +95,9 @@ class Elf:
     def has_section(self, name: bytes) -> bool:
         return name in self._sections
 
+    def section_offset(self, name: bytes) -> int:
+        return self._sections[name][0]
+
     def section(self, name: bytes) -> bytes:
         """Its first MAX_READ bytes; empty if there is none."""
         offset, size = self._sections.get(name, (0, 0))

@@ -15,6 +15,7 @@ import drgn
 from jobwise.symbols import elf
 from jobwise.symbols.corefile import CoreFile, Image, images
 from jobwise.symbols.elf import BadElf, Elf
+from jobwise.symbols.fortran import with_flat_modules
 from jobwise.symbols.sources import path_text
 
 VDSO = "[vdso]"
@@ -54,14 +55,15 @@ class Module:
 
 
 class Modules:
-    def __init__(self, core: CoreFile, open_image: Opener) -> None:
+    def __init__(self, core: CoreFile, open_image: Opener, *, flatten: bool = False) -> None:
+        self._prepare = with_flat_modules if flatten else os.dup
         self._core = core
         self._open = open_image
         self.problems: list[str] = []
         self.program = drgn.Program()
         self.program.set_enabled_debug_info_finders(["standard"])
         self.program.set_core_dump(os.dup(core.fd))
-        self.all = [Module(image) for image in images(core.files)]
+        self.all = [Module(image) for image in images(core.files, core.read)]
         if start := core.auxv.get(elf.AT_SYSINFO_EHDR):
             self.all.append(Module(Image(VDSO, start, start + len(core.read(start, 4 << 12)))))
 
@@ -85,18 +87,15 @@ class Modules:
             file = Elf.in_file(fd)
             same = build_id is None or file.build_id() == build_id
             bias = file.bias(image.start)
-            end = max(s.address + s.memory_size for s in file.segments if s.kind == elf.PT_LOAD)
         except BadElf:
-            if module.bias is None:  # mapped data, such as code that was compiled at run time
-                return
             same = False
         if not same:
             self.problems.append(f"{path_text(image.path)} has been rebuilt since it ran.")
             return
         module.fd, module.bias, module.built = fd, bias, os.fstat(fd).st_mtime
         entry = self.program.extra_module(image.path, image.start, create=True)
-        entry.address_range = (image.start, min(bias + end, image.end))
-        entry.try_file(image.path, fd=os.dup(fd), force=True)
+        entry.address_range = (image.start, image.end)
+        entry.try_file(image.path, fd=self._prepare(fd), force=True)
         if entry.wants_debug_file():
             self.program.load_module_debug_info(entry)
 

@@ -22,7 +22,7 @@ from jobwise.system.procfs import rank_in
 def examine(request: ReadCore) -> Answer:
     core = CoreFile(request.core)
     headers = core.auxv.get(elf.AT_PHDR, 0)
-    main = next((i for i in images(core.files) if i.start <= headers < i.end), None)
+    main = next((i for i in images(core.files, core.read) if i.start <= headers < i.end), None)
     executable = os.fsdecode(request.executable or (main.path if main else ""))
 
     def open_image(image: Image) -> int | None:

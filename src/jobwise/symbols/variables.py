@@ -64,7 +64,7 @@ def _underlying(kind: drgn.Type) -> drgn.Type:
 
 def _is_character(kind: drgn.Type) -> bool:
     kind = _underlying(kind)
-    return kind.kind == TypeKind.INT and kind.name == "char"
+    return bool(kind.kind == TypeKind.INT and kind.name == "char")
 
 
 def _text(value: drgn.Object, fortran: bool, nested: bool = False) -> str | None:
