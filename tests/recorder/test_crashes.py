@@ -258,12 +258,12 @@ def test_a_32_bit_program_keeps_its_signal(keeper):
 def test_the_first_process_of_a_container_dies_and_has_its_line(keeper):
     need_root()
     need("unshare")
-    build(keeper.folder, "null.c", NULL)
-    (keeper.folder / "inside").mkdir()
-    script = "mount -t tmpfs none inside && mv null inside && exec inside/null"
+    (keeper.folder / "null.c").write_text(NULL)
+    (keeper.folder / "box").mkdir()
+    script = "mount -t tmpfs none box; mv null.c box; cc -g box/null.c -o box/null; exec box/null"
     status, trace = keeper.run("unshare", "--mount", "--pid", "--fork", "sh", "-c", script)
     assert status == -signal.SIGSEGV
-    assert trace.snapshots[0].stacks[0].frames[0].line == line_of(NULL, "HERE")
+    assert "HERE" in only_crash(trace).stacks[0].frames[0].source
 
 
 PYTHON = """

@@ -207,3 +207,48 @@ def test_closing_lets_everything_go(keeper):
     keeper.ask("kill", signal.SIGTERM)
     status, trace = keeper.finish()
     assert (status, trace.untraced) == (-signal.SIGTERM, ())
+
+
+def test_a_command_that_could_not_start_is_left_to_the_keeper(keeper):
+    assert keeper.ask("fail_to_start").get("ends") is None
+
+
+STORM = """
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+__thread volatile int caught;
+void count(int number) { caught++; }
+void *work(void *_) {
+    int status;
+    for (int n = 0; n < 20; n++) raise(SIGUSR1);
+    pid_t child = fork();
+    if (child == 0) raise(SIGTERM), _exit(0);
+    if (waitpid(child, &status, 0) != child || status != SIGTERM || caught != 20) exit(1);
+    return 0;
+}
+int main(void) {
+    pthread_t threads[4];
+    signal(SIGUSR1, count);
+    puts("ready"), fflush(stdout);
+    while (access("enough", F_OK)) {
+        for (int n = 0; n < 4; n++) pthread_create(threads + n, 0, work, 0);
+        for (int n = 0; n < 4; n++) pthread_join(threads[n], 0);
+    }
+    return 7;
+}
+"""
+
+
+def test_a_storm_of_threads_and_signals_survives_samples_and_the_tracers_death(keeper):
+    keeper.start(build(keeper.folder, "storm.c", STORM, "-pthread"))
+    eventually(lambda: keeper.output)
+    for _ in range(2):
+        assert keeper.sample().samples[-1]
+    os.kill(keeper.tracer, signal.SIGKILL)
+    eventually(lambda: not is_running(keeper.tracer))
+    (keeper.folder / "enough").touch()
+    assert keeper.finish()[0] == 7

@@ -32,7 +32,11 @@ def start_waiting(keeper, *arguments):
 
 def test_samples_unwind_a_busy_process_and_only_the_last_are_kept(keeper):
     program, _ = start_waiting(keeper, "spin")
-    eventually(lambda: own_frames(keeper.sample().samples[-1][0].stacks[0], program)[0].line == 11)
+
+    def innermost_line():
+        return own_frames(keeper.sample().samples[-1][0].stacks[0], program)[0].line
+
+    eventually(lambda: innermost_line() == line_of(WAITS, "SPINS"))
     for _ in range(4):
         trace = keeper.sample()
     assert len(trace.samples) == 3

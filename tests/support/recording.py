@@ -3,6 +3,7 @@
 `Keeper` starts this file, sends it one JSON command a line, and reads one JSON answer a line.
 """
 
+import contextlib
 import json
 import os
 import select
@@ -97,6 +98,11 @@ class Player:
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
         )
         return self.pid
+
+    def fail_to_start(self):
+        with contextlib.suppress(FileNotFoundError):
+            self.start(["/no/such/program"], {})
+        return self.recorder.take()
 
     def kill(self, number):
         os.kill(self.pid, number)

@@ -21,7 +21,7 @@ class Frame(Value, frozen=True):
 
 
 class Stack(Value, frozen=True):
-    """One thread, innermost frame first, without the frames of signal handlers."""
+    """One thread, innermost frame first. A crash starts at its fault, not in a handler for it."""
 
     thread: int
     frames: tuple[Frame, ...] = ()
@@ -78,7 +78,7 @@ class Snapshot(Value, frozen=True):
     resident: int | None = None
     cpu_seconds: float | None = None
     core: str | None = None  # path of the small core, on the node
-    shared: bool = False  # `core` and `stacks` are those of an earlier crash at the same place
+    shared: bool = False  # `core` and the native frames are from an earlier crash there
     problem: str | None = None  # why stacks are missing or poor
 
 

@@ -32,6 +32,7 @@ _RANK_MARKS = tuple(name + b"=" for name in procfs.RANK_VARIABLES)
 class Traced:
     """One process. Most end well, so all else starts as a default of the class."""
 
+    is_launch = False  # perhaps the keeper's child before its exec, which the keeper reports on
     is_rank = False
     had_threads = False
     captured = False
@@ -74,14 +75,14 @@ class Tree:
         return sorted(tids, key=lambda tid: (tid != process.pid, tid))
 
     def on_birth(self, tid: int) -> Traced:
-        if not self.by_thread:
-            self._signalled = 0
         ptrace.follow_everything(tid)
         process = None
         if libc.syscall(self._tgkill, tid, tid, 0) != 0:  # it does not lead a process
             process = self.by_thread.get((Status(tid).numbers(b"Tgid") or [tid])[0])
         if process is None:
             process = Traced(tid)
+            if not self.by_thread:
+                process.is_launch, self._signalled = True, 0
         else:
             process.threads.add(tid)
             process.had_threads = True
@@ -226,6 +227,8 @@ class Tree:
         if status == 0 and not process.is_rank:
             return
         who, at, resident = process.leaving or (describe(tid), time.time(), None)
+        if process.is_launch and who.argv == describe(self._keeper).argv:
+            return
         at = process.failed_at or at
         if how == os.CLD_EXITED:
             end = ProcessEnd(who, at, exit_code=status, resident=resident)
