@@ -263,7 +263,9 @@ def test_the_first_process_of_a_container_dies_and_has_its_line(keeper):
     script = "mount -t tmpfs none box; mv null.c box; cc -g box/null.c -o box/null; exec box/null"
     status, trace = keeper.run("unshare", "--mount", "--pid", "--fork", "sh", "-c", script)
     assert status == -signal.SIGSEGV
-    assert "HERE" in only_crash(trace).stacks[0].frames[0].source
+    crash, *echoes = trace.snapshots  # unshare passes the signal on by sending it to itself
+    assert "HERE" in crash.stacks[0].frames[0].source
+    assert all(echo.signal.sent_from == "itself" for echo in echoes)
 
 
 PYTHON = """
