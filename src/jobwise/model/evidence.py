@@ -76,10 +76,12 @@ class Step(Value, frozen=True):
     signal: int | None = None
     stop: Stop | None = None
     lost: str | None = None  # completes "Its outcome is unknown because ..."
+    node_failed: bool = False  # it is lost because its node restarted or went away
     launch_failure: LaunchFailure | None = None
     received: tuple[Signal, ...] = ()  # sent to `record` from outside, and passed on
     leftovers: tuple[str, ...] = ()  # commands that outlived the main process and were ended
     refused_limits: dict[str, tuple[int, int]] = {}  # wanted, granted
+    memory_limit: int | None = None  # as enforced; a retry may get more than the job asked for
     usage: Usage = Usage()
     trace: Trace = Trace()
     # The rest is gathered only when something went wrong.
