@@ -51,7 +51,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         _diagnosis(finding, summary),
         job=job,
         differences=found,
-        difference_lines=tuple(summarise(found)),
+        difference_lines=tuple(summarise([each for each in found if each.name != finding.place])),
         suggestions=_suggestions(job, finding, found),
         usage=_usage(evidence),
     )

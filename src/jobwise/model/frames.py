@@ -21,7 +21,10 @@ _MPI_MODULE = re.compile(
     r"lib(?:mpi|mpich|mpichfort|mpifort|mpicxx|open-pal|open-rte|pmix|prrte|uc[pst]|fabric)[._-]"
     r"|mca_|libmca_"
 )
-_MPI_CALL = re.compile(r"(?:P|p|o)?(?:MPI|mpi)_([A-Za-z][A-Za-z0-9_]*?)(?:_f08|_f)?_{0,2}")
+# The C and Fortran bindings, and the functions that Open MPI's bindings jump straight to.
+_MPI_CALL = re.compile(
+    r"P?MPI_([A-Z]\w*)|p?mpi_(\w+?)(?:_f08)?_{1,2}|ompi_(\w+)_f|ompi_mpi_(init|finalize|abort)"
+)
 
 
 def is_mpi(frame: Frame) -> bool:
@@ -59,7 +62,7 @@ def mpi_call(frames: Sequence[Frame]) -> tuple[int, str] | None:
         name = frame.function or ""
         match = _MPI_CALL.fullmatch(name)
         if match and (is_mpi(frame) or name.startswith("PMPI_")):
-            return position, f"MPI_{match[1].capitalize()}"
+            return position, f"MPI_{match[match.lastindex or 0].capitalize()}"
     return None
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from jobwise.model.diagnosis import Diagnosis, UsageReport
+from jobwise.model.frames import is_own
 from jobwise.model.text import counted, one_line
 from jobwise.model.trace import Frame
 from jobwise.model.units import format_duration, format_size
@@ -125,8 +126,11 @@ def _stack_groups(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator
     groups = diagnosis.stacks if verbose else diagnosis.stacks[:6]
     for group in groups:
         yield f"  {paint(one_line(group.who), BOLD)} {one_line(group.where)}"
+        own = [frame for frame in group.frames if frame.line and is_own(frame)]
         if verbose or len(groups) <= 3:
-            for text, _ in stack_lines(group.frames, (), None if verbose else 3):
+            for text, _ in stack_lines(
+                group.frames if verbose else own[:3], (), None if verbose else 3
+            ):
                 yield paint(f"      {text}", DIM)
     if len(groups) < len(diagnosis.stacks):
         yield f"  and {counted(len(diagnosis.stacks) - len(groups), 'more place')} (see --verbose)"
@@ -151,12 +155,17 @@ def _remarks(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator[str]
     if not verbose and (more := len(differences[3:])):
         yield f"--verbose shows {counted(more, 'more difference')} from your shell."
     if not verbose:
-        for other in [other for other in diagnosis.also if other.count is None][:2]:
-            place = f" ({other.place})" if other.frames and other.place != diagnosis.place else ""
-            label = "Also: " if other.confidence != "possible" else "Perhaps related: "
-            yield from _wrapped(other.summary + (place if other.place else ""), label)
+        for other in [other for other in diagnosis.also if _says_more(other, diagnosis)][:2]:
+            place = f" at {other.place}" if other.frames and other.place else ""
+            label = "Perhaps related: " if other.confidence == "possible" else "Also: "
+            yield from _wrapped(f"{other.summary.removesuffix('.')}{place}.", label)
     if diagnosis.usage and (used := usage_text(diagnosis.usage)):
         yield paint(used, DIM)
+
+
+def _says_more(other: Diagnosis, main: Diagnosis) -> bool:
+    same_crash = other.frames and other.frames == main.frames
+    return other.count is None and not same_crash and other.summary[1:] not in main.summary
 
 
 def usage_text(usage: UsageReport) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Literal, NamedTuple
 
 from jobwise.model.frames import is_own, location, mpi_call, own_frame
@@ -11,6 +11,8 @@ from jobwise.model.trace import Frame
 
 Role = Literal["lead", "own", "folded"]
 LONGEST_CYCLE = 8
+_PYTHON = ("Py", "_Py")
+_PRIVATE_PREFIX = re.compile(r"^_+(?:(?:GI|libc|IO)_+)*")
 
 
 class _Row(NamedTuple):
@@ -29,12 +31,9 @@ def stack_lines(
         if python_frames:
             rows += [_Row("called from Python:"), *_rows(python_frames, everything=True)]
     else:
-        rows = _rows(frames, everything=False)
+        rows = _rows(_above_main(frames), everything=False)
         if python_frames:
-            # Below the extension's own frames there is only the interpreter.
-            inner = next((n for n, row in enumerate(rows) if n and row.role == "folded"), len(rows))
-            native = [row for row in rows[:inner][:3] if row.role != "folded" or row is rows[0]]
-            rows = native + _rows(python_frames, everything=False)
+            rows = _called_from_python(frames) + _rows(python_frames, everything=False)
         if len(rows) > most + 1:
             rows = [*rows[:most], _Row("...")]
     columns = [row for row in rows if row.place]
@@ -44,6 +43,23 @@ def stack_lines(
         (f"{row.name:{names}}   {row.place:{places}}    {row.detail}".rstrip(), row.role)
         for row in rows
     ]
+
+
+def _above_main(frames: Sequence[Frame]) -> Sequence[Frame]:
+    for position, frame in enumerate(frames):
+        if frame.function in ("main", "MAIN__"):
+            return frames[: position + 1]
+        if (frame.function or "").startswith("__libc_start") and position:
+            return frames[:position]
+    return frames
+
+
+def _called_from_python(frames: Sequence[Frame]) -> list[_Row]:
+    """An extension's own frames; further out there is only the interpreter."""
+    inner = list(takewhile(lambda frame: not (frame.function or "").startswith(_PYTHON), frames))
+    if own_frame(inner):
+        return _rows(inner, everything=False)[:3]
+    return [_folded(inner[:1])] if inner else []
 
 
 def _rows(frames: Sequence[Frame], everything: bool) -> list[_Row]:
@@ -70,7 +86,7 @@ def _rows(frames: Sequence[Frame], everything: bool) -> list[_Row]:
 def _row(frame: Frame, is_lead: bool, everything: bool) -> _Row:
     name = one_line(frame.function or "??")
     if not everything:
-        name = _cut(name.partition("(")[0] or name, 40)
+        name = _cut(_bare(name), 40)
     detail = ""
     if is_lead or everything:
         source = " ".join((frame.source or "").split())
@@ -91,7 +107,7 @@ def _folded(run: list[Frame]) -> _Row:
     """Library frames as one line, named after the call that entered them."""
     call = mpi_call(run)
     entry = run[call[0]] if call else run[-1]
-    name = call[1] if call else (entry.function or "??").removeprefix("__GI_").partition("(")[0]
+    name = call[1] if call else _PRIVATE_PREFIX.sub("", _bare(entry.function or "??"))
     place = (entry.module or "").rpartition("/")[2] or location(entry) or "?"
     inside = f"({counted(len(run), 'frame')})" if len(run) > 1 else ""
     return _Row(_cut(one_line(name), 40), one_line(place), inside)
@@ -116,6 +132,17 @@ def _without_recursion(frames: Sequence[Frame]) -> list[Frame | str]:
             items.append(frames[at])
             at += 1
     return items
+
+
+def _bare(name: str) -> str:
+    """A C++ name without its template arguments and parameters."""
+    kept, depth = [], 0
+    for character in name.replace("(anonymous namespace)::", ""):
+        depth += character in "<("
+        if depth == 0:
+            kept.append(character)
+        depth -= depth > 0 and character in ">)"
+    return name if "operator" in name else "".join(kept).removesuffix(" const") or name
 
 
 def _cut(text: str, most: int) -> str:

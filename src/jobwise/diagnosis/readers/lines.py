@@ -26,6 +26,11 @@ _FAREWELL = re.compile(
     r"|(?:real|user|sys)\t\d|srun: error: |(?:\S+ line \d+: +\d+ )?(?:Aborted|Segmentation fault)"
     r"|(?i:(?:exiting|aborting|quitting|terminating|stopping|giving up)(?: now)?[.!]*$)"
     r"|(?i:.{0,80}warning)"
+    # The help that conda and Lmod add to their errors.
+    r"|You can list all discoverable|To initialize your shell|Currently supported shells"
+    r"|  - (?:\w*sh|powershell)$|See 'conda init|IMPORTANT: You may need|\s+\$ (?:conda|module) "
+    r"|Please check the spelling|It is also possible your cache|Also make sure that all modulef"
+    r"|\s+Try: .module spider"
 )
 _EXCUSE = re.compile(
     r"\bwarn(?:ing)?\b|\b(?:continuing|retrying|ignor(?:ed|ing)|skipping|optional|harmless)\b"

@@ -9,6 +9,7 @@ from jobwise.model.messages import Message
 from jobwise.model.trace import Frame
 
 MOST_LINES = 400
+MOST_FRAMES = 1024
 _FRAME = re.compile(r'  File "(.+)", line (\d{1,9})(?:, in (.+))?')
 _EXCEPTION = re.compile(r"([A-Za-z_][\w.<>]*)(?:: (.*))?")
 _REPEATED = re.compile(r"  \[Previous line repeated (\d{1,9}) more times?\]")
@@ -61,7 +62,9 @@ def _frames(stream: Stream, last: Line) -> tuple[tuple[Frame, ...], Line]:
             frames += [Frame(frame[3], frame[1], int(frame[2]), source=source)] * (1 + repeats)
             source, repeats = None, 0
         elif repeated := _REPEATED.fullmatch(line.text):
-            repeats = min(int(repeated[1]), 16)
+            repeats = (
+                min(int(repeated[1]), MOST_FRAMES - len(frames)) if len(frames) < MOST_FRAMES else 0
+            )
         elif line.text.startswith(" "):
             source = line.text.strip()  # going upwards, the code comes after the ^^^ under it
         else:

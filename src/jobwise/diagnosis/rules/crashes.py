@@ -160,7 +160,7 @@ def _say_what_is_missing(case: Case, snapshot: Snapshot, finding: Finding) -> No
         return
     own = [frame for frame in finding.frames if is_own(frame)]
     if snapshot.problem:
-        finding.notes.append(f"The stack is incomplete: {snapshot.problem.rstrip('.')}.")
+        finding.notes.append(snapshot.problem)
     if own and not any(frame.line for frame in own) and not finding.python_frames:
         module = basename(own[0].module or "the program")
         finding.advice.append(

@@ -1,13 +1,12 @@
 """Jobs that something else ended: jobwise, the kernel, a scheduler or a person."""
 
-import re
-
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import is_crash
 from jobwise.diagnosis.rules.limits import limit_reached
+from jobwise.diagnosis.rules.ranks import first_failed_rank
 from jobwise.model.evidence import Stop
-from jobwise.model.trace import ProcessEnd, Signal
+from jobwise.model.trace import Signal
 from jobwise.model.units import format_size
 
 # The daemon that signals a job, and where that scheduler keeps its reason.
@@ -19,6 +18,7 @@ _SCHEDULERS = {
     "sge_execd": ("Grid Engine", "qacct -j JOBID"),
     "sbatchd": ("LSF", "bhist -l JOBID"),
 }
+TIMEOUT_STATUS = 124
 _MEMORY_WATCHERS = ("earlyoom", "systemd-oomd", "oomd", "nohang")
 
 
@@ -28,9 +28,8 @@ def cancelled(stop: Stop) -> Finding:
 
 def lost(case: Case) -> Finding:
     reason = (case.step.lost or "").rstrip(".")
-    node_failed = re.search(r"\b(?:reboot|restarted|went down|unreachable|is gone)", reason)
     return Finding(
-        "node-failure" if node_failed else "lost-exit-status",
+        "node-failure" if case.step.node_failed else "lost-exit-status",
         f"its outcome is unknown because {reason}",
         node=case.step.node,
         notes=["It may have finished its work. It is not run again unless you ask."],
@@ -120,8 +119,11 @@ def killed(case: Case) -> Finding | None:
     ends = [end for end in step.trace.ends if end.at < case.interrupted_at]
     number = step.signal or (step.exit_code or 0) - 128
     victim = next((end for end in ends if end.signal and end.signal.number == number), None)
-    if (first := first_failed_rank(case)) and step.signal is None:
-        victim = first if first.signal and not _by_launcher(case, first) else None
+    if step.signal is None and any(end.process.rank is not None for end in ends):
+        victim = first_failed_rank(case)
+    if step.exit_code == TIMEOUT_STATUS:
+        timed = (e for e in ends if e.signal and words.program(e.signal.sender) == "timeout")
+        victim = next(timed, victim)
     if victim and victim.signal and not is_crash(victim.signal):
         finding = _killed(case, victim.signal, words.who(victim.process, step.node))
         finding.at, finding.rank = victim.at, victim.process.rank
@@ -141,46 +143,6 @@ def killed(case: Case) -> Finding | None:
         finding.evidence.append(f"Status {128 + number} is how a shell reports that signal.")
         return finding
     return None
-
-
-def first_failed_rank(case: Case) -> ProcessEnd | None:
-    """A rank that exited with an error comes before any that was signalled: MPICH kills the rest
-    so quickly that their ends can be seen first."""
-    failed = [e for e in case.step.trace.ends if e.process.rank is not None]
-    failed = [end for end in failed if end.signal or end.exit_code]
-    # A rank's own children inherit its number, and may fail harmlessly.
-    rank_pids = {end.process.pid for end in case.step.trace.ends if end.process.rank is not None}
-    failed = [end for end in failed if end.process.parent not in rank_pids]
-    return min(failed, key=lambda end: (_by_launcher(case, end), end.at), default=None)
-
-
-def _by_launcher(case: Case, end: ProcessEnd) -> bool:
-    """SIGKILL names no sender, so it is the launcher's if some rank had a reason of its own."""
-    if end.signal is None:
-        return False
-    if end.signal.number != words.SIGKILL:
-        return words.is_launcher(end.signal.sender) or end.signal.sent_from == "job"
-    return any(
-        other.process.rank is not None
-        and other.at <= end.at + 1
-        and (other.signal is None or other.signal.number != words.SIGKILL)
-        and (other.at < end.at or other.signal is None)
-        for other in case.step.trace.ends
-    )
-
-
-def followers(case: Case, first: Finding) -> str | None:
-    stopped = {
-        end.process.rank
-        for end in case.step.trace.ends
-        if end.process.rank is not None and end.process.rank != first.rank
-        if end.signal and end.signal.number in (words.SIGTERM, words.SIGKILL)
-        if end.signal.sent_from in (None, "job")
-    }
-    if first.rank is None or not stopped:
-        return None
-    verb = "was" if len(stopped) == 1 else "were"
-    return f"{words.ranks(stopped).capitalize()} {verb} stopped by mpirun afterwards."
 
 
 def _killed(case: Case, signal: Signal, who: str) -> Finding:

@@ -6,8 +6,8 @@ its being the job's last word bears it out. Any other is offered as perhaps rela
 
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.endings import first_failed_rank
 from jobwise.diagnosis.rules.messages import explain_message
+from jobwise.diagnosis.rules.ranks import first_failed_rank, left_early
 from jobwise.model.diagnosis import Confidence
 from jobwise.model.messages import Message
 from jobwise.model.trace import ProcessEnd
@@ -35,13 +35,20 @@ def exited(case: Case) -> Finding:
     elif status == NOT_FOUND and (library := setup.unresolved_library(case)):
         finding = library
     else:
-        finding = _output_disk_full(case) or _plain_exit(case, culprit, status)
+        finding = left_early(case) or _output_disk_full(case) or _plain_exit(case, culprit, status)
     finding.node = case.step.node
     finding.evidence.append(f"It exited with status {status}.")
     if culprit:
-        finding.at = culprit.at
+        finding.at = finding.at or culprit.at
         finding.rank = culprit.process.rank if finding.rank is None else finding.rank
     return _under_its_root(case, finding)
+
+
+def mpi_gave_up(case: Case) -> bool:
+    """MPICH then kills every rank, the one that asked for it too."""
+    return bool(case.step.exit_code) and any(
+        message.source == "mpi" and message.rank is not None for message in case.messages
+    )
 
 
 def hidden_sanitizer_report(case: Case) -> Finding | None:
@@ -86,7 +93,10 @@ def _who(case: Case, culprit: ProcessEnd | None, message: Message, rank: int | N
 def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -> Confidence | None:
     last = said.lines_after == 0
     if said.source == "mpi":
-        return "certain"
+        if any(words.is_launcher(end.process) for end in case.step.trace.ends):
+            return "certain"
+        # A program can use MPI without a launcher, and one that is untraced shows us none.
+        return "likely" if last or (not case.traced and said.lines_after <= NEAR) else None
     if said.source == "strerror":
         return _weigh_errno(case, said, status, culprit)
     if said.signal and said.source != "sanitizer":
@@ -142,6 +152,10 @@ def _spoke_and_was_survived(case: Case, said: Message, culprit: ProcessEnd | Non
     if said.source in ("conda", "modules", "script"):
         return not name.startswith(("conda", "python", "lua", "tclsh"))
     others = {words.program(end.process) for end in case.step.trace.ends} - {name}
+    if said.source == "python":
+        return "python" not in (culprit.process.executable or name) and any(
+            "python" in other for other in others
+        )
     return said.speaker in others
 
 

@@ -1,11 +1,13 @@
 """What one fatal signal means: from its code, its address and the state of the process."""
 
 import errno
+import re
 from posixpath import basename
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.limits import allocation_failed, limit_reached
+from jobwise.model.frames import is_runtime
 from jobwise.model.trace import Frame, Signal, Snapshot
 from jobwise.model.units import GIB, KIB, MIB, format_size
 
@@ -23,6 +25,12 @@ _ALLOCATOR = frozenset(
     {"malloc", "free", "cfree", "realloc", "calloc", "malloc_consolidate", "unlink_chunk"}
     | {"_int_malloc", "_int_free", "_int_realloc", "tcache_get", "tcache_get_n", "malloc_printerr"}
 )
+_STDIO = re.compile(r"\w*(?:_IO_|printf|scanf|getc|fgets|fput|fread|fwrite|fseek|fclose|getdelim)")
+_OPEN_ERRORS: dict[int | None, str] = {
+    errno.ENOENT: "No such file or directory",
+    errno.EACCES: "Permission denied",
+    errno.EMFILE: "Too many open files",
+}
 SANITIZE = (
     "Rebuild with `-g -fsanitize=address` and run it again: that stops at the first bad access."
 )
@@ -72,19 +80,13 @@ def segmentation_fault(case: Case, snapshot: Snapshot, signal: Signal, who: str)
         finding.advice = []
         root.also.append(finding)
         return root
-    if could_follow and snapshot.errno in _OPEN_ERRORS:
+    in_stdio = any(_STDIO.match(frame.function or "") for frame in frames[:4] if is_runtime(frame))
+    if could_follow and in_stdio and snapshot.errno in _OPEN_ERRORS:
         finding.notes.append(
             f'Its last failed system call said "{_OPEN_ERRORS[snapshot.errno]}": '
             "the pointer may be the result of an fopen that nothing checked."
         )
     return finding
-
-
-_OPEN_ERRORS: dict[int | None, str] = {
-    errno.ENOENT: "No such file or directory",
-    errno.EACCES: "Permission denied",
-    errno.EMFILE: "Too many open files",
-}
 
 
 def _null_dereference(frames: tuple[Frame, ...], address: int, who: str) -> Finding:
@@ -204,12 +206,12 @@ def bus_error(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Findi
             also=[finding],
         )
     else:
-        file = f"the mapped file {path}" if path else "a mapped file"
         if signal.code == 2:  # BUS_ADRERR
+            file = f"the mapped file {basename(path)}" if path else "a mapped file"
             finding.clause += f": it touched a part of {file} that is not there"
         finding.advice.append(
-            f"Check whether {file} is too short, was rewritten while the job ran, or is on a "
-            "full file system such as /dev/shm."
+            f"Check whether {path or 'a file that it maps'} is too short, was rewritten while the "
+            "job ran, or is on a full file system such as /dev/shm."
         )
     return finding
 

@@ -36,8 +36,9 @@ _WAITS: dict[str, State] = {
     **dict.fromkeys(("flock", "fcntl", "lockf"), "input"),
     **dict.fromkeys(("pthread_mutex_lock", "pthread_cond_wait", "pthread_join"), "lock"),
     **dict.fromkeys(("pthread_rwlock_rdlock", "pthread_rwlock_wrlock", "sem_wait"), "lock"),
-    **dict.fromkeys(("pthread_barrier_wait", "pthread_clockjoin_ex", "new_sem_wait_slow"), "lock"),
+    **dict.fromkeys(("pthread_barrier_wait", "pthread_clockjoin_ex", "sem_wait_slow"), "lock"),
 }
+_PUBLIC_NAMES = {"pthread_clockjoin_ex": "pthread_join", "sem_wait_slow": "sem_wait"}
 # Each rank that has entered one of these lets the others through.
 _COLLECTIVE = re.compile(
     r"MPI_(?:Barrier|Bcast|All|Reduce|Gather|Scatter|Scan|Sendrecv|File_|Init|Finalize|Comm_|Wtime)"
@@ -57,6 +58,8 @@ class _Thread:
 class Activity:
     doing: Doing | None  # None: the samples do not tell
     groups: tuple[StackGroup, ...] = ()
+    # Ranks that trade messages are nearly always caught waiting too. Only their variables tell.
+    could_be_trading: bool = False
 
 
 def activity(case: Case) -> Activity:
@@ -76,7 +79,9 @@ def activity(case: Case) -> Activity:
         unseen = any(not snapshots[-1].stacks for snapshots in watched)
         if changing or unseen or len(rounds) < 2:
             doing = None
-    return Activity(doing, _groups(threads))
+    paired = [t for t in threads if t.state == "mpi" and not _COLLECTIVE.match(t.call or "")]
+    blind = not all(any(frame.variables for frame in thread.frames) for thread in paired)
+    return Activity(doing, _groups(threads), could_be_trading=len(paired) > 1 and blind)
 
 
 def idle_for(case: Case) -> float:
@@ -154,7 +159,7 @@ def _classify(stack: Stack) -> tuple[State, str | None, tuple[Frame, ...]]:
                 break
             name = _DECORATION.sub("", frame.function or "")
             if name in _WAITS:
-                state, call, depth = _WAITS[name], name, position
+                state, call, depth = _WAITS[name], _PUBLIC_NAMES.get(name, name), position
         if call is None and _in_unnamed_wait(frames):
             state = "lock"
     if stack.python_frames:

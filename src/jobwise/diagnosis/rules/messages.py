@@ -103,7 +103,9 @@ def _failure(case: Case, message: Message, who: str, snapshot: Snapshot | None) 
             finding.advice.append("Rebuild it on this node, or with a lower `-march`.")
         case "mpi-abort":
             finding.clause = f"{who} called MPI_Abort"
-            finding.advice.append("The program gave up by itself: look above that for its reason.")
+            finding.advice.append(
+                "It gave up by itself: look for its reason in the output before that."
+            )
         case "mpi-error":
             call = f"MPI_{(subject or '').removeprefix('MPI_')}"
             finding.clause, finding.place = f"a call of {call} failed in {who}", call

@@ -20,8 +20,7 @@ def time_limit(case: Case) -> Finding:
     its_limit = "its time limit" + (f" of {format_duration(limit)}" if limit else "")
     finding = Finding("time-limit", f"it reached {its_limit}", node=case.step.node)
     if hang := _hang(case, seen, long_wait=min(LONG_WAIT, (limit or LONG_WAIT) / 2)):
-        hang.clause += f", until {its_limit}"
-        hang.notes.append("More time would not have helped.")
+        hang.clause += f", and reached {its_limit}"
         return hang
     finding.stacks = seen.groups
     if seen.doing in _DOING:
@@ -65,6 +64,12 @@ def _hang(case: Case, seen: Activity, long_wait: float) -> Finding | None:
     else:
         return None
     finding = Finding("hang", clause, "likely", node=case.step.node, stacks=seen.groups)
+    if seen.could_be_trading:
+        finding.confidence = "possible"
+        finding.clause = clause.replace("it hung", "it may have hung")
+        finding.notes.append(
+            "Ranks that do little but trade messages look the same: see whether its output grew."
+        )
     finding.advice.append(advice)
     finding.evidence.append("; ".join(f"{g.who} {g.where}" for g in seen.groups[:8]) + ".")
     finding.evidence.append(f"None of them moved in {len(case.step.trace.samples)} samples.")

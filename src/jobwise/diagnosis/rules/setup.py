@@ -233,7 +233,7 @@ def library_mismatch(case: Case, who: str, library: str, problem: str) -> Findin
     shell, job = case.evidence.submitter, case.step.context
     if problem.startswith("undefined symbol: "):
         symbol = problem.removeprefix("undefined symbol: ").rstrip(",")
-        finding.clause = f"{library} needs the symbol {symbol}, which none of its libraries has"
+        finding.clause = f"{basename(library)} needs the symbol {symbol}, which no library has"
     else:
         finding.clause = f"{who} got the wrong {basename(library)} ({problem})"
     if "GLIBC_" in problem:

@@ -1,10 +1,11 @@
 """Weighs all findings about one step, and puts the root before its consequences."""
 
-from jobwise.diagnosis.rules import endings, exits, progress, setup, words
+from jobwise.diagnosis.rules import endings, exits, progress, ranks, setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import crashes
 from jobwise.diagnosis.rules.hangs import activity
 from jobwise.diagnosis.rules.limits import limit_name, limit_value
+from jobwise.model.units import format_duration
 
 _LIMITS_THAT_MATTER = ("stack", "as", "data", "memlock", "nofile", "nproc", "fsize", "cpu")
 
@@ -20,7 +21,7 @@ def judge(case: Case) -> Finding:
     else:
         finding = ending or _outcome(case)
         finding.also += faults
-    if follow := endings.followers(case, finding):
+    if follow := ranks.followers(case, finding):
         finding.notes.append(follow)
     _add_circumstances(case, finding)
     return finding
@@ -33,7 +34,7 @@ def _faults(case: Case) -> list[Finding]:
     faults.sort(key=lambda finding: finding.at or 0)
     faults = [fault for fault in faults if (fault.at or 0) <= case.interrupted_at]
     # A rank that crashes because another has gone did not start the trouble.
-    first = endings.first_failed_rank(case)
+    first = ranks.first_failed_rank(case)
     if faults and first and first.exit_code and case.step.exit_code:
         another = faults[0].rank not in (None, first.process.rank)
         if another and first.at < (faults[0].at or 0):
@@ -63,7 +64,7 @@ def _outcome(case: Case) -> Finding:
         return progress.still_running(case)
     if case.succeeded:
         return Finding("ok", "", node=case.step.node)
-    if killed := endings.killed(case):
+    if not exits.mpi_gave_up(case) and (killed := endings.killed(case)):
         return killed
     if case.step.exit_code is None:
         return Finding("unknown", "the record does not say how it ended")
@@ -75,6 +76,9 @@ def _relate(case: Case, fault: Finding, ending: Finding | None) -> None:
     step = case.step
     if ending:
         fault.also.append(ending)
+        if fault.at and step.started_at and step.stop:
+            when = format_duration(max(fault.at - step.started_at, 0))
+            fault.notes.append(f"That was {when} into the run; the rest of the job went on.")
     elif case.running:
         fault.stacks = activity(case).groups
     elif case.succeeded:
@@ -84,7 +88,9 @@ def _relate(case: Case, fault: Finding, ending: Finding | None) -> None:
         fault.advice.append(
             "In a script, `set -eo pipefail` stops at the first command that fails."
         )
-    elif fault.signal and fault.rank is None and step.exit_code not in (None, 128 + fault.signal):
+    elif (
+        fault.at and fault.rank is None and step.exit_code not in (None, 128 + (fault.signal or 0))
+    ):
         later = exits.exited(case)
         if later.cause not in (fault.cause, "nonzero-exit"):
             fault.also.append(later)
