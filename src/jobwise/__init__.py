@@ -1,1 +1,37 @@
-"""A batch system for serial, GPU and MPI jobs that says why a job failed."""
+"""A batch system for serial, GPU and MPI jobs that says why a job failed.
+
+`__all__` is the whole public API. Its names load on first use, so that the command starts fast.
+"""
+
+TYPE_CHECKING = False  # as in `typing`, which must not be imported before `main` cleans sys.path
+if TYPE_CHECKING:
+    from jobwise.client.api import Client, Job, explain
+    from jobwise.model.diagnosis import Diagnosis
+    from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable, UnknownJob
+    from jobwise.model.status import JobStatus
+
+__all__ = [
+    "Client",
+    "Diagnosis",
+    "InvalidRequest",
+    "Job",
+    "JobStatus",
+    "JobwiseError",
+    "PoolUnavailable",
+    "UnknownJob",
+    "explain",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'jobwise' has no attribute {name!r}")
+    import importlib
+
+    modules = ("model.errors", "model.status", "model.diagnosis", "client.api")
+    loaded = (importlib.import_module(f"jobwise.{module}") for module in modules)
+    return next(getattr(module, name) for module in loaded if hasattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -21,7 +21,6 @@ from jobwise.model.evidence import Step, Stop, StopReason
 from jobwise.model.trace import Signal
 from jobwise.system import libc, procfs
 
-PROCESS_NAME = "jobwise-keeper"
 KILL_DELAY = 5.0  # from SIGTERM to SIGKILL
 # What outlives the command gets a moment, since `cmd > >(tee log)` is still writing.
 LEFTOVER_DELAY = 0.5
@@ -66,7 +65,7 @@ class Keeper:
         self._signals = libc.SignalFile(watched)
         self.watch(self._signals.fileno(), self._read_signals)
         self._tracing = Tracing(self)
-        libc.name_process(PROCESS_NAME)
+        libc.name_process(procfs.KEEPER_NAME)
         libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
 
     def close(self) -> None:
@@ -78,9 +77,9 @@ class Keeper:
 
     # The event loop, which also serves whoever drives the keeper.
 
-    def watch(self, fd: int, on_readable: Callable[[], None]) -> None:
+    def watch(self, fd: int, on_readable: Callable[[], None], hang_up_only: bool = False) -> None:
         self._readers[fd] = on_readable
-        self._poll.register(fd, select.POLLIN)
+        self._poll.register(fd, select.POLLHUP if hang_up_only else select.POLLIN)
 
     def unwatch(self, fd: int) -> None:
         if self._readers.pop(fd, None):
@@ -122,13 +121,7 @@ class Keeper:
                 self.wait()
         except CannotLaunch as error:
             self._tracing.take()
-            return Step(
-                self.node,
-                running.started_at,
-                time.time(),
-                exit_code=error.exit_code,
-                launch_failure=error.failure,
-            )
+            return error.step(self.node, running.started_at)
         finally:
             running.over = True
             for timer in (self._measure, self._reach_time_limit, self._end_leftovers, self._kill):
@@ -212,6 +205,7 @@ class Keeper:
             received=tuple(running.received),
             leftovers=running.leftovers,
             refused_limits=self._launcher.refused_limits,
+            memory_limit=running.launch.memory_limit,
             usage=running.meter.usage(ended=ended),
             trace=self._tracing.take() if ended else self._tracing.peek(),
         )

@@ -14,7 +14,7 @@ import signal
 from jobwise.context.command import find_command, interpreter_of
 from jobwise.model.base import Value
 from jobwise.model.context import UNLIMITED
-from jobwise.model.evidence import LaunchFailure, LaunchStage
+from jobwise.model.evidence import LaunchFailure, LaunchStage, Step
 from jobwise.model.text import as_text
 from jobwise.model.units import MIB
 from jobwise.system.procfs import RESOURCE_LIMITS
@@ -48,12 +48,11 @@ class CannotLaunch(Exception):
     def __init__(self, failure: LaunchFailure) -> None:
         self.failure = failure
 
-    @property
-    def exit_code(self) -> int:
-        """As a shell would have it; 125 when the command itself was not at fault."""
-        if self.failure.stage != "command":
-            return 125
-        return 127 if self.failure.errno == errno.ENOENT else 126
+    def step(self, node: str, at: float) -> Step:
+        """Its exit code is as a shell would have it, or 125 if the command was not at fault."""
+        code = 127 if self.failure.errno == errno.ENOENT else 126
+        code = code if self.failure.stage == "command" else 125
+        return Step(node, at, at, exit_code=code, launch_failure=self.failure)
 
 
 class Launcher:

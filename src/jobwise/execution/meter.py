@@ -88,9 +88,9 @@ class Meter:
     def _note(self, point: UsagePoint) -> None:
         """Keep the timeline short and evenly spaced, with its peaks and its latest point."""
         points = self._points
-        if len(points) > 1 and points[-1].elapsed - points[-2].elapsed < self._spacing:
-            if points[-1].memory <= max(point.memory, points[-2].memory):
-                points.pop()
+        is_crowded = len(points) > 1 and points[-1].elapsed - points[-2].elapsed < self._spacing
+        if is_crowded and points[-1].memory <= max(point.memory, points[-2].memory):
+            points.pop()
         points.append(point)
         if len(points) > MAX_POINTS:
             pairs = zip(points[:-1:2], points[1::2], strict=True)

@@ -1,6 +1,7 @@
 """Gathers, on the node and at once, what else an explanation of a step may need."""
 
 import os
+import traceback
 
 import msgspec
 
@@ -24,6 +25,14 @@ def is_clean(step: Step) -> bool:
 
 
 def examine(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressure) -> Step:
+    try:
+        step = _gather(step, launch, streams, pressure)
+    except Exception:  # the outcome matters more than its circumstances
+        traceback.print_exc()
+    return Secrets(launch.env).hide_in(step)
+
+
+def _gather(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressure) -> Step:
     failed = [shot.process for shot in step.trace.snapshots]
     failed += [end.process for end in reversed(step.trace.ends) if end.exit_code != 0]
     programs = dict.fromkeys(os.fsencode(one.executable) for one in failed if one.executable)
@@ -39,14 +48,13 @@ def examine(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressu
     )
     places = [launch.cwd, launch.env.get(b"TMPDIR", b"/tmp"), b"/dev/shm"]
     places += [os.path.dirname(file.path) for file in streams.written if file.path]
-    step = msgspec.structs.replace(
+    return msgspec.structs.replace(
         step,
         memory_pressure=pressure,
         output=streams.tails(),
         full_filesystems=tuple(filter(None, map(_if_full, dict.fromkeys(places)))),
         context=context,
     )
-    return Secrets(launch.env).hide_in(step)
 
 
 def _if_full(path: bytes) -> Filesystem | None:

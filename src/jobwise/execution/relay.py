@@ -143,7 +143,7 @@ class OwnStreams(RelayedStreams):
         for fd in (1, 2):
             self.keep_track_of(fd, os.readlink(b"/proc/self/fd/%d" % fd))
         mode = os.fstat(2).st_mode
-        if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(2) and not os.isatty(0)):
+        if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or (os.isatty(2) and not os.isatty(0))):
             return 0, 1, 2
         stderr = self.relay(2)
         return 0, stderr if os.path.sameopenfile(1, 2) else 1, stderr

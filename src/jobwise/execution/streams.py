@@ -47,7 +47,9 @@ class Streams:
         """Release everything, delivered or not."""
 
     def tails(self) -> tuple[Output, ...]:
-        outputs = (Output(_tail(file), file.path and as_text(file.path)) for file in self.written)
+        outputs = (
+            Output(_tail(file), as_text(file.path) if file.path else None) for file in self.written
+        )
         return tuple(output for output in outputs if output.tail)
 
     def keep_track_of(self, fd: int, path: bytes | None) -> None:

@@ -10,6 +10,7 @@ from jobwise.model.base import Value
 from jobwise.model.context import Context
 
 DISCARD = b"/dev/null"
+Until = Literal["completed", "ended"]
 
 
 class Resources(Value, frozen=True):
@@ -25,7 +26,7 @@ class Resources(Value, frozen=True):
 
 class Dependency(Value, frozen=True):
     job: int
-    until: Literal["completed", "ended"] = "completed"
+    until: Until = "completed"
     index: int | None = None  # one task of an array, rather than all of it
 
 

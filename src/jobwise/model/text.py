@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 # C0 and C1 controls other than tab and newline, and the marks that reorder a line.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -12,8 +12,9 @@ def as_text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-def command_text(argv: Iterable[bytes]) -> str:
-    return shlex.join(map(as_text, argv))
+def command_text(argv: Iterable[bytes], hide: Callable[[str], str] = str) -> str:
+    """`hide` sees each word before it is quoted, since quoting can split a secret."""
+    return shlex.join(hide(as_text(word)) for word in argv)
 
 
 def printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """Files and folders that only their owner can read."""
 
+import fcntl
 import os
 import stat
 
@@ -33,3 +34,20 @@ def write_private(path: str, data: bytes, *, replace: bool = True) -> None:
     finally:
         if os.path.lexists(draft):
             os.unlink(draft)
+
+
+def lock(path: str, *, wait: bool = False) -> int | None:
+    """Take the lock and return its descriptor, which holds it until closed. None if it is taken."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        return None
+    return fd
+
+
+def is_locked(path: str) -> bool:
+    if (fd := lock(path)) is not None:
+        os.close(fd)
+    return fd is None

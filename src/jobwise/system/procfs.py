@@ -7,6 +7,7 @@ from jobwise.model.context import UNLIMITED
 from jobwise.model.text import as_text
 from jobwise.model.trace import Process
 
+KEEPER_NAME = "jobwise-keeper"
 MAX_ARGUMENTS = 32
 MAX_ARGUMENT_LENGTH = 500
 RANK_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"PMI_RANK")

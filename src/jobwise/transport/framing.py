@@ -10,6 +10,7 @@ from jobwise.model.units import MIB, format_size
 
 MAX_MESSAGE_SIZE = 256 * MIB
 HEADER_SIZE = 4
+_TOO_LARGE = f"A message is over the limit of {format_size(MAX_MESSAGE_SIZE)}."
 
 T = TypeVar("T")
 _encode = msgspec.msgpack.Encoder().encode
@@ -21,14 +22,23 @@ class BadMessage(JobwiseError):
 
 def frame(message: object) -> bytes:
     body = _encode(message)
+    if len(body) > MAX_MESSAGE_SIZE:
+        raise BadMessage(_TOO_LARGE)
     return len(body).to_bytes(HEADER_SIZE) + body
+
+
+def decode(decoder: msgspec.msgpack.Decoder[T], data: bytes | bytearray | msgspec.Raw) -> T:
+    try:
+        return decoder.decode(data)
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
+        raise BadMessage(f"A message is malformed: {error}.") from error
 
 
 class FrameReader(Generic[T]):
     """Takes bytes as they come, and gives the messages that they complete."""
 
     def __init__(self, kind: Any) -> None:
-        self._decode = msgspec.msgpack.Decoder(kind).decode
+        self._decoder = msgspec.msgpack.Decoder(kind)
         self._buffer = bytearray()
 
     @property
@@ -36,24 +46,28 @@ class FrameReader(Generic[T]):
         """How many bytes await the rest of their message."""
         return len(self._buffer)
 
-    def feed(self, data: bytes) -> list[T]:
-        buffer, start = self._buffer, 0
-        buffer += data
+    def feed(self, data: bytes, *, lenient: bool = False) -> list[T]:
+        """If `lenient`, stop at anything malformed, which then counts as unfinished."""
+        self._buffer += data
         messages: list[T] = []
-        while len(buffer) - start >= HEADER_SIZE:
-            body = start + HEADER_SIZE
-            size = int.from_bytes(buffer[start:body])
-            if size > MAX_MESSAGE_SIZE:
-                raise BadMessage(f"A message is over the limit of {format_size(MAX_MESSAGE_SIZE)}.")
-            if len(buffer) < body + size:
-                break
-            try:
-                messages.append(self._decode(buffer[body : body + size]))
-            except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
-                raise BadMessage(f"A message is malformed: {error}.") from error
-            start = body + size
-        del buffer[:start]
+        try:
+            while (message := self._next()) is not None:
+                messages.append(message)
+        except BadMessage:
+            if not lenient:
+                raise
         return messages
+
+    def _next(self) -> T | None:
+        buffer = self._buffer
+        end = HEADER_SIZE + int.from_bytes(buffer[:HEADER_SIZE])
+        if end > HEADER_SIZE + MAX_MESSAGE_SIZE:
+            raise BadMessage(_TOO_LARGE)
+        if len(buffer) < end:
+            return None
+        message: T = decode(self._decoder, buffer[HEADER_SIZE:end])
+        del buffer[:end]
+        return message
 
 
 class Channel(Generic[T]):

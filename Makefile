@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test lint benchmark
+
+# A pool of its own, so that the demo leaves nothing in yours.
+demo: export JOBWISE_HOME := $(CURDIR)/build/demo-pool
+demo: $(INSTALLED) build/heat
+	@job=$$($(BIN)/jobwise submit --cwd build -- ./heat) && echo "Queued ./heat as job $$job." && \
+	{ $(BIN)/jobwise wait $$job; echo; $(BIN)/jobwise why $$job; } && \
+	$(BIN)/jobwise server stop 2>/dev/null && \
+	printf '\nTo go on from here:\n  . .venv/bin/activate; export JOBWISE_HOME=%s\n' "$$JOBWISE_HOME"
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n auto --dist loadgroup
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(INSTALLED)
+	for script in benchmarks/*.py; do $(BIN)/python $$script || exit; done
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+build/heat: examples/heat.c
+	mkdir -p build
+	$(CC) -g -O0 $< -o $@

@@ -1,0 +1,1 @@
+"""The command line. One small module for each command: parse, call, render."""

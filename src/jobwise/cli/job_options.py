@@ -1,0 +1,84 @@
+"""The options that `run` and `submit` share."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import click
+
+from jobwise.client.options import Options, build_spec, read_items
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.spec import JobSpec
+from jobwise.system import procfs
+
+F = TypeVar("F", bound=Callable[..., object])
+
+# What follows the command's first word is the command's own, even if it looks like an option.
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
+
+_OPTIONS = [
+    click.option("--name", metavar="NAME", help="A name to know it by. [default: the program's]"),
+    click.option("--cpus", type=int, metavar="N", help="CPUs, for each rank. [default: 1]"),
+    click.option("--ranks", type=int, metavar="N", help="Reserve N ranks for the job's `mpirun`."),
+    click.option("--memory", metavar="SIZE", help="Stop it above this much memory, such as 4G."),
+    click.option("--time", metavar="TIME", help="Stop it after 90s, 1h30m or 01:30:00."),
+    click.option("--cwd", metavar="DIR", help="Start it here. [default: the current directory]"),
+    click.option("--env", multiple=True, metavar="K=V", help="Set a variable. May be repeated."),
+    click.option("--clean-env", is_flag=True, help="Give it only HOME, USER, PATH and --env."),
+    click.option("--output", metavar="PATH", help="A file (%j job, %a index), or `none`."),
+    click.option("--error", metavar="PATH", help="The same, for standard error alone."),
+    click.option(
+        "--array",
+        metavar="1-100[:STEP][%LIMIT]",
+        help="One task for each index, which replaces {index} and is in JOBWISE_INDEX.",
+    ),
+    click.option(
+        "--each-line",
+        metavar="FILE",
+        help="One task for each line, which replaces {item} and is in JOBWISE_ITEM.",
+    ),
+    click.option("--after", multiple=True, metavar="ID", help="Start once that job has completed."),
+    click.option("--after-any", multiple=True, metavar="ID", help="Or has ended in any way."),
+    click.option("--retries", type=int, metavar="N", help="Run again after a failure, N times."),
+    click.option(
+        "--retry-memory",
+        type=float,
+        metavar="FACTOR",
+        help="Multiply --memory by this for a retry after running out.",
+    ),
+    click.option("--hold", is_flag=True, help="Do not start it until `jobwise release`."),
+    click.option("--no-record", is_flag=True, help="Run it without the recorder."),
+    click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED),
+]
+
+
+def job_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def spec_from(flags: dict[str, Any]) -> tuple[JobSpec, tuple[bytes, ...]]:
+    words = flags.pop("words")
+    if not words:
+        raise click.UsageError("There is no command to run; put one after `--`.")
+    # Not os.environ, to which Python adds LC_CTYPE under the C locale.
+    environment = procfs.environment("self")
+    flags["env"] = dict(_variable(setting, environment) for setting in flags["env"])
+    flags["record"] = not flags.pop("no_record")
+    if (path := flags.pop("each_line")) is not None:
+        try:
+            with click.open_file(path, "rb") as file:
+                flags["items"] = read_items(file, "The input" if path == "-" else path)
+        except OSError as error:
+            raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from error
+    return build_spec(words, cast(Options, flags), environment)
+
+
+def _variable(setting: str, environment: dict[bytes, bytes]) -> tuple[str, str]:
+    name, equals, value = setting.partition("=")
+    if equals:
+        return name, value
+    if (inherited := environment.get(os.fsencode(name))) is None:
+        raise InvalidRequest(f"--env {name} gives no value, and this shell has none.", "Write K=V.")
+    return name, os.fsdecode(inherited)

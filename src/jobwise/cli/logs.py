@@ -1,0 +1,107 @@
+"""`jobwise logs`."""
+
+import codecs
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import TextIO
+
+import click
+
+from jobwise.cli.targets import open_pool
+from jobwise.cli.terminal import json_option, print_json, say, warn
+from jobwise.model.ids import parse_job_id
+from jobwise.model.text import as_text, one_line, printable
+from jobwise.transport.requests import OutputFiles
+
+FOLLOW_INTERVAL = 0.2
+# Colours and the carriage return of a progress bar are harmless; other controls are spelled out.
+_HARMLESS = re.compile(r"(\x1b\[[0-9;]{0,40}[mK]|\r)")
+
+
+@click.command("logs")
+@click.argument("word", metavar="ID")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
+@json_option
+def command(word: str, follow: bool, as_json: bool) -> None:
+    """Print a job's output.
+
+    If its standard error went to a file of its own, that is printed on standard error.
+
+    \b
+    Examples:
+      jobwise logs 12
+      jobwise logs -f 12.3
+    """
+    if follow and as_json:
+        raise click.UsageError("--follow and --json cannot be combined.")
+    job_id, pool = parse_job_id(word), open_pool()
+    files = pool.output_files(job_id)
+    printer = _Printer()
+    if as_json:
+        print_json(
+            [
+                {"stream": stream, "path": as_text(path), "text": printer.whole(path)}
+                for stream, paths in (("stdout", files.stdout), ("stderr", files.stderr))
+                for path in paths
+            ]
+        )
+        return
+    printer.catch_up(files)
+    while follow and not files.finished:
+        if pool.wait([job_id], FOLLOW_INTERVAL).settled:
+            follow = False  # one last look, also at a job that is held
+        files = pool.output_files(job_id)
+        printer.catch_up(files)
+    if files.discarded:
+        say(f"Job {job_id} keeps no output, because of --output none.")
+    elif not files.stdout + files.stderr:
+        say(f"Job {job_id} has no output, as it has not started.")
+    elif not printer.offsets:
+        warn(f"Cannot read {as_text((files.stdout + files.stderr)[0])}: {printer.problem}.")
+    if files.more:
+        say(f"There are more tasks; name one, as in `jobwise logs {job_id}.1`.")
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.offsets: dict[bytes, int] = {}
+        self.problem = ""
+        self._last: bytes | None = None
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def whole(self, path: bytes) -> str:
+        return as_text(b"".join(self._news(path)))
+
+    def catch_up(self, files: OutputFiles) -> None:
+        for stream, paths in ((sys.stdout, files.stdout), (sys.stderr, files.stderr)):
+            for path in paths:
+                for data in self._news(path):
+                    if len(paths) > 1 and path != self._last:
+                        say(f"==> {one_line(as_text(os.path.basename(path)))} <==")
+                    self._last = path
+                    self._write(stream, data)
+
+    def _news(self, path: bytes) -> Iterator[bytes]:
+        try:
+            if not os.path.isfile(path) and os.path.exists(path):
+                raise OSError(0, "it is not a regular file")
+            file = open(path, "rb")  # noqa: SIM115 - only the opening may fail quietly
+        except OSError as error:
+            self.problem = str(error.strerror)
+            return
+        with file:
+            offset = self.offsets.get(path, 0)
+            file.seek(offset if offset <= os.fstat(file.fileno()).st_size else 0)
+            yield from iter(lambda: file.read(1 << 16), b"")
+            self.offsets[path] = file.tell()
+
+    def _write(self, stream: TextIO, data: bytes) -> None:
+        if stream.isatty():
+            pieces = _HARMLESS.split(self._decoder.decode(data))
+            pieces[::2] = map(printable, pieces[::2])
+            stream.write("".join(pieces))
+        else:
+            stream.buffer.write(data)
+        stream.flush()

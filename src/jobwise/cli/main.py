@@ -1,0 +1,102 @@
+"""Finds the command, loading no other, and turns errors into one message and an exit status."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+
+import click
+
+from jobwise.cli.terminal import say
+from jobwise.model.errors import JobwiseError
+
+# Each command's module and, where that has several, its name there. In the order of `--help`.
+COMMANDS = {
+    "run": "run",
+    "submit": "submit",
+    "wait": "wait",
+    "list": "list",
+    "show": "show",
+    "logs": "logs",
+    "why": "why",
+    "record": "record",
+    "debug": "debug",
+    "bisect": "bisect",
+    "cancel": "change:cancel",
+    "hold": "change:hold",
+    "release": "change:release",
+    "rerun": "change:rerun",
+    "server": "server",
+}
+# These exit with their job's status, so their own failure needs a number that jobs seldom use.
+_RUNS_A_JOB = ("run", "record")
+OWN_FAILURE = 125
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, name = COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(
+            importlib.import_module(f"jobwise.cli.{module}"), name or "command"
+        )
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="jobwise", message="jobwise %(version)s")
+def jobwise() -> None:
+    """Run serial and MPI jobs through a queue, and learn why they failed.
+
+    \b
+    Examples:
+      jobwise run -- ./heat mesh.h5
+      jobwise submit --cpus 4 --time 1h -- ./heat mesh.h5
+      jobwise why
+    """
+
+
+def run(arguments: list[str]) -> int:
+    _prepare_streams()
+    failure = OWN_FAILURE if arguments and arguments[0] in _RUNS_A_JOB else 2
+    try:
+        status = jobwise.main(arguments, "jobwise", standalone_mode=False)
+        sys.stdout.flush()
+        return status if isinstance(status, int) else 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.UsageError as error:
+        where = error.ctx.command_path if error.ctx else "jobwise"
+        say(f"jobwise: {error.format_message()} See `{where} --help`.")
+    except click.ClickException as error:
+        say(f"jobwise: {error.format_message()}")
+    except JobwiseError as error:
+        say(f"jobwise: {error}")
+    except (click.Abort, KeyboardInterrupt):
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        if os.environ.get("JOBWISE_DEBUG"):
+            raise
+        hint = "" if isinstance(error, OSError) else " Set JOBWISE_DEBUG=1 for details to report."
+        say(f"jobwise: {type(error).__name__}: {error}.{hint}")
+    return failure
+
+
+def _prepare_streams() -> None:
+    for fd in range(3):  # a closed one's number would go to the next file that we open
+        try:
+            os.fstat(fd)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    if sys.stdout is None:
+        sys.stdout = open(1, "w")  # noqa: SIM115 - for the life of the process
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,92 @@
+"""`jobwise run`."""
+
+import signal
+import time
+from types import FrameType
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from jobwise.cli.job_options import TAKES_A_COMMAND, job_options, spec_from
+from jobwise.cli.outcome import exit_status, report
+from jobwise.cli.targets import open_pool
+from jobwise.cli.terminal import say, warn
+from jobwise.client.lender import Lender
+from jobwise.client.pool import Pool
+from jobwise.client.preflight import preflight
+from jobwise.investigate.explain import explanation, misfit_text
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import Evidence
+from jobwise.model.ids import JobId
+from jobwise.model.queue import FINISHED
+from jobwise.transport.requests import Selection
+
+QUIET_WAIT = 1.0  # before we say why the job has not started
+STUCK_PAUSE = 0.25
+
+
+class _Interrupted(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+@click.command("run", context_settings=TAKES_A_COMMAND)
+@job_options
+def command(**flags: Any) -> int:
+    """Run a command through the queue, and explain it if it fails.
+
+    Its input and output are this shell's, and Ctrl-C cancels it. The exit status is the job's:
+    128+N for signal N, 124 at the time limit, 125 if jobwise could not run it.
+
+    \b
+    Examples:
+      jobwise run -- ./heat mesh.h5
+      jobwise run --memory 2G --time 10m -- python train.py
+    """
+    spec, items = spec_from(flags)
+    pool = open_pool()
+    for warning in preflight(replace(spec, attach="yet to be made")):
+        warn(warning)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    try:
+        with Lender(pool.home, with_stdin=spec.array is None) as lender:
+            spec = replace(spec, attach=lender.address)
+            answer = pool.submit(spec, items, refuse_unsatisfiable=True)
+            if answer.unsatisfiable:
+                raise InvalidRequest(misfit_text(spec, answer.unsatisfiable))
+            return _see_through(pool, JobId(answer.job or 0), lender)
+    except _Interrupted as interruption:  # the keeper cancels a job whose `run` has gone
+        return 128 + interruption.number
+
+
+def _interrupt(number: int, _: FrameType | None) -> None:
+    raise _Interrupted(number)
+
+
+def _see_through(pool: Pool, job: JobId, lender: Lender) -> int:
+    try:
+        progress = pool.wait([job], QUIET_WAIT)
+        if not lender.has_lent and not set(progress.counts).issubset(FINISHED):
+            diagnosis = explanation(pool.evidence(job, sample=False))
+            if not lender.has_lent and diagnosis.cause == "waiting":
+                say(diagnosis.summary)
+        while not set(progress.counts).issubset(FINISHED):
+            if progress.settled:  # held, or waiting for a job that is
+                time.sleep(STUCK_PAUSE)
+            progress = pool.wait([job])
+    except _Interrupted as interruption:
+        name = signal.Signals(interruption.number).name
+        how = "with Ctrl-C" if name == "SIGINT" else f"when its `jobwise run` got {name}"
+        pool.change("cancel", Selection((job,)), how)
+        if name == "SIGINT":
+            say(f"Job {job} was cancelled.")
+        raise
+    if pool.show(job).cause == "ok":
+        return 0
+    evidence = pool.evidence(job)
+    report(explanation(evidence))
+    tasks = [evidence] if isinstance(evidence, Evidence) else [g.example for g in evidence.groups]
+    return next(filter(None, map(exit_status, tasks)), 0)

@@ -1,0 +1,55 @@
+"""What a command's arguments refer to: the pool, jobs in it, or evidence on disk."""
+
+import os
+from collections.abc import Callable
+from typing import TypeVar, get_args
+
+import click
+
+from jobwise.client.pool import Pool
+from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.ids import JobId, is_job_id, parse_job_id
+from jobwise.model.queue import State
+from jobwise.model.settings import Home
+from jobwise.model.text import as_text
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def open_pool() -> Pool:
+    pool = Pool(Home.locate())
+    click.get_current_context().call_on_close(pool.close)
+    return pool
+
+
+def job_ids(words: tuple[str, ...]) -> tuple[JobId, ...]:
+    """Also `1,2,3`, and a list that a script passed as one word."""
+    parts = (part for word in words for part in word.replace(",", " ").split() or [word])
+    return tuple(dict.fromkeys(map(parse_job_id, parts)))
+
+
+def filter_options(command: F) -> F:
+    name = click.option(
+        "--name",
+        type=lambda name: as_text(os.fsencode(name)),
+        metavar="NAME",
+        help="Jobs of this name.",
+    )
+    state = click.option(
+        "--state",
+        "states",
+        multiple=True,
+        type=click.Choice(get_args(State), case_sensitive=False),
+        metavar="STATE",
+        help=f"Jobs in this state: {', '.join(get_args(State))}. May be repeated.",
+    )
+    return name(state(command))
+
+
+def load_evidence(target: str | None, program: str | None = None) -> Evidence | ArrayEvidence:
+    """Of a job, a record folder, a core or a bundle; with no target, of the latest failed job."""
+    if target is None or is_job_id(target):
+        return open_pool().evidence(None if target is None else parse_job_id(target))
+    from jobwise.investigate.explain import load
+
+    return load(target, program)

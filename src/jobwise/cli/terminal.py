@@ -1,0 +1,29 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import os
+import sys
+from typing import TextIO
+
+import click
+
+from jobwise.model.text import one_line
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def use_color(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def say(message: str) -> None:
+    click.echo(one_line(message), err=True)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+
+
+def print_json(value: object) -> None:
+    import json
+
+    sys.stdout.write(json.dumps(value, indent=2) + "\n")

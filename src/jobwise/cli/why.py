@@ -1,0 +1,67 @@
+"""`jobwise why`."""
+
+import os
+import sys
+
+import click
+
+from jobwise.cli.targets import load_evidence
+from jobwise.cli.terminal import json_option, print_json, say, use_color
+from jobwise.investigate.explain import explanation
+from jobwise.model.errors import InvalidRequest
+from jobwise.render.explanation import explanation_json, explanation_text
+
+
+@click.command("why")
+@click.argument("target", metavar="[ID|PATH]", required=False)
+@click.option("--verbose", "-v", is_flag=True, help="Show all the evidence and every frame.")
+@click.option("--program", metavar="PATH", help="For a core file: the program, if it has moved.")
+@click.option("--html", "page", metavar="FILE", help="Also write it as one self-contained page.")
+@click.option("--bundle", metavar="FILE.zip", help="Also write what a support list would ask for.")
+@json_option
+def command(
+    target: str | None,
+    verbose: bool,
+    program: str | None,
+    page: str | None,
+    bundle: str | None,
+    as_json: bool,
+) -> None:
+    """Say why a job failed, is waiting, or what it is doing now.
+
+    Takes a job's id, a record folder, a core file or a bundle. With none, it explains the latest
+    job that failed.
+
+    \b
+    Examples:
+      jobwise why
+      jobwise why 12.3 --verbose
+      jobwise why 12 --bundle job12.zip
+    """
+    evidence = load_evidence(target, program)
+    diagnosis = explanation(evidence)
+    if as_json:
+        print_json(explanation_json(diagnosis))
+    else:
+        print(explanation_text(diagnosis, verbose=verbose, color=use_color(sys.stdout)))
+    sys.stdout.flush()
+    if page is not None:
+        from jobwise.render.html import explanation_page
+
+        _write_page(page, explanation_page(diagnosis, evidence))
+        say(f"Wrote {page}.")
+    if bundle is not None:
+        from jobwise.investigate.bundle import write_bundle
+
+        write_bundle(evidence, bundle, explanation=explanation_text(diagnosis, verbose=True))
+        say(
+            f"Wrote {bundle}. Secret-looking values are removed; look through it before you send it."
+        )
+
+
+def _write_page(path: str, html: str) -> None:
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(html.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,1 @@
+"""The Python API, which finds or starts the pool's server."""

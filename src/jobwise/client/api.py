@@ -1,0 +1,115 @@
+"""The public Python API."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self, Unpack
+
+from jobwise.client.options import Options, Word, build_spec
+from jobwise.client.pool import Pool
+from jobwise.client.preflight import preflight
+from jobwise.investigate.explain import explanation, load, misfit_text
+from jobwise.model.diagnosis import Diagnosis
+from jobwise.model.ids import JobId, parse_job_id
+from jobwise.model.queue import State
+from jobwise.model.settings import Home
+from jobwise.model.status import JobStatus
+from jobwise.model.text import as_text
+from jobwise.transport.requests import Action, Selection
+
+
+class Job:
+    """A job, or one task of an array. Get one from a `Client`."""
+
+    def __init__(self, pool: Pool, job_id: JobId) -> None:
+        self._pool = pool
+        self._id = job_id
+
+    def __str__(self) -> str:
+        return self.id
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    @property
+    def id(self) -> str:
+        return str(self._id)
+
+    def status(self) -> JobStatus:
+        return self._pool.show(self._id)
+
+    def wait(self, timeout: float | None = None) -> JobStatus:
+        """Wait until it has ended, or is held or can never start. May raise TimeoutError."""
+        if not self._pool.wait([self._id], timeout).settled:
+            raise TimeoutError(f"Job {self.id} has not ended after {timeout} s.")
+        return self.status()
+
+    def why(self) -> Diagnosis:
+        """Explain it, in whatever state it is."""
+        return explanation(self._pool.evidence(self._id))
+
+    def logs(self) -> str:
+        """All that it has written so far: standard output, then standard error if kept apart."""
+        files = self._pool.output_files(self._id)
+        paths = (Path(os.fsdecode(path)) for path in files.stdout + files.stderr)
+        return "".join(as_text(path.read_bytes()) for path in paths if path.is_file())
+
+    def cancel(self) -> bool:
+        """Like the next three, returns False if there was nothing to do."""
+        return self._change("cancel", "through the Python API")
+
+    def hold(self) -> bool:
+        return self._change("hold")
+
+    def release(self) -> bool:
+        return self._change("release")
+
+    def rerun(self) -> bool:
+        return self._change("rerun")
+
+    def _change(self, action: Action, detail: str | None = None) -> bool:
+        return self._pool.change(action, Selection((self._id,)), detail)[0][1] > 0
+
+
+class Client:
+    """A pool, whose server starts on first use. `home` defaults to JOBWISE_HOME."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self._pool = Pool(Home.locate(home))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Disconnect. Jobs go on."""
+        self._pool.close()
+
+    def submit(self, command: Sequence[Word], **options: Unpack[Options]) -> Job:
+        """Queue a command. The options are those of `jobwise submit`; see docs/python.md."""
+        spec, items = build_spec(command, options, os.environb)
+        notes = preflight(spec)
+        answer = self._pool.submit(spec, items)
+        if answer.unsatisfiable:
+            notes.append(misfit_text(spec, answer.unsatisfiable))
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return Job(self._pool, JobId(answer.job or 0))
+
+    def job(self, job_id: str | int) -> Job:
+        """Raises UnknownJob if there is none with that id."""
+        job = Job(self._pool, parse_job_id(job_id))
+        job.status()
+        return job
+
+    def jobs(self, *, name: str | None = None, states: Iterable[State] = ()) -> list[JobStatus]:
+        """Every job, oldest first, or those of that name and in those states."""
+        return list(self._pool.listing(Selection(name=name, states=tuple(states)), None).jobs)
+
+
+def explain(path: str | os.PathLike[str]) -> Diagnosis:
+    """Explain a record folder, a bundle or a core file. Needs no pool."""
+    return explanation(load(os.fspath(path)))

@@ -1,0 +1,74 @@
+"""Lends this process's standard streams to the keeper of an attached job.
+
+The keeper keeps the connection open while the job runs, and cancels the job if we go.
+"""
+
+import contextlib
+import os
+import selectors
+import signal
+import socket
+import threading
+import time
+from typing import Self
+
+from jobwise.model.settings import Home
+from jobwise.transport.discovery import claim
+
+
+class Lender:
+    def __init__(self, home: Home, *, with_stdin: bool) -> None:
+        self.address = f"{claim(home).runtime}/run-{os.urandom(6).hex()}"
+        self.has_lent = False
+        self._stdin = None if with_stdin else os.open(os.devnull, os.O_RDONLY)
+        self._listener = socket.socket(socket.AF_UNIX)
+
+    def __enter__(self) -> Self:
+        # Started in the background, we get an error from the terminal instead of being stopped.
+        signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+        self._listener.bind(self.address)
+        self._listener.listen(socket.SOMAXCONN)
+        threading.Thread(target=self._serve, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.address)
+
+    def _serve(self) -> None:
+        selector = selectors.DefaultSelector()
+        selector.register(self._listener, selectors.EVENT_READ)
+        while True:
+            for key, _ in selector.select():
+                if key.fileobj is self._listener:
+                    keeper = self._listener.accept()[0]
+                    self.has_lent = True
+                    with contextlib.suppress(OSError):
+                        socket.send_fds(keeper, [b"\0"], [self._input(), 1, 2])
+                    selector.register(keeper, selectors.EVENT_READ, keeper)
+                else:
+                    selector.unregister(key.fileobj)
+                    key.data.close()
+
+    def _input(self) -> int:
+        """A job that read the terminal itself would go on doing so after Ctrl-Z."""
+        if self._stdin is None:
+            self._stdin = 0
+            if os.isatty(0):
+                self._stdin, inlet = os.pipe()
+                threading.Thread(target=_feed, args=[inlet], daemon=True).start()
+        return self._stdin
+
+
+def _feed(inlet: int) -> None:
+    with open(inlet, "wb") as pipe:
+        while True:
+            try:
+                typed = os.read(0, 1 << 16)
+            except OSError:  # we are in the background, for now
+                time.sleep(0.2)
+                continue
+            if not typed:
+                return
+            pipe.write(typed)
+            pipe.flush()

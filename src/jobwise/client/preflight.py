@@ -1,0 +1,59 @@
+"""Finds at submit what would stop a job from starting, so that nobody waits to learn of it."""
+
+import errno
+import os
+from collections.abc import Iterator
+
+from jobwise.context.command import find_command
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.spec import DISCARD, JobSpec
+from jobwise.model.text import as_text
+
+
+def preflight(spec: JobSpec) -> list[str]:
+    """Returns warnings. A bad path is an error, unless an earlier job may yet make it good."""
+    problems = list(_path_problems(spec))
+    if problems and not (spec.after or spec.hold):
+        raise problems[0]
+    warnings = [problem.message for problem in problems]
+    command = spec.argv[0]
+    # `run` is about to say so itself, and a placeholder is not the real name.
+    if not (spec.attach or spec.after or b"{" in command):
+        found = find_command(command, spec.cwd, spec.env)
+        if found is None or not os.path.exists(os.path.join(spec.cwd, found)):
+            warnings.append(f"The command {as_text(command)} was not found.")
+    return warnings
+
+
+def _path_problems(spec: JobSpec) -> Iterator[InvalidRequest]:
+    if reason := _unusable_folder(spec.cwd, os.X_OK):
+        yield InvalidRequest(f"Cannot start in the directory {as_text(spec.cwd)}: {reason}.")
+        return
+    default = None if spec.attach else b"jobwise-%j.out"
+    for pattern in dict.fromkeys((spec.stdout or default, spec.stderr)):
+        if pattern is None or pattern == DISCARD or b"%" in os.path.dirname(pattern):
+            continue
+        path = os.path.join(spec.cwd, pattern)
+        folder = os.path.dirname(path)
+        if os.path.isdir(path):
+            reason = os.strerror(errno.EISDIR)
+        elif os.path.exists(path):
+            reason = None if os.access(path, os.W_OK) else os.strerror(errno.EACCES)
+        else:
+            reason = _unusable_folder(folder, os.W_OK | os.X_OK)
+        if reason:
+            fix = "Choose" if os.path.isdir(folder) else f"Create {as_text(folder)}, or choose"
+            yield InvalidRequest(
+                f"Cannot write the output to {as_text(path)}: {reason}.",
+                f"{fix} another path with --output.",
+            )
+
+
+def _unusable_folder(path: bytes, access: int) -> str | None:
+    try:
+        os.stat(os.path.join(path, b"."))
+    except OSError as error:
+        return error.strerror
+    if os.access(path, access):
+        return None
+    return os.strerror(errno.EROFS if os.statvfs(path).f_flag & os.ST_RDONLY else errno.EACCES)

@@ -1,0 +1,83 @@
+"""Asks the server, starting it if need be, and asks again if it dies before it answers."""
+
+import contextlib
+import socket
+import sys
+import time
+from typing import TypeVar
+
+import msgspec
+
+from jobwise.model.errors import InvalidRequest, PoolUnavailable, UnknownJob
+from jobwise.model.settings import Home, ServerSettings
+from jobwise.transport.discovery import connect
+from jobwise.transport.envelope import Envelope, seal, unseal
+from jobwise.transport.framing import Channel
+from jobwise.transport.requests import Refusal, Reply, Request
+
+MAX_QUICK_FAILURES = 8
+_REPLIES = msgspec.msgpack.Decoder(Reply)
+_ERRORS = {"invalid": InvalidRequest, "unknown-job": UnknownJob, "unavailable": PoolUnavailable}
+
+R = TypeVar("R", bound=Reply)
+
+
+class Session:
+    """Threads may share one: each request has a connection to itself."""
+
+    def __init__(self, home: Home) -> None:
+        if sys.platform != "linux":
+            raise PoolUnavailable("Running jobs needs Linux.")
+        self.home = home
+        self._idle: list[Channel[Envelope]] = []
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def is_running(self) -> bool:
+        return self._keep(connect(self.home))
+
+    def start(self, settings: ServerSettings | None = None, *, take_over: bool = False) -> None:
+        from jobwise.client import starter  # most commands find a server already there
+
+        chosen = settings or starter.on_demand_settings()
+        self._keep(starter.start_server(self.home, chosen, take_over=take_over))
+
+    def ask(self, request: Request, kind: type[R]) -> R:
+        failures = 0
+        while failures < MAX_QUICK_FAILURES:
+            if not (self._idle or self.is_running()):
+                self.start()
+            asked_at = time.monotonic()
+            if reply := self.ask_if_running(request, kind):
+                return reply
+            failures = failures + 1 if time.monotonic() - asked_at < 1 else 0
+        raise PoolUnavailable("The server keeps dying.", f"See {self.home.log}.")
+
+    def ask_if_running(self, request: Request, kind: type[R]) -> R | None:
+        reply = self._exchange(request) if self._idle or self.is_running() else None
+        if isinstance(reply, Refusal):
+            raise _ERRORS[reply.kind](reply.message, reply.hint)
+        return reply if isinstance(reply, kind) else None
+
+    def _keep(self, connection: socket.socket | None) -> bool:
+        if connection:
+            self._idle.append(Channel(connection, Envelope))
+        return connection is not None
+
+    def _exchange(self, request: Request) -> Reply | None:
+        try:
+            channel = self._idle.pop()
+        except IndexError:
+            return None
+        with contextlib.ExitStack() as unless_answered, contextlib.suppress(EOFError):
+            unless_answered.callback(channel.close)
+            with contextlib.suppress(ConnectionError):  # it may have left us a reason
+                channel.send(seal(request))
+            while not (sealed := channel.receive(wait=True)):
+                pass
+            unless_answered.pop_all()
+            self._idle.append(channel)
+            return unseal(sealed[0], _REPLIES)
+        return None

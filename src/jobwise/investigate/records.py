@@ -1,0 +1,78 @@
+"""The folder that `record` leaves: one JSON file for each run, beside its small cores."""
+
+import glob
+import os
+
+import msgspec
+from msgspec.structs import replace
+
+from jobwise.context.capture import capture
+from jobwise.model.base import Value
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import Evidence, Step
+from jobwise.model.text import as_text
+from jobwise.model.units import MIB, format_size
+from jobwise.system import procfs
+from jobwise.system.files import write_private
+
+FORMAT = 1
+MAX_RECORD_SIZE = 64 * MIB
+
+
+class _Header(Value, frozen=True):
+    format: int
+
+
+class _Record(_Header, frozen=True):
+    evidence: Evidence
+
+
+def write_record(folder: str, evidence: Evidence) -> None:
+    """Under a name of its own, so that the ranks of a job can share a folder."""
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    path = f"{folder}/record-{os.urandom(6).hex()}.json"
+    write_private(path, msgspec.json.encode(_Record(FORMAT, evidence)))
+
+
+def read_record(folder: str) -> Evidence:
+    """The latest run, with any that ran at the same time. This shell counts as its submitter."""
+    shown = as_text(os.fsencode(folder))
+    names = glob.glob("record-*.json", root_dir=folder)
+    runs = [run for name in names if (run := _read(os.path.join(folder, name))).steps]
+    if not runs:
+        os.listdir(folder)  # says so if the folder is another user's
+        raise InvalidRequest(f"{shown} holds no record.", "`jobwise record` makes one.")
+    latest = max(run.steps[0].started_at or 0 for run in runs)
+    together = [run for run in runs if (run.steps[0].ended_at or 0) >= latest]
+    together.sort(key=lambda run: (run.steps[0].exit_code == 0, run.steps[0].ended_at))
+    first = (together or runs)[0]
+    steps = tuple(_with_cores_in(folder, step) for run in together or [first] for step in run.steps)
+    shell = None
+    if os.path.exists("/proc/self") and (context := steps[0].context):
+        programs = [os.fsencode(program.name) for program in context.programs]
+        shell = capture(first.argv, context.cwd, procfs.environment("self"), programs=programs)
+    return replace(first, folder=shown, steps=steps, submitter=shell)
+
+
+def _read(path: str) -> Evidence:
+    shown = as_text(os.fsencode(path))
+    with open(path, "rb") as file:
+        data = file.read(MAX_RECORD_SIZE + 1)
+    if len(data) > MAX_RECORD_SIZE:
+        raise InvalidRequest(f"{shown} is over the limit of {format_size(MAX_RECORD_SIZE)}.")
+    try:
+        if msgspec.json.decode(data, type=_Header).format > FORMAT:
+            raise InvalidRequest(f"{shown} was written by a newer jobwise.", "Upgrade to read it.")
+        return msgspec.json.decode(data, type=_Record).evidence
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise InvalidRequest(f"{shown} is damaged: {error}.") from error
+
+
+def _with_cores_in(folder: str, step: Step) -> Step:
+    """The folder may have been moved, or be mounted elsewhere on this machine."""
+    here = os.path.abspath(folder)
+    snapshots = tuple(
+        replace(one, core=one.core and os.path.join(here, os.path.basename(one.core)))
+        for one in step.trace.snapshots
+    )
+    return replace(step, trace=replace(step.trace, snapshots=snapshots))

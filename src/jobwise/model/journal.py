@@ -1,0 +1,46 @@
+"""What a node writes down about a lease, and then reports. Each entry is safe to repeat."""
+
+from jobwise.model.base import Value
+from jobwise.model.evidence import Step
+from jobwise.model.queue import Ending, State
+
+
+class Started(Value, frozen=True, tag=True):
+    """Written before the command starts, so that a task without one has certainly not run."""
+
+    position: int
+    at: float
+
+
+class Ended(Value, frozen=True, tag=True):
+    position: int
+    step: Step
+    cause: str = "ok"
+    place: str | None = None
+
+    @property
+    def state(self) -> State:
+        step = self.step
+        if step.lost:
+            return "lost"
+        if step.stop:
+            return "cancelled" if step.stop.reason == "cancelled" else "failed"
+        return "completed" if step.exit_code == 0 else "failed"
+
+    @property
+    def ending(self) -> Ending:
+        return Ending(self.state, self.step.exit_code, self.step.signal, self.cause)
+
+    @classmethod
+    def lost(cls, position: int, node: str, reason: str, now: float) -> "Ended":
+        return cls(position, Step(node, ended_at=now, lost=reason), "lost-exit-status")
+
+
+class Returned(Value, frozen=True, tag=True):
+    """These tasks have not started, and never will under this lease."""
+
+    positions: tuple[int, ...]
+    fault: str | None = None
+
+
+Entry = Started | Ended | Returned

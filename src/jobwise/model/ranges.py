@@ -1,0 +1,45 @@
+"""Sets of task positions whose cost depends on their gaps, not on their size."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from itertools import chain
+
+import msgspec
+
+
+class RangeSet(msgspec.Struct, array_like=True):
+    bounds: list[int] = []  # ascending: start, stop, start, stop, ...
+
+    def __bool__(self) -> bool:
+        return bool(self.bounds)
+
+    def __len__(self) -> int:
+        return sum(self.bounds[1::2]) - sum(self.bounds[::2])
+
+    def __contains__(self, position: int) -> bool:
+        return bisect_right(self.bounds, position) % 2 == 1
+
+    def __iter__(self) -> Iterator[int]:
+        bounds = self.bounds
+        return chain.from_iterable(range(*bounds[n : n + 2]) for n in range(0, len(bounds), 2))
+
+    def within(self, span: range) -> list[range]:
+        low, high = bisect_right(self.bounds, span.start), bisect_left(self.bounds, span.stop)
+        edges = [span.start] * (low % 2) + self.bounds[low:high] + [span.stop] * (high % 2)
+        return list(map(range, edges[::2], edges[1::2]))
+
+    def add(self, span: range) -> None:
+        self._paint(span, inside=1)
+
+    def remove(self, span: range) -> None:
+        self._paint(span, inside=0)
+
+    def _paint(self, span: range, inside: int) -> None:
+        # An odd number of bounds before a point means that the point is in the set.
+        low, high = bisect_left(self.bounds, span.start), bisect_right(self.bounds, span.stop)
+        edges = [span.start] * (low % 2 != inside) + [span.stop] * (high % 2 != inside)
+        self.bounds[low:high] = edges
+
+
+def only(position: int) -> range:
+    return range(position, position + 1)

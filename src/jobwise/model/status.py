@@ -1,0 +1,45 @@
+"""What the pool tells its clients about jobs and about itself."""
+
+from datetime import datetime
+
+from jobwise.model.base import Value
+from jobwise.model.queue import State
+
+
+class JobStatus(Value, frozen=True):
+    """A job, or one task of an array, at one moment. Unknown values are None."""
+
+    id: str
+    name: str
+    state: State
+    command: str
+    submitted_at: datetime
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cause: str | None = None
+    attempts: int = 0
+    nodes: tuple[str, ...] = ()
+    counts: dict[str, int] | None = None  # for an array: tasks in each state
+    cpus: int = 1  # for each rank
+    ranks: int | None = None
+    memory_limit_bytes: int | None = None
+    time_limit_s: float | None = None
+    # A list of jobs leaves the rest out.
+    cwd: str | None = None
+    output: str | None = None
+    error: str | None = None
+    item: str | None = None
+    cpu_time_s: float | None = None  # for an array, the most that any task used
+    peak_memory_bytes: int | None = None
+
+
+class ServerStatus(Value, frozen=True):
+    running: bool
+    pid: int | None = None
+    home: str | None = None
+    host: str | None = None
+    worker_pid: int | None = None
+    cpus: int | None = None
+    jobs: dict[str, int] | None = None  # in each state

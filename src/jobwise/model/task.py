@@ -1,0 +1,99 @@
+"""One task of a job: its spec, with the job's id and the task's own values filled in."""
+
+import os
+import re
+
+from msgspec.structs import replace
+
+from jobwise.model.base import Value
+from jobwise.model.evidence import Evidence, Step
+from jobwise.model.ids import JobId
+from jobwise.model.secrets import Secrets
+from jobwise.model.settings import Home
+from jobwise.model.spec import DISCARD, JobSpec
+from jobwise.model.text import command_text
+
+# Only our own names are replaced, so awk's braces and the shell's ${index} are left alone.
+_PLACEHOLDER = re.compile(rb"(?<!\$)\{(index|item)\}")
+_PATTERN = re.compile(rb"%[ja%]")
+
+
+class Task(Value, frozen=True):
+    spec: JobSpec
+    job: int
+    position: int = 0
+    item: bytes | None = None
+
+    @property
+    def index(self) -> int | None:
+        return self.spec.array.index_at(self.position) if self.spec.array else None
+
+    @property
+    def id(self) -> str:
+        return str(JobId(self.job, self.index))
+
+    @property
+    def argv(self) -> tuple[bytes, ...]:
+        return tuple(map(self._fill, self.spec.argv)) if self.spec.array else self.spec.argv
+
+    def variables(self) -> dict[bytes, bytes]:
+        variables = {b"JOBWISE_JOB_ID": b"%d" % self.job}
+        if (index := self.index) is not None:
+            variables[b"JOBWISE_INDEX"] = b"%d" % index
+        if self.item is not None:
+            variables[b"JOBWISE_ITEM"] = self.item
+        return variables
+
+    def named_outputs(self) -> tuple[bytes | None, bytes | None]:
+        """The files that the owner chose for stdout and stderr."""
+        stdout, stderr = self.spec.stdout, self.spec.stderr
+        return stdout and self._path(stdout), stderr and self._path(stderr)
+
+    def outputs(self, home: Home) -> tuple[bytes, bytes]:
+        """Where stdout and stderr can be read."""
+        stdout, stderr = self.named_outputs()
+        if self.spec.attach:
+            copies = self.copies(home)
+            return stdout or copies[0], stderr or copies[1]
+        stdout = stdout or self._path(b"jobwise-%s.out" % self.id.encode())
+        return stdout, stderr or stdout
+
+    def copies(self, home: Home) -> tuple[bytes, bytes]:
+        """Where we keep the end of what went to an attached `run`."""
+        stem = os.fsencode(f"{home.files_of(self.job)}/{self.id}")
+        return stem + b".out", stem + b".err"
+
+    @property
+    def has_own_files(self) -> bool:
+        """False when other tasks of the array write to the same file."""
+        named = (
+            path for path in (self.spec.stdout, self.spec.stderr) if path not in (None, DISCARD)
+        )
+        return not self.spec.array or all(b"%a" in _PATTERN.findall(path or b"") for path in named)
+
+    def evidence(self, steps: tuple[Step, ...] = (), attempt: int = 1) -> Evidence:
+        spec, argv = self.spec, self.argv
+        secrets = Secrets(spec.env, spec.submitter.env)
+        memory = steps[0].memory_limit if steps else None
+        return Evidence(
+            job=self.id,
+            name=spec.name,
+            argv=argv,
+            command=command_text(argv, secrets.hide),
+            attempt=attempt,
+            resources=replace(spec.resources, memory=memory or spec.resources.memory),
+            submitter=spec.submitter,
+            steps=steps,
+        )
+
+    def _fill(self, word: bytes) -> bytes:
+        if b"{" not in word:
+            return word
+        values = {b"index": str(self.index).encode(), b"item": self.item}
+        return _PLACEHOLDER.sub(lambda match: values[match[1]] or match[0], word)
+
+    def _path(self, pattern: bytes) -> bytes:
+        if pattern == DISCARD:
+            return pattern
+        values = {b"%j": b"%d" % self.job, b"%a": b"%d" % (self.index or 0), b"%%": b"%"}
+        return os.path.join(self.spec.cwd, _PATTERN.sub(lambda match: values[match[0]], pattern))

@@ -1,0 +1,117 @@
+"""Jobs as a table, as a page of details, and as JSON."""
+
+import signal
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import msgspec
+
+from jobwise.model.status import JobStatus
+from jobwise.model.text import counted, one_line
+from jobwise.model.units import format_duration, format_size
+
+MAX_NAME_WIDTH = 28
+_STATE_COLOURS = {
+    "running": "36",
+    "completed": "32",
+    "failed": "31",
+    "lost": "31",
+    "held": "33",
+    "cancelled": "33",
+}
+_STATE_ORDER = ("completed", "failed", "lost", "cancelled", "running", "pending", "held")
+
+
+def job_json(job: JobStatus) -> dict[str, object]:
+    return {
+        key: value.astimezone().isoformat(timespec="milliseconds")
+        if isinstance(value, datetime)
+        else value
+        for key, value in msgspec.structs.asdict(job).items()
+    }
+
+
+def counts_text(counts: dict[str, int]) -> str:
+    return ", ".join(f"{counts[state]:,} {state}" for state in _STATE_ORDER if counts.get(state))
+
+
+def job_table(jobs: Sequence[JobStatus], *, color: bool) -> str:
+    rows = [("ID", "NAME", "STATE", "SUBMITTED", "TIME", "RESULT")]
+    for job in jobs:
+        name = one_line(job.name)
+        name = name if len(name) <= MAX_NAME_WIDTH else name[: MAX_NAME_WIDTH - 3] + "..."
+        submitted = _moment(job.submitted_at, seconds=False)
+        rows.append((job.id, name, job.state, submitted, _elapsed(job) or "", result_text(job)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        if color and row[2] in _STATE_COLOURS:
+            cells[2] = f"\x1b[{_STATE_COLOURS[row[2]]}m{cells[2]}\x1b[0m"
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)
+
+
+def job_details(job: JobStatus) -> str:
+    asked = [
+        f"{counted(job.ranks, 'rank')} of {counted(job.cpus, 'CPU')}"
+        if job.ranks
+        else counted(job.cpus, "CPU"),
+        job.memory_limit_bytes and format_size(job.memory_limit_bytes),
+        job.time_limit_s and format_duration(job.time_limit_s),
+    ]
+    used = [
+        job.cpu_time_s is not None and f"{format_duration(job.cpu_time_s)} of CPU time",
+        job.peak_memory_bytes and f"{format_size(job.peak_memory_bytes)} of memory at the peak",
+    ]
+    facts = {
+        "State": job.state,
+        "Tasks" if job.counts else "Result": result_text(job),
+        "Command": job.command,
+        "Item": job.item,
+        "Directory": job.cwd,
+        "Output": job.output,
+        "Errors": job.error != job.output and job.error,
+        "Asked for": ", ".join(filter(None, asked)),  # type: ignore[arg-type]
+        "Most used" if job.counts else "Used": ", ".join(filter(None, used)),  # type: ignore[arg-type]
+        "Node": ", ".join(job.nodes),
+        "Attempts": job.attempts > 1 and not job.counts and str(job.attempts),
+        "Submitted": _moment(job.submitted_at),
+        "Started": job.started_at and _moment(job.started_at),
+        "Ended": job.ended_at and _moment(job.ended_at),
+        "Time": _elapsed(job),
+    }
+    lines = [f"Job {job.id} ({job.name})"]
+    lines += [f"  {label:<10} {fact}" for label, fact in facts.items() if fact]
+    return "\n".join(map(one_line, lines))
+
+
+def result_text(job: JobStatus) -> str:
+    cause = None if job.cause in ("ok", "cancelled", "nonzero-exit") else job.cause
+    if job.state == "completed" and cause:
+        return f"exit 0 hid a crash: {cause}"
+    if job.counts:
+        return counts_text(job.counts) + (f" ({cause})" if cause else "")
+    if job.state != "failed":
+        return ""
+    ending = f"exit {job.exit_code}" if job.signal is None else _signal_name(job.signal)
+    has_status = job.exit_code is not None or job.signal is not None
+    return f"{cause} ({ending})" if cause and has_status else cause or ending
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+
+
+def _elapsed(job: JobStatus) -> str | None:
+    if job.started_at is None:
+        return None
+    seconds = ((job.ended_at or datetime.now(UTC)) - job.started_at).total_seconds()
+    return format_duration(max(seconds, 0))
+
+
+def _moment(moment: datetime, *, seconds: bool = True) -> str:
+    local = moment.astimezone()
+    if seconds:
+        return f"{local:%Y-%m-%d %H:%M:%S}"
+    return f"{local:%H:%M:%S}" if local.date() == datetime.now().date() else f"{local:%b %d %H:%M}"

@@ -1,0 +1,1 @@
+"""The pool's one server: feeds events to the scheduler, commits, and only then acts."""

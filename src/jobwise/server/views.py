@@ -1,0 +1,219 @@
+"""Answers to questions about jobs. Nothing here changes anything."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup, Usage
+from jobwise.model.ids import JobId
+from jobwise.model.queue import FINISHED, Job, shown_as
+from jobwise.model.ranges import only
+from jobwise.model.secrets import Secrets
+from jobwise.model.settings import Home
+from jobwise.model.spec import DISCARD
+from jobwise.model.status import JobStatus
+from jobwise.model.task import Task
+from jobwise.model.text import as_text
+from jobwise.scheduler.waiting import why_waiting
+from jobwise.server.ledger import Ledger
+from jobwise.store.store import Attempt, Listed
+from jobwise.transport.requests import Listing, ListJobs, OutputFiles, Selection
+
+MAX_GROUPS = 10
+MAX_INDICES_NAMED = 20
+MAX_OUTPUT_FILES = 100_000
+
+
+class Views:
+    def __init__(self, ledger: Ledger, home: Home) -> None:
+        self._ledger = ledger
+        self._store = ledger.store
+        self._home = home
+
+    def listing(self, request: ListJobs) -> Listing:
+        selection, limit = request.selection, request.limit
+        beyond = None if limit is None else limit + 1
+        if selection.ids:
+            statuses = (status for one in selection.ids for status in self._tasks(one, selection))
+            found = list(islice(statuses, beyond))
+            return Listing(tuple(found[:limit]), len(found) == beyond)
+        ids = self._store.find(selection.states, selection.name, beyond)
+        if len(ids) == beyond and not selection.states:
+            # A long job matters more than the short ones that have come since.
+            running = self._store.find(["running"], selection.name, limit)
+            shown = list(dict.fromkeys(running + ids))[:limit]
+        else:
+            shown = ids[:limit]
+        statuses = (_job_status(self._listed(job)) for job in sorted(shown))
+        return Listing(tuple(statuses), len(ids) == beyond)
+
+    def show(self, job_id: JobId) -> JobStatus:
+        job, span = self._ledger.find(job_id)
+        listed, task = self._listed(job.id), self._task(job, span.start)
+        hide = Secrets(task.spec.env, task.spec.submitter.env).hide
+        if job.array and job_id.index is None:
+            status, usage = _job_status(listed), self._store.largest_usage(job.id)
+        else:
+            attempts = self._store.attempts(job.id, span.start)
+            latest = _current(job, span.start, attempts)
+            usage = latest.steps[0].usage if latest else Usage()
+            stdout, stderr = task.outputs(self._home)
+            status = replace(
+                _task_status(listed, span.start, attempts),
+                command=task.evidence().command,
+                output=None if stdout == DISCARD else hide(as_text(stdout)),
+                error=None if stderr == DISCARD else hide(as_text(stderr)),
+                item=task.item and hide(as_text(task.item)),
+            )
+        return replace(
+            status,
+            cwd=hide(as_text(task.spec.cwd)),
+            cpu_time_s=usage.cpu_seconds,
+            peak_memory_bytes=usage.peak_memory,
+        )
+
+    def output_files(self, job_id: JobId) -> OutputFiles:
+        job, span = self._ledger.find(job_id)
+        spec = self._store.spec(job.id)
+        # Before a task has started, a file of that name is left over from something else.
+        started = self._store.attempted(job.id, span, MAX_OUTPUT_FILES + 1)
+        pairs = [Task(spec, job.id, one).outputs(self._home) for one in started[:MAX_OUTPUT_FILES]]
+        stdout = dict.fromkeys(out for out, _ in pairs if out != DISCARD)
+        stderr = dict.fromkeys(err for _, err in pairs if err != DISCARD and err not in stdout)
+        return OutputFiles(
+            tuple(stdout),
+            tuple(stderr),
+            finished=job.phases_in(span).issubset(FINISHED),
+            discarded=set(Task(spec, job.id).outputs(self._home)) == {DISCARD},
+            more=len(started) > MAX_OUTPUT_FILES,
+        )
+
+    def latest_troubled(self) -> JobId:
+        if (job := self._store.latest_troubled()) is None:
+            raise InvalidRequest(
+                "No job in this pool has failed.", "Name a job, as in `jobwise why 12`."
+            )
+        return JobId(job)
+
+    def task_evidence(self, job: Job, position: int, live: Step | None = None) -> Evidence:
+        attempts = self._store.attempts(job.id, position)
+        task = self._task(job, position)
+        if latest := _current(job, position, attempts):
+            return task.evidence((live,) if live else latest.steps, len(attempts))
+        evidence = task.evidence(attempt=len(attempts) + 1)
+        if job.phase_of(position) == "cancelled":
+            return replace(evidence, cancelled=job.cancellation)
+        return replace(evidence, waiting=why_waiting(self._ledger.scheduler, job, only(position)))
+
+    def array_evidence(self, job: Job) -> ArrayEvidence:
+        places = self._store.places(job.id)
+        alike: dict[tuple[str, str | None], list[int]] = {}
+        sizes: dict[tuple[str, str | None], int] = {}
+        for cause, positions in job.causes.items():
+            if cause == "cancelled":  # perhaps millions, and all alike
+                alike[cause, None] = list(islice(positions, MAX_INDICES_NAMED))
+                sizes[cause, None] = len(positions)
+                continue
+            for position in positions:
+                key = cause, places.get(position)
+                alike.setdefault(key, []).append(position)
+                sizes[key] = len(alike[key])
+        order = sorted(alike, key=lambda key: (key[0] == "cancelled", -sizes[key]))
+        groups = tuple(
+            TaskGroup(
+                sizes[key],
+                tuple(job.index_at(one) or 0 for one in alike[key][:MAX_INDICES_NAMED]),
+                self.task_evidence(job, alike[key][0]),
+            )
+            for key in order[:MAX_GROUPS]
+        )
+        return ArrayEvidence(
+            str(job.id),
+            self._listed(job.id).name,
+            job.counts(),
+            groups,
+            ungrouped=sum(sizes[key] for key in order[MAX_GROUPS:]),
+            waiting=why_waiting(self._ledger.scheduler, job, job.everything),
+            resources=job.resources,
+            usage=self._store.largest_usage(job.id),
+        )
+
+    def _tasks(self, job_id: JobId, selection: Selection) -> Iterator[JobStatus]:
+        job, span = self._ledger.find(job_id)
+        listed = self._listed(job.id)
+        parts = (
+            part
+            for phase, tasks in job.tasks.items()
+            if not selection.states or shown_as(phase) in selection.states
+            for part in tasks.within(span)
+        )
+        if selection.name in (None, listed.name):
+            for position in chain.from_iterable(sorted(parts, key=lambda part: part.start)):
+                yield _task_status(listed, position, self._store.attempts(job.id, position))
+
+    def _task(self, job: Job, position: int) -> Task:
+        item = self._store.items(job.id, [position]).get(position)
+        return Task(self._store.spec(job.id), job.id, position, item)
+
+    def _listed(self, job: int) -> Listed:
+        if (listed := self._store.listed(job)) is None:
+            raise LookupError(job)
+        return listed
+
+
+def _current(job: Job, position: int, attempts: list[Attempt]) -> Attempt | None:
+    """The attempt that the task's state comes from, if one does."""
+    return attempts[-1] if attempts and attempts[-1].state == job.phase_of(position) else None
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _job_status(listed: Listed) -> JobStatus:
+    job, state = listed.job, listed.job.state
+    ending = job.ending if job.finished and not job.array else None
+    causes = sorted(job.causes, key=lambda cause: (cause == "cancelled", -len(job.causes[cause])))
+    return JobStatus(
+        str(job.id),
+        listed.name,
+        state,
+        listed.command,
+        datetime.fromtimestamp(job.submitted_at, UTC),
+        _time(job.started_at if job.array or ending or state == "running" else None),
+        _time(job.ended_at),
+        exit_code=ending.exit_code if ending else 0 if state == "completed" else None,
+        signal=ending.signal if ending else None,
+        cause=next(iter(causes), "ok" if job.finished else None),
+        attempts=job.attempts,
+        nodes=job.nodes,
+        counts=job.counts() if job.array else None,
+        cpus=job.resources.cpus,
+        ranks=job.resources.ranks,
+        memory_limit_bytes=job.resources.memory,
+        time_limit_s=job.resources.time_limit,
+    )
+
+
+def _task_status(listed: Listed, position: int, attempts: list[Attempt]) -> JobStatus:
+    job = listed.job
+    latest = _current(job, position, attempts)
+    step = latest.steps[0] if latest else Step("")
+    cancellation = job.cancellation if job.phase_of(position) == "cancelled" else None
+    return replace(
+        _job_status(listed),
+        id=str(JobId(job.id, job.index_at(position))),
+        state=job.state_of(position),
+        started_at=_time(step.started_at),
+        ended_at=_time(step.ended_at or (cancellation.at if cancellation else None)),
+        exit_code=step.exit_code,
+        signal=step.signal,
+        cause=job.cause_of(position),
+        attempts=len(attempts),
+        nodes=tuple(one.node for one in latest.steps) if latest else (),
+        counts=None,
+        memory_limit_bytes=step.memory_limit or job.resources.memory,
+    )

@@ -1,0 +1,77 @@
+"""Clients that wait for jobs to end."""
+
+import contextlib
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from jobwise.model.errors import UnknownJob
+from jobwise.model.ids import JobId
+from jobwise.scheduler.waiting import is_settled
+from jobwise.server.connections import Connection
+from jobwise.server.ledger import Ledger
+from jobwise.transport.requests import Progress, Wait
+
+
+@dataclass(slots=True)
+class _Waiter:
+    connection: Connection
+    ids: tuple[JobId, ...] | None
+    deadline: float
+    cursor: int = 0  # the first id not yet seen settled, so that a look costs one job
+
+
+class Waiters:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._waiters: list[_Waiter] = []
+
+    @property
+    def next_deadline(self) -> float:
+        return min((waiter.deadline for waiter in self._waiters), default=math.inf)
+
+    def add(self, connection: Connection, request: Wait) -> None:
+        for job_id in request.ids or ():
+            self._ledger.find(job_id)
+        patience = math.inf if request.timeout is None else request.timeout
+        self._waiters.append(_Waiter(connection, request.ids, time.monotonic() + patience))
+
+    def due(self) -> Iterator[tuple[Connection, Progress]]:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if not waiter.connection.open:
+                continue
+            settled = self._is_settled(waiter)
+            if settled or waiter.deadline <= time.monotonic():
+                yield waiter.connection, Progress(settled, self._counts(waiter.ids))
+            else:
+                self._waiters.append(waiter)
+
+    def dismiss(self) -> list[Connection]:
+        waiters, self._waiters = self._waiters, []
+        return [waiter.connection for waiter in waiters]
+
+    def _is_settled(self, waiter: _Waiter) -> bool:
+        scheduler = self._ledger.scheduler
+        if waiter.ids is None:
+            return not (scheduler.leases or scheduler.ready)
+        # Twice round, since a job that was stuck may have been released in the meantime.
+        for start in (waiter.cursor, 0):
+            for place in range(start, len(waiter.ids)):
+                waiter.cursor, job_id = place, waiter.ids[place]
+                is_known = job_id.job in scheduler.jobs  # all the others have finished
+                if is_known and not is_settled(scheduler, *self._ledger.find(job_id)):
+                    return False
+        return True
+
+    def _counts(self, ids: tuple[JobId, ...] | None) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        if ids is None:
+            counts.update(self._ledger.store.count_states())
+        for job_id in ids or ():
+            with contextlib.suppress(UnknownJob):  # dropped from the history while we waited
+                job, span = self._ledger.find(job_id)
+                counts.update(job.counts() if job_id.index is None else [job.state_of(span.start)])
+        return dict(counts)

@@ -1,0 +1,1 @@
+"""The pool's memory: one SQLite database, opened by the server alone."""

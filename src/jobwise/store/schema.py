@@ -1,0 +1,75 @@
+"""The database's layout, as the steps that build it. Its version is the number of steps applied.
+
+A released step is never edited: a change is a new step at the end. Blobs are MessagePack of the
+structs in `model/`, which only ever gain fields with defaults, and so need no step.
+"""
+
+import sqlite3
+from collections.abc import Sequence
+
+from jobwise.model.errors import PoolUnavailable
+
+MIGRATIONS: tuple[str, ...] = (
+    """
+    CREATE TABLE pool (id TEXT NOT NULL, last_job INTEGER NOT NULL, last_lease INTEGER NOT NULL);
+    INSERT INTO pool VALUES (lower(hex(randomblob(6))), 0, 0);
+
+    -- What never changes about a job is apart from what does, so that a commit writes little.
+    CREATE TABLE specs (
+        job INTEGER PRIMARY KEY,
+        token TEXT NOT NULL UNIQUE,
+        owner INTEGER NOT NULL,
+        name TEXT NOT NULL,
+        command TEXT NOT NULL,
+        spec BLOB NOT NULL
+    );
+    CREATE INDEX specs_by_name ON specs (name);
+    CREATE TABLE items (
+        job INTEGER NOT NULL,
+        page INTEGER NOT NULL,
+        items BLOB NOT NULL,
+        PRIMARY KEY (job, page)
+    );
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY,
+        state TEXT NOT NULL,
+        troubled INTEGER NOT NULL,
+        ended_at REAL,
+        job BLOB NOT NULL
+    );
+    CREATE INDEX jobs_by_state ON jobs (state, id);
+    CREATE INDEX troubled_jobs ON jobs (ended_at) WHERE troubled;
+    CREATE TABLE changes (id INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, answer BLOB NOT NULL);
+    CREATE TABLE leases (id INTEGER PRIMARY KEY, lease BLOB NOT NULL);
+    CREATE TABLE attempts (
+        job INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        lease INTEGER NOT NULL,
+        state TEXT NOT NULL,
+        cause TEXT,
+        place TEXT,
+        started_at REAL,
+        cpu_seconds REAL,
+        peak_memory INTEGER,
+        steps BLOB NOT NULL,
+        PRIMARY KEY (job, position, lease)
+    );
+    """,
+)
+
+
+def migrate(database: sqlite3.Connection, migrations: Sequence[str] = MIGRATIONS) -> None:
+    """Each step is one transaction, so an upgrade that is cut short leaves a whole database."""
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > len(migrations):
+        raise PoolUnavailable(
+            f"The pool was written by a newer jobwise (format {version}; this one reads up to "
+            f"{len(migrations)}).",
+            "Upgrade jobwise, or set JOBWISE_HOME to another folder.",
+        )
+    for number, script in enumerate(migrations[version:], version + 1):
+        try:
+            database.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+        except sqlite3.Error:
+            database.rollback()
+            raise

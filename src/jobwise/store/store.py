@@ -1,0 +1,281 @@
+"""Reads and writes the pool's state. Writes stay in one transaction until `commit` syncs them."""
+
+import logging
+import os
+import sqlite3
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from jobwise.model.errors import PoolUnavailable
+from jobwise.model.evidence import Step, Usage
+from jobwise.model.journal import Ended, Started
+from jobwise.model.queue import FINISHED, Job, Lease, State
+from jobwise.model.spec import JobSpec
+from jobwise.model.units import MIB
+from jobwise.store.schema import migrate
+
+ITEMS_PER_PAGE = 1024
+CHANGES_KEPT = 1000
+_COMPRESS_ABOVE = 1024
+_COMPRESSED = b"x"  # how zlib's output starts, and no MessagePack map or array does
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+StorageError = sqlite3.OperationalError
+
+
+class Listed(NamedTuple):
+    job: Job
+    name: str
+    command: str
+
+
+class Attempt(NamedTuple):
+    lease: int
+    state: State
+    cause: str | None
+    steps: tuple[Step, ...]
+
+
+def _pack(value: object) -> bytes:
+    data = msgspec.msgpack.encode(value)
+    return zlib.compress(data, 1) if len(data) > _COMPRESS_ABOVE else data
+
+
+def _unpack(data: bytes, kind: type[T]) -> T:
+    plain = zlib.decompress(data) if data.startswith(_COMPRESSED) else data
+    return msgspec.msgpack.decode(plain, type=kind)
+
+
+class Store:
+    def __init__(self, path: str) -> None:
+        try:
+            os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+            self._db = sqlite3.connect(path)
+            # Exclusive locking first: the log then needs no shared memory, which network file
+            # systems corrupt.
+            self._db.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
+                f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {8 * MIB};"
+            )
+            migrate(self._db)
+        except (OSError, sqlite3.DatabaseError) as error:
+            raise PoolUnavailable(f"Cannot open the pool's database {path}: {error}.") from error
+        self.pool_id: str = self._db.execute("SELECT id FROM pool").fetchone()[0]
+
+    def commit(self) -> None:
+        self._db.commit()
+
+    def rollback(self) -> None:
+        self._db.rollback()
+
+    def close(self) -> None:
+        self._db.close()
+
+    # Submissions.
+
+    def add_submission(
+        self, token: str, owner: int, spec: JobSpec, command: str, items: Sequence[bytes]
+    ) -> int:
+        self._db.execute("UPDATE pool SET last_job = last_job + 1")
+        job: int = self._db.execute("SELECT last_job FROM pool").fetchone()[0]
+        self._db.execute(
+            "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?)",
+            (job, token, owner, spec.name, command, _pack(spec)),
+        )
+        self._db.executemany(
+            "INSERT INTO items VALUES (?, ?, ?)",
+            (
+                (job, page, _pack(items[start : start + ITEMS_PER_PAGE]))
+                for page, start in enumerate(range(0, len(items), ITEMS_PER_PAGE))
+            ),
+        )
+        return job
+
+    def job_with_token(self, token: str) -> int | None:
+        row = self._db.execute("SELECT job FROM specs WHERE token = ?", (token,)).fetchone()
+        return row[0] if row else None
+
+    def spec(self, job: int) -> JobSpec:
+        (data,) = self._db.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
+        return _unpack(data, JobSpec)
+
+    def replace_spec(self, job: int, spec: JobSpec) -> None:
+        self._db.execute("UPDATE specs SET spec = ? WHERE job = ?", (_pack(spec), job))
+
+    def items(self, job: int, positions: Collection[int]) -> dict[int, bytes]:
+        pages = {
+            page: _unpack(data, list[bytes])
+            for page in {position // ITEMS_PER_PAGE for position in positions}
+            for (data,) in self._db.execute(
+                "SELECT items FROM items WHERE job = ? AND page = ?", (job, page)
+            )
+        }
+        if not pages:
+            return {}
+        return {one: pages[one // ITEMS_PER_PAGE][one % ITEMS_PER_PAGE] for one in positions}
+
+    # Changes, remembered so that a client that never got its answer may ask again.
+
+    def add_change(self, token: str, answer: object) -> None:
+        row = self._db.execute("INSERT INTO changes VALUES (NULL, ?, ?)", (token, _pack(answer)))
+        self._db.execute("DELETE FROM changes WHERE id <= ? - ?", (row.lastrowid, CHANGES_KEPT))
+
+    def change_with_token(self, token: str, kind: type[T]) -> T | None:
+        row = self._db.execute("SELECT answer FROM changes WHERE token = ?", (token,)).fetchone()
+        return _unpack(row[0], kind) if row else None
+
+    # Jobs.
+
+    def save_jobs(self, jobs: Iterable[Job]) -> None:
+        self._db.executemany(
+            "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)",
+            (
+                (
+                    job.id,
+                    job.state,
+                    bool(job.causes.keys() - {"cancelled"}),
+                    job.ended_at,
+                    _pack(job),
+                )
+                for job in jobs
+            ),
+        )
+
+    def listed(self, job: int) -> Listed | None:
+        row = self._db.execute(
+            "SELECT jobs.job, name, command FROM jobs JOIN specs ON specs.job = id WHERE id = ?",
+            (job,),
+        ).fetchone()
+        return Listed(_unpack(row[0], Job), row[1], row[2]) if row else None
+
+    def unfinished_jobs(self) -> Iterator[Job]:
+        rows = self._db.execute(
+            "SELECT id, job FROM jobs WHERE state IN ('pending', 'held', 'running') ORDER BY id"
+        )
+        for job, data in rows:
+            try:
+                yield _unpack(data, Job)
+            except (msgspec.MsgspecError, zlib.error):
+                log.exception("Job %d is damaged in the database, and is passed over", job)
+
+    def find(self, states: Collection[str], name: str | None, limit: int | None) -> list[int]:
+        """The ids of matching jobs, newest first."""
+        conditions = [f"state IN ({', '.join('?' * len(states))})"] if states else []
+        if name is not None:
+            conditions.append("id IN (SELECT job FROM specs WHERE name = ?)")
+        rows = self._db.execute(
+            f"SELECT id FROM jobs WHERE {' AND '.join(conditions) or 1} ORDER BY id DESC LIMIT ?",
+            (*states, *([] if name is None else [name]), -1 if limit is None else limit),
+        )
+        return [job for (job,) in rows]
+
+    def count_states(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT state, count(*) FROM jobs GROUP BY state"))
+
+    def latest_troubled(self) -> int | None:
+        """An array that is still running, and has had a failure, counts as the latest."""
+        row = self._db.execute(
+            "SELECT id FROM jobs WHERE troubled ORDER BY ended_at IS NULL DESC, ended_at DESC, id DESC"
+        ).fetchone()
+        return row[0] if row else None
+
+    # Leases.
+
+    def last_lease(self) -> int:
+        return int(self._db.execute("SELECT last_lease FROM pool").fetchone()[0])
+
+    def leases(self) -> list[Lease]:
+        return [_unpack(data, Lease) for (data,) in self._db.execute("SELECT lease FROM leases")]
+
+    def save_leases(self, leases: Iterable[Lease], released: Iterable[int], last: int) -> None:
+        rows = [(lease.id, _pack(lease)) for lease in leases]
+        if rows:
+            self._db.executemany("INSERT OR REPLACE INTO leases VALUES (?, ?)", rows)
+            self._db.execute("UPDATE pool SET last_lease = ? WHERE last_lease < ?", (last, last))
+        self._db.executemany("DELETE FROM leases WHERE id = ?", ((lease,) for lease in released))
+
+    # Attempts.
+
+    def save_attempts(self, events: Iterable[tuple[int, int, str, Started | Ended]]) -> None:
+        """Takes job, lease, node and entry. An outcome, once known, is never overwritten."""
+        latest = {(job, entry.position, lease): (node, entry) for job, lease, node, entry in events}
+        self._db.executemany(
+            """INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+               ON CONFLICT (job, position, lease) DO UPDATE SET
+               state = excluded.state, cause = excluded.cause, place = excluded.place,
+               started_at = coalesce(excluded.started_at, started_at), steps = excluded.steps,
+               cpu_seconds = excluded.cpu_seconds, peak_memory = excluded.peak_memory
+               WHERE state IN ('running', 'lost')""",
+            (key + _attempt_columns(node, entry) for key, (node, entry) in latest.items()),
+        )
+
+    def attempts(self, job: int, position: int) -> list[Attempt]:
+        rows = self._db.execute(
+            "SELECT lease, state, cause, started_at, steps FROM attempts"
+            " WHERE job = ? AND position = ? ORDER BY lease",
+            (job, position),
+        )
+        attempts = []
+        for lease, state, cause, started_at, data in rows:
+            first, *others = _unpack(data, tuple[Step, ...])
+            first = msgspec.structs.replace(first, started_at=started_at)
+            attempts.append(Attempt(lease, state, cause, (first, *others)))
+        return attempts
+
+    def attempted(self, job: int, span: range, limit: int) -> list[int]:
+        rows = self._db.execute(
+            "SELECT DISTINCT position FROM attempts WHERE job = ? AND position >= ?"
+            " AND position < ? ORDER BY position LIMIT ?",
+            (job, span.start, span.stop, limit),
+        )
+        return [position for (position,) in rows]
+
+    def places(self, job: int) -> dict[int, str | None]:
+        """Where each troubled task failed, the last time that it did."""
+        return dict(
+            self._db.execute(
+                "SELECT position, place FROM attempts WHERE job = ? AND cause != 'ok'"
+                " ORDER BY position, lease",
+                (job,),
+            )
+        )
+
+    def largest_usage(self, job: int) -> Usage:
+        return Usage(
+            *self._db.execute(
+                "SELECT max(cpu_seconds), max(peak_memory) FROM attempts WHERE job = ?", (job,)
+            ).fetchone()
+        )
+
+    # History.
+
+    def used_bytes(self) -> int:
+        pages, free, size = (
+            self._db.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free) * size)
+
+    def oldest_finished(self, limit: int) -> list[int]:
+        rows = self._db.execute(
+            "SELECT id FROM jobs WHERE +state IN (?, ?, ?, ?) ORDER BY id LIMIT ?",
+            (*FINISHED, limit),
+        )
+        return [job for (job,) in rows]
+
+    def forget(self, job: int) -> None:
+        self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
+        for table in ("specs", "items", "attempts"):
+            self._db.execute(f"DELETE FROM {table} WHERE job = ?", (job,))
+
+
+def _attempt_columns(node: str, entry: Started | Ended) -> tuple[object, ...]:
+    if isinstance(entry, Started):
+        return "running", None, None, entry.at, None, None, _pack([Step(node)])
+    step, usage = entry.step, entry.step.usage
+    figures = step.started_at, usage.cpu_seconds, usage.peak_memory
+    return entry.state, entry.cause, entry.place, *figures, _pack([step])

@@ -1,0 +1,118 @@
+"""Finds a pool's server, through the record that names the one host allowed to run it.
+
+A process id means nothing on another host, and locks may not cross hosts, so only this record
+stands between a shared home and two servers. A server that ends with no job running removes it.
+"""
+
+import contextlib
+import os
+import socket
+import struct
+
+import msgspec
+
+from jobwise.model.base import Value
+from jobwise.model.errors import PoolUnavailable
+from jobwise.model.settings import Home, Runtime
+from jobwise.system.files import private_folder, write_private
+
+# The kernel allows 107 bytes in a socket's path, and we add up to 37 to this one.
+MAX_RUNTIME_PATH = 70
+READY = b"ready"
+_CREDENTIALS = struct.Struct("iII")
+
+
+class Owner(Value, frozen=True):
+    host: str
+    runtime: str
+    claim: str  # random: tells this claim from a later one by the same host
+
+
+def read_owner(home: Home) -> Owner | None:
+    try:
+        with open(home.owner_record, "rb") as file:
+            return msgspec.json.decode(file.read(), type=Owner)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise PoolUnavailable(
+            f"Cannot read the pool in {home.path}: {error.strerror}.",
+            "Set JOBWISE_HOME to a folder of your own.",
+        ) from error
+    except msgspec.MsgspecError as error:
+        raise PoolUnavailable(
+            f"{home.owner_record} is damaged.", "Remove it if no jobwise server is running."
+        ) from error
+
+
+def local_runtime(home: Home, owner: Owner) -> Runtime:
+    if owner.host != socket.gethostname():
+        raise PoolUnavailable(
+            f"The pool in {home.path} belongs to the host {owner.host}.",
+            f"Use jobwise there or, if {owner.host} is gone, run `jobwise server start "
+            "--take-over`; jobs that were running on it become lost.",
+        )
+    return Runtime(owner.runtime)
+
+
+def connect(home: Home) -> socket.socket | None:
+    """None if no server is running."""
+    if (owner := read_owner(home)) is None:
+        return None
+    runtime = local_runtime(home, owner)
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(runtime.client_socket)
+        # After a clean-up of /var/tmp, anyone could listen there, and be sent our environment.
+        if peer_user(connection) != os.geteuid():
+            raise PermissionError
+    except PermissionError as error:
+        connection.close()
+        raise PoolUnavailable(f"The server at {runtime.path} is another user's.") from error
+    except (FileNotFoundError, ConnectionError):
+        connection.close()
+        return None
+    return connection
+
+
+def peer_user(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return int(_CREDENTIALS.unpack(credentials)[1])
+
+
+def claim(home: Home, *, take_over: bool = False) -> Owner:
+    """Make this host the owner if there is none, and make its runtime folder."""
+    while True:
+        owner = read_owner(home)
+        if owner and not (take_over and owner.host != socket.gethostname()):
+            runtime = local_runtime(home, owner)
+            private_folder(os.path.dirname(runtime.path))
+            private_folder(runtime.path)
+            return owner
+        record = Owner(socket.gethostname(), _new_runtime_path(home), os.urandom(8).hex())
+        try:
+            os.makedirs(home.path, mode=0o700, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                write_private(home.owner_record, msgspec.json.encode(record), replace=bool(owner))
+        except OSError as error:
+            raise PoolUnavailable(
+                f"Cannot keep a pool in {home.path}: {error.strerror}.",
+                "Set JOBWISE_HOME to a folder that you can write to.",
+            ) from error
+
+
+def _new_runtime_path(home: Home) -> str:
+    import hashlib  # loads OpenSSL, which only a pool's first command need pay for
+
+    # Not XDG_RUNTIME_DIR, which goes at logout, nor TMPDIR, which differs between sessions.
+    # /var/tmp also outlasts a reboot, and so do the outcomes in the journals.
+    base = os.environ.get("JOBWISE_RUNTIME_DIR")
+    base = base or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else "/tmp")
+    name = hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]
+    path = os.path.join(os.path.abspath(base), f"jobwise-{os.geteuid()}", name)
+    if len(os.fsencode(path)) > MAX_RUNTIME_PATH:
+        raise PoolUnavailable(
+            f"{base} is too long a path to hold sockets.",
+            "Set JOBWISE_RUNTIME_DIR to a short path on a local disk.",
+        )
+    return path

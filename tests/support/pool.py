@@ -1,0 +1,144 @@
+"""A throw-away pool, driven through the real command."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from support.machine import eventually, is_running
+
+JOBWISE = str(Path(sys.executable).with_name("jobwise"))
+NOBODY = 65534
+AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+
+
+class Pool:
+    """`folder` is where commands run. It is short, for sockets, and an ordinary user can reach it."""
+
+    def __init__(self, *, as_nobody=False):
+        self.root = Path(tempfile.mkdtemp(prefix="jw-", dir="/tmp"))
+        self.folder = self.root / "work"
+        self.folder.mkdir()
+        self.home = self.root / "pool"
+        self.prefix = AS_NOBODY if as_nobody else []
+        if as_nobody:
+            for path in (self.root, self.folder):
+                os.chown(path, NOBODY, NOBODY)
+        self.env = {
+            "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+            "HOME": str(self.root),
+            "LANG": "C.UTF-8",
+            "JOBWISE_HOME": str(self.home),
+            "JOBWISE_RUNTIME_DIR": str(self.root),
+            "JOBWISE_DEBUG": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            # Keep MPI to shared memory and loopback.
+            "OMPI_MCA_btl": "self,vader",
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_oob_tcp_if_include": "lo",
+            "UCX_TLS": "self,sm",
+        }
+        self._started = []
+
+    def argv(self, *words, shell=None):
+        """`shell` is run first, as in `ulimit -c 0`."""
+        before = ["sh", "-c", f'{shell}; exec "$@"', "sh"] if shell else []
+        return [
+            *self.prefix,
+            *before,
+            JOBWISE,
+            *(w if isinstance(w, bytes) else str(w) for w in words),
+        ]
+
+    def __call__(self, *words, env=None, shell=None, status=None, text=True, **options):
+        """Run `jobwise WORDS`, and check its exit status if one is given."""
+        options.setdefault("cwd", self.folder)
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(
+            self.argv(*words, shell=shell),
+            env=self.env | (env or {}),
+            capture_output=True,
+            errors="backslashreplace" if text else None,
+            timeout=150,
+            **options,
+        )
+        assert status is None or done.returncode == status, done
+        return done
+
+    def spawn(self, *words, env=None, **options):
+        """Start `jobwise WORDS` without waiting for it."""
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+        process = subprocess.Popen(
+            self.argv(*words),
+            env=self.env | (env or {}),
+            cwd=self.folder,
+            text=True,
+            **streams | options,
+        )
+        self._started.append(process)
+        return process
+
+    def start(self, cpus):
+        self("server", "start", "--cpus", cpus, status=0)
+
+    def submit(self, *words, **options):
+        return self("submit", *words, status=0, **options).stdout.strip()
+
+    def json(self, command, *words, **options):
+        return json.loads(self(command, *words, "--json", status=0, **options).stdout)
+
+    def show(self, job):
+        return self.json("show", job)
+
+    def why(self, target):
+        return self.json("why", target)
+
+    def finish(self, *words, **options):
+        """Submit, wait, and return the id."""
+        job = self.submit(*words, **options)
+        self("wait", job)
+        return job
+
+    def status(self):
+        return self.json("server", "status")
+
+    def pid_from(self, name):
+        """Wait for a job to write a process id to the file `name`."""
+        path = self.folder / name
+        return int(eventually(lambda: path.exists() and path.read_text().strip()))
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+            process.communicate()
+        stopped = self("server", "stop", "--cancel-jobs")
+        log = self.home / "server.log"
+        print(log.read_text(errors="replace") if log.exists() else "")  # shown if the test failed
+        shutil.rmtree(self.root, ignore_errors=True)
+        assert stopped.returncode == 0, stopped
+
+
+def keeper_of(pid):
+    return next(p.pid for p in psutil.Process(pid).parents() if p.name() == "jobwise-keeper")
+
+
+def tracer_of(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("TracerPid:")[2].split()[0])
+
+
+def kill(pid):
+    assert pid > 1
+    os.kill(pid, 9)
+    eventually(lambda: not is_running(pid))
