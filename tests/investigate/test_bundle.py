@@ -10,7 +10,7 @@ from jobwise.diagnosis.engine import diagnose, diagnose_array
 from jobwise.investigate import bundle
 from jobwise.investigate.bundle import read_bundle, write_bundle
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence, Output, Step, TaskGroup
+from jobwise.model.evidence import ArrayEvidence, Evidence, Output, Step, Stop, TaskGroup
 from jobwise.model.trace import Frame, Process, Signal, Snapshot, Stack, Trace, Variable
 from jobwise.render.explanation import explanation_text
 
@@ -81,6 +81,20 @@ def test_nothing_from_the_programs_memory_is_included(tmp_path, verbose):
     files = packed(evidence, tmp_path / "b.zip", verbose)
     assert not any(value in repr(files) for value in ("Jane", "Street", "731.25", "/w/core"))
     assert "record->x = who + dose;" in files["explanation.txt"]
+
+
+@pytest.mark.parametrize("values", [("731.25",) * 3, ("731.25", "732.5", "733.75")])
+def test_a_hang_is_still_told_from_progress(tmp_path, values):
+    def sample(at, value):
+        frame = Frame("solve", "/w/a.c", 9, "/w/a", 64, variables=(Variable("t", value),))
+        return (Snapshot(Process(7), at, "sample", stacks=(Stack(7, (frame,)),), cpu_seconds=at),)
+
+    trace = Trace(samples=tuple(sample(60 + at, value) for at, value in enumerate(values)))
+    step = Step("n1", 1, 63, 7, signal=15, stop=Stop("time-limit", 60), trace=trace)
+    evidence = Evidence("41", steps=(step,))
+    assert "731.25" not in repr(packed(evidence, tmp_path / "b.zip", verbose=True))
+    before, after = diagnose(evidence), diagnose(read_bundle(str(tmp_path / "b.zip")))
+    assert (after.summary, after.confidence) == (before.summary, before.confidence)
 
 
 def test_secrets_go_and_the_differences_stay_right(tmp_path):

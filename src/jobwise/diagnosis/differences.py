@@ -16,7 +16,7 @@ MAX_LISTED = 4
 
 _SET_BY_JOBWISE = re.compile(
     rb"JOBWISE_.*|TMPDIR|HYDRA_(?:HOST_FILE|BINDING|IFACE|LAUNCHER.*|BOOTSTRAP.*)"
-    rb"|(?:OMPI|PRTE)_MCA_.*(?:hostfile|bind|mapping|oversubscribe|hwthread|plm|ras).*"
+    rb"|(?:OMPI|PRTE)_MCA_.*(?:hostfile|bind|mapping|oversubscribe|yield_when_idle).*"
     rb"|I_MPI_(?:PIN.*|HYDRA_HOST_FILE|HYDRA_BOOTSTRAP.*)"
 )
 _OF_THE_SESSION = re.compile(
@@ -94,11 +94,7 @@ def summarise(found: Sequence[Difference]) -> list[str]:
 
 
 def could_matter(variable: bytes) -> bool:
-    return not (set_by_jobwise(variable) or _OF_THE_SESSION.fullmatch(variable))
-
-
-def set_by_jobwise(variable: bytes) -> bool:
-    return bool(_SET_BY_JOBWISE.fullmatch(variable))
+    return not (_SET_BY_JOBWISE.fullmatch(variable) or _OF_THE_SESSION.fullmatch(variable))
 
 
 def differing_variables(shell: Context, job: Context) -> list[bytes]:

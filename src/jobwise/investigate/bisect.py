@@ -81,9 +81,8 @@ def bisect(plan: Plan, *, scratch: bool, on_run: Callable[[Run], None]) -> Bisec
 def _trial(plan: Plan, mix: Mix, scratch: bool) -> tuple[Step, Resources]:
     with contextlib.ExitStack() as cleanup:
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix=b"jobwise-bisect-"))
-        tmpdir, output = os.path.join(folder, b"tmp"), os.path.join(folder, b"output")
-        os.mkdir(tmpdir)
-        launch = replace(plan.launch(mix, tmpdir), snapshot_folder=os.fsdecode(folder))
+        output = os.path.join(folder, b"output")
+        launch = replace(plan.launch(mix, folder), snapshot_folder=os.fsdecode(folder))
         if scratch:
             for directory in outermost(plan.directories):
                 copy = cleanup.enter_context(scratch_copy(directory))

@@ -6,20 +6,17 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from jobwise.diagnosis.differences import (
-    Comparison,
-    could_matter,
-    differing_variables,
-    set_by_jobwise,
-)
+from jobwise.diagnosis.differences import Comparison, could_matter, differing_variables
 from jobwise.execution.launch import Launch
+from jobwise.execution.mpi import HOST_FILE_VARIABLES, launcher_settings
+from jobwise.execution.scratch import PREFIX
 from jobwise.investigate.bisect_search import Mix
 from jobwise.investigate.bundle_privacy import is_from_bundle
 from jobwise.model.context import Context, Difference
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence, Step
 from jobwise.model.spec import Resources
-from jobwise.model.text import as_text
+from jobwise.model.text import as_text, counted
 from jobwise.model.units import format_size
 
 # A run gets this many times as long as the job took to fail, within bounds.
@@ -29,6 +26,8 @@ MAX_SECONDS = 600.0
 
 # They say which task to run, so they are part of the command and not of its context.
 _TASK_VARIABLES = (b"JOBWISE_INDEX", b"JOBWISE_ITEM")
+# PWD follows the directory, and the other would mark a run as one of the pool's own processes.
+_NEVER_THE_JOBS = (b"PWD", b"JOBWISE_LEASE")
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,6 @@ class Plan:
     job: Context
     candidates: tuple[Candidate, ...]  # a mix holds positions in this
     time_limit: float
-    own_tmpdir: bool  # the job's TMPDIR was made for it, so each run needs a new one
     notes: tuple[str, ...]
 
     @property
@@ -56,9 +54,13 @@ class Plan:
     def directories(self) -> list[bytes]:
         return list(dict.fromkeys((self.job.cwd, self.shell.cwd)))
 
-    def launch(self, mix: Mix, tmpdir: bytes) -> Launch:
+    def launch(self, mix: Mix, folder: bytes) -> Launch:
+        """`folder` is new, and takes the files that the run needs."""
         shell, job = self.shell, self.job
-        theirs = job.env | {b"TMPDIR": tmpdir} if self.own_tmpdir else job.env
+        fresh = launcher_settings(folder, _slots(self.evidence), crowded=False)
+        fresh[b"TMPDIR"] = os.path.join(folder, b"tmp")
+        os.mkdir(fresh[b"TMPDIR"])
+        theirs = job.env | {name: fresh[name] for name in fresh if _is_made_for_the_job(name, job)}
         env = shell.env | {name: theirs[name] for name in _TASK_VARIABLES if name in theirs}
         limits = dict(shell.limits)
         launch = Launch(self.evidence.argv, shell.cwd, env, limits, shell.umask, shell.cpus)
@@ -95,10 +97,9 @@ def make_plan(evidence: Evidence, shell: Context, time_limit: float | None = Non
         job = replace(job, cwd=shell.cwd)
     # What counts is how many CPUs it had; the very same ones may be out of our reach.
     job = replace(job, cpus=shell.cpus[: len(job.cpus) or None])
-    own_tmpdir = evidence.job is not None and _is_made_for_the_job(job, evidence.submitter)
-    candidates = tuple(_candidates(evidence, shell, job, own_tmpdir))
+    candidates = tuple(_candidates(evidence, shell, job))
     limit = time_limit or _patience(step, _asked(evidence))
-    return Plan(evidence, shell, job, candidates, limit, own_tmpdir, tuple(notes))
+    return Plan(evidence, shell, job, candidates, limit, tuple(notes))
 
 
 def _failed_step(evidence: Evidence) -> tuple[Step, Context]:
@@ -121,9 +122,13 @@ def _asked(evidence: Evidence) -> Resources:
     return evidence.resources or Resources()
 
 
-def _is_made_for_the_job(job: Context, submitter: Context | None) -> bool:
-    tmpdir = job.env.get(b"TMPDIR", b"")
-    return b"jobwise" in tmpdir and (submitter is None or submitter.env.get(b"TMPDIR") != tmpdir)
+def _slots(evidence: Evidence) -> int:
+    return _asked(evidence).ranks or _asked(evidence).cpus
+
+
+def _is_made_for_the_job(variable: bytes, job: Context) -> bool:
+    """A pool's TMPDIR and host files go when their job ends, so each run needs new ones."""
+    return variable in (b"TMPDIR", *HOST_FILE_VARIABLES) and PREFIX in job.env.get(variable, b"")
 
 
 def _patience(step: Step, asked: Resources) -> float:
@@ -131,17 +136,17 @@ def _patience(step: Step, asked: Resources) -> float:
     return min(max(PATIENCE * took, MIN_SECONDS), MAX_SECONDS, asked.time_limit or MAX_SECONDS)
 
 
-def _candidates(
-    evidence: Evidence, shell: Context, job: Context, own_tmpdir: bool
-) -> Iterator[Candidate]:
+def _candidates(evidence: Evidence, shell: Context, job: Context) -> Iterator[Candidate]:
     """Everything that differs, however unlikely: here the program itself is the judge."""
     compare = Comparison(shell, job)
     yield from map(Candidate, compare.directory())
     for name in sorted(differing_variables(shell, job), key=lambda name: not could_matter(name)):
-        if name == b"TMPDIR" and own_tmpdir:
-            text = "The job had a new, empty TMPDIR of its own"
-            yield Candidate(Difference("variable", "TMPDIR", text), name)
-        elif name not in (b"PWD", *_TASK_VARIABLES) and not _names_a_host_file(name, evidence):
+        if _is_made_for_the_job(name, job):
+            slots = counted(_slots(evidence), "slot")
+            what = "a new, empty folder" if name == b"TMPDIR" else f"a list that gives MPI {slots}"
+            text = f"jobwise set the job's {as_text(name)} to {what}"
+            yield Candidate(Difference("variable", as_text(name), text), name)
+        elif name not in (*_NEVER_THE_JOBS, *_TASK_VARIABLES):
             yield Candidate(compare.variable(name), name)
     for limit, value in job.limits.items():
         if shell.limits.get(limit, value) != value:
@@ -153,9 +158,3 @@ def _candidates(
         yield Candidate(Difference("limit", "memory", text))
     if shell.cpus != job.cpus:
         yield Candidate(compare.affinity())
-
-
-def _names_a_host_file(variable: bytes, evidence: Evidence) -> bool:
-    """A pool's host list for MPI is gone with its job, and could lead a run to other machines."""
-    listed = b"HOSTFILE" in variable.upper().replace(b"_", b"")
-    return evidence.job is not None and listed and set_by_jobwise(variable)

@@ -54,7 +54,9 @@ def write_bundle(evidence: Evidence | ArrayEvidence, path: str, *, explanation: 
     scripts = [_script_of(task) for task in tasks_of(evidence)]
     censor = Censor(evidence, [script[1] for script in scripts if script])
     shared = censor.evidence(evidence)
-    explanation = censor.secrets.hide(without_values(explanation, evidence)).rstrip() + "\n"
+    # The explanation may show a value as it was, or with a secret inside it hidden.
+    explanation = without_values(explanation, evidence, censor.secrets.hide_in(evidence))
+    explanation = censor.secrets.hide(explanation).rstrip() + "\n"
     texts = {"README.txt": bundle_text.README, "explanation.txt": explanation}
     for task, script in zip(tasks_of(shared), scripts, strict=True):
         folder = "" if task is shared else f"task-{_file_name(task.job or '')}/"

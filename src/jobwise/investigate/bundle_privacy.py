@@ -11,7 +11,7 @@ from jobwise.model.context import Context
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.secrets import HIDDEN, Secrets, is_secret
 from jobwise.model.text import as_text, one_line
-from jobwise.model.trace import Frame, Snapshot, Variable
+from jobwise.model.trace import Snapshot, Stack, Variable
 
 _LONGEST_VALUE = 4096
 
@@ -59,6 +59,7 @@ class Censor:
             *({b"": text} for text in texts),  # for passwords in URLs
         )
         self._numbers: dict[bytes, int] = {}
+        self._values: dict[str, int] = {}
 
     def evidence(self, evidence: AnyEvidence) -> AnyEvidence:
         cleaned: AnyEvidence = self._clean(self.secrets.hide_in(evidence))
@@ -70,13 +71,17 @@ class Censor:
             return value if hidden == as_text(value) else hidden.encode()
         if isinstance(value, tuple):
             return tuple(map(self._clean, value))
-        if isinstance(value, Frame):
-            return replace(value, variables=())
+        if isinstance(value, Variable):
+            # Whether values changed between samples is what tells a hang from progress.
+            number = self._values.setdefault(value.value, len(self._values) + 1)
+            return Variable(value.name, f"[value {number}]")
         if not isinstance(value, msgspec.Struct):
             return value
         fields = {name: self._clean(item) for name, item in msgspec.structs.asdict(value).items()}
         if isinstance(value, Snapshot):
             fields["core"] = None
+            if value.reason in ("fatal", "handled"):
+                fields["stacks"] = tuple(map(_without_variables, fields["stacks"]))
         if isinstance(value, Context):
             fields["env"] = {self._clean(n): self._variable(n, v) for n, v in value.env.items()}
             fields["censored"] = True
@@ -91,7 +96,15 @@ class Censor:
         return hidden.replace(HIDDEN.encode(), b"[hidden %d]" % number)
 
 
-def without_values(explanation: str, evidence: Evidence | ArrayEvidence) -> str:
+def _without_variables(stack: Stack) -> Stack:
+    frames, python_frames = (
+        tuple(replace(frame, variables=()) for frame in part)
+        for part in (stack.frames, stack.python_frames)
+    )
+    return replace(stack, frames=frames, python_frames=python_frames)
+
+
+def without_values(explanation: str, *evidence: Evidence | ArrayEvidence) -> str:
     """An explanation shows a variable as `name = value`, and may cut the value short."""
     values: dict[str, set[str]] = {}
     for variable in _variables(evidence):

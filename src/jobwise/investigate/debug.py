@@ -35,7 +35,8 @@ def gdb_session(
     if snapshot.shared:
         warnings.append("This core is from an earlier crash at the same place; values may differ.")
     program = snapshot.process.executable
-    argv = [gdb, "--quiet", f"--core={core}"]
+    # A small core cannot serve libthread_db, and gdb's second try at it fills a screen.
+    argv = [gdb, "--quiet", "-iex", "set auto-load libthread-db off", f"--core={core}"]
     if program and os.path.isfile(program) and os.access(program, os.R_OK):
         argv.append(f"--se={program}")
         if _rebuilt(program, core):
