@@ -4,6 +4,8 @@ Programs print alarming things and carry on, so a message is the cause only when
 its being the job's last word bears it out. Any other is offered as perhaps related, at most.
 """
 
+import re
+
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.messages import explain_message
@@ -17,6 +19,7 @@ NEAR = 12  # lines from the end
 # After these the process that printed them always ends.
 _FATAL_SOURCES = ("loader", "gfortran", "sanitizer")
 _FOLLOW_FROM_SETUP = ("command-not-found", "missing-module", "missing-library", "library-mismatch")
+_SHELLS_OWN = re.compile(r"\S+: (?:(?:line )?\d+|fork): ")
 _ORDER: tuple[Confidence, ...] = ("certain", "likely", "possible")
 
 
@@ -139,7 +142,11 @@ def _weigh_errno(
     speakers = [e for e in case.step.trace.ends if words.program(e.process) == said.speaker]
     if speakers and speakers[-1].exit_code != status:
         return "possible" if status == 1 else None
-    return "likely"
+    if culprit and _only_a_shell(culprit) and not _SHELLS_OWN.match(said.quote[0]):
+        # No program failed with these words: one that succeeded said them, or `echo` did.
+        return "possible" if status == 1 else None
+    # With two streams, we cannot tell whether the job went on writing to the other.
+    return "likely" if speakers or len(case.step.output) == 1 else "possible"
 
 
 def _spoke_and_was_survived(case: Case, said: Message, culprit: ProcessEnd | None) -> bool:
@@ -194,7 +201,10 @@ def _plain_exit(case: Case, culprit: ProcessEnd | None, status: int) -> Finding:
         finding.advice.append(f"Look up what status {status} means for this program.")
     for message in case.messages:
         if not message.excused and message.lines_after <= NEAR and not message.signal:
-            related = explain_message(case, message, message.speaker or "it")
+            # perror() puts the file's name where other tools put their own.
+            is_file = (message.subject or "").endswith(message.speaker or "")
+            speaker = None if is_file else message.speaker
+            related = explain_message(case, message, speaker or "it")
             related.confidence = "possible"
             finding.also.append(related)
             break

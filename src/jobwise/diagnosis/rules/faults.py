@@ -12,6 +12,7 @@ from jobwise.model.trace import Frame, Signal, Snapshot
 from jobwise.model.units import GIB, KIB, MIB, format_size
 
 NULL_PAGE = 4096
+SIGNAL_FRAME = 12 * KIB
 SI_KERNEL = 0x80  # a general protection fault: the address that comes with it is always 0
 _ARITHMETIC = {
     1: "divided an integer by zero",
@@ -135,6 +136,11 @@ def _invalid_access(snapshot: Snapshot, signal: Signal, who: str) -> Finding:
 
 def _ran_off_its_stack(snapshot: Snapshot, signal: Signal) -> bool:
     address, pointer, stack = fault_address(signal), snapshot.stack_pointer, snapshot.stack_region
+    if signal.code == SI_KERNEL and signal.number == words.SIGSEGV and stack and pointer:
+        # The kernel sends this when a handler, such as gfortran's, has no stack left to run on.
+        at_its_limit = stack.end - stack.start >= snapshot.limits.get("stack", -1) - NULL_PAGE > 0
+        room = SIGNAL_FRAME if at_its_limit or stack.path != "[stack]" else 0
+        return pointer < stack.start + room
     if address is None or pointer is None or address < NULL_PAGE:
         return False
     # A push, a call or a probe lands at or just below the stack pointer; it can only fault there

@@ -1,0 +1,106 @@
+"""Real MPI jobs, under both families of launcher: which rank failed, and which only followed."""
+
+import pytest
+from support.machine import build, line_of, need
+
+PROGRAM = """
+#include <mpi.h>
+#include <stdlib.h>
+int crash(MPI_Comm c, int key, void *value, void *state) { return *(int *)value; } // callback
+int main(int argc, char **argv) {
+    int rank, key, *cell = NULL;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 2) { %s } // here
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Finalize();
+}
+"""
+EXCHANGE = """
+#include <mpi.h>
+int main(int argc, char **argv) {
+    int rank, value = 0;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    for (long step = 0;; step++) {
+        if (rank == 0) MPI_Send(&value, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+        MPI_Recv(&value, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank == 1) MPI_Send(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    }
+}
+"""
+HERE = f"halo.c:{line_of(PROGRAM, '// here')}"
+
+
+@pytest.fixture(params=["openmpi", "mpich"])
+def mpi(request, why, tmp_path):
+    launcher = f"mpirun.{request.param}"
+    need(launcher)
+    options = ["--allow-run-as-root", "--oversubscribe"] if request.param == "openmpi" else []
+
+    def run(source, ranks=4, **limits):
+        program = build(tmp_path, "halo.c", source, compiler=f"mpicc.{request.param}")
+        return why(launcher, *options, "-n", str(ranks), program, **limits)
+
+    return run
+
+
+def test_the_rank_that_crashed_is_named_and_the_others_followed(mpi):
+    told = mpi(PROGRAM % "*cell = 1;")
+    assert (told["cause"], told["rank"], told["place"]) == ("null-dereference", 2, HERE)
+    assert "Ranks 0-1, 3 were stopped by mpirun afterwards." in told.text
+    assert told["also"] == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("exit(3);", "nonzero-exit"),
+        ("MPI_Abort(MPI_COMM_WORLD, 7);", "mpi-abort"),
+        ("MPI_Send(&key, 1, MPI_INT, 99, 0, MPI_COMM_WORLD);", "mpi-error"),
+        ("exit(0);", "mpi-no-finalize"),
+    ],
+)
+def test_the_rank_that_gave_up_is_named(mpi, statement, cause):
+    told = mpi(PROGRAM % statement)
+    assert (told["cause"], told["rank"]) == (cause, 2)
+
+
+def test_a_crash_inside_finalize_says_that_the_work_was_done(mpi):
+    hook = "MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, crash, &key, 0);"
+    told = mpi(PROGRAM % f"{hook} MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);")
+    assert (told["cause"], told["rank"]) == ("null-dereference", 2)
+    assert "own work had reached its end" in told.text
+
+
+def test_a_bad_buffer_crashes_inside_the_library(mpi):
+    told = mpi(PROGRAM % "MPI_Allreduce((int *)8, &key, 1, MPI_INT, MPI_SUM, MPI_COMM_SELF);")
+    assert (told["cause"], told["place"]) == ("null-dereference", HERE)
+    assert "inside the MPI library" in told.text
+
+
+def test_a_crash_of_the_launcher_is_not_blamed_on_the_program(why, tmp_path):
+    need("mpirun.mpich")
+    source = "__attribute__((constructor)) void fail(void) { *(volatile int *)8 = 1; }"
+    faulty = build(tmp_path, "faulty.c", source, "-shared", "-fPIC")
+    told = why("env", f"LD_PRELOAD={faulty}", "mpirun.mpich", "-n", "1", "true")
+    assert told["cause"] == "null-dereference"
+    assert "in the launcher itself" in told.text
+
+
+def test_a_deadlock_groups_the_ranks(mpi):
+    receive = "MPI_Recv(&key, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);"
+    told = mpi(PROGRAM % receive, time="5s")
+    assert told["cause"] == "hang"
+    assert "ranks 0-1, 3 in MPI_Barrier" in told.text
+    assert f"rank 2 in MPI_Recv at {HERE}" in told.text
+
+
+def test_ranks_that_wait_for_a_working_one_are_no_hang(mpi):
+    assert mpi(PROGRAM % "for (;;);", ranks=3, time="3s")["cause"] == "time-limit"
+
+
+def test_ranks_that_only_trade_messages_are_never_called_a_likely_hang(mpi):
+    told = mpi(EXCHANGE, ranks=2, time="2s")
+    assert (told["cause"], told["confidence"]) in [("time-limit", "certain"), ("hang", "possible")]
