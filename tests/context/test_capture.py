@@ -127,6 +127,24 @@ def test_the_shell_says_where_it_had_a_library_that_a_script_lacked(site, tmp_pa
     ]
 
 
+@pytest.mark.parametrize("kind", ["program", "script", "python", "inline"])
+def test_the_variable_that_a_program_names_leads_the_differences(tmp_path, kind):
+    if kind == "program":
+        source = '#include <stdlib.h>\nint main(void) { return !getenv("MESH_DIR"); }'
+        argv = [os.fsencode(build(tmp_path, "heat.c", source))]
+    elif kind == "script":
+        argv = [executable(tmp_path / "job.sh", b'#!/bin/sh\ncd "${MESH_DIR}"\n')]
+    elif kind == "python":
+        (tmp_path / "fit.py").write_text("import os\nos.environ['MESH_DIR']\n")
+        argv = [b"python3", b"-u", b"fit.py"]
+    else:
+        argv = [b"sh", b"-c", b"cd $MESH_DIR"]
+    env = dict.fromkeys([b"ALPHA", b"BASH_ENV", b"MESH_DIR", b"PYTHONPATH", b"ZETA"], b"1")
+    cwd = os.fsencode(tmp_path)
+    shell, job = capture(argv, cwd, PATH | env), capture(argv, cwd, PATH, programs=argv[:1])
+    assert differences(shell, job)[0].name == "MESH_DIR"
+
+
 def test_a_crowded_folder_leaves_room_for_the_next(tmp_path, site):
     for number in range(libraries.MAX_LISTED + 10):
         (tmp_path / f"lib{number}.so").touch()

@@ -57,7 +57,7 @@ def test_a_task_of_a_queued_array_keeps_its_index_and_gets_a_tmpdir(shell):
 
 
 def test_the_memory_that_a_job_asked_for(shell):
-    hungry = "import time; held = b'x' * (120 << 20); time.sleep(0.7)"
+    hungry = "import time; held = b'x' * (120 << 20); time.sleep(1)"
     job = shell.pool.finish("--memory", "40M", "--", sys.executable, "-c", hungry)
     assert shell.bisected(job=job)["found"] == [("limit", "memory")]
 

@@ -76,7 +76,7 @@ def test_a_bundle_explains_its_job_where_nothing_else_is_left(shell, tmp_path):
     elsewhere = {"cwd": tmp_path, "env": {"JOBWISE_HOME": str(tmp_path / "none")}}
     there = shell.pool.json("why", "b.zip", **elsewhere)
     assert here["cause"] == "null-dereference"
-    assert any("MESH_DIR" in text for text in here["differences"])
+    assert "MESH_DIR" in "".join(here["differences"][:3])
     for key in ("cause", "summary", "differences"):
         assert there[key] == here[key]
     assert there["frames"] == [frame | {"variables": {}} for frame in here["frames"]]

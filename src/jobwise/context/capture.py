@@ -55,7 +55,19 @@ def capture(
         command=resolve_program(argv[0], cwd, env) if argv else None,
         programs=tuple(resolve_program(name, cwd, env) for name in others),
         library_folders=library_folders(cwd, env),
+        mentioned=_mentioned(argv, cwd, env, others) if others else (),
     )
+
+
+def _mentioned(
+    argv: Sequence[bytes], cwd: bytes, env: Mapping[bytes, bytes], programs: Sequence[bytes]
+) -> tuple[str, ...]:
+    from jobwise.context.mentions import mentioned_variables  # too slow for a submit
+
+    executables = (find_command(name, cwd, env) for name in (*argv[:1], *programs))
+    # As in `python -u fit.py`.
+    scripts = (os.path.join(cwd, word) for word in argv[1:3])
+    return mentioned_variables(argv, (*scripts, *filter(None, executables)))
 
 
 def resolve_program(name: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> Program:

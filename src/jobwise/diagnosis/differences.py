@@ -63,17 +63,15 @@ def differences(shell: Context, job: Context) -> tuple[Difference, ...]:
     compare = Comparison(shell, job)
     names = [name for name in differing_variables(shell, job) if could_matter(name)]
     commonplace = [name for name in names if _COMMONPLACE.fullmatch(name)]
+    others = [name for name in names if name not in _SEARCH_VARIABLES and name not in commonplace]
     return (
         *compare.programs(),
         *compare.libraries(),
+        *(compare.variable(name) for name in others if as_text(name) in job.mentioned),
         *(compare.variable(name) for name in names if name in _SEARCH_VARIABLES),
         *(compare.limit(name) for name in LIMIT_NAMES if _limit_matters(name, shell, job)),
         *compare.directory(),
-        *(
-            compare.variable(name)
-            for name in names
-            if name not in _SEARCH_VARIABLES and not _COMMONPLACE.fullmatch(name)
-        ),
+        *(compare.variable(name) for name in others if as_text(name) not in job.mentioned),
         *compare.machine(),
         *compare.identity(),
         *map(compare.variable, commonplace),

@@ -58,6 +58,7 @@ class Censor:
             *({name: value} for text in texts for name, value in _spelled_out(text)),
             *({b"": text} for text in texts),  # for passwords in URLs
         )
+        self._names = {name for task in tasks for each in contexts_of(task) for name in each.env}
         self._numbers: dict[bytes, int] = {}
         self._values: dict[str, int] = {}
 
@@ -84,6 +85,8 @@ class Censor:
                 fields["stacks"] = tuple(map(_without_variables, fields["stacks"]))
         if isinstance(value, Context):
             fields["env"] = {self._clean(n): self._variable(n, v) for n, v in value.env.items()}
+            # The rest are mere strings from the program's file.
+            fields["mentioned"] = tuple(n for n in fields["mentioned"] if n.encode() in self._names)
             fields["censored"] = True
         return type(value)(**fields)
 

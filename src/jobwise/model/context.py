@@ -53,6 +53,7 @@ class Context(Value, frozen=True):
     command: Program | None = None
     programs: tuple[Program, ...] = ()  # those that failed inside a script
     library_folders: tuple[LibraryFolder, ...] = ()  # bounded, so perhaps not all of them
+    mentioned: tuple[str, ...] = ()  # what looks like a variable's name in the failed programs
     censored: bool = False  # it comes from a bundle: nothing may be run or read on its word
 
     def resolved_programs(self) -> tuple[Program, ...]:
