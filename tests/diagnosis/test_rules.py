@@ -127,6 +127,12 @@ def test_a_rank_that_exits_comes_before_those_seen_killed_just_earlier():
     assert "Rank 0 was stopped by mpirun afterwards." in told.notes
 
 
+def test_ranks_killed_after_one_left_are_a_failure_even_if_the_launcher_exits_0():
+    ends = (ProcessEnd(rank(1), 102, exit_code=0), killed(rank(0), at=102.01))
+    told = diagnose(job(exit_code=0, trace=Trace(ends=ends)))
+    assert (told.cause, told.rank) == ("mpi-no-finalize", 1)
+
+
 def test_a_rank_killed_long_after_another_finished_was_killed():
     ends = (ProcessEnd(rank(0), 101, exit_code=0), killed(rank(1), at=200))
     told = diagnose(job(exit_code=9, ended_at=201, trace=Trace(ends=ends)))

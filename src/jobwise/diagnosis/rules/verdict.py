@@ -63,7 +63,8 @@ def _outcome(case: Case) -> Finding:
     if case.running:
         return progress.still_running(case)
     if case.succeeded:
-        return Finding("ok", "", node=case.step.node)
+        # MPICH sometimes exits 0 after it has killed the ranks that one left waiting.
+        return ranks.left_early(case) or Finding("ok", "", node=case.step.node)
     if not exits.mpi_gave_up(case) and (killed := endings.killed(case)):
         return killed
     if case.step.exit_code is None:
