@@ -1,4 +1,4 @@
-"""Measures the queue against baselines timed in the same run. Usage: python benchmarks/queue_speed.py"""
+"""Measures the queue against baselines timed in the same run."""
 
 import argparse
 import os

@@ -288,7 +288,6 @@ def test_a_crash_that_a_script_hides_is_still_the_cause(why, tmp_path):
     assert "jobwise debug" in told.text
 
 
-@pytest.mark.xfail(strict=True, reason="no output is kept of an untraced process under status 0")
 def test_a_sanitizer_report_that_a_script_hides_is_still_the_cause(why, tmp_path):
     program = build(tmp_path, "model.c", HEADERS + NULL, "-fsanitize=address")
     told = why("sh", "-c", f"{program}; echo done")

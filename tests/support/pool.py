@@ -18,7 +18,7 @@ AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-group
 
 
 class Pool:
-    """`folder` is where commands run. It is short, for sockets, and an ordinary user can reach it."""
+    """Commands run in `folder`. Paths are short, for sockets, and open to an ordinary user."""
 
     def __init__(self, *, as_nobody=False):
         self.root = Path(tempfile.mkdtemp(prefix="jw-", dir="/tmp"))

@@ -54,9 +54,7 @@ def command(
         from jobwise.investigate.bundle import write_bundle
 
         write_bundle(evidence, bundle, explanation=explanation_text(diagnosis, verbose=True))
-        say(
-            f"Wrote {bundle}. Secret-looking values are removed; look through it before you send it."
-        )
+        say(f"Wrote {bundle}. Secret-looking values are removed; read it before you send it.")
 
 
 def _write_page(path: str, html: str) -> None:

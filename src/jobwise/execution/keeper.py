@@ -133,15 +133,12 @@ class Keeper:
     def stop(self, reason: StopReason, detail: str | None = None, *, already: int = 0) -> None:
         """End the step. `already` is a signal that it has had, in place of our SIGTERM."""
         running = self._running
+        self._reap()  # what ended by itself a moment ago keeps its own outcome
         if running is None or running.over:
             return
-        if running.pid is not None:
-            self._reap()  # what ended by itself a moment ago keeps its own outcome
         if running.stop is None and (running.status is None or running.launch.wait_all):
             running.stop = Stop(reason, time.time(), detail)
-        if running.over:
-            running.stop = None
-        elif reason == "memory-limit":
+        if reason == "memory-limit":
             self._kill()
         elif reason == "time-limit":
             self._tracing.sample(then=lambda: self._terminate(running))

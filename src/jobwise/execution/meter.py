@@ -75,7 +75,7 @@ class Meter:
 
     def usage(self, *, ended: bool) -> Usage:
         peak = self._peak
-        # A spawned process starts with its parent's high-water mark, so only a higher one is its own.
+        # A spawned process inherits our high-water mark, so only a higher one is its own.
         if self._reaped_peak > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB:
             peak = max(peak or 0, self._reaped_peak)
         sampled = self._points[-1].cpu_seconds if self._points else 0.0

@@ -21,7 +21,10 @@ MAX_PROGRAMS = 4
 def is_clean(step: Step) -> bool:
     """Nothing at all to explain: the usual case, which must stay cheap."""
     trace = step.trace
-    return step.exit_code == 0 and not (step.stop or trace.snapshots or trace.ends)
+    if step.exit_code != 0 or step.stop or trace.snapshots or trace.ends:
+        return False
+    # Of a program that the tracer let go, such as a sanitized one, only the output can tell.
+    return not any(note.process for note in trace.untraced)
 
 
 def examine(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressure) -> Step:
@@ -61,6 +64,8 @@ def _if_full(path: bytes) -> Filesystem | None:
     try:
         status = os.statvfs(path)
     except OSError:
+        return None
+    if status.f_flag & os.ST_RDONLY:
         return None
     # A file system that does not count blocks or files reports a total of zero.
     free = status.f_bavail * status.f_frsize

@@ -52,8 +52,8 @@ def misfit_text(spec: JobSpec, largest: Waiting) -> str:
     wanted, cpus = spec.resources, largest.cpus or 0
     if wanted.total_cpus > cpus:
         return (
-            f"The job asks for {counted(wanted.total_cpus, 'CPU')} and the largest node has {cpus}, "
-            "so it can never start. Ask for fewer, or share the CPUs with "
+            f"The job asks for {counted(wanted.total_cpus, 'CPU')} and the largest node has "
+            f"{cpus}, so it can never start. Ask for fewer, or share the CPUs with "
             f"`jobwise server start --cpus {wanted.total_cpus}`."
         )
     return (

@@ -32,8 +32,11 @@ class Ended(Value, frozen=True, tag=True):
         return Ending(self.state, self.step.exit_code, self.step.signal, self.cause)
 
     @classmethod
-    def lost(cls, position: int, node: str, reason: str, now: float) -> "Ended":
-        return cls(position, Step(node, ended_at=now, lost=reason), "lost-exit-status")
+    def lost(
+        cls, position: int, node: str, reason: str, now: float, *, node_failed: bool
+    ) -> "Ended":
+        step = Step(node, ended_at=now, lost=reason, node_failed=node_failed)
+        return cls(position, step, "node-failure" if node_failed else "lost-exit-status")
 
 
 class Returned(Value, frozen=True, tag=True):

@@ -35,6 +35,7 @@ class Process(Value, frozen=True):
     executable: str | None = None
     argv: tuple[str, ...] = ()
     rank: int | None = None  # from its MPI launcher's variables
+    node: str | None = None  # set when the steps of several nodes are read together
 
 
 class Signal(Value, frozen=True):

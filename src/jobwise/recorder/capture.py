@@ -273,7 +273,7 @@ class Camera:
                     else other.completed((), answer.problem)
                 )
 
-        request = Unwind(fds[0], files, root, variables=bool(signature))
+        request = Unwind(fds[0], files, root, variables=True)
         self._symboliser.submit(Task(request, fds, done, time.monotonic()), crash=bool(signature))
 
 

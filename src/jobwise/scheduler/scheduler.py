@@ -138,9 +138,12 @@ class Scheduler:
         for lease in self._on(name):
             self.abandon(lease, reason, now)
 
-    def abandon(self, lease: Lease, reason: str, now: float) -> None:
+    def abandon(self, lease: Lease, reason: str, now: float, *, node_failed: bool = True) -> None:
         node = lease.shares[0].node
-        lost = [Ended.lost(position, node, reason, now) for position in lease.tasks]
+        lost = [
+            Ended.lost(position, node, reason, now, node_failed=node_failed)
+            for position in lease.tasks
+        ]
         self.report(self.jobs[lease.job], lease.id, lost, now)
 
     def report(self, job: Job, lease_id: int, entries: Iterable[Entry], now: float) -> None:

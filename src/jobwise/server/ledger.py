@@ -85,7 +85,8 @@ class Ledger:
         if job := self.scheduler.jobs.get(report.job):
             self.scheduler.report(job, report.lease, report.entries, time.time())
         if report.final and (lease := self.scheduler.leases.get(report.lease)):
-            self.scheduler.abandon(lease, "its node's report could not be read", time.time())
+            reason = "its node's report could not be read"
+            self.scheduler.abandon(lease, reason, time.time(), node_failed=False)
 
     def cancel(self, job_id: int, detail: str) -> None:
         job = self.scheduler.jobs[job_id]

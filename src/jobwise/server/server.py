@@ -95,7 +95,7 @@ class Server:
         self._questions.follow_up(inspected)
 
     def _try_to_commit(self, turn: _Turn) -> bool:
-        """False after a fault: the input at fault has then been defused, and the rest is replayed."""
+        """False after a fault: the input at fault is then defused, and the rest is replayed."""
         turn.replies.clear()
         culprit: int | None = None  # a place in `requests`, or counting back from -1 in `news`
         try:

@@ -99,6 +99,10 @@ class Views:
         return JobId(job)
 
     def task_evidence(self, job: Job, position: int, live: Step | None = None) -> Evidence:
+        if job.hold_reason and job.phase_of(position) == "held":  # its spec may be the trouble
+            waiting = why_waiting(self._ledger.scheduler, job, only(position))
+            shown = str(JobId(job.id, job.index_at(position)))
+            return Evidence(shown, name=self._listed(job.id).name, waiting=waiting)
         attempts = self._store.attempts(job.id, position)
         task = self._task(job, position)
         if latest := _current(job, position, attempts):

@@ -179,7 +179,8 @@ class Store:
     def latest_troubled(self) -> int | None:
         """An array that is still running, and has had a failure, counts as the latest."""
         row = self._db.execute(
-            "SELECT id FROM jobs WHERE troubled ORDER BY ended_at IS NULL DESC, ended_at DESC, id DESC"
+            "SELECT id FROM jobs WHERE troubled"
+            " ORDER BY ended_at IS NULL DESC, ended_at DESC, id DESC"
         ).fetchone()
         return row[0] if row else None
 

@@ -107,7 +107,7 @@ class Journal:
         unknown = [task for task, started in self._unaccounted.items() if started or rebooted]
         reason = f"{node} was rebooted" if rebooted else "its keeper process was killed"
         for position in unknown:
-            append(self._fd, Ended.lost(position, node, reason, time.time()))
+            append(self._fd, Ended.lost(position, node, reason, time.time(), node_failed=rebooted))
         if unstarted := tuple(task for task in self._unaccounted if task not in unknown):
             append(self._fd, Returned(unstarted, f"its keeper on {node} died before starting it"))
 

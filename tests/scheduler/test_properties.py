@@ -1,0 +1,325 @@
+"""Drives the scheduler with events in any order, against nodes that lose, repeat and delay them."""
+
+import copy
+from collections import Counter
+from dataclasses import dataclass, field
+
+import msgspec
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from jobwise.model.arrays import Array
+from jobwise.model.context import Context
+from jobwise.model.evidence import Step, Stop
+from jobwise.model.journal import Ended, Returned, Started
+from jobwise.model.queue import FINISHED, Job, Lease
+from jobwise.model.ranges import only
+from jobwise.model.settings import NodeOffer
+from jobwise.model.spec import Dependency, JobSpec, Resources
+from jobwise.scheduler.scheduler import Scheduler
+from jobwise.scheduler.waiting import why_waiting
+
+OFFERS = [NodeOffer("small", 2, 100), NodeOffer("large", 4, 60)]
+pick = st.integers(0, 1000)
+
+
+@dataclass
+class Run:
+    """A lease as its node knows it."""
+
+    lease: Lease
+    waiting: list
+    running: int | None = None
+    cancelled: dict = field(default_factory=dict)
+    journal: list = field(default_factory=list)
+
+    @property
+    def final(self):
+        return not self.waiting and self.running is None
+
+
+@dataclass
+class Node:
+    offer: NodeOffer
+    epoch: int = 0
+    connected: bool = False
+    inbox: list = field(default_factory=list)
+    runs: dict = field(default_factory=dict)
+
+
+class Queue(RuleBasedStateMachine):
+    @initialize()
+    def begin(self):
+        self.scheduler = Scheduler()
+        self.stored_jobs, self.stored_leases, self.last_lease = {}, {}, 0
+        self.nodes = [Node(offer) for offer in OFFERS]
+        self.now = 0.0
+        self.starts = Counter()
+        self.allowed_starts = Counter()
+        self.outcomes = {}
+        self.started_attempts = set()
+        self.old_reports = []
+        for node in self.nodes:
+            self.join(node)
+
+    # What the server does around each event.
+
+    def job(self, job_id):
+        if job_id not in self.scheduler.jobs:
+            self.scheduler.restore([self.stored(job_id)])
+        return self.scheduler.jobs[job_id]
+
+    def stored(self, job_id):
+        return msgspec.msgpack.decode(self.stored_jobs[job_id], type=Job)
+
+    def commit(self):
+        self.now += 0.001
+        self.scheduler.schedule()
+        effects = self.scheduler.take_effects()
+        self.stored_jobs |= {n: msgspec.msgpack.encode(job) for n, job in effects.jobs.items()}
+        self.stored_leases |= {n: msgspec.msgpack.encode(one) for n, one in effects.leases.items()}
+        for lease in effects.released:
+            del self.stored_leases[lease]
+        self.last_lease = self.scheduler.last_lease
+        for kind, leases in (("assign", effects.assign), ("amend", effects.amend)):
+            for lease in leases.values():
+                node = next(n for n in self.nodes if n.offer.name == lease.shares[0].node)
+                if node.connected:
+                    node.inbox.append((kind, copy.deepcopy(lease)))
+
+    def join(self, node):
+        node.connected = True
+        self.scheduler.node_joined(node.offer, str(node.epoch), set(node.runs), self.now)
+        self.commit()
+        for run in list(node.runs.values()):
+            self.report(node, run)
+
+    def report(self, node, run):
+        self.old_reports.append((run.lease, list(run.journal)))
+        self.scheduler.report(self.job(run.lease.job), run.lease.id, run.journal, self.now)
+        self.commit()
+        if run.final:
+            node.inbox.append(("settled", run.lease))
+
+    # What owners do.
+
+    @rule(
+        size=st.sampled_from([None, 2, 5, 30]),
+        limit=st.none() | st.integers(1, 2),
+        cpus=st.integers(1, 5),
+        memory=st.none() | st.integers(10, 110),
+        retries=st.integers(0, 2),
+        hold=st.booleans(),
+        after=st.lists(st.tuples(pick, st.sampled_from(["completed", "ended"])), max_size=2),
+    )
+    def submit(self, size, limit, cpus, memory, retries, hold, after):
+        known = list(self.stored_jobs)
+        spec = JobSpec(
+            "job",
+            (b"true",),
+            b"/",
+            {},
+            Context(),
+            Resources(cpus, memory=memory),
+            array=Array(((1, size, 1),), limit) if size else None,
+            after=tuple(Dependency(known[n % len(known)], until) for n, until in after if known),
+            retries=retries,
+            retry_memory_factor=2,
+            hold=hold,
+        )
+        job = Job.submitted(len(known) + 1, spec, self.now)
+        self.allowed_starts.update({(job.id, task): 1 + retries for task in job.everything})
+        for dependency in spec.after:
+            self.job(dependency.job)
+        self.scheduler.submit(job, self.now)
+        self.commit()
+
+    @precondition(lambda self: self.stored_jobs)
+    @rule(
+        action=st.sampled_from(["cancel", "hold", "release", "release", "rerun"]),
+        which=pick,
+        task=st.none() | pick,
+    )
+    def change(self, action, which, task):
+        job = self.job(which % len(self.stored_jobs) + 1)
+        span = job.everything if task is None else only(task % len(job.everything))
+        if action == "cancel":
+            self.scheduler.cancel(job, span, Stop("cancelled", self.now))
+            assert job.phases_in(span).isdisjoint(("pending", "held"))
+        elif action == "rerun":
+            again = [task for task in span if job.phase_of(task) in FINISHED]
+            self.allowed_starts.update({(job.id, task): 1 + job.retries for task in again})
+            for dependency in job.after:
+                self.job(dependency.job)
+            assert self.scheduler.rerun(job, span, self.now) == len(again)
+        else:
+            getattr(self.scheduler, action)(job, span, self.now)
+        self.commit()
+
+    # What nodes do.
+
+    @rule(which=pick)
+    def deliver(self, which):
+        node = self.nodes[which % len(self.nodes)]
+        while node.inbox:
+            kind, lease = node.inbox.pop(0)
+            if kind == "settled":
+                node.runs.pop(lease.id, None)
+                continue
+            if kind == "assign":
+                node.runs.setdefault(lease.id, Run(lease, list(lease.tasks)))
+            if lease.recalled and (run := node.runs.get(lease.id)):
+                run.journal.append(Returned(tuple(run.waiting)))
+                run.waiting, run.cancelled = [], lease.cancelled
+
+    @rule(which=pick, exit_code=st.sampled_from([0, 0, 0, 1]), tell=st.booleans())
+    def work(self, which, exit_code, tell):
+        self.deliver(which)
+        runs = [(node, run) for node in self.nodes for run in node.runs.values()]
+        if runs:
+            node, run = runs[which % len(runs)]
+            self.advance(node, run, exit_code)
+            if tell and node.connected:
+                self.report(node, run)
+
+    @rule()
+    def run_for_a_while(self):
+        for _ in range(5):
+            self.round()
+
+    def round(self):
+        for which, node in enumerate(self.nodes):
+            self.deliver(which)
+            for run in list(node.runs.values()):
+                self.advance(node, run, 0)
+                if node.connected:
+                    self.report(node, run)
+
+    def advance(self, node, run, exit_code):
+        job = run.lease.job
+        if run.running is not None:
+            stop = run.cancelled.get(run.running)
+            step = Step(node.offer.name, self.now, self.now, exit_code=exit_code, stop=stop)
+            ended = Ended(run.running, step, "out-of-memory" if exit_code else "ok")
+            self.outcomes[job, run.running, run.lease.id] = ended.state
+            run.journal.append(ended)
+            run.running = None
+        elif run.waiting:
+            run.running = run.waiting.pop(0)
+            assert (run.lease.id, run.running) not in self.started_attempts
+            self.started_attempts.add((run.lease.id, run.running))
+            self.starts[job, run.running] += 1
+            run.journal.append(Started(run.running, self.now))
+
+    @rule(which=pick, fate=st.sampled_from(["drops", "drops", "reboots", "is given up"]))
+    def lose_or_regain_node(self, which, fate):
+        node = self.nodes[which % len(self.nodes)]
+        if not node.connected:
+            self.join(node)
+            return
+        node.connected, node.inbox = False, []
+        self.scheduler.node_left(node.offer.name)
+        if fate == "reboots":
+            node.epoch, node.runs = node.epoch + 1, {}
+        elif fate == "is given up":
+            self.scheduler.node_gone(node.offer.name, "it was out of reach", self.now)
+        self.commit()
+
+    @precondition(lambda self: self.old_reports)
+    @rule(which=pick)
+    def repeat_an_old_report(self, which):
+        lease, entries = self.old_reports[which % len(self.old_reports)]
+        before = self.stored(lease.job)
+        self.scheduler.report(self.job(lease.job), lease.id, entries, self.now)
+        self.commit()
+        assert self.stored(lease.job) == before
+
+    @rule()
+    def restart_server(self):
+        self.scheduler = Scheduler(self.last_lease)
+        jobs = [job for job in map(self.stored, self.stored_jobs) if not job.finished]
+        leases = [msgspec.msgpack.decode(one, type=Lease) for one in self.stored_leases.values()]
+        self.scheduler.restore(jobs, leases)
+        for dependency in (one for job in jobs for one in job.awaiting):
+            self.job(dependency.job)
+        for node in self.nodes:
+            node.connected, node.inbox = False, []
+            self.scheduler.expect_node(node.offer)
+
+    # What must always hold.
+
+    @invariant()
+    def nothing_is_oversubscribed(self):
+        for offer in OFFERS:
+            leases = self.scheduler.leases.values()
+            shares = [share for one in leases for share in one.shares if share.node == offer.name]
+            slots = [slot for share in shares for slot in share.slots]
+            assert len(slots) == len(set(slots))
+            assert set(slots) <= set(range(offer.cpus))
+            assert sum(share.memory or 0 for share in shares) <= offer.memory
+        for lease in self.scheduler.leases.values():
+            job = self.scheduler.jobs[lease.job]
+            assert len(lease.shares[0].slots) == job.resources.cpus
+            if job.array and job.array.limit:
+                assert len(self.scheduler.leases_of(job.id)) <= job.array.limit
+
+    @invariant()
+    def every_task_is_in_one_place(self):
+        leased = Counter(
+            (one.job, task) for one in self.scheduler.leases.values() for task in one.tasks
+        )
+        for job in map(self.stored, self.stored_jobs):
+            assert sorted(task for tasks in job.tasks.values() for task in tasks) == [
+                *job.everything
+            ]
+            for task in job.everything:
+                assert leased[job.id, task] == (job.phase_of(task) in ("leased", "running"))
+
+    @invariant()
+    def what_is_stored_is_what_is_in_memory(self):
+        for job in map(self.stored, self.stored_jobs):
+            assert self.scheduler.jobs.get(job.id, job) == job
+            assert job.finished or job.id in self.scheduler.jobs
+        assert self.scheduler.leases == {
+            number: msgspec.msgpack.decode(data, type=Lease)
+            for number, data in self.stored_leases.items()
+        }
+
+    @invariant()
+    def nothing_runs_more_often_than_was_asked(self):
+        assert self.starts <= self.allowed_starts
+
+    @invariant()
+    def no_outcome_is_made_up(self):
+        really = {(job, task, state) for (job, task, _), state in self.outcomes.items()}
+        for job in map(self.stored, self.stored_jobs):
+            for state in ("completed", "failed"):
+                assert all((job.id, task, state) in really for task in job.tasks.get(state, ()))
+
+    @invariant()
+    def a_job_waits_for_what_it_needs(self):
+        for job in self.scheduler.jobs.values():
+            if job.awaiting and not job.reruns:
+                assert job.attempts == 0
+                assert not self.scheduler.leases_of(job.id)
+
+    def teardown(self):
+        """Left in peace, every job ends, or can say why it never will."""
+        for node in self.nodes:
+            if not node.connected:
+                self.join(node)
+        for _ in range(5000):
+            if not self.scheduler.leases:
+                break
+            self.round()
+        assert not self.scheduler.leases
+        assert not self.scheduler.ready
+        for job in self.scheduler.jobs.values():
+            assert job.finished or why_waiting(self.scheduler, job, job.everything).stuck
+        self.nothing_runs_more_often_than_was_asked()
+        self.no_outcome_is_made_up()
+
+
+TestQueue = Queue.TestCase
+TestQueue.settings = settings(max_examples=250, stateful_step_count=60)

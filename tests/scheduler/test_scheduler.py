@@ -1,0 +1,133 @@
+import pytest
+
+from jobwise.model.arrays import Array
+from jobwise.model.context import Context
+from jobwise.model.evidence import Step, Stop
+from jobwise.model.journal import Ended, Returned, Started
+from jobwise.model.queue import Job
+from jobwise.model.settings import NodeOffer
+from jobwise.model.spec import Dependency, JobSpec, Resources
+from jobwise.scheduler.scheduler import MAX_LEASE_SIZE, Scheduler
+from jobwise.scheduler.waiting import why_waiting
+
+NODE = NodeOffer("n1", 2, 1000)
+
+
+@pytest.fixture
+def scheduler():
+    made = Scheduler()
+    made.node_joined(NODE, "boot-1", (), 0)
+    return made
+
+
+def submit(scheduler, number, **options):
+    job = Job.submitted(number, JobSpec("job", (b"x",), b"/", {}, Context(), **options), 0)
+    scheduler.submit(job, 0)
+    scheduler.schedule()
+    return job
+
+
+def lease_of(scheduler, job):
+    return next(iter(scheduler.leases_of(job.id)))
+
+
+def finish(scheduler, job, exit_code=0, seconds=1.0, cause="ok"):
+    lease = lease_of(scheduler, job)
+    step = Step("n1", 1, 1 + seconds, exit_code=exit_code)
+    scheduler.report(job, lease.id, [Ended(task, step, cause) for task in lease.tasks], 2)
+    scheduler.schedule()
+
+
+def test_a_wide_job_is_not_overtaken_but_one_that_can_never_fit_is(scheduler):
+    misfit = submit(scheduler, 1, resources=Resources(3))
+    first = submit(scheduler, 2)
+    wide = submit(scheduler, 3, resources=Resources(2))
+    late = submit(scheduler, 4)
+    reasons = [why_waiting(scheduler, job, job.everything) for job in (misfit, wide, late)]
+    assert [(one.reason, one.jobs) for one in reasons] == [
+        ("unsatisfiable", ()),
+        ("resources", (2,)),
+        ("behind", (3,)),
+    ]
+    finish(scheduler, first)
+    assert [lease.job for lease in scheduler.leases.values()] == [3]
+
+
+@pytest.mark.parametrize(("seconds", "largest"), [(0.0005, MAX_LEASE_SIZE), (5, 1)])
+def test_only_tasks_that_have_proved_short_are_leased_ahead(scheduler, seconds, largest):
+    job = submit(scheduler, 1, array=Array(((1, 1_000_000, 1),)))
+    assert [len(lease.tasks) for lease in scheduler.leases.values()] == [1, 1]
+    for _ in range(10):
+        finish(scheduler, job, seconds=seconds)
+    assert max(len(lease.tasks) for lease in scheduler.leases.values()) == largest
+    assert len(job.tasks["pending"].bounds) == 2
+
+
+def test_a_lost_job_is_not_retried_and_starts_no_dependant_until_its_outcome_arrives(scheduler):
+    job = submit(scheduler, 1, retries=5)
+    needs_it = submit(scheduler, 2, after=(Dependency(1),))
+    follows_it = submit(scheduler, 3, after=(Dependency(1, "ended"),))
+    lease = lease_of(scheduler, job)
+    scheduler.node_gone("n1", "it vanished", 1)
+    scheduler.node_joined(NODE, "boot-1", (), 2)
+    scheduler.schedule()
+    assert (job.state, needs_it.state, follows_it.state) == ("lost", "pending", "pending")
+    assert not scheduler.leases
+    assert why_waiting(scheduler, needs_it, needs_it.everything).detail == "job 1 is lost"
+
+    scheduler.report(job, lease.id, [Ended(0, Step("n1", exit_code=0))], 3)
+    scheduler.schedule()
+    assert (job.state, job.cause_of(0)) == ("completed", "ok")
+    assert [one.job for one in scheduler.leases.values()] == [2, 3]
+
+
+def test_a_late_outcome_leaves_a_later_attempt_alone(scheduler):
+    job = submit(scheduler, 1)
+    old = lease_of(scheduler, job)
+    scheduler.node_joined(NODE, "boot-2", (), 1)
+    scheduler.rerun(job, job.everything, 2)
+    scheduler.schedule()
+    scheduler.report(job, lease_of(scheduler, job).id, [Started(0, 2)], 2)
+    scheduler.take_effects()
+    late = Ended(0, Step("n1", exit_code=3))
+    scheduler.report(job, old.id, [late], 3)
+    assert job.state == "running"
+    assert scheduler.take_effects().attempts == [(1, old.id, "n1", late)]
+
+
+def test_a_cancellation_is_sent_again_until_it_takes_effect(scheduler):
+    job = submit(scheduler, 1, retries=1)
+    lease = lease_of(scheduler, job)
+    scheduler.cancel(job, job.everything, Stop("cancelled", 1))
+    scheduler.take_effects()
+    scheduler.node_joined(NODE, "boot-1", (lease.id,), 2)
+    assert list(scheduler.take_effects().amend) == [lease.id]
+    finish(scheduler, job, exit_code=1)  # it failed by itself just before the order came
+    assert (job.state, job.attempts) == ("failed", 1)
+
+
+def test_a_retry_after_running_out_gets_more_memory_up_to_the_largest_node(scheduler):
+    job = submit(scheduler, 1, resources=Resources(memory=300), retries=3, retry_memory_factor=2)
+    granted = []
+    for cause in ("nonzero-exit", "out-of-memory", "out-of-memory", "out-of-memory"):
+        granted.append(lease_of(scheduler, job).shares[0].memory)
+        finish(scheduler, job, exit_code=1, cause=cause)
+    assert granted == [300, 300, 600, 1000]
+    assert job.state == "failed"
+
+
+def test_a_job_that_no_keeper_can_start_is_held_with_the_reason(scheduler):
+    job = submit(scheduler, 1)
+    for _ in range(3):
+        scheduler.report(job, lease_of(scheduler, job).id, [Returned((0,), "no more pids")], 1)
+        scheduler.schedule()
+    assert (job.state, job.hold_reason, job.attempts) == ("held", "no more pids", 0)
+
+
+def test_a_failure_cancels_a_chain_of_dependants_of_any_length(scheduler):
+    first = submit(scheduler, 1)
+    chain = [submit(scheduler, n, after=(Dependency(n - 1),)) for n in range(2, 5000)]
+    finish(scheduler, first, exit_code=1)
+    assert {job.state for job in chain} == {"cancelled"}
+    scheduler.take_effects()
+    assert not scheduler.jobs
