@@ -125,14 +125,14 @@ def test_the_rank_that_failed_first_is_named(anyones_pool, mpi):
 def test_a_crash_of_the_launcher_is_not_blamed_on_the_program(pool, mpi):
     need(f"mpirun.{mpi}")
     pool.start(2)
-    # A real fault inside mpirun, set off from a rank.
+    # A real fault inside mpirun, set off by a signal that it does not forward.
     trap = """
         #include <signal.h>
         static void fault(int number) { *(volatile int *)0 = number; }
-        __attribute__((constructor)) static void arm(void) { signal(SIGVTALRM, fault); }
+        __attribute__((constructor)) static void arm(void) { signal(40, fault); }
     """
     library = build(pool.folder, "trap.c", trap, "-shared", "-fPIC")
-    rank = "sh -c 'kill -VTALRM $LAUNCHER; sleep 600'"
+    rank = "sh -c 'kill -40 $LAUNCHER; sleep 600'"
     script = f"export LAUNCHER=$$; LD_PRELOAD={library} exec mpirun.{mpi} {rank}"
     pool("run", "--ranks", 2, "--", "sh", "-c", script, status=139)
     why = pool.why(1)
