@@ -12,6 +12,7 @@ from jobwise.diagnosis.differences import differences, summarise
 from jobwise.diagnosis.readers.output import read_output
 from jobwise.diagnosis.rules import endings
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.merging import merged
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
 from jobwise.diagnosis.rules.words import shortened
@@ -38,22 +39,21 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     title = _title(evidence.job, evidence.name or evidence.command)
     if not evidence.steps:
         return _not_started(evidence, title)
-    cases = [_case(evidence, step) for step in evidence.steps]
-    verdicts = [(case, judge(case)) for case in cases]
-    # A fault on any node comes before whatever the job's own command made of it.
-    case, finding = min(verdicts, key=lambda pair: (pair[1].cause == "ok", pair[1].at or 1e18))
-    finding.also += [f for _, f in verdicts if f is not finding and f.frames]
-    summary = _summary(title, cases[0], finding)
+    step = merged(evidence.steps)
+    case = Case(evidence, step, *read_output(step.output))
+    finding = judge(case)
+    summary = _summary(title, case, finding)
+    context = case.named(finding.node).step.context
     found: tuple[Difference, ...] = ()
-    if evidence.submitter and case.step.context and finding.cause not in _NOT_THE_CONTEXT:
-        found = differences(evidence.submitter, case.step.context)
+    if evidence.submitter and context and finding.cause not in _NOT_THE_CONTEXT:
+        found = differences(evidence.submitter, context)
     return msgspec.structs.replace(
         _diagnosis(finding, summary),
         job=job,
         differences=found,
         difference_lines=tuple(summarise([each for each in found if each.name != finding.place])),
-        suggestions=_suggestions(job, finding, found),
-        usage=_usage(evidence),
+        suggestions=_suggestions(job, finding, found, bundled=bool(context and context.censored)),
+        usage=_usage(evidence, step),
     )
 
 
@@ -122,10 +122,6 @@ def _tally(groups: list[Diagnosis], ungrouped: int, total: int) -> str:
     return f"{affected:,} of {total:,} {verb}: {', '.join(parts)}"
 
 
-def _case(evidence: Evidence, step: Step) -> Case:
-    return Case(evidence, step, *read_output(step.output))
-
-
 def _title(job: str | None, name: str | None) -> str:
     label = f" ({shortened(name, 40)})" if name else ""
     return f"Job {job}{label}" if job else f"The job{label}"
@@ -182,25 +178,24 @@ def _elapsed(step: Step) -> float | None:
     return step.usage.timeline[-1].elapsed if step.usage.timeline else None
 
 
-def _usage(evidence: Evidence) -> UsageReport | None:
-    steps, asked = evidence.steps, evidence.resources
-    if steps[0].launch_failure:
+def _usage(evidence: Evidence, step: Step) -> UsageReport | None:
+    asked = evidence.resources
+    if step.launch_failure:
         return None
-    cpu = [step.usage.cpu_seconds for step in steps if step.usage.cpu_seconds is not None]
     return UsageReport(
-        elapsed=_elapsed(steps[0]),
+        elapsed=_elapsed(step),
         time_limit=asked.time_limit if asked else None,
-        cpu_seconds=sum(cpu) if cpu else None,
+        cpu_seconds=step.usage.cpu_seconds,
         cpus=asked.total_cpus if asked and evidence.job else None,
-        peak_memory=max((step.usage.peak_memory or 0 for step in steps), default=0) or None,
+        peak_memory=step.usage.peak_memory or None,
         memory_limit=asked.memory if asked else None,
     )
 
 
 def _suggestions(
-    job: str | None, finding: Finding, found: tuple[Difference, ...]
+    job: str | None, finding: Finding, found: tuple[Difference, ...], *, bundled: bool
 ) -> tuple[Suggestion, ...]:
-    if job is None:
+    if job is None or bundled:  # nothing is run or opened on a bundle's word
         return ()
     name, suggestions = shlex.quote(job), []
     if found:

@@ -7,7 +7,8 @@ from jobwise.model.context import Context
 from jobwise.model.spec import Resources
 from jobwise.model.trace import Signal, Trace
 
-StopReason = Literal["time-limit", "memory-limit", "cancelled"]
+# stalled: a rank had died, and mpirun was still hanging after a grace period.
+StopReason = Literal["time-limit", "memory-limit", "cancelled", "stalled"]
 LaunchStage = Literal["directory", "input", "output", "tmpdir", "command"]
 
 

@@ -1,8 +1,11 @@
 """What every rule is given, and what it gives back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import msgspec
+
+from jobwise.diagnosis.rules.merging import step_index
 from jobwise.model.diagnosis import Confidence, StackGroup
 from jobwise.model.evidence import Evidence, Step
 from jobwise.model.messages import Message
@@ -33,7 +36,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Case:
-    """One step of a job, with what the readers found in its output."""
+    """A job's steps merged into one, with what the readers found in its output."""
 
     evidence: Evidence
     step: Step
@@ -53,6 +56,10 @@ class Case:
     @property
     def succeeded(self) -> bool:
         return self.step.exit_code == 0 and self.step.stop is None
+
+    @property
+    def stalled(self) -> bool:
+        return self.step.stop is not None and self.step.stop.reason == "stalled"
 
     @property
     def traced(self) -> bool:
@@ -80,6 +87,36 @@ class Case:
                 break
             parent = self.processes[parent].parent
         return False
+
+    def on(self, step: Step) -> "Case":
+        """The same job, with what belongs to a node taken from that step."""
+        if len(self.evidence.steps) == 1:
+            return self
+        local = msgspec.structs.replace(
+            self.step,
+            node=step.node,
+            context=step.context,
+            usage=step.usage,
+            memory_limit=step.memory_limit,
+            memory_pressure=step.memory_pressure,
+            full_filesystems=step.full_filesystems,
+            refused_limits=step.refused_limits,
+        )
+        return replace(self, step=local)
+
+    def step_of(self, process: Process) -> Step:
+        steps = self.evidence.steps
+        return steps[min(step_index(process), len(steps) - 1)]
+
+    def where(self, process: Process | None) -> "Case":
+        return self.on(self.step_of(process)) if process else self
+
+    def named(self, node: str | None) -> "Case":
+        return next((self.on(step) for step in self.evidence.steps if step.node == node), self)
+
+    def node_of(self, rank: int) -> str:
+        nodes = (p.node for p in self.processes.values() if p.rank == rank and p.node)
+        return next(nodes, self.step.node if len(self.evidence.steps) == 1 else "")
 
     def limit(self, name: str) -> int | None:
         """The job's soft limit, where it is known and finite."""

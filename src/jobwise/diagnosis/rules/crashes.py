@@ -6,6 +6,7 @@ from jobwise.diagnosis.rules import faults, words
 from jobwise.diagnosis.rules.aborts import aborted
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.instructions import illegal_instruction
+from jobwise.diagnosis.rules.merging import real_pid
 from jobwise.model.frames import is_mpi, is_own, is_runtime, location, mpi_call, own_frame
 from jobwise.model.text import counted
 from jobwise.model.trace import Process, Signal, Snapshot
@@ -36,7 +37,7 @@ def crashes(case: Case) -> list[Finding]:
     found: dict[tuple[str, str | None], tuple[Finding, list[Snapshot]]] = {}
     snapshots = _crashed(case)
     for snapshot in snapshots[:MOST_EXPLAINED]:
-        finding = _explain(case, snapshot)
+        finding = _explain(case.where(snapshot.process), snapshot)
         found.setdefault((finding.cause, finding.place), (finding, []))[1].append(snapshot)
     for finding, (_, *others) in found.values():
         ranks = [s.process.rank for s in others if s.process.rank is not None]
@@ -124,7 +125,9 @@ def _explain(case: Case, snapshot: Snapshot) -> Finding:
 def _signal_fact(snapshot: Snapshot, signal: Signal) -> str:
     process = snapshot.process
     address = faults.fault_address(signal)
-    fact = f"Process {process.pid} ({words.program(process)})" if process.pid else "The program"
+    fact = (
+        f"Process {real_pid(process)} ({words.program(process)})" if process.pid else "The program"
+    )
     fact += f" got {words.signal_name(signal.number)}"
     if address is not None:
         fact += f" at address {address:#x}"

@@ -4,8 +4,9 @@ from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import is_crash
 from jobwise.diagnosis.rules.limits import limit_reached
+from jobwise.diagnosis.rules.merging import limited_first, real_pid
 from jobwise.diagnosis.rules.ranks import first_failed_rank
-from jobwise.model.evidence import Stop
+from jobwise.model.evidence import Step, Stop
 from jobwise.model.trace import Signal
 from jobwise.model.units import format_size
 
@@ -38,27 +39,30 @@ def lost(case: Case) -> Finding:
 
 
 def over_memory_limit(case: Case) -> Finding:
-    limit, peak = case.resources.memory, case.step.usage.peak_memory
-    finding = Finding("out-of-memory", "it went over its memory limit", node=case.step.node)
+    step = limited_first(case.evidence.steps) or case.step
+    limit, peak = step.memory_limit or case.resources.memory, step.usage.peak_memory
+    finding = Finding("out-of-memory", "it went over its memory limit", node=step.node)
     if limit:
         finding.clause += f" of {format_size(limit)}"
         more = words.size_option(2 * limit if 2 * limit > (peak or 0) else 1.5 * (peak or 0))
         finding.advice.append(f"Ask for more, such as `--memory {more}`, or make it use less.")
+    if len(case.evidence.steps) > 1:
+        finding.clause += f" on {step.node}"
     if peak:
         finding.evidence.append(f"jobwise stopped it with {format_size(peak)} in use.")
     return finding
 
 
-def killed_for_memory(case: Case) -> Finding | None:
+def killed_for_memory(case: Case, step: Step) -> Finding | None:
     """The kernel's killer leaves only a count, so a victim in this job must be seen as well."""
-    step, pressure = case.step, case.step.memory_pressure
+    pressure = step.memory_pressure
     if not pressure or not pressure.kills:
         return None
     victims = [
         end
         for end in step.trace.ends
         if end.signal and end.signal.number == words.SIGKILL and end.at < case.interrupted_at
-        if end.signal.sent_from in (None, "outside")
+        if end.signal.sent_from in (None, "outside") and not (step.stop and step.stop.at < end.at)
     ]
     by_status = step.signal == words.SIGKILL or step.exit_code == 128 + words.SIGKILL
     if not victims and (step.stop or not by_status):
@@ -106,7 +110,7 @@ def told_to_stop(case: Case) -> Finding | None:
     warning = signal.number not in (words.SIGHUP, words.SIGINT, words.SIGQUIT, words.SIGTERM)
     if warning and signal.number != status:
         return None  # such as SIGUSR1, which it survived
-    finding = _killed(case, signal, "it")
+    finding = _killed(case.where(snapshots[0].process if snapshots else None), signal, "it")
     finding.at = snapshots[0].at if snapshots else step.ended_at
     if status not in (signal.number, words.SIGKILL):
         finding.confidence = "likely"
@@ -119,22 +123,25 @@ def killed(case: Case) -> Finding | None:
     ends = [end for end in step.trace.ends if end.at < case.interrupted_at]
     number = step.signal or (step.exit_code or 0) - 128
     victim = next((end for end in ends if end.signal and end.signal.number == number), None)
-    if step.signal is None and any(end.process.rank is not None for end in ends):
+    if (step.signal is None or case.stalled) and any(end.process.rank is not None for end in ends):
         victim = first_failed_rank(case)
     if step.exit_code == TIMEOUT_STATUS:
         timed = (e for e in ends if e.signal and words.program(e.signal.sender) == "timeout")
         victim = next(timed, victim)
     if victim and victim.signal and not is_crash(victim.signal):
+        case = case.where(victim.process)
         finding = _killed(case, victim.signal, words.who(victim.process, step.node))
         finding.at, finding.rank = victim.at, victim.process.rank
         limit = case.limit("cpu")
-        used = step.usage.cpu_seconds or 0
+        used = case.step.usage.cpu_seconds or 0
         if victim.signal.number == words.SIGKILL and limit and 0.95 * limit <= used < limit + 2:
             finding = limit_reached(case, "cpu", words.who(victim.process, step.node))
             finding.confidence, finding.signal = "likely", words.SIGKILL
         elif victim.resident and victim.signal.number == words.SIGKILL:
             finding.evidence.append(f"It held {format_size(victim.resident)} at that moment.")
         return finding
+    if case.stalled:
+        return None  # the job's own signal was ours
     if step.signal:
         return _killed(case, Signal(step.signal), "it")
     if step.trace.untraced and number in (words.SIGHUP, words.SIGINT, words.SIGKILL, words.SIGTERM):
@@ -175,7 +182,7 @@ def _killed(case: Case, signal: Signal, who: str) -> Finding:
     elif sender:
         side = {"job": ", in the same job", "outside": ", outside the job"}
         known = f"{program} (process" if sender.argv or sender.executable else "a process (number"
-        finding.clause += f" from {known} {sender.pid}{side.get(signal.sent_from or '', '')})"
+        finding.clause += f" from {known} {real_pid(sender)}{side.get(signal.sent_from or '', '')})"
         if sender.argv:
             finding.evidence.append(f"The sender was: {words.shortened(' '.join(sender.argv))}")
     elif signal.number == words.SIGKILL:

@@ -8,6 +8,7 @@ import re
 
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.merging import real_pid
 from jobwise.diagnosis.rules.messages import explain_message
 from jobwise.diagnosis.rules.ranks import first_failed_rank, left_early
 from jobwise.model.diagnosis import Confidence
@@ -25,6 +26,7 @@ _ORDER: tuple[Confidence, ...] = ("certain", "likely", "possible")
 
 def exited(case: Case) -> Finding:
     culprit = _culprit(case)
+    case = case.where(culprit.process if culprit else None)
     status = culprit.exit_code if culprit and culprit.process.rank is not None else None
     status = status or case.step.exit_code or 0
     weighed = [(m, weight) for m in case.messages if (weight := _weigh(case, m, status, culprit))]
@@ -39,7 +41,9 @@ def exited(case: Case) -> Finding:
         finding = library
     else:
         finding = left_early(case) or _output_disk_full(case) or _plain_exit(case, culprit, status)
-    finding.node = case.step.node
+    if finding.rank is not None:
+        finding.node = case.node_of(finding.rank)
+    finding.node = finding.node or case.step.node
     finding.evidence.append(f"It exited with status {status}.")
     if culprit:
         finding.at = finding.at or culprit.at
@@ -49,18 +53,20 @@ def exited(case: Case) -> Finding:
 
 def mpi_gave_up(case: Case) -> bool:
     """MPICH then kills every rank, the one that asked for it too."""
-    return bool(case.step.exit_code) and any(
+    return bool(case.step.exit_code or case.stalled) and any(
         message.source == "mpi" and message.rank is not None for message in case.messages
     )
 
 
 def hidden_sanitizer_report(case: Case) -> Finding | None:
     """A sanitized program runs untraced, so its report is the only sign that it crashed."""
-    untraced = {part.process.pid: part.process for part in case.step.trace.untraced if part.process}
+    untraced = {real_pid(u.process): u.process for u in case.step.trace.untraced if u.process}
     for message in case.messages:
         if message.pid in untraced and message.cause != "nonzero-exit":
             process = untraced[message.pid or 0]
-            finding = explain_message(case, message, words.who(process, case.step.node))
+            finding = explain_message(
+                case.where(process), message, words.who(process, case.step.node)
+            )
             finding.rank = process.rank
             return finding
     return None
@@ -70,7 +76,8 @@ def _culprit(case: Case) -> ProcessEnd | None:
     """The process whose failure became the job's: shells and launchers only pass a status on."""
     if (rank := first_failed_rank(case)) and rank.exit_code:
         return rank
-    ends = [end for end in case.step.trace.ends if end.exit_code == case.step.exit_code]
+    status = case.step.exit_code
+    ends = [end for end in case.step.trace.ends if status and end.exit_code == status]
     if not ends:
         return None
     culprit = ends[-1]
@@ -84,13 +91,15 @@ def _culprit(case: Case) -> ProcessEnd | None:
 
 def _who(case: Case, culprit: ProcessEnd | None, message: Message, rank: int | None) -> str:
     if rank is not None:
-        return f"rank {rank} on {case.step.node}"
+        return words.rank_on(rank, case.node_of(rank))
     if culprit and (culprit.process.rank is not None or not words.is_wrapper(culprit.process)):
         return words.who(culprit.process, case.step.node)
     if message.source == "loader" and message.speaker:
         return message.speaker
     untraced = (part.process for part in case.step.trace.untraced if part.process)
-    return next((words.who(p, case.step.node) for p in untraced if p.pid == message.pid), "it")
+    return next(
+        (words.who(p, case.step.node) for p in untraced if real_pid(p) == message.pid), "it"
+    )
 
 
 def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -> Confidence | None:

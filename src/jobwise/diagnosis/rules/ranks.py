@@ -6,10 +6,12 @@ sender, and does so fast enough for their ends to be seen before the one that ca
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.merging import SKEW
 from jobwise.model.trace import ProcessEnd
 
 CLEAN_UP = 3.0  # seconds in which a launcher stops the other ranks
 REORDERED = 0.5
+_PEER_GONE = ("mpi-error", "network-failure")
 
 
 def _rank_ends(case: Case) -> list[ProcessEnd]:
@@ -26,17 +28,36 @@ def _number(end: ProcessEnd) -> int | None:
 def first_failed_rank(case: Case) -> ProcessEnd | None:
     """The first that failed by itself, or was killed by something other than the launcher."""
     ends = _rank_ends(case)
-    reasons = [end.at for end in ends if _number(end) != words.SIGKILL]
-    for end in ends:
-        if end.signal is None:
-            if end.exit_code:
-                return end
-        elif end.signal.number != words.SIGKILL:
-            if not words.is_launcher(end.signal.sender):
-                return end
-        elif not any(-REORDERED <= end.at - at <= CLEAN_UP for at in reasons):
-            return end
-    return None
+    failed = [end for end in ends if _failed(end, ends)]
+    if not failed:
+        return None
+    # Between nodes the clocks cannot order a near tie. A rank that only complains of a failed MPI
+    # call, or aborts, has then probably lost its peer.
+    first = failed[0]
+    tied = [e for e in failed if e.process.node != first.process.node and e.at - first.at <= SKEW]
+    complained = {said.rank for said in case.messages if said.cause in _PEER_GONE}
+    return min(
+        [first, *tied],
+        key=lambda e: (e.process.rank in complained, _number(e) in (None, words.SIGABRT)),
+    )
+
+
+def _failed(end: ProcessEnd, ends: list[ProcessEnd]) -> bool:
+    if end.signal is None:
+        return bool(end.exit_code)
+    if end.signal.number != words.SIGKILL:
+        return not words.is_launcher(end.signal.sender)
+    for other in ends:
+        # The launcher's SIGTERM comes before its SIGKILL, never after.
+        by_launcher = other.signal and words.is_launcher(other.signal.sender)
+        earliest = 0 if by_launcher else -REORDERED
+        if _number(other) != words.SIGKILL and earliest <= end.at - other.at <= CLEAN_UP:
+            return False
+    return True
+
+
+def first_to_leave(case: Case) -> ProcessEnd | None:
+    return next((end for end in _rank_ends(case) if end.exit_code == 0), None)
 
 
 def left_early(case: Case) -> Finding | None:
@@ -46,17 +67,19 @@ def left_early(case: Case) -> Finding | None:
     if stopped is None or first_failed_rank(case):
         return None
     before = [e for e in ends if e.exit_code == 0 and -REORDERED <= stopped.at - e.at <= CLEAN_UP]
-    if not before:
-        return None
-    rank = before[0].process
+    return no_finalize(case, before[0], "then stopped") if before else None
+
+
+def no_finalize(case: Case, end: ProcessEnd, response: str) -> Finding:
+    rank = end.process
     return Finding(
         "mpi-no-finalize",
         f"{words.who(rank, case.step.node)} exited without calling MPI_Finalize",
         "likely",
-        at=before[0].at,
+        at=end.at,
         rank=rank.rank,
-        node=case.step.node,
-        evidence=["It exited with status 0, and mpirun then stopped the ranks that remained."],
+        node=rank.node or case.step.node,
+        evidence=[f"It exited with status 0, and mpirun {response} the ranks that remained."],
         advice=["Look for an early exit or return: every rank must reach MPI_Finalize."],
     )
 

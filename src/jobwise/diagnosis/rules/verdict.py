@@ -1,10 +1,11 @@
-"""Weighs all findings about one step, and puts the root before its consequences."""
+"""Weighs all findings about one job, and puts the root before its consequences."""
 
-from jobwise.diagnosis.rules import endings, exits, progress, ranks, setup, words
+from jobwise.diagnosis.rules import endings, exits, nodes, progress, ranks, setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import crashes
 from jobwise.diagnosis.rules.hangs import activity
 from jobwise.diagnosis.rules.limits import limit_name, limit_value
+from jobwise.diagnosis.rules.merging import SKEW
 from jobwise.model.units import format_duration
 
 _LIMITS_THAT_MATTER = ("stack", "as", "data", "memlock", "nofile", "nproc", "fsize", "cpu")
@@ -21,23 +22,29 @@ def judge(case: Case) -> Finding:
     else:
         finding = ending or _outcome(case)
         finding.also += faults
+    finding = nodes.under_other_nodes(case, finding)
     if follow := ranks.followers(case, finding):
         finding.notes.append(follow)
-    _add_circumstances(case, finding)
+    if case.stalled:
+        finding.notes.append("mpirun was still hanging well after that, so jobwise ended the job.")
+    _add_circumstances(case.named(finding.node), finding)
     return finding
 
 
 def _faults(case: Case) -> list[Finding]:
     """Deaths that are a failure wherever in the job they happen, in order."""
     faults = crashes(case)
-    faults += filter(None, [endings.killed_for_memory(case)])
-    faults.sort(key=lambda finding: finding.at or 0)
+    faults += filter(None, (endings.killed_for_memory(case, step) for step in case.evidence.steps))
+    # Between nodes the clocks cannot order a near tie, and an abort is how a rank loses its peer.
+    doubt = SKEW if len(case.evidence.steps) > 1 else 0
+    faults.sort(key=lambda fault: (fault.at or 0) + doubt * (fault.signal == words.SIGABRT))
     faults = [fault for fault in faults if (fault.at or 0) <= case.interrupted_at]
     # A rank that crashes because another has gone did not start the trouble.
     first = ranks.first_failed_rank(case)
-    if faults and first and first.exit_code and case.step.exit_code:
+    if faults and first and first.exit_code and (case.step.exit_code or case.stalled):
         another = faults[0].rank not in (None, first.process.rank)
-        if another and first.at < (faults[0].at or 0):
+        margin = doubt if first.process.node != faults[0].node else 0
+        if another and first.at + margin < (faults[0].at or 0):
             faults.insert(0, exits.exited(case))
     return faults or list(filter(None, [exits.hidden_sanitizer_report(case)]))
 
@@ -52,6 +59,8 @@ def _ending(case: Case) -> Finding | None:
             return None
         told.stacks = activity(case).groups
         return told
+    if case.stalled:
+        return None
     if step.stop.reason == "cancelled":
         return endings.cancelled(step.stop)
     if step.stop.reason == "memory-limit":
@@ -62,12 +71,16 @@ def _ending(case: Case) -> Finding | None:
 def _outcome(case: Case) -> Finding:
     if case.running:
         return progress.still_running(case)
+    if case.stalled and not ranks.first_failed_rank(case) and not exits.mpi_gave_up(case):
+        if left := ranks.first_to_leave(case):
+            return ranks.no_finalize(case, left, "went on waiting for")
+        return Finding("hang", "mpirun hung after a rank had ended", "likely")
     if case.succeeded:
         # MPICH sometimes exits 0 after it has killed the ranks that one left waiting.
         return ranks.left_early(case) or Finding("ok", "", node=case.step.node)
     if not exits.mpi_gave_up(case) and (killed := endings.killed(case)):
         return killed
-    if case.step.exit_code is None:
+    if case.step.exit_code is None and not case.stalled:
         return Finding("unknown", "the record does not say how it ended")
     return exits.exited(case)
 

@@ -35,7 +35,11 @@ def program(process: Process | None) -> str:
 def who(process: Process | None, node: str | None = None) -> str:
     if process is None or process.rank is None:
         return program(process)
-    return f"rank {process.rank}" + (f" on {node}" if node else "")
+    return rank_on(process.rank, process.node or node)
+
+
+def rank_on(rank: int, node: str | None) -> str:
+    return f"rank {rank}" + (f" on {node}" if node else "")
 
 
 def is_launcher(process: Process | None) -> bool:

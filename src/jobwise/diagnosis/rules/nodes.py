@@ -1,0 +1,65 @@
+"""What happened to a job's other nodes themselves, which the ranks elsewhere only suffer from."""
+
+from jobwise.diagnosis.rules import ranks, setup, words
+from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.merging import SKEW
+from jobwise.model.evidence import Step
+
+# How ranks and launchers end when a part of their job has gone.
+_SYMPTOMS = frozenset(
+    {"nonzero-exit", "unknown", "aborted", "killed", "hang", "time-limit", "network-failure"}
+    | {"mpi-error", "mpi-abort", "mpi-no-finalize", "mpi-launch-failed"}
+)
+
+
+def under_other_nodes(case: Case, finding: Finding) -> Finding:
+    """A node is found to be gone long after it went, so times cannot say which came first."""
+    for step in case.evidence.steps[1:]:
+        if not (root := _trouble(case, step)):
+            continue
+        if finding.cause in _SYMPTOMS or (step.launch_failure and finding.cause != "cancelled"):
+            root.also += [finding] if finding.cause not in ("nonzero-exit", "unknown") else []
+            return root
+        if finding.cause != root.cause:
+            finding.notes.append(f"Besides, {root.clause}.")
+    return finding
+
+
+def _trouble(case: Case, step: Step) -> Finding | None:
+    if step.launch_failure and not case.succeeded:
+        finding = setup.launch_failed(case.on(step), step.launch_failure)
+        finding.clause = f"its ranks on {step.node} could not start, as {finding.clause}"
+        return finding
+    if step.lost is not None:
+        what = f"its node {step.node} failed" if step.node_failed else f"{step.node} lost its ranks"
+        return Finding(
+            "node-failure" if step.node_failed else "lost-exit-status",
+            what,
+            node=step.node,
+            notes=[f"What became of the ranks there is unknown because {step.lost.rstrip('.')}."],
+            advice=[
+                f"See whether {step.node} is back with `jobwise nodes`, and run the job again."
+            ],
+        )
+    if step.signal and not step.stop and _daemon_went_first(case, step):
+        return Finding(
+            "killed",
+            f"the MPI daemon on {step.node} was killed by {words.signal_name(step.signal)}",
+            signal=step.signal,
+            node=step.node,
+            advice=[f"Look for a `kill` or a watchdog on {step.node}."],
+        )
+    return None
+
+
+def _daemon_went_first(case: Case, step: Step) -> bool:
+    """Under `record`, a step is a rank and no daemon: its own end then tells the story."""
+    ends = step.trace.ends
+    if case.succeeded or not any(
+        e.process.pid == step.pid and e.process.rank is None for e in ends
+    ):
+        return False
+    at = next(end.at for end in ends if end.process.pid == step.pid)
+    first = ranks.first_failed_rank(case) or ranks.first_to_leave(case)
+    others = [case.step.ended_at, case.interrupted_at, first.at + SKEW if first else None]
+    return all(other is None or at < other for other in others)
