@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jobwise.diagnosis.engine import diagnose, diagnose_array
-from jobwise.diagnosis.readers.formats import FORMATS
+from jobwise.diagnosis.readers.formats import TABLE
 from jobwise.model.context import Context
 from jobwise.model.evidence import ArrayEvidence, Evidence, Step
 from jobwise.model.trace import Frame, Process, ProcessEnd, Signal, Snapshot, Stack, Trace, Variable
@@ -82,7 +82,7 @@ WORDS = st.sampled_from(
         *("PMPI_Recv", "/lib/libmpi.so.40", "/lib/libc.so.6", "pthread_mutex_lock", "read"),
         *('  File "a", line 1, in <module>\n', "KeyError: 1\n", "sh: 1: x", "sh: line 1: x: "),
         *("==1==ERROR: AddressSanitizer: SEGV", "Fortran runtime error: "),
-        *(form.literal for form in FORMATS),
+        *(form.literal for form in TABLE),
     ]
 )
 

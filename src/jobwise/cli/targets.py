@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Callable
-from typing import TypeVar, get_args
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 import click
 
-from jobwise.client.pool import Pool
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId, is_job_id, parse_job_id
 from jobwise.model.queue import State
 from jobwise.model.settings import Home
 from jobwise.model.text import as_text
 
+if TYPE_CHECKING:
+    from jobwise.client.pool import Pool
+
 F = TypeVar("F", bound=Callable[..., object])
 
 
-def open_pool() -> Pool:
+def open_pool() -> "Pool":
+    from jobwise.client.pool import Pool  # reading logs needs no pool, and no Linux
+
     pool = Pool(Home.locate())
     click.get_current_context().call_on_close(pool.close)
     return pool
@@ -47,7 +51,7 @@ def filter_options(command: F) -> F:
 
 
 def load_evidence(target: str | None, program: str | None = None) -> Evidence | ArrayEvidence:
-    """Of a job, a record folder, a core or a bundle; with no target, of the latest failed job."""
+    """Of a job, a record folder, a core, a bundle or a log; by default, the latest failed job."""
     if target is None or is_job_id(target):
         return open_pool().evidence(None if target is None else parse_job_id(target))
     from jobwise.investigate.explain import load

@@ -9,18 +9,19 @@ from jobwise.cli.targets import load_evidence
 from jobwise.cli.terminal import json_option, print_json, say, use_color
 from jobwise.investigate.explain import explanation
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.render.explanation import explanation_json, explanation_text
 
 
 @click.command("why")
-@click.argument("target", metavar="[ID|PATH]", required=False)
+@click.argument("targets", metavar="[ID | PATH... | -]", nargs=-1)
 @click.option("--verbose", "-v", is_flag=True, help="Show all the evidence and every frame.")
 @click.option("--program", metavar="PATH", help="For a core file: the program, if it has moved.")
 @click.option("--html", "page", metavar="FILE", help="Also write it as one self-contained page.")
 @click.option("--bundle", metavar="FILE.zip", help="Also write what a support list would ask for.")
 @json_option
 def command(
-    target: str | None,
+    targets: tuple[str, ...],
     verbose: bool,
     program: str | None,
     page: str | None,
@@ -29,16 +30,25 @@ def command(
 ) -> None:
     """Say why a job failed, is waiting, or what it is doing now.
 
-    Takes a job's id, a record folder, a core file or a bundle. With none, it explains the latest
-    job that failed.
+    Takes a job's id, a record folder, a core file or a bundle; or the logs and mails of any
+    scheduler's job, as files, a folder, or - for pasted text. With none, it explains the latest job
+    that failed.
 
     \b
     Examples:
       jobwise why
       jobwise why 12.3 --verbose
+      jobwise why slurm-1234.out
       jobwise why 12 --bundle job12.zip
     """
-    evidence = load_evidence(target, program)
+    if len(targets) > 1:
+        from jobwise.investigate.logs import load_logs
+
+        evidence: Evidence | ArrayEvidence = load_logs(targets)
+    else:
+        evidence = load_evidence(next(iter(targets), None), program)
+    if bundle is not None and isinstance(evidence, Evidence) and evidence.log:
+        raise InvalidRequest("A bundle is made from a record.", "Send the logs themselves.")
     diagnosis = explanation(evidence)
     if as_json:
         print_json(explanation_json(diagnosis))
@@ -59,6 +69,10 @@ def command(
 
 def _write_page(path: str, html: str) -> None:
     try:
+        if os.path.isfile(path):
+            with open(path, "rb") as old:
+                if old.read(14).lower() not in (b"", b"<!doctype html"):
+                    raise InvalidRequest(f"{path} exists and is not a page.", "Name another file.")
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(html.encode(errors="backslashreplace"))
     except OSError as error:

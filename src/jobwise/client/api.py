@@ -111,5 +111,5 @@ class Client:
 
 
 def explain(path: str | os.PathLike[str]) -> Diagnosis:
-    """Explain a record folder, a bundle or a core file. Needs no pool."""
+    """Explain a record folder, a bundle, a core file, a log or a folder of logs. Needs no pool."""
     return explanation(load(os.fspath(path)))

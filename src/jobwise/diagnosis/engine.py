@@ -9,6 +9,7 @@ import shlex
 import msgspec
 
 from jobwise.diagnosis.differences import differences, summarise
+from jobwise.diagnosis.log_engine import diagnose_log
 from jobwise.diagnosis.readers.output import read_output
 from jobwise.diagnosis.rules import endings
 from jobwise.diagnosis.rules.case import Case, Finding
@@ -16,6 +17,7 @@ from jobwise.diagnosis.rules.merging import merged
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
 from jobwise.diagnosis.rules.words import shortened
+from jobwise.diagnosis.wording import as_diagnosis, cause_name
 from jobwise.model.context import Difference
 from jobwise.model.diagnosis import Diagnosis, Suggestion, UsageReport
 from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup
@@ -27,14 +29,11 @@ from jobwise.model.units import format_duration
 _NOT_THE_CONTEXT = frozenset(
     {"ok", "waiting", "cancelled", "killed", "time-limit", "lost-exit-status", "node-failure"}
 )
-_CAUSE_NAMES = {
-    "nonzero-exit": "non-zero exit",
-    "null-dereference": "null dereference",
-    "unknown": "of unknown cause",
-}
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
+    if evidence.log is not None:
+        return diagnose_log(evidence, evidence.log)
     job = evidence.job or evidence.folder
     title = _title(evidence.job, evidence.name or evidence.command)
     if not evidence.steps:
@@ -48,10 +47,10 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     if evidence.submitter and context and finding.cause not in _NOT_THE_CONTEXT:
         found = differences(evidence.submitter, context)
     return msgspec.structs.replace(
-        _diagnosis(finding, summary),
+        as_diagnosis(finding, summary),
         job=job,
         differences=found,
-        difference_lines=tuple(summarise([each for each in found if each.name != finding.place])),
+        difference_lines=tuple(summarise([each for each in found if _matters(each, finding)])),
         suggestions=_suggestions(job, finding, found, bundled=bool(context and context.censored)),
         usage=_usage(evidence, step),
     )
@@ -68,7 +67,7 @@ def diagnose_array(evidence: ArrayEvidence) -> Diagnosis:
     if not groups:
         started = total - counts.get("pending", 0) - counts.get("held", 0)
         if wait and not counts.get("running"):
-            result = _diagnosis(wait, _waiting_summary(title, wait))
+            result = as_diagnosis(wait, _waiting_summary(title, wait))
             if started:
                 notes = (*result.notes, f"{started:,} of its {counted(total, 'task')} have ended.")
                 result = msgspec.structs.replace(result, notes=notes)
@@ -113,7 +112,7 @@ def _tally(groups: list[Diagnosis], ungrouped: int, total: int) -> str:
         count = sum(member.count or 0 for member in members)
         indices = sorted(index for member in members for index in member.indices)[:4]
         shown = [*map(str, indices), *(["..."] if count > len(indices) else [])]
-        name = _CAUSE_NAMES.get(cause, cause.replace("-", " "))
+        name = cause_name(cause)
         parts.append(f"{count:,} {name}" + (f" ({', '.join(shown)})" if indices else ""))
         affected += count
     if ungrouped:
@@ -138,7 +137,7 @@ def _not_started(evidence: Evidence, title: str) -> Diagnosis:
     else:
         finding = Finding("unknown", "")
         summary = f"{title} left no record of how it ended."
-    return msgspec.structs.replace(_diagnosis(finding, summary), job=evidence.job)
+    return msgspec.structs.replace(as_diagnosis(finding, summary), job=evidence.job)
 
 
 def _waiting_summary(title: str, finding: Finding) -> str:
@@ -206,31 +205,8 @@ def _suggestions(
     return tuple(suggestions)
 
 
-def _diagnosis(finding: Finding, summary: str) -> Diagnosis:
-    return Diagnosis(
-        cause=finding.cause,
-        summary=summary,
-        confidence=finding.confidence,
-        signal=finding.signal,
-        rank=finding.rank,
-        node=finding.node or None,
-        frames=finding.frames,
-        evidence=tuple(finding.evidence),
-        advice=tuple(finding.advice),
-        also=tuple(_diagnosis(other, _sentence(other)) for other in finding.also),
-        place=finding.place,
-        python_frames=finding.python_frames,
-        quotes=tuple(finding.quotes),
-        notes=tuple(finding.notes),
-        stacks=finding.stacks,
-    )
-
-
-def _sentence(finding: Finding) -> str:
-    clause = finding.clause
-    if finding.cause == "cancelled":
-        clause = f"it was cancelled {clause}".rstrip()
-    # A program's name keeps its case.
-    if clause.startswith(("it ", "its ", "the ", "a ", "rank", "there ")):
-        clause = clause[0].upper() + clause[1:]
-    return clause + "."
+def _matters(difference: Difference, finding: Finding) -> bool:
+    """A library that is known to be missing leaves only the question of where it is looked for."""
+    if finding.cause == "missing-library" and finding.confidence == "certain":
+        return difference.name == "LD_LIBRARY_PATH" or difference.kind in ("system", "directory")
+    return difference.name != finding.place

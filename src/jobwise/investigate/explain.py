@@ -1,5 +1,6 @@
 """From a path or from evidence to a diagnosis."""
 
+import glob
 import os
 
 from jobwise.model.diagnosis import Diagnosis
@@ -10,12 +11,17 @@ from jobwise.model.spec import JobSpec
 from jobwise.model.text import as_text, counted
 from jobwise.model.units import format_size
 
-_ELF, _ZIP = b"\x7fELF", b"PK"
+_ELF, _ZIP = b"\x7fELF", (b"PK\x03\x04", b"PK\x05\x06")
 
 
 def explanation(evidence: Evidence | ArrayEvidence) -> Diagnosis:
     """With every secret that the evidence knows of hidden, whichever rule quoted it."""
     from jobwise.diagnosis.engine import diagnose, diagnose_array
+
+    if isinstance(evidence, Evidence) and evidence.log:
+        return Secrets({os.fsencode(k): os.fsencode(v) for k, v in os.environ.items()}).hide_in(
+            diagnose(evidence)
+        )
     from jobwise.investigate.bundle_privacy import contexts_of, tasks_of
 
     found = diagnose_array(evidence) if isinstance(evidence, ArrayEvidence) else diagnose(evidence)
@@ -24,15 +30,16 @@ def explanation(evidence: Evidence | ArrayEvidence) -> Diagnosis:
 
 
 def load(path: str, program: str | None = None) -> Evidence | ArrayEvidence:
-    """Read a record folder, a bundle, or a core file of `program`."""
-    shown = as_text(os.fsencode(path))
+    """Read a record folder, a bundle, a core file of `program`, or logs."""
+    shown, start = as_text(os.fsencode(path)), b""
     try:
-        if os.path.isdir(path):
+        if path != "-" and glob.glob("record-*.json", root_dir=path):
             from jobwise.investigate.records import read_record
 
             return read_record(path)
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-            start = file.read(len(_ELF)) or b""
+        if path != "-" and os.path.isfile(path):  # a pipe can be read only once
+            with open(path, "rb") as file:
+                start = file.read(len(_ELF))
     except OSError as error:
         raise InvalidRequest(f"Cannot read {shown}: {error.strerror}.") from error
     if start.startswith(_ZIP):
@@ -41,10 +48,9 @@ def load(path: str, program: str | None = None) -> Evidence | ArrayEvidence:
         return read_bundle(path)
     if start == _ELF:
         return _core_evidence(path, program)
-    raise InvalidRequest(
-        f"{shown} is not a record folder, a bundle or a core file.",
-        "Run the command under `jobwise record --` to get a record.",
-    )
+    from jobwise.investigate.logs import load_logs
+
+    return load_logs([path])
 
 
 def misfit_text(spec: JobSpec, largest: Waiting) -> str:

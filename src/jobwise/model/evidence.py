@@ -4,6 +4,7 @@ from typing import Literal
 
 from jobwise.model.base import Value
 from jobwise.model.context import Context
+from jobwise.model.messages import Log
 from jobwise.model.spec import Resources
 from jobwise.model.trace import Signal, Trace
 
@@ -126,6 +127,7 @@ class Evidence(Value, frozen=True):
     waiting: Waiting | None = None
     cancelled: Stop | None = None  # before it started
     steps: tuple[Step, ...] = ()  # the first ran the command
+    log: Log | None = None  # in place of steps, for jobs that jobwise did not watch
 
 
 class TaskGroup(Value, frozen=True):

@@ -138,7 +138,11 @@ def _stack_groups(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator
 
 def _task_group(group: Diagnosis, verbose: bool, paint: Paint) -> list[str]:
     others = (group.count or 1) - 1
-    like = f" Likewise {counted(others, 'other task')}." if others else ""
+    like = (
+        f" Likewise {counted(others, 'other task' if group.indices else 'other job')}."
+        if others
+        else ""
+    )
     stack = _stack(group, False, paint, most=8 if verbose else 2)
     return [*_wrapped(group.summary + like), *(stack or _quotes(group, verbose, paint)[-2:])]
 
@@ -159,7 +163,11 @@ def _remarks(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator[str]
             place = f" at {other.place}" if other.frames and other.place else ""
             label = "Perhaps related: " if other.confidence == "possible" else "Also: "
             yield from _wrapped(f"{other.summary.removesuffix('.')}{place}.", label)
-    if diagnosis.usage and (used := usage_text(diagnosis.usage)):
+    usage = diagnosis.usage
+    slight = (
+        usage and diagnosis.cause != "ok" and (usage.elapsed or 0) < 1 and not usage.peak_memory
+    )
+    if usage and (verbose or not slight) and (used := usage_text(usage)):
         yield paint(used, DIM)
 
 

@@ -11,6 +11,7 @@ from jobwise.model.trace import Frame
 
 Role = Literal["lead", "own", "folded"]
 LONGEST_CYCLE = 8
+_FORTRAN = (".f", ".f90", ".f03", ".f08")
 _PYTHON = ("Py", "_Py")
 _PRIVATE_PREFIX = re.compile(r"^_+(?:(?:GI|libc|IO)_+)*")
 
@@ -47,6 +48,8 @@ def stack_lines(
 
 def _above_main(frames: Sequence[Frame]) -> Sequence[Frame]:
     for position, frame in enumerate(frames):
+        if position and frame.function == "main" and (frame.file or "").lower().endswith(_FORTRAN):
+            return frames[:position]  # the compiler's stub
         if frame.function in ("main", "MAIN__"):
             return frames[: position + 1]
         if (frame.function or "").startswith("__libc_start") and position:
@@ -74,13 +77,23 @@ def _rows(frames: Sequence[Frame], everything: bool) -> list[_Row]:
     ]
     for number, (shown, run) in enumerate(runs):
         if shown:
-            rows += [
-                _Row(item) if isinstance(item, str) else _row(item, item is lead, everything)
-                for item in run
-            ]
+            for nameless, part in groupby(run, _nameless_in):
+                same = list(part)
+                if nameless and len(same) > 1 and not everything:
+                    rows.append(_folded([item for item in same if isinstance(item, Frame)]))
+                    continue
+                rows += [
+                    _Row(item) if isinstance(item, str) else _row(item, item is lead, everything)
+                    for item in same
+                ]
         elif number < len(runs) - 1:  # what lies below main is of no interest
             rows.append(_folded([item for item in run if isinstance(item, Frame)]))
     return rows
+
+
+def _nameless_in(item: Frame | str) -> str | None:
+    """The module of a frame that has neither a name nor a line."""
+    return None if isinstance(item, str) or item.function or item.line else item.module or "?"
 
 
 def _row(frame: Frame, is_lead: bool, everything: bool) -> _Row:

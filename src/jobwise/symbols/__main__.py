@@ -11,7 +11,7 @@ import sys
 import msgspec
 
 from jobwise.model.text import as_text
-from jobwise.symbols.requests import TIME_LIMIT, Answer, ReadCore, ReadPython, Request
+from jobwise.symbols.requests import TIME_LIMIT, Answer, Locate, ReadCore, ReadPython, Request
 
 
 def answer(request: Request) -> Answer:
@@ -19,6 +19,10 @@ def answer(request: Request) -> Answer:
         from jobwise.symbols.python import read_python
 
         return read_python(request)
+    if isinstance(request, Locate):
+        from jobwise.symbols.logged import locate
+
+        return locate(request)
     if isinstance(request, ReadCore):
         from jobwise.symbols.postmortem import examine
 

@@ -34,7 +34,17 @@ class ReadPython(Value, frozen=True, tag=True):
     executable: bytes = b""
 
 
-Request = Unwind | ReadCore | ReadPython
+class Address(Value, frozen=True):
+    binary: bytes
+    offset: int  # from `symbol`, or else as addr2line takes it
+    symbol: str | None = None
+
+
+class Locate(Value, frozen=True, tag=True):
+    addresses: tuple[Address, ...]
+
+
+Request = Unwind | ReadCore | ReadPython | Locate
 
 
 class Answer(Value, frozen=True):

@@ -1,87 +1,140 @@
 """Python's tracebacks."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
 
-from jobwise.diagnosis.readers.formats import read_line
-from jobwise.diagnosis.readers.lines import Line, Stream
+from msgspec.structs import replace
+
+from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.readers.phrases import MOST_KEPT, placed
+from jobwise.diagnosis.readers.runtimes import told_within
 from jobwise.model.messages import Message
 from jobwise.model.trace import Frame
 
-MOST_LINES = 400
 MOST_FRAMES = 1024
-_FRAME = re.compile(r'  File "(.+)", line (\d{1,9})(?:, in (.+))?')
-_EXCEPTION = re.compile(r"([A-Za-z_][\w.<>]*)(?:: (.*))?")
-_REPEATED = re.compile(r"  \[Previous line repeated (\d{1,9}) more times?\]")
+_GAP = 1500  # characters between two frames of one traceback
+_FRAME = re.compile(r'File "([^"]{1,500})", line (\d{1,9})(?:,? in (<?[\w.]{1,200}>?))?')
+_NAMED = re.compile(
+    r"(?<![\w.(])(?<!raise )(?<!except )((?:[\w]{1,60}\.){0,9}[A-Z_]?\w{0,60}"
+    r"(?:Error|Exception|Interrupt))(?:(:) | |$)"
+)
+_ANY_NAME = re.compile(r"([A-Za-z_][\w.<>]*)(?:: |$)")
+_REPEATED = re.compile(r"\[Previous line repeated (\d{1,9}) more time")
+_HANDLED = re.compile(r"During handling of the above|The above exception was the (direct) cause")
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
-_BAD_IMPORT = re.compile(r"([^\s:]+): (undefined symbol: \S+)")
 _CAUSES = {
     "AssertionError": "assertion-failed",
     "FileNotFoundError": "missing-file",
     "MemoryError": "out-of-memory",
+    "ArrayMemoryError": "out-of-memory",
     "_ArrayMemoryError": "out-of-memory",
     "PermissionError": "permission-denied",
     "RecursionError": "stack-overflow",
 }
+# These only pass on the end of another process, or a signal.
+_SECOND_HAND = (
+    *("CalledProcessError", "ChildFailedError", "ProcessExitedException", "SignalException"),
+    *("BrokenProcessPool", "TerminatedWorkerError", "KeyboardInterrupt", "BrokenPipeError"),
+)
 # Only these quote the system's own words; in any other, the text is the programmer's.
-_QUOTE_THE_SYSTEM = (
-    *("OSError", "IOError", "BlockingIOError", "ImportError"),
-    *("FileNotFoundError", "PermissionError"),
+_QUOTES_THE_SYSTEM = re.compile(
+    r"(?:OS|IO|BlockingIO|Import|FileNotFound|Permission|Runtime|Connection\w*|Timeout|URL|Dist\w+"
+    r"|Operational)Error|gaierror"
 )
 
 
-def read_traceback(stream: Stream) -> Iterator[Message]:
-    """The last one: in a chain of exceptions, that is the one that nothing caught."""
-    innermost = next(stream.holding('  File "'), None)
-    if innermost is None or not _FRAME.fullmatch(innermost.text):
-        return
-    last = next((x for x in stream.after(innermost, 30) if not x.text.startswith(" ")), None)
-    if last is None or not (raised := _EXCEPTION.fullmatch(last.text)):
-        return
-    frames, heading = _frames(stream, last)
-    name, text = raised[1], raised[2] or ""
-    cause, subject, detail = _meaning(name.rpartition(".")[2], text)
-    yield Message(
-        cause,
+def read_tracebacks(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+    """In a chain of exceptions, the last is the one that nothing caught."""
+    hits = page.find('File "')
+    tried = [*islice(hits, 4 * MOST_FRAMES), *deque(hits, 4 * MOST_FRAMES)]
+    matches = [match for hit in tried if (match := _FRAME.match(page.text, hit.start()))]
+    frames: list[Frame] = []
+    found: list[Message] = []
+    root, first = None, 0
+    for match, following in pairwise([*matches, None]):
+        assert match is not None
+        stop = min(following.start() if following else len(page.text), match.end() + _GAP)
+        raised = _exception(page, match, stop)
+        first = first if frames else match.start()
+        repeated = _REPEATED.search(page.text, match.end(), stop)
+        count = min(1 + int(repeated[1]) if repeated else 1, max(MOST_FRAMES - len(frames), 1))
+        frames += [_frame(page, match, raised.start() if raised else stop)] * count
+        if raised:
+            message = _message(page, raised, said, tuple(frames[::-1][:MOST_FRAMES]))
+            excused = page.excuses(page.index(first) - 2, page.index(raised.start()) + 1)
+            if root and message.cause == "uncaught-exception":
+                quote = (*root.quote, *message.quote)
+                message = replace(root, quote=quote, lines_after=message.lines_after)
+            handled = _HANDLED.search(page.text, raised.end(), stop)
+            specific = handled and handled[1] and message.cause != "uncaught-exception"
+            root = message if specific else None
+            found += [] if handled else [replace(message, excused=excused)]
+        if raised or not following or stop < following.start():
+            frames = []
+    yield from found if len(found) <= 2 * MOST_KEPT else found[:MOST_KEPT] + found[-MOST_KEPT:]
+    if not found:
+        yield from _without_traceback(page, said)
+
+
+def _without_traceback(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+    """People paste only the last line."""
+    for hit in deque(page.find("Error"), MOST_KEPT):
+        start = page.start(page.index(hit.start()))
+        raised = _NAMED.match(page.text, start, hit.end() + 2)
+        if raised and raised[1] != "Error" and (raised[2] or raised[1] in _CAUSES):
+            message = _message(page, raised, said, ())
+            if not raised[1].startswith(("java.", "Conda", "CommandNotFound")):
+                yield replace(message, weight="error")
+
+
+def _frame(page: Page, match: re.Match[str], stop: int) -> Frame:
+    below = page.index(match.end() - 1) + 1
+    source = page.line(below) if page.is_indented(below) and page.start(below) < stop else None
+    return Frame(match[3], match[1], int(match[2]), source=source)
+
+
+def _exception(page: Page, frame: re.Match[str], stop: int) -> re.Match[str] | None:
+    index = page.index(frame.end() - 1)
+    for named in _NAMED.finditer(page.text, frame.end(), stop):
+        line = page.index(named.start())
+        if named[2] or page.line(line) == named[1]:
+            return named
+    while page.is_indented(index):
+        index += 1
+    start, end = page.start(index), page.start(index + 1) - 1
+    if not frame.end() < start < end <= stop or not page.is_indented(index - 1):
+        return None
+    named_freely = _ANY_NAME.match(page.text, start, min(end, start + 200))
+    return named_freely if named_freely and not named_freely[1].islower() else None
+
+
+def _message(
+    page: Page, raised: re.Match[str], said: Sequence[Message], frames: tuple[Frame, ...]
+) -> Message:
+    name, start = raised[1].rpartition(".")[2], raised.start()
+    end = page.around(start, raised.end(1))[1]
+    text = page.text[raised.end() : end]
+    message = Message(
+        _CAUSES.get(name, "uncaught-exception"),
         "python",
-        (last.text,),
-        subject=subject,
-        detail=detail,
+        (),
+        "symptom" if name in _SECOND_HAND else "fatal",
+        subject=None if name in _CAUSES else name,
+        detail=text or None,
         statuses=(1,),
         frames=frames,
-        lines_after=stream.lines_after(last),
-        excused=stream.excused(*stream.before(heading, 1), *stream.after(last, 1)),
     )
-
-
-def _frames(stream: Stream, last: Line) -> tuple[tuple[Frame, ...], Line]:
-    frames: list[Frame] = []
-    source, repeats, line = None, 0, last
-    for line in stream.before(last, MOST_LINES):
-        if frame := _FRAME.fullmatch(line.text):
-            frames += [Frame(frame[3], frame[1], int(frame[2]), source=source)] * (1 + repeats)
-            source, repeats = None, 0
-        elif repeated := _REPEATED.fullmatch(line.text):
-            repeats = (
-                min(int(repeated[1]), MOST_FRAMES - len(frames)) if len(frames) < MOST_FRAMES else 0
-            )
-        elif line.text.startswith(" "):
-            source = line.text.strip()  # going upwards, the code comes after the ^^^ under it
-        else:
-            break
-    return tuple(frames), line
-
-
-def _meaning(name: str, text: str) -> tuple[str, str | None, str | None]:
-    if name in ("ModuleNotFoundError", "ImportError") and (module := _MISSING_MODULE.match(text)):
-        return "missing-module", module[1], None
-    if name in _QUOTE_THE_SYSTEM:
-        if symbol := _BAD_IMPORT.match(text):
-            return "library-mismatch", symbol[1], symbol[2]
-        if said := read_line(text):
-            return said.cause, said.subject, said.detail
-    if name == "RuntimeError" and text == "can't start new thread":
-        return "resource-limit", "nproc", None
-    if name in _CAUSES:
-        return _CAUSES[name], None, text or None
-    return "uncaught-exception", name, text or None
+    quotes_system = bool(_QUOTES_THE_SYSTEM.fullmatch(name))
+    if module := _MISSING_MODULE.match(page.text, raised.end()):
+        message = replace(message, cause="missing-module", subject=module[1], detail=None)
+    elif "is killed by signal" in text:
+        message = replace(message, weight="symptom")
+    elif "maximum recursion depth" in text:
+        message = replace(message, cause="stack-overflow")
+    else:
+        message = told_within(page, message, said, start, quotes_system=quotes_system)
+    if message.weight == "symptom" and message.cause == "uncaught-exception":
+        message = replace(message, weight="status")
+    return placed(page, message, start, raised.end(1))

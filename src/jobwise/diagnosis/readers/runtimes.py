@@ -1,29 +1,30 @@
 """Reports of several lines from compiled programs: C++, gfortran and the sanitizers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
-from jobwise.diagnosis.readers.formats import SIGABRT, read_line
-from jobwise.diagnosis.readers.lines import Line, Stream
+from msgspec.structs import replace
+
+from jobwise.diagnosis.readers.page import REACH, Page
+from jobwise.diagnosis.readers.phrases import MOST_KEPT, placed
+from jobwise.diagnosis.readers.signals import SIGABRT
 from jobwise.model.messages import Message
 from jobwise.model.trace import Frame
 
-_THROWN = re.compile(r"(?:an instance of '|uncaught exception of type )([^']+?)(?:'|: (.*)|$)")
+_THROWN = re.compile(r" ?(?:an instance of '([^']{1,300})'|of type (\S{1,300}?):? )")
 _FORTRAN_PLACE = re.compile(
-    r"At line (?P<line>\d{1,9}) of file (?P<file>\S+)"
-    r"|In file '(?P<file2>[^']+)', around line (?P<line2>\d{1,9})"
+    r"(?:At line (?P<line>\d{1,9}) of file (?P<file>\S+)(?: \(unit = .*\))?"
+    r"|In file '(?P<file2>[^']+)', around line (?P<line2>\d{1,9})) ?\Z"
 )
-_FORTRAN_FRAME = re.compile(r"#\d+ +0x[0-9a-f]+ in (\S+)")
-_FORTRAN_LINE = re.compile(r"\tat (.+):(\d{1,9})")
-_FORTRAN_BOUNDS = re.compile(r"(?:above upper|below lower) bound|out of bounds|outside of expected")
-_SANITIZER = re.compile(r"==(\d{1,9})==\s?ERROR: (\w+Sanitizer): (?:attempting )?([\w-]+)")
-_SANITIZER_FRAME = re.compile(r" +#\d+ 0x[0-9a-f]+ +(?:in (.+) )?(\S+)")
-_SOURCE = re.compile(r"(.+?):(\d{1,9})(?::\d+)?")
-_MODULE = re.compile(r"\((.+)\+(0x[0-9a-f]{1,15})\)")
-_ADDRESS = re.compile(r"unknown address (0x[0-9a-f]+)")
+_FORTRAN_BOUNDS = re.compile(
+    r"(?:above upper|below lower) bound|out of bounds|outside of expected|bound mismatch"
+)
+_SANITIZER = re.compile(r" ?(\w{1,30}Sanitizer):? (?:attempting )?([\w-]{1,60})")
+_ADDRESS = re.compile(r" on unknown address (0x[0-9a-f]{1,16})")
 _SANITIZER_CAUSES = {
     **dict.fromkeys(("double-free", "free", "alloc-dealloc-mismatch"), "heap-corruption"),
-    **dict.fromkeys(("allocator", "out", "requested"), "out-of-memory"),
+    **dict.fromkeys(("allocator", "out", "requested", "failed"), "out-of-memory"),
     "stack-overflow": "stack-overflow",
     "FPE": "arithmetic-error",
     "BUS": "bus-error",
@@ -31,106 +32,105 @@ _SANITIZER_CAUSES = {
     "ABRT": "aborted",
     "detected": "nonzero-exit",  # memory leaks
 }
+_SYSTEMS_WORDS = ("strerror", "loader", "network")
 
 
-def read_cpp_exception(stream: Stream) -> Iterator[Message]:
-    for literal in ("terminate called after throwing", "terminating due to uncaught exception"):
-        for line in stream.holding(literal, most=1):
-            if not (thrown := _THROWN.search(line.text)):
-                continue
-            lines = [line, *(x for x in stream.after(line, 1) if "what():" in x.text)]
-            name, what = thrown[1], thrown[2] or lines[-1].text.partition("what():")[2].strip()
-            cause, subject = "uncaught-exception", name
-            if name == "std::bad_alloc":
-                cause = "out-of-memory"
-            elif name.endswith(("system_error", "failure")) and (said := read_line(what)):
-                cause, subject = said.cause, said.subject or ""
-            yield Message(
-                cause,
-                "c++",
-                tuple(x.text for x in lines),
-                subject=subject or None,
-                detail=what or None,
-                signal=SIGABRT,
-                lines_after=stream.lines_after(lines[-1]),
-            )
+def told_within(
+    page: Page, message: Message, said: Sequence[Message], start: int, *, quotes_system: bool
+) -> Message:
+    """An exception that carries a known message takes its meaning. The text may be wrapped."""
+    end = min(page.start(page.index(start) + 4), start + 2 * REACH)
+    known = (
+        other
+        for other in said
+        if start <= other.position < end
+        and other.weight in ("fatal", "secondary", "error", "symptom")
+        if other.source == "cuda" or (quotes_system and other.source in _SYSTEMS_WORDS)
+    )
+    if not (inner := min(known, key=lambda m: (m.weight == "symptom", m.position), default=None)):
+        return message
+    return replace(
+        message,
+        cause=inner.cause,
+        # A lost connection is often the end of the peer, which is then the better answer.
+        weight="secondary" if inner.source == "network" else message.weight,
+        meaning=inner.meaning,
+        advice=inner.advice,
+        subject=inner.subject,
+        detail=inner.detail,
+        rank=inner.rank,
+    )
 
 
-def read_fortran_error(stream: Stream) -> Iterator[Message]:
-    for literal in ("Fortran runtime error: ", "Operating system error: ", ": Error allocating "):
-        for line in stream.holding(literal, most=1):
-            text = line.text.partition(literal)[2]
-            lines = [x for x in stream.before(line, 1) if _FORTRAN_PLACE.match(x.text)] + [line]
-            cause, subject = "nonzero-exit", None
-            if said := read_line(text):
-                cause, subject = said.cause, said.subject
-            elif _FORTRAN_BOUNDS.search(text):
-                cause = "invalid-memory-access"
-            yield Message(
-                cause,
-                "gfortran",
-                tuple(x.text for x in lines),
-                subject=subject,
-                detail=text,
-                statuses=(2,) if literal.startswith("Fortran") else (1,),
-                frames=_fortran_frames(stream, line) or _fortran_place(lines[0]),
-                lines_after=stream.lines_after(line),
-            )
+def _hits(page: Page, *literals: str) -> Iterator[re.Match[str]]:
+    for literal in literals:
+        yield from islice(page.find(literal), MOST_KEPT)
 
 
-def _fortran_place(line: Line) -> tuple[Frame, ...]:
-    if not (place := _FORTRAN_PLACE.match(line.text)):
-        return ()
-    return (Frame(None, place["file"] or place["file2"], int(place["line"] or place["line2"])),)
-
-
-def _fortran_frames(stream: Stream, error: Line) -> tuple[Frame, ...]:
-    frames, function = [], None
-    for line in stream.after(error, 80):
-        if frame := _FORTRAN_FRAME.match(line.text):
-            function = frame[1]
-        elif function and (place := _FORTRAN_LINE.fullmatch(line.text)):
-            frames.append(Frame(function, place[1], int(place[2])))
-    return tuple(frames)
-
-
-def read_sanitizer_report(stream: Stream) -> Iterator[Message]:
-    for line in stream.holding("==ERROR: ", most=1):
-        if not (report := _SANITIZER.search(line.text)):
+def read_cpp_exceptions(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+    for hit in _hits(page, "terminate called after throwing", "uncaught exception"):
+        if not (thrown := _THROWN.match(page.text, hit.end())):
             continue
-        kind = report[3]
+        name, end = thrown[1] or thrown[2], thrown.end()
+        quote = [page.quote(hit.start(), end)]
+        if (what := page.text.find("what():", end, end + REACH)) >= 0:
+            quote += {page.quote(what, what + 1)} - {*quote}
+        cause = "out-of-memory" if name == "std::bad_alloc" else "uncaught-exception"
+        message = Message(cause, "c++", tuple(quote), subject=name, signal=SIGABRT)
+        system = name.endswith(("system_error", "failure", "Error")) or "failure[" in name
+        message = told_within(page, message, said, end, quotes_system=system)
+        yield placed(page, message, hit.start(), max(end, what + 1))
+
+
+def read_fortran_errors(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+    for hit in _hits(
+        page, "Fortran runtime error:", "Operating system error:", ": Error allocating"
+    ):
+        start, end = page.around(*hit.span())
+        text = page.text[hit.end() : end].strip()
+        place = _FORTRAN_PLACE.search(page.text[max(hit.start() - REACH, 0) : hit.start()])
+        frames: tuple[Frame, ...] = ()
+        quote: tuple[str, ...] = (page.text[start:end],)
+        if place:
+            file, line = place["file"] or place["file2"], int(place["line"] or place["line2"])
+            frames = (Frame(None, file, line),)
+            quote = quote if place[0].strip() in quote[0] else (place[0].strip(), *quote)
+        bounds = _FORTRAN_BOUNDS.search(page.text, hit.end(), hit.end() + REACH // 2)
+        message = Message(
+            "invalid-memory-access" if bounds else "nonzero-exit",
+            "gfortran",
+            quote,
+            detail=text,
+            statuses=(2,) if hit[0].startswith("F") else (1,),
+            frames=frames,
+        )
+        message = told_within(page, message, said, hit.start(), quotes_system=True)
+        yield placed(page, message, *hit.span())
+
+
+def read_sanitizer_reports(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+    for hit in _hits(page, "==ERROR:"):
+        if not (report := _SANITIZER.match(page.text, hit.end())):
+            continue
+        tool, kind = report.groups()
         cause = _SANITIZER_CAUSES.get(kind, "invalid-memory-access")
-        address = _ADDRESS.search(line.text)
-        if kind == "SEGV" and address and int(address[1], 16) < 4096:
-            high = any("high value address" in x.text for x in stream.after(line, 3))
-            cause = "invalid-memory-access" if high else "null-dereference"
-        summary = [x for x in stream.holding(f"SUMMARY: {report[2]}", 1) if x.start > line.start]
-        what = line.text.partition("Sanitizer: ")[2]
-        yield Message(
+        address = _ADDRESS.match(page.text, report.end())
+        high = "high value address" in page.text[report.end() : report.end() + 2 * REACH]
+        if kind == "SEGV" and address and int(address[1], 16) < 4096 and not high:
+            cause = "null-dereference"
+        quote = [page.quote(hit.start(), report.end())]
+        if (summary := page.text.find(f"SUMMARY: {tool}", report.end())) >= 0:
+            quote.append(page.quote(summary, summary + 1))
+        pid = re.search(r"==(\d{1,9})==", quote[0])
+        what = page.text[report.end(1) + 1 : page.around(*report.span())[1]].strip()
+        message = Message(
             cause,
             "sanitizer",
-            tuple(x.text for x in (line, *summary)),
-            subject=report[2],
+            tuple(quote),
+            subject=tool,
             detail=re.split(r" on | \(|: | 0x", what)[0].removeprefix("detected "),
             statuses=(1, 23, 66, 128 + SIGABRT),
             signal={"SEGV": 11, "FPE": 8, "BUS": 7, "ILL": 4}.get(kind),
-            pid=int(report[1]),
-            frames=_sanitizer_frames(stream, line),
+            pid=int(pid[1]) if pid else None,
         )
-
-
-def _sanitizer_frames(stream: Stream, heading: Line) -> tuple[Frame, ...]:
-    """The first stack of a report; later ones say where the memory was allocated and freed."""
-    frames: list[Frame] = []
-    for line in stream.after(heading, 80):
-        if frame := _SANITIZER_FRAME.fullmatch(line.text.partition(" (BuildId: ")[0]):
-            function = (frame[1] or "").strip() or None
-            if module := _MODULE.fullmatch(frame[2]):
-                frames.append(Frame(function, module=module[1], offset=int(module[2], 16)))
-            elif source := _SOURCE.fullmatch(frame[2]):
-                frames.append(Frame(function, source[1], int(source[2])))
-            else:
-                frames.append(Frame(function, frame[2]))
-        elif frames:
-            break
-    return tuple(frames)
+        yield replace(placed(page, message, hit.start(), report.end()), lines_after=0)

@@ -50,6 +50,8 @@ def _explains(message: Message, by_stack: Finding | None, *, has_stack: bool) ->
     """The output is shared, so a message there may be another process's, or only talk."""
     if message.source == "sanitizer":
         return True
+    if by_stack is None and message.source in ("cuda", "network") and not message.excused:
+        return message.weight in ("fatal", "secondary") and message.lines_after <= 3
     if message.signal != words.SIGABRT:
         return False
     if by_stack is not None:

@@ -6,6 +6,7 @@ from functools import cached_property
 import msgspec
 
 from jobwise.diagnosis.rules.merging import step_index
+from jobwise.diagnosis.rules.words import SIGTERM
 from jobwise.model.diagnosis import Confidence, StackGroup
 from jobwise.model.evidence import Evidence, Step
 from jobwise.model.messages import Message
@@ -70,6 +71,9 @@ class Case:
         """When the job was told to stop. Whatever went wrong later only followed from that."""
         step = self.step
         times = [s.at for s in step.trace.snapshots if s.reason == "signalled"]
+        # A signal that `record` received has no time, but it samples just before passing it on.
+        if any(signal.number == SIGTERM for signal in step.received):
+            times += [s.at for snapshots in step.trace.samples[:1] for s in snapshots]
         return min([*times, step.stop.at] if step.stop else times, default=float("inf"))
 
     @cached_property

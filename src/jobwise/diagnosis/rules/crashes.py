@@ -7,6 +7,7 @@ from jobwise.diagnosis.rules.aborts import aborted
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.instructions import illegal_instruction
 from jobwise.diagnosis.rules.merging import real_pid
+from jobwise.diagnosis.rules.messages import NO_GPU, without_gpu
 from jobwise.model.frames import is_mpi, is_own, is_runtime, location, mpi_call, own_frame
 from jobwise.model.text import counted
 from jobwise.model.trace import Process, Signal, Snapshot
@@ -23,6 +24,7 @@ _RULES = {
     words.SIGSYS: faults.forbidden_call,
 }
 MOST_EXPLAINED = 16
+_LAUNCHERS_MAIN = frozenset({"orterun", "orte_daemon", "orte_daemon_recv", "prte", "prun_common"})
 
 
 def is_crash(signal: Signal | None) -> bool:
@@ -37,7 +39,7 @@ def crashes(case: Case) -> list[Finding]:
     found: dict[tuple[str, str | None], tuple[Finding, list[Snapshot]]] = {}
     snapshots = _crashed(case)
     for snapshot in snapshots[:MOST_EXPLAINED]:
-        finding = _explain(case.where(snapshot.process), snapshot)
+        finding = explain_crash(case.where(snapshot.process), snapshot)
         found.setdefault((finding.cause, finding.place), (finding, []))[1].append(snapshot)
     for finding, (_, *others) in found.values():
         ranks = [s.process.rank for s in others if s.process.rank is not None]
@@ -45,6 +47,9 @@ def crashes(case: Case) -> list[Finding]:
             subject = words.ranks(ranks) if ranks else counted(len(others), "other run")
             finding.notes.append(f"The same happened in {subject}.")
     findings = [finding for finding, _ in found.values()]
+    no_gpu = next((said for said in case.messages if said.cause in NO_GPU), None)
+    if findings and no_gpu and findings[0].cause not in NO_GPU:
+        findings[0].also.append(without_gpu(no_gpu, list(no_gpu.quote)))
     if findings and len(snapshots) > MOST_EXPLAINED:
         findings[0].notes.append(f"At least {len(snapshots):,} processes crashed in all.")
     return findings
@@ -88,17 +93,19 @@ def _passed_on(case: Case, snapshot: Snapshot, first: Snapshot) -> bool:
     return raised and case.descends_from(first.process, snapshot.process)
 
 
-def _explain(case: Case, snapshot: Snapshot) -> Finding:
+def explain_crash(case: Case, snapshot: Snapshot) -> Finding:
     assert snapshot.signal is not None
     signal, process, node = snapshot.signal, snapshot.process, case.step.node
     who = words.who(process, node)
-    if words.is_launcher(process):
-        who = f"the MPI launcher, {words.program(process)},"
+    functions = {frame.function for frame in faults.frames_of(snapshot)}
+    in_launcher = words.is_launcher(process) or bool(functions & _LAUNCHERS_MAIN)
+    if in_launcher:
+        who = "the MPI launcher" + (f", {words.program(process)}," if process.argv else "")
     finding = _RULES[signal.number](case, snapshot, signal, who)
     for each in (finding, *finding.also):
         each.at, each.signal, each.rank, each.node = snapshot.at, signal.number, process.rank, node
         each.frames = faults.frames_of(snapshot) or each.frames
-    finding.has_core = snapshot.core is not None
+    finding.has_core = snapshot.core is not None and finding.cause != "resource-limit"
     finding.evidence.insert(0, _signal_fact(snapshot, signal))
     if snapshot.stacks:
         finding.python_frames = snapshot.stacks[0].python_frames
@@ -107,7 +114,10 @@ def _explain(case: Case, snapshot: Snapshot) -> Finding:
         lead = own_frame(finding.python_frames) or lead
     lead = lead or next(iter(finding.frames), None)
     finding.place = (lead and location(lead)) or finding.place
-    if words.is_launcher(process):
+    if words.is_scheduler(process):
+        finding.notes = ["The crash is in the scheduler's own daemon, not in any job's program."]
+        finding.advice = ["Give this stack to the administrator, or to the scheduler's makers."]
+    elif in_launcher:
         finding.notes = ["The crash is in the launcher itself, not in your program."]
         finding.advice = [
             "Check that this launcher belongs to the MPI that the program was built with. If it "

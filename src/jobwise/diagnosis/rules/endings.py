@@ -48,6 +48,9 @@ def over_memory_limit(case: Case) -> Finding:
         finding.advice.append(f"Ask for more, such as `--memory {more}`, or make it use less.")
     if len(case.evidence.steps) > 1:
         finding.clause += f" on {step.node}"
+    if case.evidence.attempt > 1:
+        finding.notes.append(f"This was attempt {case.evidence.attempt}.")
+        finding.advice.append("`--retry-memory 2` doubles the limit for each further attempt.")
     if peak:
         finding.evidence.append(f"jobwise stopped it with {format_size(peak)} in use.")
     return finding

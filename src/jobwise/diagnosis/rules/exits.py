@@ -19,7 +19,7 @@ NOT_EXECUTABLE, NOT_FOUND = 126, 127
 NEAR = 12  # lines from the end
 # After these the process that printed them always ends.
 _FATAL_SOURCES = ("loader", "gfortran", "sanitizer")
-_FOLLOW_FROM_SETUP = ("command-not-found", "missing-module", "missing-library", "library-mismatch")
+FOLLOW_FROM_SETUP = ("command-not-found", "missing-module", "missing-library", "library-mismatch")
 _SHELLS_OWN = re.compile(r"\S+: (?:(?:line )?\d+|fork): ")
 _ORDER: tuple[Confidence, ...] = ("certain", "likely", "possible")
 
@@ -31,7 +31,7 @@ def exited(case: Case) -> Finding:
     status = status or case.step.exit_code or 0
     weighed = [(m, weight) for m in case.messages if (weight := _weigh(case, m, status, culprit))]
     # MPI_Abort is how a program gives up, so what it said just before is the better answer.
-    weighed.sort(key=lambda pair: (pair[0].cause == "mpi-abort", _ORDER.index(pair[1])))
+    weighed.sort(key=lambda pair: (_vagueness(pair[0]), _ORDER.index(pair[1])))
     if weighed:
         message, confidence = weighed[0]
         rank = next((m.rank for m, _ in weighed if m.rank is not None), None)
@@ -48,13 +48,20 @@ def exited(case: Case) -> Finding:
     if culprit:
         finding.at = finding.at or culprit.at
         finding.rank = culprit.process.rank if finding.rank is None else finding.rank
-    return _under_its_root(case, finding)
+    return under_its_root(case, finding)
+
+
+def _vagueness(message: Message) -> int:
+    if message.cause == "mpi-abort":
+        return 2
+    return message.weight == "symptom" and message.cause != "mpi-error"
 
 
 def mpi_gave_up(case: Case) -> bool:
     """MPICH then kills every rank, the one that asked for it too."""
     return bool(case.step.exit_code or case.stalled) and any(
-        message.source == "mpi" and message.rank is not None for message in case.messages
+        message.cause in ("mpi-abort", "mpi-error") and message.rank is not None
+        for message in case.messages
     )
 
 
@@ -104,13 +111,22 @@ def _who(case: Case, culprit: ProcessEnd | None, message: Message, rank: int | N
 
 def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -> Confidence | None:
     last = said.lines_after == 0
+    first = culprit.process.rank if culprit else None
+    if said.weight == "symptom" and first is not None and said.cause != "mpi-abort":
+        if said.rank not in (None, first) or said.source == "network":
+            return None  # it only noticed that the first had gone
+    if said.cause == "mpi-no-finalize" and left_early(case):
+        return None  # the record knows better than the launcher which rank it was
     if said.source == "mpi":
         if any(words.is_launcher(end.process) for end in case.step.trace.ends):
             return "certain"
         # A program can use MPI without a launcher, and one that is untraced shows us none.
         return "likely" if last or (not case.traced and said.lines_after <= NEAR) else None
-    if said.source == "strerror":
+    if said.weight == "error" and not said.statuses:
         return _weigh_errno(case, said, status, culprit)
+    if not said.statuses and not said.signal:
+        near = said.lines_after <= (0 if said.weight == "symptom" else NEAR)
+        return "likely" if near and not said.excused and not said.outlived else None
     if said.signal and said.source != "sanitizer":
         return None  # it would have ended in that signal, which crashes.py would have seen
     if _spoke_and_was_survived(case, said, culprit):
@@ -124,6 +140,8 @@ def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -
             # Later lines are the script's, or else the rest of a long exception.
             in_script = culprit is not None and culprit.process.pid != case.step.pid
             outermost = said.frames[-1].function if said.frames else None
+            if said.cause.startswith("gpu-"):
+                return "likely"
             if outermost in ("<module>", "_run_module_as_main"):
                 return "likely" if in_script else "possible"
         return None
@@ -220,9 +238,9 @@ def _plain_exit(case: Case, culprit: ProcessEnd | None, status: int) -> Finding:
     return finding
 
 
-def _under_its_root(case: Case, finding: Finding) -> Finding:
+def under_its_root(case: Case, finding: Finding) -> Finding:
     """What a failed `module load` or `conda activate` would have provided is then missing."""
-    if finding.cause not in _FOLLOW_FROM_SETUP:
+    if finding.cause not in FOLLOW_FROM_SETUP:
         return finding
     for message in reversed(case.messages):
         if message.cause not in ("environment-setup", "command-not-found"):

@@ -179,8 +179,8 @@ def _stack_overflow(snapshot: Snapshot, who: str) -> Finding:
         max(names, key=names.count, default="") if len(names) < 16 else names[len(names) // 2]
     )
     if names.count(repeated) >= 8:
-        function = frames[names.index(repeated)].function or "a function"
-        finding.clause += f", in a deep recursion of {function}"
+        function = frames[names.index(repeated)].function
+        finding.clause += ", in a deep recursion" + (f" of {function}" if function else "")
         finding.advice.append(f"Check that the recursion ends. If it must go so deep, {raise_it}.")
     else:
         finding.advice.append(f"Move large local arrays to the heap, or {raise_it}.")

@@ -63,7 +63,7 @@ class Activity:
 
 
 def activity(case: Case) -> Activity:
-    rounds = [snapshots for snapshots in case.step.trace.samples if snapshots]
+    rounds = _rounds(case)
     if not rounds:
         return Activity(None)
     history: dict[int, list[Snapshot]] = {}
@@ -82,6 +82,18 @@ def activity(case: Case) -> Activity:
     paired = [t for t in threads if t.state == "mpi" and not _COLLECTIVE.match(t.call or "")]
     blind = not all(any(frame.variables for frame in thread.frames) for thread in paired)
     return Activity(doing, _groups(threads), could_be_trading=len(paired) > 1 and blind)
+
+
+def _rounds(case: Case) -> list[tuple[Snapshot, ...]]:
+    """A scheduler signals every process at once, and sampling then finds few or none alive."""
+    trace = case.step.trace
+    rounds = [snapshots for snapshots in trace.samples if snapshots]
+    signalled = {s.process.pid: s for s in trace.snapshots if s.reason == "signalled"}
+    if signalled and case.step.stop is None and not case.running:
+        since = min(s.at for s in signalled.values()) - 1
+        sampled = {s.process.pid: s for s in (rounds[-1] if rounds else ()) if s.at > since}
+        return [tuple((sampled | signalled).values())]
+    return rounds
 
 
 def idle_for(case: Case) -> float:

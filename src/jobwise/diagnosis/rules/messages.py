@@ -1,29 +1,60 @@
 """Turns a tool's message into a finding, on the assumption that it is the failure's reason."""
 
+import re
+
+from msgspec.structs import replace
+
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.faults import SANITIZE
 from jobwise.diagnosis.rules.limits import allocation_failed, limit_reached
 from jobwise.model.frames import location, own_frame
 from jobwise.model.messages import Message
-from jobwise.model.trace import Snapshot
+from jobwise.model.trace import Frame, Snapshot
 
+NO_GPU = ("gpu-unavailable", "gpu-driver-mismatch")
+_IN_MODULE = re.compile(r"^__(\w+?)_MOD_")
+_NO_INPUT = "A job's standard input is empty: give it a file, as in `sh -c 'program < input'`."
 _LANGUAGES = {"python": "Python", "r": "R", "perl": "Perl"}
 
 
 def explain_message(
     case: Case, message: Message, who: str, snapshot: Snapshot | None = None
 ) -> Finding:
-    if message.source == "sanitizer":
+    if message.meaning:
+        clause = message.meaning.format(who=who, subject=message.subject, detail=message.detail)
+        finding = Finding(message.cause, clause, advice=[message.advice] if message.advice else [])
+    elif message.source == "sanitizer":
         finding = _sanitizer(message, who)
     else:
         finding = _setup(case, message, who) or _failure(case, message, who, snapshot)
     finding.quotes = [words.shortened(line, 300) for line in message.quote]
-    finding.frames, finding.signal = message.frames, message.signal
+    finding.frames, finding.signal = _as_recorded(case, message.frames), message.signal
     finding.rank, finding.node = message.rank, case.step.node
     lead = own_frame(message.frames) or next(iter(message.frames), None)
     finding.place = (lead and location(lead)) or finding.place
     return finding
+
+
+def without_gpu(message: Message, quotes: list[str]) -> Finding:
+    """Before a crash. CUDA has the same words for a driver that is too old and for none at all."""
+    return Finding(
+        "gpu-unavailable",
+        "it could not use a GPU, and probably went on with what the failed CUDA call left unset",
+        "likely",
+        quotes=[words.shortened(line, 300) for line in quotes],
+        advice=["Check the result of each CUDA call, and ask for a GPU."],
+    )
+
+
+def _as_recorded(case: Case, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """The recorder names a Fortran procedure `module::name`. A log's names stay as they are."""
+    if case.evidence.log:
+        return frames
+    return tuple(
+        replace(frame, function=frame.function and _IN_MODULE.sub(r"\1::", frame.function))
+        for frame in frames
+    )
 
 
 def _setup(case: Case, message: Message, who: str) -> Finding | None:
@@ -52,7 +83,12 @@ def _setup(case: Case, message: Message, who: str) -> Finding | None:
             return setup.bad_interpreter(subject, None)
         case "bad-interpreter":
             return setup.bad_interpreter(None, subject)
-        case "permission-denied" if subject and message.source in ("shell", "mpi"):
+        case "permission-denied" if subject and message.source in (
+            "shell",
+            "mpi",
+            "Slurm",
+            "HTCondor",
+        ):
             return setup.not_executable(subject)
         case "permission-denied":
             return setup.permission_denied(case, who, subject)
@@ -74,6 +110,8 @@ def _failure(case: Case, message: Message, who: str, snapshot: Snapshot | None) 
         case "uncaught-exception":
             finding.clause = f"{who} did not catch the exception {subject}"
             finding.advice.append("Correct what raised it at that place, or catch it.")
+            if subject == "EOFError" and "reading a line" in detail:
+                finding.advice = [_NO_INPUT]
         case "assertion-failed":
             what = f" `{words.shortened(subject, 80)}`" if subject else ""
             finding.clause = f"{who} failed {'the' if what else 'an'} assertion{what}"
@@ -99,7 +137,9 @@ def _failure(case: Case, message: Message, who: str, snapshot: Snapshot | None) 
             finding.clause = f"{who} went over Python's limit on recursion"
             finding.advice.append("Check that the recursion ends, or call sys.setrecursionlimit.")
         case "illegal-instruction":
-            finding.clause = f"{subject} was built for a newer CPU than {case.step.node} has"
+            finding.clause = (
+                f"{subject} was built for a newer CPU than {case.step.node or 'the node'} has"
+            )
             finding.advice.append("Rebuild it on this node, or with a lower `-march`.")
         case "mpi-abort":
             finding.clause = f"{who} called MPI_Abort"
@@ -113,6 +153,8 @@ def _failure(case: Case, message: Message, who: str, snapshot: Snapshot | None) 
         case "nonzero-exit":
             finding.clause = f"{who} stopped with a Fortran runtime error: {detail}"
             finding.advice.append("Check the statement at that place, and the data that it reads.")
+            if "End of file" in detail and "(unit = 5," in message.quote[0]:
+                finding.advice = [_NO_INPUT]
     return finding
 
 

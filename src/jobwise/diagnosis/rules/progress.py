@@ -1,5 +1,7 @@
 """Jobs that ran out of time or are still running: slow, asleep or stuck."""
 
+import re
+
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.hangs import Activity, activity, idle_for
@@ -80,6 +82,8 @@ def _hang(case: Case, seen: Activity, long_wait: float) -> Finding | None:
         finding.notes.append(f"{words.ranks(gone).capitalize()} had already ended.")
     # The odd one out is the likeliest to be at fault.
     finding.frames = seen.groups[-1].frames
+    if alone := re.fullmatch(r"rank (\d+)", seen.groups[-1].who):
+        finding.rank, finding.node = int(alone[1]), case.node_of(int(alone[1]))
     lead = own_frame(finding.frames)
     finding.place = location(lead) if lead else None
     return finding

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 from posixpath import basename, dirname
 
 from jobwise.diagnosis.rules.case import Case, Finding
@@ -91,7 +92,7 @@ def command_not_found(case: Case, name: str | None) -> Finding:
     if name is None:
         advice = "Check the program's path after mpirun, and that it is executable on every node."
         return Finding("command-not-found", "mpirun could not find the program", advice=[advice])
-    if name.endswith(("\r", "\\r'")):
+    if name.endswith(("\r", "\\r", "\\r'")):
         return Finding(
             "bad-interpreter", "the script has Windows line ends", advice=[_UNIX_LINE_ENDS]
         )
@@ -118,13 +119,13 @@ def command_not_found(case: Case, name: str | None) -> Finding:
 
 def bad_interpreter(script: str | None, interpreter: str | None) -> Finding:
     finding = Finding("bad-interpreter", "", place=interpreter or script)
-    script = script or "the script"
+    path, script = shlex.quote(script or "FILE"), script or "the script"
     if interpreter is None:
         finding.clause = f"{script} is not a program that this machine can run"
         finding.advice.append(f"See what it is with `file {script}`: it may be for another CPU.")
     elif interpreter.endswith(("\r", "\\r", "^M")):
         finding.clause = f"{script} has Windows line ends, which spoil its #! line"
-        finding.advice.append(_UNIX_LINE_ENDS)
+        finding.advice.append(_UNIX_LINE_ENDS.replace("FILE", path))
     elif basename(interpreter).startswith("ld"):
         finding.clause = f"{script} needs the loader {interpreter}, which this machine lacks"
         finding.advice.append("It was built for another system: rebuild it here.")
@@ -207,7 +208,7 @@ def missing_library(case: Case, who: str, name: str) -> Finding:
             finding.advice.append(f"Give the job `LD_LIBRARY_PATH={folder}`, with --env or export.")
         else:
             finding.advice.append(
-                f"Check that {case.step.node} has {folder}, and that no script resets "
+                f"Check that {case.step.node or 'the node'} has {folder}, and that no script resets "
                 "LD_LIBRARY_PATH."
             )
     else:
@@ -254,9 +255,12 @@ def library_mismatch(case: Case, who: str, library: str, problem: str) -> Findin
 
 
 def missing_module(case: Case, language: str, name: str) -> Finding:
+    if language == "Perl":
+        name = name.removesuffix(".pm").replace("/", "::")
     finding = Finding("missing-module", f"{language} could not find the module {name}", place=name)
     if language != "Python":
-        finding.advice.append("Install it, or load the environment that has it, in the job.")
+        where = "PERL5LIB" if language == "Perl" else "R_LIBS"
+        finding.advice.append(f"Install it, load its environment in the job, or add it to {where}.")
         return finding
     used = _python(case.step.context)
     if used:

@@ -4,26 +4,26 @@ import re
 from collections.abc import Iterable, Sequence
 from posixpath import basename
 
+from jobwise.diagnosis.readers.signals import NAMES
 from jobwise.model.trace import Process
 from jobwise.model.units import GIB, MIB
 
 # Linux's numbers, since that is where jobs run, whichever system reads the evidence.
 SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGKILL = range(1, 10)
 SIGSEGV, SIGPIPE, SIGALRM, SIGTERM, SIGXCPU, SIGXFSZ, SIGSYS = 11, 13, 14, 15, 24, 25, 31
-_SIGNAL_NAMES = (
-    *("HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2"),
-    *("PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG"),
-    *("XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS"),
-)
 _LAUNCHER = re.compile(
     r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|orted|prterun|prted?|hydra_(?:pmi|bstrap)_proxy|srun"
+)
+_DAEMON = re.compile(
+    r"maui|moab|pbs_(?:mom|server|sched)|sge_(?:qmaster|execd|shepherd)|slurm(?:ctl|step|db)?d"
+    r"|condor_(?:starter|shadow|schedd|startd|master|negotiator|collector)|[sm]batchd"
 )
 _WRAPPERS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "env", "time", "timeout"})
 
 
 def signal_name(number: int) -> str:
-    known = 0 < number <= len(_SIGNAL_NAMES)
-    return f"SIG{_SIGNAL_NAMES[number - 1]}" if known else f"signal {number}"
+    known = 0 < number <= len(NAMES)
+    return f"SIG{NAMES[number - 1]}" if known else f"signal {number}"
 
 
 def program(process: Process | None) -> str:
@@ -45,6 +45,10 @@ def rank_on(rank: int, node: str | None) -> str:
 def is_launcher(process: Process | None) -> bool:
     names = (program(process), basename(process.executable or "")) if process else ()
     return any(_LAUNCHER.fullmatch(name) for name in names)
+
+
+def is_scheduler(process: Process) -> bool:
+    return bool(_DAEMON.fullmatch(program(process)))
 
 
 def is_wrapper(process: Process) -> bool:

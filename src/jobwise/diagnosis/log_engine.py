@@ -1,0 +1,76 @@
+"""The explanation of logs: of the one job that they tell of, or of many, by cause."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from jobwise.diagnosis.rules import words
+from jobwise.diagnosis.rules.logged import UNSETTLED, command_of, judge_log
+from jobwise.diagnosis.wording import as_diagnosis, cause_name
+from jobwise.model.diagnosis import Diagnosis, Suggestion
+from jobwise.model.evidence import Evidence
+from jobwise.model.messages import Log, Message
+
+_CRASHES = ("invalid-memory-access", "null-dereference", "bus-error", "arithmetic-error")
+_NO_FAILURE = "The log shows no failure"
+_FINE = ("ok", "waiting")
+
+
+def diagnose_log(evidence: Evidence, log: Log) -> Diagnosis:
+    by_job: dict[str | None, list[Message]] = {}
+    for message in log.messages:
+        by_job.setdefault(message.job, []).append(message)
+    found = [_one(evidence, job, said) for job, said in by_job.items()]
+    found = found or [_one(evidence, next(iter(log.jobs), None), [])]
+    told = found[0] if len(found) == 1 else _many(found)
+    return replace(told, notes=(*told.notes, *log.notes))
+
+
+def _one(evidence: Evidence, job: str | None, messages: list[Message]) -> Diagnosis:
+    finding = judge_log(evidence, messages)
+    title = f"Job {job}" if job else "The job"
+    state = {"ok": "completed", "waiting": "is waiting", "cancelled": "was cancelled"}
+    state |= {"unsatisfiable-request": "cannot start", "lost-exit-status": "is lost"}
+    summary = (
+        f"{title} {state.get(finding.cause, 'failed')}{finding.clause and ': '}{finding.clause}."
+    )
+    if finding.cause == "unknown" and not finding.clause:
+        summary = f"{_NO_FAILURE}{f' of job {job}' if job else ''}, nor how it ended."
+    suggestions = []
+    has_line = any(frame.line for frame in finding.frames)
+    if finding.cause in UNSETTLED or (finding.cause in _CRASHES and not has_line):
+        # The command holds only plain words, so it needs no quoting.
+        line = f"jobwise record -- {command_of(messages) or 'YOUR COMMAND'}"
+        suggestions.append(Suggestion(line, "in the job's script, records how it ends and where"))
+    return replace(as_diagnosis(finding, summary), job=job, suggestions=tuple(suggestions))
+
+
+def _many(jobs: list[Diagnosis]) -> Diagnosis:
+    """`2 of 40 jobs failed: 1 time limit (812), 1 out of memory (815).`"""
+    silent = [job for job in jobs if job.summary.startswith(_NO_FAILURE)]
+    failed = [j for j in jobs if j.cause not in _FINE and not j.summary.startswith(_NO_FAILURE)]
+    counts = Counter(job.cause for job in jobs if job.cause in _FINE)
+    rest = [f"{counts['ok']:,} completed"] * bool(counts["ok"])
+    rest += [f"{counts['waiting']:,} waiting"] * bool(counts["waiting"])
+    rest += [f"{len(silent):,} with no end in the log"] * bool(silent)
+    if not failed:
+        cause = "ok" if counts["ok"] else "waiting" if counts else "unknown"
+        return Diagnosis(cause, f"None of {len(jobs):,} jobs failed: {words.listed(rest)}.")
+    by_cause: dict[str, list[Diagnosis]] = {}
+    for job in failed:
+        by_cause.setdefault(job.cause, []).append(job)
+    groups = sorted(
+        by_cause.values(), key=lambda g: (g[0].cause in ("cancelled", "unknown"), -len(g))
+    )
+    parts = [
+        f"{len(group):,} {cause_name(group[0].cause)} "
+        f"({', '.join([job.job or '?' for job in group[:3]] + ['...'] * (len(group) > 3))})"
+        for group in groups
+    ]
+    return replace(
+        groups[0][0],
+        summary=f"{len(failed):,} of {len(jobs):,} jobs failed: {', '.join(parts)}.",
+        job=None,
+        also=tuple(replace(group[0], count=len(group)) for group in groups),
+        notes=(f"The others: {words.listed(rest)}.",) if rest else (),
+    )

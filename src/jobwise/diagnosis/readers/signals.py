@@ -1,0 +1,50 @@
+"""Linux's signals, by each way in which a log may spell them."""
+
+NAMES = (
+    *("HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2"),
+    *("PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG"),
+    *("XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS"),
+)
+SIGABRT = 6
+# As strsignal, csh and ksh put them.
+DESCRIPTIONS = {
+    "Hangup": 1,
+    "Interrupt": 2,
+    "Quit": 3,
+    "Illegal instruction": 4,
+    "Trace/breakpoint trap": 5,
+    "Aborted": 6,
+    "Abort": 6,
+    "Bus error": 7,
+    "Floating point exception": 8,
+    "Floating exception": 8,
+    "Killed": 9,
+    "User defined signal 1": 10,
+    "Segmentation fault": 11,
+    "Segmentation Fault": 11,
+    "Memory fault": 11,
+    "User defined signal 2": 12,
+    "Broken pipe": 13,
+    "Alarm clock": 14,
+    "Terminated": 15,
+    "CPU time limit exceeded": 24,
+    "Cputime limit exceeded": 24,
+    "File size limit exceeded": 25,
+    "Filesize limit exceeded": 25,
+    "Bad system call": 31,
+}
+# Matches any of them, for `signal_number`.
+ANY = rf"(?P<signal>{'|'.join(DESCRIPTIONS)}|\d{{1,2}}\b|(?:SIG)?[A-Z]{{3,6}}[12]?\b)"
+
+
+def signal_number(word: str) -> int | None:
+    """None also for a signal that ends no process, such as SIGCONT."""
+    name = word.removeprefix("SIG")
+    number = NAMES.index(name) + 1 if name in NAMES else DESCRIPTIONS.get(word, 0)
+    number = int(word) if word.isdecimal() else number
+    return number if 0 < number <= len(NAMES) and not 17 <= number <= 23 and number != 28 else None
+
+
+def in_status(status: int) -> int | None:
+    """Shells report signal N as 128+N, and PBS as 256+N."""
+    return status % 128 if 128 < status < 128 * 3 and 0 < status % 128 <= len(NAMES) else None

@@ -1,0 +1,1 @@
+"""What each tool says, from its manual or source. `phrases.py` explains the notation."""

@@ -1,0 +1,181 @@
+"""The finding about one job of a log. The rules for recorded jobs give it its cause and words."""
+
+from collections.abc import Sequence
+
+
+from jobwise.diagnosis.readers.phrases import SCHEDULERS
+from jobwise.diagnosis.rules import crashes, exits, words
+from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.messages import NO_GPU, explain_message, without_gpu
+from jobwise.diagnosis.rules.reports import ranked, signal_of
+from jobwise.model.evidence import Evidence, Step
+from jobwise.model.frames import location, own_frame
+from jobwise.model.messages import Message
+from jobwise.model.trace import Frame, Process, Signal, Snapshot, Stack
+
+# The log leaves open what a record would settle.
+UNSETTLED = (
+    "unknown",
+    "nonzero-exit",
+    "killed",
+    "aborted",
+    "mpi-abort",
+    "lost-exit-status",
+    "hang",
+)
+_NO_NEWS = ("nonzero-exit", "unknown", "killed", "aborted", "cancelled", "waiting")
+_STACK_REACH = 60  # lines
+MOST_QUOTED = 4
+
+
+def judge_log(evidence: Evidence, messages: Sequence[Message]) -> Finding:
+    candidates = ranked(messages)
+    if not candidates:
+        return _nothing_wrong(messages)
+    root = candidates[0]
+    finding = _explain(evidence, root, candidates, messages)
+    if finding.cause in exits.FOLLOW_FROM_SETUP:
+        setup = tuple(m for m in reversed(messages) if m.weight == "error" and not m.excused)
+        finding = exits.under_its_root(Case(evidence, Step(root.node or ""), setup), finding)
+        finding.quotes = _quoted([m for m in setup if m.quote[0] in finding.quotes] + [root])
+    seen = {root.cause, finding.cause, *_NO_NEWS, *(other.cause for other in finding.also)}
+    for other in candidates[1:]:
+        if other.cause not in seen and other.weight != "error" and len(finding.also) < 3:
+            seen.add(other.cause)
+            if root.cause == "crash" and other.cause in NO_GPU:
+                finding.also.append(without_gpu(other, _quoted([other])))
+            else:
+                finding.also.append(_explain(evidence, other, [other], ()))
+    return finding
+
+
+def _nothing_wrong(messages: Sequence[Message]) -> Finding:
+    if success := [message for message in messages if message.status == 0]:
+        return Finding("ok", "", quotes=_quoted(success[-1:]))
+    finding = Finding(
+        "unknown", "", quotes=_quoted([m for m in messages if m.source == "end"][-3:])
+    )
+    if any(m.weight in ("harmless", "error") or m.excused for m in messages):
+        finding.notes.append("It holds warnings or errors, but nothing shows that they stopped it.")
+    finding.advice.append("Add the job's other stream, and the scheduler's log or mail about it.")
+    return finding
+
+
+def _explain(
+    evidence: Evidence, root: Message, candidates: Sequence[Message], messages: Sequence[Message]
+) -> Finding:
+    deaths = [m for m in candidates if signal_of(m)]
+    signal = signal_of(root) or next(map(signal_of, deaths), None)
+    alike = [m for m in candidates if m.cause == root.cause and m.signal == root.signal]
+    # Where the root names no rank, the first that any other sign of failure names will do.
+    by_position = sorted(candidates, key=lambda m: (m.file != root.file, m.position))
+    named = [m for m in messages if m.source == "rank" and m.line <= root.line]
+    witnesses = [root, *alike, *named, *(m for m in by_position if m.weight != "error")]
+    rank = next((m.rank for m in witnesses if m.rank is not None), None)
+    node = next((m.node for m in witnesses if m.node and m.rank in (None, rank)), None)
+    program = next(filter(None, map(_program, [*alike, *messages])), None)
+    stack = _stack(root, alike, messages)
+    case = Case(evidence, Step(node or ""))
+    process = Process(0, argv=(program,) if program else (), rank=rank)
+    who = words.who(process, node) if rank is not None or program else "it"
+    quoted = [root]
+    if root.cause in ("crash", "aborted") and root.signal:
+        fault = _fault(root, alike, messages)
+        frames = stack or fault.frames
+        raised = Signal(root.signal, fault.code, fault.address)
+        stacks = (Stack(0, frames),) if frames else ()
+        snapshot = Snapshot(process, 0, "fatal", raised, stacks, fault.stack_pointer)
+        finding = crashes.explain_crash(case, snapshot)
+        finding.evidence = [fault.detail] if fault.source == "kernel" and fault.detail else []
+        if finding.cause == "invalid-memory-access" and fault.address is None:
+            finding.notes.append("The log gives no fault address, so it may be a null pointer.")
+        quoted += [fault] if fault.address is not None else []
+    else:
+        finding = _said(case, root, who)
+        finding.frames = root.frames or stack
+        if root.cause == "killed" or root.weight == "status":
+            quoted += [m for m in messages if m.source == "end" and m.file == root.file][-1:]
+        if root.source in SCHEDULERS and root.detail:
+            finding.notes.append(root.detail)
+        if lead := own_frame(finding.frames):
+            finding.place = location(lead)
+    finding.signal, finding.rank, finding.node = signal, rank, node
+    finding.quotes = _quoted(quoted + [m for m in candidates if m.cause != root.cause][:1])
+    if root.weight == "error" or (root.weight == "symptom" and root.cause not in UNSETTLED):
+        finding.confidence = "likely" if len(candidates) > len(alike) else "possible"
+    elif root.status and root.signal:
+        finding.confidence = "likely"
+        finding.notes.append(f"Status {root.status} stands for {words.signal_name(root.signal)}.")
+    return finding
+
+
+def _said(case: Case, root: Message, who: str) -> Finding:
+    if root.cause == "killed" and root.signal:
+        finding = Finding("killed", f"{who} was killed by {words.signal_name(root.signal)}")
+        usual = "a memory or time limit" if root.signal == words.SIGKILL else "a time limit"
+        finding.notes.append(f"The log does not say by whom. It is often {usual}, or a person.")
+        finding.advice.append("Ask the scheduler's accounting why, and add its answer to the logs.")
+        return finding
+    if root.cause == "nonzero-exit" and not root.meaning and root.source != "gfortran":
+        how = f"status {root.status}" if root.status else "an error"
+        finding = Finding("nonzero-exit", f"{who} exited with {how}", place=how)
+        if root.status in (exits.NOT_EXECUTABLE, exits.NOT_FOUND):
+            found = root.status == exits.NOT_EXECUTABLE
+            finding.cause = "permission-denied" if found else "command-not-found"
+            finding.clause += (
+                f", as a shell does when a command {'cannot run' if found else 'is not found'}"
+            )
+            finding.confidence = "possible"
+        finding.advice.append("Look for its reason in the job's own output and error streams.")
+        return finding
+    if root.source == "loader" and who == "it":
+        who = root.speaker or who
+    return explain_message(case, root, who)
+
+
+def _program(message: Message) -> str | None:
+    if message.source == "kernel" or (message.source, message.weight) == ("program", "detail"):
+        return message.subject if message.cause != "out-of-memory" else None
+    return None
+
+
+def _fault(root: Message, alike: Sequence[Message], messages: Sequence[Message]) -> Message:
+    """The first word on where this signal struck."""
+    details = (
+        m
+        for m in messages
+        if m.source == "fault"
+        and any(m.file == x.file and -3 <= m.line - x.line < 30 for x in alike)
+    )
+    return next(
+        (m for m in [*alike[:1], *details, *alike] if m.address is not None or m.code), root
+    )
+
+
+def _stack(
+    root: Message, alike: Sequence[Message], messages: Sequence[Message]
+) -> tuple[Frame, ...]:
+    """The first that follows the root's own words, or else the last before them."""
+    if root.source in SCHEDULERS and root.cause not in ("crash", "aborted"):
+        return ()
+    stacks = [m for m in messages if m.weight == "stack" and m.frames]
+    stacks = [m for m in stacks if m.source != "debugger"] or stacks
+    for said in alike[:20]:
+        near = [m for m in stacks if m.file == said.file and abs(m.line - said.line) < _STACK_REACH]
+        near = [m for m in near if m.rank == said.rank] or near
+        if near:
+            return next((m for m in near if m.position >= said.position), near[-1]).frames
+    return stacks[0].frames if stacks and root.cause in ("crash", "aborted") else ()
+
+
+def _quoted(messages: Sequence[Message]) -> list[str]:
+    lines = {
+        words.shortened(line, 300): message
+        for message in sorted(messages, key=lambda m: (m.file or "", m.line))
+        for line in message.quote
+    }
+    return [f"{said.file}:{said.line}: {line}" for line, said in lines.items()][-MOST_QUOTED:]
+
+
+def command_of(messages: Sequence[Message]) -> str | None:
+    return next((m.subject for m in messages if m.source == "command"), None)

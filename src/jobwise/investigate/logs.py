@@ -1,0 +1,129 @@
+"""From the names of logs to `Evidence`. Nothing here needs Linux, and nothing in a log is run."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from jobwise.diagnosis.readers.logs import read_logs
+from jobwise.diagnosis.readers.page import Page
+from jobwise.investigate.log_files import NotALog, excerpts
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import Evidence
+from jobwise.model.frames import is_runtime
+from jobwise.model.messages import Message
+from jobwise.model.text import as_text, counted
+from jobwise.model.trace import Frame
+
+STDIN = "-"
+MOST_FILES = 5000
+MOST_RESOLVED = 8  # stacks
+# A job's folder also holds its scripts and sources, which quote errors that never happened.
+_NOT_OUTPUT = (
+    *(".py", ".sh", ".c", ".h", ".cc", ".cpp", ".hpp", ".cu", ".f", ".f90", ".r", ".pl", ".jl"),
+    *(".sub", ".pbs", ".sbatch", ".slurm", ".job", ".md", ".rst", ".html", ".ipynb", ".csv"),
+)
+
+
+def load_logs(paths: Sequence[str]) -> Evidence:
+    notes: list[str] = []
+    evidence = read_logs(_pages(paths, notes))
+    assert evidence.log is not None
+    messages = _resolved(evidence.log.messages, notes)
+    return replace(evidence, log=replace(evidence.log, messages=messages, notes=tuple(notes)))
+
+
+def _pages(paths: Sequence[str], notes: list[str]) -> Iterator[tuple[str, Page]]:
+    """One stream of a job is often empty, so only finding no log at all is an error."""
+    files = list(dict.fromkeys(file for path in paths for file in _files_in(path)))
+    if len(files) > MOST_FILES:
+        raise InvalidRequest(f"That is over {MOST_FILES:,} files.", "Name the logs of fewer jobs.")
+    refusals: list[InvalidRequest] = []
+    for path in files:
+        name = "stdin" if path == STDIN else as_text(os.fsencode(path))
+        try:
+            with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
+                assert isinstance(file, io.BufferedReader)
+                parts, whole = excerpts(file, name)
+        except NotALog as error:
+            refusals.append(error)
+            continue
+        except OSError as error:
+            refusals.append(InvalidRequest(f"Cannot read {name}: {error.strerror or error}."))
+            if path in paths:
+                raise refusals[-1] from error
+            notes.append(str(refusals[-1]))
+            continue
+        if not whole:
+            notes.append(f"{name} is large: its start, its end and its alarming lines were read.")
+        yield name, Page(parts)
+    if len(refusals) == len(files):
+        if len(files) == 1 and files[0] in paths:
+            raise refusals[0]
+        shown = ", ".join(as_text(os.fsencode(path)) for path in paths[:3])
+        what = f"{counted(len(files), 'file')}, each empty or not text" if files else "no files"
+        raise InvalidRequest(f"There is no record and no log in {shown}: {what}.")
+
+
+def _files_in(path: str) -> list[str]:
+    if path == STDIN or not os.path.isdir(path):
+        return [path]
+    try:
+        with os.scandir(path) as entries:
+            files = [e for e in entries if e.is_file() and not e.name.startswith(".")]
+    except OSError as error:
+        shown = as_text(os.fsencode(path))
+        raise InvalidRequest(f"Cannot read {shown}: {error.strerror}.") from error
+    return sorted(file.path for file in files if not file.name.lower().endswith(_NOT_OUTPUT))
+
+
+def _resolved(messages: tuple[Message, ...], notes: list[str]) -> tuple[Message, ...]:
+    """Functions and lines for bare addresses, from the binaries that are at hand."""
+    if sys.platform != "linux":
+        return messages
+    from jobwise.symbols.logged import resolve
+    from jobwise.symbols.requests import Address
+
+    wanted: dict[tuple[int, int], Address] = {}
+    stacks = [number for number, message in enumerate(messages) if message.displacements]
+    for number in stacks[:MOST_RESOLVED]:
+        message = messages[number]
+        for depth, frame in enumerate(message.frames):
+            displacement = message.displacements[depth]
+            offset = frame.offset if displacement is None else displacement
+            if offset and not frame.line and (binary := _binary(frame, message.file or "")):
+                symbol = None if displacement is None else frame.function
+                # Beyond the first frame it is a return address, which may be on the next line.
+                wanted[number, depth] = Address(os.fsencode(binary), offset - bool(depth), symbol)
+    changed, used = list(messages), set()
+    for (number, depth), found in zip(wanted, resolve(list(wanted.values())), strict=False):
+        if found.line or found.function:
+            frames = list(changed[number].frames)
+            function = frames[depth].function or found.function
+            frames[depth] = replace(
+                frames[depth],
+                function=function,
+                file=found.file,
+                line=found.line,
+                source=found.source,
+            )
+            changed[number] = replace(changed[number], frames=tuple(frames))
+            used.add(as_text(wanted[number, depth].binary))
+    if used:
+        notes.append(
+            f"Functions and lines come from {', '.join(sorted(used))} as it is now: they are "
+            "wrong if it has been rebuilt since the job ran."
+        )
+    return tuple(changed)
+
+
+def _binary(frame: Frame, log: str) -> str | None:
+    """The system's libraries have the same paths everywhere, and are seldom the same files."""
+    module = frame.module or ""
+    if not module or is_runtime(frame) or module.startswith(("/lib", "/usr/lib")):
+        return None
+    folder = os.path.dirname(log)
+    places = (os.path.join(folder, module), module, os.path.join(folder, os.path.basename(module)))
+    return next((os.path.normpath(place) for place in places if os.path.isfile(place)), None)
