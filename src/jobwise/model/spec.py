@@ -8,8 +8,11 @@ from typing import Literal
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
 from jobwise.model.context import Context
+from jobwise.model.htcondor import Condor
 
 DISCARD = b"/dev/null"
+
+Dialect = Literal["htcondor", "pbs", "gridengine", "lsf", "slurm"]
 
 
 class Resources(Value, frozen=True):
@@ -17,16 +20,55 @@ class Resources(Value, frozen=True):
     ranks: int | None = None
     memory: int | None = None  # bytes on each node
     time_limit: float | None = None  # seconds
+    nodes: int | None = None  # None: as many as the ranks need
+    ranks_per_node: int | None = None  # at most
+    spare_cpus: int = 0  # on each node, beyond those of its ranks
+    memory_per_cpu: int | None = None  # bytes; decides only where `memory` is None
+    gpus: float = 0  # on each node
+    gpus_per_rank: int = 0  # decides only where `gpus` is 0
+    exclusive: bool = False  # no other job shares its nodes
 
     @property
     def total_cpus(self) -> int:
-        return self.cpus * (self.ranks or 1)
+        return self.cpus * (self.ranks or 1) + self.spare_cpus * (self.nodes or 1)
 
 
 class Dependency(Value, frozen=True):
     job: int
-    until: Literal["completed", "ended"] = "completed"
+    until: Literal["completed", "ended", "failed", "started"] = "completed"
     index: int | None = None  # one task of an array, rather than all of it
+    name: str | None = None  # instead of `job`: the owner's earlier jobs that match this glob
+    paired: bool = False  # each task waits for the task with the same index
+
+
+class Script(Value, frozen=True):
+    """A job file as it was when submitted. It runs in place of `argv[0]`."""
+
+    text: bytes
+    interpreter: tuple[bytes, ...]
+    login: bool = False  # the owner's profile is read first
+
+
+class Exports(Value, frozen=True):
+    """How a job file chose its environment, so that another scheduler can be asked for the same."""
+
+    everything: bool = False
+    copied: tuple[bytes, ...] = ()  # names, taken from the submitting shell
+    assigned: tuple[bytes, ...] = ()  # names, whose values the file gave
+
+
+class WarningSignal(Value, frozen=True):
+    name: str  # such as "USR1"; numbers differ between machines
+    lead: float  # seconds before the time limit
+    script_only: bool = False  # rather than every process of the job
+
+
+class SiteRequest(Value, frozen=True):
+    """What only an outside scheduler can act on."""
+
+    queue: str | None = None
+    account: str | None = None
+    directives: tuple[str, ...] = ()  # others that have no effect here, in the job's dialect
 
 
 class JobSpec(Value, frozen=True):
@@ -34,6 +76,10 @@ class JobSpec(Value, frozen=True):
 
     In `stdout` and `stderr`, `%j` is the job, `%a` the index and `%%` a percent sign. Relative
     paths start at `cwd`.
+
+    A job with a `dialect` or a `script` came from a file, and `dialects.runtime.prepare` says how
+    each of its tasks starts. With a `dialect`, `argv` has no placeholders, an unnamed stream gets
+    that dialect's default, and names may use every pattern of `dialects.patterns`.
     """
 
     name: str
@@ -51,3 +97,14 @@ class JobSpec(Value, frozen=True):
     retry_memory_factor: float | None = None  # how much more a retry gets after running out
     record: bool = True
     hold: bool = False
+    dialect: Dialect | None = None
+    script: Script | None = None
+    exports: Exports | None = None
+    stdin: bytes | None = None  # None: the attached `run`, else nothing
+    join_streams: bool = False  # stderr goes with stdout, whatever the dialect's default
+    append_stdout: bool = False
+    append_stderr: bool = False
+    umask: int | None = None  # None: the submitter's
+    warning: WarningSignal | None = None
+    site: SiteRequest = SiteRequest()
+    condor: Condor | None = None

@@ -1,0 +1,1 @@
+"""Job files of Slurm, PBS, Grid Engine, LSF and HTCondor: to `JobSpec` and back."""

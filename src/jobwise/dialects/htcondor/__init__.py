@@ -1,0 +1,1 @@
+"""HTCondor: its submit language, ClassAd expressions and event log."""

@@ -1,0 +1,224 @@
+"""LSF: the options of `bsub`.
+
+A site decides the unit of a bare memory size and what it counts for. Here the unit is
+LSF_UNIT_FOR_LIMITS, else MB; `rusage[mem=]` is for each slot and `-M` for each node.
+"""
+
+import glob
+import os
+import re
+from typing import Literal
+
+from jobwise.dialects import options as why
+from jobwise.dialects import patterns, values
+from jobwise.dialects.draft import Draft
+from jobwise.dialects.options import Handler, Table, honoured, noted, refused, store, switch
+from jobwise.dialects.script import Language
+from jobwise.dialects.source import clean, suggestion
+from jobwise.dialects.values import ceiling, positive, whole
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.spec import Dependency, WarningSignal
+
+_CONDITIONS: dict[str, Literal["completed", "ended", "failed", "started"]] = {
+    "done": "completed",
+    "post_done": "completed",
+    "ended": "ended",
+    "exit": "failed",
+    "started": "started",
+}
+_SECTIONS = ("select", "order", "rusage", "span", "same", "cu", "affinity")
+
+
+def _time(text: str) -> float | None:
+    match = re.fullmatch(r"(?:([0-9]{1,9}):)?([0-9]{1,9})(?:/.+)?", text)
+    if not match:
+        raise InvalidRequest(f"{text!r} is not a time.", "LSF takes minutes or hours:minutes.")
+    return values.bounded_time(int(match[1] or 0) * 3600 + int(match[2]) * 60)
+
+
+def _size(draft: Draft, text: str) -> int | None:
+    unit = (draft.getenv("LSF_UNIT_FOR_LIMITS") or "M")[0].lower()
+    if text[-1:].isdigit():
+        draft.note(f"The size {text} has no unit, and is read as {text}{unit.upper()}B.")
+    return values.size(text, values.BINARY_UNITS.get(unit, values.BINARY_UNITS["m"]))
+
+
+def _name(draft: Draft, text: str) -> None:
+    match = re.fullmatch(r"([^\[]*)\[([^\]]*)\](%.*)?", text)
+    draft.set("name", match[1] if match else text)
+    draft.set("array", values.array(match[2] + (match[3] or "")) if match else None)
+    if draft.array and draft.array.ranges[0][0] == 0:
+        raise InvalidRequest("LSF counts an array from 1.")
+
+
+def _slots(draft: Draft, text: str) -> None:
+    least, comma, _ = text.partition(",")
+    draft.set("ranks", positive(least))
+    if comma:
+        draft.note(f"Of {text} slots, the job gets {least}.")
+
+
+def _requirements(draft: Draft, text: str) -> None:
+    if re.search(r"[{}]", text):
+        raise InvalidRequest("Compound and alternative requirements are not supported.")
+    section = r"\b(\w+)\s*\[([^\[\]]*)\]"
+    if rest := re.sub(section, "", text).strip(" \t,&"):
+        if re.search(r"[\[\]]", rest):
+            raise InvalidRequest(f"The brackets in {text!r} do not match.")
+        draft.note(f"The selection {rest} has no effect here: {why.PLACEMENT}.")
+    for kind, body in re.findall(section, text):
+        if kind.lower() not in _SECTIONS:
+            raise InvalidRequest(f"{kind}[] is not a section.{suggestion(kind, _SECTIONS)}")
+        if kind.lower() not in ("rusage", "span", "affinity"):
+            draft.note(f"{kind}[{body}] has no effect here: {why.PLACEMENT}.")
+            continue
+        for item in re.split("[,:]", body.split("||")[0]):
+            _requirement(draft, kind.lower(), item.strip())
+
+
+def _requirement(draft: Draft, kind: str, item: str) -> None:
+    name, _, value = (part.strip() for part in item.partition("="))
+    amount, _, scope = value.partition("/")
+    match kind, name.lower():
+        case "rusage", "mem":
+            draft.set("reserved", (_size(draft, amount), scope.lower()))
+        case "rusage", "ngpus_physical" | "ngpus_excl_p" | "ngpus_shared" | "ngpus_excl_t":
+            draft.set("gpus", whole(amount.partition(".")[0]))
+        case "span", "hosts":
+            draft.set("nodes", None if value == "-1" else positive(value))
+        case "span", "ptile":
+            draft.set("ranks_per_node", positive(value))
+        case "affinity", _ if cores := re.match(r"(?:core|thread)\(([0-9]+)", item):
+            draft.set("cpus", positive(cores[1]))
+        case _:
+            hint = suggestion(name, ("mem", "hosts", "ptile"))
+            message = f"{kind}[{item}] has no effect here: {why.SITE}.{hint}"
+            draft.report.add("warning" if hint and name != "gmem" else "note", message)
+
+
+def _gpu(draft: Draft, text: str) -> None:
+    asked = dict(item.partition("=")[::2] for item in text.split(":") if item != "-")
+    count, _, scope = asked.pop("num", "1").partition("/")
+    draft.set("gpus", 0 if scope == "task" else whole(count))
+    draft.set("gpus_per_rank", whole(count) if scope == "task" else 0)
+    if asked:
+        draft.note(f"-gpu {', '.join(asked)} has no effect here: the job gets whole cards.")
+
+
+def _stream(field: str, *, append: bool = False) -> Handler:
+    def handle(draft: Draft, text: str) -> None:
+        draft.set(field, patterns.translate(draft.unexpanded(text), {"%J": "%j", "%I": "%a"}))
+        draft.set(f"append_{field}", append)
+
+    return handle
+
+
+def _directory(draft: Draft, text: str) -> None:
+    if re.search("%[A-Z]", text):
+        raise InvalidRequest("Patterns in the directory are not supported.", "Use mkdir and cd.")
+    draft.set("cwd", draft.unexpanded(text))
+
+
+def _environment(draft: Draft, text: str) -> None:
+    items = values.comma_list(text)
+    draft.export_all = "all" in items
+    draft.withheld = [item[1:] for item in items if item.startswith("~")]
+    draft.export([item for item in items if item not in ("all", "none") and item[0] != "~"])
+
+
+def _login(draft: Draft, _: str) -> None:
+    draft.export_all, draft.login = False, True
+
+
+def _wait_for(draft: Draft, text: str) -> None:
+    draft.set("after", [])
+    for term in text.split("&&"):
+        match = re.fullmatch(r"""(?:(\w+) *\()?[ "']*([^()|!,"']+?)[ "']*\)*""", term.strip("( "))
+        until = _CONDITIONS.get(match[1] or "done") if match else None
+        if not match or not until:
+            raise InvalidRequest(
+                f"The condition {term.strip()!r} is not supported.",
+                "Join done(), ended(), exit() and started() with &&.",
+            )
+        target = re.fullmatch(r"(.+?)(?:\[([0-9]{1,15}|\*)\])?", match[2])
+        job, task = target.groups("") if target else (match[2], "")
+        name = None if job.isdecimal() else clean(glob.escape(job).replace("[*]", "*"))
+        number = 0 if name else values.job_number(job)
+        index = int(task) if task.isdecimal() else None
+        draft.after.append(Dependency(number, until, index, name, paired=task == "*"))
+
+
+def _finish(draft: Draft) -> None:
+    pending = draft.pending
+    suffix = "%j.%a" if draft.array else "%j"
+    if folder := pending.get("outdir"):
+        folder = draft.from_submit_directory(patterns.literal(folder))
+        draft.stdout = draft.stdout and os.path.join(folder, draft.stdout)
+        draft.stderr = draft.stderr and os.path.join(folder, draft.stderr)
+    draft.stdout = draft.inside(draft.stdout, f"{suffix}.out")
+    draft.stderr = draft.inside(draft.stderr, f"{suffix}.err")
+    draft.join_streams = draft.stderr in (None, draft.stdout)
+    if "signal" in pending:
+        draft.warning = WarningSignal(pending["signal"], pending.get("lead") or 60)
+    if draft.nodes and draft.ranks:
+        draft.nodes = min(draft.nodes, draft.ranks)
+        draft.ranks_per_node = None
+    elif draft.ranks_per_node:
+        draft.ranks = draft.ranks or draft.nodes or 1
+    reserved, scope = pending.get("reserved", (None, ""))
+    if reserved and not draft.memory:
+        draft.about("reserved")
+        if scope in ("host", "job"):
+            draft.set("memory", reserved)
+        else:
+            draft.set("memory_per_cpu", ceiling(reserved, draft.cpus or 1))
+    elif reserved and reserved == draft.memory and scope not in ("host", "job"):
+        # Sites that count by the slot ask for both, with one number.
+        draft.memory, draft.memory_per_cpu = None, ceiling(reserved, draft.cpus or 1)
+
+
+OPTIONS = Table(
+    "words",
+    honoured("-J=", _name),
+    honoured("-n=", _slots),
+    honoured("-nnodes=", store("nodes", positive)),
+    honoured("-R=", _requirements),
+    honoured("-M=", lambda draft, text: draft.set("memory", _size(draft, text.rstrip("!")))),
+    honoured("-W=", store("time_limit", _time)),
+    honoured("-gpu=", _gpu),
+    honoured("-x", switch("exclusive")),
+    honoured("-i|-is=", _stream("stdin")),
+    honoured("-o=", _stream("stdout", append=True)),
+    honoured("-oo=", _stream("stdout")),
+    honoured("-e=", _stream("stderr", append=True)),
+    honoured("-eo=", _stream("stderr")),
+    honoured("-cwd=", _directory),
+    honoured("-outdir=", store("outdir")),
+    honoured("-env=", _environment),
+    honoured("-L=", _login),
+    honoured("-w=", _wait_for),
+    honoured("-H", switch("hold")),
+    honoured("-wa=", store("signal", values.signal_name)),
+    honoured("-wt=", store("lead", _time)),
+    honoured("-q=", lambda draft, v: draft.for_site("queue", v)),
+    honoured("-P=", lambda draft, v: draft.for_site("account", v)),
+    noted("-B -N -Ne -u= -notify=", why.MAIL),
+    noted("-r -rn -Q= -k= -mig= -ar -rnc=", why.NO_REQUEUE),
+    noted(
+        "-G= -g= -U= -a= -app= -sla= -sp= -Lp= -Jd= -We= -ti -tn -ext|-extsched= -clusters="
+        " -alloc_flags= -csm= -freq= -network= -jobaff= -eptl= -ptl= -hl",
+        why.SITE,
+    ),
+    noted("-m= -hostfile= -core_isolation=", why.PLACEMENT),
+    noted("-c= -C= -D= -F= -S= -T= -p= -v= -ul", why.NO_LIMIT),
+    noted("-K", why.SUBMIT_ONLY),
+    refused("-b= -t=", why.NO_DEFERRAL),
+    refused("-f= -data= -stage=", why.NO_STAGING),
+    refused("-E= -Ep=", "Put the command in the script."),
+    refused("-I -Ip -Is -IS -ISp -ISs -IX -XF -tty", why.INTERACTIVE),
+    refused("-Zs -pack= -jsdl= -json= -yaml= -s="),
+)
+
+LANGUAGE = Language(
+    "lsf", OPTIONS, lambda draft: None, _finish, ("LSB_JOB", "LSB_DJOB_"), reads_whole_file=True
+)

@@ -1,0 +1,160 @@
+"""Option tables, shared by a scheduler's directives and the flags of its submit command.
+
+Every option is honoured, noted (it cannot matter here) or refused (it would change the result).
+A table spells an option as `-J|--job-name=`: each `=` is a value that follows, and `?` is a value
+that may be attached with an equals sign.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from jobwise.dialects.draft import Draft
+from jobwise.dialects.source import suggestion
+from jobwise.model.errors import InvalidRequest
+
+Handler = Callable[[Draft, str], None]
+
+MAIL = "jobwise sends no mail"
+SITE = "it belongs to the site's own configuration"
+PLACEMENT = "jobwise chooses nodes and CPUs itself"
+NO_REQUEUE = "jobwise runs a job again only with --retries"
+SUBMIT_ONLY = "it only changes what the submit command prints or waits for"
+NO_LIMIT = "jobwise does not set that limit"
+NO_DEFERRAL = "Submit with --hold, and release the job when its time has come."
+NO_STAGING = "Copy the files in the script."
+INTERACTIVE = "A job file cannot be interactive."
+
+
+@dataclass(frozen=True)
+class Option:
+    names: tuple[str, ...]
+    values: int  # words that follow; several reach the handler joined by a space
+    optional: bool
+    effect: Literal["honoured", "noted", "refused"]
+    handler: Handler | None = None
+    reason: str = ""
+
+
+class Flag(NamedTuple):
+    option: Option
+    name: str
+    value: str
+
+
+def _options(
+    spellings: str,
+    effect: Literal["honoured", "noted", "refused"],
+    handler: Handler | None = None,
+    reason: str = "",
+) -> Iterator[Option]:
+    for word in spellings.split():
+        names = tuple(word.rstrip("=?").split("|"))
+        yield Option(names, word.count("="), word.endswith("?"), effect, handler, reason)
+
+
+def honoured(spellings: str, handler: Handler) -> Iterator[Option]:
+    return _options(spellings, "honoured", handler)
+
+
+def noted(spellings: str, reason: str) -> Iterator[Option]:
+    return _options(spellings, "noted", reason=reason)
+
+
+def refused(spellings: str, advice: str = "") -> Iterator[Option]:
+    return _options(spellings, "refused", reason=advice)
+
+
+def store(field: str, parse: Callable[[str], object] = str) -> Handler:
+    return lambda draft, value: draft.set(field, parse(value))
+
+
+def switch(field: str, value: object = True) -> Handler:
+    return lambda draft, _: draft.set(field, value)
+
+
+class Table:
+    def __init__(
+        self, style: Literal["getopt", "words"], *groups: Iterable[Option], attached: bool = True
+    ) -> None:
+        """In `words` style, `-cwd` is one option; in `getopt` style it is `-c wd`."""
+        self.style, self.attached = style, attached
+        self.options = {name: item for group in groups for item in group for name in item.names}
+
+    def parse(self, words: Sequence[str]) -> tuple[list[Flag], list[str]]:
+        """The flags, and the words from the first operand on."""
+        flags, rest = [], list(reversed(words))
+        while rest and rest[-1].startswith("-") and rest[-1] != "-":
+            word = rest.pop()
+            if word == "--":
+                break
+            name, attached = self._split(word)
+            option = self.options[name]
+            values = [] if attached is None else [attached]
+            if values and not option.values and not option.optional:
+                if name.startswith("--"):
+                    raise InvalidRequest(f"{name} takes no value.")
+                rest.append(f"-{values.pop()}")
+            while len(values) < option.values:
+                if not rest:
+                    raise InvalidRequest(f"{name} needs a value.")
+                values.append(rest.pop())
+            if values == ["="] and rest:
+                raise InvalidRequest(f"Remove the spaces and the = after {name}.")
+            flags.append(Flag(option, name, " ".join(values)))
+        return flags, rest[::-1]
+
+    def _split(self, word: str) -> tuple[str, str | None]:
+        if word in self.options:
+            return word, None
+        name, equals, value = word.partition("=")
+        if word.startswith("--"):
+            starts = [known for known in self.options if known.startswith(name)]
+            if name in starts or len({self.options[known] for known in starts}) == 1:
+                return (name if name in starts else starts[0]), (value if equals else None)
+            if starts:
+                raise InvalidRequest(f"{name} could be {' or '.join(starts[:4])}.")
+        elif f"-{name}" in self.options and len(name) > 3:
+            raise InvalidRequest(f"{name} needs two dashes: -{name}.")
+        elif self.attached and (option := self.options.get(word[:2])):
+            if self.style == "getopt" or (option.values and not word[2].isalpha()):
+                return word[:2], word[2:].removeprefix("=")
+        raise InvalidRequest(f"{name} is not an option.{suggestion(name, self.options)}")
+
+
+_PIECE = r"""(?P<space>\s+)|"(?P<double>{})"|'(?P<single>{})'|(?P<bare>{})|(?P<other>.)"""
+_PLAIN = re.compile(_PIECE.format('[^"]*', "[^']*", r"""[^\s"'#]+"""))
+_ESCAPED = re.compile(
+    _PIECE.format(r'(?:[^"\\]|\\.)*+', r"(?:[^'\\]|\\.)*+", r"""(?:[^\s"'#\\]|\\.)++""")
+)
+
+
+def split_words(text: str, *, escapes: bool, hash_in_word: bool) -> list[str]:
+    """The words of a directive, up to its comment. Nothing in it is expanded."""
+    words: list[str] = []
+    inside = False
+    for piece in (_ESCAPED if escapes else _PLAIN).finditer(text):
+        kind = piece.lastgroup or "other"
+        part = piece[kind]
+        if kind == "space":
+            inside = False
+            continue
+        if kind == "other":
+            if part == "#" and not (inside and hash_in_word):
+                break
+            if part in "\"'":
+                raise InvalidRequest(f"The quote {part} is never closed.")
+        elif kind == "bare" and (odd := re.search("^[\u2010-\u2015\u2212]|[\u201c\u201d]", part)):
+            raise InvalidRequest(
+                f"{odd[0]} is a typographic dash or quote, as word processors write them.",
+                "Type a plain one.",
+            )
+        if escapes:
+            part = re.sub(r"\\(.)", r"\1", part)
+        if inside:
+            words[-1] += part
+        else:
+            words.append(part)
+        inside = True
+    return words

@@ -1,0 +1,118 @@
+"""Reads a job file of any dialect."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from jobwise.dialects import gridengine, lsf, pbs, slurm, source
+from jobwise.dialects.options import Flag
+from jobwise.dialects.script import PREFIXES, Language, directives, read_script
+from jobwise.model.context import Context
+from jobwise.model.jobfile import JobFile, JobFileError
+from jobwise.model.spec import Dialect
+
+LANGUAGES: dict[Dialect, Language] = {
+    module.LANGUAGE.dialect: module.LANGUAGE for module in (slurm, pbs, gridengine, lsf)
+}
+
+_FLAGS = re.IGNORECASE | re.MULTILINE
+_QUEUE = re.compile(r"^[ \t]*queue(?:[ \t]*$|[ \t]+[^=\s])", _FLAGS)
+_SUBMIT_KEY = re.compile(r"^[ \t]*(?:(?:executable|universe)[ \t]+=|include[ \t]*:)", _FLAGS)
+_ASSIGNMENT = re.compile(r"^[ \t]*[\w.+]+[ \t]*=", _FLAGS)
+_DAG = re.compile(
+    r"^[ \t]*(?:(?:JOB|SPLICE|FINAL|SUBDAG[ \t]+EXTERNAL|SUBMIT-DESCRIPTION)"
+    r"[ \t]+[^=\s]+[ \t]+[^=\s]|PARENT[ \t].*[ \t]CHILD[ \t])",
+    _FLAGS,
+)
+
+
+def read_file(
+    path: str,
+    submitter: Context,
+    *,
+    dialect: Dialect | None = None,
+    arguments: Sequence[str] = (),
+    flags: Sequence[Flag] = (),
+    run_commands: bool = False,
+) -> JobFile:
+    """Read `path`, which starts at the submitter's directory. See `read_text`."""
+    data = source.load(os.path.join(os.fsdecode(submitter.cwd), path))
+    return read_text(
+        data,
+        path,
+        submitter,
+        dialect=dialect,
+        arguments=arguments,
+        flags=flags,
+        run_commands=run_commands,
+    )
+
+
+def read_text(
+    data: bytes,
+    path: str,
+    submitter: Context,
+    *,
+    dialect: Dialect | None = None,
+    arguments: Sequence[str] = (),
+    flags: Sequence[Flag] = (),
+    run_commands: bool = False,
+) -> JobFile:
+    """Give a job with its problems, or raise `JobFileError` where there is no job to show.
+
+    `arguments` go to a script; for HTCondor they are `NAME=VALUE` macros. `flags` come from the
+    dialect's own option table, and override directives. Only with `run_commands` are the commands
+    in an HTCondor file run, as in `queue from CMD |`.
+    """
+    try:
+        text = source.decode(data)
+        if dialect in (None, "htcondor"):
+            _refuse_dag(text)
+        dialect = dialect or recognise(text)
+        if dialect == "htcondor":
+            from jobwise.dialects.htcondor.reader import read_submit_file
+
+            return read_submit_file(text, path, submitter, arguments, run_commands)
+        language = LANGUAGES[dialect] if dialect else None
+        return read_script(text, path, language, submitter, arguments, flags)
+    except JobFileError as error:
+        problem = error.problem
+        raise JobFileError(problem.message, problem.line, source.shown(path)) from error
+
+
+def recognise(text: str) -> Dialect | None:
+    """None for a plain script."""
+    found = list(directives(text.split("\n")))
+    if not _is_script(text):
+        queued = _QUEUE.search(text) and _ASSIGNMENT.search(text)
+        if (queued and not found) or _SUBMIT_KEY.search(text):
+            return "htcondor"
+    # Lower down, a directive may be part of a script that this one writes.
+    heading = [directive for directive in found if not directive.late]
+    for directive in heading or found:
+        first = (heading or found)[0]
+        if directive.dialect != first.dialect:
+            raise JobFileError(
+                f"The file has both {PREFIXES[first.dialect]} and {PREFIXES[directive.dialect]}"
+                f" lines. Choose with --dialect {first.dialect} or --dialect {directive.dialect}.",
+                directive.line,
+            )
+    if not heading and found and "<<" in "\n".join(text.split("\n")[: found[0].line]):
+        return None
+    return (heading or found)[0].dialect if found else None
+
+
+def _is_script(text: str) -> bool:
+    return text.startswith("#!") and "condor_submit" not in text.partition("\n")[0]
+
+
+def _refuse_dag(text: str) -> None:
+    if _is_script(text) or not (match := _DAG.search(text)):
+        return
+    queue = _QUEUE.search(text)
+    if not queue or queue.start() > match.start():
+        raise JobFileError(
+            "This is a DAGMan file, which jobwise does not run."
+            " Submit each node's file, and order them with --after.",
+            text.count("\n", 0, match.start()) + 1,
+        )

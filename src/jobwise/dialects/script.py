@@ -1,0 +1,212 @@
+"""Reads a script with directives, in any of the dialects that use them."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jobwise.dialects.draft import Draft
+from jobwise.dialects.options import Flag, Table, split_words
+from jobwise.dialects.source import Report, clean, nearest
+from jobwise.model.context import Context
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.jobfile import TITLES, JobFile
+from jobwise.model.spec import Dialect, JobSpec, Script, SiteRequest
+
+PREFIXES: dict[Dialect, str] = {
+    "slurm": "#SBATCH",
+    "pbs": "#PBS",
+    "gridengine": "#$",
+    "lsf": "#BSUB",
+}
+_DIRECTIVE = re.compile(r"([ \t]*)(#SBATCH|#PBS|#BSUB|#\$(?=\s*[-\u2010-\u2015]))(?=[\s-]|$)(.*)")
+_NEAR_MISS = re.compile(r"\s*([#!$]{0,2} *[A-Za-z]{0,8}):?\s+--?[A-Za-z]")
+_DIALECT_OF = {prefix: dialect for dialect, prefix in PREFIXES.items()}
+
+
+@dataclass(frozen=True)
+class Language:
+    dialect: Dialect
+    options: Table
+    begin: Callable[[Draft], None]  # sets the dialect's defaults
+    finish: Callable[[Draft], None]  # settles requests that depend on one another
+    own_variables: tuple[str, ...]  # prefixes of those that describe a running job
+    reads_whole_file: bool = False  # rather than stopping at the first command
+    allows_indent: bool = False
+    escapes: bool = False
+    hash_in_word: bool = True
+    option_variables: Mapping[str, str] = field(default_factory=dict)  # they beat directives
+
+
+class Directive(NamedTuple):
+    dialect: Dialect
+    line: int
+    text: str
+    indented: bool
+    late: bool  # below the first command
+    last_line: int
+
+
+def directives(lines: Sequence[str]) -> Iterator[Directive]:
+    late = False
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        if match := _DIRECTIVE.match(line):
+            dialect, parts, last = _DIALECT_OF[match[2]], [match[3]], number
+            while dialect == "pbs" and parts[-1].endswith("\\") and last < len(lines):
+                parts[-1] = parts[-1][:-1]
+                last, more = next(numbered)
+                parts.append(more.removeprefix("#PBS"))
+            yield Directive(dialect, number, "".join(parts), bool(match[1]), late, last)
+        elif line.strip() and not line.lstrip().startswith("#"):
+            late = late or not (number == 1 and line.strip() == ":")
+
+
+def is_read(directive: Directive, language: Language) -> bool:
+    return (
+        directive.dialect == language.dialect
+        and (language.reads_whole_file or not directive.late)
+        and (language.allows_indent or not directive.indented)
+    )
+
+
+def read_script(
+    text: str,
+    path: str,
+    language: Language | None,
+    submitter: Context,
+    arguments: Sequence[str],
+    flags: Sequence[Flag],
+) -> JobFile:
+    """Without a language, the script runs as a command would."""
+    lines = text.split("\n")
+    report = Report()
+    draft = Draft(submitter, report, list(arguments), export_all=True)
+    _find_near_misses(lines, report)
+    if language:
+        language.begin(draft)
+        _read_directives(lines, language, draft)
+        for variable, name in language.option_variables.items():
+            if value := draft.getenv(variable):
+                with report.at(None):
+                    draft.note(f"{variable} is set in this shell, and acts as {name}.")
+                    _apply(Flag(language.options.options[name], name, value), draft)
+        for flag in flags:
+            with report.at(None):
+                _apply(flag, draft)
+        with report.at(None):
+            language.finish(draft)
+    if not any(line.strip() and not line.lstrip().startswith("#") for line in lines):
+        report.line = 1
+        report.add("warning" if text.strip() else "error", "The script has no commands.")
+    env, exports = draft.environment(language.own_variables if language else ())
+    spec = JobSpec(
+        name=clean(draft.name or os.path.basename(path)),
+        argv=tuple(map(os.fsencode, [path, *draft.arguments])),
+        cwd=os.fsencode(draft.directory),
+        env=env,
+        submitter=submitter,
+        resources=draft.resources(),
+        stdout=_path(draft.stdout),
+        stderr=None if draft.join_streams else _path(draft.stderr),
+        array=draft.tasks(),
+        after=tuple(draft.after),
+        hold=draft.hold,
+        dialect=language.dialect if language else None,
+        script=Script(os.fsencode(text), _interpreter(lines, draft), draft.login),
+        exports=exports,
+        stdin=_path(draft.stdin),
+        join_streams=draft.join_streams,
+        append_stdout=draft.append_stdout,
+        append_stderr=draft.append_stderr and not draft.join_streams,
+        umask=draft.umask,
+        warning=draft.warning,
+        site=SiteRequest(draft.queue, draft.account, tuple(map(clean, draft.unused))),
+    )
+    return JobFile(clean(path), spec, report.problems(), bool(draft.name), draft.lines)
+
+
+def _path(pattern: str | None) -> bytes | None:
+    return os.fsencode(pattern) if pattern else None
+
+
+def _read_directives(lines: Sequence[str], language: Language, draft: Draft) -> None:
+    title = TITLES[language.dialect]
+    for directive in directives(lines):
+        with draft.report.at(directive.line):
+            prefix = PREFIXES[directive.dialect]
+            if directive.dialect != language.dialect:
+                draft.note(f"This {prefix} line is ignored, as the file is read as {title}.")
+            elif is_read(directive, language):
+                if directive.late and language.dialect == "lsf":
+                    draft.warn("This directive is below the first command; some LSFs ignore it.")
+                words = split_words(
+                    directive.text, escapes=language.escapes, hash_in_word=language.hash_in_word
+                )
+                while words:
+                    flags, words = language.options.parse(words)
+                    for flag in flags:
+                        with draft.report.at(directive.line):
+                            _apply(flag, draft)
+                    if words:
+                        raise InvalidRequest(
+                            f"{words[0]!r} is not an option.",
+                            "Quote a value that has spaces, and start a comment with #.",
+                        )
+            elif directive.late:
+                draft.warn(
+                    f"{prefix} {directive.text.strip()} is ignored: it is below the first command."
+                    " Move it up."
+                )
+            else:
+                draft.warn(f"This line is ignored: {title} reads {prefix} only with no indent.")
+
+
+def _apply(flag: Flag, draft: Draft) -> None:
+    option = flag.option
+    if option.handler:
+        try:
+            option.handler(draft, flag.value)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"{flag.name}: {error.message}", error.hint) from error
+    elif option.effect == "noted":
+        draft.note(f"{flag.name} has no effect here: {option.reason}.")
+        values = flag.value.split(" ", option.values - 1) if flag.value else []
+        joint = "=" if flag.name.startswith("--") else " "
+        draft.unused.append(joint.join([flag.name, *map(shlex.quote, values)]))
+    else:
+        raise InvalidRequest(f"{flag.name} is not supported.", option.reason)
+
+
+def _find_near_misses(lines: Sequence[str], report: Report) -> None:
+    for report.line, line in enumerate(lines, 1):
+        match = _NEAR_MISS.match(line)
+        if not match or _DIRECTIVE.match(line) or match[1].startswith("##"):
+            continue
+        written = match[1].strip()
+        if not re.match("[#!$]", written) and f"#{written}" not in _DIALECT_OF:
+            continue  # a command, such as sbatch itself
+        squeezed = written.replace(" ", "")
+        if squeezed in _DIALECT_OF:
+            report.add("note", f"This line is a comment; as a directive it would start {squeezed}.")
+        elif " " not in written and len(written) > 1:
+            meant = "#$" if written in ("$#", "#!$") else nearest(written.upper(), _DIALECT_OF, 0.7)
+            if meant:
+                report.add("warning", f"{written} is not a directive. Did you mean {meant}?")
+
+
+def _interpreter(lines: Sequence[str], draft: Draft) -> tuple[bytes, ...]:
+    # As in the kernel, all that follows the program is one argument.
+    shebang = lines[0][2:].split(None, 1) if lines[0].startswith("#!") else []
+    if draft.shell and shebang[:1] != [draft.shell]:
+        shebang = [draft.shell]
+    if not shebang:
+        # Scripts without one come from machines whose sh is bash.
+        shebang = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"]
+        for number, line in enumerate(lines[1:5], 2):
+            if re.match(r"#! ?/", line):
+                draft.report.line = number
+                draft.warn(f"#! counts only on the first line, so {shebang[0]} runs the script.")
+    return tuple(os.fsencode(word.strip()) for word in shebang)
