@@ -45,6 +45,7 @@ class JobFile(Value, frozen=True):
     problems: tuple[Problem, ...] = ()
     named: bool = False  # the file chose the job's name
     lines: dict[str, int] = {}  # where fields of the spec were set, such as "stdout"
+    counted: bool = True  # false when the tasks come from a command that was not run
 
     @property
     def errors(self) -> list[Problem]:

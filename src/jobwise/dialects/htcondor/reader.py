@@ -1,0 +1,315 @@
+"""Reads an HTCondor submit file into one job, whose tasks are the file's procs."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+
+import msgspec
+
+from jobwise.dialects import options as why
+from jobwise.dialects import values
+from jobwise.dialects.htcondor import classads, commands, syntax
+from jobwise.dialects.htcondor.statements import Statements
+from jobwise.dialects.htcondor.tasks import (
+    TASK_MACROS,
+    Task,
+    WrongValue,
+    describe,
+    number,
+    plain_retries,
+)
+from jobwise.dialects.source import Report, clean, nearest, suggestion
+from jobwise.model.arrays import Array
+from jobwise.model.context import Context
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.htcondor import Batch, Condor
+from jobwise.model.jobfile import JobFile, JobFileError
+from jobwise.model.spec import JobSpec, Resources, SiteRequest
+from jobwise.model.units import MIB
+
+MAX_SIZED_TASKS = 100_000  # of one statement, when their requests depend on their own values
+CHECKED_TASKS = 200  # of one statement, besides its last
+
+_UNIVERSES = ("vanilla", "parallel", "local", "scheduler", "mpi")
+_FIELDS = {
+    **{"executable": "argv", "initialdir": "cwd", "input": "stdin", "output": "stdout"},
+    **{"error": "stderr", "log": "event_log", "requirements": "requirements"},
+    **{"transfer_input_files": "inputs", "transfer_output_remaps": "remaps"},
+}
+
+
+def read_submit_file(
+    text: str, path: str, submitter: Context, assignments: Sequence[str], run_commands: bool
+) -> JobFile:
+    report = Report()
+    statements = Statements(path, submitter, report, run_commands)
+    statements.read(text, assignments)
+    if not statements.batches:
+        errors = [problem for problem in report.problems() if problem.severity == "error"]
+        if errors:
+            raise JobFileError(errors[0].message, errors[0].line)
+        last_line = text.rstrip("\n").count("\n") + 1
+        report.line = last_line
+        if statements.complete:
+            report.add("error", "The file has no `queue` statement, so it makes no job.")
+        table = {os.fsencode(key): os.fsencode(value) for key, value in statements.table.items()}
+        statements.batches.append((Batch(table, 0), last_line, statements.lines))
+        statements.pending.clear()
+    for key, report.line in statements.pending.items():
+        report.add("warning", f"{key} has no effect: it is below the last `queue`.")
+    return _Reader(path, submitter, report, statements).read()
+
+
+class _Reader:
+    def __init__(self, path: str, submitter: Context, report: Report, statements: Statements):
+        self.submitter, self.report, self.statements = submitter, report, statements
+        self.path = path
+        self.spec = JobSpec(
+            clean(os.path.basename(path)), (b"",), submitter.cwd, {}, submitter, dialect="htcondor"
+        )
+        self.used = set(statements.macros.used)
+        self.expressions: dict[str, int | None] = {}  # each with its line
+        self.sizes: dict[tuple[str, ...], Resources] = {}
+        self.shared: tuple[str, ...] | None = None
+        self.lines: dict[str, int] = {}
+        self.named = False
+
+    def read(self) -> JobFile:
+        filled = [entry for entry in self.statements.batches if entry[0].size]
+        batches = tuple(batch for batch, _, _ in filled)
+        process = 0
+        for batch, line, lines in filled or self.statements.batches[:1]:
+            self._read_batch(batch, process, line, lines)
+            process += batch.size
+        self._review_keys()
+        self._check_expressions()
+        self.report.line = self.statements.batches[-1][1]
+        if not process and self.statements.complete and self.statements.queued:
+            self.report.add("error", "The file queues no job.")
+        spec = msgspec.structs.replace(
+            self.spec,
+            resources=self._largest(),
+            array=Array(((0, process - 1, 1),)) if process > 1 else None,
+            condor=msgspec.structs.replace(self.spec.condor or Condor(), batches=batches),
+        )
+        counted = self.statements.complete and process > 0
+        return JobFile(
+            clean(self.path), spec, self.report.problems(), self.named, self.lines, counted
+        )
+
+    @contextmanager
+    def _within(self, task: Task, line: int, lines: dict[str, int]) -> Iterator[None]:
+        with self.report.at(line):
+            try:
+                yield
+            except WrongValue as error:
+                self.report.line = lines.get(task.keys.get(error.command, error.command), line)
+                raise
+        self.used |= task.macros.used
+
+    def _read_batch(self, batch: Batch, process: int, line: int, lines: dict[str, int]) -> None:
+        def task_at(offset: int) -> Task:
+            return Task(batch, offset, self.submitter, 0, process + offset, 0)
+
+        first = task_at(0)
+        where = {command: lines[key] for command, key in first.keys.items() if key in lines}
+        if not process:
+            self.lines = {field: where[name] for name, field in _FIELDS.items() if name in where}
+            with self._within(first, line, lines):
+                self._read_job(first, where)
+            with self._within(first, line, lines):
+                self.spec = describe(first, self.spec)
+        self._review_values(first, line, lines)
+        for offset in self._varying(batch, first, line):
+            task = task_at(offset) if offset else first
+            with self._within(task, line, lines):
+                self._read_size(task)
+        checked = CHECKED_TASKS if process < CHECKED_TASKS else 1
+        for offset in {*range(min(checked, batch.size)), max(batch.size - 1, 0)}:
+            task = task_at(offset)
+            with self._within(task, line, lines):
+                self._gather_expressions(task, line, lines)
+
+    def _varying(self, batch: Batch, first: Task, line: int) -> range:
+        """The tasks that could ask for something else than the first."""
+        first.macros.used = set()
+        for command in (*commands.SIZE, *commands.SHARED):
+            with suppress(WrongValue):  # reported where the value is read for its meaning
+                first.text(command)
+        variables = set(map(os.fsdecode, batch.variables))
+        if batch.variables and not batch.rows and first.macros.used & variables:
+            return range(0)  # its items are unknown
+        if first.macros.used & TASK_MACROS:
+            offsets = range(max(batch.size, 1))
+        elif first.macros.used & variables:
+            offsets = range(0, batch.size, batch.count or 1)
+        else:
+            offsets = range(1)
+        if len(offsets) > MAX_SIZED_TASKS:
+            raise JobFileError(
+                f"At most {MAX_SIZED_TASKS:,} jobs of a statement may each compute their requests.",
+                line,
+            )
+        return offsets
+
+    def _read_job(self, task: Task, where: dict[str, int]) -> None:
+        attributes = task.attributes()
+        name = syntax.unquoted(task.text("batch_name") or attributes.get("jobbatchname", ""))
+        self.named = bool(name)
+        executable = task.text("executable")
+        universe = task.text("universe").lower() or "vanilla"
+        self.spec = msgspec.structs.replace(
+            self.spec,
+            name=clean(name or os.path.basename(executable) or self.spec.name),
+            hold=bool(task.get("hold", syntax.boolean)),
+            retries=plain_retries(task),
+            site=SiteRequest(account=clean(task.text("accounting_group")) or None),
+            condor=Condor(
+                requirements=clean(task.text("requirements")) or None,
+                rank=clean(task.text("rank")) or None,
+                parallel=universe in ("parallel", "mpi"),
+            ),
+        )
+        if universe not in _UNIVERSES:
+            refusal = f"The {universe} universe is not supported.{suggestion(universe, _UNIVERSES)}"
+            raise WrongValue("universe", InvalidRequest(refusal))
+        if "machine_count" in where and universe not in ("parallel", "mpi"):
+            self.report.line = where["machine_count"]
+            self.report.add("warning", "machine_count has no effect outside the parallel universe.")
+
+    def _read_size(self, task: Task) -> None:
+        shared = tuple(map(task.text, commands.SHARED))
+        self.shared = self.shared or shared
+        for command, ours, theirs in zip(commands.SHARED, self.shared, shared, strict=True):
+            if ours != theirs:
+                refusal = InvalidRequest("It must be the same for every job.", "Split the file.")
+                raise WrongValue(command, refusal)
+        attributes = task.attributes()
+        limit = attributes.get("maxruntime", "")
+        key = (*map(task.text, commands.SIZE), limit)
+        if key in self.sizes:
+            return
+        self.sizes[key] = Resources(nodes=1)
+        known = tuple(attributes.items())
+        cpus = task.get("request_cpus", lambda text: _amount(text, known)) or 1
+        known += (("RequestCpus", str(cpus)),)
+        times = [task.get(command, number) for command in commands.SIZE[3:]]
+        times.append(int(limit) if re.fullmatch("[0-9]{1,9}", limit) else None)
+        parallel = self.spec.condor is not None and self.spec.condor.parallel
+        nodes = task.get("machine_count", number) if parallel else 1
+        if not nodes:
+            raise InvalidRequest("The parallel universe needs a machine_count of 1 or more.")
+        self.sizes[key] = Resources(
+            cpus=cpus,
+            ranks=nodes if nodes > 1 else None,
+            memory=task.get("request_memory", lambda text: _memory(text, known)),
+            time_limit=values.bounded_time(min(filter(None, times), default=0)),
+            nodes=nodes,
+            ranks_per_node=1 if nodes > 1 else None,
+            gpus=task.get("request_gpus", lambda text: _amount(text, known)) or 0,
+        )
+
+    def _largest(self) -> Resources:
+        sizes = list(dict.fromkeys(self.sizes.values())) or [Resources(nodes=1)]
+        if len(sizes) == 1:
+            return sizes[0]
+        self.report.add("note", "The jobs ask for different resources; each gets the largest.")
+        memories = [size.memory or math.inf for size in sizes]
+        return msgspec.structs.replace(
+            sizes[0],
+            cpus=max(size.cpus for size in sizes),
+            gpus=max(size.gpus for size in sizes),
+            memory=sizes[memories.index(max(memories))].memory,
+            time_limit=max(sizes, key=lambda size: size.time_limit or math.inf).time_limit,
+        )
+
+    def _review_values(self, task: Task, line: int, lines: dict[str, int]) -> None:
+        for key in lines:
+            command = commands.command_of(key)
+            if not command and not key.startswith("my."):
+                continue
+            with self._within(task, lines[key], lines):
+                task.macros.undefined.clear()
+                task.macros.used.discard("$$")
+                text = task.text(key)
+                if command in commands.REFUSED and text and text.lower() != "false":
+                    raise InvalidRequest(f"{command} is not supported.", commands.REFUSED[command])
+                if command in commands.NOTED:
+                    self.report.add("note", f"{key} has no effect here: {commands.NOTED[command]}.")
+                elif command == "accounting_group":
+                    self.report.add("note", f"{key} has no effect here: {why.SITE}.")
+                elif "$$" in task.macros.used and command:
+                    raise InvalidRequest("$$() is not supported.", "Find the value in the job.")
+                elif command and re.search(r"\s#", text):
+                    self.report.add("warning", f"The # is part of {key}: it starts no comment here.")
+                for reference in sorted(task.macros.undefined):
+                    self.report.add("warning", f"{reference} is not defined, and so is empty.")
+        with self._within(task, line, lines):
+            unknown = not self.statements.complete
+            if not task.text("executable") and not task.text("shell") and not unknown:
+                raise InvalidRequest("No executable is set above this `queue`.")
+
+    def _gather_expressions(self, task: Task, line: int, lines: dict[str, int]) -> None:
+        condor = describe(task, self.spec).condor or Condor()
+        keys = [task.keys.get(name, name) for name in (*commands.POLICY, "requirements", "rank")]
+        keys += [task.keys.get("retry_until", ""), *(f"my.{name}" for name in condor.attributes)]
+        for key in keys:
+            if text := task.text(key):
+                self.expressions.setdefault(text, lines.get(key, line))
+
+    def _check_expressions(self) -> None:
+        checked = []
+        for text, line in self.expressions.items():
+            with self.report.at(line):
+                if len(text) > classads.MAX_EXPRESSION_LENGTH:
+                    classads.invalid_names({"long": text})
+                checked.append(text)
+        with self.report.at(next(iter(self.expressions.values()), None)):
+            try:
+                invalid = classads.invalid_names({f"e{n}": t for n, t in enumerate(checked)})
+            except classads.ClassAdsUnavailable as error:
+                self.report.add("warning", f"Expressions were not checked. {error}")
+                return
+            for text in (checked[int(name[1:])] for name in invalid):
+                self.report.line = self.expressions[text]
+                self.report.add("error", f"{text!r} is not a ClassAd expression. Text needs quotes.")
+
+    def _review_keys(self) -> None:
+        every_expression = " ".join(self.expressions).lower()
+        acted_on = ("my.maxruntime", "my.parallelshutdownpolicy", "my.jobbatchname")
+        for key, self.report.line in self.statements.lines.items():
+            if commands.command_of(key) or key in self.statements.pending or key in acted_on:
+                continue
+            if key == "my.singularityimage":
+                self.report.add("error", "+SingularityImage is not supported. Start it in a script.")
+            elif key.startswith("my."):
+                if key[3:] not in every_expression:
+                    self.report.add("note", f"+{key[3:]} has no effect here: no expression uses it.")
+            elif key not in self.used:
+                meant = nearest(key, commands.KNOWN)
+                self.report.add(
+                    "warning",
+                    f"{key} has no effect: it is not a command, and nothing uses it as a macro."
+                    + (f" Did you mean {meant}?" if meant else ""),
+                )
+
+
+@lru_cache(maxsize=1024)
+def _amount(text: str, attributes: tuple[tuple[str, str], ...]) -> int | None:
+    if text.lower() == "undefined":
+        return None
+    value = classads.constant(text, {n: v for n, v in attributes if n.lower() in text.lower()})
+    if not isinstance(value, int | float) or not 0 <= value <= values.MAX_COUNT * 100:
+        raise InvalidRequest(f"{text!r} does not give a number for a job that has yet to run.")
+    return math.ceil(value)
+
+
+def _memory(text: str, attributes: tuple[tuple[str, str], ...]) -> int | None:
+    if re.fullmatch(values.DECIMAL + r"\s*[a-z]*", text, re.IGNORECASE):
+        size = values.size(text, MIB)
+        return size and values.ceiling(size, MIB) * MIB
+    first_run = (("NumJobStarts", "0"), ("NumHolds", "0"))
+    return values.bounded_size((_amount(text, attributes + first_run) or 0) * MIB)
