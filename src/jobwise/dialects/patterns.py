@@ -36,8 +36,8 @@ def rewrite(pattern: str, text: Callable[[str], str], field: Callable[[str, int]
     return "".join([*pieces, text(pattern[done:])])
 
 
-def has_pattern(pattern: bytes) -> bool:
-    return any(match[2] != "%" for match in _PATTERN.finditer(os.fsdecode(pattern)))
+def differs_by_task(pattern: bytes) -> bool:
+    return any(match[2] in "aJ" for match in _PATTERN.finditer(os.fsdecode(pattern)))
 
 
 def task_number(job: int, index: int | None) -> int:

@@ -71,8 +71,8 @@ def _chunks(draft: Draft, text: str, *, torque: bool) -> list[Chunk]:
         asked = {name.lower(): value for name, _, value in (i.partition("=") for i in items if i)}
         cpus = max(1, whole(asked.pop("ppn" if torque else "ncpus", "1")))
         ranks = cpus if torque else max(1, whole(asked.pop("mpiprocs", "1")))
-        gpus = whole(asked.pop("ngpus", None) or asked.pop("gpus", "0"))
-        memory = _size(asked.pop("mem", None) or asked.pop("vmem", "0"))
+        gpus = whole(asked.pop("ngpus", "") or asked.pop("gpus", "0"))
+        memory = _size(asked.pop("mem", "") or asked.pop("vmem", "0"))
         if not torque:
             threads = positive(asked.pop("ompthreads", str(cpus)))
             draft.variables.setdefault("OMP_NUM_THREADS", str(threads))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from jobwise.dialects import patterns
 from jobwise.dialects.draft import DEFAULT_PATH
 from jobwise.model.arrays import Array
+from jobwise.model.base import Value
 from jobwise.model.htcondor import Transfer
 from jobwise.model.spec import DISCARD, Dialect, JobSpec
 from jobwise.model.units import MIB
@@ -30,7 +31,7 @@ class Host(NamedTuple):
     ranks: int = 1
 
 
-class Allocation(NamedTuple):
+class Allocation(Value, frozen=True):
     job: int
     index: int | None
     hosts: tuple[Host, ...]
@@ -52,6 +53,7 @@ class Launch(NamedTuple):
     files: dict[bytes, bytes]  # to write first, by path
     origin: bytes  # where `transfer` takes its files from and brings them back to
     transfer: Transfer | None  # if set, `cwd` is its scratch directory
+    event_log: bytes | None
 
 
 Variables = dict[str, object]
@@ -97,22 +99,15 @@ def prepare(spec: JobSpec, at: Allocation) -> Launch:
                 env[name.encode()] = value if isinstance(value, bytes) else os.fsencode(str(value))
     if b"PWD" in env:
         env[b"PWD"] = cwd
-    return Launch(argv, cwd, env, stdin, stdout, stderr, files, spec.cwd, transfer)
+    log = spec.condor.event_log if spec.condor else None
+    return Launch(argv, cwd, env, stdin, stdout, stderr, files, spec.cwd, transfer, log)
 
 
 def output_patterns(spec: JobSpec) -> tuple[bytes | None, bytes | None]:
     """The names of stdout and stderr, with the dialect's defaults unless a `run` is attached."""
     out, err = (None, None) if spec.attach else _default_outputs(spec)
     stdout = spec.stdout or out
-    if spec.stderr:
-        return stdout, spec.stderr
-    return stdout, stdout if spec.join_streams and spec.stdout else _joined(spec, stdout, err)
-
-
-def _joined(spec: JobSpec, stdout: bytes | None, default: bytes | None) -> bytes | None:
-    if spec.attach:
-        return None
-    return stdout if spec.join_streams or not default else default
+    return stdout, spec.stderr or (stdout if spec.join_streams or (out and not err) else err)
 
 
 def _default_outputs(spec: JobSpec) -> tuple[bytes, bytes | None]:

@@ -32,7 +32,7 @@ class JobFileError(InvalidRequest):
     """A job file from which no job can be made."""
 
     def __init__(self, message: str, line: int | None = None, path: str | None = None) -> None:
-        where = ", ".join(filter(None, [path, line and f"line {line}"]))
+        where = ", ".join(filter(None, [path, f"line {line}" if line else None]))
         super().__init__(f"{where}: {message}" if where else message)
         self.problem = Problem("error", message, line)
 

@@ -67,10 +67,19 @@ REFUSED = {name: advice for advice, names in _REFUSED.items() for name in names.
 KNOWN = (*SIZE, *SHARED, *PER_TASK, *NOTED, *REFUSED)
 
 _BY_SPELLING = {name.replace("_", ""): name for name in KNOWN} | {
-    **{"args": "arguments", "env": "environment", "cmd": "executable", "iwd": "initialdir"},
-    **{"stdin": "input", "stdout": "output", "stderr": "error", "userlog": "log"},
-    **{"jobbatchname": "batch_name", "nodecount": "machine_count", "preferences": "rank"},
-    **{"prio": "priority", "jobmaxretries": "max_retries"},
+    "args": "arguments",
+    "env": "environment",
+    "cmd": "executable",
+    "iwd": "initialdir",
+    "stdin": "input",
+    "stdout": "output",
+    "stderr": "error",
+    "userlog": "log",
+    "jobbatchname": "batch_name",
+    "nodecount": "machine_count",
+    "preferences": "rank",
+    "prio": "priority",
+    "jobmaxretries": "max_retries",
 }
 
 

@@ -5,14 +5,14 @@ Each function gives one whole event, to be appended with one write.
 
 import os
 import time
-from typing import NamedTuple
 
+from jobwise.model.base import Value
 from jobwise.model.text import one_line
 
 _ADDRESS = "<127.0.0.1:0?alias={}>"  # readers expect one, but never connect to it
 
 
-class Stamp(NamedTuple):
+class Stamp(Value, frozen=True):
     job: int
     index: int | None
     at: float  # seconds since the epoch

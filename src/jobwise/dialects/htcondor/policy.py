@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 from jobwise.dialects.htcondor import classads
 from jobwise.dialects.htcondor.classads import Attributes, Scalar
+from jobwise.model.base import Value
 from jobwise.model.htcondor import Condor
 from jobwise.model.spec import JobSpec
-from jobwise.model.units import KIB, MIB
+from jobwise.model.units import KIB, MAX_SIZE, MIB
 
 PERIOD = 60  # seconds between evaluations of the periodic expressions
 HELD_BY_USER, HELD_BY_POLICY = 1, 3  # HoldReasonCode
@@ -24,7 +25,7 @@ class Match(NamedTuple):
     rank: float  # higher is better
 
 
-class History(NamedTuple):
+class History(Value, frozen=True):
     """A task, as its expressions see it. Times are seconds since the epoch."""
 
     job: int
@@ -59,7 +60,10 @@ def node_attributes(
     return {
         **totals,
         **{f"Total{key}": value for key, value in totals.items()},
-        **{"Machine": name, "Name": name, "OpSys": "LINUX", "HasFileTransfer": True},
+        "Machine": name,
+        "Name": name,
+        "OpSys": "LINUX",
+        "HasFileTransfer": True,
         "Arch": machine.upper() if machine == "x86_64" else machine,
     }
 
@@ -73,6 +77,16 @@ def match(spec: JobSpec, nodes: Sequence[Attributes]) -> list[Match]:
         Match(_is_true(fits), float(rank) if isinstance(rank, int | float) else 0)
         for fits, rank in classads.evaluate(ad, ["Requirements", "Rank"], nodes)
     ]
+
+
+def unanswerable(spec: JobSpec) -> bool:
+    """Whether the requirements rest on attributes that no node has, however large it is."""
+    ad = _job_ad(spec) | {"Requirements": (spec.condor or Condor()).requirements or "true"}
+    node = node_attributes(spec.submitter.host, 2**20, MAX_SIZE, 2**10, MAX_SIZE)
+    try:
+        return classads.evaluate(ad, ["Requirements"], [node]) == [[None]]
+    except classads.ClassAdsUnavailable:
+        return False
 
 
 def is_periodic(spec: JobSpec) -> bool:

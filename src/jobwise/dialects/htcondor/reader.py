@@ -35,9 +35,15 @@ CHECKED_TASKS = 200  # of one statement, besides its last
 
 _UNIVERSES = ("vanilla", "parallel", "local", "scheduler", "mpi")
 _FIELDS = {
-    **{"executable": "argv", "initialdir": "cwd", "input": "stdin", "output": "stdout"},
-    **{"error": "stderr", "log": "event_log", "requirements": "requirements"},
-    **{"transfer_input_files": "inputs", "transfer_output_remaps": "remaps"},
+    "executable": "argv",
+    "initialdir": "cwd",
+    "input": "stdin",
+    "output": "stdout",
+    "error": "stderr",
+    "log": "event_log",
+    "requirements": "requirements",
+    "transfer_input_files": "inputs",
+    "transfer_output_remaps": "remaps",
 }
 
 
@@ -196,6 +202,7 @@ class _Reader:
         known = tuple(attributes.items())
         cpus = task.get("request_cpus", lambda text: _amount(text, known)) or 1
         known += (("RequestCpus", str(cpus)),)
+        gpus = task.get("request_gpus", lambda text: _amount(text, known))
         times = [task.get(command, number) for command in commands.SIZE[3:]]
         times.append(int(limit) if re.fullmatch("[0-9]{1,9}", limit) else None)
         parallel = self.spec.condor is not None and self.spec.condor.parallel
@@ -209,7 +216,7 @@ class _Reader:
             time_limit=values.bounded_time(min(filter(None, times), default=0)),
             nodes=nodes,
             ranks_per_node=1 if nodes > 1 else None,
-            gpus=task.get("request_gpus", lambda text: _amount(text, known)) or 0,
+            gpus=gpus or 0,
         )
 
     def _largest(self) -> Resources:
@@ -244,7 +251,9 @@ class _Reader:
                 elif "$$" in task.macros.used and command:
                     raise InvalidRequest("$$() is not supported.", "Find the value in the job.")
                 elif command and re.search(r"\s#", text):
-                    self.report.add("warning", f"The # is part of {key}: it starts no comment here.")
+                    self.report.add(
+                        "warning", f"The # is part of {key}: it starts no comment here."
+                    )
                 for reference in sorted(task.macros.undefined):
                     self.report.add("warning", f"{reference} is not defined, and so is empty.")
         with self._within(task, line, lines):
@@ -275,19 +284,26 @@ class _Reader:
                 return
             for text in (checked[int(name[1:])] for name in invalid):
                 self.report.line = self.expressions[text]
-                self.report.add("error", f"{text!r} is not a ClassAd expression. Text needs quotes.")
+                self.report.add(
+                    "error", f"{text!r} is not a ClassAd expression. Text needs quotes."
+                )
 
     def _review_keys(self) -> None:
         every_expression = " ".join(self.expressions).lower()
         acted_on = ("my.maxruntime", "my.parallelshutdownpolicy", "my.jobbatchname")
-        for key, self.report.line in self.statements.lines.items():
+        for key, line in self.statements.lines.items():
+            self.report.line = line
             if commands.command_of(key) or key in self.statements.pending or key in acted_on:
                 continue
             if key == "my.singularityimage":
-                self.report.add("error", "+SingularityImage is not supported. Start it in a script.")
+                self.report.add(
+                    "error", "+SingularityImage is not supported. Start it in a script."
+                )
             elif key.startswith("my."):
                 if key[3:] not in every_expression:
-                    self.report.add("note", f"+{key[3:]} has no effect here: no expression uses it.")
+                    self.report.add(
+                        "note", f"+{key[3:]} has no effect here: no expression uses it."
+                    )
             elif key not in self.used:
                 meant = nearest(key, commands.KNOWN)
                 self.report.add(

@@ -31,6 +31,7 @@ MAX_STATEMENTS = 10_000  # `queue` statements
 MAX_KEYS = 2_000
 MAX_ITEMS_SIZE = 64 * MIB
 VERSION = (25, 0, 0)  # of the language, for `if version >= ...`
+PREDEFINED = ("submit_file", "submit_time", "year", "month", "day", "opsys", "islinux", "arch")
 
 _ASSIGNMENT = re.compile(r"([\w.+$()]+)\s*(=|@=)\s*(.*)", re.DOTALL)
 _KEYWORD = re.compile(
@@ -40,8 +41,12 @@ _KEYWORD = re.compile(
 _FOREACH = re.compile(r"(?:^|\s)(in|from|matching)(?=[\s(\[]|$)", re.IGNORECASE | re.ASCII)
 _SLICE = re.compile(r"\[\s*(-?[0-9]{1,9})?\s*:\s*(-?[0-9]{1,9})?\s*(?::\s*([0-9]{1,9})?\s*)?\]")
 _COMPARISONS = {
-    **{">": operator.gt, ">=": operator.ge, "==": operator.eq},
-    **{"<": operator.lt, "<=": operator.le, "!=": operator.ne},
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    "!=": operator.ne,
 }
 
 Lines = Iterator[tuple[int, str]]
@@ -51,14 +56,9 @@ class Statements:
     def __init__(self, path: str, submitter: Context, report: Report, run_commands: bool) -> None:
         self.report, self.run_commands, self.submitter = report, run_commands, submitter
         self.directory = os.fsdecode(submitter.cwd)
-        self.table = {
-            "submit_file": path,
-            "submit_time": str(int(time.time())),
-            **{name: time.strftime(f) for name, f in (("year", "%Y"), ("month", "%m"))},
-            "day": time.strftime("%d"),
-            **{"opsys": "LINUX", "islinux": "true", "iswindows": "false"},
-            "arch": os.uname().machine.upper(),
-        }
+        today = time.strftime("%Y %m %d").split()
+        known = (path, str(int(time.time())), *today, "LINUX", "true", os.uname().machine.upper())
+        self.table = dict(zip(PREDEFINED, known, strict=True))
         self.macros = Macros(self.table, submitter)
         self.lines: dict[str, int] = {}  # where each key was last set
         self.batches: list[tuple[Batch, int, dict[str, int]]] = []  # with its line and `lines`
@@ -184,7 +184,9 @@ class Statements:
     def _output_of(self, command: str) -> str:
         if not self.run_commands:
             self.complete = False
-            self.report.add("note", f"`{command.strip()}` runs only at submit, so its output is unknown.")
+            self.report.add(
+                "note", f"`{command.strip()}` runs only at submit, so its output is unknown."
+            )
             return ""
         try:
             argv = shlex.split(command) or [""]
@@ -209,7 +211,8 @@ class Statements:
     def _queue(self, rest: str, raw: Lines, line: int) -> None:
         self.queued = True
         self.pending.clear()
-        head, names, rows = self.macros.expand(rest).strip(), [], []
+        head, rows = self.macros.expand(rest).strip(), []
+        names: list[str] = []
         if foreach := _FOREACH.search(head):
             rows = self._items(foreach[1].lower(), head[foreach.end() :].strip(), raw, line)
             words = re.findall(r"[^\s,]+", head[: foreach.start()])
@@ -227,7 +230,9 @@ class Statements:
         self._tasks += batch.size
         self._size += sum(map(len, rows)) + sum(len(k) + len(v) + 2 for k, v in macros.items())
         if self._tasks > MAX_TASKS:
-            raise JobFileError(f"This makes {self._tasks:,} jobs; the limit is {MAX_TASKS:,}.", line)
+            raise JobFileError(
+                f"This makes {self._tasks:,} jobs; the limit is {MAX_TASKS:,}.", line
+            )
         if len(self.batches) >= MAX_STATEMENTS or self._size > MAX_ITEMS_SIZE:
             raise JobFileError(
                 f"The limit is {MAX_STATEMENTS:,} queue statements, with"
@@ -259,7 +264,8 @@ class Statements:
             items = list(map(str.strip, listing.removesuffix("\n").split("\n"))) if listing else []
             if odd := sum(not item or item[0] == "#" for item in items):
                 self.report.add(
-                    "warning", f"As in HTCondor, blank and # lines among the items ({odd}) are jobs."
+                    "warning",
+                    f"As in HTCondor, blank and # lines among the items ({odd}) are jobs.",
                 )
         if mode != "from":
             items = re.findall(r"[^\s,]+", " ".join(items))

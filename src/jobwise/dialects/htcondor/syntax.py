@@ -65,7 +65,9 @@ def parse_list(text: str) -> list[str]:
 def parse_remaps(text: str) -> dict[str, str]:
     remaps = {}
     for item in re.split(r"(?<!\\);", unquoted(text)):
-        sides = [re.sub(r"\\([;=])", r"\1", s.strip()) for s in re.split(r"(?<!\\)=", item, maxsplit=1)]
+        sides = [
+            re.sub(r"\\([;=])", r"\1", s.strip()) for s in re.split(r"(?<!\\)=", item, maxsplit=1)
+        ]
         if len(sides) == 2 and all(sides):
             remaps[sides[0]] = sides[1]
         elif item.strip():

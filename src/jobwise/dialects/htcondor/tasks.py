@@ -101,7 +101,9 @@ def task_spec(spec: JobSpec, job: int, index: int | None, node: int = 0) -> JobS
         for field in ("argv", "cwd", "stdin", "stdout", "stderr", "join_streams")
         if getattr(spec, field) != getattr(first, field)
     }
-    env = {name: value for name, value in own.env.items() if name in spec.env or name not in first.env}
+    env = {
+        name: value for name, value in own.env.items() if name in spec.env or name not in first.env
+    }
     env |= {name: value for name, value in spec.env.items() if first.env.get(name) != value}
     return msgspec.structs.replace(own, env=env, **kept)
 
@@ -238,6 +240,9 @@ def _policy(task: Task) -> dict[str, str]:
         policy["JobMaxRetries"] = str(DEFAULT_MAX_RETRIES if retries is None else retries)
         policy["JobSuccessExitCode"] = str(success or 0)
         ends = ["NumJobCompletions > JobMaxRetries", "ExitCode =?= JobSuccessExitCode"]
-        ends += [f"ExitCode =?= {until}" if until.isdecimal() else until, policy.get("OnExitRemove", "")]
+        ends += [
+            f"ExitCode =?= {until}" if until.isdecimal() else until,
+            policy.get("OnExitRemove", ""),
+        ]
         policy["OnExitRemove"] = " || ".join(f"({end})" for end in ends if end)
     return policy

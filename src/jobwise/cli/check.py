@@ -1,0 +1,32 @@
+"""`jobwise check`: what a job file asks for, and what would go wrong."""
+
+import json
+
+import click
+
+from jobwise.model.jobfile import DIALECTS
+from jobwise.model.spec import Dialect
+
+
+@click.command("check")
+@click.argument("file", type=click.Path())
+@click.argument("arguments", nargs=-1, metavar="[ARG]...")
+@click.option("--dialect", type=click.Choice(DIALECTS), help="Read FILE as this dialect.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def command(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_json: bool) -> None:
+    """Show what a job file asks for, and what would go wrong.
+
+    Nothing is run. The exit status is 1 if the file cannot be submitted.
+
+    \b
+    Example:
+      jobwise check train.sbatch
+    """
+    from jobwise.dialects.read import read_file
+    from jobwise.investigate.check import check, this_shell
+    from jobwise.render.check import check_json, check_text
+
+    checked = check(read_file(file, this_shell(), dialect=dialect, arguments=arguments))
+    click.echo(json.dumps(check_json(checked), indent=2) if as_json else check_text(checked))
+    if checked.errors:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,50 @@
+"""`jobwise convert`: a job file in another scheduler's dialect."""
+
+import json
+
+import click
+
+from jobwise.model.jobfile import DIALECTS
+from jobwise.model.spec import Dialect
+from jobwise.model.text import as_text
+
+
+@click.command("convert")
+@click.argument("file", type=click.Path())
+@click.argument("arguments", nargs=-1, metavar="[ARG]...")
+@click.option("--to", "target", type=click.Choice(DIALECTS), required=True, help="What to write.")
+@click.option("--dialect", type=click.Choice(DIALECTS), help="Read FILE as this dialect.")
+@click.option("--json", "as_json", is_flag=True, help="Print the file and the lists as JSON.")
+def command(
+    file: str, arguments: tuple[str, ...], target: Dialect, dialect: Dialect | None, as_json: bool
+) -> None:
+    """Write a job file for another scheduler.
+
+    The new file goes to stdout. What it cannot express, and the variables in the script that need
+    attention, go to stderr. Nothing is run. The exit status is 1 if FILE has errors.
+
+    \b
+    Example:
+      jobwise convert relax.pbs --to slurm > relax.sbatch
+    """
+    from jobwise.dialects.read import read_file
+    from jobwise.dialects.write import convert
+    from jobwise.investigate.check import this_shell
+    from jobwise.render.check import problem_line
+
+    job_file = read_file(file, this_shell(), dialect=dialect, arguments=arguments)
+    if job_file.errors:
+        for error in job_file.errors:
+            click.echo(problem_line(job_file, error), err=True)
+        raise click.exceptions.Exit(1)
+    written = convert(job_file, target)
+    if as_json:
+        lists = {"losses": written.losses, "variables": written.variables}
+        click.echo(
+            json.dumps({"dialect": target, "text": as_text(written.text), **lists}, indent=2)
+        )
+        return
+    click.echo(written.text, nl=False)
+    for title, lines in (("Not the same", written.losses), ("In the script", written.variables)):
+        if lines:
+            click.echo("\n  ".join([f"{title}:", *lines]), err=True)

@@ -1,0 +1,205 @@
+"""Finds, before a job waits, what would make it fail when it starts. Nothing is run."""
+
+import os
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from jobwise.context.command import find_command, interpreter_of
+from jobwise.context.libraries import resolve_libraries
+from jobwise.dialects import patterns
+from jobwise.dialects.runtime import Allocation, Host, Launch, output_patterns, prepare
+from jobwise.dialects.source import Report
+from jobwise.investigate.check_script import program_starts
+from jobwise.model.context import Context
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.jobfile import JobFile, Severity
+from jobwise.model.spec import DISCARD, JobSpec
+from jobwise.model.text import as_text
+
+CHECKED_TASKS = 50  # the first ones, and the last
+MAX_FINDINGS = 20
+
+_PLACEHOLDER = b"/nonexistent"  # for the attempt's folder
+_EXPORT_ADVICE = {
+    "slurm": "Add LD_LIBRARY_PATH to --export",
+    "pbs": "Add `#PBS -v LD_LIBRARY_PATH`",
+    "gridengine": "Set it in the script, since Grid Engine may drop it even with -V",
+    "lsf": "Add LD_LIBRARY_PATH to -env",
+    "htcondor": "Add `getenv = LD_LIBRARY_PATH`",
+}
+
+# How grave, the field of the spec or the line that it concerns, and the message.
+Finding = tuple[Severity, str | int, str]
+
+
+def this_shell() -> Context:
+    """As much of the context as reading a job file needs. Unlike `capture`, it works on macOS."""
+    user = os.environ.get("USER") or os.environ.get("LOGNAME")
+    return Context(os.uname().nodename, os.getcwdb(), dict(os.environb), user=user)
+
+
+def check(file: JobFile) -> JobFile:
+    """`file`, with the problems that this machine's files show added to its own."""
+    spec = file.spec
+    if spec.condor and (file.errors or not spec.condor.batches):
+        return file  # its tasks cannot be expanded
+    findings: dict[Finding, None] = {}
+    programs: set[bytes] = set()
+    for index in _indices(spec):
+        try:
+            launch = prepare(spec, Allocation(0, index, (Host("node", 1),), _PLACEHOLDER))
+            findings |= dict.fromkeys(_paths(spec, launch))
+            if launch.argv[0] not in programs:
+                programs.add(launch.argv[0])
+                findings |= dict.fromkeys(_programs(spec, launch))
+        except InvalidRequest as error:
+            findings["error", "", f"Task {index}: {error}"] = None
+    findings |= dict.fromkeys(_expectations(spec))
+    report = Report()
+    for severity, where, message in list(findings)[:MAX_FINDINGS]:
+        report.line = where if isinstance(where, int) else file.lines.get(where)
+        # What is missing now may be made by the time that such a job starts.
+        later = severity == "error" and (spec.after or spec.hold)
+        report.add("warning" if later else severity, message)
+    problems = sorted((*file.problems, *report.problems()), key=lambda problem: problem.line or 0)
+    return msgspec.structs.replace(file, problems=tuple(problems))
+
+
+def _indices(spec: JobSpec) -> list[int | None]:
+    if not spec.array:
+        return [None]
+    size = len(spec.array)
+    return [spec.array.index_at(at) for at in sorted({*range(min(size, CHECKED_TASKS)), size - 1})]
+
+
+def _paths(spec: JobSpec, launch: Launch) -> Iterator[Finding]:
+    if not os.path.isdir(launch.origin):
+        yield "error", "cwd", f"The job's directory {as_text(launch.origin)} does not exist."
+        return
+    outputs = {"stdout": launch.stdout, "stderr": launch.stderr, "event_log": launch.event_log}
+    if launch.stderr == launch.stdout:
+        del outputs["stderr"]
+    for field, path in outputs.items():
+        if path and path != DISCARD and (trouble := _unwritable(path)):
+            yield "error", field, trouble
+    if launch.stdin and (trouble := _unreadable(launch.stdin)):
+        yield "error", "stdin", f"The standard input {trouble}"
+    for name in launch.transfer.inputs if launch.transfer else ():
+        if trouble := _unreadable(os.path.join(launch.origin, name)):
+            yield "error", "inputs", f"The input {trouble}"
+
+
+def _unwritable(path: bytes) -> str | None:
+    folder = os.path.dirname(path)
+    if os.path.isdir(path):
+        return f"The output {as_text(path)} is a folder."
+    if not os.path.isdir(folder):
+        return f"The output directory {as_text(folder)} does not exist. Create it first."
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        return f"You cannot write the output in {as_text(folder)}."
+    return None
+
+
+def _unreadable(path: bytes) -> str | None:
+    if not os.path.exists(path):
+        return f"{as_text(path)} does not exist."
+    return None if os.access(path, os.R_OK) else f"{as_text(path)} cannot be read."
+
+
+def _programs(spec: JobSpec, launch: Launch) -> Iterator[Finding]:
+    if not spec.script:
+        sent = launch.transfer.executable if launch.transfer else None
+        path = sent or launch.argv[0]
+        if not os.path.isfile(path):
+            yield "error", "argv", f"The executable {as_text(path)} does not exist."
+        else:
+            for severity, message in _program(path, launch.origin, spec, launch, copied=bool(sent)):
+                yield severity, "argv", message
+        return
+    interpreter = spec.script.interpreter
+    if not os.path.isfile(os.path.join(launch.cwd, interpreter[0])):
+        yield "error", "shell", f"The interpreter {as_text(interpreter[0])} does not exist."
+    elif os.path.basename(interpreter[0]) == b"env" and re.fullmatch(rb"[\w.]+", interpreter[-1]):
+        if not find_command(interpreter[-1], launch.cwd, launch.env):
+            yield (
+                "warning",
+                1,
+                f"The interpreter {as_text(interpreter[-1])} is not on the job's PATH.",
+            )
+    if re.search(rb"\b(?:ba|k|z|da)?sh\b", b" ".join(interpreter)):
+        yield from _script_body(spec, launch, os.fsdecode(spec.script.text))
+
+
+def _script_body(spec: JobSpec, launch: Launch, script: str) -> Iterator[Finding]:
+    names = ("HOME", "SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "SGE_O_WORKDIR", "LS_SUBCWD")
+    variables = {n: os.fsdecode(launch.env[n.encode()]) for n in names if n.encode() in launch.env}
+    shell = spec.submitter
+    for start in program_starts(script, os.fsdecode(launch.cwd), variables):
+        name, cwd = os.fsencode(start.program), os.fsencode(start.cwd)
+        path = find_command(name, cwd, launch.env)
+        elsewhere = find_command(name, shell.cwd, shell.env)
+        if path:
+            for _, message in _program(path, cwd, spec, launch, copied=False):
+                yield "warning", start.line, message
+        elif elsewhere and b"/" in name:
+            message = f"{start.program} is in this directory, but the job runs it in {start.cwd}."
+            yield "warning", start.line, message
+        elif elsewhere:
+            yield "warning", start.line, f"{start.program} is on your PATH, but not on the job's."
+        elif start.undisturbed:
+            yield "warning", start.line, f"The program {start.program} was not found."
+        if start.stdin and start.undisturbed:
+            if trouble := _unreadable(os.path.join(cwd, os.fsencode(start.stdin))):
+                yield "warning", start.line, f"The input {trouble}"
+
+
+def _program(
+    path: bytes, cwd: bytes, spec: JobSpec, launch: Launch, *, copied: bool
+) -> Iterator[tuple[Severity, str]]:
+    name = as_text(path)
+    if not copied and not os.access(path, os.X_OK):
+        yield "error", f"{name} is not executable. Run chmod +x on it."
+    interpreter = interpreter_of(path)
+    if interpreter and interpreter.endswith(b"\r"):
+        yield "error", f"{name} has Windows line ends, so it cannot start. Run dos2unix on it."
+    elif interpreter and not os.path.exists(os.path.join(cwd, interpreter)):
+        yield "error", f"{name} needs the interpreter {as_text(interpreter)}, which does not exist."
+    brought = {os.path.basename(item) for item in launch.transfer.inputs} if launch.transfer else ()
+    missing = [
+        library.name
+        for library in resolve_libraries(path, cwd, launch.env)
+        if not library.path and os.fsencode(library.name) not in brought
+    ]
+    shell = spec.submitter
+    in_shell = (
+        {lib.name: lib.path for lib in resolve_libraries(path, shell.cwd, shell.env)}
+        if missing
+        else {}
+    )
+    for library in missing:
+        if found := in_shell.get(library):
+            advice = _EXPORT_ADVICE.get(spec.dialect or "", "Set it in the script")
+            message = (
+                f"{name} needs {library}, which your shell finds in {os.path.dirname(found)}"
+                f" through LD_LIBRARY_PATH. The job will not get that. {advice}."
+            )
+            yield "warning", message
+        else:
+            yield "warning", f"{name} needs the library {library}, which was not found."
+
+
+def _expectations(spec: JobSpec) -> Iterator[Finding]:
+    """Requests that work, but probably not as their author expects."""
+    stdout = output_patterns(spec)[0]
+    shared = spec.array and len(spec.array) > 1 and stdout != DISCARD
+    if shared and spec.script and stdout and not spec.append_stdout:
+        if not patterns.differs_by_task(stdout):
+            yield "warning", "stdout", "Every task of the array overwrites the same output file."
+    if spec.condor and spec.condor.requirements:
+        from jobwise.dialects.htcondor.policy import unanswerable
+
+        if unanswerable(spec):
+            message = "requirements uses attributes that jobwise's nodes lack, so none will match."
+            yield "warning", "requirements", message

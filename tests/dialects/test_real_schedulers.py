@@ -1,0 +1,244 @@
+"""The same files, given to jobwise and to the schedulers that they were written for."""
+
+import json
+import os
+import re
+import sys
+
+import classad2
+import pytest
+from support.jobfiles import CASES, EXPECTED, execute, launch_of, read
+from support.machine import eventually
+
+from jobwise.dialects.htcondor.tasks import task_spec
+from jobwise.dialects.write import convert
+from jobwise.model.units import MIB
+
+AWKWARD = ["two words", "it's", 'say "hi"', "$(touch made) `touch made` $HOME", "a#b;c,d\\e", ""]
+SUBMIT_FILES = {
+    "old arguments": "arguments = a  'b c' \\\"d\\\" # e\nqueue",
+    "new arguments": "arguments = \"a 'b c' \"\"d\"\" 'it''s' '' x'y z'w\"\nqueue",
+    "old environment": "environment = A=1;B=two words; C=$(Process)\nqueue 2",
+    "new environment": 'environment = "A=1 B=\'x y\' C=""q"" D="\nqueue',
+    "getenv patterns": "getenv = COL*, !COLD\nenvironment = A=1\nqueue",
+    "last assignment wins": "arguments = $(a) $(b:none) $(c)$(DOLLAR)(a)\na = 1\nA = $(a)2\nqueue",
+    "functions": "f = /x/y/name.tar.gz\nn = $(Process) * 3 + 1\nl = p,q,r\n"
+    "arguments = $Fn(f) $Fx(f) $Fp(f) $Fnx(f) $Fd(f) $Fdb(f) $Fxb(f) $INT(n,%03d) $REAL(n,%.2f)"
+    " $ENV(COLOUR) $SUBSTR(f,1,3) $SUBSTR(f,-2) $CHOICE(Process,l) $CHOICE(1,a,b) $Fpn(f)\nqueue 2",
+    "conditions": "x = 1\nif defined y\narguments = a\nelif $(x)\nif version >= 8.2\narguments = b\n"
+    "else\narguments = c\nendif\nelse\narguments = d\nendif\nif ! defined y\noutput = o\nendif\nqueue",
+    "continuation": "arguments = a \\\n# comment\n   b\\\n c\nqueue",
+    "include": "include : common.inc\narguments = $(shared)\nqueue",
+    "count expression": "n = 2\narguments = $(Step) $(Process)\nqueue $(n) * 2 - 1",
+    "in": "arguments = $(Item) $(Row) $(Step) $(ItemIndex)\nqueue 2 in (a, b c)",
+    "in without brackets": "arguments = $(v)\nqueue v in a b,c",
+    "in on lines": "arguments = $(v)\nqueue v in (\n a b\n # no\n c\n)",
+    "slice": "arguments = $(v) $(Row) $(ItemIndex)\nqueue v in [1::2] (a b c d e)",
+    "from lines": "arguments = $(a)-$(b)\nqueue a,b from (\n1, two words\n\n3 4,5\n6\n)",
+    "from file": "arguments = $(a)-$(b)\nqueue a b from items.txt",
+    "from command": "arguments = $(a)\nqueue a from seq 3 |",
+    "matching": "arguments = $(f)\nqueue f matching *.dat",
+    "matching files": "input = $(f)\nqueue f matching files *.dat",
+    "matching dirs": "initialdir = $(d)\noutput = out\nlog = log\nqueue d matching dirs *.dat",
+    "several": "arguments = a $(Process) $(Step)\nqueue 2\noutput = o.$(Cluster)\nqueue 2",
+    "sizes": "request_cpus = 2 * 2\nrequest_memory = 1.5g\nrequest_gpus = 1\nqueue",
+    "memory expression": "request_memory = ifThenElse(MemoryUsage =!= undefined, 9, 700)\nqueue",
+    "transfers": "transfer_input_files = a.dat, sub.dat/\ntransfer_output_files = x,y\nqueue",
+    **{c["file"]: (CASES / c["file"]).read_text() for c in EXPECTED if c["dialect"] == "htcondor"},
+}
+
+
+def dry_run(condor_tools, folder, text, env=None):
+    (folder / "job.sub").write_bytes(os.fsencode(text))
+    done = condor_tools.run("condor_submit", "-dry-run", "-", "job.sub", cwd=folder, env=env)
+    ads, first = [], {}
+    for block in done.stdout.split("\n\n"):
+        own = dict(re.findall(r"(?m)^(\w+) ?= ?(.*)$", block))
+        if "ProcId" in own:
+            first = first or own
+            ads.append(classad2.parseOne("\n".join(f"{k} = {v}" for k, v in (first | own).items())))
+    return ads
+
+
+def words_of(ad, new, old):
+    """Split by HTCondor's rules for the text of a job ad, which has no outer quotes."""
+    if not ad.get(new):
+        return ad.get(old, "").split(";") if old == "Env" else ad.get(old, "").split()
+    words = re.findall(r"(?:'(?:[^']|'')*'|[^\s'])+", ad[new])
+    return [re.sub(r"'((?:[^']|'')*)'", lambda m: m[1].replace("''", "'"), w) for w in words]
+
+
+@pytest.mark.parametrize("name", SUBMIT_FILES)
+def test_a_submit_file_agrees_with_condor_submit(name, condor_tools, site_folder):
+    for file, content in {"a.dat": "", "b.dat": "", "common.inc": "shared = s\n"}.items():
+        (site_folder / file).write_text(content)
+    (site_folder / "items.txt").write_text("1 x y\n# z\n2,w\n")
+    (site_folder / "sub.dat").mkdir()
+    (site_folder / "sub.dat").chmod(0o777)
+    text = "executable = /bin/echo\n" + SUBMIT_FILES[name] + "\n"
+    env = {"COLOUR": "teal", "COLD": "yes"}
+    ads = dry_run(condor_tools, site_folder, text, env)
+    spec = read(text, site_folder, condor_tools.env | env, run_commands=True).accepted()
+    assert len(ads) == (len(spec.array) if spec.array else 1)
+    for index, ad in enumerate(ads):
+        task = task_spec(spec, ad["ClusterId"], index)
+
+        def theirs(attribute, ad=ad):
+            return re.sub("#pArAlLeLnOdE#", "0", ad.get(attribute, "")).replace(os.devnull, "")
+
+        def ours(value):
+            return os.fsdecode(value or b"")
+
+        arguments = [w.replace("#pArAlLeLnOdE#", "0") for w in words_of(ad, "Arguments", "Args")]
+        assert list(map(ours, task.argv)) == [ad["Cmd"], *arguments]
+        variables = set(filter(None, words_of(ad, "Environment", "Env")))
+        assert {ours(k + b"=" + v) for k, v in task.env.items()} == variables
+        assert ours(task.cwd) == os.path.normpath(ad["Iwd"])
+        streams = (task.stdin, task.stdout, task.stderr, task.condor.event_log)
+        assert list(map(ours, streams)) == list(map(theirs, ("In", "Out", "Err", "UserLog")))
+        assert (task.resources.cpus, task.resources.gpus, task.resources.nodes) == (
+            ad.eval("RequestCpus") if "RequestCpus" in ad else 1,
+            ad.get("RequestGPUs", 0),
+            ad["MaxHosts"],
+        )
+        if "request_memory" in text.lower() or "RequestMemory" in text:
+            assert task.resources.memory == ad.eval("RequestMemory") * MIB
+        if task.condor.transfer.outputs:
+            assert ours(b",".join(task.condor.transfer.outputs)) == ad["TransferOutput"]
+            assert len(task.condor.transfer.inputs) == len(ad["TransferInput"].split(","))
+
+
+def converted_samples(target, folder):
+    for case in EXPECTED:
+        if case["dialect"] != target:
+            file = read((CASES / case["file"]).read_bytes(), folder, {"HOME": str(folder)})
+            path = folder / f"converted-{case['file']}"
+            path.write_bytes(convert(file, target).text)
+            yield file.spec, path
+
+
+def test_slurm_accepts_converted_samples(slurm, site_folder):
+    for spec, path in converted_samples("slurm", site_folder):
+        done = slurm.run("sbatch", "--test-only", path, cwd=site_folder, check=False)
+        wanted = spec.resources
+        if wanted.gpus or (wanted.memory or 0) > 4096 * MIB or (wanted.nodes or 1) > 2:
+            # Understood, but more than this pool has.
+            assert re.search("not available|generic resource|Node count", done.stderr), path
+        else:
+            assert f"using {wanted.total_cpus} processors" in done.stderr, path.read_text()
+
+
+def test_grid_engine_accepts_converted_samples(gridengine, site_folder):
+    for spec, path in converted_samples("gridengine", site_folder):
+        done = gridengine.run("qsub", "-verify", path, cwd=site_folder)
+        assert done.stderr == ""
+        if limit := spec.resources.time_limit:
+            hours, minutes, seconds = re.search(
+                r"h_rt=(\d+):(\d+):(\d+)", path.read_text()
+            ).groups()
+            assert int(hours) * 3600 + int(minutes) * 60 + int(seconds) == limit
+            assert "h_rt=" in done.stdout
+        if spec.resources.total_cpus > 1:
+            assert re.search(rf"range: {spec.resources.total_cpus}\b", done.stdout)
+
+
+def test_htcondor_accepts_converted_samples(condor_tools, site_folder):
+    for spec, path in converted_samples("htcondor", site_folder):
+        # A dry run with no pool cannot start the jobs a few at a time.
+        text = re.sub("max_materialize.*", "", path.read_text())
+        ads = dry_run(condor_tools, site_folder, text)
+        assert len(ads) == (len(spec.array) if spec.array else 1)
+        assert ads[0]["RequestCpus"] * ads[0]["MaxHosts"] == spec.resources.total_cpus
+
+
+REPORT = f"""exec {sys.executable} -c 'import json, os, sys
+hosts = os.environ.get("PE_HOSTFILE")
+print(json.dumps([os.getcwd(), sys.argv[1:], dict(os.environ), hosts and open(hosts).read()]))' "$@"
+"""
+SLURM_NAMES = """COLOUR GIVEN SLURM_JOB_NAME SLURM_SUBMIT_DIR SLURM_NTASKS SLURM_NPROCS SLURM_NNODES
+SLURM_CPUS_PER_TASK SLURM_CPUS_ON_NODE SLURM_JOB_CPUS_PER_NODE SLURM_TASKS_PER_NODE SLURM_PROCID
+SLURM_JOB_NUM_NODES SLURM_NTASKS_PER_NODE SLURM_NODEID SLURM_LOCALID SLURM_MEM_PER_NODE
+SLURM_MEM_PER_CPU SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_ARRAY_TASK_COUNT SLURMD_NODENAME
+SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_MAX SLURM_ARRAY_TASK_STEP SLURM_JOB_ACCOUNT"""
+GRIDENGINE_NAMES = """COLOUR GIVEN JOB_ID JOB_NAME REQUEST NSLOTS NHOSTS NQUEUES PE ENVIRONMENT
+RESTARTED SGE_TASK_ID SGE_TASK_FIRST SGE_TASK_LAST SGE_TASK_STEPSIZE SGE_O_WORKDIR SGE_O_HOME
+SGE_O_PATH SGE_CWD_PATH SGE_ACCOUNT SGE_STDOUT_PATH SGE_STDERR_PATH"""
+
+
+def seen(path, names):
+    text = eventually(lambda: os.path.exists(path) and open(path).read().endswith("\n") and path)
+    with open(text) as file:
+        cwd, arguments, env, hosts = json.loads(file.readlines()[-1])
+    os.unlink(path)
+    slots = hosts and [line.split()[:2] for line in hosts.splitlines()]
+    return cwd, arguments, {name: env.get(name) for name in names.split()}, slots
+
+
+@pytest.mark.parametrize(
+    ("directives", "index", "hosts"),
+    [
+        ("--mem=10", None, [("n1", 1, 1)]),
+        ("-J 'my job' -c 2 -D sub --mem-per-cpu=5 -o %x-%5j.%u --export=GIVEN=1", None, [("n1", 2, 1)]),
+        ("-N 2 --ntasks-per-node 2 --mem 1G --export=ALL,GIVEN=1 -A lab", None, [("n1", 2, 2), ("n2", 2, 2)]),
+        ("--array=3-6:3 --mem=10 --export=NONE", 6, [("n1", 1, 1)]),
+    ],
+)  # fmt: skip
+def test_a_script_sees_the_same_as_under_slurm(directives, index, hosts, slurm, site_folder):
+    (site_folder / "sub").mkdir()
+    text = f"#!/bin/bash\n#SBATCH {directives}\n{REPORT}"
+    (site_folder / "job.sh").write_text(text)
+    env = {"COLOUR": "teal", "USER": "root"}
+    submit = ("sbatch", "--parsable", "--nodelist=n1", "job.sh", *AWKWARD)
+    job = int(slurm.run(*submit, cwd=site_folder, env=env).stdout)
+    spec = read(text, site_folder, slurm.env | env, arguments=AWKWARD).accepted()
+    launch = launch_of(spec, index, hosts, job, site_folder)
+    theirs = seen(launch.stdout, SLURM_NAMES)
+    assert execute(launch) == 0
+    assert seen(launch.stdout, SLURM_NAMES) == theirs
+
+
+@pytest.mark.parametrize(
+    ("directives", "index", "slots"),
+    [
+        ("-cwd", None, 1),
+        ("-N fit -V -pe smp 2 -j y -o {folder}/$JOB_NAME-$JOB_ID -A lab", None, 2),
+        ("-wd {folder}/sub -t 2-7:4 -v COLOUR,GIVEN=1 -e {folder}/", 6, 1),
+    ],
+)
+def test_a_script_sees_the_same_as_under_grid_engine(
+    directives, index, slots, gridengine, site_folder
+):
+    (site_folder / "sub").mkdir()
+    text = f"#$ -S /bin/bash\n#$ {directives.format(folder=site_folder)}\n{REPORT}"
+    (site_folder / "job.sh").write_text(text)
+    env, arguments = {"COLOUR": "teal"}, ["two words", "x"]
+    done = gridengine.run("qsub", "-terse", "job.sh", *arguments, cwd=site_folder, env=env)
+    spec = read(text, site_folder, gridengine.env | env, arguments=arguments).accepted()
+    job = int(done.stdout.partition(".")[0])
+    launch = launch_of(spec, index, [("localhost", slots, 1)], job, site_folder)
+    theirs = seen(launch.stdout, GRIDENGINE_NAMES)
+    assert execute(launch) == 0
+    assert seen(launch.stdout, GRIDENGINE_NAMES) == theirs
+
+
+@pytest.mark.parametrize("target", ["slurm", "gridengine", "htcondor"])
+def test_awkward_text_survives_conversion_and_a_real_run(target, request, site_folder):
+    scheduler = request.getfixturevalue(target)
+    (site_folder / "a 'b' #c").mkdir()
+    (site_folder / "a 'b' #c").chmod(0o777)
+    text = (
+        "#!/bin/bash\n#BSUB -J \"it's $(x)[2-3]\" -cwd \"a 'b' #c\" -oo 'out $(y) %I'\n"
+        "#BSUB -env 'GIVEN=a $b \"c\"'\n"
+        'printf "%s\\n" "$PWD" "$GIVEN" "$@" end\n'
+    )
+    (site_folder / "job.sh").write_text(text)
+    written = convert(read(text, site_folder, arguments=AWKWARD), target)
+    (site_folder / "new").write_bytes(written.text)
+    submit = {"slurm": "sbatch", "gridengine": "qsub", "htcondor": "condor_submit"}[target]
+    scheduler.run(submit, "new", cwd=site_folder)
+    expected = [str(site_folder / "a 'b' #c"), 'a $b "c"', *AWKWARD, "end"]
+    for index in (2, 3):
+        output = site_folder / "a 'b' #c" / f"out $(y) {index}"
+        eventually(lambda path=output: path.exists() and path.read_text().endswith("end\n"))
+        assert output.read_text().splitlines() == expected
+    assert not list(site_folder.rglob("made"))
