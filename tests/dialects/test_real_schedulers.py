@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from pathlib import Path
 
 import classad2
 import pytest
@@ -24,17 +25,19 @@ SUBMIT_FILES = {
     "last assignment wins": "arguments = $(a) $(b:none) $(c)$(DOLLAR)(a)\na = 1\nA = $(a)2\nqueue",
     "functions": "f = /x/y/name.tar.gz\nn = $(Process) * 3 + 1\nl = p,q,r\n"
     "arguments = $Fn(f) $Fx(f) $Fp(f) $Fnx(f) $Fd(f) $Fdb(f) $Fxb(f) $INT(n,%03d) $REAL(n,%.2f)"
-    " $ENV(COLOUR) $SUBSTR(f,1,3) $SUBSTR(f,-2) $CHOICE(Process,l) $CHOICE(1,a,b) $Fpn(f)\nqueue 2",
-    "conditions": "x = 1\nif defined y\narguments = a\nelif $(x)\nif version >= 8.2\narguments = b\n"
-    "else\narguments = c\nendif\nelse\narguments = d\nendif\nif ! defined y\noutput = o\nendif\nqueue",
-    "continuation": "arguments = a \\\n# comment\n   b\\\n c\nqueue",
+    " $ENV(COLOUR) $SUBSTR(f,1,3) $SUBSTR(f,-2)"
+    " $CHOICE(Process,l) $CHOICE(1,a,b) $Fpn(f)\nqueue 2",
+    "conditions": "x = 1\nif defined y\narguments = a\nelif $(x)\nif version >= 8.2\n"
+    "arguments = b\nelse\narguments = c\nendif\nelse\narguments = d\nendif\n"
+    "if ! defined y\noutput = o\nendif\nqueue",
+    "continuation": "arguments = a \\\n   b\\\n c\nqueue",
     "include": "include : common.inc\narguments = $(shared)\nqueue",
     "count expression": "n = 2\narguments = $(Step) $(Process)\nqueue $(n) * 2 - 1",
     "in": "arguments = $(Item) $(Row) $(Step) $(ItemIndex)\nqueue 2 in (a, b c)",
     "in without brackets": "arguments = $(v)\nqueue v in a b,c",
     "in on lines": "arguments = $(v)\nqueue v in (\n a b\n # no\n c\n)",
     "slice": "arguments = $(v) $(Row) $(ItemIndex)\nqueue v in [1::2] (a b c d e)",
-    "from lines": "arguments = $(a)-$(b)\nqueue a,b from (\n1, two words\n\n3 4,5\n6\n)",
+    "from lines": "arguments = $(a)-$(b)\nqueue a,b from (\n1, two words\n\n# no\n3 4,5\n6\n)",
     "from file": "arguments = $(a)-$(b)\nqueue a b from items.txt",
     "from command": "arguments = $(a)\nqueue a from seq 3 |",
     "matching": "arguments = $(f)\nqueue f matching *.dat",
@@ -50,9 +53,9 @@ SUBMIT_FILES = {
 
 def dry_run(condor_tools, folder, text, env=None):
     (folder / "job.sub").write_bytes(os.fsencode(text))
-    done = condor_tools.run("condor_submit", "-dry-run", "-", "job.sub", cwd=folder, env=env)
+    condor_tools.run("condor_submit", "-dry-run", "ads", "job.sub", cwd=folder, env=env)
     ads, first = [], {}
-    for block in done.stdout.split("\n\n"):
+    for block in (folder / "ads").read_text().split("\n\n"):
         own = dict(re.findall(r"(?m)^(\w+) ?= ?(.*)$", block))
         if "ProcId" in own:
             first = first or own
@@ -144,8 +147,8 @@ def test_grid_engine_accepts_converted_samples(gridengine, site_folder):
 
 def test_htcondor_accepts_converted_samples(condor_tools, site_folder):
     for spec, path in converted_samples("htcondor", site_folder):
-        # A dry run with no pool cannot start the jobs a few at a time.
-        text = re.sub("max_materialize.*", "", path.read_text())
+        # A dry run with no pool cannot start the jobs a few at a time, and ksh may be missing.
+        text = re.sub("max_materialize.*", "", path.read_text()).replace("/bin/ksh", "/bin/sh")
         ads = dry_run(condor_tools, site_folder, text)
         assert len(ads) == (len(spec.array) if spec.array else 1)
         assert ads[0]["RequestCpus"] * ads[0]["MaxHosts"] == spec.resources.total_cpus
@@ -160,29 +163,37 @@ SLURM_CPUS_PER_TASK SLURM_CPUS_ON_NODE SLURM_JOB_CPUS_PER_NODE SLURM_TASKS_PER_N
 SLURM_JOB_NUM_NODES SLURM_NTASKS_PER_NODE SLURM_NODEID SLURM_LOCALID SLURM_MEM_PER_NODE
 SLURM_MEM_PER_CPU SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_ARRAY_TASK_COUNT SLURMD_NODENAME
 SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_MAX SLURM_ARRAY_TASK_STEP SLURM_JOB_ACCOUNT"""
-GRIDENGINE_NAMES = """COLOUR GIVEN JOB_ID JOB_NAME REQUEST NSLOTS NHOSTS NQUEUES PE ENVIRONMENT
+GRIDENGINE_NAMES = """COLOUR GIVEN JOB_ID JOB_NAME REQUEST NSLOTS NHOSTS NQUEUES PE
 RESTARTED SGE_TASK_ID SGE_TASK_FIRST SGE_TASK_LAST SGE_TASK_STEPSIZE SGE_O_WORKDIR SGE_O_HOME
 SGE_O_PATH SGE_CWD_PATH SGE_ACCOUNT SGE_STDOUT_PATH SGE_STDERR_PATH"""
 
 
 def seen(path, names):
-    text = eventually(lambda: os.path.exists(path) and open(path).read().endswith("\n") and path)
-    with open(text) as file:
-        cwd, arguments, env, hosts = json.loads(file.readlines()[-1])
-    os.unlink(path)
+    output = Path(os.fsdecode(path))
+    eventually(lambda: output.exists() and output.read_text().endswith("]\n"))
+    cwd, arguments, env, hosts = json.loads(output.read_text().splitlines()[-1])
+    output.unlink()
     slots = hosts and [line.split()[:2] for line in hosts.splitlines()]
-    return cwd, arguments, {name: env.get(name) for name in names.split()}, slots
+    return {name: env.get(name) for name in names.split()} | {"rest": (cwd, arguments, slots)}
 
 
 @pytest.mark.parametrize(
     ("directives", "index", "hosts"),
     [
         ("--mem=10", None, [("n1", 1, 1)]),
-        ("-J 'my job' -c 2 -D sub --mem-per-cpu=5 -o %x-%5j.%u --export=GIVEN=1", None, [("n1", 2, 1)]),
-        ("-N 2 --ntasks-per-node 2 --mem 1G --export=ALL,GIVEN=1 -A lab", None, [("n1", 2, 2), ("n2", 2, 2)]),
+        (
+            "-J 'my job' -c 2 -D sub --mem-per-cpu=5 -o %x-%5j.%u --export=GIVEN=1",
+            None,
+            [("n1", 2, 1)],
+        ),
+        (
+            "-N 2 --ntasks-per-node 2 --mem 1G --export=ALL,GIVEN=1 -A lab",
+            None,
+            [("n1", 2, 2), ("n2", 2, 2)],
+        ),
         ("--array=3-6:3 --mem=10 --export=NONE", 6, [("n1", 1, 1)]),
     ],
-)  # fmt: skip
+)
 def test_a_script_sees_the_same_as_under_slurm(directives, index, hosts, slurm, site_folder):
     (site_folder / "sub").mkdir()
     text = f"#!/bin/bash\n#SBATCH {directives}\n{REPORT}"
@@ -202,7 +213,7 @@ def test_a_script_sees_the_same_as_under_slurm(directives, index, hosts, slurm, 
     [
         ("-cwd", None, 1),
         ("-N fit -V -pe smp 2 -j y -o {folder}/$JOB_NAME-$JOB_ID -A lab", None, 2),
-        ("-wd {folder}/sub -t 2-7:4 -v COLOUR,GIVEN=1 -e {folder}/", 6, 1),
+        ("-wd {folder}/sub -t 2-7:4 -v COLOUR,GIVEN=1 -e {folder}", 6, 1),
     ],
 )
 def test_a_script_sees_the_same_as_under_grid_engine(

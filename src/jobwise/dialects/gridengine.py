@@ -13,6 +13,7 @@ from jobwise.dialects.options import Handler, Table, honoured, noted, refused, s
 from jobwise.dialects.script import Language
 from jobwise.dialects.source import clean, nearest
 from jobwise.dialects.values import positive, whole, yes
+from jobwise.model.arrays import parse_array
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.spec import Dependency, WarningSignal
 
@@ -97,7 +98,7 @@ def _directory(draft: Draft, text: str) -> None:
 
 
 def _array(draft: Draft, text: str) -> None:
-    array = values.array(text)
+    array = parse_array(text)  # SGE_TASK_LAST is the end as written, even if the step skips it
     if len(array.ranges) > 1 or array.ranges[0][0] == 0 or array.limit:
         raise InvalidRequest("Grid Engine takes one range that starts at 1 or above, like 1-10:2.")
     draft.set("array", array)

@@ -118,7 +118,8 @@ class Table:
         elif f"-{name}" in self.options and len(name) > 3:
             raise InvalidRequest(f"{name} needs two dashes: -{name}.")
         elif self.attached and (option := self.options.get(word[:2])):
-            if self.style == "getopt" or (option.values and not word[2].isalpha()):
+            is_value = option.values and not word[2].isalpha()  # -n4, but not -nodes
+            if self.style == "getopt" or is_value:
                 return word[:2], word[2:].removeprefix("=")
         raise InvalidRequest(f"{name} is not an option.{suggestion(name, self.options)}")
 

@@ -240,9 +240,10 @@ def _settle_size(draft: Draft) -> None:
     if chunks:
         _place(draft, chunks)
     total = pending.get("mem") or pending.get("vmem")
-    if each := pending.get("pmem") or (not total and pending.get("pvmem")):
-        if not total and not draft.memory:
-            draft.memory_per_cpu = ceiling(each, draft.cpus or 1)
+    each = pending.get("pmem") or pending.get("pvmem")
+    # Virtual memory is the looser limit, so it counts only where no other is given.
+    if each and not draft.memory and not pending.get("mem") and (pending.get("pmem") or not total):
+        draft.memory_per_cpu, total = ceiling(each, draft.cpus or 1), None
     if total and not draft.memory:  # for the whole job
         if draft.nodes:
             draft.memory = ceiling(total, draft.nodes)

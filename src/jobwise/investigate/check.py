@@ -120,14 +120,13 @@ def _programs(spec: JobSpec, launch: Launch) -> Iterator[Finding]:
         return
     interpreter = spec.script.interpreter
     if not os.path.isfile(os.path.join(launch.cwd, interpreter[0])):
-        yield "error", "shell", f"The interpreter {as_text(interpreter[0])} does not exist."
+        where: str | int = 1 if interpreter[0] in spec.script.text.partition(b"\n")[0] else "shell"
+        # A file is often checked on another machine than the one that it runs on.
+        yield "warning", where, f"The interpreter {as_text(interpreter[0])} does not exist."
     elif os.path.basename(interpreter[0]) == b"env" and re.fullmatch(rb"[\w.]+", interpreter[-1]):
-        if not find_command(interpreter[-1], launch.cwd, launch.env):
-            yield (
-                "warning",
-                1,
-                f"The interpreter {as_text(interpreter[-1])} is not on the job's PATH.",
-            )
+        name = interpreter[-1]
+        if not find_command(name, launch.cwd, launch.env):
+            yield "warning", 1, f"The interpreter {as_text(name)} is not on the job's PATH."
     if re.search(rb"\b(?:ba|k|z|da)?sh\b", b" ".join(interpreter)):
         yield from _script_body(spec, launch, os.fsdecode(spec.script.text))
 
@@ -150,9 +149,9 @@ def _script_body(spec: JobSpec, launch: Launch, script: str) -> Iterator[Finding
             yield "warning", start.line, f"{start.program} is on your PATH, but not on the job's."
         elif start.undisturbed:
             yield "warning", start.line, f"The program {start.program} was not found."
-        if start.stdin and start.undisturbed:
-            if trouble := _unreadable(os.path.join(cwd, os.fsencode(start.stdin))):
-                yield "warning", start.line, f"The input {trouble}"
+        stdin = os.fsencode(start.stdin or "") if start.undisturbed else b""
+        if stdin and (trouble := _unreadable(os.path.join(cwd, stdin))):
+            yield "warning", start.line, f"The input {trouble}"
 
 
 def _program(
@@ -194,9 +193,9 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
     """Requests that work, but probably not as their author expects."""
     stdout = output_patterns(spec)[0]
     shared = spec.array and len(spec.array) > 1 and stdout != DISCARD
-    if shared and spec.script and stdout and not spec.append_stdout:
-        if not patterns.differs_by_task(stdout):
-            yield "warning", "stdout", "Every task of the array overwrites the same output file."
+    overwrites = spec.script and not spec.append_stdout
+    if shared and overwrites and stdout and not patterns.differs_by_task(stdout):
+        yield "warning", "stdout", "Every task of the array overwrites the same output file."
     if spec.condor and spec.condor.requirements:
         from jobwise.dialects.htcondor.policy import unanswerable
 

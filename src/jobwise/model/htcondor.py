@@ -23,6 +23,8 @@ class Batch(Value, frozen=True):
     count: int = 1
     variables: tuple[bytes, ...] = ()
     rows: tuple[bytes, ...] = ()
+    first_row: int = 0  # rows that a slice chose keep their numbers
+    row_step: int = 1
 
     @property
     def size(self) -> int:

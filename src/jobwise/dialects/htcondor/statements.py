@@ -211,10 +211,13 @@ class Statements:
     def _queue(self, rest: str, raw: Lines, line: int) -> None:
         self.queued = True
         self.pending.clear()
-        head, rows = self.macros.expand(rest).strip(), []
+        head, rows, numbers = self.macros.expand(rest).strip(), [], range(0)
         names: list[str] = []
         if foreach := _FOREACH.search(head):
-            rows = self._items(foreach[1].lower(), head[foreach.end() :].strip(), raw, line)
+            items, chosen = self._items(
+                foreach[1].lower(), head[foreach.end() :].strip(), raw, line
+            )
+            rows, numbers = items[chosen], range(len(items))[chosen]
             words = re.findall(r"[^\s,]+", head[: foreach.start()])
             while words and re.fullmatch(r"[A-Za-z_][\w.]*", words[-1]):
                 names.insert(0, words.pop().lower())
@@ -226,7 +229,7 @@ class Statements:
             raise InvalidRequest(f"{head!r} is not a number of jobs.")
         macros = {os.fsencode(key): os.fsencode(value) for key, value in self.table.items()}
         encoded = tuple(map(os.fsencode, names)), tuple(map(os.fsencode, rows))
-        batch = Batch(macros, int(count), *encoded)
+        batch = Batch(macros, int(count), *encoded, numbers.start, numbers.step)
         self._tasks += batch.size
         self._size += sum(map(len, rows)) + sum(len(k) + len(v) + 2 for k, v in macros.items())
         if self._tasks > MAX_TASKS:
@@ -243,7 +246,7 @@ class Statements:
             self.report.add("warning", "This statement queues no job.")
         self.batches.append((batch, line, dict(self.lines)))
 
-    def _items(self, mode: str, text: str, raw: Lines, line: int) -> list[str]:
+    def _items(self, mode: str, text: str, raw: Lines, line: int) -> tuple[list[str], slice]:
         kind = re.match(r"(files?|dirs?|any)(?:\s+|$|(?=[(\[]))", text, re.IGNORECASE)
         kind = kind if mode == "matching" else None
         text = text[kind.end() :] if kind else text
@@ -252,8 +255,10 @@ class Statements:
             start, stop, step = (None if part is None else int(part) for part in match.groups())
             chosen, text = slice(start, stop, step or 1), text[match.end() :].strip()
         if text.startswith("("):
-            listed = [text[1:-1]] if text.endswith(")") else [text[1:], *_until(raw, ")", line)]
-            items = [item for item in map(str.strip, listed) if item and item[0] != "#"]
+            closed = text.endswith(")")
+            listed = [text[1 : -1 if closed else None].strip()]
+            listed = [*filter(None, listed), *([] if closed else _until(raw, ")", line))]
+            items = [item for item in map(str.strip, listed) if not item.startswith("#")]
         elif mode != "from":
             items = [text]
         elif text == "-" or not text:
@@ -262,16 +267,14 @@ class Statements:
             piped = text.endswith("|")
             listing = self._output_of(text[:-1]) if piped else self._load(text, MAX_ITEMS_SIZE)
             items = list(map(str.strip, listing.removesuffix("\n").split("\n"))) if listing else []
-            if odd := sum(not item or item[0] == "#" for item in items):
-                self.report.add(
-                    "warning",
-                    f"As in HTCondor, blank and # lines among the items ({odd}) are jobs.",
-                )
         if mode != "from":
             items = re.findall(r"[^\s,]+", " ".join(items))
+        elif odd := sum(not item or item[0] == "#" for item in items):
+            message = f"As in HTCondor, each blank or # line among the items ({odd}) makes a job."
+            self.report.add("warning", message)
         if mode == "matching":
             items = self._matching(items, kind[1][0].lower() if kind else "a")
-        return items[chosen]
+        return items, chosen
 
     def _matching(self, patterns: list[str], kind: str) -> list[str]:
         found: dict[str, None] = {}

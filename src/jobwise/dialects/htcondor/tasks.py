@@ -43,7 +43,8 @@ class Task:
         table = {os.fsdecode(key): os.fsdecode(value) for key, value in batch.macros.items()}
         row, step = divmod(offset, batch.count or 1)
         own = {"cluster": cluster, "clusterid": cluster, "process": process, "procid": process}
-        own |= {"step": step, "row": row, "itemindex": row}
+        listed_at = batch.first_row + row * batch.row_step
+        own |= {"step": step, "row": listed_at, "itemindex": listed_at}
         table |= {name: str(number) for name, number in own.items()}
         table = {"node": str(node), "jobid": f"{cluster}.{process}", "item": ""} | table
         if names := list(map(os.fsdecode, batch.variables)):
