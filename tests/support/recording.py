@@ -3,6 +3,7 @@
 `Keeper` starts this file, sends it one JSON command a line, and reads one JSON answer a line.
 """
 
+import contextlib
 import json
 import os
 import select
@@ -67,6 +68,14 @@ class Keeper:
         return (self.folder / "output").read_text()
 
 
+def own_frames(stack, program):
+    return [frame for frame in stack.frames if frame.module == str(program)]
+
+
+def values(frame):
+    return {variable.name: variable.value for variable in frame.variables}
+
+
 class Player:
     def __init__(self, recorder):
         self.recorder = recorder
@@ -90,8 +99,16 @@ class Player:
         )
         return self.pid
 
+    def fail_to_start(self):
+        with contextlib.suppress(FileNotFoundError):
+            self.start(["/no/such/program"], {})
+        return self.recorder.take()
+
     def kill(self, number):
         os.kill(self.pid, number)
+
+    def is_stopped(self):
+        return os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG) is not None
 
     def finish(self):
         statuses = {}

@@ -16,7 +16,7 @@ MAX_LISTED = 4
 
 _SET_BY_JOBWISE = re.compile(
     rb"JOBWISE_.*|TMPDIR|HYDRA_(?:HOST_FILE|BINDING|IFACE|LAUNCHER.*|BOOTSTRAP.*)"
-    rb"|(?:OMPI|PRTE)_MCA_.*(?:hostfile|bind|mapping|oversubscribe|hwthread|plm|ras).*"
+    rb"|(?:OMPI|PRTE)_MCA_.*(?:hostfile|bind|mapping|oversubscribe|yield_when_idle).*"
     rb"|I_MPI_(?:PIN.*|HYDRA_HOST_FILE|HYDRA_BOOTSTRAP.*)"
 )
 _OF_THE_SESSION = re.compile(
@@ -63,17 +63,15 @@ def differences(shell: Context, job: Context) -> tuple[Difference, ...]:
     compare = Comparison(shell, job)
     names = [name for name in differing_variables(shell, job) if could_matter(name)]
     commonplace = [name for name in names if _COMMONPLACE.fullmatch(name)]
+    others = [name for name in names if name not in _SEARCH_VARIABLES and name not in commonplace]
     return (
         *compare.programs(),
         *compare.libraries(),
+        *(compare.variable(name) for name in others if as_text(name) in job.mentioned),
         *(compare.variable(name) for name in names if name in _SEARCH_VARIABLES),
         *(compare.limit(name) for name in LIMIT_NAMES if _limit_matters(name, shell, job)),
         *compare.directory(),
-        *(
-            compare.variable(name)
-            for name in names
-            if name not in _SEARCH_VARIABLES and not _COMMONPLACE.fullmatch(name)
-        ),
+        *(compare.variable(name) for name in others if as_text(name) not in job.mentioned),
         *compare.machine(),
         *compare.identity(),
         *map(compare.variable, commonplace),
@@ -94,11 +92,7 @@ def summarise(found: Sequence[Difference]) -> list[str]:
 
 
 def could_matter(variable: bytes) -> bool:
-    return not (set_by_jobwise(variable) or _OF_THE_SESSION.fullmatch(variable))
-
-
-def set_by_jobwise(variable: bytes) -> bool:
-    return bool(_SET_BY_JOBWISE.fullmatch(variable))
+    return not (_SET_BY_JOBWISE.fullmatch(variable) or _OF_THE_SESSION.fullmatch(variable))
 
 
 def differing_variables(shell: Context, job: Context) -> list[bytes]:

@@ -1,6 +1,7 @@
 """Gathers, on the node and at once, what else an explanation of a step may need."""
 
 import os
+import traceback
 
 import msgspec
 
@@ -20,10 +21,21 @@ MAX_PROGRAMS = 4
 def is_clean(step: Step) -> bool:
     """Nothing at all to explain: the usual case, which must stay cheap."""
     trace = step.trace
-    return step.exit_code == 0 and not (step.stop or trace.snapshots or trace.ends)
+    if step.exit_code != 0 or step.stop or trace.snapshots or trace.ends:
+        return False
+    # Of a program that the tracer let go, such as a sanitized one, only the output can tell.
+    return not any(note.process for note in trace.untraced)
 
 
 def examine(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressure) -> Step:
+    try:
+        step = _gather(step, launch, streams, pressure)
+    except Exception:  # the outcome matters more than its circumstances
+        traceback.print_exc()
+    return Secrets(launch.env).hide_in(step)
+
+
+def _gather(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressure) -> Step:
     failed = [shot.process for shot in step.trace.snapshots]
     failed += [end.process for end in reversed(step.trace.ends) if end.exit_code != 0]
     programs = dict.fromkeys(os.fsencode(one.executable) for one in failed if one.executable)
@@ -39,20 +51,21 @@ def examine(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressu
     )
     places = [launch.cwd, launch.env.get(b"TMPDIR", b"/tmp"), b"/dev/shm"]
     places += [os.path.dirname(file.path) for file in streams.written if file.path]
-    step = msgspec.structs.replace(
+    return msgspec.structs.replace(
         step,
         memory_pressure=pressure,
         output=streams.tails(),
         full_filesystems=tuple(filter(None, map(_if_full, dict.fromkeys(places)))),
         context=context,
     )
-    return Secrets(launch.env).hide_in(step)
 
 
 def _if_full(path: bytes) -> Filesystem | None:
     try:
         status = os.statvfs(path)
     except OSError:
+        return None
+    if status.f_flag & os.ST_RDONLY:
         return None
     # A file system that does not count blocks or files reports a total of zero.
     free = status.f_bavail * status.f_frsize

@@ -11,7 +11,7 @@ from jobwise.model.context import Context
 from jobwise.model.htcondor import Condor
 
 DISCARD = b"/dev/null"
-
+Until = Literal["completed", "ended", "failed", "started"]
 Dialect = Literal["htcondor", "pbs", "gridengine", "lsf", "slurm"]
 
 
@@ -35,7 +35,7 @@ class Resources(Value, frozen=True):
 
 class Dependency(Value, frozen=True):
     job: int
-    until: Literal["completed", "ended", "failed", "started"] = "completed"
+    until: Until = "completed"
     index: int | None = None  # one task of an array, rather than all of it
     name: str | None = None  # instead of `job`: the owner's earlier jobs that match this glob
     paired: bool = False  # each task waits for the task with the same index

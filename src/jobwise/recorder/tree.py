@@ -32,6 +32,7 @@ _RANK_MARKS = tuple(name + b"=" for name in procfs.RANK_VARIABLES)
 class Traced:
     """One process. Most end well, so all else starts as a default of the class."""
 
+    is_launch = False  # perhaps the keeper's child before its exec, which the keeper reports on
     is_rank = False
     had_threads = False
     captured = False
@@ -64,15 +65,24 @@ class Tree:
     def processes(self) -> list[Traced]:
         return list(dict.fromkeys(self.by_thread.values()))
 
+    def threads_of(self, process: Traced) -> list[int]:
+        """The leader first. Includes those so new that we have not seen their first stop."""
+        try:
+            listed = set(map(int, os.listdir(f"/proc/{process.pid}/task")))
+        except OSError:
+            listed = set()
+        tids = process.threads | (listed - self.by_thread.keys())
+        return sorted(tids, key=lambda tid: (tid != process.pid, tid))
+
     def on_birth(self, tid: int) -> Traced:
-        if not self.by_thread:
-            self._signalled = 0
         ptrace.follow_everything(tid)
         process = None
         if libc.syscall(self._tgkill, tid, tid, 0) != 0:  # it does not lead a process
             process = self.by_thread.get((Status(tid).numbers(b"Tgid") or [tid])[0])
         if process is None:
             process = Traced(tid)
+            if not self.by_thread:
+                process.is_launch, self._signalled = True, 0
         else:
             process.threads.add(tid)
             process.had_threads = True
@@ -217,6 +227,8 @@ class Tree:
         if status == 0 and not process.is_rank:
             return
         who, at, resident = process.leaving or (describe(tid), time.time(), None)
+        if process.is_launch and who.argv == describe(self._keeper).argv:
+            return
         at = process.failed_at or at
         if how == os.CLD_EXITED:
             end = ProcessEnd(who, at, exit_code=status, resident=resident)
@@ -238,7 +250,7 @@ class Tree:
             process.leaving = (describe(process.pid, tid), at, Status(tid).size(b"VmRSS"))
 
     def _capture(self, process: Traced, tid: int, reason: Reason, delivery: Delivery) -> None:
-        others = sorted(process.threads - {tid})
+        others = [other for other in self.threads_of(process) if other != tid]
         self._camera.capture(process.pid, [tid, *others], reason, delivery)
 
     def _signal(self, process: Traced, info: SignalInfo, status: Status) -> Signal:

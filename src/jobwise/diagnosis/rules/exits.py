@@ -4,10 +4,12 @@ Programs print alarming things and carry on, so a message is the cause only when
 its being the job's last word bears it out. Any other is offered as perhaps related, at most.
 """
 
+import re
+
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.endings import first_failed_rank
 from jobwise.diagnosis.rules.messages import explain_message
+from jobwise.diagnosis.rules.ranks import first_failed_rank, left_early
 from jobwise.model.diagnosis import Confidence
 from jobwise.model.messages import Message
 from jobwise.model.trace import ProcessEnd
@@ -17,6 +19,7 @@ NEAR = 12  # lines from the end
 # After these the process that printed them always ends.
 _FATAL_SOURCES = ("loader", "gfortran", "sanitizer")
 _FOLLOW_FROM_SETUP = ("command-not-found", "missing-module", "missing-library", "library-mismatch")
+_SHELLS_OWN = re.compile(r"\S+: (?:(?:line )?\d+|fork): ")
 _ORDER: tuple[Confidence, ...] = ("certain", "likely", "possible")
 
 
@@ -35,13 +38,20 @@ def exited(case: Case) -> Finding:
     elif status == NOT_FOUND and (library := setup.unresolved_library(case)):
         finding = library
     else:
-        finding = _output_disk_full(case) or _plain_exit(case, culprit, status)
+        finding = left_early(case) or _output_disk_full(case) or _plain_exit(case, culprit, status)
     finding.node = case.step.node
     finding.evidence.append(f"It exited with status {status}.")
     if culprit:
-        finding.at = culprit.at
+        finding.at = finding.at or culprit.at
         finding.rank = culprit.process.rank if finding.rank is None else finding.rank
     return _under_its_root(case, finding)
+
+
+def mpi_gave_up(case: Case) -> bool:
+    """MPICH then kills every rank, the one that asked for it too."""
+    return bool(case.step.exit_code) and any(
+        message.source == "mpi" and message.rank is not None for message in case.messages
+    )
 
 
 def hidden_sanitizer_report(case: Case) -> Finding | None:
@@ -86,7 +96,10 @@ def _who(case: Case, culprit: ProcessEnd | None, message: Message, rank: int | N
 def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -> Confidence | None:
     last = said.lines_after == 0
     if said.source == "mpi":
-        return "certain"
+        if any(words.is_launcher(end.process) for end in case.step.trace.ends):
+            return "certain"
+        # A program can use MPI without a launcher, and one that is untraced shows us none.
+        return "likely" if last or (not case.traced and said.lines_after <= NEAR) else None
     if said.source == "strerror":
         return _weigh_errno(case, said, status, culprit)
     if said.signal and said.source != "sanitizer":
@@ -129,7 +142,11 @@ def _weigh_errno(
     speakers = [e for e in case.step.trace.ends if words.program(e.process) == said.speaker]
     if speakers and speakers[-1].exit_code != status:
         return "possible" if status == 1 else None
-    return "likely"
+    if culprit and _only_a_shell(culprit) and not _SHELLS_OWN.match(said.quote[0]):
+        # No program failed with these words: one that succeeded said them, or `echo` did.
+        return "possible" if status == 1 else None
+    # With two streams, we cannot tell whether the job went on writing to the other.
+    return "likely" if speakers or len(case.step.output) == 1 else "possible"
 
 
 def _spoke_and_was_survived(case: Case, said: Message, culprit: ProcessEnd | None) -> bool:
@@ -142,6 +159,10 @@ def _spoke_and_was_survived(case: Case, said: Message, culprit: ProcessEnd | Non
     if said.source in ("conda", "modules", "script"):
         return not name.startswith(("conda", "python", "lua", "tclsh"))
     others = {words.program(end.process) for end in case.step.trace.ends} - {name}
+    if said.source == "python":
+        return "python" not in (culprit.process.executable or name) and any(
+            "python" in other for other in others
+        )
     return said.speaker in others
 
 
@@ -180,7 +201,10 @@ def _plain_exit(case: Case, culprit: ProcessEnd | None, status: int) -> Finding:
         finding.advice.append(f"Look up what status {status} means for this program.")
     for message in case.messages:
         if not message.excused and message.lines_after <= NEAR and not message.signal:
-            related = explain_message(case, message, message.speaker or "it")
+            # perror() puts the file's name where other tools put their own.
+            is_file = (message.subject or "").endswith(message.speaker or "")
+            speaker = None if is_file else message.speaker
+            related = explain_message(case, message, speaker or "it")
             related.confidence = "possible"
             finding.also.append(related)
             break
