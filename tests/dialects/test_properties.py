@@ -75,68 +75,11 @@ def test_arguments_survive_a_submit_file(arguments):
     assert syntax.parse_arguments(syntax.format_words(arguments)) == arguments
 
 
-VALUES = [
-    *[
-        "0",
-        "1",
-        "2",
-        "-1",
-        "99999999999999999999",
-        "1-5",
-        "1:2",
-        "1.5",
-        "4G",
-        "²",
-        "y",
-        "a",
-        ",",
-        ":",
-        "=",
-        "+",
-        "%",
-        "[",
-        "]",
-        "(",
-        ")",
-        '"',
-        "'",
-        "\\",
-        "#",
-        "$",
-        "/",
-        "~",
-        "�",
-    ],
-    *[
-        "nodes=",
-        "select=",
-        "ppn=",
-        "ncpus=",
-        "mem=",
-        "walltime=",
-        "h_rt=",
-        "h_vmem=",
-        "gpu",
-        "depend=",
-        "afterok:",
-        "done(",
-    ],
-    *[
-        "span[ptile=",
-        "rusage[mem=",
-        "num=",
-        "ALL",
-        "place=pack",
-        "place=free",
-        "&&",
-        "$(",
-        "$(a)",
-        "$F(",
-        "$ENV(",
-        "$SUBSTR(a,",
-    ],
-    " ",
-]
+PIECES = """0 1 2 -1 99999999999999999999
+1-5 1:2 1.5 4G ² y a , : = + % [ ] ( ) " ' \\ # $ / ~ \udcff
+nodes= select= ppn= ncpus= mem= walltime= h_rt= h_vmem= gpu depend= afterok: done( span[ptile=
+rusage[mem= num= ALL place=pack place=free && $( $(a) $F( $ENV( $SUBSTR(a,"""
+VALUES = [*PIECES.split(), " "]
 values = st.lists(st.sampled_from(VALUES), max_size=4).map("".join) | st.text(max_size=4)
 
 

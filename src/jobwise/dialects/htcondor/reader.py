@@ -250,7 +250,7 @@ class _Reader:
                     self.report.add("note", f"{key} has no effect here: {why.SITE}.")
                 elif "$$" in task.macros.used and command:
                     raise InvalidRequest("$$() is not supported.", "Find the value in the job.")
-                elif command and re.search(r"\s#", text):
+                elif command and command not in commands.SIZE and re.search(r"\s#", text):
                     self.report.add(
                         "warning", f"The # is part of {key}: it starts no comment here."
                     )
