@@ -37,6 +37,11 @@ def test_later_changes_to_the_spec_reach_every_task():
     assert (task.stdout, task.stderr, task.env) == (b"x", b"e1", {b"A": b"1", b"B": b"b"})
 
 
+def test_a_short_item_leaves_its_other_variables_empty():
+    spec = job("arguments = $(a)-$(b)", "queue a,b from (\n1 2\n3\n)").accepted()
+    assert task_spec(spec, 7, 1).argv[1:] == (b"3-",)
+
+
 def test_tasks_that_differ_in_size_get_the_largest():
     file = job("request_memory = $(size)", "queue size in (1G, 3G, 2G)")
     assert file.accepted().resources.memory == 3 * GIB
