@@ -92,6 +92,7 @@ def anything(kind):
     match kind:
         case kinds.StructType():
             fields = {field.name: anything(field.type) for field in kind.fields}
+            fields.pop("log", None)  # never stored: only the readers make one
             required = {f.name: fields.pop(f.name) for f in kind.fields if f.required}
             given_fields = st.fixed_dictionaries(required, optional=fields)
             return given_fields.map(lambda values: kind.cls(**values))

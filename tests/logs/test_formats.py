@@ -1,4 +1,4 @@
-"""Formats that cannot be produced on a test machine, in the words of each tool's manual or source."""
+"""Formats that cannot be produced on a test machine. Model-written and model-labelled."""
 
 import re
 
@@ -136,7 +136,7 @@ application called MPI_Abort(MPI_COMM_WORLD, 1) - process 0
  0 0x0000000000012b20 __restore_rt()  sigaction.c:0
  1 0x0000000000401136 step()  /a/heat.c:9
 == stack-overflow 11
-heat[12]: segfault at 7ffd6b1a8ce8 ip 000055d1c817433a sp 00007ffd6b1a8cf0 error 6 in heat[55d1+3d000]
+heat[12]: segfault at 7ffd6b1a8ce8 ip 000055d1c817433a sp 00007ffd6b1a8cf0 error 6
 == out-of-memory 9
 go.sh: line 3:  4242 Killed    ./heat
 [77.120934] Out of memory: Killed process 4242 (heat) total-vm:9kB
@@ -151,7 +151,7 @@ terminate called after throwing an instance of 'std::bad_alloc'
 Aborted (core dumped)
 == gpu-unavailable
 terminate called after throwing an instance of 'thrust::system::system_error'
-  what():  get_max_shared_memory_per_block :failed to cudaGetDevice: no CUDA-capable device is detected
+  what():  failed to cudaGetDevice: no CUDA-capable device is detected
 == gpu-fault - forward
 Traceback (most recent call last):
   File "net.py", line 9, in forward
@@ -161,7 +161,7 @@ CUDA kernel errors might be asynchronously reported at some other API call
 == gpu-out-of-memory
 GPUassert: out of memory main.cu 41
 == missing-module - <module>
-Traceback (most recent call last): File "a.py", line 1, in <module> import torch ModuleNotFoundError: No module named 'torch'
+File "a.py", line 1, in <module> import torch ModuleNotFoundError: No module named 'torch'
 == missing-module
 ModuleNotFoundError: No module named 'torch'
 == uncaught-exception - load
@@ -194,6 +194,18 @@ Simulation finished.
 == unknown
 /home/a/.bashrc: line 4: foo: command not found
 Note: The following floating-point exceptions are signalling: IEEE_UNDERFLOW_FLAG
+== ok
+04/22 09:10:34 Process exited, pid=14208, status=0
+04/22 09:10:34 Got SIGQUIT.  Performing fast shutdown.
+== unknown
+trapFpe: Floating point exception trapping enabled (FOAM_SIGFPE).
+== hang - poll
+#0  0x00007f12 in poll () from /lib64/libc.so.6
+#1  0x00007f13 in opal_progress () from /opt/lib/libopen-pal.so.40
+== network-failure
+WARNING: Open MPI failed to TCP connect to a peer MPI process.
+== missing-file
+go.sh: line 4: mesh.dat: No such file or directory
 == ok
 Successfully completed.
 ls: cannot access 'x': No such file or directory

@@ -32,7 +32,7 @@ _NOT_THE_CONTEXT = frozenset(
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
-    if evidence.log is not None:
+    if evidence.log is not None and not evidence.steps:
         return diagnose_log(evidence, evidence.log)
     job = evidence.job or evidence.folder
     title = _title(evidence.job, evidence.name or evidence.command)

@@ -13,7 +13,7 @@ import re
 import zlib
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, cast
 
 from jobwise.model.errors import InvalidRequest
@@ -30,7 +30,11 @@ _ALARMS = (
     *("severe", "illegal", "invalid", "unable", "slots", "no such", "was held", "evict"),
 )
 _NUMBERS = re.compile(r"\d[\da-fx]*")
-_PACKED = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_PACKED: dict[bytes, Callable[..., object]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
 _MAIL = re.compile(r"(?:From .*\n)?[\w-]+: .*\n(?:[\w-]+:.*\n|[ \t].*\n)*\r?\n")
 _CONTROLS = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 

@@ -1,4 +1,4 @@
-"""Logs of jobs that jobwise never ran, as `Evidence`: whose each message is, and where it stands."""
+"""Logs of jobs that jobwise never ran, as `Evidence`: whose each message is, and its place."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +29,12 @@ def read_logs(pages: Iterable[tuple[str, Page]], notes: Sequence[str] = ()) -> E
     for name, page in pages:
         files[name] = [replace(said, file=name) for said in _messages(page)][:room]
         room = max(room - len(files[name]), 20)
+    # One tool calls a job 12 where another calls it 12.1.
+    ids_seen = {message.job for said in files.values() for message in said}
+    for said in files.values():
+        for place, message in enumerate(said):
+            if message.job and (whole := message.job.partition(".")[0]) in ids_seen:
+                said[place] = replace(message, job=whole)
     named = {name: _jobs_in(name, said) for name, said in files.items()}
     jobs = list(dict.fromkeys(job for ids in named.values() for job in ids))
     messages: list[Message] = []

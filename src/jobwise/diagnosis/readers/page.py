@@ -41,7 +41,8 @@ _FAREWELL = re.compile(
     r"[-=*#_. $]*$|= |YOUR APPLICATION TERMINATED|This typically refers to|Please see the FAQ"
     r"|\[[\w.-]+:\d+\] |\[(?:mpiexec|proxy)[@:]|#\d+ 0x|at \S+:\d+$|Error termination"
     r"|Backtrace for this error|Program received signal|Could not print backtrace"
-    r"|(?:ERROR )?STOP \d+$|g?make(?:\[\d+\])?: |Execution halted|BEGIN failed--|Compilation failed in require|Command exited with non-zero"
+    r"|(?:ERROR )?STOP \d+$|g?make(?:\[\d+\])?: |Execution halted|BEGIN failed--"
+    r"|Compilation failed in require|Command exited with non-zero"
     r"|(?:real|user|sys) \d|srun: |(?:\S+ line \d+: \d+ )?(?:Aborted|Segmentation fault)"
     r"|(?i:(?:exiting|aborting|quitting|terminating|stopping|giving up)(?: now)?[.!]*$)"
     r"|(?i:.{0,80}warning)|Image PC Routine|\S+ [0-9A-F]{8,16} \S+ \S+ \S+$|frame #\d"
@@ -62,7 +63,8 @@ _EXCUSE = re.compile(
 )
 _WARNING = re.compile(r"(?i:warning)\b|(?:^|[ \[])W(?:\d{3,4} | \w+/)|\bWARN\b(?<!NCCL WARN)")
 _FINISHED = re.compile(
-    r"(?<!not )(?<!n't )\b(?:all done|^\W*done|done[.!]*$|completed?|converged|wrote|written to|saved"
+    r"(?<!not )(?<!n't )\b(?:all done|^\W*done|done[.!]*$|completed?|converged|wrote"
+    r"|written to|saved"
     r"|success(?:ful(?:ly)?)?|finished|normal termination|terminated normally[^,]|passed)\b",
     re.IGNORECASE,
 )

@@ -27,8 +27,10 @@ Reading = Callable[[Message, Groups], Message | None]
 
 _SPEAKER = re.compile(r"(?:\S*/)?([\w.+-]+): ")
 _RANK = re.compile(
-    r"(?<![\w-])(?<!local )(?:[Rr]ank|RANK|MPI process|PE|[Pp]roc(?:essor)?:?)[ :=#]{0,2}(\d{1,7})\b"
-    r"|\[(?:cli_|[\w.-]+:mpi_rank_|[\w.-]+\]\[)(\d{1,7})\]|\[(\d{1,7})(?:\]PETSC|#\d+:\d+@|:[\w.-]+\] )"
+    r"(?<![\w-])(?<!local )(?:[Rr]ank|RANK|MPI process|PE|[Pp]roc(?:essor)?:?)["
+    r" :=#]{0,2}(\d{1,7})\b"
+    r"|\[(?:cli_|[\w.-]+:mpi_rank_|[\w.-]+\]\[)(\d{1,7})\]|\[(\d{1,7})(?:\]PETSC"
+    r"|#\d+:\d+@|:[\w.-]+\] )"
 )
 
 
@@ -67,7 +69,8 @@ def read_phrases(page: Page, table: Iterable[Phrase]) -> Iterator[Message]:
         source, weight = phrase.message.source, phrase.message.weight
         most = MOST_RECORDS if source in (*SCHEDULERS, "job") else MOST_TRIED
         tried = [*islice(hits, most), *deque(hits, most)]
-        found = [x for hit in tried if not taken[hit.start()] and (x := _match(page, phrase, hit))]
+        free = (hit for hit in tried if taken.find(1, *hit.span()) < 0)
+        found = [match for hit in free if (match := _match(page, phrase, hit))]
         if len(found) < phrase.least:
             continue
         for number, (start, hit, end, groups) in enumerate(found):
@@ -135,7 +138,7 @@ def placed(page: Page, message: Message, start: int, end: int, at: int | None = 
         lines_after=page.lines_after(end - 1),
         excused=message.excused
         or (survivable and page.excused(start, end))
-        or (message.source in ("cuda", "strerror", "network") and page.is_warning(at)),
+        or (message.source == "cuda" and page.is_warning(at)),
         outlived=page.outlived(end - 1),
         position=at,
         line=page.number(start),

@@ -25,7 +25,10 @@ _HANDLER_MODULES = ("libucs.", "libgfortran.", "libifcore")
 _TRAMPOLINE_MODULES = ("libc.", "libc-", "libpthread", "linux-vdso", "[vdso")
 _TAG = re.compile(r"(\[[\w.-]{1,80}:\d{1,9}\]) \[ ?(\d{1,4})\] \Z")
 _MARK = re.compile(r"#(\d{1,7}):? |$")
-_NAME = r"(?P<function>\?+|<signal handler called>|(?:\(anonymous namespace\)|[^\s(<]|<[^()]{0,300}>){1,500}+)"
+_NAME = (
+    r"(?P<function>\?+|<signal handler called>"
+    r"|(?:\(anonymous namespace\)|[^\s(<]|<[^()]{0,300}>){1,500}+)"
+)
 _CALL = re.compile(rf"(?:(?:{_HEX}|[0-9A-F]{{8,16}}) )?(?:in )?{_NAME}?")
 _SOURCE = re.compile(
     r" at (?P<file>[^\s:]+):(?P<line>\d{1,9})| (?:from|in) \"?(?P<module>/[^\s\")]+)"
@@ -86,9 +89,9 @@ def _numbered(page: Page, match: re.Match[str]) -> _Entry | None:
     assert call is not None
     source = _SOURCE.search(ahead, max(call.end() - 1, 0))
     name = call["function"]
-    if not (call[0].startswith("0x") or source or name == "<signal handler called>"):
-        if not name or not ahead[call.end() :].lstrip().startswith("("):
-            return None
+    has_arguments = name and ahead[call.end() :].lstrip().startswith("(")
+    if not (call[0].startswith("0x") or source or has_arguments or "handler called>" in call[0]):
+        return None
     found = (
         {n.rstrip("2"): text for n, text in source.groupdict().items() if text} if source else {}
     )
@@ -118,17 +121,20 @@ _FORMATS: tuple[tuple[str, str, Callable[[Page, re.Match[str]], _Entry | None]],
     ("] ", r"\[(\d{1,4})\] ([\w:~]{1,300})\(", _dbx),
     (
         "Routine",
-        r"(?P<module>\S{1,40}) [0-9A-F]{8,16} (?P<function>\S{1,99}) (?P<line>\d{1,9}|Unknown) (?P<file>\S{1,99})",
+        r"(?P<module>\S{1,40}) [0-9A-F]{8,16} (?P<function>\S{1,99}) (?P<line>\d{1,9}"
+        r"|Unknown) (?P<file>\S{1,99})",
         _plain,
     ),
     (
         "::",
-        r"(?<!\S)(?P<file>[^\s:]{1,300})::(?P<line>\d{1,9}) in (?P<function>\(null\)|[^\s(]{1,300})",
+        r"(?<!\S)(?P<file>[^\s:]{1,300})::(?P<line>\d{1,9}) in (?P<function>\(null\)|[^\s"
+        r"(]{1,300})",
         _plain,
     ),
     (  # UCX
         "==== backtrace",
-        rf" (?P<number>\d{{1,3}}) {_HEX} (?P<function>[^\s(]{{1,300}})\(\) (?P<file>[^\s:]{{1,300}}):(?P<line>\d{{1,9}})",
+        rf" (?P<number>\d{{1,3}}) {_HEX} (?P<function>[^\s(]{{1,300}})\(\) "
+        rf"(?P<file>[^\s:]{{1,300}}):(?P<line>\d{{1,9}})",
         _plain,
     ),
     (  # Valgrind
@@ -155,7 +161,8 @@ _FORMATS: tuple[tuple[str, str, Callable[[Page, re.Match[str]], _Entry | None]],
     ),
     (  # where gdb stopped, when nobody asked it for the rest
         "signal SIG",
-        r"signal SIG[A-Z]{3,4}, [\w /]{1,40}\. (?:\[Switching to [^\]]{1,80}\] )?(?=0x|[\w:]{1,300} \()",
+        r"signal SIG[A-Z]{3,4}, [\w /]{1,40}\. (?:\[Switching to [^\]]{1,80}\] )?(?=0x"
+        r"|[\w:]{1,300} \()",
         _numbered,
     ),
 )

@@ -112,9 +112,11 @@ def _who(case: Case, culprit: ProcessEnd | None, message: Message, rank: int | N
 def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -> Confidence | None:
     last = said.lines_after == 0
     first = culprit.process.rank if culprit else None
-    if said.weight == "symptom" and first is not None and said.cause != "mpi-abort":
-        if said.rank not in (None, first) or said.source == "network":
-            return None  # it only noticed that the first had gone
+    from_another = first is not None and (
+        said.rank not in (None, first) or said.source == "network"
+    )
+    if said.weight == "symptom" and from_another and said.cause != "mpi-abort":
+        return None  # it only noticed that the first had gone
     if said.cause == "mpi-no-finalize" and left_early(case):
         return None  # the record knows better than the launcher which rank it was
     if said.source == "mpi":

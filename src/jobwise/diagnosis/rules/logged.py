@@ -1,13 +1,14 @@
 """The finding about one job of a log. The rules for recorded jobs give it its cause and words."""
 
+import re
 from collections.abc import Sequence
-
 
 from jobwise.diagnosis.readers.phrases import SCHEDULERS
 from jobwise.diagnosis.rules import crashes, exits, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.messages import NO_GPU, explain_message, without_gpu
 from jobwise.diagnosis.rules.reports import ranked, signal_of
+from jobwise.model.diagnosis import StackGroup
 from jobwise.model.evidence import Evidence, Step
 from jobwise.model.frames import location, own_frame
 from jobwise.model.messages import Message
@@ -24,12 +25,17 @@ UNSETTLED = (
     "hang",
 )
 _NO_NEWS = ("nonzero-exit", "unknown", "killed", "aborted", "cancelled", "waiting")
+_WAITING = re.compile(
+    r"futex|_lock_wait|cond_wait|sem_wait|poll|select|sched_yield|nanosleep|(?i:_progress|MPI_Wait)"
+)
 _STACK_REACH = 60  # lines
 MOST_QUOTED = 4
 
 
 def judge_log(evidence: Evidence, messages: Sequence[Message]) -> Finding:
     candidates = ranked(messages)
+    if hang := _interrupted_wait(candidates, messages):
+        return hang
     if not candidates:
         return _nothing_wrong(messages)
     root = candidates[0]
@@ -47,6 +53,23 @@ def judge_log(evidence: Evidence, messages: Sequence[Message]) -> Finding:
             else:
                 finding.also.append(_explain(evidence, other, [other], ()))
     return finding
+
+
+def _interrupted_wait(candidates: Sequence[Message], messages: Sequence[Message]) -> Finding | None:
+    """People take a stack of a program that has not crashed when it has stopped"
+    " getting anywhere."""
+    if any(message.signal != words.SIGINT for message in candidates):
+        return None
+    for stack in (m for m in messages if m.weight == "stack" and m.source != "debugger"):
+        if any(_WAITING.search(frame.function or "") for frame in stack.frames[:6]):
+            finding = Finding("hang", "it was waiting when its stack was taken", "possible")
+            finding.frames, finding.quotes = stack.frames, _quoted([stack])
+            finding.stacks = (StackGroup("the stack", "in the log", 1, stack.frames),)
+            finding.advice.append(
+                "Take the stacks of its other ranks or threads: each shows whom it awaits."
+            )
+            return finding
+    return None
 
 
 def _nothing_wrong(messages: Sequence[Message]) -> Finding:
@@ -86,7 +109,9 @@ def _explain(
         stacks = (Stack(0, frames),) if frames else ()
         snapshot = Snapshot(process, 0, "fatal", raised, stacks, fault.stack_pointer)
         finding = crashes.explain_crash(case, snapshot)
-        finding.evidence = [fault.detail] if fault.source == "kernel" and fault.detail else []
+        finding.evidence = []
+        finding.notes += [fault.detail] if fault.source == "kernel" and fault.detail else []
+        quoted += [m for m in alike if m.source in SCHEDULERS][:1]
         if finding.cause == "invalid-memory-access" and fault.address is None:
             finding.notes.append("The log gives no fault address, so it may be a null pointer.")
         quoted += [fault] if fault.address is not None else []

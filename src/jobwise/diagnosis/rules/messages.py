@@ -22,7 +22,8 @@ def explain_message(
     case: Case, message: Message, who: str, snapshot: Snapshot | None = None
 ) -> Finding:
     if message.meaning:
-        clause = message.meaning.format(who=who, subject=message.subject, detail=message.detail)
+        values = {"who": who, "subject": message.subject, "detail": message.detail}
+        clause = re.sub(r"\{(who|subject|detail)\}", lambda m: values[m[1]] or "", message.meaning)
         finding = Finding(message.cause, clause, advice=[message.advice] if message.advice else [])
     elif message.source == "sanitizer":
         finding = _sanitizer(message, who)

@@ -77,9 +77,9 @@ def _classed(message: Message) -> Message:
             return replace(message, weight="fatal", cause="crash", signal=number)
         cause = "aborted" if number in (words.SIGABRT, words.SIGTRAP) else "killed"
         return replace(message, weight="symptom", cause=cause, signal=number)
-    if message.source == "shell" and _file_or_command(message):
-        if _DATA_FILE.search(message.subject or "") or " cd: " in message.quote[0]:
-            return replace(message, cause="missing-file")
+    is_data = _DATA_FILE.search(message.subject or "") or " cd: " in message.quote[0]
+    if message.source == "shell" and _file_or_command(message) and is_data:
+        return replace(message, cause="missing-file")
     return message
 
 

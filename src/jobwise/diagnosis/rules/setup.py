@@ -208,7 +208,8 @@ def missing_library(case: Case, who: str, name: str) -> Finding:
             finding.advice.append(f"Give the job `LD_LIBRARY_PATH={folder}`, with --env or export.")
         else:
             finding.advice.append(
-                f"Check that {case.step.node or 'the node'} has {folder}, and that no script resets "
+                f"Check that {case.step.node or 'the node'} has {folder}, and that no script"
+                f" resets "
                 "LD_LIBRARY_PATH."
             )
     else:

@@ -25,7 +25,8 @@ GPU = [
         "{who} ran out of GPU memory",
         "Use a smaller batch or model, or a card with more memory, and see with `nvidia-smi` "
         "that no other process shares it.",
-        r"(?:CUDA|Cuda|cuda|HIP|hip|GPU|cuMem|OpenCL)(?:(?!CPU|[Hh]ost).){0,80}?[Oo]<<ut of memory>>",
+        r"(?:CUDA|Cuda|cuda|HIP|hip|GPU|cuMem|OpenCL)(?:(?!CPU|[Hh]ost).){0,80}?[Oo]<<ut"
+        r" of memory>>",
         *_named("OUT_OF_MEMORY", "MEMORY_ALLOCATION"),
         r"<<_STATUS_ALLOC_FAILED>>",
         "OOM when allocating tensor",
@@ -79,6 +80,7 @@ GPU = [
         "Found no NVIDIA driver on your system",
         "couldn't communicate with the NVIDIA driver",
         "No devices were found",
+        "Torch not compiled with CUDA enabled",
         r"<<Failed to initialize NVML>>(?!: Driver/)",
         "system not yet initialized",
         "CUDA driver initialization failed",

@@ -38,7 +38,10 @@ def _which_limit(message: Message, groups: Groups) -> Message | None:
 
 
 GRID_ENGINE = [
-    *jobs(r"<<jobnumber>> (?P<job>\d{1,12})(?: taskid (?P<task>\d{1,9}))?"),
+    *jobs(
+        r"<<jobnumber>> (?P<job>\d{1,12})(?: taskid (?P<task>\d{1,9}))?",
+        r"<<|job >>(?P<job>\d{1,12})\.(?P<task>\d{1,9})",
+    ),
     *ends(
         NAME,
         "time-limit",
@@ -118,7 +121,8 @@ GRID_ENGINE = [
     *ends(
         NAME,
         "unsatisfiable-request",
-        r"<<cannot run>> (?:in queue|at host|globally).{0,80}?because (?:it offers only|job requests)",
+        r"<<cannot run>> (?:in queue|at host|globally).{0,80}?because (?:it offers only"
+        r"|job requests)",
         weight="status",
     ),
     *says(

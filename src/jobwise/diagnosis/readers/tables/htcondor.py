@@ -128,7 +128,8 @@ HTCONDOR = [
         "No machines matched the job's constraints",
         "No resources matched request's constraints",
         r"<<Job did not match any>> machines'? constraints",
-        r"(?P<all>\b[1-9]\d*) (?:machines|slots), (?P=all) <<are rejected by your job's requirements>>",
+        r"(?P<all>\b[1-9]\d*) (?:machines|slots), (?P=all) <<are rejected by your job's"
+        r" requirements>>",
     ),
     *ends(
         NAME,

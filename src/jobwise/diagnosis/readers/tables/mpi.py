@@ -95,7 +95,8 @@ MPI = [
         "command-not-found",
         None,
         r"<<execvp error on file>> (?P<subject>\S+) \(No such file",
-        r"<<was unable to find the specified executable>>(?:.{0,500}?Executable: (?P<subject>\S+))?",
+        r"<<was unable to find the specified executable>>(?:.{0,500}?Executable: "
+        r"(?P<subject>\S+))?",
         r"<<was unable to launch the specified application as it could not>> (?:access|find)"
         r"(?:.{0,60}?Executable: (?P<subject>\S+))?",
         r"<<Failed to find>> (?:or execute )?the following executable",
@@ -112,7 +113,8 @@ MPI = [
         "fatal",
         "missing-file",
         None,
-        r"<<could not change to the specified working directory>>(?:: Working directory: (?P<subject>\S+))?",
+        r"<<could not change to the specified working directory>>(?:: Working directory: "
+        r"(?P<subject>\S+))?",
         r"<<unable to change wdir to>> (?P<subject>\S+)",
         r"<<was unable to open the hostfile:>> (?P<subject>\S+)",
         r"<<unable to open host file:>> (?P<subject>\S+)",
@@ -167,7 +169,8 @@ MPI = [
         "RLIMIT_MEMLOCK too small",
         "failed to initialize while trying to allocate some locked memory",
         "Please set max locked memory",
-        r"<<ibv_>>(?:reg_mr|create_[cq][qp]).{0,120}?(?:failed|error).{0,40}?Cannot allocate memory",
+        r"<<ibv_>>(?:reg_mr|create_[cq][qp]).{0,120}?(?:failed|error).{0,40}?Cannot"
+        r" allocate memory",
         subject="memlock",
     ),
     *says(
@@ -212,7 +215,8 @@ MPI = [
         "unable to get host address for",
         "Host key verification failed",
         "Permission denied (publickey",
-        r"<<ssh: >>(?:connect to host|Could not resolve hostname)(?:.{0,80}?(?:refused|out|to host))?",
+        r"<<ssh: >>(?:connect to host|Could not resolve hostname)(?:.{0,80}?(?:refused"
+        r"|out|to host))?",
         "cannot connect to local mpd",
         "failed to handshake with mpd",
         r"<<plm:tm: failed to>> (?:spawn|poll)",
@@ -234,6 +238,20 @@ MPI = [
         "a call of MPI_Init failed in {who}",
         "Check that the program, its launcher and its libraries come from one MPI installation.",
         "It looks like MPI_INIT failed",
+    ),
+    *_mpi(
+        "symptom",
+        "mpi-error",
+        "an MPI call failed in {who}",
+        "Check its ranks, counts and types.",
+        r"<<*** MPI_ERR>>(?:_[A-Z]+|ORS_ARE_FATAL)",
+    ),
+    *says(
+        "launcher",
+        "status",
+        "killed",
+        "mpirun was told to stop, and killed the ranks",
+        r"(?:mpirun|mpiexec|orterun)<<: killing job...>>",
     ),
     *_network(
         "secondary",

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from jobwise.diagnosis.readers.phrases import Groups
+from jobwise.diagnosis.readers.phrases import Groups, says
 from jobwise.diagnosis.readers.tables.reasons import as_ending, by_reason, ends, jobs, statuses
 from jobwise.model.messages import Message
 
@@ -112,6 +112,13 @@ PBS = [
         "waiting",
         "insufficient idle procs available",
         r"<<violates active>> (?:HARD|SOFT) MAX",
+    ),
+    *says(
+        NAME,
+        "fatal",
+        "permission-denied",
+        "PBS does not let this user run jobs there",
+        "Bad UID for job execution",
     ),
     *ends(NAME, "waiting", "Not Running: "),
     *ends(NAME, "unknown", "Job cannot be executed", "Aborted by PBS Server", "Reason: RMFailure"),

@@ -185,7 +185,8 @@ SIGNALS = [
         rf"<<Signal:>> ?{ANY} (?:\(\d+\)|info\.si_errno)",
         rf"<<eceived signal>>:? {ANY}",
         rf"<<eceived a>> {ANY} signal",
-        rf"(?:[Tt]erminated|[Kk]illed|[Dd]ied|[Ee]xited|aborted|failed) (?:by|with|from|on|due to|because of)"
+        rf"(?:[Tt]erminated|[Kk]illed|[Dd]ied|[Ee]xited|aborted|failed) (?:by|with|from|on"
+        rf"|due to|because of)"
         rf"(?: default action of| the| an uncaught)?<< signal>>:? \(?{ANY}",
         rf"<<died with <Signals.>>{ANY}",
         rf"<<Fatal Python error:>> {ANY}",
@@ -194,7 +195,8 @@ SIGNALS = [
         rf"<<Signal >>{ANY} \(SIG\w+\) received by PID",
         rf"(?P<signal>SIG[A-Z]+)<< (@>>{_HEX}\) received",
         r"(?P<signal>SIG[A-Z]+) \(0x\w+\)<< at pc=>>",
-        r"(?:[Cc]aught|[Rr]eceived|[Gg]ot|by|with|Error:|signal:) <<SIG>>(?P<signal>[A-Z]{3,4}[12]?)\b"
+        r"(?:[Cc]aught|[Rr]eceived|[Gg]ot|by|with|Error:|signal:) <<SIG>>"
+        r"(?P<signal>[A-Z]{3,4}[12]?)\b"
         r"(?! handl)",
     ),
     *_signal("handler", rf"<<caught segfault ***>>(?: address {_HEX})?", signal=11),
@@ -218,7 +220,7 @@ SIGNALS = [
         rf"<<fault addr>>(?:ess)?:? (?=0x){_HEX}",
         rf"<<not within mapped region at address>> {_HEX}",
         rf"<<KERN_INVALID_ADDRESS at>>(?: address:)? {_HEX}",
-        rf"(?:fault\.|#0) (?P<address>0x0{{8,16}})<< in ??>>",
+        r"(?:fault\.|#0) (?P<address>0x0{8,16})<< in ??>>",
         r"<<Cannot access memory at address>> (?P<address>0x[0-9a-f]{1,3})\b",
     ),
     *says(
@@ -241,7 +243,8 @@ SIGNALS = [
         r"<<returned non-zero exit status>> (?P<status>\d{1,3})",
         r"(?:[Ee]xited|failed|finished|terminated|ended) with (?:an? )?(?:error )?"
         r"<<exit >>(?:code|status):? \(?(?P<status>\d{1,3})\b",
-        r"(?:[Jj]ob|[Pp]rocess|[Cc]ommand|[Pp]rogram|\)) <<exited with>> (?:code|status):? (?P<status>\d{1,3})\b",
+        r"(?:[Jj]ob|[Pp]rocess|[Cc]ommand|[Pp]rogram|\)) <<exited with>> (?:code"
+        r"|status):? (?P<status>\d{1,3})\b",
         r"^(?:Job )?<<Exit >>(?:[Cc]ode|[Ss]tatus) ?[:=]? ?(?P<status>\d{1,3})$",
     ),
     *says("status", "status", "ok", None, r"\(process \d+\) <<exited normally]>>", status=0),

@@ -77,6 +77,8 @@ HARMLESS = says(
     r"<<to enable>> (?:a )?(?:core|stack)",
     r"<<Disabling core dump>>.{0,60}?denied",
     r"<<Could not create directory>> '\S+\.ssh'(?: \([\w -]+\))?",
+    r"<<Got SIG>>(?:QUIT|TERM|HUP)\. (?:Performing|Re-reading)",  # HTCondor's own daemons
+    "Floating point exception trapping",
     r"<<get_mempolicy>>: [\w ]{0,24}",
 )
 
@@ -265,7 +267,8 @@ ERRNO = [
         "can't allocate memory",
         "Not enough memory",
         r"<<emory allocation>> (?:of \d+ bytes )?(?:failed|failure|error)",
-        r"(?:[Ff]ailed|[Uu]nable) to<< allocate>> (?:[\d.]+ ?\w+ (?:of |for )?|enough |requested )?memory",
+        r"(?:[Ff]ailed|[Uu]nable) to<< allocate>> (?:[\d.]+ ?\w+ (?:of |for )?|enough "
+        r"|requested )?memory",
     ),
     *_errno(
         "permission-denied",
@@ -275,4 +278,16 @@ ERRNO = [
     *_errno("missing-library", f"{_NAME}<<: cannot open shared object file>>(?:: No such file)?"),
     *_errno("library-mismatch", _NAME + r"<<: undefined symbol:>> (?P<detail>\S+)"),
     *_errno("missing-file", "No such file", ": Directory nonexistent", ": can't cd to "),
+    *_errno(
+        "missing-file",
+        r"(?:Cannot|cannot|Could not|Unable to)<< open>> (?:input )?file",
+        r"[Ff]<<ile not found>>",
+    ),
+    *says(
+        "strerror",
+        "error",
+        "resource-limit",
+        "its arguments and variables are too long",
+        "Argument list too long",
+    ),
 ]
