@@ -4,21 +4,23 @@ It depends on no other process. The tracer may die, or never start, and the step
 One keeper runs any number of steps, one after another.
 """
 
-import math
+import errno
 import os
-import select
 import signal
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from jobwise.execution import tree
 from jobwise.execution.launch import CannotLaunch, Launch, Launcher
+from jobwise.execution.loop import Callback, Loop
 from jobwise.execution.meter import Meter
 from jobwise.execution.streams import NotYet, Streams
 from jobwise.execution.tracing import Tracing
-from jobwise.model.evidence import Step, Stop, StopReason
-from jobwise.model.trace import Signal
+from jobwise.model.evidence import LaunchFailure, Step, Stop, StopReason
+from jobwise.model.trace import Signal, Trace
 from jobwise.system import libc, procfs
 
 KILL_DELAY = 5.0  # from SIGTERM to SIGKILL
@@ -33,7 +35,11 @@ class _Running:
     launch: Launch
     started_at: float
     meter: Meter
+    on_command_end: Callback | None
+    lingering: bool
+    started: bool = False
     pid: int | None = None
+    guests: dict[int, Callable[[int], None]] = field(default_factory=dict)
     status: int | None = None
     ended_at: float | None = None
     over: bool = False  # no process is left to wait for
@@ -43,7 +49,7 @@ class _Running:
     leftovers: tuple[str, ...] = ()
 
 
-class Keeper:
+class Keeper(Loop):
     def __init__(
         self,
         node: str,
@@ -51,11 +57,11 @@ class Keeper:
         on_signal: Callable[[libc.ReceivedSignal], None] | None = None,
     ) -> None:
         """`signals` no longer act on this process; they are handed to `on_signal`."""
+        super().__init__()
         self.node = node
+        # For a job on several nodes: has the others take their stacks too, and then calls back.
+        self.sample_others: Callable[[Callback], None] | None = None
         self._on_signal = on_signal
-        self._poll = select.poll()
-        self._readers: dict[int, Callable[[], None]] = {}
-        self._timers: dict[Callable[[], None], float] = {}
         self._launcher = Launcher()
         self._running: _Running | None = None
         watched = {signal.SIGCHLD, *signals}
@@ -75,47 +81,26 @@ class Keeper:
         os.close(self._signals.fileno())
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask_before)
 
-    # The event loop, which also serves whoever drives the keeper.
-
-    def watch(self, fd: int, on_readable: Callable[[], None], hang_up_only: bool = False) -> None:
-        self._readers[fd] = on_readable
-        self._poll.register(fd, select.POLLHUP if hang_up_only else select.POLLIN)
-
-    def unwatch(self, fd: int) -> None:
-        if self._readers.pop(fd, None):
-            self._poll.unregister(fd)
-
-    def call_after(self, delay: float, callback: Callable[[], None]) -> None:
-        """A callback has one timer at most; setting it again moves it."""
-        self._timers[callback] = time.monotonic() + delay
-
-    def cancel_call(self, callback: Callable[[], None]) -> None:
-        self._timers.pop(callback, None)
-
-    def wait(self, at_most: float = math.inf) -> None:
-        """Handle what happens next."""
-        delay = min(min(self._timers.values(), default=math.inf) - time.monotonic(), at_most)
-        for fd, _ in self._poll.poll(
-            None if delay == math.inf else min(max(delay, 0), 3600) * 1000
-        ):
-            if reader := self._readers.get(fd):
-                reader()
-        now = time.monotonic()
-        for callback in [callback for callback, due in self._timers.items() if due <= now]:
-            if self._timers.pop(callback, None) is not None:
-                callback()
-
-    # One step.
-
-    def run(self, launch: Launch, streams: Streams) -> Step:
+    def run(
+        self,
+        launch: Launch,
+        streams: Streams,
+        on_start: Callback | None = None,
+        on_command_end: Callback | None = None,
+    ) -> Step:
         """Returns once the step's processes have gone. The caller closes `streams`."""
         self._tracing.prepare(launch)
         meter = Meter(launch.memory_limit, time.monotonic())
-        self._running = running = _Running(launch, time.time(), meter)
+        running = _Running(launch, time.time(), meter, on_command_end, launch.lingers)
+        self._running = running
         if launch.time_limit:
             self.call_after(launch.time_limit, self._reach_time_limit)
+            if launch.warning:
+                self.call_after(launch.time_limit - launch.warning.lead, self._warn)
         try:
             self._start(running, streams)
+            if on_start and running.started:
+                on_start()
             self._timers[self._measure] = meter.due
             while not running.over:
                 self.wait()
@@ -124,26 +109,64 @@ class Keeper:
             return error.step(self.node, running.started_at)
         finally:
             running.over = True
-            for timer in (self._measure, self._reach_time_limit, self._end_leftovers, self._kill):
+            limits = self._measure, self._warn, self._reach_time_limit
+            for timer in (*limits, self._end_leftovers, self._kill):
                 self.cancel_call(timer)
             self._running = None
         self._tracing.settle()
         return self._describe(running, ended=True)
 
-    def stop(self, reason: StopReason, detail: str | None = None, *, already: int = 0) -> None:
-        """End the step. `already` is a signal that it has had, in place of our SIGTERM."""
+    def stop(self, reason: StopReason, detail: str | None = None, *, first: int = signal.SIGTERM) -> None:
+        """End the step with the signal `first`, which is 0 if it has had one already."""
         running = self._running
         self._reap()  # what ended by itself a moment ago keeps its own outcome
         if running is None or running.over:
             return
-        if running.stop is None and (running.status is None or running.launch.wait_all):
+        goes_on = running.status is None or running.launch.wait_all or running.lingering
+        if running.stop is None and goes_on:
             running.stop = Stop(reason, time.time(), detail)
+        running.lingering = False
         if reason == "memory-limit":
             self._kill()
         elif reason == "time-limit":
-            self._tracing.sample(then=lambda: self._terminate(running))
+            self._sample(then=lambda: self._terminate(running))
         else:
-            self._terminate(running, 0 if already else signal.SIGTERM)
+            self._terminate(running, first)
+        self._reap()
+
+    def stop_lingering(self) -> None:
+        """Let the step end as any other does: when its command has."""
+        if (running := self._running) and running.lingering:
+            running.lingering = False
+            if running.status is not None or running.pid is None:
+                self.call_after(LEFTOVER_DELAY, self._end_leftovers)
+            self._reap()
+
+    def wind_down(self, why: str) -> None:
+        """The job is over elsewhere."""
+        self._reap()
+        if (running := self._running) and running.pid is not None and running.status is None:
+            self.stop("cancelled", why)
+        self.stop_lingering()
+
+    def spawn_guest(
+        self,
+        argv: tuple[bytes, ...],
+        cwd: bytes,
+        env: dict[bytes, bytes],
+        streams: tuple[int, int, int],
+        on_exit: Callable[[int], None],
+    ) -> None:
+        """Start a further process in the running step: in `cwd`, if this node has it."""
+        if (running := self._running) is None or running.over or running.stop:
+            raise CannotLaunch(LaunchFailure("command", errno.ECANCELED, ""))
+        where = cwd if os.access(cwd, os.X_OK) else running.launch.cwd
+        launch = replace(running.launch, argv=argv, cwd=where, env=env)
+        self._launcher.adopt(launch)
+        running.guests[self._launcher.spawn(launch, streams)] = on_exit
+
+    def trace_so_far(self) -> Trace:
+        return self._tracing.peek() if self._running else Trace()
 
     def pass_on(self, received: Signal, *, sample_first: bool) -> None:
         """Give the command a signal that was meant for it."""
@@ -172,7 +195,19 @@ class Keeper:
                 running.meter.measure(time.monotonic())
                 answer(self._describe(running, ended=False))
 
-        self._tracing.sample(then=lambda: self._tracing.when_symbolised(report))
+        self._sample(then=lambda: self._tracing.when_symbolised(report))
+
+    def _sample(self, then: Callback) -> None:
+        samplers = [self._tracing.sample, *filter(None, [self.sample_others])]
+        owed = list(samplers)
+
+        def one_is_done() -> None:
+            owed.pop()
+            if not owed:
+                then()
+
+        for sample in samplers:
+            sample(one_is_done)
 
     def _start(self, running: _Running, streams: Streams) -> None:
         while running.stop is None:
@@ -183,7 +218,9 @@ class Keeper:
                 self.wait(_RETRY_INTERVAL)
                 continue
             try:
-                running.pid = self._launcher.spawn(running.launch, fds)
+                if running.launch.argv:
+                    running.pid = self._launcher.spawn(running.launch, fds)
+                running.started = True
             finally:
                 streams.started()
             return
@@ -214,18 +251,26 @@ class Keeper:
         self._reap()
 
     def _reap(self) -> None:
-        if (running := self._running) is None or running.pid is None or running.over:
+        if (running := self._running) is None or not running.started or running.over:
             return
         try:
             while (child := os.wait4(-1, os.WNOHANG))[0]:
-                running.meter.reaped(child[2])
-                if child[0] == running.pid and running.status is None:
-                    running.status = child[1]
-                    if not running.launch.wait_all:
-                        running.ended_at = time.time()
-                        self.call_after(LEFTOVER_DELAY, self._end_leftovers)
+                pid, status, usage = child
+                running.meter.reaped(usage)
+                if pid in running.guests:
+                    running.guests.pop(pid)(os.waitstatus_to_exitcode(status))
+                elif pid == running.pid and running.status is None:
+                    self._note_status(running, status)
         except ChildProcessError:
-            running.over = True
+            running.over = not running.lingering
+
+    def _note_status(self, running: _Running, status: int) -> None:
+        running.status = status
+        if running.on_command_end:
+            running.on_command_end()
+        if not (running.launch.wait_all or running.lingering):
+            running.ended_at = time.time()
+            self.call_after(LEFTOVER_DELAY, self._end_leftovers)
 
     def _measure(self) -> None:
         self._reap()
@@ -234,6 +279,14 @@ class Keeper:
             self._timers[self._measure] = running.meter.due
             if over_limit:
                 self.stop("memory-limit")
+
+    def _warn(self) -> None:
+        if (running := self._running) and (warning := running.launch.warning):
+            script = [running.pid] if running.pid and running.status is None else []
+            # Slurm spares the script unless asked, since a shell would die of the signal.
+            spared = script if running.launch.spares_script else []
+            everyone = [pid for pid in tree.descendants() if pid not in spared]
+            tree.send(script if warning.script_only else everyone, signal.Signals[f"SIG{warning.name}"])
 
     def _reach_time_limit(self) -> None:
         self.stop("time-limit")

@@ -15,6 +15,7 @@ from jobwise.context.command import find_command, interpreter_of
 from jobwise.model.base import Value
 from jobwise.model.context import UNLIMITED
 from jobwise.model.evidence import LaunchFailure, LaunchStage, Step
+from jobwise.model.spec import WarningSignal
 from jobwise.model.text import as_text
 from jobwise.model.units import MIB
 from jobwise.system.procfs import RESOURCE_LIMITS
@@ -30,7 +31,7 @@ _KEEPER_NEEDS: dict[str, float] = {
 
 
 class Launch(Value, frozen=True):
-    argv: tuple[bytes, ...]
+    argv: tuple[bytes, ...]  # empty: the step has only the guests that other nodes send
     cwd: bytes
     env: dict[bytes, bytes]
     limits: dict[str, int] = {}
@@ -42,6 +43,9 @@ class Launch(Value, frozen=True):
     # Like a command typed in a shell: same session, and what it leaves running goes on.
     foreground: bool = False
     wait_all: bool = False  # the step lasts until its last process ends
+    lingers: bool = False  # it lasts, even with no process, until the keeper is told
+    warning: WarningSignal | None = None
+    spares_script: bool = False  # of a warning to every process
 
 
 class CannotLaunch(Exception):

@@ -5,13 +5,13 @@ import contextlib
 import fcntl
 import os
 import select
-import socket
 import stat
 import termios
 import threading
 import tty
+from collections.abc import Callable, Sequence
 
-from jobwise.execution.streams import FileStreams, NotYet, Streams, Written
+from jobwise.execution.streams import FileStreams, Streams, Written
 from jobwise.model.evidence import Output
 from jobwise.model.units import MIB
 
@@ -33,30 +33,25 @@ class Relay:
             self._source, self.inlet = os.pipe()
         self._destination = os.dup(destination)
         self._copy = os.dup(copy)
-        self._last_call = os.eventfd(0, os.EFD_CLOEXEC)
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._started = False
-        self._writers_remain = False
+        self._last_call, self._give_last_call = os.pipe()
+        # Not a daemon: its process stays until a slow reader has had everything.
+        self._thread = threading.Thread(target=self._run)
+        self._started = self._finishing = False
 
     def start(self) -> None:
-        os.close(self.inlet)
-        self._started = True
-        self._thread.start()
-
-    def finish(self) -> bool:
-        """Pass on what is waiting and no more; true once that is done."""
-        os.eventfd_write(self._last_call, 1)
-        self._thread.join(0.005)
-        return not self._thread.is_alive()
-
-    def close(self) -> None:
         if not self._started:
-            self.start()
-        if self.finish():  # else the thread is stuck in a write, and still needs these
-            if self._writers_remain:
-                self._hand_over()
-            for fd in (self._source, self._destination, self._copy, self._last_call):
-                os.close(fd)
+            self._started = True
+            os.close(self.inlet)
+            self._thread.start()
+
+    def finish(self, patience: float = 0.005) -> bool:
+        """Pass on what is waiting and no more; true once that is done."""
+        self.start()
+        if not self._finishing:
+            self._finishing = True
+            os.close(self._give_last_call)
+        self._thread.join(patience)
+        return not self._thread.is_alive()
 
     def _run(self) -> None:
         events = select.poll()
@@ -67,16 +62,14 @@ class Relay:
             while True:
                 ready = dict(events.poll())
                 if self._last_call in ready and not ready.get(self._source, 0) & select.POLLHUP:
-                    waiting = array.array("i", [0])
-                    fcntl.ioctl(self._source, termios.FIONREAD, waiting)
-                    self._pass_on(os.read(self._source, waiting[0]))
-                    self._writers_remain = True
-                    return
+                    self._hand_over()
+                    break
                 if not (data := os.read(self._source, 1 << 16)):
-                    return
+                    break
                 self._pass_on(data)
         # If the reader has gone, closing our end gives the job its SIGPIPE, as in a shell.
-        os.dup2(self._last_call, self._source, inheritable=False)
+        for fd in (self._source, self._destination, self._copy, self._last_call):
+            os.close(fd)
 
     def _pass_on(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # a full disk costs the copy, not the job
@@ -98,6 +91,9 @@ class Relay:
 
     def _hand_over(self) -> None:
         """A process that outlives `record` must not die of SIGPIPE at its next write."""
+        waiting = array.array("i", [0])
+        fcntl.ioctl(self._source, termios.FIONREAD, waiting)
+        self._pass_on(os.read(self._source, waiting[0]))
         actions = [
             (os.POSIX_SPAWN_DUP2, self._source, 0),
             (os.POSIX_SPAWN_DUP2, self._destination, 1),
@@ -110,6 +106,7 @@ class RelayedStreams(Streams):
     def __init__(self) -> None:
         super().__init__()
         self._relays: list[Relay] = []
+        self._copies: list[int] = []
 
     def relay(self, destination: int, copy_path: bytes | None = None) -> int:
         """Returns the descriptor that the job should write to."""
@@ -118,6 +115,7 @@ class RelayedStreams(Streams):
         except OSError:  # no place on disk: memory will do for the explanation
             copy = os.memfd_create("output")
         self.written.append(Written(copy, os.fstat(copy).st_size, None))
+        self._copies.append(copy)
         self._relays.append(Relay(destination, copy))
         return self._relays[-1].inlet
 
@@ -130,10 +128,9 @@ class RelayedStreams(Streams):
 
     def close(self) -> None:
         for relay in self._relays:
-            relay.close()
-        for file in self.written:
-            if file.fd > 2:
-                os.close(file.fd)
+            relay.finish(0)
+        for copy in self._copies:
+            os.close(copy)
 
 
 class OwnStreams(RelayedStreams):
@@ -142,45 +139,35 @@ class OwnStreams(RelayedStreams):
     def open(self) -> tuple[int, int, int]:
         for fd in (1, 2):
             self.keep_track_of(fd, os.readlink(b"/proc/self/fd/%d" % fd))
-        mode = os.fstat(2).st_mode
-        if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or (os.isatty(2) and not os.isatty(0))):
+        if not _is_channel(2) or os.isatty(2) and os.isatty(0):
             return 0, 1, 2
         stderr = self.relay(2)
         return 0, stderr if os.path.sameopenfile(1, 2) else 1, stderr
 
 
 class LentStreams(RelayedStreams):
-    """For `run`, which lends its three streams over `lender`. Named outputs go to `files`."""
+    """For `run`, whose three streams `borrow` gives. Those that the job names go to `files`."""
 
     def __init__(
         self,
-        lender: socket.socket,
+        borrow: Callable[[], Sequence[int]],
         files: FileStreams,
-        outputs: tuple[bytes | None, bytes | None],
+        named: tuple[bytes | None, bytes | None, bytes | None],
         copies: tuple[bytes, bytes],
     ) -> None:
         super().__init__()
-        self._lender = lender
-        self._files = files
-        self._outputs = outputs
-        self._copies = copies
-        self._lent: list[int] = []
+        self._borrow, self._files, self._named, self._copy_paths = borrow, files, named, copies
+        self._lent: Sequence[int] = ()
 
     def open(self) -> tuple[int, int, int]:
-        named = [path and self._files.writer(path) for path in self._outputs]
-        try:
-            self._lent = socket.recv_fds(self._lender, 1, 3)[1]
-        except (BlockingIOError, ConnectionError) as error:
-            raise NotYet from error
-        if not self._lent:
-            raise NotYet
-        for fd in self._lent:
-            os.set_inheritable(fd, False)
-        stdin, stdout, stderr = self._lent
+        stdin = self._named[0] and self._files.reader(self._named[0])
+        stdout, stderr = (path and self._files.writer(path) for path in self._named[1:])
+        self._lent = lent = self._borrow()
         # One channel for one destination keeps the two streams in order.
-        together = not any(named) and os.path.sameopenfile(stdout, stderr)
-        out = named[0] or self.relay(stdout, self._copies[0])
-        return stdin, out, out if together else named[1] or self.relay(stderr, self._copies[1])
+        together = not (stdout or stderr) and os.path.sameopenfile(lent[1], lent[2])
+        stdout = stdout or self._to(lent[1], self._copy_paths[0])
+        stderr = stdout if together else stderr or self._to(lent[2], self._copy_paths[1])
+        return stdin or lent[0], stdout, stderr
 
     def tails(self) -> tuple[Output, ...]:
         return self._files.tails() + super().tails()
@@ -190,3 +177,16 @@ class LentStreams(RelayedStreams):
         self._files.close()
         for fd in self._lent:
             os.close(fd)
+
+    def _to(self, destination: int, copy_path: bytes) -> int:
+        if _is_channel(destination):
+            return self.relay(destination, copy_path)
+        # A file is the job's to write, so that it is the job that learns of a full disk.
+        self.keep_track_of(destination, None)
+        return destination
+
+
+def _is_channel(fd: int) -> bool:
+    """What is written to it cannot be read back."""
+    mode = os.fstat(fd).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(fd)

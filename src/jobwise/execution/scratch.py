@@ -16,6 +16,11 @@ def scratch_path(env: dict[bytes, bytes]) -> bytes:
     return os.path.join(base if usable else b"/tmp", PREFIX + os.urandom(5).hex().encode())
 
 
+def make_private(path: bytes) -> None:
+    os.mkdir(path, 0o700)
+    os.chmod(path, 0o700)  # whatever umask the keeper has from the last job
+
+
 def remove_scratch(path: bytes) -> None:
     if os.path.islink(path):
         os.unlink(path)
@@ -38,11 +43,11 @@ class Scratch:
         self.path = path
         self._made = False
         self._spare: bytes | None = None
+        self._alias: bytes | None = None
 
     def make(self) -> None:
         if not self._made:
-            os.mkdir(self.path, 0o700)
-            os.chmod(self.path, 0o700)  # whatever the job's umask
+            make_private(self.path)
             self._made = True
 
     def folder_for(self, task: str) -> bytes:
@@ -50,7 +55,7 @@ class Scratch:
         if self._spare:
             os.rename(self._spare, folder)  # far cheaper than to make one and remove it
         else:
-            os.mkdir(folder, 0o700)
+            make_private(folder)
         self._spare = None
         return folder
 
@@ -61,7 +66,15 @@ class Scratch:
                 return
         remove_scratch(folder)
 
+    def stand_in_for(self, other: bytes) -> None:
+        """MPI tells every node the paths on mpirun's, so give those a meaning here."""
+        with contextlib.suppress(OSError):  # it is there already where nodes share the disk
+            os.symlink(self.path, other)
+            self._alias = other
+
     def remove(self) -> None:
+        if self._alias:
+            remove_scratch(self._alias)
         if self._made:
             remove_scratch(self.path)
-        self._made, self._spare = False, None
+        self._made, self._spare, self._alias = False, None, None

@@ -37,7 +37,7 @@ def run_alone(launch: Launch, streams: Streams) -> Step:
         has_it = launch.foreground and received.code == _FROM_KERNEL
         if received.number == signal.SIGINT:
             _interrupt(skip_own_group=has_it)
-            keeper.stop("cancelled", "with Ctrl-C", already=signal.SIGINT)
+            keeper.stop("cancelled", "with Ctrl-C", first=0)
         elif not launch.foreground:
             keeper.stop("cancelled", f"by {signal.Signals(received.number).name}")
         elif not (has_it and received.number == signal.SIGQUIT):
@@ -55,8 +55,7 @@ def run_alone(launch: Launch, streams: Streams) -> Step:
     keeper = Keeper(socket.gethostname(), heeded, on_signal)
     try:
         step = keeper.run(launch, streams)
-        while not streams.finish():
-            keeper.wait(0)
+        streams.drain(keeper)
         return step if is_clean(step) else examine(step, launch, streams, memory.pressure(kills))
     finally:
         keeper.close()

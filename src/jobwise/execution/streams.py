@@ -3,15 +3,19 @@
 import errno
 import os
 import stat
+import time
+from collections.abc import Container
 from typing import NamedTuple
 
 from jobwise.execution.launch import CannotLaunch, failure_at
+from jobwise.execution.loop import Loop
 from jobwise.model.evidence import Output
 from jobwise.model.spec import DISCARD
 from jobwise.model.text import as_text
 from jobwise.model.units import KIB
 
 TAIL_SIZE = 32 * KIB
+DRAIN_PATIENCE = 2.0
 
 
 class NotYet(Exception):
@@ -43,8 +47,14 @@ class Streams:
         """The step is over. True once all that it wrote has been delivered."""
         return True
 
+    def drain(self, loop: Loop) -> None:
+        """Give a reader a moment to take the rest. A slower one gets it after the step's end."""
+        deadline = time.monotonic() + DRAIN_PATIENCE
+        while not self.finish() and time.monotonic() < deadline:
+            loop.wait(0)
+
     def close(self) -> None:
-        """Release everything, delivered or not."""
+        """Release everything but what is still being delivered."""
 
     def tails(self) -> tuple[Output, ...]:
         outputs = (
@@ -68,8 +78,9 @@ class FileStreams(Streams):
         stdout: bytes = DISCARD,
         stderr: bytes = DISCARD,
         *,
-        truncate: bool = True,
+        truncate: Container[bytes] | None = None,
     ) -> None:
+        """`truncate` has the outputs that start afresh; by default, both do."""
         super().__init__()
         self._stdin, self._stdout, self._stderr = stdin, stdout, stderr
         self._truncate = truncate
@@ -88,7 +99,8 @@ class FileStreams(Streams):
     def writer(self, path: bytes) -> int:
         # Appending keeps writers from overwriting each other when they share a file.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        return self._open(path, flags | os.O_TRUNC if self._truncate else flags)
+        afresh = self._truncate is None or path in self._truncate
+        return self._open(path, flags | os.O_TRUNC if afresh else flags)
 
     def _open(self, path: bytes, flags: int) -> int:
         writing = bool(flags & os.O_WRONLY)

@@ -1,9 +1,7 @@
 """The keeper's side of the recorder: has a tracer exactly when the next step wants one."""
 
-from collections.abc import Callable
-from typing import Protocol
-
 from jobwise.execution.launch import Launch
+from jobwise.execution.loop import Callback, Loop
 from jobwise.model.trace import Trace, Untraced
 from jobwise.recorder.recorder import Recorder, TracingUnavailable
 from jobwise.system import libc
@@ -13,16 +11,6 @@ SAMPLE_ROUNDS = 3
 SAMPLE_SPACING = 0.15
 # A tracer that is stuck must not keep a job from being stopped.
 SAMPLE_PATIENCE = 10.0
-
-Callback = Callable[[], None]
-
-
-class Loop(Protocol):
-    def watch(self, fd: int, on_readable: Callback) -> None: ...
-    def unwatch(self, fd: int) -> None: ...
-    def call_after(self, delay: float, callback: Callback) -> None: ...
-    def cancel_call(self, callback: Callback) -> None: ...
-    def wait(self) -> None: ...
 
 
 class Tracing:

@@ -1,5 +1,6 @@
 """`Evidence`, the only description of what happened to a job. Times are seconds since the epoch."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from jobwise.model.base import Value
@@ -7,7 +8,7 @@ from jobwise.model.context import Context
 from jobwise.model.spec import Resources
 from jobwise.model.trace import Signal, Trace
 
-StopReason = Literal["time-limit", "memory-limit", "cancelled"]
+StopReason = Literal["time-limit", "memory-limit", "cancelled", "stalled"]
 LaunchStage = Literal["directory", "input", "output", "tmpdir", "command"]
 
 
@@ -81,6 +82,9 @@ class Step(Value, frozen=True):
     received: tuple[Signal, ...] = ()  # sent to `record` from outside, and passed on
     leftovers: tuple[str, ...] = ()  # commands that outlived the main process and were ended
     refused_limits: dict[str, tuple[int, int]] = {}  # wanted, granted
+    transfer_failure: str | None = None
+    refused_hosts: tuple[str, ...] = ()  # mpirun asked for them, and they are not the job's
+    outputs: tuple[bytes, ...] = ()  # stdout and stderr on the node, unless the spec alone says
     memory_limit: int | None = None  # as enforced; a retry may get more than the job asked for
     usage: Usage = Usage()
     trace: Trace = Trace()
@@ -89,6 +93,14 @@ class Step(Value, frozen=True):
     output: tuple[Output, ...] = ()
     full_filesystems: tuple[Filesystem, ...] = ()
     context: Context | None = None
+
+
+def total_usage(steps: Sequence[Step]) -> Usage:
+    """CPU time over all nodes, and the memory of the one that used most."""
+    if len(steps) == 1:
+        return steps[0].usage
+    peaks = [step.usage.peak_memory for step in steps if step.usage.peak_memory]
+    return Usage(sum(step.usage.cpu_seconds or 0 for step in steps), max(peaks, default=None))
 
 
 class Waiting(Value, frozen=True):

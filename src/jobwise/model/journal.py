@@ -2,7 +2,7 @@
 
 from jobwise.model.base import Value
 from jobwise.model.evidence import Step
-from jobwise.model.queue import Ending, State
+from jobwise.model.queue import Ending, Ruling, State
 
 
 class Started(Value, frozen=True, tag=True):
@@ -10,6 +10,7 @@ class Started(Value, frozen=True, tag=True):
 
     position: int
     at: float
+    outputs: tuple[bytes, ...] = ()  # as in `Step`
 
 
 class Ended(Value, frozen=True, tag=True):
@@ -17,15 +18,20 @@ class Ended(Value, frozen=True, tag=True):
     step: Step
     cause: str = "ok"
     place: str | None = None
+    others: tuple[Step, ...] = ()  # on the lease's other nodes
+    ruling: Ruling | None = None
+    assisting: bool = False  # written on one of those, where it is not the task's outcome
 
     @property
     def state(self) -> State:
         step = self.step
         if step.lost:
             return "lost"
-        if step.stop:
-            return "cancelled" if step.stop.reason == "cancelled" else "failed"
-        return "completed" if step.exit_code == 0 else "failed"
+        if step.stop and step.stop.reason == "cancelled":
+            return "cancelled"
+        if step.exit_code == 0 and not (step.stop or step.transfer_failure):
+            return "completed"
+        return "lost" if any(other.lost for other in self.others) else "failed"
 
     @property
     def ending(self) -> Ending:
@@ -46,4 +52,17 @@ class Returned(Value, frozen=True, tag=True):
     fault: str | None = None
 
 
-Entry = Started | Ended | Returned
+class Listening(Value, frozen=True, tag=True):
+    """The head of a lease on several nodes waits here for the others."""
+
+    endpoint: str
+
+
+class Progress(Value, frozen=True, tag=True):
+    """For a periodic policy to go by."""
+
+    position: int
+    memory: int
+
+
+Entry = Started | Ended | Returned | Listening | Progress

@@ -3,13 +3,15 @@
 These structs are stored, so their fields follow the rule in `Value`.
 """
 
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
 
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
-from jobwise.model.evidence import Stop
+from jobwise.model.evidence import Step, Stop
+from jobwise.model.htcondor import Condor
 from jobwise.model.ranges import RangeSet, only
 from jobwise.model.spec import Dependency, JobSpec, Resources
 
@@ -18,6 +20,7 @@ State = Literal["pending", "held", "running", "completed", "failed", "cancelled"
 Phase = State | Literal["leased"]
 
 UNFINISHED: tuple[Phase, ...] = ("running", "leased", "pending", "held")
+HELD_BY_OWNER, HELD_BY_POLICY = 1, 3  # as HTCondor numbers them
 FINISHED: tuple[State, ...] = ("failed", "lost", "cancelled", "completed")
 
 
@@ -32,6 +35,59 @@ class Ending(Value, frozen=True):
     cause: str = "ok"
 
 
+class Ruling(Value, frozen=True):
+    """What the policy in an HTCondor file says is to become of a task."""
+
+    action: Literal["finish", "requeue", "hold", "release", "remove"]
+    reason: str = ""
+    subcode: int = 0
+
+
+class Tally(msgspec.Struct, omit_defaults=True):
+    """A task's past, kept only where such a policy may ask about it."""
+
+    since: float = 0  # when it entered its state
+    starts: int = 0
+    completions: int = 0
+    started_at: float | None = None
+    run_time: float = 0
+    memory: int | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    holds: int = 0
+    hold_code: int | None = None
+    hold_subcode: int = 0
+
+    def after(self, step: Step) -> "Tally":
+        ended = step.ended_at or self.since
+        return msgspec.structs.replace(
+            self,
+            since=ended,
+            completions=self.completions + (step.stop is None),
+            run_time=self.run_time + ended - (step.started_at or ended),
+            memory=step.usage.peak_memory,
+            exit_code=step.exit_code,
+            signal=step.signal,
+        )
+
+
+NoticeKind = Literal["submitted", "started", "requeued", "ended", "aborted", "held", "released"]
+
+
+class Notice(Value, frozen=True):
+    """Something to write in a job's event log, for the positions from `start` up to `stop`."""
+
+    job: int
+    kind: NoticeKind
+    start: int
+    stop: int
+    at: float
+    text: str = ""  # the node for a start, else the reason
+    ending: Ending | None = None
+    cpu_seconds: float | None = None
+    code: int = 0
+
+
 class Job(msgspec.Struct, omit_defaults=True):
     id: int
     submitted_at: float
@@ -41,8 +97,15 @@ class Job(msgspec.Struct, omit_defaults=True):
     after: tuple[Dependency, ...] = ()
     retries: int = 0
     retry_memory_factor: float | None = None
+    has_requirements: bool = False
+    has_policy: bool = False
+    has_periodic_policy: bool = False
+    has_event_log: bool = False
 
     awaiting: tuple[Dependency, ...] = ()  # those of `after` that are not yet met
+    unpaired: RangeSet = msgspec.field(default_factory=RangeSet)  # still wait for their partners
+    notices: list[Notice] = []  # until the scheduler's effects are taken
+    untried: Tally = msgspec.field(default_factory=Tally)  # of the tasks that have never run
     started_at: float | None = None
     ended_at: float | None = None
     attempts: int = 0
@@ -56,14 +119,16 @@ class Job(msgspec.Struct, omit_defaults=True):
     lease_size: int = 1
 
     # By position, and only for the few tasks concerned.
-    failures: dict[int, int] = {}  # retries used
+    failures: dict[int, int] = {}  # attempts so far, of a task that is to run again
+    tallies: dict[int, Tally] = {}
     raised_memory: dict[int, int] = {}
     lost_in: dict[int, int] = {}  # the lease whose late outcome may still correct it
 
     @classmethod
     def submitted(cls, job_id: int, spec: JobSpec, now: float) -> "Job":
         everything = RangeSet([0, len(spec.array) if spec.array else 1])
-        return cls(
+        condor = spec.condor or Condor()
+        job = cls(
             job_id,
             now,
             {"held" if spec.hold else "pending": everything},
@@ -72,8 +137,16 @@ class Job(msgspec.Struct, omit_defaults=True):
             spec.after,
             spec.retries,
             spec.retry_memory_factor,
+            has_requirements=bool(condor.requirements or condor.rank),
+            has_policy=bool(condor.policy),
+            has_periodic_policy=any(name.startswith("Periodic") for name in condor.policy),
+            has_event_log=condor.event_log is not None,
             awaiting=spec.after,
         )
+        if job.has_policy:
+            job.untried = Tally(now, hold_code=HELD_BY_OWNER if spec.hold else None)
+        job.notify("submitted", job.everything, now)
+        return job
 
     @property
     def everything(self) -> range:
@@ -89,6 +162,36 @@ class Job(msgspec.Struct, omit_defaults=True):
         if phase == "leased":  # an array does not flicker between its tasks
             return "running" if self.array and self.started_at else "pending"
         return phase
+
+    @property
+    def next_request(self) -> Resources:
+        raised = self.raised_memory and self.raised_memory.get(next(self.startable(), -1))
+        return msgspec.structs.replace(self.resources, memory=raised) if raised else self.resources
+
+    def startable(self, span: range | None = None) -> Iterator[int]:
+        """The pending tasks that no dependency holds back."""
+        pending = self.tasks.get("pending")
+        if pending and all(dependency.paired for dependency in self.awaiting):
+            for part in pending.within(span or self.everything):
+                for run in self.unpaired.gaps(part):
+                    yield from run
+
+    def tally_of(self, position: int) -> Tally:
+        return self.tallies.get(position, self.untried)
+
+    def notify(
+        self,
+        kind: NoticeKind,
+        span: range,
+        at: float,
+        text: str = "",
+        ending: Ending | None = None,
+        cpu_seconds: float | None = None,
+        code: int = 0,
+    ) -> None:
+        if self.has_event_log:
+            notice = Notice(self.id, kind, span.start, span.stop, at, text, ending, cpu_seconds, code)
+            self.notices.append(notice)
 
     def phase_of(self, position: int) -> Phase:
         return next(phase for phase, tasks in self.tasks.items() if position in tasks)
@@ -149,6 +252,9 @@ class Share(Value, frozen=True):
     epoch: str  # of the node's journal; under another, the node cannot say what it has started
     slots: tuple[int, ...]
     memory: int | None = None
+    ranks: int = 1
+    cards: tuple[str, ...] = ()
+    card_part: int = 1000  # thousandths of each
 
 
 class Lease(msgspec.Struct, omit_defaults=True):
@@ -159,7 +265,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
 
     id: int
     job: int
-    shares: tuple[Share, ...]  # the command runs on the first
+    shares: tuple[Share, ...]  # the first is its head, where the command runs
     tasks: list[int]  # positions not yet ended or returned, in the order to run them
     retried: dict[int, int] = {}  # position to earlier failures
     rerun: bool = False
@@ -168,3 +274,11 @@ class Lease(msgspec.Struct, omit_defaults=True):
     held: set[int] = set()
     ran: int = 0
     seconds: float = 0.0
+    evicted: dict[int, Ruling] = {}  # those of `cancelled` that are then to be held
+    tallies: dict[int, Tally] = {}
+    meeting: str | None = None  # where its head listens for the other nodes
+    vacated: set[str] = set()
+
+    @property
+    def open_shares(self) -> list[Share]:
+        return [share for share in self.shares if share.node not in self.vacated]

@@ -1,7 +1,7 @@
 """Sets of task positions whose cost depends on their gaps, not on their size."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import msgspec
@@ -28,6 +28,12 @@ class RangeSet(msgspec.Struct, array_like=True):
         edges = [span.start] * (low % 2) + self.bounds[low:high] + [span.stop] * (high % 2)
         return list(map(range, edges[::2], edges[1::2]))
 
+    def gaps(self, span: range) -> list[range]:
+        """The parts of `span` that are not in the set."""
+        edges = [edge for part in self.within(span) for edge in (part.start, part.stop)]
+        edges = [span.start, *edges, span.stop]
+        return list(filter(None, map(range, edges[::2], edges[1::2])))
+
     def add(self, span: range) -> None:
         self._paint(span, inside=1)
 
@@ -43,3 +49,12 @@ class RangeSet(msgspec.Struct, array_like=True):
 
 def only(position: int) -> range:
     return range(position, position + 1)
+
+
+def runs_of(positions: Iterable[int]) -> list[range]:
+    """Ascending positions, as ranges."""
+    runs: list[range] = []
+    for position in positions:
+        start = runs.pop().start if runs and runs[-1].stop == position else position
+        runs.append(range(start, position + 1))
+    return runs

@@ -30,7 +30,11 @@ class Resources(Value, frozen=True):
 
     @property
     def total_cpus(self) -> int:
-        return self.cpus * (self.ranks or 1) + self.spare_cpus * (self.nodes or 1)
+        return self.cpus * self.total_ranks + self.spare_cpus * (self.nodes or 1)
+
+    @property
+    def total_ranks(self) -> int:
+        return self.ranks or self.nodes or 1
 
 
 class Dependency(Value, frozen=True):

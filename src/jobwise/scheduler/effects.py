@@ -1,9 +1,12 @@
 """What the scheduler wants done. The server commits all of it before it sends any of it."""
 
-from dataclasses import dataclass, field
+import copy
+from dataclasses import dataclass, field, fields
 
 from jobwise.model.journal import Ended, Started
-from jobwise.model.queue import Job, Lease
+from jobwise.model.queue import Job, Lease, Notice
+
+Attempt = tuple[int, int, tuple[str, ...], Started | Ended]  # job, lease, nodes, what happened
 
 
 @dataclass(slots=True)
@@ -11,10 +14,20 @@ class Effects:
     jobs: dict[int, Job] = field(default_factory=dict)
     leases: dict[int, Lease] = field(default_factory=dict)
     released: list[int] = field(default_factory=list)
-    attempts: list[tuple[int, int, str, Started | Ended]] = field(default_factory=list)
-    """Job, lease, node and what happened."""
-    assign: dict[int, Lease] = field(default_factory=dict)
-    amend: dict[int, Lease] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    # By lease and node.
+    assign: dict[tuple[int, str], Lease] = field(default_factory=dict)
+    amend: dict[tuple[int, str], Lease] = field(default_factory=dict)
+
+    def take(self) -> "Effects":
+        for job in self.jobs.values():
+            self.notices += job.notices
+            job.notices = []
+        taken = copy.copy(self)
+        for part in fields(self):
+            setattr(self, part.name, type(getattr(taken, part.name))())
+        return taken
 
 
 class JobFault(Exception):

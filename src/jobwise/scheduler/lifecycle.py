@@ -2,78 +2,144 @@
 
     held <-> pending -> leased -> running -> completed, failed, cancelled or lost
 
-A task goes back to pending in three ways only: its lease returned it unstarted, it failed with
-a retry left, or its owner reran it.
+A task goes back to pending only if its lease returned it unstarted, or its owner asked: with
+retries, a rerun, or the policy in an HTCondor file.
 """
 
-from typing import Literal
+from msgspec.structs import replace
 
 from jobwise.model.evidence import Stop
 from jobwise.model.journal import Ended
-from jobwise.model.queue import FINISHED, Job, Lease, Phase
+from jobwise.model.queue import FINISHED, HELD_BY_OWNER, HELD_BY_POLICY, Job, Lease, Ruling, Tally
 from jobwise.model.ranges import only
-from jobwise.model.spec import Dependency
 
 
-def start(job: Job, position: int, node: str, at: float) -> bool:
+def tally(job: Job, position: int) -> Tally:
+    """The task's own, to change."""
+    return job.tallies.setdefault(position, replace(job.tally_of(position)))
+
+
+def start(job: Job, position: int, nodes: tuple[str, ...], at: float) -> bool:
     """False for a start that is already known."""
     if not job.move(only(position), "leased", "running"):
         return False
     job.attempts += 1
     job.faults = 0
     job.started_at = min(job.started_at or at, at) if job.array else at
-    if node not in job.nodes:
-        job.nodes = (*job.nodes, node) if job.array else (node,)
+    if job.nodes != nodes:
+        job.nodes = tuple(dict.fromkeys(job.nodes + nodes)) if job.array else nodes
+    if job.has_policy:
+        own = tally(job, position)
+        own.starts, own.started_at, own.since = own.starts + 1, at, at
+    job.notify("started", only(position), at, nodes[0])
     return True
 
 
 def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
     """Without a lease, this is the late outcome of a lost task."""
-    position, ending = entry.position, entry.ending
-    task = only(position)
-    source: Phase = "running" if lease else "lost"
-    job.ending = ending
-    failures = job.failures.pop(position, 0)
-    stopped = lease is not None and position in lease.cancelled
-    if ending.state == "failed" and failures < job.retries and lease and not stopped:
-        job.failures[position] = failures + 1
+    position, ending, step = entry.position, entry.ending, entry.step
+    task, at = only(position), step.ended_at or job.submitted_at
+    job.ending, job.ended_at = ending, max(job.ended_at or 0, at)
+    ruling = _ruling(job, entry, lease) if lease else None
+    if job.has_policy:
+        job.tallies[position] = tally(job, position).after(step)
+    if lease and ruling and ruling.action in ("requeue", "hold"):
+        job.move(task, "running", "pending")
+        job.failures[position] = job.failures.get(position, 0) + 1
+        job.notify("requeued", task, at, ruling.reason, ending)
         memory = lease.shares[0].memory
         if ending.cause == "out-of-memory" and job.retry_memory_factor and memory:
             raised = round(memory * job.retry_memory_factor)
             job.raised_memory[position] = max(memory, min(raised, most_memory))
-        job.move(task, source, "held" if position in lease.held else "pending")
+        if ruling.action == "hold":
+            hold_waiting(job, task, at, ruling.reason, ruling)
+        elif position in lease.held:
+            hold_waiting(job, task, at)
         return
-    job.raised_memory.pop(position, None)
-    job.move(task, source, ending.state)
+    for by_position in (job.failures, job.raised_memory, job.tallies):
+        by_position.pop(position, None)
+    if ruling and ruling.action == "remove":
+        job.move(task, "running", "pending")
+        cancel_waiting(job, task, Stop("cancelled", at, f"by its own policy: {ruling.reason}"))
+        return
+    job.move(task, "running" if lease else "lost", ending.state)
     if ending.cause != "ok" or not lease:
         job.set_cause(task, ending.cause)
     if lease and ending.state == "lost":
         job.lost_in[position] = lease.id
+    if job.has_event_log:
+        has_status = ending.state in ("completed", "failed")
+        reason = step.lost or (step.stop and step.stop.detail) or ending.cause
+        job.notify("ended" if has_status else "aborted", task, at, reason, ending, step.usage.cpu_seconds)
 
 
-def give_back(job: Job, position: int, lease: Lease) -> None:
+def _ruling(job: Job, entry: Ended, lease: Lease) -> Ruling | None:
+    position, state = entry.position, entry.state
+    if position in lease.evicted and state == "cancelled":
+        return lease.evicted[position]
+    if position in lease.cancelled and position not in lease.evicted or state == "lost":
+        return None
+    if entry.ruling:
+        return entry.ruling
+    if state == "failed" and job.failures.get(position, 0) < job.retries:
+        return Ruling("requeue", "It failed, and has retries left")
+    return None
+
+
+def give_back(job: Job, position: int, lease: Lease, now: float) -> None:
     task = only(position)
-    job.move(task, "leased", "held" if position in lease.held else "pending")
-    if position in lease.cancelled:
+    job.move(task, "leased", "pending")
+    if ruling := lease.evicted.get(position):
+        hold_waiting(job, task, now, ruling.reason, ruling)
+    elif position in lease.cancelled:
         cancel_waiting(job, task, lease.cancelled[position])
+    elif position in lease.held:
+        hold_waiting(job, task, now)
+
+
+def hold_waiting(
+    job: Job, span: range, now: float, reason: str | None = None, ruling: Ruling | None = None
+) -> int:
+    held = job.move(span, "pending", "held")
+    job.hold_reason = reason or job.hold_reason
+    for part in held:
+        job.notify("held", part, now, reason or "By its owner", code=_hold_code(ruling))
+    for own in _tallies_in(job, held):
+        own.since, own.holds, own.hold_code = now, own.holds + 1, _hold_code(ruling)
+        own.hold_subcode = ruling.subcode if ruling else 0
+    return sum(map(len, held))
+
+
+def release(job: Job, span: range, now: float) -> int:
+    released = job.move(span, "held", "pending")
+    for part in released:
+        job.notify("released", part, now, "It was released")
+    for own in _tallies_in(job, released):
+        own.since, own.hold_code = now, None
+    if "held" not in job.tasks:
+        job.hold_reason = None
+    job.faults = 0
+    return sum(map(len, released))
 
 
 def cancel_waiting(job: Job, span: range, stop: Stop) -> int:
     cancelled = job.move(span, "pending", "cancelled") + job.move(span, "held", "cancelled")
     for part in cancelled:
         job.set_cause(part, "cancelled")
+        job.notify("aborted", part, stop.at, f"Cancelled {stop.detail or ''}".strip())
     if cancelled:
         job.cancellation, job.ending = stop, None
     return sum(map(len, cancelled))
 
 
-def rerun(job: Job, span: range) -> int:
+def rerun(job: Job, span: range, now: float) -> int:
     again = [part for phase in FINISHED for part in job.move(span, phase, "pending")]
     if not again:
         return 0
     for part in again:
         job.set_cause(part, "ok")
-    for by_position in (job.failures, job.raised_memory, job.lost_in):
+        job.notify("submitted", part, now)
+    for by_position in (job.failures, job.raised_memory, job.lost_in, job.tallies):
         for position in [known for known in by_position if any(known in part for part in again)]:
             del by_position[position]
     job.reruns += 1
@@ -84,12 +150,13 @@ def rerun(job: Job, span: range) -> int:
     return sum(map(len, again))
 
 
-def judge(dependency: Dependency, job: Job) -> Literal["met", "broken", "open"]:
-    """A lost task may or may not have done its work, so it settles nothing."""
-    span = job.span_of(dependency.index) or job.everything
-    phases = job.phases_in(span)
-    if not phases.issubset(FINISHED):
-        return "open"
-    if dependency.until == "completed" and not phases.isdisjoint(("failed", "cancelled")):
-        return "broken"
-    return "open" if "lost" in phases else "met"
+def _hold_code(ruling: Ruling | None) -> int:
+    return HELD_BY_POLICY if ruling else HELD_BY_OWNER
+
+
+def _tallies_in(job: Job, parts: list[range]) -> list[Tally]:
+    """Tasks that have never run share one tally."""
+    if not job.has_policy:
+        return []
+    own = [one for task, one in job.tallies.items() if any(task in part for part in parts)]
+    return [*own, job.untried] if len(own) < sum(map(len, parts)) else own

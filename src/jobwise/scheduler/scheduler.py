@@ -2,26 +2,30 @@
 
 Invariants, which the property tests check after every event:
 
-- A slot or a byte of a node belongs to one lease at most.
+- A slot, a byte or a part of a card belongs to one lease at most.
 - A task is leased or running exactly when one lease lists it.
 - Events from nodes may come twice, or late, and change nothing the second time.
 
-Jobs start in order of submission. One that waits for resources holds back those after it, so that
-a wide job is never starved; one that no node could ever run does not.
+Jobs start in order of submission. One that has to wait has what it needs set aside, and later jobs
+get only the rest, so that a wide job is never starved.
 """
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice, takewhile
 
+from msgspec.structs import replace
+
 from jobwise.model.evidence import Stop
-from jobwise.model.ids import JobId
-from jobwise.model.journal import Ended, Entry, Returned, Started
-from jobwise.model.queue import Job, Lease
+from jobwise.model.journal import Ended, Entry, Listening, Progress, Returned, Started
+from jobwise.model.queue import Job, Lease, Ruling, Share
+from jobwise.model.ranges import runs_of
 from jobwise.model.settings import NodeOffer
 from jobwise.scheduler import lifecycle
+from jobwise.scheduler.dependencies import Dependants
 from jobwise.scheduler.effects import Effects, JobFault
-from jobwise.scheduler.placement import Cluster, Demand
+from jobwise.scheduler.leases import Leases
+from jobwise.scheduler.placement import Claim, Cluster, Preferences, Room, plan
 
 # Short tasks are leased many at a time, to spread the cost of a commit. A lease is sized to last
 # about this long, which bounds both the wait of other jobs and what a reboot can leave unknown.
@@ -29,39 +33,41 @@ LEASE_SECONDS = 0.25
 MAX_LEASE_SIZE = 256
 LEASE_GROWTH = 8
 MAX_FAULTS = 3
+MAX_PASSED_OVER = 200  # waiting jobs that one pass looks behind
 
 
 class Scheduler:
     def __init__(self, last_lease: int = 0) -> None:
         self.cluster = Cluster()
-        self.jobs: dict[int, Job] = {}  # unfinished jobs, and those that they wait for
-        self.leases: dict[int, Lease] = {}
+        self.jobs: dict[int, Job] = {}  # unfinished jobs, and those that something still needs
         self.ready: list[int] = []  # jobs that lack only resources, in the order to start them
-        self.last_lease = last_lease
-        self._leases_of: dict[int, dict[int, Lease]] = {}
-        self._dependants: dict[int, set[int]] = {}
-        self._maybe_done_with: set[int] = set()
+        self.unmatched: set[int] = set()  # jobs whose requirements await `matched`
         self._effects = Effects()
+        self.leases = Leases(self.cluster, self._effects, last_lease)
+        self._dependants = Dependants(self.jobs)
+        self._preferences: dict[int, Mapping[str, float]] = {}
+        self._maybe_done_with: set[int] = set()
 
     def restore(self, jobs: Iterable[Job], leases: Iterable[Lease] = ()) -> None:
         """Take in stored state. An event that names a finished job needs it restored first."""
         for lease in leases:
-            self._track(lease)
+            self.leases.track(lease)
         for job in jobs:
             self.jobs[job.id] = job
             self._maybe_done_with.add(job.id)
-            self._register_dependencies(job)
+            self._dependants.add(job)
             self._file(job)
 
-    def leases_of(self, job: int) -> Collection[Lease]:
-        return self._leases_of.get(job, {}).values()
+    def preferences(self, job: Job) -> Preferences:
+        return self._preferences.get(job.id)
 
     def take_effects(self) -> Effects:
-        effects, self._effects = self._effects, Effects()
+        effects = self._effects.take()
         for job_id in self._maybe_done_with:
-            if self.jobs[job_id].finished and not self._dependants.get(job_id):
-                self._dependants.pop(job_id, None)
+            is_needed = self._dependants.is_awaited(job_id) or self.leases.of(job_id)
+            if self.jobs[job_id].finished and not is_needed:
                 del self.jobs[job_id]
+                self._preferences.pop(job_id, None)
         self._maybe_done_with.clear()
         return effects
 
@@ -73,61 +79,92 @@ class Scheduler:
 
     def cancel(self, job: Job, span: range, stop: Stop) -> int:
         count = lifecycle.cancel_waiting(job, span, stop)
-        for lease, positions in self._leased(job, span):
+        for lease, positions in self.leases.within(job.id, span):
             lease.cancelled = dict.fromkeys(positions, stop) | lease.cancelled
-            self._recall(lease)
+            lease.evicted = {task: why for task, why in lease.evicted.items() if task not in span}
+            self.leases.recall(lease)
             count += len(positions)
         self._changed(job, stop.at)
         return count
 
     def hold(self, job: Job, span: range, now: float, reason: str | None = None) -> int:
         """A task that is running goes on, but a retry of it will be held."""
-        count = sum(map(len, job.move(span, "pending", "held")))
-        for lease, positions in self._leased(job, span):
+        count = lifecycle.hold_waiting(job, span, now, reason)
+        for lease, positions in self.leases.within(job.id, span):
             lease.held.update(positions)
-            self._recall(lease)
+            self.leases.recall(lease)
             count += sum(job.phase_of(position) == "leased" for position in positions)
-        job.hold_reason = reason or job.hold_reason
         self._changed(job, now)
         return count
 
     def release(self, job: Job, span: range, now: float) -> int:
-        count = sum(map(len, job.move(span, "held", "pending")))
-        for lease, positions in self._leased(job, span):
+        count = lifecycle.release(job, span, now)
+        for lease, positions in self.leases.within(job.id, span):
             count += len(lease.held.intersection(positions))
             lease.held.difference_update(positions)
-            self._effects.leases[lease.id] = lease
-        job.hold_reason, job.faults = None, 0
+            self.leases.save(lease)
         self._changed(job, now)
         return count
 
     def rerun(self, job: Job, span: range, now: float) -> int:
-        count = lifecycle.rerun(job, span)
-        self._register_dependencies(job)
+        count = lifecycle.rerun(job, span, now)
+        self._dependants.add(job)
         self._changed(job, now)
         return count
 
+    # What a job's own expressions come to.
+
+    def matched(self, job: Job, preferences: Mapping[str, float]) -> None:
+        self._preferences[job.id] = preferences
+        self._file(job)
+
+    def enforce(self, job: Job, span: range, ruling: Ruling, now: float) -> None:
+        stop = Stop("cancelled", now, f"by its own policy: {ruling.reason}")
+        if ruling.action == "remove":
+            self.cancel(job, span, stop)
+        elif ruling.action == "release":
+            self.release(job, span, now)
+        elif ruling.action == "hold":
+            lifecycle.hold_waiting(job, span, now, ruling.reason, ruling)
+            for lease, positions in self.leases.within(job.id, span):
+                running = [task for task in positions if task not in lease.cancelled]
+                lease.cancelled |= dict.fromkeys(running, stop)
+                lease.evicted |= dict.fromkeys(running, ruling)
+                self.leases.recall(lease)
+            self._changed(job, now)
+
     # What nodes do.
 
-    def expect_node(self, offer: NodeOffer) -> None:
-        node = self.cluster.node(offer.name)
-        if node.offer != offer:
-            node.offer = offer
+    def expect_node(self, name: str, offer: NodeOffer | None) -> None:
+        """With no offer, the node is no longer part of the pool."""
+        if self.cluster.node(name).offer != offer:
+            self.cluster.set_offer(name, offer)
+            self._preferences.clear()
             for job in self.jobs.values():
                 self._file(job)
 
-    def node_joined(self, offer: NodeOffer, epoch: str, has: Collection[int], now: float) -> None:
-        """`has` lists the leases in its journal."""
-        self.expect_node(offer)
-        self.cluster.node(offer.name).epoch = epoch
-        for lease in self._on(offer.name):
+    def node_joined(
+        self, offer: NodeOffer, epoch: str, has: Mapping[int, Share | None], now: float
+    ) -> None:
+        """`has` lists the leases in its journal, with the share of each that is still running."""
+        name = offer.name
+        self.expect_node(name, offer)
+        node = self.cluster.node(name)
+        node.epoch = epoch
+        for lease, share in self.leases.on(name):
+            is_head = share is lease.shares[0]
             if lease.id in has:
                 if lease.recalled:
-                    self._effects.amend[lease.id] = lease
-            elif lease.shares[0].epoch == epoch:
-                self._effects.assign[lease.id] = lease  # it never arrived
-            else:
-                self.abandon(lease, f"{offer.name} restarted and kept no record of it", now)
+                    self._effects.amend[lease.id, name] = lease
+            elif share.epoch != epoch or not lease.tasks:
+                self.abandon(lease, name, f"{name} restarted and kept no record of it", now)
+            elif is_head or lease.meeting:
+                self.leases.assign(lease, name)  # it never arrived
+        for stray in node.strays:
+            del node.shares[stray]
+        strays = {n: share for n, share in has.items() if share and not self.leases.holds(n, name)}
+        node.strays = set(strays)
+        node.shares |= strays
 
     def node_left(self, name: str) -> None:
         """Its worker is out of reach. Its jobs may well be running, so they stay as they are."""
@@ -135,84 +172,116 @@ class Scheduler:
 
     def node_gone(self, name: str, reason: str, now: float) -> None:
         self.node_left(name)
-        for lease in self._on(name):
-            self.abandon(lease, reason, now)
+        for lease, _ in self.leases.on(name):
+            self.abandon(lease, name, reason, now)
 
-    def abandon(self, lease: Lease, reason: str, now: float, *, node_failed: bool = True) -> None:
-        node = lease.shares[0].node
-        lost = [
-            Ended.lost(position, node, reason, now, node_failed=node_failed)
-            for position in lease.tasks
-        ]
-        self.report(self.jobs[lease.job], lease.id, lost, now)
+    def abandon(
+        self, lease: Lease, node: str, reason: str, now: float, *, node_failed: bool = True
+    ) -> None:
+        """Expect no more from that node. Only the head's loss is the job's: it sees the others'."""
+        lost = [Ended.lost(task, node, reason, now, node_failed=node_failed) for task in lease.tasks]
+        self.report(self.jobs[lease.job], lease.id, node, lost, now, final=True)
 
-    def report(self, job: Job, lease_id: int, entries: Iterable[Entry], now: float) -> None:
-        lease = self.leases.get(lease_id)
-        for entry in entries:
-            if isinstance(entry, Returned):
-                if lease:
-                    self._on_returned(job, lease, entry)
-            elif lease and entry.position in lease.tasks:
-                self._on_attempt(job, lease, entry, now)
-            elif isinstance(entry, Ended) and entry.state != "lost":
-                self._on_late_outcome(job, lease_id, entry)
-        if lease and lease.tasks:
-            self._effects.leases[lease.id] = lease
-        elif lease:
-            self._release(job, lease)
+    def report(
+        self, job: Job, lease_id: int, node: str, entries: Iterable[Entry], now: float, final: bool = False
+    ) -> None:
+        lease = self.leases.by_id.get(lease_id)
+        if lease is None or not self.leases.holds(lease_id, node):
+            for entry in entries:
+                if isinstance(entry, Ended) and entry.state != "lost" and not entry.assisting:
+                    self._on_late_outcome(job, lease_id, entry)
+            if final and lease_id in (known := self.cluster.node(node)).strays:
+                known.strays.remove(lease_id)
+                del known.shares[lease_id]
+        elif node == lease.shares[0].node:
+            for entry in entries:
+                self._on_entry(job, lease, entry, now)
+            self.leases.save(lease)
+            if not lease.tasks:
+                self._wind_up(job, lease)
+        elif final:
+            self.leases.vacate(lease, node)
         self._changed(job, now)
 
     def schedule(self) -> None:
-        while self.ready:
-            job = self.jobs[self.ready[0]]
+        free, unpromised = self.cluster.rooms(), None
+        place = 0
+        while place < min(len(self.ready), MAX_PASSED_OVER) and any(r.cpus for r in free.values()):
+            job = self.jobs[self.ready[place]]
             try:
-                if not self._lease(job):
-                    return
+                wanted = job.next_request
+                if claims := plan(wanted, free.values(), self.preferences(job)):
+                    self._lease(job, claims)
+                else:
+                    place += 1
+                    unpromised = unpromised or self.cluster.rooms(when_empty=True)
+                    claims = plan(wanted, unpromised.values(), self.preferences(job)) or []
+                    _take(unpromised, claims)
+                _take(free, claims)
             except Exception as error:
                 raise JobFault(job.id) from error
 
-    def _lease(self, job: Job) -> bool:
-        pending = job.tasks["pending"]
-        demand = Demand.of(job, pending.bounds[0])
-        if not (shares := self.cluster.place(demand)):
-            return False
+    def _lease(self, job: Job, claims: list[Claim]) -> None:
         # Leave the other slots their part of the last few tasks.
-        lanes = sum(offer.cpus // demand.cpus for offer in self.cluster.offers())
-        size = min(job.lease_size, max(len(pending) // lanes, 1))
-        alike = takewhile(lambda position: Demand.of(job, position) == demand, pending)
-        positions = list(islice(alike, size))
-        job.move(range(positions[0], positions[-1] + 1), "pending", "leased")
-        self.last_lease += 1
-        retried = {task: job.failures[task] for task in positions if task in job.failures}
-        lease = Lease(self.last_lease, job.id, shares, positions, retried, rerun=job.reruns > 0)
-        self._track(lease)
-        self._effects.leases[lease.id] = self._effects.assign[lease.id] = lease
+        lanes = sum(offer.cpus // claims[0].cpus for offer in self.cluster.offers())
+        size = min(job.lease_size, len(job.tasks["pending"]) // lanes) if len(claims) == 1 else 1
+        first = next(job.startable())
+        memory = job.raised_memory.get(first)
+        alike = takewhile(lambda task: job.raised_memory.get(task) == memory, job.startable())
+        tasks = list(islice(alike, max(size, 1)))
+        for run in runs_of(tasks):
+            job.move(run, "pending", "leased")
+        self.leases.last += 1
+        lease = Lease(
+            self.leases.last,
+            job.id,
+            tuple(map(self.cluster.share, claims)),
+            tasks,
+            retried={task: job.failures[task] for task in tasks if task in job.failures},
+            rerun=job.reruns > 0,
+            tallies={task: replace(job.tally_of(task)) for task in tasks} if job.has_policy else {},
+        )
+        self.leases.track(lease)
+        self.leases.assign(lease, claims[0].node)
         self._effects.jobs[job.id] = job
         self._file(job)
-        return True
+
+    def _on_entry(self, job: Job, lease: Lease, entry: Entry, now: float) -> None:
+        if isinstance(entry, Returned):
+            self._on_returned(job, lease, entry, now)
+        elif isinstance(entry, Listening):
+            if lease.meeting is None:  # the others can now find their head
+                lease.meeting = entry.endpoint
+                for share in lease.open_shares[1:]:
+                    self.leases.assign(lease, share.node)
+        elif entry.position not in lease.tasks:
+            return
+        elif isinstance(entry, Progress):
+            lifecycle.tally(job, entry.position).memory = entry.memory
+        else:
+            self._on_attempt(job, lease, entry, now)
 
     def _on_attempt(self, job: Job, lease: Lease, entry: Started | Ended, now: float) -> None:
-        node = lease.shares[0].node
+        nodes = tuple(share.node for share in lease.shares)
         at = entry.at if isinstance(entry, Started) else entry.step.started_at or now
-        is_news = lifecycle.start(job, entry.position, node, at)
+        is_news = lifecycle.start(job, entry.position, nodes, at)
         if isinstance(entry, Ended):
             lease.tasks.remove(entry.position)
             lease.ran += 1
             lease.seconds += max((entry.step.ended_at or now) - at, 0)
             most_memory = max((offer.memory for offer in self.cluster.offers()), default=0)
             lifecycle.end(job, entry, lease, most_memory)
-            job.ended_at = max(job.ended_at or 0, entry.step.ended_at or now)
         if is_news or isinstance(entry, Ended):
-            self._effects.attempts.append((job.id, lease.id, node, entry))
+            self._effects.attempts.append((job.id, lease.id, nodes, entry))
 
     def _on_late_outcome(self, job: Job, lease_id: int, entry: Ended) -> None:
         """The attempt's record is corrected; the task too, unless it has been run again since."""
-        self._effects.attempts.append((job.id, lease_id, entry.step.node, entry))
+        self._effects.attempts.append((job.id, lease_id, (entry.step.node,), entry))
         if job.lost_in.get(entry.position) == lease_id:
             del job.lost_in[entry.position]
             lifecycle.end(job, entry, None, 0)
 
-    def _on_returned(self, job: Job, lease: Lease, entry: Returned) -> None:
+    def _on_returned(self, job: Job, lease: Lease, entry: Returned, now: float) -> None:
         unstarted = [
             position
             for position in entry.positions
@@ -220,94 +289,51 @@ class Scheduler:
         ]
         for position in unstarted:
             lease.tasks.remove(position)
-            lifecycle.give_back(job, position, lease)
+            lifecycle.give_back(job, position, lease, now)
         if unstarted:
             job.lease_size = 1
         if unstarted and entry.fault:
             job.faults += 1
             if job.faults >= MAX_FAULTS:
-                job.move(job.everything, "pending", "held")
-                job.hold_reason = entry.fault
+                lifecycle.hold_waiting(job, job.everything, now, entry.fault)
 
-    def _track(self, lease: Lease) -> None:
-        self.leases[lease.id] = self._leases_of.setdefault(lease.job, {})[lease.id] = lease
-        self.cluster.occupy(lease.shares)
-
-    def _release(self, job: Job, lease: Lease) -> None:
-        del self.leases[lease.id], self._leases_of[job.id][lease.id]
-        if not self._leases_of[job.id]:
-            del self._leases_of[job.id]
-        self.cluster.vacate(lease.shares)
-        for pending in (self._effects.leases, self._effects.assign, self._effects.amend):
-            pending.pop(lease.id, None)
-        self._effects.released.append(lease.id)
+    def _wind_up(self, job: Job, lease: Lease) -> None:
+        """The head has no task left."""
+        for share in lease.open_shares[: 1 if lease.meeting else None]:
+            self.leases.vacate(lease, share.node)
+        if lease.open_shares:
+            self.leases.recall(lease)
         if lease.ran:
             affordable = int(LEASE_SECONDS * lease.ran / max(lease.seconds, 1e-6))
             job.lease_size = max(min(affordable, lease.ran * LEASE_GROWTH, MAX_LEASE_SIZE), 1)
 
-    def _recall(self, lease: Lease) -> None:
-        lease.recalled = True
-        self._effects.leases[lease.id] = self._effects.amend[lease.id] = lease
-
-    def _leased(self, job: Job, span: range) -> Iterable[tuple[Lease, list[int]]]:
-        for lease in self.leases_of(job.id):
-            if positions := [position for position in lease.tasks if position in span]:
-                yield lease, positions
-
-    def _on(self, node: str) -> list[Lease]:
-        return [lease for lease in self.leases.values() if lease.shares[0].node == node]
-
-    def _register_dependencies(self, job: Job) -> None:
-        for dependency in job.awaiting:
-            self._dependants.setdefault(dependency.job, set()).add(job.id)
-
     def _changed(self, first: Job, now: float) -> None:
+        if first.awaiting:
+            self._review(first, now)
         # A list and not recursion: a chain of dependants can be any length.
         changed = [first]
         for job in changed:
-            if job is first and job.awaiting:
-                self._review_dependencies(job, now)
-            if not job.finished:
-                job.ended_at = None
-            elif job.ended_at is None:
-                job.ended_at = now
+            job.ended_at = (job.ended_at or now) if job.finished else None
             self._effects.jobs[job.id] = job
             self._maybe_done_with.add(job.id)
             self._file(job)
-            if job.finished or job.array:
-                dependants = [
-                    self.jobs[other] for other in sorted(self._dependants.get(job.id, ()))
-                ]
-                changed += [one for one in dependants if self._review_dependencies(one, now)]
+            changed += [other for other in self._dependants.of(job.id) if self._review(other, now)]
 
-    def _review_dependencies(self, job: Job, now: float) -> bool:
-        before, still_open = job.awaiting, []
-        for dependency in before:
-            other = self.jobs[dependency.job]
-            verdict = lifecycle.judge(dependency, other)
-            if verdict == "open":
-                still_open.append(dependency)
-            elif verdict == "broken":
-                name = JobId(dependency.job, dependency.index)
-                stop = Stop(
-                    "cancelled", now, f"because job {name}, which it needs, did not complete"
-                )
-                lifecycle.cancel_waiting(job, job.everything, stop)
-        job.awaiting = () if job.finished else tuple(still_open)
-        for released in {one.job for one in before} - {one.job for one in job.awaiting}:
-            self._dependants[released].discard(job.id)
-            self._maybe_done_with.add(released)
-        return job.awaiting != before
+    def _review(self, job: Job, now: float) -> bool:
+        released = self._dependants.review(job, now)
+        self._maybe_done_with.update(released or ())
+        return released is not None
 
     def _file(self, job: Job) -> None:
         """Put the job in `ready`, or take it out."""
-        pending = job.tasks.get("pending")
         limit = job.array and job.array.limit
-        is_ready = bool(
-            pending
-            and not job.awaiting
-            and not (limit and len(self.leases_of(job.id)) >= limit)
-            and self.cluster.could_fit(Demand.of(job, pending.bounds[0]))
+        is_unmatched = job.has_requirements and job.id not in self._preferences
+        (self.unmatched.add if is_unmatched and not job.finished else self.unmatched.discard)(job.id)
+        is_ready = (
+            not is_unmatched
+            and next(job.startable(), None) is not None
+            and not (limit and len(self.leases.of(job.id)) >= limit)
+            and self.cluster.could_fit(job.next_request, self.preferences(job))
         )
         place = bisect_left(self.ready, job.id)
         was_ready = self.ready[place : place + 1] == [job.id]
@@ -315,3 +341,8 @@ class Scheduler:
             self.ready.insert(place, job.id)
         elif was_ready and not is_ready:
             del self.ready[place]
+
+
+def _take(rooms: dict[str, Room], claims: Collection[Claim]) -> None:
+    for claim in claims:
+        rooms[claim.node] = rooms[claim.node].without(claim)

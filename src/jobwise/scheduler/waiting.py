@@ -1,9 +1,17 @@
 """Says why a job has not started, and whether waiting longer could change that."""
 
+import math
+
+from msgspec.structs import replace
+
 from jobwise.model.evidence import Waiting
 from jobwise.model.ids import JobId
 from jobwise.model.queue import Job
-from jobwise.scheduler.placement import Demand
+from jobwise.model.settings import NodeOffer
+from jobwise.model.spec import Resources
+from jobwise.model.text import counted
+from jobwise.model.units import format_size
+from jobwise.scheduler.placement import plan
 from jobwise.scheduler.scheduler import Scheduler
 
 MAX_JOBS_NAMED = 8
@@ -16,38 +24,74 @@ def why_waiting(scheduler: Scheduler, job: Job, span: range) -> Waiting | None:
         if "held" in phases:
             return Waiting("held", detail=job.hold_reason, stuck=True)
         return Waiting("starting") if "leased" in phases else None
-
+    if job.id in scheduler.unmatched:
+        return Waiting("starting")
     if misfit := why_unsatisfiable(scheduler, job):
         return misfit
-    if job.awaiting:
+    if next(job.startable(span), None) is None:
         obstacle = _obstacle(scheduler, job)
         awaited = tuple(dependency.job for dependency in job.awaiting)[:MAX_JOBS_NAMED]
         return Waiting("dependency", awaited, detail=obstacle, stuck=obstacle is not None)
-    if job.array and job.array.limit and len(scheduler.leases_of(job.id)) >= job.array.limit:
+    if job.array and job.array.limit and len(scheduler.leases.of(job.id)) >= job.array.limit:
         return Waiting("array-limit")
-    cluster = scheduler.cluster
-    if not cluster.offers():
+    if not scheduler.cluster.offers():
         return Waiting("no-nodes")
-    nodes = [node for node in cluster.nodes.values() if node.epoch]
-    if not nodes:
-        return Waiting("starting")
-    if cluster.place(_next_demand(job)):
+    return _why_no_room(scheduler, job)
+
+
+def _why_no_room(scheduler: Scheduler, job: Job) -> Waiting:
+    cluster, wanted, preferences = scheduler.cluster, job.next_request, scheduler.preferences(job)
+    rooms = list(cluster.rooms().values())
+    if plan(wanted, rooms, preferences):
         ahead = tuple(other for other in scheduler.ready[:MAX_JOBS_NAMED] if other < job.id)
         return Waiting("behind", ahead) if ahead else Waiting("starting")
-    running = sorted({lease.job for lease in scheduler.leases.values()})
-    return Waiting(
-        "resources",
-        tuple(running[:MAX_JOBS_NAMED]),
-        cpus=max(node.free_cpus for node in nodes),
-        memory=max(node.free_memory for node in nodes),
-    )
+    running = tuple(sorted({one.job for one in scheduler.leases.by_id.values()})[:MAX_JOBS_NAMED])
+    if plan(replace(wanted, gpus=0, gpus_per_rank=0), rooms, preferences):
+        foreign = [
+            f"GPU {card} of {name}"
+            for name, node in cluster.nodes.items()
+            for card in sorted(node.foreign_cards)
+        ]
+        outside = f"; in use from outside this pool: {', '.join(foreign)}" if foreign else ""
+        return Waiting("resources", running, detail=f"it waits for a GPU{outside}")
+    if not plan(wanted, cluster.rooms(when_empty=True).values(), preferences):
+        away = [offer.name for offer in cluster.offers() if offer.name not in cluster.rooms()]
+        return Waiting("no-nodes", detail=f"down or draining: {', '.join(away)}" if away else None)
+    if (wanted.nodes or 1) > 1 or wanted.exclusive:
+        return Waiting("resources", running)
+    cpus, memory = max(room.cpus for room in rooms), max(room.memory for room in rooms)
+    return Waiting("resources", running, cpus=cpus, memory=memory)
 
 
 def why_unsatisfiable(scheduler: Scheduler, job: Job) -> Waiting | None:
-    if scheduler.cluster.could_fit(_next_demand(job)):
+    cluster, wanted = scheduler.cluster, job.next_request
+    if cluster.could_fit(wanted, scheduler.preferences(job)):
         return None
-    largest = max(scheduler.cluster.offers(), key=lambda offer: (offer.cpus, offer.memory))
-    return Waiting("unsatisfiable", cpus=largest.cpus, memory=largest.memory, stuck=True)
+    if cluster.could_fit(wanted):
+        return Waiting("unsatisfiable", detail="no node meets its requirements", stuck=True)
+    return Waiting("unsatisfiable", detail=_shortfall(wanted, cluster.offers()), stuck=True)
+
+
+def _shortfall(wanted: Resources, offers: list[NodeOffer]) -> str:
+    on_each = math.ceil(wanted.total_ranks / wanted.nodes) if wanted.nodes else 1
+    cpus = wanted.cpus * on_each + wanted.spare_cpus
+    memory = wanted.memory or (wanted.memory_per_cpu or 0) * cpus
+    gpus = math.ceil(wanted.gpus) or wanted.gpus_per_rank * on_each
+    most_cpus, all_cpus = max(one.cpus for one in offers), sum(one.cpus for one in offers)
+    most_memory, most_gpus = max(one.memory for one in offers), max(len(one.gpus) for one in offers)
+    if (wanted.nodes or 1) > len(offers):
+        return f"it asks for {wanted.nodes} nodes, and the pool has {len(offers)}"
+    if cpus > most_cpus:
+        return f"it asks for {counted(cpus, 'CPU')} on one node, and the largest has {most_cpus}"
+    if wanted.total_cpus > all_cpus:
+        return f"it asks for {counted(wanted.total_cpus, 'CPU')}, and the pool has {all_cpus}"
+    if memory > most_memory:
+        sizes = format_size(memory), format_size(most_memory)
+        return "it asks for {} of memory, and the largest node has {}".format(*sizes)
+    if gpus > most_gpus:
+        has = f"no node has more than {most_gpus}" if most_gpus else "the pool has none"
+        return f"it asks for {counted(gpus, 'GPU')}, and {has}"
+    return "too few nodes have all that it asks for"
 
 
 def is_settled(scheduler: Scheduler, job: Job, span: range) -> bool:
@@ -60,10 +104,6 @@ def is_settled(scheduler: Scheduler, job: Job, span: range) -> bool:
 
 def _is_on_a_node(job: Job, span: range) -> bool:
     return not job.phases_in(span).isdisjoint(("running", "leased"))
-
-
-def _next_demand(job: Job) -> Demand:
-    return Demand.of(job, next(iter(job.tasks.get("pending", ())), 0))
 
 
 def _obstacle(scheduler: Scheduler, job: Job) -> str | None:
@@ -81,7 +121,7 @@ def _obstacle(scheduler: Scheduler, job: Job) -> str | None:
             found = f"job {name} is {'held' if 'held' in phases else 'lost'}"
         elif why_unsatisfiable(scheduler, other):
             found = f"job {name} fits no node"
-        elif not other.awaiting:
+        elif next(other.startable(span), None) is not None:
             return None
         else:
             to_visit += [further for further in other.awaiting if further not in seen]

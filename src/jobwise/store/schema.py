@@ -13,6 +13,10 @@ MIGRATIONS: tuple[str, ...] = (
     """
     CREATE TABLE pool (id TEXT NOT NULL, last_job INTEGER NOT NULL, last_lease INTEGER NOT NULL);
     INSERT INTO pool VALUES (lower(hex(randomblob(6))), 0, 0);
+    CREATE TABLE nodes (name TEXT PRIMARY KEY, offer BLOB NOT NULL);
+    -- Events that are not yet in their jobs' event logs.
+    CREATE TABLE notices (id INTEGER PRIMARY KEY, job INTEGER NOT NULL, notice BLOB NOT NULL);
+    CREATE INDEX notices_by_job ON notices (job);
 
     -- What never changes about a job is apart from what does, so that a commit writes little.
     CREATE TABLE specs (

@@ -10,9 +10,10 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from jobwise.model.errors import PoolUnavailable
-from jobwise.model.evidence import Step, Usage
+from jobwise.model.evidence import Step, Usage, total_usage
 from jobwise.model.journal import Ended, Started
-from jobwise.model.queue import FINISHED, Job, Lease, State
+from jobwise.model.queue import FINISHED, Job, Lease, Notice, State
+from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import JobSpec
 from jobwise.model.units import MIB
 from jobwise.store.schema import migrate
@@ -173,6 +174,15 @@ class Store:
         )
         return [job for (job,) in rows]
 
+    def named_like(self, glob: str, *, finished: bool) -> list[int]:
+        """Newest first."""
+        rows = self._db.execute(
+            "SELECT id FROM jobs JOIN specs ON specs.job = id"
+            " WHERE name GLOB ? AND (ended_at IS NOT NULL) = ? ORDER BY id DESC",
+            (glob, finished),
+        )
+        return [job for (job,) in rows]
+
     def count_states(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT state, count(*) FROM jobs GROUP BY state"))
 
@@ -201,8 +211,10 @@ class Store:
 
     # Attempts.
 
-    def save_attempts(self, events: Iterable[tuple[int, int, str, Started | Ended]]) -> None:
-        """Takes job, lease, node and entry. An outcome, once known, is never overwritten."""
+    def save_attempts(
+        self, events: Iterable[tuple[int, int, tuple[str, ...], Started | Ended]]
+    ) -> None:
+        """Takes job, lease, nodes and entry. An outcome, once known, is never overwritten."""
         latest = {(job, entry.position, lease): (node, entry) for job, lease, node, entry in events}
         self._db.executemany(
             """INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
@@ -252,6 +264,36 @@ class Store:
             ).fetchone()
         )
 
+    # Nodes, other than the server's own.
+
+    def nodes(self) -> list[NodeOffer]:
+        rows = self._db.execute("SELECT offer FROM nodes ORDER BY rowid")
+        return [_unpack(data, NodeOffer) for (data,) in rows]
+
+    def save_node(self, offer: NodeOffer) -> None:
+        self._db.execute("INSERT OR REPLACE INTO nodes VALUES (?, ?)", (offer.name, _pack(offer)))
+
+    def remove_node(self, name: str) -> None:
+        self._db.execute("DELETE FROM nodes WHERE name = ?", (name,))
+
+    # Event logs.
+
+    def add_notices(self, notices: Iterable[Notice]) -> None:
+        rows = ((notice.job, _pack(notice)) for notice in notices)
+        self._db.executemany("INSERT INTO notices VALUES (NULL, ?, ?)", rows)
+
+    def jobs_with_notices(self) -> set[int]:
+        return {job for (job,) in self._db.execute("SELECT DISTINCT job FROM notices")}
+
+    def notices(self, job: int, limit: int) -> dict[int, Notice]:
+        rows = self._db.execute(
+            "SELECT id, notice FROM notices WHERE job = ? ORDER BY id LIMIT ?", (job, limit)
+        )
+        return {number: _unpack(data, Notice) for number, data in rows}
+
+    def remove_notices(self, job: int, last: int) -> None:
+        self._db.execute("DELETE FROM notices WHERE job = ? AND id <= ?", (job, last))
+
     # History.
 
     def used_bytes(self) -> int:
@@ -270,13 +312,15 @@ class Store:
 
     def forget(self, job: int) -> None:
         self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
-        for table in ("specs", "items", "attempts"):
+        for table in ("specs", "items", "attempts", "notices"):
             self._db.execute(f"DELETE FROM {table} WHERE job = ?", (job,))
 
 
-def _attempt_columns(node: str, entry: Started | Ended) -> tuple[object, ...]:
+def _attempt_columns(nodes: tuple[str, ...], entry: Started | Ended) -> tuple[object, ...]:
     if isinstance(entry, Started):
-        return "running", None, None, entry.at, None, None, _pack([Step(node)])
-    step, usage = entry.step, entry.step.usage
-    figures = step.started_at, usage.cpu_seconds, usage.peak_memory
-    return entry.state, entry.cause, entry.place, *figures, _pack([step])
+        steps = [Step(nodes[0], outputs=entry.outputs), *map(Step, nodes[1:])]
+        return "running", None, None, entry.at, None, None, _pack(steps)
+    steps = [entry.step, *entry.others]
+    usage = total_usage(steps)
+    figures = entry.step.started_at, usage.cpu_seconds, usage.peak_memory
+    return entry.state, entry.cause, entry.place, *figures, _pack(steps)

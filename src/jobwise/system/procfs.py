@@ -36,7 +36,11 @@ def stat_fields(pid: int) -> list[bytes]:
 
 def environment(pid: int | str) -> dict[bytes, bytes]:
     """The variables that a process started with."""
-    entries = (entry.partition(b"=") for entry in read(pid, "environ").split(b"\0"))
+    return parse_environment(read(pid, "environ"))
+
+
+def parse_environment(data: bytes) -> dict[bytes, bytes]:
+    entries = (entry.partition(b"=") for entry in data.split(b"\0"))
     return {name: value for name, equals, value in entries if name and equals}
 
 

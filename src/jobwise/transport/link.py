@@ -1,44 +1,78 @@
-"""The ZeroMQ link between the server and its workers. Sending never blocks, and may drop."""
+"""ZeroMQ links between a hub and its spokes: the server and workers, or a job's nodes.
+
+Sending never blocks, and may drop. Over TCP a link is always encrypted, and each side proves its key.
+"""
 
 import contextlib
+import enum
 import logging
 from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import zmq
+from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
 from jobwise.transport.envelope import Envelope, seal, unseal
 from jobwise.transport.framing import MAX_MESSAGE_SIZE, BadMessage, decode
-from jobwise.transport.orders import FromServer, FromWorker, Leave, Rejoin
+from jobwise.transport.keys import Keys
 
 LINGER_MS = 500
 MAX_BATCH = 1000
+HEARTBEAT_MS = 3000
+HEARTBEAT_TIMEOUT_MS = 15_000
 
+T = TypeVar("T")
 _ENVELOPE = msgspec.msgpack.Decoder(Envelope)
+_REFUSALS = (
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+)
 log = logging.getLogger(__name__)
 
 
-class _Link:
-    def __init__(self, kind: int, pool: str, event: int) -> None:
+class Event(enum.Enum):
+    CONNECTED = enum.auto()
+    DISCONNECTED = enum.auto()
+    REFUSED = enum.auto()  # something answered, but not with our keys
+
+
+def tcp_endpoint(host: str, port: int | str) -> str:
+    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
+
+
+class _Link(Generic[T]):
+    def __init__(self, kind: int, pool: str, messages: Any, events: int) -> None:
         self._pool = pool
+        self._decoder: msgspec.msgpack.Decoder[T] = msgspec.msgpack.Decoder(messages)
         self._context = zmq.Context()
         self._socket: zmq.Socket[bytes] = self._context.socket(kind)
         self._socket.setsockopt(zmq.MAXMSGSIZE, MAX_MESSAGE_SIZE)
         # Leases bound the traffic, so nothing need be dropped while a peer is connected.
         self._socket.set_hwm(0)
-        self._monitor = self._socket.get_monitor_socket(event)
-
-    def register(self, poller: zmq.Poller) -> None:
-        poller.register(self._socket, zmq.POLLIN)
-        poller.register(self._monitor, zmq.POLLIN)
+        self._monitor = self._socket.get_monitor_socket(events)
+        self.sockets = [self._socket, self._monitor]  # to poll
 
     def close(self) -> None:
         self._socket.disable_monitor()
         self._context.destroy(linger=LINGER_MS)
 
+    def _use_tcp(self, endpoint: str, *, heartbeats: bool) -> None:
+        self._socket.setsockopt(zmq.IPV6, "[" in endpoint)
+        if heartbeats:
+            self._socket.setsockopt(zmq.HEARTBEAT_IVL, HEARTBEAT_MS)
+            self._socket.setsockopt(zmq.HEARTBEAT_TIMEOUT, HEARTBEAT_TIMEOUT_MS)
+
     def _encode(self, message: object) -> bytes:
         return msgspec.msgpack.encode(seal(message, self._pool))
+
+    def _decode(self, frame: zmq.Frame) -> T | BadMessage:
+        try:
+            return unseal(decode(_ENVELOPE, frame.bytes), self._decoder, self._pool)
+        except BadMessage as error:
+            return error
 
     def _events(self) -> Iterator[tuple[int, int]]:
         """Each monitored event, with the descriptor of its connection."""
@@ -53,59 +87,92 @@ class _Link:
                 yield self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
 
 
-class ServerLink(_Link):
-    """A peer is one connection of one worker."""
+class Hub(_Link[T]):
+    """A peer is one connection of one spoke."""
 
-    def __init__(self, endpoint: str, pool: str) -> None:
-        super().__init__(zmq.ROUTER, pool, zmq.EVENT_DISCONNECTED)
-        self._decoder = msgspec.msgpack.Decoder(FromWorker)
+    def __init__(self, pool: str, messages: Any) -> None:
+        super().__init__(zmq.ROUTER, pool, messages, zmq.EVENT_DISCONNECTED)
         self._peers: dict[int, bytes] = {}
+        self._admitted: bytes | None = None
+        # ZeroMQ asks here whether to let a client's key in.
+        self._gate: zmq.Socket[bytes] = self._context.socket(zmq.REP)
+        self._gate.bind("inproc://zeromq.zap.01")
+        self.sockets.append(self._gate)
+
+    def bind_locally(self, endpoint: str) -> None:
+        """To a socket file in a private folder. It must come before `listen`."""
         self._socket.bind(endpoint)
 
-    def receive(self) -> list[tuple[bytes, FromWorker | None]]:
-        """Peers with their messages; None says that the peer has gone."""
-        news: list[tuple[bytes, FromWorker | None]] = []
-        news += [(self._peers.pop(fd), None) for _, fd in self._events() if fd in self._peers]
-        for identity, *_, body in self._frames():
-            peer = identity.bytes
-            self._peers[int(body.get(zmq.SRCFD))] = peer
-            try:
-                news.append(
-                    (peer, unseal(decode(_ENVELOPE, body.bytes), self._decoder, self._pool))
-                )
-            except BadMessage as error:
-                log.warning("A worker was refused: %s", error)
-                self.send(peer, Leave(str(error)))
-        return news
+    def listen(self, host: str, port: int, keys: Keys, *, heartbeats: bool) -> int:
+        """Returns the port, which ZeroMQ chooses if it is 0."""
+        endpoint = tcp_endpoint(host, port or "*")
+        self._use_tcp(endpoint, heartbeats=heartbeats)
+        self._admitted = z85.decode(keys.spoke_public)
+        self._socket.setsockopt(zmq.CURVE_SERVER, 1)
+        self._socket.setsockopt_string(zmq.CURVE_SECRETKEY, keys.hub_secret or "")
+        try:
+            self._socket.bind(endpoint)
+        except zmq.ZMQError as error:
+            raise OSError(error.errno, zmq.strerror(error.errno or 0)) from error
+        return int(self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
-    def send(self, peer: bytes, message: FromServer) -> None:
+    def receive(self) -> list[tuple[bytes, T | BadMessage | Event]]:
+        self._admit()
+        gone = [self._peers.pop(fd) for _, fd in self._events() if fd in self._peers]
+        news: list[tuple[bytes, T | BadMessage | Event]] = []
+        for identity, *_, body in self._frames():
+            if identity.bytes not in gone:
+                self._peers[int(body.get(zmq.SRCFD))] = identity.bytes
+            news.append((identity.bytes, self._decode(body)))
+        return news + [(peer, Event.DISCONNECTED) for peer in gone]
+
+    def send(self, peer: bytes, message: object) -> None:
         self._socket.send_multipart([peer, self._encode(message)], zmq.NOBLOCK)
 
-    def broadcast(self, message: FromServer) -> None:
+    def broadcast(self, message: object) -> None:
         for peer in self._peers.values():
             self.send(peer, message)
 
+    def _admit(self) -> None:
+        with contextlib.suppress(zmq.Again):
+            while True:
+                version, request, _, address, _, _, *key = self._gate.recv_multipart(zmq.NOBLOCK)
+                admitted = key == [self._admitted]
+                if not admitted:
+                    log.warning("Refused %s, which has the wrong key", address.decode())
+                status = b"200" if admitted else b"400"
+                self._gate.send_multipart([version, request, status, b"", b"", b""])
 
-class WorkerLink(_Link):
-    def __init__(self, endpoint: str, pool: str) -> None:
-        super().__init__(zmq.DEALER, pool, zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
-        self._decoder = msgspec.msgpack.Decoder(FromServer)
+
+class Spoke(_Link[T]):
+    """It connects again whenever the connection is lost."""
+
+    def __init__(
+        self, endpoint: str, pool: str, messages: Any, keys: Keys | None, *, heartbeats: bool
+    ) -> None:
+        events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | _REFUSALS
+        super().__init__(zmq.DEALER, pool, messages, events)
         self.connected = False
+        if keys:
+            self._use_tcp(endpoint, heartbeats=heartbeats)
+            self._socket.setsockopt(zmq.RECONNECT_IVL_MAX, 2000)
+            self._socket.setsockopt(zmq.CONNECT_TIMEOUT, 3000)
+            self._socket.setsockopt_string(zmq.CURVE_SERVERKEY, keys.hub_public)
+            self._socket.setsockopt(zmq.CURVE_PUBLICKEY, keys.spoke_public)
+            self._socket.setsockopt_string(zmq.CURVE_SECRETKEY, keys.spoke_secret)
         self._socket.connect(endpoint)
 
-    def receive(self) -> list[FromServer]:
-        """A new connection shows as a `Rejoin`."""
-        news: list[FromServer] = []
+    def receive(self) -> list[T | BadMessage | Event]:
+        before: list[T | BadMessage | Event] = []
         for event, _ in self._events():
             self.connected = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
-            news = [Rejoin()] if self.connected else []
-        for *_, body in self._frames():
-            try:
-                news.append(unseal(decode(_ENVELOPE, body.bytes), self._decoder, self._pool))
-            except BadMessage as error:
-                news.append(Leave(str(error)))
-        return news
+            lost = Event.REFUSED if event & _REFUSALS else Event.DISCONNECTED
+            before.append(Event.CONNECTED if self.connected else lost)
+        messages = [self._decode(body) for *_, body in self._frames()]
+        # What a hub said as it left comes before its leaving.
+        return [*before, *messages] if self.connected else [*messages, *before]
 
-    def send(self, message: FromWorker) -> None:
+    def send(self, message: object) -> None:
         if self.connected:
-            self._socket.send(self._encode(message), zmq.NOBLOCK)
+            with contextlib.suppress(zmq.Again):
+                self._socket.send(self._encode(message), zmq.NOBLOCK)

@@ -5,52 +5,63 @@ the server sends again whatever has not taken effect.
 """
 
 from jobwise.model.base import Value
-from jobwise.model.evidence import Step
 from jobwise.model.journal import Entry
-from jobwise.model.queue import Lease
+from jobwise.model.queue import Lease, Share
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import JobSpec
+from jobwise.transport.calls import Answer, Call
 
 
 class Message(Value, frozen=True, tag=True):
     pass
 
 
+class Condition(Message, frozen=True):
+    draining: bool = False
+    leaving: bool = False  # so cancel the jobs that it still has
+    foreign_cards: frozenset[str] = frozenset()
+
+
 class Hello(Message, frozen=True):
     offer: NodeOffer
     epoch: str
     pid: int
-    leases: tuple[int, ...] = ()
+    condition: Condition
+    leases: dict[int, Share | None] = {}  # in its journal, each with its share while it runs
+    is_own: bool = False  # the server started it
+    is_remote: bool = False  # it joined over the network, and may not see the server's files
 
 
 class Report(Message, frozen=True):
+    node: str
     job: int
     lease: int
     entries: tuple[Entry, ...]
     final: bool = False  # with these, every task of the lease is accounted for
 
 
-class Inspected(Message, frozen=True):
-    ticket: int
-    step: Step | None  # None: that attempt is no longer running
+class Goodbye(Message, frozen=True):
+    """The node leaves the pool."""
+
+
+class Welcome(Message, frozen=True):
+    pass
 
 
 class Assign(Message, frozen=True):
     lease: Lease
     spec: JobSpec
     items: dict[int, bytes] = {}
+    # For a lease on several nodes of a pool that listens: its own secret, and the server's address.
+    seed: bytes | None = None
+    listen_host: str | None = None
+    lost_after: float = 0  # how long a peer may be silent
 
 
 class Amend(Message, frozen=True):
     """The lease has been recalled, and some of its tasks perhaps cancelled."""
 
     lease: Lease
-
-
-class Inspect(Message, frozen=True):
-    ticket: int
-    lease: int
-    position: int
 
 
 class Settled(Message, frozen=True):
@@ -63,9 +74,16 @@ class Rejoin(Message, frozen=True):
     """The server has lost track: say `Hello` again."""
 
 
+class Drain(Message, frozen=True):
+    draining: bool = True
+    then_leave: bool = False
+
+
 class Leave(Message, frozen=True):
+    """Exit now. Keepers go on, and the next worker finds them."""
+
     reason: str
 
 
-FromWorker = Hello | Report | Inspected
-FromServer = Assign | Amend | Inspect | Settled | Rejoin | Leave
+FromWorker = Hello | Condition | Report | Goodbye | Call | Answer
+FromServer = Welcome | Assign | Amend | Settled | Rejoin | Drain | Leave | Call | Answer

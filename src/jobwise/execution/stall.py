@@ -1,0 +1,78 @@
+"""Notices that a rank has died and `mpirun` has not, as happens with MPICH and Intel MPI.
+
+A rank may also end early and in good order, while the others go on with work of their own. So a
+job counts as stalled only when every remaining rank is waiting inside MPI.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from jobwise.execution import tree
+from jobwise.execution.crew_messages import Ranks
+from jobwise.model.evidence import Step
+from jobwise.model.trace import Snapshot, Trace
+from jobwise.system import procfs
+
+GRACE = 10.0
+_LAUNCHER = re.compile(rb"mpirun|mpiexec|orterun|prterun")
+_MPI_LIBRARY = re.compile(r"/libmpi(?:ch)?\.so")
+
+
+def ranks_here(trace: Trace, *, count_alive: bool) -> Ranks:
+    ends = [end for end in trace.ends if end.process.rank is not None]
+    ended = frozenset(end.process.rank or 0 for end in ends)
+    alive = set()
+    for env in map(procfs.environment, tree.descendants() if count_alive else ()):
+        size = env.get(b"OMPI_COMM_WORLD_SIZE") or env.get(b"PMI_SIZE", b"")
+        if (rank := procfs.rank_in(env)) is not None and size.isdigit():
+            alive.add((rank, int(size)))
+    return Ranks(ended, any(end.exit_code != 0 for end in ends), frozenset(alive))
+
+
+def launchers_here() -> frozenset[int]:
+    return frozenset(pid for pid in tree.descendants() if _LAUNCHER.match(procfs.read(pid, "comm")))
+
+
+class StallWatch:
+    def __init__(self) -> None:
+        self._suspect: tuple[frozenset[int], frozenset[tuple[int, int]]] | None = None
+        self._due = 0.0
+        self._grace = GRACE
+
+    def is_due(
+        self, now: float, nodes: Sequence[Ranks], launchers: frozenset[int], *, refused: bool
+    ) -> bool:
+        """Whether the same launchers have been short of the same ranks for the whole grace period."""
+        alive = frozenset(rank for node in nodes for rank in node.alive)
+        ended = {rank for node in nodes for rank in node.ended}
+        if alive:
+            sizes = {size for _, size in alive}
+            missing = {rank for size in sizes for rank in range(size) if (rank, size) not in alive}
+            is_short = bool(missing & ended or (missing and refused))
+        else:
+            is_short = refused or any(node.any_failed for node in nodes)
+        suspect = (launchers, alive) if is_short and launchers else None
+        if suspect != self._suspect:
+            self._suspect, self._grace, self._due = suspect, GRACE, now + GRACE
+        if suspect is None or now < self._due:
+            return False
+        self._grace *= 2  # should they turn out to be working, look ever more rarely
+        self._due = now + self._grace
+        return True
+
+
+def all_wait_in_mpi(steps: Iterable[Step]) -> bool:
+    """In every round of samples, on every node."""
+    for step in steps:
+        if not step.trace.samples:
+            return False
+        for samples in step.trace.samples:
+            ranks = {sample.process.rank for sample in samples} - {None}
+            if ranks - {sample.process.rank for sample in samples if _is_in_mpi(sample)}:
+                return False
+    return True
+
+
+def _is_in_mpi(sample: Snapshot) -> bool:
+    frames = (frame for stack in sample.stacks[:1] for frame in stack.frames)
+    return any(_MPI_LIBRARY.search(frame.module or "") for frame in frames)

@@ -1,0 +1,65 @@
+"""The open leases: what each holds on which node, and what those nodes are to be told."""
+
+from collections.abc import Collection, Iterator
+
+from jobwise.model.queue import Lease, Share
+from jobwise.scheduler.effects import Effects
+from jobwise.scheduler.placement import Cluster
+
+
+class Leases:
+    def __init__(self, cluster: Cluster, effects: Effects, last: int) -> None:
+        self.by_id: dict[int, Lease] = {}
+        self.last = last
+        self._cluster = cluster
+        self._effects = effects
+        self._by_job: dict[int, dict[int, Lease]] = {}
+
+    def of(self, job: int) -> Collection[Lease]:
+        return self._by_job.get(job, {}).values()
+
+    def within(self, job: int, span: range) -> Iterator[tuple[Lease, list[int]]]:
+        for lease in self.of(job):
+            if positions := [position for position in lease.tasks if position in span]:
+                yield lease, positions
+
+    def on(self, node: str) -> list[tuple[Lease, Share]]:
+        shares = self._cluster.node(node).shares
+        return [(self.by_id[n], share) for n, share in shares.items() if self.holds(n, node)]
+
+    def holds(self, lease: int, node: str) -> bool:
+        known = self.by_id.get(lease)
+        return known is not None and any(share.node == node for share in known.open_shares)
+
+    def track(self, lease: Lease) -> None:
+        self.by_id[lease.id] = self._by_job.setdefault(lease.job, {})[lease.id] = lease
+        for share in lease.open_shares:
+            self._cluster.node(share.node).shares[lease.id] = share
+
+    def save(self, lease: Lease) -> None:
+        self._effects.leases[lease.id] = lease
+
+    def assign(self, lease: Lease, node: str) -> None:
+        self.save(lease)
+        self._effects.assign[lease.id, node] = lease
+
+    def recall(self, lease: Lease) -> None:
+        lease.recalled = True
+        self.save(lease)
+        for share in lease.open_shares:
+            self._effects.amend[lease.id, share.node] = lease
+
+    def vacate(self, lease: Lease, node: str) -> None:
+        """That node is done with it. With the last one, the lease is released."""
+        lease.vacated.add(node)
+        del self._cluster.nodes[node].shares[lease.id]
+        self._effects.assign.pop((lease.id, node), None)
+        self._effects.amend.pop((lease.id, node), None)
+        if lease.open_shares:
+            self.save(lease)
+            return
+        del self.by_id[lease.id], self._by_job[lease.job][lease.id]
+        if not self._by_job[lease.job]:
+            del self._by_job[lease.job]
+        self._effects.leases.pop(lease.id, None)
+        self._effects.released.append(lease.id)

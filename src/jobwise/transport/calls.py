@@ -1,0 +1,149 @@
+"""Questions that the server passes on: to a worker, to a keeper, or to its own clerk.
+
+A call or its answer may be lost. The caller then asks again, so each is safe to repeat.
+"""
+
+from jobwise.model.base import Value
+from jobwise.model.evidence import Step
+from jobwise.model.htcondor import Transfer
+from jobwise.model.queue import Notice, Ruling, State, Tally
+from jobwise.model.settings import NodeOffer
+from jobwise.model.spec import JobSpec
+from jobwise.model.units import MIB
+
+CHUNK = MIB
+
+
+class Message(Value, frozen=True, tag=True):
+    pass
+
+
+class Failed(Message, frozen=True):
+    reason: str
+
+
+class Done(Message, frozen=True):
+    pass
+
+
+# For a worker or the clerk.
+
+
+class ReadFile(Message, frozen=True):
+    path: bytes
+    offset: int = 0
+
+
+class FileData(Message, frozen=True):
+    data: bytes
+    size: int
+
+
+# For the keeper of a running attempt.
+
+
+class Inspect(Message, frozen=True):
+    lease: int
+    position: int
+
+
+class Inspected(Message, frozen=True):
+    steps: tuple[Step, ...]
+
+
+class Exchange(Message, frozen=True):
+    """One turn of `run`'s streams. The same turn again gets the same answer."""
+
+    lease: int
+    position: int
+    turn: int
+    stdin: bytes | None = b""  # None: its end
+    deaf: tuple[bool, bool] = (False, False)  # nobody reads stdout, or stderr, any more
+
+
+class Exchanged(Message, frozen=True):
+    taken: int  # of stdin
+    stdout: bytes = b""
+    stderr: bytes = b""
+
+
+# For the clerk, who acts for a job's owner on the machine that the job was submitted from.
+
+
+class Identify(Message, frozen=True):
+    path: bytes
+
+
+class Identified(Message, frozen=True):
+    inode: int
+
+
+class StageIn(Message, frozen=True):
+    spool: str  # a name for this attempt's files
+    transfer: Transfer
+    origin: bytes
+
+
+class Staged(Message, frozen=True):
+    folder: bytes
+    modes: dict[bytes, int]  # of everything in it, by relative path, folders first
+
+
+class WriteFile(Message, frozen=True):
+    spool: str
+    name: bytes
+    mode: int
+    offset: int = 0
+    data: bytes = b""
+
+
+class StageOut(Message, frozen=True):
+    spool: str
+    transfer: Transfer
+    origin: bytes
+    succeeded: bool
+
+
+class Discard(Message, frozen=True):
+    spool: str
+
+
+class LogEvents(Message, frozen=True):
+    spec: JobSpec
+    notices: tuple[Notice, ...]
+
+
+class Match(Message, frozen=True):
+    spec: JobSpec
+    offers: tuple[NodeOffer, ...]
+
+
+class Matched(Message, frozen=True):
+    ranks: dict[str, float]  # of the nodes that meet the requirements
+
+
+class Review(Message, frozen=True):
+    spec: JobSpec
+    job: int
+    submitted_at: float
+    tasks: tuple[tuple[int, State, Tally], ...]  # by position
+
+
+class Reviewed(Message, frozen=True):
+    rulings: dict[int, Ruling]
+
+
+ForKeeper = Inspect | Exchange
+ForClerk = Identify | StageIn | WriteFile | StageOut | Discard | LogEvents | Match | Review
+Question = ReadFile | ForKeeper | ForClerk
+Result = Failed | Done | FileData | Inspected | Exchanged | Identified | Staged | Matched | Reviewed
+
+
+class Call(Message, frozen=True):
+    ticket: int
+    question: Question
+
+
+class Answer(Message, frozen=True):
+    ticket: int
+    result: Result
