@@ -49,12 +49,14 @@ def test_fortran(tmp_path):
       call step(12, 0.1)
     end program
     """
-    inner, outer, *_, start, _ = crash_stack(build(tmp_path, "heat.f90", source)).frames
+    inner, outer, main, *_, start, last = crash_stack(build(tmp_path, "heat.f90", source)).frames
     # gfortran's handler has by now mapped parts of the program and the libraries a second time.
     assert "libc" in start.module
     assert (inner.function, inner.line) == ("heat::step", line_of(source, "HERE"))
     assert values(inner) == {"cell": "NULL", "n": "12", "dt": "0.1"}
-    assert outer.function == "simulate"
+    assert (outer.function, outer.source) == ("simulate", "call step(12, 0.1)")
+    assert (main.function, main.source, main.variables) == ("main", None, ())
+    assert last.function == "_start"
 
 
 INLINED = """

@@ -14,6 +14,7 @@ from jobwise.symbols.elf import BadElf, Elf
 from jobwise.symbols.glibc import Glibc, is_libc
 from jobwise.symbols.modules import Module, open_regular
 from jobwise.symbols.requests import Answer, ReadCore, ReadPython
+from jobwise.symbols.reraised import first_fault
 from jobwise.symbols.sources import Sources, path_text
 from jobwise.symbols.unwinding import Unwinder
 from jobwise.system.procfs import rank_in
@@ -36,12 +37,16 @@ def examine(request: ReadCore) -> Answer:
     if program:
         modules.load(program)
     sent = _signal(core)
-    stacks = unwinder.stacks(variables=True, raised_again=bool(sent and sent.sent_from == "itself"))
+    raised = bool(sent and sent.sent_from == "itself")
+    stacks = unwinder.stacks(variables=True, raised_again=raised)
     if any("python" in os.path.basename(module.image.path) for module in modules.all):
         stacks = _with_python(stacks, core, executable)
 
     registers = core.threads[0].registers
     pc, sp = registers[core.machine.pc], registers[core.machine.sp]
+    top = unwinder.tops.get(core.threads[0].tid)
+    if raised and top and (fault := first_fault(core, *top)):
+        sent, (sp, pc) = fault, top
     libc = next((module for module in modules.all if is_libc(module.image.path)), program)
     glibc = Glibc()
     if libc:

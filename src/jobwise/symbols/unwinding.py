@@ -17,7 +17,7 @@ from jobwise.symbols.modules import Modules, Opener
 from jobwise.symbols.names import function_name
 from jobwise.symbols.requests import Answer, Unwind
 from jobwise.symbols.sources import Sources, path_text
-from jobwise.symbols.variables import variables_of
+from jobwise.symbols.variables import is_fortran, variables_of
 
 MAX_FRAMES = 128
 MAX_THREADS = 64
@@ -46,6 +46,7 @@ class Unwinder:
         pc = core.threads[0].registers[core.machine.pc]
         not_code = core.signal and core.signal.number == SIGSEGV and core.signal.address == pc
         self._bad_call = pc if not_code else None
+        self.tops: dict[int, tuple[int, int]] = {}  # by thread: sp and pc of its first frame
 
     @property
     def problem(self) -> str | None:
@@ -74,11 +75,15 @@ class Unwinder:
                     del found[0 if raised_again else -1 :]
             found.append((frame, self._describe(frame, address, inlined)))
             inlined = inlined + 1 if frame.is_inline else 0
+        with contextlib.suppress(LookupError):
+            self.tops[tid] = (found[0][0].sp, found[0][0].pc)
         frames = [described for _, described in found[:MAX_FRAMES]]
         if variables:
             own = [index for index, frame in enumerate(frames) if _is_users(frame)]
             for index in own[:FRAMES_WITH_VARIABLES]:
                 frame, described = found[index]
+                if _starts_fortran(frame, described.file or ""):
+                    continue
                 if not frame.function_name and "::" in (described.function or ""):
                     frame = self._in_fortran_module(tid, frame)
                 file, source = described.file or "", described.source or ""
@@ -132,7 +137,8 @@ class Unwinder:
         with contextlib.suppress(LookupError):
             name, line = _place(self.modules.program, frame, address, inlined)
             file = self._sources.resolve(name, [] if os.path.isabs(name) else module.build_folders)
-            source = self._sources.line(file, line or 0, module.built)
+            if not _starts_fortran(frame, file):
+                source = self._sources.line(file, line or 0, module.built)
         described = self._described[address, inlined] = Frame(
             function=function_name(symbol, frame.function_name),
             file=file and path_text(file),
@@ -165,6 +171,13 @@ def _place(
         text = error.object
     line = text.rpartition(name + b":")[2].partition(b":")[0]
     return os.fsdecode(name), int(line) if line.isdigit() else None
+
+
+def _starts_fortran(frame: drgn.StackFrame, file: str) -> bool:
+    """The C `main` that a compiler writes for a Fortran program: its line is arbitrary."""
+    with contextlib.suppress(LookupError, UnicodeError):
+        return is_fortran(file) and not frame.is_inline and frame.symbol().name == "main"
+    return False
 
 
 def _has_address(frame: drgn.StackFrame) -> bool:

@@ -20,11 +20,15 @@ _NOT_CODE = re.compile(r'"(?:\\.|[^"\\])*"|/\*.*?(?:\*/|$)|//.*')
 _FORTRAN_FILE = re.compile(r"\.f(?:or|tn|\d\d)?$", re.IGNORECASE)
 
 
+def is_fortran(file: str) -> bool:
+    return bool(_FORTRAN_FILE.search(file))
+
+
 def variables_of(
     frame: drgn.StackFrame, file: str, source: str, secrets: Secrets
 ) -> tuple[Variable, ...]:
     """Those that the line names come first, with members such as `node->next` and globals."""
-    fortran = bool(_FORTRAN_FILE.search(file))
+    fortran = is_fortran(file)
     code = source.lower().partition("!")[0] if fortran else _NOT_CODE.sub(" ", source)
     names: list[str] = []
     for expression in _EXPRESSION.findall(code):
