@@ -4,7 +4,6 @@ The threads are left stopped, and the tracer's loop resumes each as it would aft
 """
 
 import contextlib
-import hashlib
 import itertools
 import os
 import re
@@ -284,6 +283,8 @@ def _signature(
 
     Left-over addresses can give one place a few names, but two places do not get the same one.
     """
+    import hashlib  # it loads OpenSSL, which would be a quarter of the tracer's start
+
     calls = [
         (code.path, address - code.start + code.offset if code.inode else 0)
         for address in words

@@ -6,6 +6,7 @@ Trace is whole once the keeper has no children left and `busy` is false.
 
 import contextlib
 import errno
+import gc
 import os
 import select
 import socket
@@ -129,6 +130,9 @@ class Recorder:
                 if (middle := os.fork()) == 0:
                     try:
                         if os.fork() == 0:
+                            # Collecting the keeper's objects would copy their pages, and close
+                            # file numbers that the tracer has reused.
+                            gc.freeze()
                             from jobwise.recorder.startup import become_tracer
 
                             become_tracer(keeper, theirs, counters, machine)

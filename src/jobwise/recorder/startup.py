@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import gc
 import os
 import resource
 import signal
@@ -22,8 +21,6 @@ _RAISED_LIMITS = ("NOFILE", "FSIZE", "AS", "DATA", "CPU")
 def become_tracer(
     keeper: int, inherited: socket.socket, counters: memoryview, machine: Machine
 ) -> None:
-    # Collecting one of the keeper's file objects would close a number that we have reused.
-    gc.freeze()
     os.setsid()
     name_process("jobwise-tracer")
     signal.set_wakeup_fd(-1)
