@@ -210,6 +210,17 @@ def test_damage_anywhere_gives_the_evidence_or_a_message(tmp_path):
     assert refused > len(data)
 
 
+def test_only_an_earlier_bundle_is_replaced(tmp_path):
+    bundle, log = tmp_path / "b.zip", tmp_path / "job.log"
+    for name in ("first", "second"):
+        write_bundle(Evidence(name=name), str(bundle), explanation="")
+    assert read_bundle(str(bundle)).name == "second"
+    log.write_text("results")
+    with pytest.raises(InvalidRequest, match=r"job\.log exists and is not a bundle"):
+        write_bundle(Evidence(), str(log), explanation="")
+    assert log.read_text() == "results"
+
+
 def test_an_unwritable_path_is_named(tmp_path):
     with pytest.raises(InvalidRequest, match=r"nowhere/b\.zip: No such file"):
         write_bundle(Evidence(), str(tmp_path / "nowhere/b.zip"), explanation="")

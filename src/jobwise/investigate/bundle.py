@@ -51,6 +51,7 @@ class _Contents(_Header, frozen=True):
 
 
 def write_bundle(evidence: Evidence | ArrayEvidence, path: str, *, explanation: str) -> None:
+    _check_replaceable(path)
     scripts = [_script_of(task) for task in tasks_of(evidence)]
     censor = Censor(evidence, [script[1] for script in scripts if script])
     shared = censor.evidence(evidence)
@@ -101,6 +102,18 @@ def read_bundle(path: str) -> Evidence | ArrayEvidence:
         raise _damaged(path, "it holds no evidence")
     # Whoever made it, nothing in it may point at a core file on this machine.
     return Censor(evidence).evidence(evidence)
+
+
+def _check_replaceable(path: str) -> None:
+    """`--bundle` is easily taken for an input, or followed by the name of a log or a core."""
+    if os.path.isfile(path) and os.path.getsize(path):
+        try:
+            _evidence_file(path)
+        except InvalidRequest as error:
+            raise InvalidRequest(
+                f"{path} exists and is not a bundle, so it was left as it is.",
+                "Give --bundle the name of a new file, such as job.zip.",
+            ) from error
 
 
 def _zipped(members: dict[str, bytes]) -> bytes:
