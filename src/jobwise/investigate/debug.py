@@ -1,15 +1,18 @@
 """Works out how to open a job's snapshot in gdb, and what could mislead once it is open."""
 
+import math
 import mmap
 import os
 import re
+import shlex
 import shutil
+import signal
 from collections.abc import Sequence
 
 from jobwise.investigate.bundle_privacy import is_from_bundle, tasks_of
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.evidence import ArrayEvidence, Evidence, Step
 from jobwise.model.trace import Snapshot
 
 _REASONS = ("fatal", "handled", "signalled", "sample")  # the most telling first
@@ -33,7 +36,7 @@ def gdb_session(
         )
     warnings = []
     if snapshot.shared:
-        warnings.append("This core is from an earlier crash at the same place; values may differ.")
+        warnings.append(_whose_core(evidence, snapshot))
     program = snapshot.process.executable
     # A small core cannot serve libthread_db, and gdb's second try at it fills a screen.
     argv = [gdb, "--quiet", "-iex", "set auto-load libthread-db off", f"--core={core}"]
@@ -57,7 +60,16 @@ def _chosen(evidence: Evidence | ArrayEvidence, rank: int | None) -> tuple[Snaps
             "Run `jobwise debug` where the job ran.",
         )
     steps = [step for task in tasks for step in task.steps]
-    kept = [(s, s.core, step.node) for step in steps for s in step.trace.snapshots if s.core]
+    cores = [(s, s.core, step) for step in steps for s in step.trace.snapshots if s.core]
+    kept = [(s, core, step.node) for s, core, step in cores if s.at <= _told_to_stop_at(step)]
+    if cores and not kept:
+        late, core, _ = cores[0]
+        program = late.process.executable or "PROGRAM"
+        raise InvalidRequest(
+            f"This job has no snapshot to open: {os.path.basename(program)} crashed only after "
+            "the job had been told to stop, which is not why it ended.",
+            f"`jobwise why` shows what is known. For that crash: gdb {shlex.join([program, core])}",
+        )
     if not kept:
         untraced = [note.reason for step in steps for note in step.trace.untraced]
         if any(step.trace.snapshots for step in steps):
@@ -85,6 +97,28 @@ def _chosen(evidence: Evidence | ArrayEvidence, rank: int | None) -> tuple[Snaps
         f"The snapshot's core file, {core} on {node}, is gone or cannot be read from here.",
         "Run the job again to get a new one.",
     )
+
+
+def _told_to_stop_at(step: Step) -> float:
+    times = [s.at for s in step.trace.snapshots if s.reason == "signalled"]
+    if step.stop:
+        times.append(step.stop.at)
+    if any(received.number == signal.SIGTERM for received in step.received):
+        # `record` samples the job just before it passes that signal on.
+        times += [s.at for samples in step.trace.samples[:1] for s in samples]
+    return min(times, default=math.inf)
+
+
+def _whose_core(evidence: Evidence | ArrayEvidence, snapshot: Snapshot) -> str:
+    snapshots = (s for task in tasks_of(evidence) for t in task.steps for s in t.trace.snapshots)
+    owner = next((s.process for s in snapshots if s.core == snapshot.core and not s.shared), None)
+    rank = snapshot.process.rank
+    if owner and None not in (owner.rank, rank) and owner.rank != rank:
+        return (
+            f"Rank {rank} crashed at the same place as rank {owner.rank}, and only one core was "
+            f"kept: the values that gdb shows are rank {owner.rank}'s."
+        )
+    return "This core is from an earlier crash at the same place; values may differ."
 
 
 def _rebuilt(program: str, core: str) -> bool:
