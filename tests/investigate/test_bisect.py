@@ -111,6 +111,13 @@ def test_it_says_when_no_difference_is_to_blame(shell, script, verdict, words):
     assert words in result["summary"]
 
 
+def test_a_command_that_needs_its_input_is_told_that_it_got_none(shell):
+    shell.recorded("sh", "-c", "read answer")
+    result = shell.bisected(input="yes\n")
+    assert result["verdict"] == "both"
+    assert "no input" in result["notes"][-1]
+
+
 def test_each_run_is_limited_and_leaves_no_process(shell):
     script = "test -e recorded || exit 1; setsid sleep 600 & echo $! >> pids; sleep 600"
     shell.recorded("sh", "-c", script, env={"A": "1"})

@@ -161,6 +161,7 @@ def _notes(plan: Plan, result: Result, runs: list[Run], scratch: bool) -> list[s
             notes.append("In a scratch copy, paths that lead out through .. do not work.")
         case "both":
             notes.append("Run bisect from the very shell in which the command works.")
+            notes.append("If it works here by hand: these runs have no terminal and no input.")
         case "neither":
             notes.append(
                 "Look at what bisect cannot vary: the machine, the input, files that have changed "
