@@ -102,9 +102,12 @@ def test_a_schedulers_sigterm_gives_the_stacks_and_the_sender(pool, whom, script
         "record first": [record.pid, tracer, *job],
         "record last": [*reversed(job), tracer, record.pid],
     }
+    if whom == "record last":  # or, on a busy machine, it could be done before its signal comes
+        record.send_signal(signal.SIGSTOP)
     for pid in targets[whom]:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
+    record.send_signal(signal.SIGCONT)
     record.communicate()
     assert record.returncode == 128 + signal.SIGTERM
     told = pool.why("run")
