@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from jobwise.context.command import find_command, script_interpreter
+from jobwise.context.cuda import embeds_cuda, gpu_access
 from jobwise.context.libraries import library_folders, resolve_libraries
 from jobwise.model.context import Context, Program
 from jobwise.model.text import as_text
@@ -56,6 +57,7 @@ def capture(
         programs=tuple(resolve_program(name, cwd, env) for name in others),
         library_folders=library_folders(cwd, env),
         mentioned=_mentioned(argv, cwd, env, others) if others else (),
+        gpu=gpu_access([*others, *argv[:1]], cwd, env),
     )
 
 
@@ -76,7 +78,10 @@ def resolve_program(name: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> Prog
         return Program(as_text(name))
     script = script_interpreter(path, cwd, env)
     if script is None:
-        return Program(as_text(name), as_text(path), libraries=resolve_libraries(path, cwd, env))
+        libraries = resolve_libraries(path, cwd, env)
+        return Program(
+            as_text(name), as_text(path), libraries=libraries, embeds_cuda=embeds_cuda(path)
+        )
     interpreter, found = script
     return Program(
         as_text(name),

@@ -1,4 +1,4 @@
-"""Reads what the dynamic loader reads from an ELF file, and no more.
+"""Reads what the dynamic loader reads from an ELF file, and where its sections are.
 
 Any file may be handed in: one that is damaged, huge, or not a regular file is simply not ELF.
 """
@@ -19,6 +19,8 @@ _LAYOUTS = {
     1: ("18xH8xI12xH", "III4xI12x", "iI"),
     2: ("18xH12xQ16xH", "I4xQQ8xQ16x", "qQ"),
 }
+# The header gives shoff, shnum and shstrndx; a section its name, offset and size.
+_SECTION_LAYOUTS = {1: ("32xI12xHH", "I12xII16x"), 2: ("40xQ12xHH", "I20xQQ24x")}
 _BYTE_ORDERS = {1: "<", 2: ">"}
 
 
@@ -50,6 +52,23 @@ def read_elf(path: bytes) -> Elf | None:
         return None
     finally:
         os.close(fd)
+
+
+def read_sections(fd: int) -> dict[bytes, tuple[int, int]]:
+    """The offset and size of each section, by name."""
+    try:
+        start = os.pread(fd, 64, 0)
+        if not start.startswith(b"\x7fELF"):
+            return {}
+        header, section = (_BYTE_ORDERS[start[5]] + each for each in _SECTION_LAYOUTS[start[4]])
+        table_at, count, names_index = struct.unpack_from(header, start)
+        table = os.pread(fd, min(count * struct.calcsize(section), _MAX_TABLE), table_at)
+        sections = list(struct.iter_unpack(section, table))
+        _, names_at, names_size = sections[names_index]
+        names = os.pread(fd, min(names_size, _MAX_STRING), names_at)
+    except (OSError, OverflowError, LookupError, struct.error):
+        return {}
+    return {names[name : names.find(b"\0", name)]: (at, size) for name, at, size in sections}
 
 
 def _parse(fd: int) -> Elf | None:

@@ -67,6 +67,19 @@ def resolve_libraries(
     return tuple(libraries)
 
 
+def find_loadable(
+    name: bytes, program: bytes, cwd: bytes, env: Mapping[bytes, bytes]
+) -> bytes | None:
+    """The file that `program` would get from dlopen(`name`)."""
+    if (elf := read_elf(program)) is None:
+        return None
+    root = _Loaded(None, elf, os.path.dirname(os.path.realpath(program)))
+    for path, _ in _Search(root, cwd, env).candidates(name, root):
+        if (found := read_elf(path)) and found.target == elf.target:
+            return path
+    return None
+
+
 def library_folders(cwd: bytes, env: Mapping[bytes, bytes]) -> tuple[LibraryFolder, ...]:
     """What LD_LIBRARY_PATH offers, to tell later where this shell would have found a library."""
     folders: list[LibraryFolder] = []

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jobwise.model.context import UNLIMITED, Context, Difference, DifferenceKind, Program
+from jobwise.model.gpu import DRIVER_LIBRARY, VISIBILITY_VARIABLES
 from jobwise.model.secrets import HIDDEN, Secrets, is_secret
 from jobwise.model.text import as_text, counted, one_line
 from jobwise.model.units import format_duration, format_size
@@ -19,6 +20,7 @@ _SET_BY_JOBWISE = re.compile(
     rb"|(?:OMPI|PRTE)_MCA_.*(?:hostfile|bind|mapping|oversubscribe|yield_when_idle).*"
     rb"|I_MPI_(?:PIN.*|HYDRA_HOST_FILE|HYDRA_BOOTSTRAP.*)"
 )
+_CHOOSING_CARDS = (*VISIBILITY_VARIABLES, b"CUDA_DEVICE_ORDER")
 _OF_THE_SESSION = re.compile(
     rb"_|PWD|OLDPWD|SHLVL|HOSTNAME|HOST|MAIL|COLUMNS|LINES|PS[0-4]|R?PROMPT.*|HIST(?:FILE|FILESIZE"
     rb"|SIZE|CONTROL|IGNORE|TIMEFORMAT)|TERM|TERM_.*|TERMCAP|TERMINFO.*|COLORTERM|COLORFGBG"
@@ -58,15 +60,18 @@ _INSTRUCTION_SETS = re.compile(
 )
 
 
-def differences(shell: Context, job: Context) -> tuple[Difference, ...]:
-    """The most relevant come first."""
+def differences(shell: Context, job: Context, *, gpu: bool = False) -> tuple[Difference, ...]:
+    """The most relevant come first. `gpu`: the job wanted a card, even if its programs hide it."""
     compare = Comparison(shell, job)
     names = [name for name in differing_variables(shell, job) if could_matter(name)]
+    if _in_a_pool(job):
+        names = [name for name in names if name not in _CHOOSING_CARDS]
     commonplace = [name for name in names if _COMMONPLACE.fullmatch(name)]
     others = [name for name in names if name not in _SEARCH_VARIABLES and name not in commonplace]
     return (
         *compare.programs(),
         *compare.libraries(),
+        *(compare.gpus() if gpu or job.uses_cuda else ()),
         *(compare.variable(name) for name in others if as_text(name) in job.mentioned),
         *(compare.variable(name) for name in names if name in _SEARCH_VARIABLES),
         *(compare.limit(name) for name in LIMIT_NAMES if _limit_matters(name, shell, job)),
@@ -242,8 +247,32 @@ class Comparison:
             text = f"The job's CPU{model} lacks {_listed(lacking)}, which your shell's has"
             yield self._difference("cpu", "flags", text)
         # A pool pins each job to the CPUs that it asked for, which is no surprise.
-        if b"JOBWISE_JOB_ID" not in job.env and 0 < len(job.cpus) < len(shell.cpus):
+        if not _in_a_pool(job) and 0 < len(job.cpus) < len(shell.cpus):
             yield self.affinity()
+
+    def gpus(self) -> Iterator[Difference]:
+        shell, job = self.shell.gpu, self.job.gpu
+        if shell is None or job is None:
+            return
+        if shell.driver != job.driver:
+            versions = shell.driver or "not loaded", job.driver or "not loaded"
+            yield self._contrast("gpu", "driver", "NVIDIA's driver is", *versions)
+        # The library comes with the driver, so between two drivers it is no news.
+        follows_driver = shell.driver != job.driver and shell.library and job.library
+        is_reported = any(each.name == DRIVER_LIBRARY for each in self.libraries())
+        if not (_same_path(shell.library, job.library) or follows_driver or is_reported):
+            subject = f"{DRIVER_LIBRARY} is"
+            yield self._contrast("gpu", DRIVER_LIBRARY, subject, shell.library, job.library)
+        usable = [path for path in shell.devices if path not in shell.denied]
+        if denied := [path for path in usable if path in job.denied]:
+            text = f"Your shell may open {_listed(denied)}, but the job may not"
+            yield self._difference("gpu", "devices", text)
+        elif usable and not job.devices:
+            text = f"Your shell has {_listed(usable)}, but the job has no GPU device files"
+            yield self._difference("gpu", "devices", text)
+        if usable and _in_a_pool(self.job) and self.job.hides_gpus and not self.shell.hides_gpus:
+            text = "CUDA_VISIBLE_DEVICES hides every GPU from the job, but not from your shell"
+            yield self._difference("gpu", "visibility", text)
 
     def identity(self) -> Iterator[Difference]:
         shell, job = self.shell, self.job
@@ -269,6 +298,10 @@ def format_limit(name: str, value: int) -> str:
 
 
 _SIZES = ("stack", "as", "data", "memlock", "fsize", "core", "rss", "msgqueue")
+
+
+def _in_a_pool(job: Context) -> bool:
+    return b"JOBWISE_JOB_ID" in job.env
 
 
 def _limit_matters(name: str, shell: Context, job: Context) -> bool:

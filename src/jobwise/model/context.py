@@ -3,6 +3,7 @@
 from typing import Literal
 
 from jobwise.model.base import Value
+from jobwise.model.gpu import CUDA_AWARE_LIBRARY, CUDA_LIBRARY, GpuAccess
 
 UNLIMITED = -1
 
@@ -24,6 +25,14 @@ class Program(Value, frozen=True):
     interpreter: str | None = None  # what a script's #! line names, looking through `env`
     interpreter_path: str | None = None  # None: not found, or not a script
     libraries: tuple[Library, ...] = ()  # for a script, those of its interpreter
+    embeds_cuda: bool = False  # its own file holds CUDA's runtime or code for a card
+
+    @property
+    def uses_cuda(self) -> bool:
+        return self.embeds_cuda or any(
+            CUDA_LIBRARY.match(each.name) and not CUDA_AWARE_LIBRARY.match(each.needed_by or "")
+            for each in self.libraries
+        )
 
 
 class LibraryFolder(Value, frozen=True, array_like=True):
@@ -55,6 +64,18 @@ class Context(Value, frozen=True):
     library_folders: tuple[LibraryFolder, ...] = ()  # bounded, so perhaps not all of them
     mentioned: tuple[str, ...] = ()  # what looks like a variable's name in the failed programs
     censored: bool = False  # it comes from a bundle: nothing may be run or read on its word
+    gpu: GpuAccess | None = None  # None: not looked at
+
+    @property
+    def uses_cuda(self) -> bool:
+        """One of its programs was built with CUDA. What a script loads later is not known here."""
+        return any(program.uses_cuda for program in self.resolved_programs())
+
+    @property
+    def hides_gpus(self) -> bool:
+        """CUDA reads its list up to the first entry that names no card, such as -1."""
+        listed = self.env.get(b"CUDA_VISIBLE_DEVICES", b"0").lstrip()
+        return not (listed[:1].isdigit() or listed.startswith((b"GPU-", b"MIG-")))
 
     def resolved_programs(self) -> tuple[Program, ...]:
         return (self.command, *self.programs) if self.command else self.programs
@@ -72,7 +93,16 @@ class Context(Value, frozen=True):
 
 
 DifferenceKind = Literal[
-    "library", "program", "variable", "limit", "directory", "affinity", "user", "system", "cpu"
+    "library",
+    "program",
+    "variable",
+    "limit",
+    "directory",
+    "affinity",
+    "user",
+    "system",
+    "cpu",
+    "gpu",
 ]
 
 

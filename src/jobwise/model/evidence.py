@@ -4,6 +4,7 @@ from typing import Literal
 
 from jobwise.model.base import Value
 from jobwise.model.context import Context
+from jobwise.model.gpu import GpuUsage
 from jobwise.model.spec import Resources
 from jobwise.model.trace import Signal, Trace
 
@@ -38,6 +39,7 @@ class Usage(Value, frozen=True):
     cpu_seconds: float | None = None
     peak_memory: int | None = None  # None: it ended too soon to be measured
     timeline: tuple[UsagePoint, ...] = ()
+    gpus: tuple[GpuUsage, ...] = ()
 
 
 class MemoryPressure(Value, frozen=True):
@@ -84,6 +86,7 @@ class Step(Value, frozen=True):
     memory_limit: int | None = None  # as enforced; a retry may get more than the job asked for
     usage: Usage = Usage()
     trace: Trace = Trace()
+    loaded_cuda: bool = False  # a process was seen with CUDA in it
     # The rest is gathered only when something went wrong.
     memory_pressure: MemoryPressure | None = None
     output: tuple[Output, ...] = ()
