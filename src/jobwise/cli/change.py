@@ -34,7 +34,7 @@ def _make(action: Action, help_text: str) -> click.Command:
         everything: bool,
         as_json: bool,
     ) -> None:
-        if bool(words) == bool(everything or states or name is not None):
+        if bool(words) == bool(everything or name is not None or (states and not words)):
             raise click.UsageError("Choose the jobs either by id, or by --name, --state or --all.")
         states = states or (() if action == "rerun" or words else _UNFINISHED)
         pool = open_pool()
@@ -49,13 +49,17 @@ def _make(action: Action, help_text: str) -> click.Command:
         else:
             for one, count in changed:
                 print(f"{_DONE[action]}: job {one}{f' ({count:,} tasks)' if count > 1 else ''}.")
-        if not words and not changed:
+        if (states or not words) and not changed:
             say(f"There was no job to {action}.")
-        unchanged = [pool.show(one) for one, count in changes if words and not count]
+        unchanged = [pool.show(one) for one, count in changes if words and not (count or states)]
         for job in sorted(unchanged, key=lambda job: job.state not in _ALREADY[action]):
             message = f"Nothing to {action}: job {job.id} is {job.state}."
             if job.state not in _ALREADY[action]:
-                wanted = "a job that has ended" if action == "rerun" else "a job that is waiting"
+                wanted = (
+                    "a job that has ended"
+                    if action == "rerun"
+                    else "a job that waits, or its retries"
+                )
                 raise InvalidRequest(message, f"`{action}` is for {wanted}.")
             say(message)
 
@@ -101,6 +105,6 @@ rerun = _make(
     \b
     Examples:
       jobwise rerun 12
-      jobwise rerun --state failed
+      jobwise rerun 12 --state failed     only the tasks of an array that failed
     """,
 )

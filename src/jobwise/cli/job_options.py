@@ -1,17 +1,33 @@
 """The options that `run` and `submit` share."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import click
+from msgspec.structs import replace
 
-from jobwise.client.options import Options, build_spec, read_items
+from jobwise.client.options import Options, Submission, build_spec, read_items, working_directory
+from jobwise.client.preflight import preflight
+from jobwise.context.command import find_command
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.spec import JobSpec
+from jobwise.model.jobfile import DIALECTS
 from jobwise.system import procfs
 
 F = TypeVar("F", bound=Callable[..., object])
+
+
+class TakesAJob(click.Command):
+    """Tells `-- COMMAND` from `FILE`, which click does not."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        if words := ctx.params.get("words"):
+            ctx.meta["after_dashes"] = given[: -len(words)][-1:] == ["--"]
+        return rest
+
 
 # What follows the command's first word is the command's own, even if it looks like an option.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
@@ -20,7 +36,10 @@ _OPTIONS = [
     click.option("--name", metavar="NAME", help="A name to know it by. [default: the program's]"),
     click.option("--cpus", type=int, metavar="N", help="CPUs, for each rank. [default: 1]"),
     click.option("--ranks", type=int, metavar="N", help="Reserve N ranks for the job's `mpirun`."),
-    click.option("--memory", metavar="SIZE", help="Stop it above this much memory, such as 4G."),
+    click.option("--nodes", type=int, metavar="N", help="Spread the ranks over N machines."),
+    click.option("--mpi", is_flag=True, help="Start it on every rank, with the matching mpirun."),
+    click.option("--gpus", type=float, metavar="N", help="GPUs on each node; 0.5 shares a card."),
+    click.option("--memory", metavar="SIZE", help="Stop it above this much on a node, such as 4G."),
     click.option("--time", metavar="TIME", help="Stop it after 90s, 1h30m or 01:30:00."),
     click.option("--cwd", metavar="DIR", help="Start it here. [default: the current directory]"),
     click.option("--env", multiple=True, metavar="K=V", help="Set a variable. May be repeated."),
@@ -48,7 +67,10 @@ _OPTIONS = [
     ),
     click.option("--hold", is_flag=True, help="Do not start it until `jobwise release`."),
     click.option("--no-record", is_flag=True, help="Run it without the recorder."),
-    click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED),
+    click.option("--dialect", type=click.Choice(DIALECTS), help="Read FILE as this dialect."),
+    click.argument(
+        "words", metavar="FILE [ARG]... | -- COMMAND...", nargs=-1, type=click.UNPROCESSED
+    ),
 ]
 
 
@@ -58,10 +80,11 @@ def job_options(command: F) -> F:
     return command
 
 
-def spec_from(flags: dict[str, Any]) -> tuple[JobSpec, tuple[bytes, ...]]:
-    words = flags.pop("words")
+def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submission, list[str]]:
+    """With warnings."""
+    words, dialect = flags.pop("words"), flags.pop("dialect")
     if not words:
-        raise click.UsageError("There is no command to run; put one after `--`.")
+        raise click.UsageError("Name a job file, or put a command after `--`.")
     # Not os.environ, to which Python adds LC_CTYPE under the C locale.
     environment = procfs.environment("self")
     flags["env"] = dict(_variable(setting, environment) for setting in flags["env"])
@@ -72,7 +95,24 @@ def spec_from(flags: dict[str, Any]) -> tuple[JobSpec, tuple[bytes, ...]]:
                 flags["items"] = read_items(file, "The input" if path == "-" else path)
         except OSError as error:
             raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from error
-    return build_spec(words, cast(Options, flags), environment)
+    options, attach = cast(Options, flags), "yet to be made" if attached else None
+    if dialect or _names_a_job_file(words[0], environment):
+        from jobwise.client.job_files import file_spec
+
+        return file_spec(words[0], words[1:], dialect, options, environment, attach=attach)
+    spec, items = build_spec(words, options, environment)
+    return (spec, items), preflight(replace(spec, attach=attach))
+
+
+def _names_a_job_file(word: str, environment: dict[bytes, bytes]) -> bool:
+    """Without `--` it does, unless it is plainly a program."""
+    if click.get_current_context().meta.get("after_dashes"):
+        return False
+    if not os.path.isfile(word):
+        return "/" in word or not find_command(os.fsencode(word), working_directory(), environment)
+    with contextlib.suppress(OSError), open(word, "rb") as file:
+        return file.read(4) != b"\x7fELF"
+    return True
 
 
 def _variable(setting: str, environment: dict[bytes, bytes]) -> tuple[str, str]:

@@ -27,7 +27,11 @@ COMMANDS = {
     "hold": "change:hold",
     "release": "change:release",
     "rerun": "change:rerun",
+    "check": "check",
+    "convert": "convert",
+    "nodes": "nodes",
     "server": "server",
+    "worker": "worker",
 }
 # These exit with their job's status, so their own failure needs a number that jobs seldom use.
 _RUNS_A_JOB = ("run", "record")
@@ -51,7 +55,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="jobwise", message="jobwise %(version)s")
 def jobwise() -> None:
-    """Run serial and MPI jobs through a queue, and learn why they failed.
+    """Run serial, GPU and MPI jobs through a queue, and learn why they failed.
 
     \b
     Examples:
@@ -76,7 +80,8 @@ def run(arguments: list[str]) -> int:
     except click.ClickException as error:
         say(f"jobwise: {error.format_message()}")
     except JobwiseError as error:
-        say(f"jobwise: {error}")
+        for line in str(error).split("\n"):
+            say(f"jobwise: {line}")
     except (click.Abort, KeyboardInterrupt):
         return 128 + signal.SIGINT
     except BrokenPipeError:
@@ -98,5 +103,7 @@ def _prepare_streams() -> None:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     if sys.stdout is None:
         sys.stdout = open(1, "w")  # noqa: SIM115 - for the life of the process
+    if sys.stderr is None:
+        sys.stderr = open(2, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,5 +1,6 @@
 """`jobwise server`."""
 
+import re
 import time
 
 import click
@@ -7,8 +8,8 @@ import msgspec
 
 from jobwise.cli.targets import open_pool
 from jobwise.cli.terminal import json_option, print_json, say
-from jobwise.model.errors import PoolUnavailable
-from jobwise.model.settings import Runtime, ServerSettings
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.settings import LOST_AFTER, Runtime, ServerSettings
 from jobwise.model.status import ServerStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import parse_duration
@@ -17,8 +18,6 @@ from jobwise.render.jobs import counts_text
 from jobwise.system.files import is_locked
 from jobwise.transport.discovery import read_owner
 from jobwise.transport.requests import AskStatus, Status, Stopping, StopServer
-
-PATIENCE = 60.0
 
 
 @click.group("server")
@@ -36,27 +35,52 @@ def command() -> None:
     metavar="N",
     help="How many CPUs jobs may use; 0 runs none. [default: all]",
 )
+@click.option("--gpus", metavar="LIST", help="Which cards, as in 0,1 or `none`. [default: all]")
+@click.option("--listen", metavar="HOST[:PORT]", help="Let other machines join; prints their file.")
+@click.option("--lost-after", metavar="TIME", help="Give up on a silent node's jobs. [default: 5m]")
 @click.option("--idle-time", metavar="TIME", help="Leave after this long idle. [default: stay]")
 @click.option("--take-over", is_flag=True, help="Take the pool from a host that is gone.")
-def start(cpus: int | None, idle_time: str | None, take_over: bool) -> None:
+def start(
+    cpus: int | None,
+    gpus: str | None,
+    listen: str | None,
+    lost_after: str | None,
+    idle_time: str | None,
+    take_over: bool,
+) -> None:
     """Start the server, or give a running one these settings.
 
     \b
-    Example:
+    Examples:
       jobwise server start --cpus 8
+      jobwise server start --listen 0.0.0.0:7070
     """
-    settings = ServerSettings(cpus, None if idle_time is None else parse_duration(idle_time))
+    settings = ServerSettings(
+        cpus,
+        gpus,
+        None if idle_time is None else parse_duration(idle_time),
+        None if listen is None else _address(listen),
+        LOST_AFTER if lost_after is None else parse_duration(lost_after),
+    )
     pool = open_pool()
     if take_over or not pool.is_running():
         pool.start(settings, take_over=take_over)
-    answer = pool.ask(AskStatus(settings), Status)
-    deadline = time.monotonic() + PATIENCE
-    while not answer.ready:
-        if time.monotonic() > deadline:
-            raise PoolUnavailable("The local worker did not start.", f"See {pool.home.log}.")
-        time.sleep(0.01)
-        answer = pool.ask(AskStatus(), Status)
-    say(_summary(answer.status))
+    status = pool.configure(settings).status
+    say(_summary(status))
+    if listen is not None:
+        say("Copy this file, which is secret, to each machine, for `jobwise worker start --join`:")
+        print(status.join_file)
+
+
+def _address(text: str) -> tuple[str, int]:
+    word = text.removeprefix("tcp://")
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:]+)\]|([\w.*-]*))(?::([0-9]{1,5}))?", word)
+    if word.isdecimal():
+        return _address(f":{word}")
+    if not match or int(match[3] or 0) > 65535:
+        raise InvalidRequest(f"{text!r} is not an address.", "Write it like 0.0.0.0:7070.")
+    host = match[1] or match[2]
+    return "0.0.0.0" if host in ("", "*") else host, int(match[3] or 0)
 
 
 @command.command()
@@ -107,4 +131,4 @@ def _summary(status: ServerStatus) -> str:
     return (
         f"The server is running (pid {status.pid}) with {counted(status.cpus or 0, 'CPU')}, "
         f"for the pool in {status.home}."
-    )
+    ) + (f" It listens on {status.address}." if status.address else "")

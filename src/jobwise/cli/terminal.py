@@ -1,5 +1,6 @@
 """Results go to stdout, and everything else to stderr."""
 
+import contextlib
 import os
 import sys
 from typing import TextIO
@@ -16,7 +17,8 @@ def use_color(stream: TextIO) -> bool:
 
 
 def say(message: str) -> None:
-    click.echo(one_line(message), err=True)
+    with contextlib.suppress(OSError):  # a full stderr must not change the exit status
+        os.write(2, f"{one_line(message)}\n".encode())
 
 
 def warn(message: str) -> None:

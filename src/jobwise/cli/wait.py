@@ -14,6 +14,7 @@ from jobwise.transport.requests import Progress, Selection
 
 REFRESH = 0.25
 MAX_JOBS_NAMED = 10
+MAX_JOBS_LOOKED_AT = 1000
 
 
 @click.command("wait")
@@ -36,10 +37,9 @@ def command(words: tuple[str, ...], everything: bool) -> int:
     progress = _wait_with_bar(pool, ids) if sys.stderr.isatty() else pool.wait(ids)
     succeeded = progress.counts.keys() <= {"completed"}
     if ids is None:
-        others = Selection(states=("failed", "lost", "cancelled", "held", "pending"))
-        jobs = [] if succeeded else list(pool.listing(others, MAX_JOBS_NAMED).jobs)
+        jobs = list(pool.listing(Selection(), MAX_JOBS_LOOKED_AT).jobs)
     else:
-        jobs = [pool.show(one) for one in ids[: None if not succeeded else MAX_JOBS_NAMED]]
+        jobs = [pool.show(one) for one in ids[-MAX_JOBS_LOOKED_AT:]]
     for job in [job for job in jobs if job.cause != "ok"][-MAX_JOBS_NAMED:]:
         stuck = {"pending": "cannot start", "held": "is held", "cancelled": "was cancelled"}
         result = result_text(job)

@@ -1,19 +1,22 @@
 """The public Python API."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Self, Unpack
+from datetime import timedelta
+from typing import Self, Unpack, get_args
 
-from jobwise.client.options import Options, Word, build_spec
+from jobwise.client.options import Options, Submission, Word, build_spec, seconds
 from jobwise.client.pool import Pool
-from jobwise.client.preflight import preflight
-from jobwise.investigate.explain import explanation, load, misfit_text
+from jobwise.client.preflight import misfit_text, preflight
+from jobwise.investigate.explain import explanation, load
 from jobwise.model.diagnosis import Diagnosis
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId, parse_job_id
 from jobwise.model.queue import State
 from jobwise.model.settings import Home
+from jobwise.model.spec import Dialect
 from jobwise.model.status import JobStatus
 from jobwise.model.text import as_text
 from jobwise.transport.requests import Action, Selection
@@ -39,10 +42,11 @@ class Job:
     def status(self) -> JobStatus:
         return self._pool.show(self._id)
 
-    def wait(self, timeout: float | None = None) -> JobStatus:
+    def wait(self, timeout: float | timedelta | None = None) -> JobStatus:
         """Wait until it has ended, or is held or can never start. May raise TimeoutError."""
-        if not self._pool.wait([self._id], timeout).settled:
-            raise TimeoutError(f"Job {self.id} has not ended after {timeout} s.")
+        patience = None if timeout is None else seconds("timeout", timeout)
+        if not self._pool.wait([self._id], patience).settled:
+            raise TimeoutError(f"Job {self.id} has not ended after {patience} s.")
         return self.status()
 
     def why(self) -> Diagnosis:
@@ -52,8 +56,11 @@ class Job:
     def logs(self) -> str:
         """All that it has written so far: standard output, then standard error if kept apart."""
         files = self._pool.output_files(self._id)
-        paths = (Path(os.fsdecode(path)) for path in files.stdout + files.stderr)
-        return "".join(as_text(path.read_bytes()) for path in paths if path.is_file())
+        pieces: list[bytes] = []
+        for file in files.stdout + files.stderr:
+            with contextlib.suppress(OSError):
+                pieces += self._pool.read_output(file)
+        return as_text(b"".join(pieces))
 
     def cancel(self) -> bool:
         """Like the next three, returns False if there was nothing to do."""
@@ -90,13 +97,27 @@ class Client:
 
     def submit(self, command: Sequence[Word], **options: Unpack[Options]) -> Job:
         """Queue a command. The options are those of `jobwise submit`; see docs/python.md."""
-        spec, items = build_spec(command, options, os.environb)
-        notes = preflight(spec)
-        answer = self._pool.submit(spec, items)
+        submission = build_spec(command, options, os.environb)
+        return self._submit(submission, preflight(submission[0]))
+
+    def submit_file(
+        self,
+        path: str | os.PathLike[str],
+        *arguments: str,
+        dialect: Dialect | None = None,
+        **options: Unpack[Options],
+    ) -> Job:
+        """Queue a job file of any dialect. The options override its directives."""
+        from jobwise.client.job_files import file_spec
+
+        return self._submit(*file_spec(os.fspath(path), arguments, dialect, options, os.environb))
+
+    def _submit(self, submission: Submission, notes: list[str]) -> Job:
+        answer = self._pool.submit(*submission)
         if answer.unsatisfiable:
-            notes.append(misfit_text(spec, answer.unsatisfiable))
+            notes.append(misfit_text(answer.unsatisfiable))
         for note in notes:
-            warnings.warn(note, stacklevel=2)
+            warnings.warn(note, stacklevel=3)
         return Job(self._pool, JobId(answer.job or 0))
 
     def job(self, job_id: str | int) -> Job:
@@ -107,7 +128,10 @@ class Client:
 
     def jobs(self, *, name: str | None = None, states: Iterable[State] = ()) -> list[JobStatus]:
         """Every job, oldest first, or those of that name and in those states."""
-        return list(self._pool.listing(Selection(name=name, states=tuple(states)), None).jobs)
+        chosen = tuple(states)
+        if not set(chosen) <= set(get_args(State)):
+            raise InvalidRequest(f"states must be a list, out of {', '.join(get_args(State))}.")
+        return list(self._pool.listing(Selection(name=name, states=chosen), None).jobs)
 
 
 def explain(path: str | os.PathLike[str]) -> Diagnosis:

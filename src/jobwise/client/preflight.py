@@ -6,15 +6,18 @@ from collections.abc import Iterator
 
 from jobwise.context.command import find_command
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import Waiting
+from jobwise.model.secrets import Secrets
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.text import as_text
 
 
 def preflight(spec: JobSpec) -> list[str]:
     """Returns warnings. A bad path is an error, unless an earlier job may yet make it good."""
+    hide = Secrets(spec.env, spec.submitter.env).hide
     problems = list(_path_problems(spec))
     if problems and not (spec.after or spec.hold):
-        raise problems[0]
+        raise InvalidRequest(hide(problems[0].message), problems[0].hint and hide(problems[0].hint))
     warnings = [problem.message for problem in problems]
     command = spec.argv[0]
     # `run` is about to say so itself, and a placeholder is not the real name.
@@ -22,7 +25,15 @@ def preflight(spec: JobSpec) -> list[str]:
         found = find_command(command, spec.cwd, spec.env)
         if found is None or not os.path.exists(os.path.join(spec.cwd, found)):
             warnings.append(f"The command {as_text(command)} was not found.")
-    return warnings
+    if substitution := next((word for word in spec.argv if word.startswith(b"/dev/fd/")), None):
+        warnings.append(f"{as_text(substitution)} is this shell's, and the job cannot open it.")
+    if spec.submitter.uses_cuda and not spec.resources.gpus:
+        warnings.append("The program uses CUDA, but the job will see no GPU. Add --gpus 1.")
+    return list(map(hide, warnings))
+
+
+def misfit_text(why: Waiting) -> str:
+    return f"The job can never start: {why.detail}. `jobwise nodes` shows what there is."
 
 
 def _path_problems(spec: JobSpec) -> Iterator[InvalidRequest]:

@@ -2,20 +2,25 @@
 
 import os
 import socket
-import subprocess
-
-import msgspec
 
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
 from jobwise.model.settings import IDLE_SECONDS, Home, Runtime, ServerSettings
 from jobwise.model.units import parse_duration
 from jobwise.system import procfs
+from jobwise.system.daemon import start_daemon
 from jobwise.system.files import lock
-from jobwise.system.interpreter import own_command, own_environment
-from jobwise.transport.discovery import READY, claim, connect
+from jobwise.transport.discovery import claim, connect
 
 
-def inside_job() -> bool:
+def refuse_inside_job(what: str) -> None:
+    if _inside_job():
+        raise PoolUnavailable(
+            f"No {what} is running, and a job cannot start one, since it would end with the job.",
+            f"Run `jobwise {what} start` from a shell first.",
+        )
+
+
+def _inside_job() -> bool:
     if os.environ.get("JOBWISE_JOB_ID"):
         return True
     pid = os.getppid()
@@ -38,12 +43,7 @@ def start_server(
     home: Home, settings: ServerSettings, *, take_over: bool = False
 ) -> socket.socket | None:
     """Returns a connection to it, or None if it has gone again already."""
-    if inside_job():
-        raise PoolUnavailable(
-            f"No server is running for the pool in {home.path}, and a job cannot start one, "
-            "since it would end with the job.",
-            "Run `jobwise server start` from a shell first.",
-        )
+    refuse_inside_job("server")
     runtime = Runtime(claim(home, take_over=take_over).runtime)
     try:
         held = lock(runtime.start_lock, wait=True)
@@ -62,17 +62,4 @@ def start_server(
 def _spawn(home: Home, runtime: Runtime, settings: ServerSettings) -> None:
     # Should the server have to claim the pool again, it must choose the same runtime folder.
     base = os.path.dirname(os.path.dirname(runtime.path))
-    log = os.open(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    try:
-        verdict = subprocess.run(
-            own_command("jobwise.server", home.path, msgspec.json.encode(settings).decode()),
-            env=own_environment() | {"JOBWISE_RUNTIME_DIR": base},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            start_new_session=True,
-        ).stdout
-    finally:
-        os.close(log)
-    if verdict and verdict != READY:
-        raise PoolUnavailable(verdict.decode())
+    start_daemon("jobwise.server", (home, settings), home.log, {"JOBWISE_RUNTIME_DIR": base})

@@ -22,5 +22,8 @@ def _shift(value: Any, ahead: float) -> Any:
         return value
     fields = msgspec.structs.asdict(value).items()
     return type(value)(
-        **{name: field - ahead if name in _TIMES and field else _shift(field, ahead) for name, field in fields}
+        **{
+            name: field - ahead if name in _TIMES and field else _shift(field, ahead)
+            for name, field in fields
+        }
     )

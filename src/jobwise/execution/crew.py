@@ -102,7 +102,9 @@ class _Member:
 
 
 class Head(_Crew):
-    def __init__(self, keeper: Keeper, hub: Hub[ToHead], hosts: Sequence[str], lost_after: float) -> None:
+    def __init__(
+        self, keeper: Keeper, hub: Hub[ToHead], hosts: Sequence[str], lost_after: float
+    ) -> None:
         super().__init__(keeper, hub, hosts, 0, lost_after)
         self._hub = hub
         self._members = [_Member(name, time.monotonic()) for name in hosts[1:]]
@@ -119,9 +121,13 @@ class Head(_Crew):
         def is_hopeless() -> bool:
             return give_up() or any(member.step and member.step.lost for member in members)
 
-        self._keeper.wait_until(lambda: all(m.peer for m in members) or is_hopeless(), JOIN_PATIENCE)
+        self._keeper.wait_until(
+            lambda: all(m.peer for m in members) or is_hopeless(), JOIN_PATIENCE
+        )
         if all(member.peer for member in members):
-            self._keeper.wait_until(lambda: all(m.ready or m.step for m in members) or is_hopeless())
+            self._keeper.wait_until(
+                lambda: all(m.ready or m.step for m in members) or is_hopeless()
+            )
         absent = [m.name for m in members if not m.peer or (m.step and m.step.lost)]
         return f"{', '.join(absent)} could not reach {self._hosts[0]}" if absent else None
 
@@ -249,7 +255,12 @@ class Head(_Crew):
 
 class Member(_Crew):
     def __init__(
-        self, keeper: Keeper, spoke: Spoke[ToMember], hosts: Sequence[str], node: int, lost_after: float
+        self,
+        keeper: Keeper,
+        spoke: Spoke[ToMember],
+        hosts: Sequence[str],
+        node: int,
+        lost_after: float,
     ) -> None:
         super().__init__(keeper, spoke, hosts, node, lost_after)
         self._spoke = spoke

@@ -4,6 +4,7 @@ It depends on no other process. The tracer may die, or never start, and the step
 One keeper runs any number of steps, one after another.
 """
 
+import contextlib
 import errno
 import os
 import signal
@@ -20,6 +21,7 @@ from jobwise.execution.meter import Meter
 from jobwise.execution.streams import NotYet, Streams
 from jobwise.execution.tracing import Tracing
 from jobwise.model.evidence import LaunchFailure, Step, Stop, StopReason
+from jobwise.model.text import one_line
 from jobwise.model.trace import Signal, Trace
 from jobwise.system import libc, procfs
 
@@ -90,7 +92,7 @@ class Keeper(Loop):
     ) -> Step:
         """Returns once the step's processes have gone. The caller closes `streams`."""
         self._tracing.prepare(launch)
-        meter = Meter(launch.memory_limit, time.monotonic())
+        meter = Meter(launch.memory_limit, time.monotonic(), launch.cards)
         running = _Running(launch, time.time(), meter, on_command_end, launch.lingers)
         self._running = running
         if launch.time_limit:
@@ -116,7 +118,9 @@ class Keeper(Loop):
         self._tracing.settle()
         return self._describe(running, ended=True)
 
-    def stop(self, reason: StopReason, detail: str | None = None, *, first: int = signal.SIGTERM) -> None:
+    def stop(
+        self, reason: StopReason, detail: str | None = None, *, first: int = signal.SIGTERM
+    ) -> None:
         """End the step with the signal `first`, which is 0 if it has had one already."""
         running = self._running
         self._reap()  # what ended by itself a moment ago keeps its own outcome
@@ -168,6 +172,12 @@ class Keeper(Loop):
     def trace_so_far(self) -> Trace:
         return self._tracing.peek() if self._running else Trace()
 
+    def untraced_pid(self) -> int | None:
+        return self._running.pid if self._running and not self._tracing.is_on else None
+
+    def peak_memory(self) -> int:
+        return (self._running and self._running.meter.usage(ended=False).peak_memory) or 0
+
     def pass_on(self, received: Signal, *, sample_first: bool) -> None:
         """Give the command a signal that was meant for it."""
         if (running := self._running) is None or running.pid is None:
@@ -218,6 +228,9 @@ class Keeper(Loop):
                 self.wait(_RETRY_INTERVAL)
                 continue
             try:
+                if streams.remark:
+                    with contextlib.suppress(OSError):
+                        os.write(fds[2], f"jobwise: {one_line(streams.remark)}\n".encode())
                 if running.launch.argv:
                     running.pid = self._launcher.spawn(running.launch, fds)
                 running.started = True
@@ -239,6 +252,7 @@ class Keeper(Loop):
             received=tuple(running.received),
             leftovers=running.leftovers,
             refused_limits=self._launcher.refused_limits,
+            loaded_cuda=running.meter.loaded_cuda,
             memory_limit=running.launch.memory_limit,
             usage=running.meter.usage(ended=ended),
             trace=self._tracing.take() if ended else self._tracing.peek(),
@@ -286,7 +300,9 @@ class Keeper(Loop):
             # Slurm spares the script unless asked, since a shell would die of the signal.
             spared = script if running.launch.spares_script else []
             everyone = [pid for pid in tree.descendants() if pid not in spared]
-            tree.send(script if warning.script_only else everyone, signal.Signals[f"SIG{warning.name}"])
+            tree.send(
+                script if warning.script_only else everyone, signal.Signals[f"SIG{warning.name}"]
+            )
 
     def _reach_time_limit(self) -> None:
         self.stop("time-limit")

@@ -9,15 +9,19 @@ import os
 import re
 import resource
 import time
+from collections.abc import Sequence
 
+from jobwise.context.cuda import loads_cuda
 from jobwise.execution import tree
 from jobwise.model.evidence import Usage, UsagePoint
+from jobwise.model.gpu import Gpu
 from jobwise.model.units import GIB, KIB
 from jobwise.system import procfs
 
 MIN_INTERVAL = 0.02
 MAX_INTERVAL = 2.0
 MAX_POINTS = 240
+MAX_SEARCHED_FOR_CUDA = 16
 FASTEST_GROWTH = 4 * GIB  # bytes a second; sets how soon we look again near the limit
 REST_PER_WORK = 150  # seconds of rest for each CPU second spent on measuring
 
@@ -27,7 +31,14 @@ _PSS = re.compile(rb"^Pss: +(\d+)", re.MULTILINE)
 
 
 class Meter:
-    def __init__(self, memory_limit: int | None, started: float) -> None:
+    def __init__(self, memory_limit: int | None, started: float, cards: Sequence[Gpu] = ()) -> None:
+        self.loaded_cuda = False
+        self._gpus = None
+        if cards:
+            from jobwise.gpus.meter import GpuMeter
+
+            self._gpus = GpuMeter(cards)
+        self._look_for_cuda_at = started
         self._limit = memory_limit
         self._started = started
         self._reaped_cpu = 0.0
@@ -52,7 +63,12 @@ class Meter:
             if fields := procfs.stat_fields(pid):
                 resident[pid] = int(fields[21]) * _PAGE
                 cpu += sum(map(int, fields[11:15])) / _TICKS
+        if self._gpus:
+            self._gpus.sample(resident)
         cost = time.thread_time() - began
+        if not (self._gpus or self.loaded_cuda) and now >= self._look_for_cuda_at:
+            self.loaded_cuda = any(map(loads_cuda, list(resident)[:MAX_SEARCHED_FOR_CUDA]))
+            self._look_for_cuda_at = now + max(now - self._started, 0.5)  # ever more rarely
 
         total = sum(resident.values())
         exact = total if len(resident) < 2 and not self._over(total) else None
@@ -80,7 +96,9 @@ class Meter:
             peak = max(peak or 0, self._reaped_peak)
         sampled = self._points[-1].cpu_seconds if self._points else 0.0
         cpu = self._reaped_cpu if ended else max(sampled, self._reaped_cpu)
-        return Usage(round(cpu, 4), peak, tuple(self._points))
+        return Usage(
+            round(cpu, 4), peak, tuple(self._points), self._gpus.usage() if self._gpus else ()
+        )
 
     def _over(self, memory: int) -> bool:
         return self._limit is not None and memory > self._limit

@@ -21,7 +21,7 @@ MAX_PROGRAMS = 4
 def is_clean(step: Step) -> bool:
     """Nothing at all to explain: the usual case, which must stay cheap."""
     trace = step.trace
-    if step.exit_code != 0 or step.stop or trace.snapshots or trace.ends:
+    if step.exit_code != 0 or step.stop or step.transfer_failure or trace.snapshots or trace.ends:
         return False
     # Of a program that the tracer let go, such as a sanitized one, only the output can tell.
     return not any(note.process for note in trace.untraced)
@@ -38,6 +38,7 @@ def examine(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressu
 def _gather(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressure) -> Step:
     failed = [shot.process for shot in step.trace.snapshots]
     failed += [end.process for end in reversed(step.trace.ends) if end.exit_code != 0]
+    failed += [end.process for end in step.trace.ends if end.process.rank is not None]
     programs = dict.fromkeys(os.fsencode(one.executable) for one in failed if one.executable)
     granted = {name: limit for name, (_, limit) in step.refused_limits.items()}
     context = capture(

@@ -139,7 +139,7 @@ class OwnStreams(RelayedStreams):
     def open(self) -> tuple[int, int, int]:
         for fd in (1, 2):
             self.keep_track_of(fd, os.readlink(b"/proc/self/fd/%d" % fd))
-        if not _is_channel(2) or os.isatty(2) and os.isatty(0):
+        if not _is_channel(2) or (os.isatty(2) and os.isatty(0)):
             return 0, 1, 2
         stderr = self.relay(2)
         return 0, stderr if os.path.sameopenfile(1, 2) else 1, stderr

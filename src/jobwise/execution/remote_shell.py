@@ -206,7 +206,9 @@ class RemoteShell:
 
     def _spawn(self, order: Spawn) -> None:
         asker = order.session[0]
-        session = self._serving[order.session] = _Session(self._keeper, self._send, order.session, asker)
+        session = self._serving[order.session] = _Session(
+            self._keeper, self._send, order.session, asker
+        )
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
         theirs = stdin[0], stdout[1], stderr[1]
         for stream, fd in enumerate((stdin[1], stdout[0], stderr[0])):
@@ -218,7 +220,9 @@ class RemoteShell:
         try:
             # With the asker's variables, so that what the script exported reaches every rank.
             env = order.env | self.own_variables
-            self._keeper.spawn_guest((b"/bin/sh", b"-c", order.command), order.cwd, env, theirs, on_exit)
+            self._keeper.spawn_guest(
+                (b"/bin/sh", b"-c", order.command), order.cwd, env, theirs, on_exit
+            )
         except CannotLaunch as error:
             os.write(stderr[1], f"jobwise: {os.strerror(error.failure.errno)}\n".encode())
             on_exit(agent.FAILED)

@@ -35,6 +35,7 @@ class Streams:
 
     def __init__(self) -> None:
         self.written: list[Written] = []
+        self.remark: str | None = None  # from jobwise, to go before the job's own stderr
 
     def open(self) -> tuple[int, int, int]:
         """Called in the step's directory, with its umask. May raise NotYet or CannotLaunch."""

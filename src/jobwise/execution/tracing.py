@@ -26,6 +26,10 @@ class Tracing:
         self._after_samples: list[Callback] = []
         self._after_symbols: list[Callback] = []
 
+    @property
+    def is_on(self) -> bool:
+        return self._recorder is not None
+
     def prepare(self, launch: Launch) -> None:
         if self._recorder:
             self._recorder.pump()

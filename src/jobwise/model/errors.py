@@ -23,3 +23,6 @@ class UnknownJob(InvalidRequest):
 
 class PoolUnavailable(JobwiseError):
     """The pool's server cannot be started, reached or written to."""
+
+
+KILL_HINT = "End that jobwise-server process with `kill`; running jobs are not affected."

@@ -5,7 +5,8 @@ from typing import Literal
 
 from jobwise.model.base import Value
 from jobwise.model.context import Context
-from jobwise.model.spec import Resources
+from jobwise.model.gpu import GpuUsage
+from jobwise.model.spec import Resources, Script
 from jobwise.model.trace import Signal, Trace
 
 StopReason = Literal["time-limit", "memory-limit", "cancelled", "stalled"]
@@ -18,6 +19,7 @@ class Stop(Value, frozen=True):
     reason: StopReason
     at: float
     detail: str | None = None  # for a cancellation, completes "It was cancelled ..."
+    signal: int | None = None  # to end it with, in place of SIGTERM
 
 
 class LaunchFailure(Value, frozen=True):
@@ -39,6 +41,7 @@ class Usage(Value, frozen=True):
     cpu_seconds: float | None = None
     peak_memory: int | None = None  # None: it ended too soon to be measured
     timeline: tuple[UsagePoint, ...] = ()
+    gpus: tuple[GpuUsage, ...] = ()
 
 
 class MemoryPressure(Value, frozen=True):
@@ -84,10 +87,12 @@ class Step(Value, frozen=True):
     refused_limits: dict[str, tuple[int, int]] = {}  # wanted, granted
     transfer_failure: str | None = None
     refused_hosts: tuple[str, ...] = ()  # mpirun asked for them, and they are not the job's
+    argv: tuple[bytes, ...] = ()  # of an HTCondor task, whose macros are expanded on the node
     outputs: tuple[bytes, ...] = ()  # stdout and stderr on the node, unless the spec alone says
     memory_limit: int | None = None  # as enforced; a retry may get more than the job asked for
     usage: Usage = Usage()
     trace: Trace = Trace()
+    loaded_cuda: bool = False  # a process was seen with CUDA in it
     # The rest is gathered only when something went wrong.
     memory_pressure: MemoryPressure | None = None
     output: tuple[Output, ...] = ()
@@ -130,6 +135,7 @@ class Evidence(Value, frozen=True):
     folder: str | None = None  # the record's folder, for a job run by `record`
     name: str | None = None
     argv: tuple[bytes, ...] = ()  # exact, to run it again; show `command` instead
+    script: Script | None = None  # ran in place of `argv[0]`
     command: str | None = None
     attempt: int = 1
     resources: Resources | None = None

@@ -38,7 +38,7 @@ class Ending(Value, frozen=True):
 class Ruling(Value, frozen=True):
     """What the policy in an HTCondor file says is to become of a task."""
 
-    action: Literal["finish", "requeue", "hold", "release", "remove"]
+    action: Literal["requeue", "hold", "release", "remove"]
     reason: str = ""
     subcode: int = 0
 
@@ -190,7 +190,9 @@ class Job(msgspec.Struct, omit_defaults=True):
         code: int = 0,
     ) -> None:
         if self.has_event_log:
-            notice = Notice(self.id, kind, span.start, span.stop, at, text, ending, cpu_seconds, code)
+            notice = Notice(
+                self.id, kind, span.start, span.stop, at, text, ending, cpu_seconds, code
+            )
             self.notices.append(notice)
 
     def phase_of(self, position: int) -> Phase:
@@ -276,6 +278,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
     seconds: float = 0.0
     evicted: dict[int, Ruling] = {}  # those of `cancelled` that are then to be held
     tallies: dict[int, Tally] = {}
+    submitted_at: float = 0  # with `tallies`
     meeting: str | None = None  # where its head listens for the other nodes
     vacated: set[str] = set()
 

@@ -1,6 +1,7 @@
 """What the pool tells its clients about jobs and about itself."""
 
 from datetime import datetime
+from typing import Literal
 
 from jobwise.model.base import Value
 from jobwise.model.queue import State
@@ -24,6 +25,7 @@ class JobStatus(Value, frozen=True):
     counts: dict[str, int] | None = None  # for an array: tasks in each state
     cpus: int = 1  # for each rank
     ranks: int | None = None
+    gpus: float = 0  # on each node
     memory_limit_bytes: int | None = None
     time_limit_s: float | None = None
     # A list of jobs leaves the rest out.
@@ -43,3 +45,17 @@ class ServerStatus(Value, frozen=True):
     worker_pid: int | None = None
     cpus: int | None = None
     jobs: dict[str, int] | None = None  # in each state
+    address: str | None = None
+    join_file: str | None = None
+
+
+class NodeStatus(Value, frozen=True):
+    name: str
+    state: Literal["up", "draining", "drained", "down"]
+    cpus: int
+    gpus: int
+    pid: int | None  # of its worker, on that machine
+    memory_bytes: int
+    free_cpus: int
+    free_gpus: float
+    jobs: tuple[str, ...]

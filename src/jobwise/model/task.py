@@ -34,7 +34,8 @@ class Task(Value, frozen=True):
 
     @property
     def argv(self) -> tuple[bytes, ...]:
-        return tuple(map(self._fill, self.spec.argv)) if self.spec.array else self.spec.argv
+        spec = self.spec
+        return tuple(map(self._fill, spec.argv)) if spec.array and not spec.dialect else spec.argv
 
     def variables(self) -> dict[bytes, bytes]:
         variables = {b"JOBWISE_JOB_ID": b"%d" % self.job}
@@ -72,13 +73,14 @@ class Task(Value, frozen=True):
         return not self.spec.array or all(b"%a" in _PATTERN.findall(path or b"") for path in named)
 
     def evidence(self, steps: tuple[Step, ...] = (), attempt: int = 1) -> Evidence:
-        spec, argv = self.spec, self.argv
+        spec, argv = self.spec, (steps and steps[0].argv) or self.argv
         secrets = Secrets(spec.env, spec.submitter.env)
         memory = steps[0].memory_limit if steps else None
         return Evidence(
             job=self.id,
             name=spec.name,
             argv=argv,
+            script=spec.script,
             command=command_text(argv, secrets.hide),
             attempt=attempt,
             resources=replace(spec.resources, memory=memory or spec.resources.memory),

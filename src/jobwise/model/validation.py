@@ -9,6 +9,7 @@ from jobwise.model.units import KIB, MAX_DURATION, MAX_SIZE, MIB, format_size
 
 MAX_NAME_LENGTH = 200
 MAX_CPUS = 1_000_000
+MAX_GPUS = 1024
 MAX_RETRIES = 1000
 MAX_DEPENDENCIES = 10_000
 MAX_ITEMS = 1_000_000
@@ -42,6 +43,10 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
     resources = spec.resources
     _within("The number of CPUs", resources.cpus, 1, MAX_CPUS)
     _within("The number of ranks", resources.ranks, 1, MAX_CPUS)
+    _within("The number of nodes", resources.nodes, 1, min(resources.ranks or MAX_CPUS, MAX_CPUS))
+    _within("The number of GPUs", resources.gpus, 0, MAX_GPUS)
+    if resources.gpus > 1 and not float(resources.gpus).is_integer():
+        raise InvalidRequest("A job gets whole GPUs, or a part of one.", "Write 2, or 0.5.")
     _within("The memory in bytes", resources.memory, 1, MAX_SIZE)
     _within("The time in seconds", resources.time_limit, 0.001, MAX_DURATION)
     _within("The number of retries", spec.retries, 0, MAX_RETRIES)

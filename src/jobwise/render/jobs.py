@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from jobwise.model.status import JobStatus
+from jobwise.model.status import JobStatus, NodeStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import format_duration, format_size
 
@@ -42,6 +42,19 @@ def job_table(jobs: Sequence[JobStatus], *, color: bool) -> str:
         name = name if len(name) <= MAX_NAME_WIDTH else name[: MAX_NAME_WIDTH - 3] + "..."
         submitted = _moment(job.submitted_at, seconds=False)
         rows.append((job.id, name, job.state, submitted, _elapsed(job) or "", result_text(job)))
+    return _table(rows, color=color)
+
+
+def node_table(nodes: Sequence[NodeStatus]) -> str:
+    rows: list[tuple[str, ...]] = [("NAME", "STATE", "FREE CPUS", "FREE GPUS", "MEMORY", "JOBS")]
+    for node in nodes:
+        cpus, gpus = f"{node.free_cpus} of {node.cpus}", f"{node.free_gpus:g} of {node.gpus}"
+        figures = cpus, gpus if node.gpus else "", format_size(node.memory_bytes)
+        rows.append((one_line(node.name), node.state, *figures, " ".join(node.jobs)))
+    return _table(rows, color=False)
+
+
+def _table(rows: Sequence[tuple[str, ...]], *, color: bool) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
@@ -57,6 +70,7 @@ def job_details(job: JobStatus) -> str:
         f"{counted(job.ranks, 'rank')} of {counted(job.cpus, 'CPU')}"
         if job.ranks
         else counted(job.cpus, "CPU"),
+        job.gpus and f"{job.gpus:g} GPU{'s' * (job.gpus > 1)}",
         job.memory_limit_bytes and format_size(job.memory_limit_bytes),
         job.time_limit_s and format_duration(job.time_limit_s),
     ]
@@ -89,9 +103,9 @@ def job_details(job: JobStatus) -> str:
 def result_text(job: JobStatus) -> str:
     cause = None if job.cause in ("ok", "cancelled", "nonzero-exit") else job.cause
     if job.state == "completed" and cause:
-        return f"exit 0 hid a crash: {cause}"
+        return f"exit 0 hid {'a fault' if cause.startswith('mpi-') else 'a crash'}: {cause}"
     if job.counts:
-        return counts_text(job.counts) + (f" ({cause})" if cause else "")
+        return counts_text(job.counts) + (f" (commonest: {cause})" if cause else "")
     if job.state != "failed":
         return ""
     ending = f"exit {job.exit_code}" if job.signal is None else _signal_name(job.signal)

@@ -70,14 +70,16 @@ def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
     if job.has_event_log:
         has_status = ending.state in ("completed", "failed")
         reason = step.lost or (step.stop and step.stop.detail) or ending.cause
-        job.notify("ended" if has_status else "aborted", task, at, reason, ending, step.usage.cpu_seconds)
+        job.notify(
+            "ended" if has_status else "aborted", task, at, reason, ending, step.usage.cpu_seconds
+        )
 
 
 def _ruling(job: Job, entry: Ended, lease: Lease) -> Ruling | None:
     position, state = entry.position, entry.state
     if position in lease.evicted and state == "cancelled":
         return lease.evicted[position]
-    if position in lease.cancelled and position not in lease.evicted or state == "lost":
+    if (position in lease.cancelled and position not in lease.evicted) or state == "lost":
         return None
     if entry.ruling:
         return entry.ruling

@@ -62,7 +62,7 @@ def plan(wanted: Resources, rooms: Iterable[Room], preferences: Preferences) -> 
 
 
 def _most_ranks(wanted: Resources, room: Room) -> int:
-    if wanted.exclusive and not room.is_whole or (wanted.memory or 0) > room.memory:
+    if (wanted.exclusive and not room.is_whole) or (wanted.memory or 0) > room.memory:
         return 0
     cpus = room.cpus
     if wanted.memory_per_cpu and not wanted.memory:
@@ -107,9 +107,13 @@ def _claim(wanted: Resources, room: Room, ranks: int) -> Claim:
     memory = wanted.memory or (wanted.memory_per_cpu and wanted.memory_per_cpu * cpus)
     part = _card_part(wanted)
     # Fill a shared card before starting on another, which keeps whole ones free.
-    usable = sorted((card for card, free in room.cards.items() if free >= part), key=room.cards.__getitem__)
+    usable = sorted(
+        (card for card, free in room.cards.items() if free >= part), key=room.cards.__getitem__
+    )
     cards = usable[: math.ceil(wanted.gpus) or wanted.gpus_per_rank * ranks]
-    return Claim(room.name, ranks, room.cpus if wanted.exclusive else cpus, memory, tuple(cards), part)
+    return Claim(
+        room.name, ranks, room.cpus if wanted.exclusive else cpus, memory, tuple(cards), part
+    )
 
 
 @dataclass(slots=True)
@@ -176,5 +180,11 @@ class Cluster:
         free = (slot for slot in range(node.offer.cpus if node.offer else 0) if slot not in busy)
         slots = tuple(islice(free, claim.cpus))
         return Share(
-            claim.node, node.epoch or "", slots, claim.memory, claim.ranks, claim.cards, claim.card_part
+            claim.node,
+            node.epoch or "",
+            slots,
+            claim.memory,
+            claim.ranks,
+            claim.cards,
+            claim.card_part,
         )

@@ -156,7 +156,7 @@ class Scheduler:
             if lease.id in has:
                 if lease.recalled:
                     self._effects.amend[lease.id, name] = lease
-            elif share.epoch != epoch or not lease.tasks:
+            elif share.epoch != epoch or not lease.tasks or self._has_begun(lease, is_head):
                 self.abandon(lease, name, f"{name} restarted and kept no record of it", now)
             elif is_head or lease.meeting:
                 self.leases.assign(lease, name)  # it never arrived
@@ -165,6 +165,11 @@ class Scheduler:
         strays = {n: share for n, share in has.items() if share and not self.leases.holds(n, name)}
         node.strays = set(strays)
         node.shares |= strays
+
+    def _has_begun(self, lease: Lease, is_head: bool) -> bool:
+        """Then it did arrive, and it is the journal that has gone."""
+        is_running = self.jobs[lease.job].phase_of(lease.tasks[0]) == "running"
+        return is_running or lease.ran > 0 or (is_head and lease.meeting is not None)
 
     def node_left(self, name: str) -> None:
         """Its worker is out of reach. Its jobs may well be running, so they stay as they are."""
@@ -179,11 +184,19 @@ class Scheduler:
         self, lease: Lease, node: str, reason: str, now: float, *, node_failed: bool = True
     ) -> None:
         """Expect no more from that node. Only the head's loss is the job's: it sees the others'."""
-        lost = [Ended.lost(task, node, reason, now, node_failed=node_failed) for task in lease.tasks]
+        lost = [
+            Ended.lost(task, node, reason, now, node_failed=node_failed) for task in lease.tasks
+        ]
         self.report(self.jobs[lease.job], lease.id, node, lost, now, final=True)
 
     def report(
-        self, job: Job, lease_id: int, node: str, entries: Iterable[Entry], now: float, final: bool = False
+        self,
+        job: Job,
+        lease_id: int,
+        node: str,
+        entries: Iterable[Entry],
+        now: float,
+        final: bool = False,
     ) -> None:
         lease = self.leases.by_id.get(lease_id)
         if lease is None or not self.leases.holds(lease_id, node):
@@ -240,6 +253,7 @@ class Scheduler:
             retried={task: job.failures[task] for task in tasks if task in job.failures},
             rerun=job.reruns > 0,
             tallies={task: replace(job.tally_of(task)) for task in tasks} if job.has_policy else {},
+            submitted_at=job.submitted_at if job.has_policy else 0,
         )
         self.leases.track(lease)
         self.leases.assign(lease, claims[0].node)
@@ -328,7 +342,9 @@ class Scheduler:
         """Put the job in `ready`, or take it out."""
         limit = job.array and job.array.limit
         is_unmatched = job.has_requirements and job.id not in self._preferences
-        (self.unmatched.add if is_unmatched and not job.finished else self.unmatched.discard)(job.id)
+        (self.unmatched.add if is_unmatched and not job.finished else self.unmatched.discard)(
+            job.id
+        )
         is_ready = (
             not is_unmatched
             and next(job.startable(), None) is not None

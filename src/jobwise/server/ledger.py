@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from jobwise.model.errors import UnknownJob
 from jobwise.model.evidence import Stop
 from jobwise.model.ids import JobId
-from jobwise.model.queue import Job
+from jobwise.model.queue import Job, shown_as
+from jobwise.model.ranges import only
 from jobwise.model.secrets import Secrets
+from jobwise.model.spec import Dependency
 from jobwise.model.text import command_text
 from jobwise.model.validation import check_spec
 from jobwise.scheduler.effects import Effects, JobFault
@@ -32,6 +34,7 @@ class Ledger:
         self.store.rollback()
         self.scheduler = scheduler = Scheduler(self.store.last_lease())
         scheduler.restore(self.store.unfinished_jobs(), self.store.leases())
+        self._restore(lease.job for lease in scheduler.leases.by_id.values())
         self._restore(one.job for job in list(scheduler.jobs.values()) for one in job.awaiting)
         return scheduler
 
@@ -47,18 +50,14 @@ class Ledger:
             raise UnknownJob(f"Job {job.id} {what}.")
         return job, span
 
-    def select(self, selection: Selection, limit: int | None = None) -> list[JobId]:
-        if selection.ids:
-            return list(dict.fromkeys(selection.ids))
-        return list(map(JobId, reversed(self.store.find(selection.states, selection.name, limit))))
-
     def submit(self, request: Submit, owner: int) -> Submitted:
         if (known := self.store.job_with_token(request.token)) is not None:
             return Submitted(known)
         spec = request.spec
         check_spec(spec, request.items)
-        for dependency in spec.after:
-            self.find(JobId(dependency.job, dependency.index))
+        spec = replace(
+            spec, after=tuple(one for wanted in spec.after for one in self._resolve(wanted))
+        )
         misfit = why_unsatisfiable(self.scheduler, Job.submitted(0, spec, 0))
         if misfit and request.refuse_unsatisfiable:
             return Submitted(None, misfit)
@@ -74,19 +73,44 @@ class Ledger:
     def change(self, request: Change) -> Changed:
         if known := self.store.change_with_token(request.token, Changed):
             return known
-        # Look them all up first, so that one wrong id changes nothing.
-        chosen = [(one, self.find(one)[1]) for one in self.select(request.selection)]
-        answer = Changed(tuple((one, self._apply(request, one.job, span)) for one, span in chosen))
+        selection = request.selection
+        ids = selection.ids or map(
+            JobId, self.store.with_tasks_in(selection.states, selection.name)
+        )
+        # Look them all up first, so that one wrong id changes nothing. Oldest first, so that a job
+        # is queued again before those that wait for it.
+        chosen = [
+            (one, self._spans(one, selection))
+            for one in sorted(set(ids), key=lambda one: (one.job, one.index or 0))
+        ]
+        answer = Changed(
+            tuple(
+                (one, sum(self._apply(request, one.job, span) for span in spans))
+                for one, spans in chosen
+            )
+        )
         self.store.add_change(request.token, answer)
         return answer
 
     def report(self, report: Report) -> None:
         self._restore([report.job])
-        if job := self.scheduler.jobs.get(report.job):
-            self.scheduler.report(job, report.lease, report.entries, time.time())
-        if report.final and (lease := self.scheduler.leases.get(report.lease)):
-            reason = "its node's report could not be read"
-            self.scheduler.abandon(lease, reason, time.time(), node_failed=False)
+        scheduler, now = self.scheduler, time.time()
+        if job := scheduler.jobs.get(report.job):
+            scheduler.report(job, report.lease, report.node, report.entries, now, report.final)
+        if report.final and scheduler.leases.holds(report.lease, report.node):
+            lease, reason = (
+                scheduler.leases.by_id[report.lease],
+                "its node's report could not be read",
+            )
+            scheduler.abandon(lease, report.node, reason, now, node_failed=False)
+
+    def cancel_on(self, node: str, detail: str) -> None:
+        stop = Stop("cancelled", time.time(), detail)
+        for lease, _ in self.scheduler.leases.on(node):
+            job = self.scheduler.jobs[lease.job]
+            self.scheduler.leases.recall(lease)
+            for task in [task for task in lease.tasks if job.phase_of(task) == "running"]:
+                self.scheduler.cancel(job, only(task), stop)
 
     def cancel(self, job_id: int, detail: str) -> None:
         job = self.scheduler.jobs[job_id]
@@ -102,20 +126,44 @@ class Ledger:
             self.scheduler.schedule()
         effects = self.scheduler.take_effects()
         orders: list[tuple[str, Assign | Amend]] = []
-        for lease in effects.assign.values():
+        for (_, node), lease in effects.assign.items():
             try:
                 spec, items = self.store.spec(lease.job), self.store.items(lease.job, lease.tasks)
             except StorageError:
                 raise
             except Exception as error:
                 raise JobFault(lease.job) from error
-            orders.append((lease.shares[0].node, Assign(lease, spec, items)))
-        orders += [(lease.shares[0].node, Amend(lease)) for lease in effects.amend.values()]
+            orders.append((node, Assign(lease, spec, items)))
+        orders += [(node, Amend(lease)) for (_, node), lease in effects.amend.items()]
         self.store.save_jobs(effects.jobs.values())
-        self.store.save_leases(effects.leases.values(), effects.released, self.scheduler.last_lease)
+        self.store.save_leases(
+            effects.leases.values(), effects.released, self.scheduler.leases.last
+        )
         self.store.save_attempts(effects.attempts)
+        self.store.add_notices(effects.notices)
         self.store.commit()
         return effects, orders
+
+    def _resolve(self, wanted: Dependency) -> list[Dependency]:
+        """A name stands for the unfinished jobs that have it, or else for the latest that had."""
+        if wanted.name is None:
+            self.find(JobId(wanted.job, wanted.index))
+            return [wanted]
+        jobs = self.store.named_like(wanted.name, finished=False)
+        if not jobs and wanted.until != "ended":
+            jobs = self.store.named_like(wanted.name, finished=True)[:1]
+            if not jobs:
+                raise UnknownJob(f"There is no job named {wanted.name} to wait for.")
+        return [replace(wanted, job=job, name=None) for job in jobs]
+
+    def _spans(self, job_id: JobId, selection: Selection) -> list[range]:
+        job, span = self.find(job_id)
+        if not selection.states:
+            return [span]
+        chosen = (
+            tasks for phase, tasks in job.tasks.items() if shown_as(phase) in selection.states
+        )
+        return [part for tasks in chosen for part in tasks.within(span)]
 
     def _apply(self, request: Change, job_id: int, span: range) -> int:
         self._restore([job_id])
@@ -123,7 +171,9 @@ class Ledger:
         job = scheduler.jobs[job_id]
         match request.action:
             case "cancel":
-                return scheduler.cancel(job, span, Stop("cancelled", now, request.detail))
+                return scheduler.cancel(
+                    job, span, Stop("cancelled", now, request.detail, request.signal)
+                )
             case "hold":
                 return scheduler.hold(job, span, now)
             case "release":

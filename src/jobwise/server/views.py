@@ -1,13 +1,13 @@
 """Answers to questions about jobs. Nothing here changes anything."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup, Usage
+from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup, Usage, total_usage
 from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED, Job, shown_as
 from jobwise.model.ranges import only
@@ -20,7 +20,15 @@ from jobwise.model.text import as_text
 from jobwise.scheduler.waiting import why_waiting
 from jobwise.server.ledger import Ledger
 from jobwise.store.store import Attempt, Listed
-from jobwise.transport.requests import Listing, ListJobs, OutputFiles, Selection
+from jobwise.transport.requests import (
+    Listing,
+    ListJobs,
+    OutputFile,
+    OutputFiles,
+    RemoteAttempt,
+    RemoteAttempts,
+    Selection,
+)
 
 MAX_GROUPS = 10
 MAX_INDICES_NAMED = 20
@@ -28,7 +36,8 @@ MAX_OUTPUT_FILES = 100_000
 
 
 class Views:
-    def __init__(self, ledger: Ledger, home: Home) -> None:
+    def __init__(self, ledger: Ledger, home: Home, is_remote: Callable[[str], bool]) -> None:
+        self._is_remote = is_remote
         self._ledger = ledger
         self._store = ledger.store
         self._home = home
@@ -59,11 +68,11 @@ class Views:
         else:
             attempts = self._store.attempts(job.id, span.start)
             latest = _current(job, span.start, attempts)
-            usage = latest.steps[0].usage if latest else Usage()
-            stdout, stderr = task.outputs(self._home)
+            usage = total_usage(latest.steps) if latest else Usage()
+            stdout, stderr = self._outputs(task, attempts[-1].steps[0] if attempts else None)
             status = replace(
                 _task_status(listed, span.start, attempts),
-                command=task.evidence().command,
+                command=task.evidence(latest.steps if latest else ()).command,
                 output=None if stdout == DISCARD else hide(as_text(stdout)),
                 error=None if stderr == DISCARD else hide(as_text(stderr)),
                 item=task.item and hide(as_text(task.item)),
@@ -79,16 +88,33 @@ class Views:
         job, span = self._ledger.find(job_id)
         spec = self._store.spec(job.id)
         # Before a task has started, a file of that name is left over from something else.
-        started = self._store.attempted(job.id, span, MAX_OUTPUT_FILES + 1)
-        pairs = [Task(spec, job.id, one).outputs(self._home) for one in started[:MAX_OUTPUT_FILES]]
-        stdout = dict.fromkeys(out for out, _ in pairs if out != DISCARD)
-        stderr = dict.fromkeys(err for _, err in pairs if err != DISCARD and err not in stdout)
+        started = self._store.latest_steps(job.id, span, MAX_OUTPUT_FILES + 1)
+        stdout: dict[OutputFile, None] = {}
+        stderr: dict[OutputFile, None] = {}
+        for position, step in islice(started.items(), MAX_OUTPUT_FILES):
+            node = step.node if self._is_remote(step.node) else None
+            paths = self._outputs(Task(spec, job.id, position), step)
+            for files, path in zip((stdout, stderr), paths, strict=True):
+                if path != DISCARD:
+                    files[OutputFile(path, node)] = None
         return OutputFiles(
             tuple(stdout),
-            tuple(stderr),
+            tuple(file for file in stderr if file not in stdout),
             finished=job.phases_in(span).issubset(FINISHED),
-            discarded=set(Task(spec, job.id).outputs(self._home)) == {DISCARD},
+            discarded=bool(started) and not (stdout or stderr),
             more=len(started) > MAX_OUTPUT_FILES,
+        )
+
+    def remote_attempts(self, job_id: int) -> RemoteAttempts:
+        scheduler = self._ledger.scheduler
+        return RemoteAttempts(
+            tuple(
+                RemoteAttempt(lease.shares[0].node, lease.id, task)
+                for lease in scheduler.leases.of(job_id)
+                if self._is_remote(lease.shares[0].node)
+                for task in lease.tasks
+                if scheduler.jobs[job_id].phase_of(task) == "running"
+            )
         )
 
     def latest_troubled(self) -> JobId:
@@ -98,7 +124,7 @@ class Views:
             )
         return JobId(job)
 
-    def task_evidence(self, job: Job, position: int, live: Step | None = None) -> Evidence:
+    def task_evidence(self, job: Job, position: int, live: tuple[Step, ...] = ()) -> Evidence:
         if job.hold_reason and job.phase_of(position) == "held":  # its spec may be the trouble
             waiting = why_waiting(self._ledger.scheduler, job, only(position))
             shown = str(JobId(job.id, job.index_at(position)))
@@ -106,7 +132,7 @@ class Views:
         attempts = self._store.attempts(job.id, position)
         task = self._task(job, position)
         if latest := _current(job, position, attempts):
-            return task.evidence((live,) if live else latest.steps, len(attempts))
+            return task.evidence(live or latest.steps, len(attempts))
         evidence = task.evidence(attempt=len(attempts) + 1)
         if job.phase_of(position) == "cancelled":
             return replace(evidence, cancelled=job.cancellation)
@@ -158,6 +184,12 @@ class Views:
             for position in chain.from_iterable(sorted(parts, key=lambda part: part.start)):
                 yield _task_status(listed, position, self._store.attempts(job.id, position))
 
+    def _outputs(self, task: Task, step: Step | None) -> tuple[bytes, ...]:
+        if step and step.outputs:
+            return step.outputs
+        # A job file's names are worked out on the node, when the task starts.
+        return (DISCARD, DISCARD) if task.spec.dialect else task.outputs(self._home)
+
     def _task(self, job: Job, position: int) -> Task:
         item = self._store.items(job.id, [position]).get(position)
         return Task(self._store.spec(job.id), job.id, position, item)
@@ -197,6 +229,7 @@ def _job_status(listed: Listed) -> JobStatus:
         counts=job.counts() if job.array else None,
         cpus=job.resources.cpus,
         ranks=job.resources.ranks,
+        gpus=job.resources.gpus,
         memory_limit_bytes=job.resources.memory,
         time_limit_s=job.resources.time_limit,
     )

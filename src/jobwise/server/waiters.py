@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from jobwise.model.errors import UnknownJob
@@ -20,6 +20,7 @@ class _Waiter:
     connection: Connection
     ids: tuple[JobId, ...] | None
     deadline: float
+    only_for_recall: bool
     cursor: int = 0  # the first id not yet seen settled, so that a look costs one job
 
 
@@ -36,27 +37,36 @@ class Waiters:
         for job_id in request.ids or ():
             self._ledger.find(job_id)
         patience = math.inf if request.timeout is None else request.timeout
-        self._waiters.append(_Waiter(connection, request.ids, time.monotonic() + patience))
+        self._waiters.append(
+            _Waiter(connection, request.ids, time.monotonic() + patience, request.only_for_recall)
+        )
 
-    def due(self) -> Iterator[tuple[Connection, Progress]]:
+    def due(self, unlogged: Collection[int]) -> Iterator[tuple[Connection, Progress]]:
+        """A job is not over for its owner until its event log says so."""
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.connection.open:
                 continue
-            settled = self._is_settled(waiter)
+            settled = self._is_settled(waiter) and not (
+                unlogged and (waiter.ids is None or any(one.job in unlogged for one in waiter.ids))
+            )
             if settled or waiter.deadline <= time.monotonic():
                 yield waiter.connection, Progress(settled, self._counts(waiter.ids))
             else:
                 self._waiters.append(waiter)
 
-    def dismiss(self) -> list[Connection]:
-        waiters, self._waiters = self._waiters, []
-        return [waiter.connection for waiter in waiters]
-
     def _is_settled(self, waiter: _Waiter) -> bool:
         scheduler = self._ledger.scheduler
         if waiter.ids is None:
-            return not (scheduler.leases or scheduler.ready)
+            is_running = any(lease.tasks for lease in scheduler.leases.by_id.values())
+            return not (is_running or scheduler.ready or scheduler.unmatched)
+        if waiter.only_for_recall:
+            return not any(
+                scheduler.jobs[one.job].phase_of(task) == "leased"
+                for one in waiter.ids
+                for lease in scheduler.leases.of(one.job)
+                for task in lease.held.intersection(lease.tasks)
+            )
         # Twice round, since a job that was stuck may have been released in the meantime.
         for start in (waiter.cursor, 0):
             for place in range(start, len(waiter.ids)):

@@ -37,6 +37,7 @@ MIGRATIONS: tuple[str, ...] = (
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY,
         state TEXT NOT NULL,
+        task_states TEXT NOT NULL,
         troubled INTEGER NOT NULL,
         ended_at REAL,
         job BLOB NOT NULL

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from jobwise.model.errors import PoolUnavailable
+from jobwise.model.errors import KILL_HINT, PoolUnavailable
 from jobwise.model.evidence import Step, Usage, total_usage
 from jobwise.model.journal import Ended, Started
-from jobwise.model.queue import FINISHED, Job, Lease, Notice, State
+from jobwise.model.queue import FINISHED, Job, Lease, Notice, State, shown_as
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import JobSpec
 from jobwise.model.units import MIB
@@ -64,7 +64,11 @@ class Store:
             )
             migrate(self._db)
         except (OSError, sqlite3.DatabaseError) as error:
-            raise PoolUnavailable(f"Cannot open the pool's database {path}: {error}.") from error
+            is_busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+            hint = f"Another server has it open. {KILL_HINT}" if is_busy else None
+            raise PoolUnavailable(
+                f"Cannot open the pool's database {path}: {error}.", hint
+            ) from error
         self.pool_id: str = self._db.execute("SELECT id FROM pool").fetchone()[0]
 
     def commit(self) -> None:
@@ -133,11 +137,12 @@ class Store:
 
     def save_jobs(self, jobs: Iterable[Job]) -> None:
         self._db.executemany(
-            "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?)",
             (
                 (
                     job.id,
                     job.state,
+                    " ".join(map(shown_as, job.tasks)),
                     bool(job.causes.keys() - {"cancelled"}),
                     job.ended_at,
                     _pack(job),
@@ -171,6 +176,16 @@ class Store:
         rows = self._db.execute(
             f"SELECT id FROM jobs WHERE {' AND '.join(conditions) or 1} ORDER BY id DESC LIMIT ?",
             (*states, *([] if name is None else [name]), -1 if limit is None else limit),
+        )
+        return [job for (job,) in rows]
+
+    def with_tasks_in(self, states: Collection[str], name: str | None) -> list[int]:
+        """Oldest first. An array counts if any of its tasks is in one of the states."""
+        either = " OR ".join(["instr(task_states, ?)"] * len(states)) or "1"
+        rows = self._db.execute(
+            "SELECT id FROM jobs JOIN specs ON specs.job = id"
+            f" WHERE ({either}) AND name = coalesce(?, name) ORDER BY id",
+            (*states, name),
         )
         return [job for (job,) in rows]
 
@@ -239,13 +254,14 @@ class Store:
             attempts.append(Attempt(lease, state, cause, (first, *others)))
         return attempts
 
-    def attempted(self, job: int, span: range, limit: int) -> list[int]:
+    def latest_steps(self, job: int, span: range, limit: int) -> dict[int, Step]:
+        """For each task that has started, the first step of its latest attempt."""
         rows = self._db.execute(
-            "SELECT DISTINCT position FROM attempts WHERE job = ? AND position >= ?"
-            " AND position < ? ORDER BY position LIMIT ?",
+            "SELECT position, max(lease), steps FROM attempts WHERE job = ? AND position >= ?"
+            " AND position < ? GROUP BY position LIMIT ?",
             (job, span.start, span.stop, limit),
         )
-        return [position for (position,) in rows]
+        return {position: _unpack(data, tuple[Step, ...])[0] for position, _, data in rows}
 
     def places(self, job: int) -> dict[int, str | None]:
         """Where each troubled task failed, the last time that it did."""

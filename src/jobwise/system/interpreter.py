@@ -5,7 +5,16 @@ import sys
 
 _INSTALLED_IN = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # LD_LIBRARY_PATH stays because an interpreter from an environment module cannot start without it.
-_KEPT = ("HOME", "PATH", "USER", "LOGNAME", "TZ", "LD_LIBRARY_PATH", "PYTHONUSERBASE")
+_KEPT = (
+    "HOME",
+    "PATH",
+    "USER",
+    "LOGNAME",
+    "TZ",
+    "LD_LIBRARY_PATH",
+    "PYTHONUSERBASE",
+    "CUDA_VISIBLE_DEVICES",
+)
 
 
 def foreign_import_paths() -> list[str]:

@@ -3,15 +3,23 @@
 A call or its answer may be lost. The caller then asks again, so each is safe to repeat.
 """
 
+import os
+from typing import Literal
+
 from jobwise.model.base import Value
 from jobwise.model.evidence import Step
 from jobwise.model.htcondor import Transfer
-from jobwise.model.queue import Notice, Ruling, State, Tally
+from jobwise.model.queue import Notice, Ruling, Tally
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import JobSpec
 from jobwise.model.units import MIB
 
 CHUNK = MIB
+PATIENCE = 5.0  # before a caller asks again
+
+
+def new_ticket() -> int:
+    return int.from_bytes(os.urandom(7))
 
 
 class Message(Value, frozen=True, tag=True):
@@ -20,6 +28,7 @@ class Message(Value, frozen=True, tag=True):
 
 class Failed(Message, frozen=True):
     reason: str
+    again: bool = False  # it was never answered, and may be next time
 
 
 class Done(Message, frozen=True):
@@ -59,6 +68,7 @@ class Exchange(Message, frozen=True):
     turn: int
     stdin: bytes | None = b""  # None: its end
     deaf: tuple[bool, bool] = (False, False)  # nobody reads stdout, or stderr, any more
+    wants_output: bool = True
 
 
 class Exchanged(Message, frozen=True):
@@ -126,7 +136,7 @@ class Review(Message, frozen=True):
     spec: JobSpec
     job: int
     submitted_at: float
-    tasks: tuple[tuple[int, State, Tally], ...]  # by position
+    tasks: tuple[tuple[int, Literal["pending", "running", "held"], Tally], ...]  # by position
 
 
 class Reviewed(Message, frozen=True):

@@ -1,7 +1,6 @@
 """The keys of an encrypted link, and the file that lets a worker join a pool with them."""
 
 import hashlib
-
 import re
 import struct
 
@@ -26,7 +25,9 @@ class Keys(Value, frozen=True):
 
     @classmethod
     def from_seed(cls, seed: bytes) -> "Keys":
-        hub, spoke = (z85.encode(hashlib.sha256(seed + role).digest()) for role in (b"hub", b"spoke"))
+        hub, spoke = (
+            z85.encode(hashlib.sha256(seed + role).digest()) for role in (b"hub", b"spoke")
+        )
         return cls(zmq.curve_public(hub).decode(), spoke.decode(), hub.decode())
 
     @property

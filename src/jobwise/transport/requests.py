@@ -8,7 +8,9 @@ from jobwise.model.ids import JobId
 from jobwise.model.queue import State
 from jobwise.model.settings import ServerSettings
 from jobwise.model.spec import JobSpec
-from jobwise.model.status import JobStatus, ServerStatus
+from jobwise.model.status import JobStatus, NodeStatus, ServerStatus
+from jobwise.transport.calls import Exchange, ReadFile, Result
+from jobwise.transport.orders import Drain
 
 Action = Literal["cancel", "hold", "release", "rerun"]
 
@@ -18,7 +20,7 @@ class Message(Value, frozen=True, tag=True):
 
 
 class Selection(Value, frozen=True):
-    """These ids or, with none, every job of that name and in those states."""
+    """These ids or, with none, every job of that name; and of those, the tasks in these states."""
 
     ids: tuple[JobId, ...] = ()
     name: str | None = None
@@ -35,6 +37,7 @@ class Submit(Message, frozen=True):
 class Submitted(Message, frozen=True):
     job: int | None  # None: refused as unsatisfiable
     unsatisfiable: Waiting | None = None
+    listens: bool = False  # so the job may run on another machine
 
 
 class Change(Message, frozen=True):
@@ -42,6 +45,7 @@ class Change(Message, frozen=True):
     action: Action
     selection: Selection
     detail: str | None = None
+    signal: int | None = None  # for a cancellation, in place of SIGTERM
 
 
 class Changed(Message, frozen=True):
@@ -51,6 +55,7 @@ class Changed(Message, frozen=True):
 class Wait(Message, frozen=True):
     ids: tuple[JobId, ...] | None  # None: all jobs
     timeout: float | None = None
+    only_for_recall: bool = False  # until a hold has reached the nodes
 
 
 class Progress(Message, frozen=True):
@@ -76,9 +81,14 @@ class LocateOutput(Message, frozen=True):
     id: JobId
 
 
+class OutputFile(Value, frozen=True):
+    path: bytes
+    node: str | None = None  # None: on this machine
+
+
 class OutputFiles(Message, frozen=True):
-    stdout: tuple[bytes, ...]
-    stderr: tuple[bytes, ...]  # without those that are also in `stdout`
+    stdout: tuple[OutputFile, ...]
+    stderr: tuple[OutputFile, ...]  # without those that are also in `stdout`
     finished: bool
     discarded: bool = False
     more: bool = False
@@ -101,6 +111,45 @@ class AskStatus(Message, frozen=True):
 class Status(Message, frozen=True):
     status: ServerStatus
     ready: bool  # the local worker has joined, or none is wanted
+    pool: str
+    settings: ServerSettings
+
+
+class ListNodes(Message, frozen=True):
+    pass
+
+
+class ChangeNode(Message, frozen=True):
+    name: str
+    order: Drain
+    cancel_jobs: bool = False
+
+
+class NodeListing(Message, frozen=True):
+    nodes: tuple[NodeStatus, ...]
+
+
+class LocateAttempts(Message, frozen=True):
+    job: int
+
+
+class RemoteAttempt(Value, frozen=True):
+    node: str
+    lease: int
+    position: int
+
+
+class RemoteAttempts(Message, frozen=True):
+    attempts: tuple[RemoteAttempt, ...]
+
+
+class Forward(Message, frozen=True):
+    node: str
+    question: ReadFile | Exchange
+
+
+class Forwarded(Message, frozen=True):
+    result: Result
 
 
 class StopServer(Message, frozen=True):
@@ -112,12 +161,12 @@ class Stopping(Message, frozen=True):
 
 
 class Refusal(Message, frozen=True):
-    kind: Literal["invalid", "unknown-job", "unavailable"]
+    kind: Literal["invalid", "unknown-job", "unavailable", "stopped"]
     message: str
     hint: str | None = None
 
 
-Request = Submit | Change | Wait | ListJobs | Show | LocateOutput | Explain | AskStatus | StopServer
-Reply = (
-    Submitted | Changed | Progress | Listing | OutputFiles | Explained | Status | Stopping | Refusal
-)
+AboutJobs = Submit | Change | Wait | ListJobs | Show | LocateOutput | LocateAttempts | Explain
+Request = AboutJobs | Forward | ListNodes | ChangeNode | AskStatus | StopServer
+OfJobs = Submitted | Changed | Progress | Listing | OutputFiles | RemoteAttempts | Explained
+Reply = OfJobs | Forwarded | NodeListing | Status | Stopping | Refusal

@@ -1,167 +1,263 @@
-"""Runs single attempts for one lease, from a task's spec to its journal entry."""
+"""Runs single attempts for one lease on one node, from a task's spec to its journal entries."""
 
 import contextlib
 import os
-import socket
+import signal
 import time
 import traceback
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-import msgspec
+from msgspec.structs import replace
 
 from jobwise.execution.keeper import Keeper
-from jobwise.execution.launch import CannotLaunch, Launch, failure_at
-from jobwise.execution.mpi import HOST_FILE_VARIABLES, launcher_settings
 from jobwise.execution.postmortem import examine, is_clean
 from jobwise.execution.relay import LentStreams
-from jobwise.execution.scratch import PREFIX, Scratch
+from jobwise.execution.scratch import Scratch, remove_scratch
 from jobwise.execution.streams import FileStreams, Streams
+from jobwise.execution.transfer import TransferFailed
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.evidence import Step, Stop
-from jobwise.model.journal import Ended
+from jobwise.model.journal import Ended, Entry, Listening, Progress, Returned, Started
 from jobwise.model.secrets import Secrets
 from jobwise.model.spec import DISCARD
 from jobwise.model.task import Task
-from jobwise.model.trace import Trace
+from jobwise.system import procfs
 from jobwise.system.files import private_folder
 from jobwise.system.memory import MemoryScope
-from jobwise.worker.protocol import MARK_VARIABLE, Run
+from jobwise.transport import calls
+from jobwise.worker.journal import Spawned
+from jobwise.worker.lending import LocalLender, RemoteLender
+from jobwise.worker.plans import Plan, Planner
+from jobwise.worker.protocol import Run
+from jobwise.worker.staging import Ask, LocalStaging, RemoteStaging, sees_folder
+from jobwise.worker.verdicts import judged, with_ruling
 
-LENDER_GONE = "because the `jobwise run` that started it had gone"
-_TASK_VARIABLES = (b"JOBWISE_INDEX", b"JOBWISE_ITEM")
+if TYPE_CHECKING:  # ZeroMQ is loaded only for a job on several nodes
+    from jobwise.execution.crew import Head, Member
+
+PROGRESS_INTERVAL = 2.0
+
+Staging = LocalStaging | RemoteStaging
 
 
 class Attempts:
-    def __init__(self, keeper: Keeper, memory: MemoryScope, order: Run) -> None:
-        self._keeper = keeper
-        self._memory = memory
+    def __init__(
+        self,
+        keeper: Keeper,
+        memory: MemoryScope,
+        order: Run,
+        write: Callable[[Entry | Spawned], None],
+        ask: Ask,
+    ) -> None:
+        self._keeper, self._memory, self._order, self._write, self._ask = (
+            keeper,
+            memory,
+            order,
+            write,
+            ask,
+        )
+        self._lease, self._spec = order.assignment.lease, order.assignment.spec
         self._kills = memory.kills()
-        self._order = order
-        self._lease = order.assignment.lease
-        self._spec = order.assignment.spec
         self._scratch = Scratch(order.scratch)
-        self._env: dict[bytes, bytes] | None = None
-        self.abandon_output = False
+        self._planner: Planner | None = None
+        self._head: Head | None = None
+        self._member: Member | None = None
+        self._lender: LocalLender | RemoteLender | None = None
+        self._position = 0
+        self._stop: Stop | None = None
+        self._reported_memory = 0
 
-    def run(self, position: int) -> Ended:
+    def run(self, position: int) -> Ended | Returned:
         task = Task(
             self._spec, self._lease.job, position, self._order.assignment.items.get(position)
         )
+        self._position, self._stop = position, None
+        folder, tmpdir = self._scratch.path + b"/job", None
         try:
-            env = self._environment()
+            self._scratch.make()
             tmpdir = self._scratch.folder_for(task.id)
-        except OSError as error:
-            refusal = CannotLaunch(failure_at("tmpdir", error, self._scratch.path))
-            return self._judge(task, refusal.step(self._keeper.node, time.time()))
-        launch = self._launch(task, {**env, **task.variables(), b"TMPDIR": tmpdir})
-        try:
-            if self._spec.attach:
-                step = self._run_attached(task, launch, self._spec.attach)
-            else:
-                stdout, stderr = task.outputs(self._order.home)
-                step = self._run(launch, self._files(task, stdout, stderr))
+            if len(self._lease.shares) > 1:
+                self._link_up()
+            plan, staging = self._prepare(task, tmpdir, folder)
+        except Exception as error:  # nothing has started, so the task can safely go back
+            traceback.print_exc()
+            reason = error.strerror if isinstance(error, OSError) else str(error)
+            return Returned((position,), f"{self._keeper.node} could not prepare it: {reason}")
+        else:
+            return self._attempt(task, plan, staging)
         finally:
-            self._scratch.done_with(tmpdir)
-        return Ended(position, step) if is_clean(step) else self._judge(task, step)
+            for crew in filter(None, (self._head, self._member)):
+                crew.close()
+            self._head = self._member = self._keeper.sample_others = None
+            if tmpdir:
+                self._scratch.done_with(tmpdir)
+            if self._spec.dialect or self._spec.script:
+                remove_scratch(folder)
 
-    def inspect(self, answer: Callable[[Step | None], None]) -> None:
-        secrets = Secrets(self._spec.env)
-        self._keeper.inspect(lambda step: answer(secrets.hide_in(step)))
+    def cancel(self, stop: Stop) -> None:
+        self._stop = stop
+        self._keeper.stop("cancelled", stop.detail, first=stop.signal or signal.SIGTERM)
+        if isinstance(self._lender, RemoteLender):
+            self._keeper.call_after(calls.PATIENCE, self._lender.abandon)
+
+    def dismiss(self) -> None:
+        """For a member: the server has no more use for this lease."""
+        if self._member:
+            self._member.dismiss("when the job had ended")
+
+    def answer(self, question: calls.ForKeeper, reply: Callable[[calls.Result], None]) -> None:
+        def inspected(step: Step | None) -> None:
+            steps = (step, *(self._head.samples() if self._head else ())) if step else ()
+            reply(calls.Inspected(Secrets(self._spec.env).hide_in(steps)))
+
+        if isinstance(question, calls.Inspect):
+            self._keeper.inspect(inspected)
+        elif isinstance(self._lender, RemoteLender):
+            reply(self._lender.exchange(question))
+        else:
+            reply(calls.Failed("It has no streams yet."))
 
     def clean_up(self) -> None:
         self._scratch.remove()
         os.chdir("/")  # or an idle keeper would keep the job's disk from being unmounted
 
-    def _environment(self) -> dict[bytes, bytes]:
-        if self._env is None:
-            self._scratch.make()
-            resources, order = self._spec.resources, self._order
-            slots = resources.ranks or (resources.cpus if resources.cpus > 1 else None)
-            crowded = resources.total_cpus > len(order.cpus)
-            # A job submitted by another job inherits that one's own settings, which are stale.
-            inherited = {
-                name: value
-                for name, value in self._spec.env.items()
-                if name not in _TASK_VARIABLES
-                and not (name in HOST_FILE_VARIABLES and PREFIX in value)
-            }
-            self._env = {
-                **launcher_settings(self._scratch.path, slots, crowded=crowded),
-                **inherited,
-                b"JOBWISE_HOME": os.fsencode(order.home.path),
-                b"JOBWISE_NODE": os.fsencode(self._keeper.node),
-                b"JOBWISE_CPUS": b"%d" % resources.cpus,
-                b"JOBWISE_RANKS": b"%d" % (resources.ranks or 1),
-                MARK_VARIABLE: order.mark,
-            }
-        return self._env
+    def _link_up(self) -> None:
+        from jobwise.worker.meeting import attend, convene
 
-    def _launch(self, task: Task, env: dict[bytes, bytes]) -> Launch:
-        spec = self._spec
-        return Launch(
-            task.argv,
-            spec.cwd,
-            env,
-            limits=spec.submitter.limits,
-            umask=spec.submitter.umask,
-            cpus=self._order.cpus,
-            time_limit=spec.resources.time_limit,
-            memory_limit=self._lease.shares[0].memory,
-            snapshot_folder=self._order.home.files_of(task.job) if spec.record else None,
+        crew: Head | Member
+        if self._order.place:
+            crew = self._member = attend(self._keeper, self._order)
+        else:
+            self._head, endpoint = convene(self._keeper, self._order)
+            crew = self._head
+            self._keeper.sample_others = self._head.sample
+            self._write(Listening(endpoint))
+        crew.shell.open(
+            f"{self._order.site.folder}/{os.urandom(5).hex()}.shell", self._scratch.path
         )
 
-    def _files(self, task: Task, stdout: bytes = DISCARD, stderr: bytes = DISCARD) -> FileStreams:
-        # An earlier attempt's output may hold the only clue to why it failed.
-        is_first = not (self._lease.rerun or task.position in self._lease.retried)
-        return FileStreams(stdout=stdout, stderr=stderr, truncate=is_first and task.has_own_files)
+    def _prepare(self, task: Task, tmpdir: bytes, folder: bytes) -> tuple[Plan, Staging | None]:
+        self._planner = self._planner or Planner(self._order)
+        may_transfer = bool(self._order.site.server_host and self._spec.condor)
+        shares_files = not may_transfer or sees_folder(self._ask, self._spec.submitter.cwd)
+        plan = self._planner.plan(task, tmpdir, folder, shares_files=shares_files)
+        if plan.transfer is None:
+            return plan, None
+        if shares_files:
+            return plan, LocalStaging(self._keeper, plan, plan.transfer)
+        return plan, RemoteStaging(self._ask, plan, plan.transfer)
 
-    def _run(self, launch: Launch, streams: Streams) -> Step:
-        self.abandon_output = False
+    def _attempt(self, task: Task, wanted: Plan, staging: Staging | None) -> Ended | Returned:
+        head, member, plan = self._head, self._member, staging.plan if staging else wanted
+        step = None
         try:
-            step = self._keeper.run(launch, streams)
-            while not (streams.finish() or self.abandon_output):
-                self._keeper.wait(0.05)
-            if is_clean(step):
+            if staging:
+                staging.bring()
+        except TransferFailed as error:
+            step = self._unstarted(transfer_failure=str(error))
+        if head and not step and (fault := head.gather(give_up=lambda: self._stop is not None)):
+            head.finish()
+            return Returned((task.position,), None if self._stop else fault)
+        if member and not step and not member.await_go():
+            step = self._unstarted()
+
+        if step is None:
+            self._write(Started(task.position, time.time(), self._outputs(task, plan)))
+            step = self._unstarted(stop=self._stop) if self._stop else self._run(task, plan)
+        # The head's files go last, so that where names clash, its own are the ones that stay.
+        others = head.finish() if head else ()
+        if staging and step.pid is not None:
+            step = self._send_back(staging, step)
+        if outputs := self._outputs(task, wanted):
+            step = replace(step, outputs=outputs)
+        if self._spec.condor and wanted.launch.argv:
+            program = (wanted.transfer and wanted.transfer.executable) or wanted.launch.argv[0]
+            step = replace(step, argv=(program, *wanted.launch.argv[1:]))
+        if member:
+            member.finish(step)
+            return Ended(task.position, Step(step.node), assisting=True)
+        if head and head.refused_hosts:
+            step = replace(step, refused_hosts=tuple(head.refused_hosts))
+        ended = judged(task, (step, *others))
+        if (tally := self._lease.tallies.get(task.position)) is None:
+            return ended
+        return with_ruling(self._keeper, task, ended, tally, self._lease.submitted_at)
+
+    def _outputs(self, task: Task, plan: Plan) -> tuple[bytes, ...]:
+        """Empty where they can be told from the spec alone."""
+        if not (self._spec.dialect or self._spec.script or self._order.site.server_host):
+            return ()
+        copies = task.copies(self._order.site.files)
+        return tuple(path or copy for path, copy in zip(plan.streams[1:], copies, strict=True))
+
+    def _unstarted(self, stop: Stop | None = None, transfer_failure: str | None = None) -> Step:
+        now = time.time()
+        return Step(self._keeper.node, now, now, stop=stop, transfer_failure=transfer_failure)
+
+    def _send_back(self, staging: Staging, step: Step) -> Step:
+        try:
+            staging.send_back(succeeded=step.exit_code == 0 and step.stop is None)
+        except TransferFailed as error:
+            return replace(step, transfer_failure=Secrets(self._spec.env).hide(str(error)))
+        return step
+
+    def _run(self, task: Task, plan: Plan) -> Step:
+        streams = self._streams(task, plan)
+        if task.position in self._lease.tallies:
+            self._keeper.call_after(PROGRESS_INTERVAL, self._report_progress)
+        if crew := self._head or self._member:
+            crew.shell.own_variables = plan.own_variables
+        if self._member and self._member.head_scratch:
+            self._scratch.stand_in_for(self._member.head_scratch)
+        try:
+            step = self._keeper.run(
+                plan.launch,
+                streams,
+                self._on_start,
+                self._member.command_ended if self._member else None,
+            )
+            streams.drain(self._keeper)
+            if is_clean(step) and not self._head:
                 return step
             pressure = self._memory.pressure(self._kills)
             self._kills += pressure.kills
-            return examine(step, launch, streams, pressure)
+            return examine(step, plan.launch, streams, pressure)
         finally:
+            self._keeper.cancel_call(self._report_progress)
             streams.close()
+            if self._lender:
+                self._lender.close()
+            self._lender = None
 
-    def _run_attached(self, task: Task, launch: Launch, address: str) -> Step:
-        def on_lender_news() -> None:
-            self._keeper.unwatch(lender.fileno())
-            self.abandon_output = True
-            self._keeper.stop("cancelled", LENDER_GONE)
+    def _streams(self, task: Task, plan: Plan) -> Streams:
+        site = self._order.site
+        stdin, stdout, stderr = (path or DISCARD for path in plan.streams)
+        files = FileStreams(stdin, stdout, stderr, truncate=plan.afresh)
+        if site.server_host or None in plan.streams:
+            with contextlib.suppress(PoolUnavailable):  # copies are then kept in memory
+                private_folder(site.files.files_of(task.job))
+        streams: Streams = files
+        if None in plan.streams:
+            self._lender = (
+                RemoteLender(self._keeper, self._order.assignment.lost_after)
+                if site.server_host
+                else LocalLender(self._keeper, self._spec.attach or "")
+            )
+            streams = LentStreams(self._lender.borrow, files, plan.streams, task.copies(site.files))
+        streams.remark = plan.remark
+        return streams
 
-        with socket.socket(socket.AF_UNIX) as lender:
-            try:
-                lender.connect(address)
-            except OSError:
-                now = time.time()
-                return Step(self._keeper.node, now, now, stop=Stop("cancelled", now, LENDER_GONE))
-            lender.setblocking(False)
-            with contextlib.suppress(PoolUnavailable):  # the copies are then kept in memory
-                private_folder(self._order.home.files_of(task.job))
-            copies = task.copies(self._order.home)
-            self._keeper.watch(lender.fileno(), on_lender_news, hang_up_only=True)
-            try:
-                return self._run(
-                    launch, LentStreams(lender, self._files(task), task.named_outputs(), copies)
-                )
-            finally:
-                self._keeper.unwatch(lender.fileno())
+    def _on_start(self) -> None:
+        if (pid := self._keeper.untraced_pid()) and (fields := procfs.stat_fields(pid)):
+            self._write(Spawned(pid, int(fields[19])))
+        if self._head:
+            self._head.go(self._scratch.path)
+        elif self._member:
+            self._member.begin()
 
-    def _judge(self, task: Task, step: Step) -> Ended:
-        from jobwise.diagnosis.engine import diagnose  # most keepers never need it
-
-        try:
-            verdict = diagnose(task.evidence((step,)))
-        except Exception:  # a fault in explaining an outcome must not lose it
-            traceback.print_exc()
-            return Ended(task.position, step, "unknown")
-        if verdict.cause == "ok":  # such as a script in which grep found nothing
-            trace = Trace(untraced=step.trace.untraced)
-            step = msgspec.structs.replace(step, trace=trace, output=(), context=None)
-        return Ended(task.position, step, verdict.cause, verdict.place)
+    def _report_progress(self) -> None:
+        self._keeper.call_after(PROGRESS_INTERVAL, self._report_progress)
+        if (memory := self._keeper.peak_memory()) > 1.05 * self._reported_memory:
+            self._reported_memory = memory
+            self._write(Progress(self._position, memory))

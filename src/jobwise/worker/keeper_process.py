@@ -13,14 +13,16 @@ import time
 from collections import deque
 
 from jobwise.execution.keeper import Keeper
-from jobwise.model.journal import Entry, Returned, Started
+from jobwise.model.journal import Entry, Returned
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope
+from jobwise.transport import calls
+from jobwise.transport.calls import Answer, Call
 from jobwise.transport.framing import Channel
-from jobwise.transport.orders import Amend, Inspect, Inspected
+from jobwise.transport.orders import Amend
 from jobwise.worker.attempts import Attempts
-from jobwise.worker.journal import append
-from jobwise.worker.protocol import FromKeeper, Nudge, Run, ToKeeper
+from jobwise.worker.journal import Spawned, append
+from jobwise.worker.protocol import CardsTaken, FromKeeper, Nudge, Run, ToKeeper
 
 REPORT_INTERVAL = 0.1
 # Past this, the tasks waiting behind a slow one are better off back in the queue.
@@ -41,6 +43,7 @@ class LeaseRunner:
         self._journal = -1
         self._waiting: deque[int] = deque()
         self._position: int | None = None
+        self._answers: dict[int, calls.Result | None] = {}
         self._nudged_at = 0.0
         self._nudge_due = False
 
@@ -57,25 +60,41 @@ class LeaseRunner:
         lease = order.assignment.lease
         self._journal = os.open(order.journal, os.O_WRONLY | os.O_APPEND)
         self._lease, self._waiting = lease.id, deque(lease.tasks)
-        self._attempts = attempts = Attempts(self._keeper, self._memory, order)
+        self._attempts = attempts = Attempts(
+            self._keeper, self._memory, order, self._write, self._ask
+        )
         self._nudged_at = 0.0
         self._keeper.call_after(LEASE_PATIENCE, self._return_waiting)
-        if lease.recalled or self._leaving:
-            self._return_waiting()
-        while self._waiting:
-            self._position = position = self._waiting.popleft()
-            self._write(Started(position, time.time()))
-            ended = attempts.run(position)
-            self._position = None
-            if not self._waiting:
-                attempts.clean_up()  # before anyone hears that the job is over
-            self._write(ended)
+        with contextlib.ExitStack() as held:
+            if lease.recalled or self._leaving or not self._claim_cards(order, held):
+                self._return_waiting()
+            while self._waiting:
+                self._position = position = self._waiting.popleft()
+                outcome = attempts.run(position)
+                self._position = None
+                if isinstance(outcome, Returned):
+                    self._return_waiting()
+                if not self._waiting:  # before anyone hears that the job is over
+                    attempts.clean_up()
+                    held.close()
+                self._write(outcome)
         self._keeper.cancel_call(self._return_waiting)
         self._nudge()
         os.close(self._journal)
         self._lease = self._attempts = None
 
-    def _write(self, entry: Entry) -> None:
+    def _claim_cards(self, order: Run, held: contextlib.ExitStack) -> bool:
+        if order.cards:
+            from jobwise.gpus.claims import CardsBusy, claim
+
+            try:
+                held.callback(claim(order.cards, order.site.pool).release)
+            except CardsBusy as busy:
+                self._send(CardsTaken(frozenset(busy.ids)))
+                return False
+        return True
+
+    def _write(self, entry: Entry | Spawned) -> None:
         append(self._journal, entry)
         if not self._nudge_due:
             self._nudge_due = True
@@ -92,6 +111,16 @@ class LeaseRunner:
         if self._waiting:
             self._write(Returned(tuple(self._waiting)))
             self._waiting.clear()
+
+    def _ask(self, question: calls.Question) -> calls.Result:
+        """Ask the server's clerk, for as long as it takes."""
+        ticket = calls.new_ticket()
+        self._answers[ticket] = None
+        while (result := self._answers[ticket]) is None:
+            self._send(Call(ticket, question))
+            self._keeper.wait_until(lambda: self._answers[ticket], calls.PATIENCE)
+        del self._answers[ticket]
+        return result
 
     def _on_signal(self, _: ReceivedSignal) -> None:
         """Leave only when the job is over: without us, its status would be lost."""
@@ -120,29 +149,39 @@ class LeaseRunner:
             self._keeper.watch(self._listener.fileno(), self._accept)
             return
         for message in messages:
-            if isinstance(message, Run):
-                self._orders.append(message)
-            elif isinstance(message, Amend):
-                self._amend(message)
-            else:
-                self._inspect(message)
+            match message:
+                case Run():
+                    self._orders.append(message)
+                case Amend():
+                    self._amend(message)
+                case Answer() if message.ticket in self._answers:
+                    self._answers[message.ticket] = message.result
+                case Call():
+                    self._answer(message)
 
     def _amend(self, message: Amend) -> None:
+        lease = message.lease
         for order in self._orders:
-            if order.assignment.lease.id == message.lease.id:
+            if order.assignment.lease.id == lease.id:
                 order.assignment.lease.recalled = True
-        if message.lease.id != self._lease:
+        if lease.id != self._lease or not self._attempts:
             return
         self._return_waiting()
-        if self._attempts and self._position in message.lease.cancelled:
-            self._attempts.abandon_output = True
-            self._keeper.stop("cancelled", message.lease.cancelled[self._position].detail)
+        if not lease.tasks:
+            self._attempts.dismiss()
+        elif self._position in lease.cancelled:
+            self._attempts.cancel(lease.cancelled[self._position])
 
-    def _inspect(self, message: Inspect) -> None:
-        if (message.lease, message.position) == (self._lease, self._position) and self._attempts:
-            self._attempts.inspect(lambda step: self._send(Inspected(message.ticket, step)))
+    def _answer(self, call: Call) -> None:
+        def reply(result: calls.Result) -> None:
+            self._send(Answer(call.ticket, result))
+
+        question, current = call.question, (self._lease, self._position)
+        if isinstance(question, calls.ForKeeper) and (question.lease, question.position) == current:
+            if self._attempts:
+                self._attempts.answer(question, reply)
         else:
-            self._send(Inspected(message.ticket, None))
+            reply(calls.Failed("It is not running."))
 
 
 def main() -> None:

@@ -1,0 +1,47 @@
+"""Reads a job file for submission."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from jobwise.client.options import Options, Submission, with_options, working_directory
+from jobwise.context.capture import capture
+from jobwise.dialects.read import read_file
+from jobwise.investigate.check import check
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.jobfile import DIALECTS
+from jobwise.model.secrets import Secrets
+from jobwise.model.spec import Dialect
+
+
+def file_spec(
+    path: str,
+    arguments: Sequence[str],
+    dialect: Dialect | None,
+    options: Options,
+    environment: Mapping[bytes, bytes],
+    *,
+    attach: str | None = None,
+) -> tuple[Submission, list[str]]:
+    """With the warnings that `check` would give."""
+    if dialect not in (None, *DIALECTS):
+        raise InvalidRequest(f"{dialect!r} is none of {', '.join(DIALECTS)}.")
+    if options.get("mpi"):
+        raise InvalidRequest("--mpi is for a command.", "In a job file, call mpirun itself.")
+    here, env = working_directory(), dict(environment)
+    file = read_file(
+        path, capture((), here, env), dialect=dialect, arguments=arguments, run_commands=True
+    )
+    spec = file.accepted()
+    if spec.condor and (options.get("array") or options.get("items")):
+        raise InvalidRequest("An HTCondor file has its own tasks.", "Change its `queue` line.")
+    if not spec.script:  # so that `why` can say where this shell finds the program's libraries
+        spec = replace(spec, submitter=capture(spec.argv, here, env))
+    spec, items = with_options(replace(spec, attach=attach), options)
+    file = check(replace(file, spec=spec))
+    hide = Secrets(env).hide
+    warnings = [
+        hide(f"{file.path}, {problem}" if problem.line else f"{file.path}: {problem}")
+        for problem in file.warnings
+    ]
+    return (file.accepted(), items), warnings

@@ -1,0 +1,188 @@
+"""What the clerk does for HTCondor jobs: writes event logs, matches nodes, reviews policies."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from msgspec.structs import replace
+
+from jobwise.model.queue import Job, Tally
+from jobwise.model.ranges import RangeSet, only
+from jobwise.model.settings import NodeOffer
+from jobwise.model.spec import JobSpec
+from jobwise.scheduler.effects import Effects
+from jobwise.server.ledger import Ledger
+from jobwise.server.switchboard import Switchboard
+from jobwise.transport import calls
+
+MAX_NOTICES = 1000
+MAX_AT_ONCE = 4  # each evaluation is a process
+# HTCondor looks once a minute. We look sooner at a job that is young.
+MIN_REVIEW_INTERVAL, MAX_REVIEW_INTERVAL = 2.0, 60.0
+MAX_RETRIES = 3
+
+log = logging.getLogger(__name__)
+
+State = Literal["pending", "running", "held"]
+Apply = Callable[[calls.Result], None]
+Errand = tuple[calls.Question, Apply]
+Group = tuple[State, Tally, list[range]]  # tasks that a policy cannot tell apart
+
+
+class Errands:
+    def __init__(self, ledger: Ledger, switchboard: Switchboard) -> None:
+        self._ledger, self._switchboard = ledger, switchboard
+        self.unlogged = ledger.store.jobs_with_notices()
+        self.results: list[tuple[int, Callable[[], None]]] = []  # by job, for the next commit
+        self._asked: set[tuple[str, int]] = set()
+        self._retries: dict[tuple[str, int], int] = {}
+        self._review_at = {
+            job.id: 0.0 for job in ledger.scheduler.jobs.values() if job.has_periodic_policy
+        }
+
+    @property
+    def are_pending(self) -> bool:
+        return bool(self.unlogged or self.results)
+
+    @property
+    def are_expected(self) -> bool:
+        return bool(self._review_at)
+
+    @property
+    def due(self) -> float:
+        if self.results:
+            return 0
+        has_room = len(self._asked) < MAX_AT_ONCE
+        return min(self._review_at.values(), default=math.inf) if has_room else math.inf
+
+    def note(self, effects: Effects) -> None:
+        self.unlogged.update(notice.job for notice in effects.notices)
+        for job in effects.jobs.values():
+            if job.finished:
+                self._review_at.pop(job.id, None)
+            elif job.has_periodic_policy:
+                self._review_at.setdefault(job.id, time.monotonic() + MIN_REVIEW_INTERVAL)
+
+    def reset(self) -> None:
+        """The results so far were not committed."""
+        self._asked.clear()
+        self.unlogged = self._ledger.store.jobs_with_notices()
+
+    def send(self) -> None:
+        now = time.monotonic()
+        wanted = (
+            (self._log, self.unlogged),
+            (self._match, self._ledger.scheduler.unmatched),
+            (self._review, [job for job, due in self._review_at.items() if due <= now]),
+        )
+        for errand, jobs in wanted:
+            for job in jobs:
+                if len(self._asked) >= MAX_AT_ONCE:
+                    return
+                if (key := (errand.__name__, job)) not in self._asked:
+                    self._asked.add(key)
+                    try:
+                        question, apply = errand(job, self._ledger.store.spec(job))
+                    except Exception as error:
+                        log.exception("A fault while preparing an errand for job %d", job)
+                        self.results.append((job, partial(self._drop, job, error)))
+                    else:
+                        self._switchboard.call_clerk(question, partial(self._arrived, key, apply))
+
+    def _arrived(self, key: tuple[str, int], apply: Apply, result: calls.Result) -> None:
+        def take_in() -> None:
+            self._asked.discard(key)
+            retries = self._retries.pop(key, 0)
+            if isinstance(result, calls.Failed) and result.again and retries < MAX_RETRIES:
+                self._retries[key] = retries + 1
+            else:
+                apply(result)
+
+        self.results.append((key[1], take_in))
+
+    def _drop(self, job: int, error: Exception) -> None:
+        self._asked -= {key for key in self._asked if key[1] == job}
+        self.unlogged.discard(job)
+        self._review_at.pop(job, None)
+        self._ledger.quarantine(job, f"jobwise failed while handling it ({type(error).__name__})")
+        self._ledger.scheduler.unmatched.discard(job)
+
+    def _log(self, job: int, spec: JobSpec) -> Errand:
+        store = self._ledger.store
+        notices = store.notices(job, MAX_NOTICES)
+
+        def apply(result: calls.Result) -> None:
+            if isinstance(result, calls.Failed):
+                log.warning("Cannot write the event log of job %d: %s", job, result.reason)
+            store.remove_notices(job, max(notices, default=0))
+            if not store.notices(job, 1):
+                self.unlogged.discard(job)
+
+        return calls.LogEvents(spec, tuple(notices.values())), apply
+
+    def _match(self, job_id: int, spec: JobSpec) -> Errand:
+        offers = self._offers()
+
+        def apply(result: calls.Result) -> None:
+            scheduler = self._ledger.scheduler
+            if (job := scheduler.jobs.get(job_id)) and offers == self._offers():
+                scheduler.matched(job, result.ranks if isinstance(result, calls.Matched) else {})
+                self._hold_if_failed(job, result, "requirements")
+
+        return calls.Match(spec, offers), apply
+
+    def _review(self, job_id: int, spec: JobSpec) -> Errand:
+        job = self._ledger.scheduler.jobs[job_id]
+        groups = _groups(job)
+        self._review_at[job_id] = time.monotonic() + MAX_REVIEW_INTERVAL
+
+        def apply(result: calls.Result) -> None:
+            scheduler, now = self._ledger.scheduler, time.time()
+            if (job := scheduler.jobs.get(job_id)) is None or job.finished:
+                return
+            age = now - job.submitted_at
+            interval = min(max(age / 10, MIN_REVIEW_INTERVAL), MAX_REVIEW_INTERVAL)
+            self._review_at[job_id] = time.monotonic() + interval
+            self._hold_if_failed(job, result, "policy")
+            current = _groups(job)
+            for position, ruling in (
+                result.rulings.items() if isinstance(result, calls.Reviewed) else ()
+            ):
+                state, tally, _ = groups[position]
+                # Only if the task is still as it was when the clerk looked.
+                if (still := current.get(position)) and (still[0], still[1].since) == (
+                    state,
+                    tally.since,
+                ):
+                    for span in still[2]:
+                        scheduler.enforce(job, span, ruling, now)
+
+        tasks = tuple((position, state, tally) for position, (state, tally, _) in groups.items())
+        return calls.Review(spec, job_id, job.submitted_at, tasks), apply
+
+    def _hold_if_failed(self, job: Job, result: calls.Result, what: str) -> None:
+        if isinstance(result, calls.Failed):
+            self._ledger.quarantine(job.id, f"its {what} could not be evaluated: {result.reason}")
+
+    def _offers(self) -> tuple[NodeOffer, ...]:
+        return tuple(self._ledger.scheduler.cluster.offers())
+
+
+def _groups(job: Job) -> dict[int, Group]:
+    """By the position of each group's first task."""
+    groups: dict[int, Group] = {}
+    tried = RangeSet()
+    for position in job.tallies:
+        tried.add(only(position))
+    states: tuple[State, ...] = ("pending", "running", "held")
+    for state in states:
+        tasks = job.tasks.get(state, RangeSet())
+        for position, tally in job.tallies.items():
+            if position in tasks:
+                groups[position] = state, replace(tally), [only(position)]
+        if untried := [gap for part in tasks.within(job.everything) for gap in tried.gaps(part)]:
+            groups[untried[0].start] = state, replace(job.untried), untried
+    return groups

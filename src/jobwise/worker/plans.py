@@ -1,0 +1,181 @@
+"""How one task starts on this node: its command, directory, variables and streams."""
+
+import os
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from jobwise.dialects.runtime import Allocation, Host, prepare
+from jobwise.execution.launch import Launch
+from jobwise.execution.mpi import with_launcher_settings
+from jobwise.execution.remote_shell import AGENT_NAME
+from jobwise.execution.scratch import make_private
+from jobwise.gpus.visibility import gpu_variables
+from jobwise.model.htcondor import Transfer
+from jobwise.model.spec import DISCARD, JobSpec
+from jobwise.model.task import Task
+from jobwise.model.text import as_text
+from jobwise.worker.protocol import MARK_VARIABLE, Run, mark
+
+Paths = tuple[bytes | None, bytes | None, bytes | None]  # None: the attached `run`'s stream
+
+_TASK_VARIABLES = (b"JOBWISE_INDEX", b"JOBWISE_ITEM")
+
+
+class Plan(NamedTuple):
+    launch: Launch
+    streams: Paths
+    afresh: set[bytes]  # outputs to truncate
+    own_variables: dict[bytes, bytes]  # those that differ from node to node
+    transfer: Transfer | None = None  # from and to `origin`; the launch is then in scratch
+    origin: bytes = b""
+    remark: str | None = None  # for the job's stderr
+
+
+class Planner:
+    """What is the same for all tasks of a lease is worked out once."""
+
+    def __init__(self, order: Run) -> None:
+        self._order, self._lease, self._spec = order, order.assignment.lease, order.assignment.spec
+        spec, shares = self._spec, self._lease.shares
+        self._on_several = len(shares) > 1
+        self._own = {
+            **gpu_variables(order.cards),
+            b"JOBWISE_NODE": os.fsencode(order.share.node),
+            MARK_VARIABLE: mark(order.site.pool, self._lease.id, order.place),
+        }
+        common = {
+            b"JOBWISE_HOME": os.fsencode(order.site.home.path),
+            b"JOBWISE_CPUS": b"%d" % spec.resources.cpus,
+            b"JOBWISE_RANKS": b"%d" % spec.resources.total_ranks,
+            b"JOBWISE_NODES": os.fsencode(",".join(share.node for share in shares)),
+        }
+        inherited = {name: value for name, value in spec.env.items() if name not in _TASK_VARIABLES}
+        env = with_launcher_settings(
+            inherited,
+            order.scratch,
+            self._slots(),
+            agent=os.path.join(order.scratch, AGENT_NAME) if self._on_several else None,
+            crowded=len(order.share.slots) > len(order.cpus),
+        )
+        self._env = env | common | self._own
+        self._launch = Launch(
+            (),
+            spec.cwd,
+            {},
+            limits=spec.submitter.limits,
+            umask=spec.submitter.umask if spec.umask is None else spec.umask,
+            nice=spec.submitter.nice,
+            cpus=order.cpus,
+            cards=order.cards,
+            # The head keeps the time for all.
+            time_limit=None if order.place else spec.resources.time_limit,
+            memory_limit=order.share.memory,
+            snapshot_folder=order.site.files.files_of(self._lease.job) if spec.record else None,
+            lingers=order.place > 0
+            or bool(self._on_several and spec.condor and spec.condor.wait_for_all),
+            warning=spec.warning,
+            spares_script=spec.dialect == "slurm",
+        )
+
+    def plan(self, task: Task, tmpdir: bytes, folder: bytes, *, shares_files: bool) -> Plan:
+        """`folder` is for a job file's script and scratch directory, and is made only for one."""
+        spec, own = self._spec, {**self._own, b"TMPDIR": tmpdir}
+        if spec.dialect or spec.script:
+            plan = self._from_file(task, own, folder, shares_files)
+        else:
+            launch = replace(self._launch, argv=task.argv, env=self._env | task.variables() | own)
+            outputs = task.named_outputs() if spec.attach else task.outputs(self._order.site.files)
+            afresh = set(filter(None, outputs)) if task.has_own_files else set()
+            plan = Plan(launch, (None if spec.attach else DISCARD, *outputs), afresh, own)
+        # An earlier attempt's output may hold the only clue to why it failed.
+        if self._lease.rerun or task.position in self._lease.retried:
+            plan.afresh.clear()
+        if self._order.place and not (spec.condor and spec.condor.parallel):
+            cwd = plan.launch.cwd if os.path.isdir(plan.launch.cwd) else tmpdir
+            return Plan(replace(plan.launch, argv=(), cwd=cwd), (DISCARD,) * 3, set(), own)
+        if self._order.site.server_host and not plan.transfer:
+            return self._away_from_home(task, plan)
+        return plan
+
+    def _slots(self) -> list[tuple[str, int]]:
+        """A job of one rank may still start one on each of its CPUs."""
+        resources, shares = self._spec.resources, self._lease.shares
+        if self._on_several:
+            return [(share.node, share.ranks) for share in shares]
+        is_plain = resources.total_cpus == 1 and not (resources.ranks or self._spec.dialect)
+        return [] if is_plain else [("localhost", resources.ranks or len(shares[0].slots))]
+
+    def _from_file(
+        self, task: Task, own: dict[bytes, bytes], folder: bytes, shares_files: bool
+    ) -> Plan:
+        spec, lease, place = self._spec, self._lease, self._order.place
+        hosts = tuple(Host(share.node, len(share.slots), share.ranks) for share in lease.shares)
+        attempt = 1 + lease.rerun + lease.retried.get(task.position, 0)
+        here = Allocation(lease.job, task.index, hosts, folder, place, attempt, shares_files)
+        start = prepare(_with_arguments(spec, task), here)
+        make_private(folder)
+        for path, content in start.files.items():
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+                file.write(content)
+        # What the task's own macros or its dialect set comes on top of what all tasks share.
+        dropped = spec.env.keys() - start.env.keys()
+        changed = {name: value for name, value in start.env.items() if spec.env.get(name) != value}
+        env = {name: value for name, value in self._env.items() if name not in dropped}
+        env |= changed | task.variables() | own
+
+        afresh = set()
+        others = self._outputs_of_another_writer(task, here)
+        outputs = start.stdout, start.stderr
+        appends = (
+            spec.append_stdout,
+            spec.append_stderr or (start.stderr == start.stdout and spec.append_stdout),
+        )
+        for path, append in zip(outputs, appends, strict=True):
+            if path and not append and path not in others:
+                afresh.add(path)
+        stdin = start.stdin or (None if spec.attach and not place else DISCARD)
+        if place:  # `run` is attached to the head alone
+            outputs = outputs[0] or DISCARD, outputs[1] or DISCARD
+        launch = replace(self._launch, argv=start.argv, cwd=start.cwd, env=env)
+        return Plan(launch, (stdin, *outputs), afresh, own, start.transfer, start.origin)
+
+    def _outputs_of_another_writer(self, task: Task, here: Allocation) -> set[bytes | None]:
+        """A file that tasks or nodes share is appended to, or they would cut each other short."""
+        spec, array = self._spec, self._spec.array
+        if here.node:
+            other = replace(here, node=0)
+        elif array and len(array) > 1:
+            other = replace(here, index=array.index_at(0 if task.position else 1))
+        else:
+            return set()
+        start = prepare(spec, other)
+        return {start.stdout, start.stderr}
+
+    def _away_from_home(self, task: Task, plan: Plan) -> Plan:
+        """With no shared file system, a job that chose no directory still runs, as under Slurm."""
+        spec, cwd = self._spec, plan.launch.cwd
+        chose_none = cwd in (spec.submitter.cwd, spec.submitter.env.get(b"HOME"))
+        if not chose_none or (os.path.isdir(spec.submitter.cwd) and os.path.isdir(cwd)):
+            return plan
+        home = os.fsencode(os.path.expanduser("~"))
+        start = next(path for path in (cwd, home, b"/tmp") if os.path.isdir(path))
+        spool = dict(
+            zip(plan.streams[:0:-1], task.copies(self._order.site.files)[::-1], strict=True)
+        )
+        stdout, stderr = (
+            path if path is None or os.path.isdir(os.path.dirname(path)) else spool[path]
+            for path in plan.streams[1:]
+        )
+        node = self._order.share.node
+        remark = f"{node} has no {as_text(cwd)}, so the job starts in {as_text(start)} there."
+        launch = replace(plan.launch, cwd=start, env=plan.launch.env | {b"PWD": start})
+        streams = plan.streams[0], stdout, stderr
+        return plan._replace(
+            launch=launch, streams=streams, remark=None if start == cwd else remark
+        )
+
+
+def _with_arguments(spec: JobSpec, task: Task) -> JobSpec:
+    """A plain script's arguments may hold placeholders, as a command's do."""
+    return spec if spec.dialect else replace(spec, argv=task.argv)

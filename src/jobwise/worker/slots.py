@@ -1,0 +1,156 @@
+"""A node's leases: each with its journal, and the keeper that runs it."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+
+import zmq
+
+from jobwise.execution.scratch import remove_scratch, scratch_path
+from jobwise.model.journal import Entry, Returned
+from jobwise.model.queue import Share
+from jobwise.model.settings import NodeOffer
+from jobwise.transport.orders import Assign, Report
+from jobwise.worker.journal import Journal, NodeFolder, Opened
+from jobwise.worker.keepers import KeeperHandle, kill_orphans
+from jobwise.worker.protocol import FromKeeper, Run, Site, mark
+
+log = logging.getLogger(__name__)
+
+
+class Slots:
+    def __init__(
+        self,
+        offer: NodeOffer,
+        site: Site,
+        folder: NodeFolder,
+        poller: zmq.Poller,
+        report: Callable[[Report], None],
+    ) -> None:
+        self.site = site
+        self.epoch = folder.epoch()
+        self.keepers: dict[int, KeeperHandle] = {}  # by descriptor
+        self._offer, self._folder, self._poller, self._send = offer, folder, poller, report
+        self._cores = sorted(os.sched_getaffinity(0))
+        self._journals: dict[int, Journal] = {}
+
+    def shares(self) -> dict[int, Share | None]:
+        """For every lease in the journals; None once it has ended."""
+        return {
+            lease: journal.opened.share if journal.opened and not journal.final else None
+            for lease, journal in self._journals.items()
+        }
+
+    def jobs(self) -> set[int]:
+        return {journal.opened.job for journal in self._journals.values() if journal.opened}
+
+    def keeper_of(self, lease: int | None) -> KeeperHandle | None:
+        return next((keeper for keeper in self.keepers.values() if keeper.lease == lease), None)
+
+    def recover(self) -> None:
+        """Take over from an earlier worker."""
+        alive = {}
+        for path in self._folder.sockets():
+            try:
+                alive[path] = self._adopt(KeeperHandle(path))
+            except (ConnectionError, FileNotFoundError):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
+        for lease in self._folder.leases():
+            journal = Journal(self._folder.journal(lease))
+            if journal.opened is None:  # no keeper ever heard of it
+                journal.remove()
+                continue
+            self._journals[lease] = journal
+            if journal.final:
+                continue
+            if keeper := alive.get(journal.opened.keeper):
+                keeper.lease = lease
+            else:
+                self._conclude(lease)
+        # An idle one may be older than this installation of jobwise, or about to leave.
+        for keeper in alive.values():
+            if keeper.lease is None:
+                self._drop(keeper)
+
+    def start(self, assignment: Assign) -> None:
+        lease, name = assignment.lease, self._offer.name
+        if lease.id in self._journals:
+            return
+        place, share = next(entry for entry in enumerate(lease.shares) if entry[1].node == name)
+        scratch = scratch_path(assignment.spec.env)
+        try:
+            keeper = self.keeper_of(None) or self._adopt(
+                KeeperHandle.start(self._folder.new_socket_path(), name)
+            )
+            opened = Opened(
+                lease.job, tuple(lease.tasks), keeper.path, self.epoch, scratch, share, place
+            )
+            self._journals[lease.id] = journal = Journal(self._folder.journal(lease.id), opened)
+        except OSError as error:
+            log.exception("Cannot start job %d", lease.job)
+            returned = Returned(tuple(lease.tasks), f"{name} could not start it ({error.strerror})")
+            self._send(Report(name, lease.job, lease.id, (returned,), final=True))
+            return
+        # More slots than CPUs share the CPUs in turn.
+        cores = tuple(sorted({self._cores[slot % len(self._cores)] for slot in share.slots}))
+        cards = tuple(card for card in self._offer.gpus if card.id in share.cards)
+        keeper.lease = lease.id
+        keeper.send(Run(assignment, place, self.site, journal.path, scratch, cores, cards))
+
+    def hear(self, keeper: KeeperHandle) -> list[FromKeeper]:
+        try:
+            return keeper.channel.receive()
+        except EOFError:
+            self._drop(keeper)
+            if keeper.lease is not None:
+                self._conclude(keeper.lease)
+            keeper.lease = None
+            return []
+
+    def pass_on(self, keeper: KeeperHandle) -> None:
+        """Report what is new in its journal."""
+        if keeper.lease is not None:
+            self._report_news(keeper.lease)
+            if self._journals[keeper.lease].final:
+                keeper.lease = None
+
+    def report_everything(self) -> None:
+        for lease, journal in self._journals.items():
+            self._report(lease, journal.entries)
+
+    def settle(self, lease: int) -> None:
+        if lease in self._journals and self._journals[lease].final:
+            self._journals.pop(lease).remove()
+
+    def _report_news(self, lease: int) -> None:
+        journal = self._journals[lease]
+        if entries := journal.read():
+            self._report(lease, entries)
+            journal.sync()
+
+    def _conclude(self, lease: int) -> None:
+        self._report_news(lease)
+        journal = self._journals[lease]
+        if journal.opened and not journal.final:
+            log.warning("The keeper of job %d has died", journal.opened.job)
+            kill_orphans(mark(self.site.pool, lease, journal.opened.place), journal.command)
+            remove_scratch(journal.opened.scratch)
+            journal.conclude(self._offer.name, self.epoch)
+            self._report_news(lease)
+
+    def _report(self, lease: int, entries: list[Entry]) -> None:
+        journal = self._journals[lease]
+        if opened := journal.opened:
+            self._send(Report(self._offer.name, opened.job, lease, tuple(entries), journal.final))
+
+    def _adopt(self, keeper: KeeperHandle) -> KeeperHandle:
+        self.keepers[keeper.channel.fileno()] = keeper
+        self._poller.register(keeper.channel.fileno(), zmq.POLLIN)
+        return keeper
+
+    def _drop(self, keeper: KeeperHandle) -> None:
+        self._poller.unregister(keeper.channel.fileno())
+        del self.keepers[keeper.channel.fileno()]
+        keeper.forget()

@@ -1,0 +1,48 @@
+"""From a task's steps to its journal entry: the cause, and what its policy makes of it."""
+
+import traceback
+
+from msgspec.structs import replace
+
+from jobwise.execution.loop import Loop
+from jobwise.execution.postmortem import is_clean
+from jobwise.model.errors import JobwiseError
+from jobwise.model.evidence import Step
+from jobwise.model.journal import Ended
+from jobwise.model.queue import Ruling, Tally
+from jobwise.model.task import Task
+from jobwise.model.trace import Trace
+
+
+def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
+    if len(steps) == 1 and is_clean(steps[0]):
+        return Ended(task.position, steps[0])
+    from jobwise.diagnosis.engine import diagnose  # most keepers never need it
+
+    try:
+        verdict = diagnose(task.evidence(steps))
+        cause, place = verdict.cause, verdict.place
+    except Exception:  # a fault in explaining an outcome must not lose it
+        traceback.print_exc()
+        cause, place = "unknown", None
+    if cause == "ok":  # such as a script in which grep found nothing
+        steps = tuple(
+            replace(step, trace=Trace(untraced=step.trace.untraced), output=(), context=None)
+            for step in steps
+        )
+    return Ended(task.position, steps[0], cause, place, steps[1:])
+
+
+def with_ruling(loop: Loop, task: Task, ended: Ended, before: Tally, submitted_at: float) -> Ended:
+    """HTCondor's `on_exit_*`, for a task that has ended by itself."""
+    from jobwise.dialects.htcondor.rulings import ruling_at_exit
+
+    step = ended.step
+    if step.stop or ended.state == "lost":
+        return ended
+    tally = replace(before, starts=before.starts + 1, started_at=step.started_at).after(step)
+    try:
+        ruling = loop.in_thread(lambda: ruling_at_exit(task, submitted_at, tally))
+    except JobwiseError as error:
+        ruling = Ruling("hold", f"Its policy could not be evaluated: {error}")
+    return replace(ended, ruling=ruling)
