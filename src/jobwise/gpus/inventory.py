@@ -23,7 +23,7 @@ _HOW = "Give indices or UUIDs, as in --gpus 0,1, or --gpus none."
 
 class _Found(NamedTuple):
     card: Gpu
-    index: int  # MIG instances have that of their card
+    number: int  # MIG instances have that of their card
 
 
 def find_gpus(declared: str | None) -> tuple[Gpu, ...]:
