@@ -43,7 +43,9 @@ def test_only_the_jobs_own_processes_count(measure):
     assert "whole_card" not in usage
 
 
-@pytest.mark.parametrize(("pid", "per_process"), [(ELSEWHERE, True), (OURS, False)])
+@pytest.mark.parametrize(
+    ("pid", "per_process"), [(ELSEWHERE, True), (OURS, False)], ids=["container", "no figures"]
+)
 def test_where_the_driver_cannot_tell_the_whole_card_counts(nvml, measure, pid, per_process):
     nvml.cards[1].per_process = per_process
     usage = measure({pid: Work(GIB, 40), NEIGHBOUR: Work(GIB, 10)})
