@@ -9,6 +9,7 @@ from jobwise.model.gpu import GpuUsage
 from jobwise.model.spec import Resources, Script
 from jobwise.model.trace import Signal, Trace
 
+# stalled: a rank had died, and mpirun was still hanging after a grace period.
 StopReason = Literal["time-limit", "memory-limit", "cancelled", "stalled"]
 LaunchStage = Literal["directory", "input", "output", "tmpdir", "command"]
 
