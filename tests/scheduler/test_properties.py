@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import get_args
 
 import msgspec
 from hypothesis import settings
@@ -12,15 +13,16 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from jobwise.model.arrays import Array
 from jobwise.model.context import Context
 from jobwise.model.evidence import Step, Stop
-from jobwise.model.journal import Ended, Returned, Started
-from jobwise.model.queue import FINISHED, Job, Lease
+from jobwise.model.gpu import Gpu
+from jobwise.model.journal import Ended, Listening, Returned, Started
+from jobwise.model.queue import FINISHED, Job, Lease, Share
 from jobwise.model.ranges import only
 from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import Dependency, JobSpec, Resources
+from jobwise.model.spec import Dependency, JobSpec, Resources, Until
 from jobwise.scheduler.scheduler import Scheduler
 from jobwise.scheduler.waiting import why_waiting
 
-OFFERS = [NodeOffer("small", 2, 100), NodeOffer("large", 4, 60)]
+OFFERS = [NodeOffer("small", 2, 100), NodeOffer("large", 4, 60, (Gpu("0"), Gpu("1")))]
 pick = st.integers(0, 1000)
 
 
@@ -29,6 +31,7 @@ class Run:
     """A lease as its node knows it."""
 
     lease: Lease
+    share: Share
     waiting: list
     running: int | None = None
     cancelled: dict = field(default_factory=dict)
@@ -81,23 +84,25 @@ class Queue(RuleBasedStateMachine):
         self.stored_leases |= {n: msgspec.msgpack.encode(one) for n, one in effects.leases.items()}
         for lease in effects.released:
             del self.stored_leases[lease]
-        self.last_lease = self.scheduler.last_lease
+        self.last_lease = self.scheduler.leases.last
         for kind, leases in (("assign", effects.assign), ("amend", effects.amend)):
-            for lease in leases.values():
-                node = next(n for n in self.nodes if n.offer.name == lease.shares[0].node)
+            for (_, name), lease in leases.items():
+                node = next(n for n in self.nodes if n.offer.name == name)
                 if node.connected:
                     node.inbox.append((kind, copy.deepcopy(lease)))
 
     def join(self, node):
         node.connected = True
-        self.scheduler.node_joined(node.offer, str(node.epoch), set(node.runs), self.now)
+        has = {number: None if run.final else run.share for number, run in node.runs.items()}
+        self.scheduler.node_joined(node.offer, str(node.epoch), has, self.now)
         self.commit()
         for run in list(node.runs.values()):
             self.report(node, run)
 
     def report(self, node, run):
-        self.old_reports.append((run.lease, list(run.journal)))
-        self.scheduler.report(self.job(run.lease.job), run.lease.id, run.journal, self.now)
+        told = run.lease.id, node.offer.name, list(run.journal), self.now, run.final
+        self.old_reports.append((run.lease.job, told))
+        self.scheduler.report(self.job(run.lease.job), *told)
         self.commit()
         if run.final:
             node.inbox.append(("settled", run.lease))
@@ -107,13 +112,15 @@ class Queue(RuleBasedStateMachine):
     @rule(
         size=st.sampled_from([None, 2, 5, 30]),
         limit=st.none() | st.integers(1, 2),
-        cpus=st.integers(1, 5),
+        cpus=st.sampled_from([1, 1, 2, 3, 5]),
         memory=st.none() | st.integers(10, 110),
+        shape=st.sampled_from([{}, {}, {}, {"nodes": 2}, {"ranks": 3}, {"exclusive": True}]),
+        gpus=st.sampled_from([0, 0, 0, 0.5, 1, 2]),
         retries=st.integers(0, 2),
         hold=st.booleans(),
-        after=st.lists(st.tuples(pick, st.sampled_from(["completed", "ended"])), max_size=2),
+        after=st.lists(st.tuples(pick, st.sampled_from(get_args(Until))), max_size=2),
     )
-    def submit(self, size, limit, cpus, memory, retries, hold, after):
+    def submit(self, size, limit, cpus, memory, shape, gpus, retries, hold, after):
         known = list(self.stored_jobs)
         spec = JobSpec(
             "job",
@@ -121,7 +128,7 @@ class Queue(RuleBasedStateMachine):
             b"/",
             {},
             Context(),
-            Resources(cpus, memory=memory),
+            Resources(cpus, memory=memory, gpus=gpus, **shape),
             array=Array(((1, size, 1),), limit) if size else None,
             after=tuple(Dependency(known[n % len(known)], until) for n, until in after if known),
             retries=retries,
@@ -167,8 +174,11 @@ class Queue(RuleBasedStateMachine):
             if kind == "settled":
                 node.runs.pop(lease.id, None)
                 continue
-            if kind == "assign":
-                node.runs.setdefault(lease.id, Run(lease, list(lease.tasks)))
+            if kind == "assign" and lease.id not in node.runs:
+                share = next(one for one in lease.shares if one.node == node.offer.name)
+                node.runs[lease.id] = run = Run(lease, share, list(lease.tasks))
+                if len(lease.shares) > 1 and share == lease.shares[0]:
+                    run.journal.append(Listening("here"))
             if lease.recalled and (run := node.runs.get(lease.id)):
                 run.journal.append(Returned(tuple(run.waiting)))
                 run.waiting, run.cancelled = [], lease.cancelled
@@ -198,7 +208,12 @@ class Queue(RuleBasedStateMachine):
 
     def advance(self, node, run, exit_code):
         job = run.lease.job
-        if run.running is not None:
+        if run.share != run.lease.shares[0]:
+            run.journal += [
+                Ended(task, Step(node.offer.name), assisting=True) for task in run.waiting
+            ]
+            run.waiting = []
+        elif run.running is not None:
             stop = run.cancelled.get(run.running)
             step = Step(node.offer.name, self.now, self.now, exit_code=exit_code, stop=stop)
             ended = Ended(run.running, step, "out-of-memory" if exit_code else "ok")
@@ -229,11 +244,11 @@ class Queue(RuleBasedStateMachine):
     @precondition(lambda self: self.old_reports)
     @rule(which=pick)
     def repeat_an_old_report(self, which):
-        lease, entries = self.old_reports[which % len(self.old_reports)]
-        before = self.stored(lease.job)
-        self.scheduler.report(self.job(lease.job), lease.id, entries, self.now)
+        job, told = self.old_reports[which % len(self.old_reports)]
+        before = self.stored(job)
+        self.scheduler.report(self.job(job), *told)
+        assert self.scheduler.jobs[job] == before
         self.commit()
-        assert self.stored(lease.job) == before
 
     @rule()
     def restart_server(self):
@@ -241,33 +256,53 @@ class Queue(RuleBasedStateMachine):
         jobs = [job for job in map(self.stored, self.stored_jobs) if not job.finished]
         leases = [msgspec.msgpack.decode(one, type=Lease) for one in self.stored_leases.values()]
         self.scheduler.restore(jobs, leases)
-        for dependency in (one for job in jobs for one in job.awaiting):
-            self.job(dependency.job)
+        for needed in (*leases, *(one for job in jobs for one in job.awaiting)):
+            self.job(needed.job)
         for node in self.nodes:
             node.connected, node.inbox = False, []
-            self.scheduler.expect_node(node.offer)
+            self.scheduler.expect_node(node.offer.name, node.offer)
 
     # What must always hold.
 
     @invariant()
     def nothing_is_oversubscribed(self):
         for offer in OFFERS:
-            leases = self.scheduler.leases.values()
-            shares = [share for one in leases for share in one.shares if share.node == offer.name]
+            leases = self.scheduler.leases.by_id.values()
+            shares = [
+                share for one in leases for share in one.open_shares if share.node == offer.name
+            ]
             slots = [slot for share in shares for slot in share.slots]
             assert len(slots) == len(set(slots))
             assert set(slots) <= set(range(offer.cpus))
             assert sum(share.memory or 0 for share in shares) <= offer.memory
-        for lease in self.scheduler.leases.values():
+            for card in offer.gpus:
+                assert sum(share.card_part for share in shares if card.id in share.cards) <= 1000
+        for lease in self.scheduler.leases.by_id.values():
             job = self.scheduler.jobs[lease.job]
-            assert len(lease.shares[0].slots) == job.resources.cpus
+            wanted = job.resources
+            assert sum(share.ranks for share in lease.shares) == wanted.total_ranks
+            assert len(lease.shares) == (wanted.nodes or len(lease.shares))
+            for share in lease.shares:
+                whole = next(offer.cpus for offer in OFFERS if offer.name == share.node)
+                assert len(share.slots) == (
+                    whole if wanted.exclusive else share.ranks * wanted.cpus
+                )
+                assert len(share.cards) * share.card_part == wanted.gpus * 1000
             if job.array and job.array.limit:
-                assert len(self.scheduler.leases_of(job.id)) <= job.array.limit
+                assert len(self.scheduler.leases.of(job.id)) <= job.array.limit
+
+    @invariant()
+    def no_node_runs_two_things_on_a_slot(self):
+        for node in self.nodes:
+            slots = [
+                slot for run in node.runs.values() if not run.final for slot in run.share.slots
+            ]
+            assert len(slots) == len(set(slots))
 
     @invariant()
     def every_task_is_in_one_place(self):
         leased = Counter(
-            (one.job, task) for one in self.scheduler.leases.values() for task in one.tasks
+            (one.job, task) for one in self.scheduler.leases.by_id.values() for task in one.tasks
         )
         for job in map(self.stored, self.stored_jobs):
             assert sorted(task for tasks in job.tasks.values() for task in tasks) == [
@@ -281,7 +316,7 @@ class Queue(RuleBasedStateMachine):
         for job in map(self.stored, self.stored_jobs):
             assert self.scheduler.jobs.get(job.id, job) == job
             assert job.finished or job.id in self.scheduler.jobs
-        assert self.scheduler.leases == {
+        assert self.scheduler.leases.by_id == {
             number: msgspec.msgpack.decode(data, type=Lease)
             for number, data in self.stored_leases.items()
         }
@@ -302,7 +337,7 @@ class Queue(RuleBasedStateMachine):
         for job in self.scheduler.jobs.values():
             if job.awaiting and not job.reruns:
                 assert job.attempts == 0
-                assert not self.scheduler.leases_of(job.id)
+                assert not self.scheduler.leases.of(job.id)
 
     def teardown(self):
         """Left in peace, every job ends, or can say why it never will."""
@@ -310,10 +345,10 @@ class Queue(RuleBasedStateMachine):
             if not node.connected:
                 self.join(node)
         for _ in range(5000):
-            if not self.scheduler.leases:
+            if not (self.scheduler.leases.by_id or any(node.runs for node in self.nodes)):
                 break
             self.round()
-        assert not self.scheduler.leases
+        assert not self.scheduler.leases.by_id
         assert not self.scheduler.ready
         for job in self.scheduler.jobs.values():
             assert job.finished or why_waiting(self.scheduler, job, job.everything).stuck

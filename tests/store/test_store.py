@@ -3,12 +3,13 @@ import sqlite3
 
 import pytest
 
+from jobwise.execution.job_files import trim_files
 from jobwise.model.context import Context
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.queue import Job
 from jobwise.model.settings import Home
 from jobwise.model.spec import JobSpec
-from jobwise.server.history import trim_files, trim_records
+from jobwise.server.history import trim_records
 from jobwise.store.schema import MIGRATIONS, migrate
 from jobwise.store.store import Store
 

@@ -35,6 +35,7 @@ class Pool:
             "LANG": "C.UTF-8",
             "JOBWISE_HOME": str(self.home),
             "JOBWISE_RUNTIME_DIR": str(self.root),
+            "JOBWISE_GPU_CLAIMS": str(self.root),  # or tests would share cards
             "JOBWISE_DEBUG": "1",
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

@@ -12,7 +12,9 @@ from jobwise.diagnosis.differences import differences, summarise
 from jobwise.diagnosis.readers.output import read_output
 from jobwise.diagnosis.rules import endings
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts, wants_a_card
 from jobwise.diagnosis.rules.merging import merged
+from jobwise.diagnosis.rules.mpi_facts import under_set_up
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
 from jobwise.diagnosis.rules.words import shortened
@@ -41,12 +43,14 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         return _not_started(evidence, title)
     step = merged(evidence.steps)
     case = Case(evidence, step, *read_output(step.output))
-    finding = judge(case)
+    finding = under_set_up(case, judge(case))
+    gpus = case.resources.gpus or case.resources.gpus_per_rank
+    add_gpu_facts(case.named(finding.node), finding, gpus)
     summary = _summary(title, case, finding)
     context = case.named(finding.node).step.context
     found: tuple[Difference, ...] = ()
     if evidence.submitter and context and finding.cause not in _NOT_THE_CONTEXT:
-        found = differences(evidence.submitter, context)
+        found = differences(evidence.submitter, context, gpu=wants_a_card(case, finding, gpus))
     return msgspec.structs.replace(
         _diagnosis(finding, summary),
         job=job,

@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import zmq
 
@@ -95,7 +95,7 @@ class _Member:
     command_ended: bool = False
     round_trip: float = math.inf
     clock_ahead: float = 0.0
-    ranks: Ranks = Ranks()
+    ranks: Ranks = field(default_factory=Ranks)
     owes_sample: bool = False
     sample: Step | None = None
     step: Step | None = None  # once it has finished, or is lost

@@ -51,7 +51,7 @@ _HOST_FILES = {
     ),
     "hosts.hydra": ("{}:{}\n", (b"HYDRA_HOST_FILE", b"I_MPI_HYDRA_HOST_FILE")),
 }
-_PATHS = {*_AGENT_VARIABLES, *(name for _, names in _HOST_FILES.values() for name in names)}
+PATH_VARIABLES = {*_AGENT_VARIABLES, *(name for _, names in _HOST_FILES.values() for name in names)}
 
 
 def with_launcher_settings(
@@ -67,7 +67,11 @@ def with_launcher_settings(
     The job's own variables win, except where they would take it out of its nodes.
     """
     # A job submitted by another job inherits that one's settings, whose files will be gone.
-    own = {name: value for name, value in env.items() if not (name in _PATHS and PREFIX in value)}
+    own = {
+        name: value
+        for name, value in env.items()
+        if not (name in PATH_VARIABLES and PREFIX in value)
+    }
     defaults, fixed = dict(_NO_BINDING), {}
     if crowded:
         defaults[b"OMPI_MCA_mpi_yield_when_idle"] = b"1"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from jobwise.diagnosis.differences import Comparison, could_matter, differing_variables
 from jobwise.execution.launch import Launch
-from jobwise.execution.mpi import HOST_FILE_VARIABLES, launcher_settings
+from jobwise.execution.mpi import PATH_VARIABLES, with_launcher_settings
 from jobwise.execution.scratch import PREFIX
 from jobwise.investigate.bisect_search import Mix
 from jobwise.investigate.bundle_privacy import is_from_bundle
@@ -57,13 +57,15 @@ class Plan:
     def launch(self, mix: Mix, folder: bytes) -> Launch:
         """`folder` is new, and takes the files that the run needs."""
         shell, job = self.shell, self.job
-        fresh = launcher_settings(folder, _slots(self.evidence), crowded=False)
+        fresh = with_launcher_settings(
+            {}, folder, [("localhost", _slots(self.evidence))], agent=None, crowded=False
+        )
         fresh[b"TMPDIR"] = os.path.join(folder, b"tmp")
         os.mkdir(fresh[b"TMPDIR"])
         theirs = job.env | {name: fresh[name] for name in fresh if _is_made_for_the_job(name, job)}
         env = shell.env | {name: theirs[name] for name in _TASK_VARIABLES if name in theirs}
         limits = dict(shell.limits)
-        launch = Launch(self.evidence.argv, shell.cwd, env, limits, shell.umask, shell.cpus)
+        launch = Launch(self._command(folder), shell.cwd, env, limits, shell.umask, cpus=shell.cpus)
         for candidate in (self.candidates[position] for position in mix):
             match candidate.difference.kind, candidate.difference.name:
                 case "variable", _ if candidate.variable in theirs:
@@ -84,9 +86,20 @@ class Plan:
             env[b"PWD"] = launch.cwd
         return replace(launch, time_limit=self.time_limit)
 
+    def _command(self, folder: bytes) -> tuple[bytes, ...]:
+        """A job file runs as it was when submitted."""
+        argv, script = self.evidence.argv, self.evidence.script
+        if script is None:
+            return argv
+        with open(path := os.path.join(folder, b"script"), "wb") as file:
+            file.write(script.text)
+        return (*script.interpreter, path, *argv[1:])
+
 
 def make_plan(evidence: Evidence, shell: Context, time_limit: float | None = None) -> Plan:
     step, job = _failed_step(evidence)
+    if len(evidence.steps) > 1:
+        raise InvalidRequest("bisect runs on this machine alone, and the job had several nodes.")
     notes = []
     if job.host != shell.host:
         notes.append(f"The job ran on {job.host}. What is special to that machine is not tested.")
@@ -128,7 +141,7 @@ def _slots(evidence: Evidence) -> int:
 
 def _is_made_for_the_job(variable: bytes, job: Context) -> bool:
     """A pool's TMPDIR and host files go when their job ends, so each run needs new ones."""
-    return variable in (b"TMPDIR", *HOST_FILE_VARIABLES) and PREFIX in job.env.get(variable, b"")
+    return variable in (b"TMPDIR", *PATH_VARIABLES) and PREFIX in job.env.get(variable, b"")
 
 
 def _patience(step: Step, asked: Resources) -> float:

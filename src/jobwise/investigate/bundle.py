@@ -168,6 +168,8 @@ def _damaged(path: str, reason: str) -> InvalidRequest:
 
 def _script_of(task: Evidence) -> tuple[bytes, bytes] | None:
     """The path and text of the script that the job ran. Its data files are never taken."""
+    if task.script:
+        return task.argv[0], task.script.text
     for path in _possible_scripts(task):
         if (fd := open_regular(path)) is not None:
             with open(fd, "rb") as file:

@@ -6,6 +6,8 @@ from typing import Literal
 from jobwise.model.base import Value
 from jobwise.model.queue import State
 
+NodeState = Literal["up", "draining", "drained", "down"]
+
 
 class JobStatus(Value, frozen=True):
     """A job, or one task of an array, at one moment. Unknown values are None."""
@@ -51,7 +53,7 @@ class ServerStatus(Value, frozen=True):
 
 class NodeStatus(Value, frozen=True):
     name: str
-    state: Literal["up", "draining", "drained", "down"]
+    state: NodeState
     cpus: int
     gpus: int
     pid: int | None  # of its worker, on that machine

@@ -9,7 +9,7 @@ from functools import partial
 from jobwise.model.errors import JobwiseError
 from jobwise.model.ids import JobId
 from jobwise.model.settings import Home
-from jobwise.model.status import NodeStatus, ServerStatus
+from jobwise.model.status import NodeState, NodeStatus, ServerStatus
 from jobwise.scheduler.placement import WHOLE_CARD
 from jobwise.server.connections import Connection, Connections, refusal
 from jobwise.server.ledger import Ledger
@@ -129,11 +129,13 @@ class Questions:
         for offer in scheduler.cluster.offers():
             node, joined = scheduler.cluster.node(offer.name), self._nodes.joined.get(offer.name)
             room = node.room()
-            working = "draining" if node.shares else "drained"
+            state: NodeState = "up" if joined else "down"
+            if joined and node.draining:
+                state = "draining" if node.shares else "drained"
             statuses.append(
                 NodeStatus(
                     offer.name,
-                    "down" if not joined else working if node.draining else "up",
+                    state,
                     offer.cpus,
                     len(offer.gpus),
                     joined.hello.pid if joined else None,

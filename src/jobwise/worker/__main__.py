@@ -7,6 +7,7 @@ import sys
 
 import msgspec
 
+from jobwise.gpus import nvml
 from jobwise.model.errors import JobwiseError, PoolUnavailable
 from jobwise.model.settings import Home
 from jobwise.system.daemon import Starter, become_daemon
@@ -41,6 +42,8 @@ def serve(settings: WorkerSettings, starter: Starter) -> str:
     else:
         endpoint = runtime.worker_endpoint(pool)
         site = Site(pool, settings.home, settings.home, folder.path)
+    if settings.offer.gpus and (problem := nvml.problem()):
+        log.warning("NVML does not work, so cards are neither measured nor checked: %s", problem)
     keys = invitation.keys if invitation else None
     link = Spoke[FromServer](endpoint, pool, FromServer, keys, heartbeats=True)
     with contextlib.ExitStack() as stack:

@@ -131,9 +131,9 @@ class Planner:
             spec.append_stdout,
             spec.append_stderr or (start.stderr == start.stdout and spec.append_stdout),
         )
-        for path, append in zip(outputs, appends, strict=True):
-            if path and not append and path not in others:
-                afresh.add(path)
+        for output, append in zip(outputs, appends, strict=True):
+            if output and not append and output not in others:
+                afresh.add(output)
         stdin = start.stdin or (None if spec.attach and not place else DISCARD)
         if place:  # `run` is attached to the head alone
             outputs = outputs[0] or DISCARD, outputs[1] or DISCARD
