@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# One more than there are CPUs, as many tests mostly wait.
+JOBS ?= $(shell echo $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8)))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -13,7 +15,7 @@ demo: $(INSTALLED) build/heat
 	printf '\nTo go on from here:\n  . .venv/bin/activate; export JOBWISE_HOME=%s\n' "$$JOBWISE_HOME"
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --dist loadgroup
+	$(BIN)/pytest -n $(JOBS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -26,12 +26,12 @@ int main(void) {
 
 
 @contextmanager
-def pool() -> Iterator[Client]:
+def pool(cpus: int = SLOTS) -> Iterator[Client]:
     with tempfile.TemporaryDirectory(prefix="jw-") as folder:
         os.environ.update(JOBWISE_HOME=f"{folder}/pool", JOBWISE_RUNTIME_DIR=folder)
         os.chdir(folder)
         subprocess.run(
-            [JOBWISE, "server", "start", "--cpus", str(SLOTS)], check=True, capture_output=True
+            [JOBWISE, "server", "start", "--cpus", str(cpus)], check=True, capture_output=True
         )
         try:
             with Client() as client:

@@ -1,6 +1,8 @@
 """Arrays, dependencies, retries, and the commands that look at and change jobs."""
 
 import os
+import subprocess
+import sys
 from datetime import datetime
 
 import pytest
@@ -215,3 +217,45 @@ def test_the_python_api(pool, monkeypatch):
     pool("record", "--dir", "kept", "--", "false", status=1)
     assert explain(pool.folder / "kept").cause == "nonzero-exit"
     assert all(getattr(jobwise, name) for name in jobwise.__all__)
+
+
+def test_states_choose_among_an_arrays_tasks(pool):
+    job = pool.finish("--array", "1-5", "--", "sh", "-c", "echo {index} >> marks; [ {index} != 3 ]")
+    pool("rerun", "--state", "failed", status=0)
+    pool("wait", job)
+    assert sorted((pool.folder / "marks").read_text().split()) == ["1", "2", "3", "3", "4", "5"]
+
+
+def test_a_rerun_chain_keeps_its_order(pool):
+    first = pool.submit("--", "sh", "-c", "test -e go")
+    second = pool.finish("--after", first, "--", "true")
+    (pool.folder / "go").touch()
+    pool("rerun", second, first, status=0)
+    pool("wait", first, second, status=0)
+
+
+def test_the_python_api_across_forks_and_with_wrong_types(pool, monkeypatch):
+    monkeypatch.setenv("JOBWISE_RUNTIME_DIR", pool.env["JOBWISE_RUNTIME_DIR"])
+    monkeypatch.chdir(pool.folder)
+    program = """if True:
+        import multiprocessing, jobwise
+        client = jobwise.Client()
+        client.jobs()
+        def submit(n): return client.submit(["true"], name=f"j{n}", hold=True).status().name
+        print(*multiprocessing.get_context("fork").Pool(4).map(submit, range(24), 1))"""
+    names = subprocess.check_output(
+        [sys.executable, "-c", program], env=pool.env, text=True
+    ).split()
+    assert names == [f"j{n}" for n in range(24)]
+    with Client(pool.home) as client:
+        for wrong in (
+            {"array": 10},
+            {"items": "abc"},
+            {"cpus": 1.5},
+            {"after": b"1"},
+            {"time": [1]},
+        ):
+            with pytest.raises(InvalidRequest):
+                client.submit(["true"], **wrong)
+        racer = client.submit(["sleep", "600"], memory=4e8, cpus=1.0)
+        assert racer.hold() == (racer.status().state == "held")

@@ -302,3 +302,20 @@ def test_a_full_disk_refuses_new_jobs_and_loses_no_outcome(pool):
     finally:
         pool("server", "stop", "--cancel-jobs")
         subprocess.run(["umount", "--lazy", pool.home], check=True)
+
+
+def test_an_untraced_job_with_no_variables_goes_with_its_keeper(pool):
+    pool.submit("--no-record", "--", "env", "-i", "/bin/sh", "-c", "echo $$ > pid; exec sleep 600")
+    pid = pool.pid_from("pid")
+    pool.why(1)  # the keeper has answered, so it is past the start
+    kill(keeper_of(pid))
+    eventually(lambda: not is_running(pid))
+
+
+def test_a_waiting_run_does_not_undo_a_stop(pool):
+    pool.start(1)
+    attached = pool.spawn("run", "--hold", "--", "true")
+    assert "held" in attached.stderr.readline()
+    pool("server", "stop", status=0)
+    assert attached.wait() == 125
+    assert not pool.status()["running"]

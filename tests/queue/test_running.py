@@ -219,3 +219,48 @@ def test_a_fifo_with_no_reader_blocks_only_its_own_job(pool):
     assert (pool.folder / "fifo").read_text() == "through\n"
     pool("wait", blocked, status=0)
     pool("run", "--output", "fifo", "--time", "1s", "--", "true", status=124)
+
+
+@both
+def test_the_status_survives_a_closed_or_full_stream(pool, verb):
+    pool(verb, "--", "sh", "-c", "exit 3", shell="exec 2>&-", status=3)
+    pool(verb, "--", "sh", "-c", "exit 3", shell="exec 2>/dev/full", status=3)
+    assert "space" in pool(verb, "--", "/bin/echo", "hi", shell="exec >/dev/full", status=1).stderr
+
+
+@both
+def test_a_broken_pipe_of_the_jobs_own_is_explained(pool, verb):
+    assert "SIGPIPE" in pool(verb, "--", "sh", "-c", "kill -PIPE $$", status=141).stderr
+
+
+def test_a_slow_reader_gets_everything_and_keeps_no_cpus(pool):
+    process = pool.spawn("run", "--time", "1s", "--", "yes")
+    assert process.wait() == 124
+    assert set(process.stdout.read().split()) == {"y"}
+
+
+def test_a_retry_reads_a_file_on_stdin_again(pool):
+    (pool.folder / "in").write_text("a\nb\n")
+    script = "wc -l; test -e once || { touch once; exit 1; }"
+    assert (
+        pool("run", "--retries", 1, "--", "sh", "-c", script, shell="exec <in", status=0).stdout
+        == "2\n2\n"
+    )
+
+
+def test_a_job_is_as_nice_as_its_submitter(pool):
+    pool.start(1)
+    base = os.nice(0)
+    assert int(pool("run", "--", "nice", shell="renice -n 5 $$ >/dev/null").stdout) > base
+    assert int(pool("run", "--", "nice").stdout) == base
+
+
+def test_ctrl_c_ends_a_shells_loop(pool):
+    loop = "for i in 1 2; do jobwise run -- sh -c 'echo $$ > pid; exec sleep 600'; done"
+    shell = subprocess.Popen(
+        ["bash", "-c", loop], env=pool.env, cwd=pool.folder, start_new_session=True
+    )
+    pool.pid_from("pid")
+    os.killpg(shell.pid, signal.SIGINT)
+    assert shell.wait() == -signal.SIGINT
+    assert len(pool.json("list")) == 1

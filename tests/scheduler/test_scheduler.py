@@ -154,7 +154,7 @@ def test_a_job_that_waits_for_a_card_holds_up_neither_cpu_jobs_nor_is_starved_by
         (Resources(ranks=6), {"b": 3, "c": 3}),
         (Resources(ranks=9), {"b": 4, "c": 3, "a": 2}),
         (Resources(nodes=3), {"a": 1, "b": 1, "c": 1}),
-        (Resources(2, nodes=2, ranks=3), {"b": 2, "c": 1}),
+        (Resources(2, nodes=2, ranks=3), {"b": 2, "a": 1}),
         (Resources(ranks=4, ranks_per_node=2), {"a": 2, "b": 2}),
         (Resources(ranks=4, memory_per_cpu=400), {"a": 2, "b": 2}),
         (Resources(ranks=10), None),

@@ -21,6 +21,7 @@ from jobwise.execution.loop import Callback
 from jobwise.execution.remote_shell import RemoteShell
 from jobwise.execution.stall import StallWatch, all_wait_in_mpi, launchers_here, ranks_here
 from jobwise.model.evidence import Step
+from jobwise.model.trace import Trace
 from jobwise.model.units import format_duration
 from jobwise.transport.link import Event, Hub, Spoke
 
@@ -231,7 +232,8 @@ class Head(_Crew):
                 self._keeper.inspect(self._end_if_stalled)
 
     def _end_if_stalled(self, step: Step | None) -> None:
-        if step and all_wait_in_mpi([step, *self.samples()]):
+        nodes = [ranks_here(Trace(), count_alive=True), *(member.ranks for member in self._members)]
+        if step and all_wait_in_mpi([step, *self.samples()], nodes):
             self._keeper.stop("stalled")
 
     def _end_sampling(self) -> None:

@@ -61,16 +61,13 @@ class StallWatch:
         return True
 
 
-def all_wait_in_mpi(steps: Iterable[Step]) -> bool:
-    """In every round of samples, on every node."""
+def all_wait_in_mpi(steps: Iterable[Step], alive: Iterable[Ranks]) -> bool:
+    """In every round of samples. A rank of which there is none may be doing anything."""
+    waiting: set[int | None] = set()
     for step in steps:
-        if not step.trace.samples:
-            return False
-        for samples in step.trace.samples:
-            ranks = {sample.process.rank for sample in samples} - {None}
-            if ranks - {sample.process.rank for sample in samples if _is_in_mpi(sample)}:
-                return False
-    return True
+        rounds = [{one.process.rank for one in each if _is_in_mpi(one)} for each in step.trace.samples]
+        waiting |= set.intersection(*rounds) if rounds else set()
+    return all(rank in waiting for node in alive for rank, _ in node.alive)
 
 
 def _is_in_mpi(sample: Snapshot) -> bool:

@@ -11,6 +11,7 @@ from jobwise.context.libraries import resolve_libraries
 from jobwise.dialects import patterns
 from jobwise.dialects.runtime import Allocation, Host, Launch, output_patterns, prepare
 from jobwise.dialects.source import Report
+from jobwise.investigate.check_parallel import parallel_traps
 from jobwise.investigate.check_script import program_starts
 from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
@@ -196,6 +197,8 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
     overwrites = spec.script and not spec.append_stdout
     if shared and overwrites and stdout and not patterns.differs_by_task(stdout):
         yield "warning", "stdout", "Every task of the array overwrites the same output file."
+    for field, message in parallel_traps(spec):
+        yield "warning", field, message
     if spec.condor and spec.condor.requirements:
         from jobwise.dialects.htcondor.policy import unanswerable
 

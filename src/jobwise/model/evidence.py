@@ -44,6 +44,17 @@ class Usage(Value, frozen=True):
     timeline: tuple[UsagePoint, ...] = ()
     gpus: tuple[GpuUsage, ...] = ()
 
+    @property
+    def gpu_peak_memory(self) -> int | None:
+        return max(
+            (card.peak_memory for card in self.gpus if card.peak_memory is not None), default=None
+        )
+
+    @property
+    def gpu_use(self) -> float | None:
+        uses = [card.mean_use for card in self.gpus if card.mean_use is not None]
+        return round(sum(uses) / len(uses), 1) if uses else None
+
 
 class MemoryPressure(Value, frozen=True):
     """What the kernel's out-of-memory killer did while the step ran."""
@@ -105,8 +116,11 @@ def total_usage(steps: Sequence[Step]) -> Usage:
     """CPU time over all nodes, and the memory of the one that used most."""
     if len(steps) == 1:
         return steps[0].usage
+    cards = tuple(card for step in steps for card in step.usage.gpus)
     peaks = [step.usage.peak_memory for step in steps if step.usage.peak_memory]
-    return Usage(sum(step.usage.cpu_seconds or 0 for step in steps), max(peaks, default=None))
+    return Usage(
+        sum(step.usage.cpu_seconds or 0 for step in steps), max(peaks, default=None), gpus=cards
+    )
 
 
 class Waiting(Value, frozen=True):

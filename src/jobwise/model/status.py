@@ -37,6 +37,8 @@ class JobStatus(Value, frozen=True):
     item: str | None = None
     cpu_time_s: float | None = None  # for an array, the most that any task used
     peak_memory_bytes: int | None = None
+    gpu_peak_memory_bytes: int | None = None  # on the card where it used most
+    gpu_use_percent: float | None = None  # the mean, over the run and over its cards
 
 
 class ServerStatus(Value, frozen=True):

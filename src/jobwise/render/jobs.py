@@ -77,6 +77,8 @@ def job_details(job: JobStatus) -> str:
     used = [
         job.cpu_time_s is not None and f"{format_duration(job.cpu_time_s)} of CPU time",
         job.peak_memory_bytes and f"{format_size(job.peak_memory_bytes)} of memory at the peak",
+        job.gpu_peak_memory_bytes and f"{format_size(job.gpu_peak_memory_bytes)} of GPU memory",
+        job.gpu_use_percent is not None and f"{job.gpu_use_percent:.0f}% of the GPU's time",
     ]
     facts = {
         "State": job.state,

@@ -82,6 +82,8 @@ class Views:
             cwd=hide(as_text(task.spec.cwd)),
             cpu_time_s=usage.cpu_seconds,
             peak_memory_bytes=usage.peak_memory,
+            gpu_peak_memory_bytes=usage.gpu_peak_memory,
+            gpu_use_percent=usage.gpu_use,
         )
 
     def output_files(self, job_id: JobId) -> OutputFiles:

@@ -16,7 +16,9 @@ def under_set_up(case: Case, finding: Finding) -> Finding:
     is_first = root.cause != "transfer-failed" or (
         case.step.exit_code in (0, None) and not case.step.signal
     )
-    if is_first and (finding.cause in _SYMPTOMS or finding.cause.startswith("mpi-")):
+    # No rank ever ran where a host was refused, and a launcher may even crash as it gives up.
+    follows = finding.cause in _SYMPTOMS or finding.cause.startswith("mpi-")
+    if is_first and (follows or (root.cause == "mpi-launch-failed" and finding.rank is None)):
         return root
     finding.also.append(root)
     return finding
