@@ -1,15 +1,12 @@
 """How `run` and `record` end: an explanation on stderr, and the job's own exit status."""
 
-import contextlib
 import os
 import select
 import signal
 import sys
 
-import click
-
 from jobwise.cli.main import OWN_FAILURE
-from jobwise.cli.terminal import use_color
+from jobwise.cli.terminal import use_color, write_error
 from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.evidence import Evidence
 from jobwise.render.explanation import explanation_text
@@ -52,5 +49,4 @@ def is_harmless(diagnosis: Diagnosis) -> bool:
 
 def report(diagnosis: Diagnosis) -> None:
     if not is_harmless(diagnosis):
-        with contextlib.suppress(OSError):  # a full or closed stderr must not change the status
-            click.echo(f"\n{explanation_text(diagnosis, color=use_color(sys.stderr))}", err=True)
+        write_error(f"\n{explanation_text(diagnosis, color=use_color(sys.stderr))}")

@@ -17,8 +17,13 @@ def use_color(stream: TextIO) -> bool:
 
 
 def say(message: str) -> None:
-    with contextlib.suppress(OSError):  # a full stderr must not change the exit status
-        os.write(2, f"{one_line(message)}\n".encode())
+    write_error(one_line(message))
+
+
+def write_error(text: str) -> None:
+    """Unbuffered, so that a full or closed stderr cannot change the exit status."""
+    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stream:
+        stream.write(f"{text}\n".encode(errors="backslashreplace"))
 
 
 def warn(message: str) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from jobwise.model.context import UNLIMITED, Context, Difference, DifferenceKind, Program
 from jobwise.model.gpu import DRIVER_LIBRARY, VISIBILITY_VARIABLES
+from jobwise.model.jobfile import DESCRIBES_THE_JOB
 from jobwise.model.secrets import HIDDEN, Secrets, is_secret
 from jobwise.model.text import as_text, counted, one_line
 from jobwise.model.units import format_duration, format_size
@@ -16,9 +17,10 @@ MAX_VALUE_LENGTH = 80
 MAX_LISTED = 4
 
 _SET_BY_JOBWISE = re.compile(
-    rb"JOBWISE_.*|TMPDIR|HYDRA_(?:HOST_FILE|BINDING|IFACE|LAUNCHER.*|BOOTSTRAP.*)"
+    rb"JOBWISE_.*|TMPDIR|I_MPI_PIN.*"
+    rb"|(?:I_MPI_)?HYDRA_(?:HOST_FILE|BINDING|IFACE|LAUNCHER.*|BOOTSTRAP.*|RMK|ENV|BRANCH_COUNT)"
+    rb"|(?:OMPI|PRTE)_MCA_(?:ras|plm.*|orte_leave_session_attached)"
     rb"|(?:OMPI|PRTE)_MCA_.*(?:hostfile|bind|mapping|oversubscribe|yield_when_idle).*"
-    rb"|I_MPI_(?:PIN.*|HYDRA_HOST_FILE|HYDRA_BOOTSTRAP.*)"
 )
 _CHOOSING_CARDS = (*VISIBILITY_VARIABLES, b"CUDA_DEVICE_ORDER")
 _OF_THE_SESSION = re.compile(
@@ -97,7 +99,8 @@ def summarise(found: Sequence[Difference]) -> list[str]:
 
 
 def could_matter(variable: bytes) -> bool:
-    return not (_SET_BY_JOBWISE.fullmatch(variable) or _OF_THE_SESSION.fullmatch(variable))
+    unlikely = _SET_BY_JOBWISE, _OF_THE_SESSION, DESCRIBES_THE_JOB
+    return not any(names.fullmatch(variable) for names in unlikely)
 
 
 def differing_variables(shell: Context, job: Context) -> list[bytes]:

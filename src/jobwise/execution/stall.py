@@ -65,7 +65,9 @@ def all_wait_in_mpi(steps: Iterable[Step], alive: Iterable[Ranks]) -> bool:
     """In every round of samples. A rank of which there is none may be doing anything."""
     waiting: set[int | None] = set()
     for step in steps:
-        rounds = [{one.process.rank for one in each if _is_in_mpi(one)} for each in step.trace.samples]
+        rounds = [
+            {one.process.rank for one in each if _is_in_mpi(one)} for each in step.trace.samples
+        ]
         waiting |= set.intersection(*rounds) if rounds else set()
     return all(rank in waiting for node in alive for rank, _ in node.alive)
 

@@ -15,6 +15,7 @@ from jobwise.investigate.bundle_privacy import is_from_bundle
 from jobwise.model.context import Context, Difference
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence, Step
+from jobwise.model.jobfile import DESCRIBES_THE_JOB
 from jobwise.model.spec import Resources
 from jobwise.model.text import as_text, counted
 from jobwise.model.units import format_size
@@ -24,8 +25,6 @@ PATIENCE = 3
 MIN_SECONDS = 10.0
 MAX_SECONDS = 600.0
 
-# They say which task to run, so they are part of the command and not of its context.
-_TASK_VARIABLES = (b"JOBWISE_INDEX", b"JOBWISE_ITEM")
 # PWD follows the directory, and the other would mark a run as one of the pool's own processes.
 _NEVER_THE_JOBS = (b"PWD", b"JOBWISE_LEASE")
 
@@ -63,7 +62,8 @@ class Plan:
         fresh[b"TMPDIR"] = os.path.join(folder, b"tmp")
         os.mkdir(fresh[b"TMPDIR"])
         theirs = job.env | {name: fresh[name] for name in fresh if _is_made_for_the_job(name, job)}
-        env = shell.env | {name: theirs[name] for name in _TASK_VARIABLES if name in theirs}
+        # These say which task to run, so they are part of the command and not of its context.
+        env = shell.env | {name: theirs[name] for name in theirs if _names_the_task(name, job)}
         limits = dict(shell.limits)
         launch = Launch(self._command(folder), shell.cwd, env, limits, shell.umask, cpus=shell.cpus)
         for candidate in (self.candidates[position] for position in mix):
@@ -144,6 +144,11 @@ def _is_made_for_the_job(variable: bytes, job: Context) -> bool:
     return variable in (b"TMPDIR", *PATH_VARIABLES) and PREFIX in job.env.get(variable, b"")
 
 
+def _names_the_task(variable: bytes, job: Context) -> bool:
+    """Another scheduler's own variables, under `record`, stay suspects: they can mislead MPI."""
+    return b"JOBWISE_JOB_ID" in job.env and bool(DESCRIBES_THE_JOB.fullmatch(variable))
+
+
 def _patience(step: Step, asked: Resources) -> float:
     took = step.ended_at - step.started_at if step.started_at and step.ended_at else 0
     return min(max(PATIENCE * took, MIN_SECONDS), MAX_SECONDS, asked.time_limit or MAX_SECONDS)
@@ -159,7 +164,7 @@ def _candidates(evidence: Evidence, shell: Context, job: Context) -> Iterator[Ca
             what = "a new, empty folder" if name == b"TMPDIR" else f"a list that gives MPI {slots}"
             text = f"jobwise set the job's {as_text(name)} to {what}"
             yield Candidate(Difference("variable", as_text(name), text), name)
-        elif name not in (*_NEVER_THE_JOBS, *_TASK_VARIABLES):
+        elif name not in _NEVER_THE_JOBS and not _names_the_task(name, job):
             yield Candidate(compare.variable(name), name)
     for limit, value in job.limits.items():
         if shell.limits.get(limit, value) != value:

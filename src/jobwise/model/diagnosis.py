@@ -36,6 +36,8 @@ class UsageReport(Value, frozen=True):
     cpus: int | None = None
     peak_memory: int | None = None
     memory_limit: int | None = None
+    gpu_peak_memory: int | None = None
+    gpu_use: float | None = None  # per cent
 
 
 class Diagnosis(Value, frozen=True):

@@ -63,6 +63,8 @@ def _usage_json(usage: UsageReport) -> dict[str, object]:
         "cpus": usage.cpus,
         "peak_memory_bytes": usage.peak_memory,
         "memory_limit_bytes": usage.memory_limit,
+        "gpu_peak_memory_bytes": usage.gpu_peak_memory,
+        "gpu_use_percent": usage.gpu_use,
     }
 
 
@@ -138,7 +140,11 @@ def _stack_groups(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator
 
 def _task_group(group: Diagnosis, verbose: bool, paint: Paint) -> list[str]:
     others = (group.count or 1) - 1
-    like = f" Likewise {counted(others, 'other task')}." if others else ""
+    like = (
+        f" Likewise {counted(others, 'other task' if group.indices else 'other job')}."
+        if others
+        else ""
+    )
     stack = _stack(group, False, paint, most=8 if verbose else 2)
     return [*_wrapped(group.summary + like), *(stack or _quotes(group, verbose, paint)[-2:])]
 
@@ -159,7 +165,11 @@ def _remarks(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator[str]
             place = f" at {other.place}" if other.frames and other.place else ""
             label = "Perhaps related: " if other.confidence == "possible" else "Also: "
             yield from _wrapped(f"{other.summary.removesuffix('.')}{place}.", label)
-    if diagnosis.usage and (used := usage_text(diagnosis.usage)):
+    usage = diagnosis.usage
+    slight = (
+        usage and diagnosis.cause != "ok" and (usage.elapsed or 0) < 1 and not usage.peak_memory
+    )
+    if usage and (verbose or not slight) and (used := usage_text(usage)):
         yield paint(used, DIM)
 
 
@@ -180,6 +190,11 @@ def usage_text(usage: UsageReport) -> str | None:
             busy = usage.cpu_seconds / usage.elapsed / usage.cpus
             share = f" ({busy:.0%} of {counted(usage.cpus, 'CPU')})"
         parts.append(f"{format_duration(usage.cpu_seconds)} of CPU time{share}")
+    if usage.gpu_peak_memory is not None:
+        use = (
+            "" if usage.gpu_use is None else f" (the GPU was busy {usage.gpu_use:.0f}% of the time)"
+        )
+        parts.append(f"{format_size(usage.gpu_peak_memory)} of GPU memory{use}")
     return f"Used {' and '.join(parts)}." if parts else None
 
 
