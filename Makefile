@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# One more than there are CPUs, as many tests mostly wait.
+JOBS ?= $(shell echo $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8)))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -7,13 +9,13 @@ INSTALLED := .venv/installed
 # A pool of its own, so that the demo leaves nothing in yours.
 demo: export JOBWISE_HOME := $(CURDIR)/build/demo-pool
 demo: $(INSTALLED) build/heat
-	@job=$$($(BIN)/jobwise submit --cwd build -- ./heat) && echo "Queued ./heat as job $$job." && \
+	@job=$$($(BIN)/jobwise submit --output none -- build/heat) && echo "Queued build/heat as job $$job." && \
 	{ $(BIN)/jobwise wait $$job; echo; $(BIN)/jobwise why $$job; } && \
 	$(BIN)/jobwise server stop 2>/dev/null && \
 	printf '\nTo go on from here:\n  . .venv/bin/activate; export JOBWISE_HOME=%s\n' "$$JOBWISE_HOME"
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --dist loadgroup
+	$(BIN)/pytest -n $(JOBS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

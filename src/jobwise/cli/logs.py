@@ -11,9 +11,10 @@ import click
 
 from jobwise.cli.targets import open_pool
 from jobwise.cli.terminal import json_option, print_json, say, warn
+from jobwise.client.pool import Pool
 from jobwise.model.ids import parse_job_id
-from jobwise.model.text import as_text, one_line, printable
-from jobwise.transport.requests import OutputFiles
+from jobwise.model.text import as_text, printable
+from jobwise.transport.requests import OutputFile, OutputFiles
 
 FOLLOW_INTERVAL = 0.2
 # Colours and the carriage return of a progress bar are harmless; other controls are spelled out.
@@ -38,13 +39,13 @@ def command(word: str, follow: bool, as_json: bool) -> None:
         raise click.UsageError("--follow and --json cannot be combined.")
     job_id, pool = parse_job_id(word), open_pool()
     files = pool.output_files(job_id)
-    printer = _Printer()
+    printer = _Printer(pool)
     if as_json:
         print_json(
             [
-                {"stream": stream, "path": as_text(path), "text": printer.whole(path)}
+                {"stream": stream, "path": as_text(file.path), "text": printer.whole(file)}
                 for stream, paths in (("stdout", files.stdout), ("stderr", files.stderr))
-                for path in paths
+                for file in paths
             ]
         )
         return
@@ -55,47 +56,42 @@ def command(word: str, follow: bool, as_json: bool) -> None:
         files = pool.output_files(job_id)
         printer.catch_up(files)
     if files.discarded:
-        say(f"Job {job_id} keeps no output, because of --output none.")
+        say(f"Job {job_id} keeps no output: it is discarded.")
     elif not files.stdout + files.stderr:
         say(f"Job {job_id} has no output, as it has not started.")
     elif not printer.offsets:
-        warn(f"Cannot read {as_text((files.stdout + files.stderr)[0])}: {printer.problem}.")
+        warn(f"Cannot read {as_text((files.stdout + files.stderr)[0].path)}: {printer.problem}.")
     if files.more:
         say(f"There are more tasks; name one, as in `jobwise logs {job_id}.1`.")
 
 
 class _Printer:
-    def __init__(self) -> None:
-        self.offsets: dict[bytes, int] = {}
+    def __init__(self, pool: Pool) -> None:
+        self.offsets: dict[OutputFile, int] = {}
         self.problem = ""
-        self._last: bytes | None = None
+        self._pool = pool
+        self._last: OutputFile | None = None
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
-    def whole(self, path: bytes) -> str:
-        return as_text(b"".join(self._news(path)))
+    def whole(self, file: OutputFile) -> str:
+        return as_text(b"".join(self._news(file)))
 
     def catch_up(self, files: OutputFiles) -> None:
-        for stream, paths in ((sys.stdout, files.stdout), (sys.stderr, files.stderr)):
-            for path in paths:
-                for data in self._news(path):
-                    if len(paths) > 1 and path != self._last:
-                        say(f"==> {one_line(as_text(os.path.basename(path)))} <==")
-                    self._last = path
+        for stream, several in ((sys.stdout, files.stdout), (sys.stderr, files.stderr)):
+            for file in several:
+                for data in filter(None, self._news(file)):
+                    if len(several) > 1 and file != self._last:
+                        say(f"==> {as_text(os.path.basename(file.path))} <==")
+                    self._last = file
                     self._write(stream, data)
 
-    def _news(self, path: bytes) -> Iterator[bytes]:
+    def _news(self, file: OutputFile) -> Iterator[bytes]:
         try:
-            if not os.path.isfile(path) and os.path.exists(path):
-                raise OSError(0, "it is not a regular file")
-            file = open(path, "rb")  # noqa: SIM115 - only the opening may fail quietly
+            for data in self._pool.read_output(file, self.offsets.get(file, 0)):
+                self.offsets[file] = self.offsets.get(file, 0) + len(data)
+                yield data
         except OSError as error:
             self.problem = str(error.strerror)
-            return
-        with file:
-            offset = self.offsets.get(path, 0)
-            file.seek(offset if offset <= os.fstat(file.fileno()).st_size else 0)
-            yield from iter(lambda: file.read(1 << 16), b"")
-            self.offsets[path] = file.tell()
 
     def _write(self, stream: TextIO, data: bytes) -> None:
         if stream.isatty():

@@ -11,7 +11,7 @@ import time
 import click
 
 from jobwise.cli.job_options import TAKES_A_COMMAND
-from jobwise.cli.outcome import exit_status, report
+from jobwise.cli.outcome import exit_status, interrupted, is_harmless, report
 from jobwise.cli.terminal import warn
 from jobwise.client.options import working_directory
 from jobwise.investigate.explain import explanation
@@ -63,6 +63,8 @@ def command(folder: str | None, wait_all: bool, words: tuple[str, ...]) -> int:
         foreground=True,
         wait_all=wait_all,
     )
+    # A scheduler's SIGTERM may reach us just after it has ended the job: keep the record first.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     step = run_alone(launch, OwnStreams())
     hide = Secrets(env).hide
     evidence = Evidence(
@@ -73,20 +75,22 @@ def command(folder: str | None, wait_all: bool, words: tuple[str, ...]) -> int:
         steps=(step,),
     )
     diagnosis = None if is_clean(step) else explanation(evidence)
-    interrupted = step.stop is not None
-    harmless = not diagnosis or diagnosis.cause == "ok" or diagnosis.signal == signal.SIGPIPE
+    cancelled = step.stop is not None
+    harmless = not diagnosis or is_harmless(diagnosis)
     # Nothing here may change the exit status, not even a full disk or a closed stderr.
     with contextlib.suppress(OSError):
-        if folder is not None or not (harmless or interrupted):
+        if folder is not None or not (harmless or cancelled):
             _keep(place, evidence)
         else:
             shutil.rmtree(place, ignore_errors=True)
-        if diagnosis and not interrupted:
+        if diagnosis and not cancelled:
             report(diagnosis)
-        if step.leftovers and not (step.received or interrupted):
+        if step.leftovers and not (step.received or cancelled):
             names = ", ".join(dict.fromkeys(step.leftovers))
             warn(f"Still running, and no longer recorded: {names}. --wait-all would follow it.")
-    return 128 + signal.SIGINT if interrupted else exit_status(evidence)
+    signal.sigtimedwait([signal.SIGTERM], 0)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # a slow reader may yet keep us
+    return interrupted(signal.SIGINT) if cancelled else exit_status(evidence)
 
 
 def _default_folder() -> str:

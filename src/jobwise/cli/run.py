@@ -1,6 +1,8 @@
 """`jobwise run`."""
 
+import os
 import signal
+import stat
 import time
 from types import FrameType
 from typing import Any
@@ -8,14 +10,15 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from jobwise.cli.job_options import TAKES_A_COMMAND, job_options, spec_from
-from jobwise.cli.outcome import exit_status, report
+from jobwise.cli.job_options import TAKES_A_COMMAND, TakesAJob, job_options, spec_from
+from jobwise.cli.outcome import exit_status, interrupted, report
 from jobwise.cli.targets import open_pool
 from jobwise.cli.terminal import say, warn
+from jobwise.client.courier import Courier
 from jobwise.client.lender import Lender
 from jobwise.client.pool import Pool
-from jobwise.client.preflight import preflight
-from jobwise.investigate.explain import explanation, misfit_text
+from jobwise.client.preflight import misfit_text
+from jobwise.investigate.explain import explanation
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence
 from jobwise.model.ids import JobId
@@ -31,10 +34,10 @@ class _Interrupted(BaseException):
         self.number = number
 
 
-@click.command("run", context_settings=TAKES_A_COMMAND)
+@click.command("run", cls=TakesAJob, context_settings=TAKES_A_COMMAND)
 @job_options
 def command(**flags: Any) -> int:
-    """Run a command through the queue, and explain it if it fails.
+    """Run a command or a job file through the queue, and explain it if it fails.
 
     Its input and output are this shell's, and Ctrl-C cancels it. The exit status is the job's:
     128+N for signal N, 124 at the time limit, 125 if jobwise could not run it.
@@ -44,9 +47,11 @@ def command(**flags: Any) -> int:
       jobwise run -- ./heat mesh.h5
       jobwise run --memory 2G --time 10m -- python train.py
     """
-    spec, items = spec_from(flags)
+    (spec, items), warnings = spec_from(flags, attached=True)
     pool = open_pool()
-    for warning in preflight(replace(spec, attach="yet to be made")):
+    if spec.retries and stat.S_ISFIFO(os.fstat(0).st_mode):
+        warnings.append("A retry gets only what earlier attempts have left of a pipe on stdin.")
+    for warning in warnings:
         warn(warning)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -56,23 +61,31 @@ def command(**flags: Any) -> int:
             spec = replace(spec, attach=lender.address)
             answer = pool.submit(spec, items, refuse_unsatisfiable=True)
             if answer.unsatisfiable:
-                raise InvalidRequest(misfit_text(spec, answer.unsatisfiable))
-            return _see_through(pool, JobId(answer.job or 0), lender)
+                raise InvalidRequest(misfit_text(answer.unsatisfiable))
+            job = JobId(answer.job or 0)
+            courier = Courier(pool, job.job, lender.input) if answer.listens else None
+            _see_through(pool, job, lender)
+            if courier:
+                courier.flush()
+            return _conclude(pool, job)
     except _Interrupted as interruption:  # the keeper cancels a job whose `run` has gone
-        return 128 + interruption.number
+        return interrupted(interruption.number)
 
 
 def _interrupt(number: int, _: FrameType | None) -> None:
     raise _Interrupted(number)
 
 
-def _see_through(pool: Pool, job: JobId, lender: Lender) -> int:
+def _see_through(pool: Pool, job: JobId, lender: Lender) -> None:
     try:
         progress = pool.wait([job], QUIET_WAIT)
         if not lender.has_lent and not set(progress.counts).issubset(FINISHED):
             diagnosis = explanation(pool.evidence(job, sample=False))
             if not lender.has_lent and diagnosis.cause == "waiting":
                 say(diagnosis.summary)
+            if diagnosis.cause == "unsatisfiable-request":  # by its requirements, known only now
+                pool.change("cancel", Selection((job,)), "because no node could ever run it")
+                raise InvalidRequest(diagnosis.summary)
         while not set(progress.counts).issubset(FINISHED):
             if progress.settled:  # held, or waiting for a job that is
                 time.sleep(STUCK_PAUSE)
@@ -80,11 +93,15 @@ def _see_through(pool: Pool, job: JobId, lender: Lender) -> int:
     except _Interrupted as interruption:
         name = signal.Signals(interruption.number).name
         how = "with Ctrl-C" if name == "SIGINT" else f"when its `jobwise run` got {name}"
-        pool.change("cancel", Selection((job,)), how)
+        pool.change("cancel", Selection((job,)), how, signal.SIGINT if name == "SIGINT" else None)
         if name == "SIGINT":
             say(f"Job {job} was cancelled.")
         raise
-    if pool.show(job).cause == "ok":
+
+
+def _conclude(pool: Pool, job: JobId) -> int:
+    status = pool.show(job)
+    if (status.state, status.cause) == ("completed", "ok"):
         return 0
     evidence = pool.evidence(job)
     report(explanation(evidence))

@@ -1,5 +1,6 @@
 """Results go to stdout, and everything else to stderr."""
 
+import contextlib
 import os
 import sys
 from typing import TextIO
@@ -16,7 +17,13 @@ def use_color(stream: TextIO) -> bool:
 
 
 def say(message: str) -> None:
-    click.echo(one_line(message), err=True)
+    write_error(one_line(message))
+
+
+def write_error(text: str) -> None:
+    """Unbuffered, so that a full or closed stderr cannot change the exit status."""
+    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stream:
+        stream.write(f"{text}\n".encode(errors="backslashreplace"))
 
 
 def warn(message: str) -> None:

@@ -20,6 +20,7 @@ class Lender:
     def __init__(self, home: Home, *, with_stdin: bool) -> None:
         self.address = f"{claim(home).runtime}/run-{os.urandom(6).hex()}"
         self.has_lent = False
+        self._offset: int | None = None
         self._stdin = None if with_stdin else os.open(os.devnull, os.O_RDONLY)
         self._listener = socket.socket(socket.AF_UNIX)
 
@@ -27,6 +28,7 @@ class Lender:
         # Started in the background, we get an error from the terminal instead of being stopped.
         signal.signal(signal.SIGTTIN, signal.SIG_IGN)
         self._listener.bind(self.address)
+        os.chmod(self.address, 0o600)
         self._listener.listen(socket.SOMAXCONN)
         threading.Thread(target=self._serve, daemon=True).start()
         return self
@@ -42,16 +44,21 @@ class Lender:
             for key, _ in selector.select():
                 if key.fileobj is self._listener:
                     keeper = self._listener.accept()[0]
-                    self.has_lent = True
                     with contextlib.suppress(OSError):
-                        socket.send_fds(keeper, [b"\0"], [self._input(), 1, 2])
+                        socket.send_fds(keeper, [b"\0"], [self.input(), 1, 2])
                     selector.register(keeper, selectors.EVENT_READ, keeper)
                 else:
                     selector.unregister(key.fileobj)
                     key.data.close()
 
-    def _input(self) -> int:
-        """A job that read the terminal itself would go on doing so after Ctrl-Z."""
+    def input(self) -> int:
+        """For a new attempt. A retry reads a file from the start again; a pipe cannot go back."""
+        self.has_lent = True
+        with contextlib.suppress(OSError):
+            if self._offset is None:
+                self._offset = os.lseek(0, 0, os.SEEK_CUR)
+            os.lseek(0, self._offset, os.SEEK_SET)
+        # A job that read the terminal itself would go on doing so after Ctrl-Z.
         if self._stdin is None:
             self._stdin = 0
             if os.isatty(0):

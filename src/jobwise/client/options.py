@@ -1,10 +1,13 @@
 """Turns the options of `submit`, as the API and the command line give them, into a `JobSpec`."""
 
 import codecs
+import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import IO, TypedDict
+from typing import IO, Any, TypedDict
+
+from msgspec.structs import replace
 
 from jobwise.context.capture import capture
 from jobwise.model.arrays import Array, parse_array
@@ -16,11 +19,12 @@ from jobwise.model.units import parse_duration, parse_size
 from jobwise.model.validation import MAX_ITEMS_SIZE, MAX_NAME_LENGTH, check_spec, too_many_items
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Submission = tuple[JobSpec, tuple[bytes, ...]]  # with its items
 
 _CLEAN_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _KEPT_IN_CLEAN = (b"HOME", b"USER", b"LOGNAME")
 # These name a stream of whichever process opens them, which would be one of ours.
-_OWN_STREAMS = (b"/dev/stdout", b"/dev/stderr", b"/dev/tty", b"/dev/fd/", b"/proc/self/")
+OWN_STREAMS = (b"/dev/stdout", b"/dev/stderr", b"/dev/tty", b"/dev/fd/", b"/proc/self/")
 
 
 class Options(TypedDict, total=False):
@@ -32,12 +36,15 @@ class Options(TypedDict, total=False):
     error: Word | None
     cpus: int | None
     ranks: int | None
+    nodes: int | None
+    gpus: float | None
+    mpi: bool
     memory: str | int | None
     time: str | float | timedelta | None
     array: str | range | None
     items: Iterable[Word] | None
     after: object  # a job, an id, or several of them
-    after_any: object  # a job, an id, or several of them
+    after_any: object
     retries: int | None
     retry_memory: float | None
     record: bool
@@ -46,50 +53,75 @@ class Options(TypedDict, total=False):
 
 def build_spec(
     command: Sequence[Word], options: Options, environment: Mapping[bytes, bytes]
-) -> tuple[JobSpec, tuple[bytes, ...]]:
-    """The spec and its items. `environment` is the submitter's."""
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"submit() got an unexpected keyword argument {min(unknown)!r}")
-    if isinstance(command, str | bytes):
+) -> Submission:
+    """`environment` is the submitter's."""
+    if isinstance(command, str | bytes | os.PathLike):
         raise InvalidRequest(
             "A command is a list of words, not one string.",
-            'Write ["./heat", "mesh.h5"], or ["sh", "-c", "..."] for a shell.',
+            'Write ["./heat", "mesh.h5"] or ["sh", "-c", "..."], or use submit_file.',
         )
-    argv = tuple(map(_word, command))
-    here = working_directory()
-    env = dict(environment)
-    if options.get("clean_env"):
-        env = {name: env[name] for name in _KEPT_IN_CLEAN if name in env} | {b"PATH": _CLEAN_PATH}
-    cwd = here
-    if (chosen := options.get("cwd")) is not None:
-        cwd = env[b"PWD"] = os.path.normpath(os.path.join(here, _word(chosen)))
-    env |= {_word(name): _word(value) for name, value in (options.get("env") or {}).items()}
-    given = options.get("items")
-    items = () if given is None else tuple(map(_word, given))
-    if given is not None and not items:
-        raise InvalidRequest("There are no items, and so no tasks to run.")
-    cpus, memory = options.get("cpus"), options.get("memory")
-    spec = JobSpec(
-        name=_name(options.get("name"), argv),
-        argv=argv,
-        cwd=cwd,
+    argv, here = tuple(map(_word, command)), working_directory()
+    name = as_text(os.path.basename(argv[0]) if argv else b"")[:MAX_NAME_LENGTH] or "job"
+    spec = JobSpec(name, argv, here, dict(environment), capture(argv, here, dict(environment)))
+    spec, items = with_options(spec, options)
+    if options.get("mpi"):
+        from jobwise.client.launcher import find_launcher
+
+        ranks = spec.resources.total_ranks
+        launch = find_launcher(argv[0], spec.cwd, spec.env), b"-np", b"%d" % ranks
+        # Whoever submits as root cannot pass the flag that Open MPI wants, as we write the command.
+        as_root = dict.fromkeys(
+            (b"OMPI_ALLOW_RUN_AS_ROOT", b"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), b"1"
+        )
+        env = (as_root if os.geteuid() == 0 else {}) | spec.env
+        spec = replace(
+            spec, argv=(*launch, *argv), env=env, resources=replace(spec.resources, ranks=ranks)
+        )
+    return spec, items
+
+
+def with_options(spec: JobSpec, options: Options) -> Submission:
+    """An option that is given overrides what the spec says."""
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"submit() got an unexpected keyword argument {min(unknown)!r}")
+    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    changes: dict[str, Any] = {}
+    env = dict(spec.env)
+    if given.get("clean_env"):
+        shell = spec.submitter.env
+        env = {
+            name: value
+            for name, value in env.items()
+            if name in _KEPT_IN_CLEAN or name not in shell
+        }
+        env[b"PATH"] = _CLEAN_PATH
+    if "cwd" in given:
+        cwd = os.path.normpath(os.path.join(spec.submitter.cwd, _word(given["cwd"])))
+        changes["cwd"] = env[b"PWD"] = cwd
+    env |= {_word(name): _word(value) for name, value in given.get("env", {}).items()}
+    if "name" in given:
+        changes["name"] = as_text(_word(given["name"]))
+    if "output" in given:
+        changes["stdout"] = _output(given["output"])
+    if "error" in given:
+        changes |= {"stderr": _output(given["error"]), "join_streams": False}
+    items = _items(given["items"]) if "items" in given else ()
+    if items or "array" in given:
+        changes["array"] = _array(given.get("array"), len(items))
+    if "retries" in given:
+        changes["retries"] = _whole("retries", given["retries"])
+    if "retry_memory" in given:
+        changes["retry_memory_factor"] = _real("retry_memory", given["retry_memory"])
+    spec = replace(
+        spec,
         env=env,
-        submitter=capture(argv, here, dict(environment)),
-        resources=Resources(
-            1 if cpus is None else cpus,
-            options.get("ranks"),
-            parse_size(memory) if isinstance(memory, str) else memory,
-            _seconds(options.get("time")),
-        ),
-        stdout=_output(options.get("output")),
-        stderr=_output(options.get("error")),
-        array=_array(options.get("array"), len(items)),
-        after=_dependencies(options.get("after"), "completed")
-        + _dependencies(options.get("after_any"), "ended"),
-        retries=options.get("retries") or 0,
-        retry_memory_factor=options.get("retry_memory"),
-        record=options.get("record", True),
-        hold=options.get("hold", False),
+        resources=_resources(spec.resources, given),
+        after=spec.after
+        + _dependencies(given.get("after", ()), "completed")
+        + _dependencies(given.get("after_any", ()), "ended"),
+        record=bool(given.get("record", True)),
+        hold=spec.hold or bool(given.get("hold")),
+        **changes,
     )
     check_spec(spec, items)
     return spec, items
@@ -119,27 +151,68 @@ def read_items(file: IO[bytes], name: str) -> list[bytes]:
     return items
 
 
-def _word(word: Word | float) -> bytes:
-    return os.fsencode(str(word) if isinstance(word, int | float) else word)
-
-
-def _name(name: str | None, argv: tuple[bytes, ...]) -> str:
-    if name is not None:
-        return as_text(os.fsencode(name))
-    return as_text(os.path.basename(argv[0]) if argv else b"")[:MAX_NAME_LENGTH] or "job"
-
-
-def _seconds(time: str | float | timedelta | None) -> float | None:
+def seconds(what: str, time: object) -> float:
     if isinstance(time, timedelta):
         return time.total_seconds()
-    return parse_duration(time) if isinstance(time, str) else time
+    return parse_duration(time) if isinstance(time, str) else _real(what, time)
 
 
-def _output(path: Word | None) -> bytes | None:
-    if path is None:
-        return None
+def _resources(old: Resources, given: dict[str, Any]) -> Resources:
+    new: dict[str, Any] = {
+        key: _whole(key, given[key]) for key in ("cpus", "ranks", "nodes") if key in given
+    }
+    if new:  # what a job file's reader worked out from its old shape no longer holds
+        new |= {"memory": None} if old.memory_per_cpu else {}
+        new |= {"gpus": 0} if old.gpus_per_rank else {}
+    if "ranks" in new:
+        new["ranks_per_node"] = None
+        if "nodes" not in new and not 1 < (old.nodes or 1) <= new["ranks"]:
+            new["nodes"] = None
+    elif "nodes" in new and old.ranks:
+        per_node = old.ranks_per_node
+        new["ranks"] = per_node * new["nodes"] if per_node else max(old.ranks, new["nodes"])
+    if "gpus" in given:
+        new |= {"gpus": _real("gpus", given["gpus"]), "gpus_per_rank": 0}
+    if (memory := given.get("memory")) is not None:
+        size = parse_size(memory) if isinstance(memory, str) else _whole("memory", memory)
+        new |= {"memory": size, "memory_per_cpu": None}
+    if "time" in given:
+        new["time_limit"] = seconds("time", given["time"])
+    return replace(old, **new)
+
+
+def _real(what: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise InvalidRequest(f"{what} must be a number, not {value!r}.")
+    return float(value)
+
+
+def _whole(what: str, value: object) -> int:
+    if not (number := _real(what, value)).is_integer():
+        raise InvalidRequest(f"{what} must be a whole number, not {value!r}.")
+    return int(number)
+
+
+def _word(word: Word | float) -> bytes:
+    return os.fsencode(word if isinstance(word, str | bytes | os.PathLike) else _number_text(word))
+
+
+def _number_text(value: object) -> str:
+    _real("A word that is not text", value)
+    return str(value)
+
+
+def _items(items: Iterable[Word]) -> tuple[bytes, ...]:
+    if isinstance(items, str | bytes):
+        raise InvalidRequest("items is a list of words, not one string.")
+    if not (words := tuple(map(_word, items))):
+        raise InvalidRequest("There are no items, and so no tasks to run.")
+    return words
+
+
+def _output(path: Word) -> bytes:
     word = _word(path)
-    if word in (b"", b"-") or word.startswith(_OWN_STREAMS):
+    if word in (b"", b"-") or word.startswith(OWN_STREAMS):
         raise InvalidRequest(
             f"A job's output cannot go to {as_text(word)!r}.",
             "Name a file, or `none`; `jobwise run` connects a job to your own streams.",
@@ -147,7 +220,7 @@ def _output(path: Word | None) -> bytes | None:
     return DISCARD if word == b"none" else word
 
 
-def _array(array: str | range | None, items: int) -> Array | None:
+def _array(array: object, items: int) -> Array:
     if items:
         if array is not None and not str(array).startswith("%"):
             raise InvalidRequest(
@@ -157,12 +230,12 @@ def _array(array: str | range | None, items: int) -> Array | None:
         return parse_array(f"1-{items}{array or ''}")
     if isinstance(array, range):
         return Array(((array[0], array[-1], array.step),) if array else ())
-    return None if array is None else parse_array(array)
+    if not isinstance(array, str):
+        raise InvalidRequest(f'array must be a range, or text such as "1-100", not {array!r}.')
+    return parse_array(array)
 
 
 def _dependencies(jobs: object, until: Until) -> tuple[Dependency, ...]:
-    if jobs is None:
-        return ()
-    given = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs]
+    given = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str | bytes) else [jobs]
     ids = (parse_job_id(word) for job in given for word in str(job).split(","))
     return tuple(Dependency(one.job, until, one.index) for one in dict.fromkeys(ids))

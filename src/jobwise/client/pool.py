@@ -1,18 +1,24 @@
 """The pool's operations, in the terms that the API and the command line share."""
 
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 
 from jobwise.client.session import Session
+from jobwise.execution.job_files import read_piece
+from jobwise.model.errors import PoolUnavailable
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId
+from jobwise.model.settings import ServerSettings
 from jobwise.model.spec import JobSpec
 from jobwise.model.status import JobStatus
 from jobwise.transport import requests
+from jobwise.transport.calls import Failed, FileData, ReadFile
 from jobwise.transport.requests import Action, Progress, Selection
 
 # A little over the keeper's delay from SIGTERM to SIGKILL.
 CANCEL_PATIENCE = 15.0
+WORKER_PATIENCE = 60.0
 
 
 class Pool(Session):
@@ -23,13 +29,62 @@ class Pool(Session):
         return self.ask(request, requests.Submitted)
 
     def change(
-        self, action: Action, selection: Selection, detail: str | None = None
+        self,
+        action: Action,
+        selection: Selection,
+        detail: str | None = None,
+        signal: int | None = None,
     ) -> tuple[tuple[JobId, int], ...]:
-        """How many tasks of each job were affected. A cancellation waits to take effect."""
-        changed = self.ask(requests.Change(_token(), action, selection, detail), requests.Changed)
-        if action == "cancel" and (ids := [one for one, count in changed.tasks if count]):
+        """How many tasks of each job were affected. A cancellation or hold waits to take effect."""
+        request = requests.Change(_token(), action, selection, detail, signal)
+        tasks = self.ask(request, requests.Changed).tasks
+        ids = tuple(one for one, count in tasks if count)
+        if ids and action == "cancel" and not selection.states:
             self.wait(ids, CANCEL_PATIENCE)
-        return changed.tasks
+        elif ids and action == "cancel":
+            self.wait([one for one in ids if not self.show(one).counts], CANCEL_PATIENCE)
+        elif ids and action == "hold":
+            running = self.ask(
+                requests.Wait(ids, CANCEL_PATIENCE, True), Progress
+            ).counts.keys() - {"held"}
+            if running:  # one may have started just before the order reached its node
+                return tuple(
+                    (one, count if count and self._is_held(one) else 0) for one, count in tasks
+                )
+        return tasks
+
+    def configure(self, settings: ServerSettings | None) -> requests.Status:
+        """Returns once the server's own worker has joined."""
+        answer = self.ask(requests.AskStatus(settings), requests.Status)
+        deadline = time.monotonic() + WORKER_PATIENCE
+        while not answer.ready:
+            if time.monotonic() > deadline:
+                raise PoolUnavailable("The local worker did not start.", f"See {self.home.log}.")
+            time.sleep(0.01)
+            answer = self.ask(requests.AskStatus(), requests.Status)
+        return answer
+
+    def read_output(self, file: requests.OutputFile, offset: int = 0) -> Iterator[bytes]:
+        """From `offset` to its present end. Raises OSError if it cannot be read."""
+        node = file.node
+        while True:
+            wanted = ReadFile(file.path, offset)
+            piece = (
+                self.ask(requests.Forward(node, wanted), requests.Forwarded).result
+                if node
+                else None
+            )
+            if not isinstance(
+                piece, FileData
+            ):  # it may be on a shared disk, or have been sent back
+                node, here = None, read_piece(wanted)
+                piece = here if piece is None or isinstance(here, FileData) else piece
+            if not isinstance(piece, FileData):
+                raise OSError(0, piece.reason if isinstance(piece, Failed) else "no answer")
+            yield piece.data
+            offset += len(piece.data)
+            if offset >= piece.size or not piece.data:
+                return
 
     def wait(self, ids: Sequence[JobId] | None, timeout: float | None = None) -> Progress:
         return self.ask(requests.Wait(None if ids is None else tuple(ids), timeout), Progress)
@@ -47,6 +102,10 @@ class Pool(Session):
         """Of the latest failed job, if none is named."""
         answer = self.ask(requests.Explain(job_id, sample), requests.Explained)
         return answer.array or answer.task or Evidence()
+
+    def _is_held(self, job_id: JobId) -> bool:
+        job = self.show(job_id)
+        return "held" in (job.counts or [job.state])
 
 
 def _token() -> str:

@@ -1,6 +1,7 @@
 """Asks the server, starting it if need be, and asks again if it dies before it answers."""
 
 import contextlib
+import os
 import socket
 import sys
 import time
@@ -13,11 +14,11 @@ from jobwise.model.settings import Home, ServerSettings
 from jobwise.transport.discovery import connect
 from jobwise.transport.envelope import Envelope, seal, unseal
 from jobwise.transport.framing import Channel
-from jobwise.transport.requests import Refusal, Reply, Request
+from jobwise.transport.requests import Refusal, Reply, Request, Wait
 
 MAX_QUICK_FAILURES = 8
 _REPLIES = msgspec.msgpack.Decoder(Reply)
-_ERRORS = {"invalid": InvalidRequest, "unknown-job": UnknownJob, "unavailable": PoolUnavailable}
+_ERRORS = {"invalid": InvalidRequest, "unknown-job": UnknownJob}
 
 R = TypeVar("R", bound=Reply)
 
@@ -29,7 +30,12 @@ class Session:
         if sys.platform != "linux":
             raise PoolUnavailable("Running jobs needs Linux.")
         self.home = home
-        self._idle: list[Channel[Envelope]] = []
+        self._connections: dict[int, list[Channel[Envelope]]] = {}
+
+    @property
+    def _idle(self) -> list[Channel[Envelope]]:
+        """By process: a forked child that used its parent's would get the other's answers."""
+        return self._connections.setdefault(os.getpid(), [])
 
     def close(self) -> None:
         while self._idle:
@@ -57,8 +63,9 @@ class Session:
 
     def ask_if_running(self, request: Request, kind: type[R]) -> R | None:
         reply = self._exchange(request) if self._idle or self.is_running() else None
-        if isinstance(reply, Refusal):
-            raise _ERRORS[reply.kind](reply.message, reply.hint)
+        # Whoever waits must not undo a stop by starting another server. Any other request may.
+        if isinstance(reply, Refusal) and (reply.kind != "stopped" or isinstance(request, Wait)):
+            raise _ERRORS.get(reply.kind, PoolUnavailable)(reply.message, reply.hint)
         return reply if isinstance(reply, kind) else None
 
     def _keep(self, connection: socket.socket | None) -> bool:

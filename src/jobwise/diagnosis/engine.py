@@ -13,14 +13,16 @@ from jobwise.diagnosis.log_engine import diagnose_log
 from jobwise.diagnosis.readers.output import read_output
 from jobwise.diagnosis.rules import endings
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts, wants_a_card
 from jobwise.diagnosis.rules.merging import merged
+from jobwise.diagnosis.rules.mpi_facts import under_set_up
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
 from jobwise.diagnosis.rules.words import shortened
 from jobwise.diagnosis.wording import as_diagnosis, cause_name
 from jobwise.model.context import Difference
 from jobwise.model.diagnosis import Diagnosis, Suggestion, UsageReport
-from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup
+from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup, total_usage
 from jobwise.model.spec import Resources
 from jobwise.model.text import counted
 from jobwise.model.units import format_duration
@@ -40,18 +42,25 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         return _not_started(evidence, title)
     step = merged(evidence.steps)
     case = Case(evidence, step, *read_output(step.output))
-    finding = judge(case)
+    finding = under_set_up(case, judge(case))
+    gpus = case.resources.gpus or case.resources.gpus_per_rank
+    add_gpu_facts(case.named(finding.node), finding, gpus)
     summary = _summary(title, case, finding)
     context = case.named(finding.node).step.context
     found: tuple[Difference, ...] = ()
     if evidence.submitter and context and finding.cause not in _NOT_THE_CONTEXT:
-        found = differences(evidence.submitter, context)
+        found = differences(evidence.submitter, context, gpu=wants_a_card(case, finding, gpus))
     return msgspec.structs.replace(
         as_diagnosis(finding, summary),
         job=job,
         differences=found,
         difference_lines=tuple(summarise([each for each in found if _matters(each, finding)])),
-        suggestions=_suggestions(job, finding, found, bundled=bool(context and context.censored)),
+        suggestions=_suggestions(
+            job,
+            finding,
+            found if len(evidence.steps) == 1 else (),
+            bundled=bool(context and context.censored),
+        ),
         usage=_usage(evidence, step),
     )
 
@@ -188,6 +197,8 @@ def _usage(evidence: Evidence, step: Step) -> UsageReport | None:
         cpus=asked.total_cpus if asked and evidence.job else None,
         peak_memory=step.usage.peak_memory or None,
         memory_limit=asked.memory if asked else None,
+        gpu_peak_memory=total_usage(evidence.steps).gpu_peak_memory,
+        gpu_use=total_usage(evidence.steps).gpu_use,
     )
 
 

@@ -5,6 +5,7 @@ which is several times cheaper than `fork`. Limits too tight for the keeper to l
 exception: they are set in a forked child.
 """
 
+import contextlib
 import errno
 import math
 import os
@@ -15,6 +16,8 @@ from jobwise.context.command import find_command, interpreter_of
 from jobwise.model.base import Value
 from jobwise.model.context import UNLIMITED
 from jobwise.model.evidence import LaunchFailure, LaunchStage, Step
+from jobwise.model.gpu import Gpu
+from jobwise.model.spec import WarningSignal
 from jobwise.model.text import as_text
 from jobwise.model.units import MIB
 from jobwise.system.procfs import RESOURCE_LIMITS
@@ -30,11 +33,13 @@ _KEEPER_NEEDS: dict[str, float] = {
 
 
 class Launch(Value, frozen=True):
-    argv: tuple[bytes, ...]
+    argv: tuple[bytes, ...]  # empty: the step has only the guests that other nodes send
     cwd: bytes
     env: dict[bytes, bytes]
     limits: dict[str, int] = {}
     umask: int = 0o022
+    nice: int | None = None  # None: as the keeper
+    cards: tuple[Gpu, ...] = ()
     cpus: tuple[int, ...] = ()  # empty: those of the keeper
     time_limit: float | None = None
     memory_limit: int | None = None
@@ -42,6 +47,9 @@ class Launch(Value, frozen=True):
     # Like a command typed in a shell: same session, and what it leaves running goes on.
     foreground: bool = False
     wait_all: bool = False  # the step lasts until its last process ends
+    lingers: bool = False  # it lasts, even with no process, until the keeper is told
+    warning: WarningSignal | None = None
+    spares_script: bool = False  # of a warning to every process
 
 
 class CannotLaunch(Exception):
@@ -61,6 +69,7 @@ class Launcher:
     def __init__(self) -> None:
         self._own_cpus = tuple(sorted(os.sched_getaffinity(0)))
         self._own_limits = {name: resource.getrlimit(n) for name, n in RESOURCE_LIMITS.items()}
+        self._own_nice = os.nice(0)
         self._own_umask = os.umask(0)
         os.umask(self._own_umask)
         self._cpus = self._own_cpus
@@ -104,7 +113,9 @@ class Launcher:
         path = find_command(name, launch.cwd, launch.env)
         if path is None:
             raise CannotLaunch(LaunchFailure("command", errno.ENOENT, as_text(name)))
-        start = self._fork if self._tight_limits else self._spawn
+        # A keeper that made itself nicer could not go back.
+        is_special = self._tight_limits or launch.nice not in (None, self._own_nice)
+        start = self._fork if is_special else self._spawn
         try:
             try:
                 return start(path, launch.argv, launch, streams)
@@ -162,6 +173,9 @@ class Launcher:
         for number in _RESET_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        if launch.nice is not None:
+            with contextlib.suppress(PermissionError):  # only root may be less nice than the pool
+                os.setpriority(os.PRIO_PROCESS, 0, launch.nice)
         for number, limit in self._tight_limits.items():
             resource.setrlimit(number, limit)
         os.execve(path, argv, launch.env)

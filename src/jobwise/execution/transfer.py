@@ -32,7 +32,7 @@ def stage_in(transfer: Transfer, origin: bytes, scratch: bytes) -> Inventory:
         program = os.path.join(scratch, os.path.basename(transfer.executable))
         _copy(os.path.join(origin, transfer.executable), program, failures, stat.S_IRWXU)
     _raise_any(failures, "the job's input")
-    return _inventory(scratch)
+    return inventory(scratch)
 
 
 def stage_out(
@@ -41,11 +41,8 @@ def stage_out(
     """After a job that failed, a listed output that it never wrote is no further failure."""
     if transfer.only_on_success and not succeeded:
         return
-    names = transfer.outputs
-    if names is None:
-        names = tuple(n for n, state in _inventory(scratch).items() if before.get(n) != state)
     failures: list[str] = []
-    for name in names:
+    for name in outputs_of(transfer, scratch, before):
         if not succeeded and not os.path.lexists(os.path.join(scratch, name)):
             continue
         for source, landing in _entries(name, scratch, transfer.keep_paths, failures):
@@ -55,6 +52,32 @@ def stage_out(
                 target += os.path.basename(landing)
             _copy(source, os.path.join(origin, target), failures)
     _raise_any(failures, "the job's output")
+
+
+def outputs_of(transfer: Transfer, scratch: bytes, before: Inventory) -> tuple[bytes, ...]:
+    if transfer.outputs is not None:
+        return transfer.outputs
+    return tuple(name for name, state in inventory(scratch).items() if before.get(name) != state)
+
+
+def listing(folder: bytes, name: bytes = b".") -> dict[bytes, int]:
+    """The mode of `name` and of all below it, by relative path, each folder before its contents."""
+    top = os.path.join(folder, name)
+    below = (
+        os.path.join(parent, entry)
+        for parent, dirs, files in os.walk(top)
+        for entry in dirs + files
+    )
+    found = {
+        os.path.relpath(path, folder): os.stat(path).st_mode
+        for path in (top, *below)
+        if os.path.exists(path)
+    }
+    return {
+        path: mode
+        for path, mode in found.items()
+        if path != b"." and (stat.S_ISDIR(mode) or stat.S_ISREG(mode))
+    }
 
 
 def _remapped(name: bytes, remaps: Mapping[bytes, bytes]) -> bytes:
@@ -117,7 +140,7 @@ def _copy_file(source: bytes, target: bytes, mode: int) -> None:
         shutil.copyfile(source, draft)
         os.chmod(draft, mode)
         status = os.stat(source)
-        # The old time lets `_inventory` see a change that comes within the clock's own tick.
+        # The old time lets `inventory` see a change that comes within the clock's own tick.
         os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))
         os.replace(draft, target)
     finally:
@@ -125,7 +148,7 @@ def _copy_file(source: bytes, target: bytes, mode: int) -> None:
             os.unlink(draft)
 
 
-def _inventory(scratch: bytes) -> Inventory:
+def inventory(scratch: bytes) -> Inventory:
     with os.scandir(scratch) as entries:
         files = {entry.name: entry.stat() for entry in entries if entry.is_file()}
     return {name: (status.st_size, status.st_mtime_ns) for name, status in files.items()}

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from jobwise.diagnosis.differences import Comparison, could_matter, differing_variables
 from jobwise.execution.launch import Launch
-from jobwise.execution.mpi import HOST_FILE_VARIABLES, launcher_settings
+from jobwise.execution.mpi import PATH_VARIABLES, with_launcher_settings
 from jobwise.execution.scratch import PREFIX
 from jobwise.investigate.bisect_search import Mix
 from jobwise.investigate.bundle_privacy import is_from_bundle
 from jobwise.model.context import Context, Difference
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence, Step
+from jobwise.model.jobfile import DESCRIBES_THE_JOB
 from jobwise.model.spec import Resources
 from jobwise.model.text import as_text, counted
 from jobwise.model.units import format_size
@@ -24,8 +25,6 @@ PATIENCE = 3
 MIN_SECONDS = 10.0
 MAX_SECONDS = 600.0
 
-# They say which task to run, so they are part of the command and not of its context.
-_TASK_VARIABLES = (b"JOBWISE_INDEX", b"JOBWISE_ITEM")
 # PWD follows the directory, and the other would mark a run as one of the pool's own processes.
 _NEVER_THE_JOBS = (b"PWD", b"JOBWISE_LEASE")
 
@@ -57,13 +56,16 @@ class Plan:
     def launch(self, mix: Mix, folder: bytes) -> Launch:
         """`folder` is new, and takes the files that the run needs."""
         shell, job = self.shell, self.job
-        fresh = launcher_settings(folder, _slots(self.evidence), crowded=False)
+        fresh = with_launcher_settings(
+            {}, folder, [("localhost", _slots(self.evidence))], agent=None, crowded=False
+        )
         fresh[b"TMPDIR"] = os.path.join(folder, b"tmp")
         os.mkdir(fresh[b"TMPDIR"])
         theirs = job.env | {name: fresh[name] for name in fresh if _is_made_for_the_job(name, job)}
-        env = shell.env | {name: theirs[name] for name in _TASK_VARIABLES if name in theirs}
+        # These say which task to run, so they are part of the command and not of its context.
+        env = shell.env | {name: theirs[name] for name in theirs if _names_the_task(name, job)}
         limits = dict(shell.limits)
-        launch = Launch(self.evidence.argv, shell.cwd, env, limits, shell.umask, shell.cpus)
+        launch = Launch(self._command(folder), shell.cwd, env, limits, shell.umask, cpus=shell.cpus)
         for candidate in (self.candidates[position] for position in mix):
             match candidate.difference.kind, candidate.difference.name:
                 case "variable", _ if candidate.variable in theirs:
@@ -84,9 +86,20 @@ class Plan:
             env[b"PWD"] = launch.cwd
         return replace(launch, time_limit=self.time_limit)
 
+    def _command(self, folder: bytes) -> tuple[bytes, ...]:
+        """A job file runs as it was when submitted."""
+        argv, script = self.evidence.argv, self.evidence.script
+        if script is None:
+            return argv
+        with open(path := os.path.join(folder, b"script"), "wb") as file:
+            file.write(script.text)
+        return (*script.interpreter, path, *argv[1:])
+
 
 def make_plan(evidence: Evidence, shell: Context, time_limit: float | None = None) -> Plan:
     step, job = _failed_step(evidence)
+    if len(evidence.steps) > 1:
+        raise InvalidRequest("bisect runs on this machine alone, and the job had several nodes.")
     notes = []
     if job.host != shell.host:
         notes.append(f"The job ran on {job.host}. What is special to that machine is not tested.")
@@ -128,7 +141,12 @@ def _slots(evidence: Evidence) -> int:
 
 def _is_made_for_the_job(variable: bytes, job: Context) -> bool:
     """A pool's TMPDIR and host files go when their job ends, so each run needs new ones."""
-    return variable in (b"TMPDIR", *HOST_FILE_VARIABLES) and PREFIX in job.env.get(variable, b"")
+    return variable in (b"TMPDIR", *PATH_VARIABLES) and PREFIX in job.env.get(variable, b"")
+
+
+def _names_the_task(variable: bytes, job: Context) -> bool:
+    """Another scheduler's own variables, under `record`, stay suspects: they can mislead MPI."""
+    return b"JOBWISE_JOB_ID" in job.env and bool(DESCRIBES_THE_JOB.fullmatch(variable))
 
 
 def _patience(step: Step, asked: Resources) -> float:
@@ -146,7 +164,7 @@ def _candidates(evidence: Evidence, shell: Context, job: Context) -> Iterator[Ca
             what = "a new, empty folder" if name == b"TMPDIR" else f"a list that gives MPI {slots}"
             text = f"jobwise set the job's {as_text(name)} to {what}"
             yield Candidate(Difference("variable", as_text(name), text), name)
-        elif name not in (*_NEVER_THE_JOBS, *_TASK_VARIABLES):
+        elif name not in _NEVER_THE_JOBS and not _names_the_task(name, job):
             yield Candidate(compare.variable(name), name)
     for limit, value in job.limits.items():
         if shell.limits.get(limit, value) != value:

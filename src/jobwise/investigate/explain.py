@@ -5,11 +5,9 @@ import os
 
 from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence, Step, Waiting
+from jobwise.model.evidence import ArrayEvidence, Evidence, Step
 from jobwise.model.secrets import Secrets
-from jobwise.model.spec import JobSpec
-from jobwise.model.text import as_text, counted
-from jobwise.model.units import format_size
+from jobwise.model.text import as_text
 
 _ELF, _ZIP = b"\x7fELF", (b"PK\x03\x04", b"PK\x05\x06")
 
@@ -51,21 +49,6 @@ def load(path: str, program: str | None = None) -> Evidence | ArrayEvidence:
     from jobwise.investigate.logs import load_logs
 
     return load_logs([path])
-
-
-def misfit_text(spec: JobSpec, largest: Waiting) -> str:
-    """Why no node can run the job."""
-    wanted, cpus = spec.resources, largest.cpus or 0
-    if wanted.total_cpus > cpus:
-        return (
-            f"The job asks for {counted(wanted.total_cpus, 'CPU')} and the largest node has "
-            f"{cpus}, so it can never start. Ask for fewer, or share the CPUs with "
-            f"`jobwise server start --cpus {wanted.total_cpus}`."
-        )
-    return (
-        f"The job asks for {format_size(wanted.memory or 0)} of memory and the largest node has "
-        f"{format_size(largest.memory or 0)}, so it can never start. Ask for less."
-    )
 
 
 def _core_evidence(path: str, program: str | None) -> Evidence:

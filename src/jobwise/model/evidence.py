@@ -1,11 +1,13 @@
 """`Evidence`, the only description of what happened to a job. Times are seconds since the epoch."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from jobwise.model.base import Value
 from jobwise.model.context import Context
+from jobwise.model.gpu import GpuUsage
 from jobwise.model.messages import Log
-from jobwise.model.spec import Resources
+from jobwise.model.spec import Resources, Script
 from jobwise.model.trace import Signal, Trace
 
 # stalled: a rank had died, and mpirun was still hanging after a grace period.
@@ -19,6 +21,7 @@ class Stop(Value, frozen=True):
     reason: StopReason
     at: float
     detail: str | None = None  # for a cancellation, completes "It was cancelled ..."
+    signal: int | None = None  # to end it with, in place of SIGTERM
 
 
 class LaunchFailure(Value, frozen=True):
@@ -40,6 +43,18 @@ class Usage(Value, frozen=True):
     cpu_seconds: float | None = None
     peak_memory: int | None = None  # None: it ended too soon to be measured
     timeline: tuple[UsagePoint, ...] = ()
+    gpus: tuple[GpuUsage, ...] = ()
+
+    @property
+    def gpu_peak_memory(self) -> int | None:
+        return max(
+            (card.peak_memory for card in self.gpus if card.peak_memory is not None), default=None
+        )
+
+    @property
+    def gpu_use(self) -> float | None:
+        uses = [card.mean_use for card in self.gpus if card.mean_use is not None]
+        return round(sum(uses) / len(uses), 1) if uses else None
 
 
 class MemoryPressure(Value, frozen=True):
@@ -83,14 +98,30 @@ class Step(Value, frozen=True):
     received: tuple[Signal, ...] = ()  # sent to `record` from outside, and passed on
     leftovers: tuple[str, ...] = ()  # commands that outlived the main process and were ended
     refused_limits: dict[str, tuple[int, int]] = {}  # wanted, granted
+    transfer_failure: str | None = None
+    refused_hosts: tuple[str, ...] = ()  # mpirun asked for them, and they are not the job's
+    argv: tuple[bytes, ...] = ()  # of an HTCondor task, whose macros are expanded on the node
+    outputs: tuple[bytes, ...] = ()  # stdout and stderr on the node, unless the spec alone says
     memory_limit: int | None = None  # as enforced; a retry may get more than the job asked for
     usage: Usage = Usage()
     trace: Trace = Trace()
+    loaded_cuda: bool = False  # a process was seen with CUDA in it
     # The rest is gathered only when something went wrong.
     memory_pressure: MemoryPressure | None = None
     output: tuple[Output, ...] = ()
     full_filesystems: tuple[Filesystem, ...] = ()
     context: Context | None = None
+
+
+def total_usage(steps: Sequence[Step]) -> Usage:
+    """CPU time over all nodes, and the memory of the one that used most."""
+    if len(steps) == 1:
+        return steps[0].usage
+    cards = tuple(card for step in steps for card in step.usage.gpus)
+    peaks = [step.usage.peak_memory for step in steps if step.usage.peak_memory]
+    return Usage(
+        sum(step.usage.cpu_seconds or 0 for step in steps), max(peaks, default=None), gpus=cards
+    )
 
 
 class Waiting(Value, frozen=True):
@@ -120,6 +151,7 @@ class Evidence(Value, frozen=True):
     folder: str | None = None  # the record's folder, for a job run by `record`
     name: str | None = None
     argv: tuple[bytes, ...] = ()  # exact, to run it again; show `command` instead
+    script: Script | None = None  # ran in place of `argv[0]`
     command: str | None = None
     attempt: int = 1
     resources: Resources | None = None

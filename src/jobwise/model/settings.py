@@ -5,15 +5,22 @@ and live in a runtime folder on each host.
 """
 
 import os
+import zlib
 
 from jobwise.model.base import Value
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.gpu import Gpu
 
 IDLE_SECONDS = 300.0
+LOST_AFTER = 300.0  # how long a node may be out of reach before its jobs count as lost
 
 
 class ServerSettings(Value, frozen=True):
     cpus: int | None = None  # of the local worker; None: all that the server may use
+    gpus: str | None = None  # as --gpus gives them; None: all that are found
     idle_seconds: float | None = IDLE_SECONDS  # None: stay until stopped
+    listen: tuple[str, int] | None = None  # host and port; with port 0, the last one or any
+    lost_after: float = LOST_AFTER
 
 
 class Home(Value, frozen=True):
@@ -26,7 +33,10 @@ class Home(Value, frozen=True):
             import platformdirs  # slow to import, for a command that takes a few milliseconds
 
             chosen = platformdirs.user_state_dir("jobwise")
-        return cls(os.path.realpath(os.path.expanduser(chosen)))
+        found = os.path.realpath(os.path.expanduser(chosen))
+        if not found.isprintable():
+            raise InvalidRequest(f"The pool's folder {found!r} needs a name in plain UTF-8.")
+        return cls(found)
 
     @property
     def database(self) -> str:
@@ -35,6 +45,19 @@ class Home(Value, frozen=True):
     @property
     def owner_record(self) -> str:
         return f"{self.path}/owner.json"
+
+    @property
+    def secret(self) -> str:
+        return f"{self.path}/secret"
+
+    @property
+    def join_file(self) -> str:
+        return f"{self.path}/join.json"
+
+    @property
+    def spools(self) -> str:
+        """Files on their way to or from a node that cannot see them."""
+        return f"{self.path}/spool"
 
     @property
     def log(self) -> str:
@@ -71,23 +94,18 @@ class Runtime(Value, frozen=True):
     def worker_endpoint(self, pool: str) -> str:
         return f"ipc://{self.path}/{pool}.link"
 
-    def worker_lock(self, pool: str) -> str:
-        return f"{self.path}/{pool}.lock"
+    def worker_lock(self, pool: str, node: str) -> str:
+        return f"{self.node_folder(pool, node)}.lock"
 
-    def node_folder(self, pool: str) -> str:
+    def node_folder(self, pool: str, node: str) -> str:
         """Named for the pool, so that a pool made anew never reads its predecessor's journals."""
-        return f"{self.path}/{pool}"
+        return f"{self.path}/{pool[:8]}{zlib.crc32(node.encode()):08x}"
 
 
 class NodeOffer(Value, frozen=True):
     name: str
     cpus: int
     memory: int
-
-
-class WorkerSettings(Value, frozen=True):
-    pool: str
-    home: Home
-    runtime: Runtime
-    offer: NodeOffer
-    patience: float  # how long it stays with no server and no job
+    gpus: tuple[Gpu, ...] = ()
+    disk: int = 0  # for scratch directories
+    architecture: str | None = None

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from jobwise.model.base import Value
+from jobwise.model.mpi import Family
 
 
 class Variable(Value, frozen=True):
@@ -35,6 +36,7 @@ class Process(Value, frozen=True):
     executable: str | None = None
     argv: tuple[str, ...] = ()
     rank: int | None = None  # from its MPI launcher's variables
+    launcher: Family | None = None  # by the same
     node: str | None = None  # set when the steps of several nodes are read together
 
 

@@ -63,6 +63,8 @@ def _usage_json(usage: UsageReport) -> dict[str, object]:
         "cpus": usage.cpus,
         "peak_memory_bytes": usage.peak_memory,
         "memory_limit_bytes": usage.memory_limit,
+        "gpu_peak_memory_bytes": usage.gpu_peak_memory,
+        "gpu_use_percent": usage.gpu_use,
     }
 
 
@@ -188,6 +190,11 @@ def usage_text(usage: UsageReport) -> str | None:
             busy = usage.cpu_seconds / usage.elapsed / usage.cpus
             share = f" ({busy:.0%} of {counted(usage.cpus, 'CPU')})"
         parts.append(f"{format_duration(usage.cpu_seconds)} of CPU time{share}")
+    if usage.gpu_peak_memory is not None:
+        use = (
+            "" if usage.gpu_use is None else f" (the GPU was busy {usage.gpu_use:.0f}% of the time)"
+        )
+        parts.append(f"{format_size(usage.gpu_peak_memory)} of GPU memory{use}")
     return f"Used {' and '.join(parts)}." if parts else None
 
 

@@ -1,4 +1,4 @@
-"""The server's process. Its starter reads stdout: `ready`, or else why it could not start."""
+"""The server's process. Its settings come on stdin."""
 
 import contextlib
 import logging
@@ -8,13 +8,13 @@ import time
 
 import msgspec
 
-from jobwise.model.errors import JobwiseError, PoolUnavailable
+from jobwise.model.errors import KILL_HINT, JobwiseError, PoolUnavailable
 from jobwise.model.settings import Home, Runtime, ServerSettings
 from jobwise.server.server import Server
 from jobwise.store.store import Store
 from jobwise.system.daemon import become_daemon
 from jobwise.system.files import lock
-from jobwise.transport.discovery import READY, claim
+from jobwise.transport.discovery import claim
 
 PREDECESSOR_PATIENCE = 30.0
 
@@ -26,10 +26,7 @@ def start(home: Home, settings: ServerSettings) -> Server:
     deadline = time.monotonic() + PREDECESSOR_PATIENCE
     while lock(runtime.server_lock) is None:
         if time.monotonic() > deadline:
-            raise PoolUnavailable(
-                "A server is running for this pool, but its socket has gone.",
-                "End the jobwise-server process with `kill`; running jobs are not affected.",
-            )
+            raise PoolUnavailable("A server is running, but its socket has gone.", KILL_HINT)
         time.sleep(0.01)
     owner = claim(home)  # a predecessor that was leaving has removed the claim
     with contextlib.suppress(OSError, msgspec.MsgspecError), open(runtime.settings, "rb") as file:
@@ -39,20 +36,16 @@ def start(home: Home, settings: ServerSettings) -> Server:
 
 
 def main() -> None:
-    home = Home(sys.argv[1])
-    settings = msgspec.json.decode(sys.argv[2], type=ServerSettings)
+    home, settings = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Home, ServerSettings])
     if os.fork():  # so that a starter that lives on is not left with a zombie
         os._exit(0)
-    become_daemon("server")
-    with open(os.dup(1), "wb") as starter:
-        os.dup2(2, 1)
-        try:
-            server = start(home, settings)
-        except JobwiseError as error:
-            starter.write(str(error).encode(errors="replace"))
-            return
-        with contextlib.suppress(BrokenPipeError):
-            os.write(starter.fileno(), READY)
+    starter = become_daemon("server")
+    try:
+        server = start(home, settings)
+    except JobwiseError as error:
+        starter.tell(str(error))
+        os._exit(1)  # a half-made link would wait for its sockets to be closed
+    starter.tell()
     log.info("Serving %s", home.path)
     server.serve()
 

@@ -50,6 +50,9 @@ class Connections:
     def __len__(self) -> int:
         return len(self._open)
 
+    def all(self) -> list[Connection]:
+        return list(self._open.values())
+
     def receive(self, ready: dict[object, int]) -> list[tuple[Connection, Request]]:
         if self._listener.fileno() in ready:
             self._accept()
@@ -62,6 +65,8 @@ class Connections:
                     self._flush(connection)
                 else:
                     sealed = connection.channel.receive()
+                    if len(sealed) > 1:
+                        raise BadMessage("A request must wait for the answer to the last.")
                     requests += [(connection, unseal(one, _REQUESTS)) for one in sealed]
             except EOFError:
                 self._close(connection)

@@ -2,24 +2,22 @@
 
 import logging
 import math
-import os
-import socket
 import subprocess
 import time
 
 import msgspec
 
+from jobwise.execution.offer import make_offer
 from jobwise.model.settings import (
     IDLE_SECONDS,
     Home,
     NodeOffer,
     Runtime,
     ServerSettings,
-    WorkerSettings,
 )
 from jobwise.system.files import is_locked
 from jobwise.system.interpreter import own_command, own_environment
-from jobwise.system.memory import usable_memory
+from jobwise.transport.worker_settings import WorkerSettings
 
 CHECK_INTERVAL = 0.1
 MAX_PAUSE = 30.0  # between tries, when the worker keeps dying
@@ -34,11 +32,11 @@ class LocalWorker:
         self._process: subprocess.Popen[bytes] | None = None
         self._pause = CHECK_INTERVAL
         self.next_check = 0.0
-        self.configure(ServerSettings())
+        self.offer = NodeOffer("", 0, 0)
+        self._patience = IDLE_SECONDS
 
     def configure(self, settings: ServerSettings) -> None:
-        cpus = len(os.sched_getaffinity(0)) if settings.cpus is None else settings.cpus
-        self.offer = NodeOffer(socket.gethostname(), cpus, usable_memory())
+        self.offer = make_offer(None, settings.cpus, settings.gpus)
         self._patience = settings.idle_seconds or IDLE_SECONDS
 
     def supervise(self, *, missing: bool) -> None:
@@ -64,12 +62,22 @@ class LocalWorker:
 
     def _is_alive(self) -> bool:
         ours_is_alive = self._process is not None and self._process.poll() is None
-        return ours_is_alive or is_locked(self._runtime.worker_lock(self._pool))
+        return ours_is_alive or is_locked(self._runtime.worker_lock(self._pool, self.offer.name))
 
     def _start(self) -> None:
-        settings = WorkerSettings(self._pool, self._home, self._runtime, self.offer, self._patience)
-        command = own_command("jobwise.worker", msgspec.json.encode(settings).decode())
+        settings = WorkerSettings(
+            self._pool, self._home, self._runtime, self.offer, self._patience, is_own=True
+        )
         try:
-            self._process = subprocess.Popen(command, env=own_environment(), start_new_session=True)
+            self._process = subprocess.Popen(
+                own_command("jobwise.worker"),
+                env=own_environment(),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            if pipe := self._process.stdin:
+                with pipe:
+                    pipe.write(msgspec.json.encode(settings))
         except OSError:
             log.exception("Cannot start the local worker")

@@ -1,108 +1,227 @@
 """The server's dealings with workers: who is connected as which node, and what each is told."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import zmq
+from msgspec.structs import replace
 
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.settings import Home, Runtime, ServerSettings
+from jobwise.model.text import counted
+from jobwise.model.units import format_duration
 from jobwise.server.ledger import Ledger
+from jobwise.server.listening import Listening
 from jobwise.server.local_worker import LocalWorker
-from jobwise.transport.link import ServerLink
-from jobwise.transport.orders import FromServer, FromWorker, Hello, Leave, Rejoin, Report
+from jobwise.transport import orders
+from jobwise.transport.framing import BadMessage
+from jobwise.transport.link import Event, Hub
+from jobwise.transport.orders import Assign, Condition, FromServer, FromWorker, Hello, Leave
+from jobwise.transport.requests import ChangeNode
 
 log = logging.getLogger(__name__)
+
+News = FromWorker | BadMessage | Event
+
+
+class Joined(NamedTuple):
+    peer: bytes
+    hello: Hello
 
 
 class Nodes:
     def __init__(self, ledger: Ledger, home: Home, runtime: Runtime, poller: zmq.Poller) -> None:
-        pool = ledger.store.pool_id
-        self._ledger = ledger
-        self._link = ServerLink(runtime.worker_endpoint(pool), pool)
-        self._link.register(poller)
-        self._local = LocalWorker(pool, home, runtime)
-        self._joined: dict[str, tuple[bytes, int]] = {}  # node to peer and process id
-
-    @property
-    def local_cpus(self) -> int:
-        return self._local.offer.cpus
+        self._ledger, self._home, self._pool = ledger, home, ledger.store.pool_id
+        self._hub = Hub[FromWorker](self._pool, FromWorker)
+        self._hub.bind_locally(runtime.worker_endpoint(self._pool))
+        for source in self._hub.sockets:
+            poller.register(source, zmq.POLLIN)
+        self.local = LocalWorker(self._pool, home, runtime)
+        self.joined: dict[str, Joined] = {}
+        self.listening: Listening | None = None
+        self.settings = ServerSettings()
+        self._others: set[str] = set()  # every node in the pool but the server's own
+        self._absent_since: dict[str, float] = {}
 
     @property
     def local_pid(self) -> int | None:
-        joined = self._joined.get(self._local.offer.name)
-        return joined[1] if joined else None
+        joined = self.joined.get(self.local.offer.name)
+        return joined.hello.pid if joined and joined.hello.is_own else None
 
     @property
     def local_is_missing(self) -> bool:
         # Even with no CPUs to offer, it is needed to report on the jobs that it has.
-        wanted = self.local_cpus or self._ledger.scheduler.leases
-        return bool(wanted) and self.local_pid is None
+        name = self.local.offer.name
+        wanted = self.local.offer.cpus or self._ledger.scheduler.leases.on(name)
+        return bool(wanted) and self.local_pid is None and name not in self._others
 
     @property
-    def next_check(self) -> float:
-        return self._local.next_check
+    def has_others(self) -> bool:
+        return not self._others.isdisjoint(self.joined)
+
+    @property
+    def due(self) -> float:
+        since = min(self._absent_since.values(), default=math.inf)
+        return min(self.local.next_check, since + self.settings.lost_after)
+
+    def is_remote(self, node: str) -> bool:
+        joined = self.joined.get(node)
+        return joined.hello.is_remote if joined else node in self._others
 
     def configure(self, settings: ServerSettings) -> None:
-        before = self._local.offer
-        self._local.configure(settings)
-        if self._local.offer != before:
-            self._dismiss(before.name, "it is being resized")  # its jobs go on under the next
+        if settings.listen and not self.listening:
+            self.listening = Listening(self._hub, self._home, self._pool, *settings.listen)
+        elif settings.listen not in (None, self.settings.listen):
+            raise InvalidRequest("The server already listens elsewhere.", "Stop it first.")
+        before = self.local.offer
+        self.local.configure(settings)
+        self.settings = replace(settings, listen=settings.listen or self.settings.listen)
+        if self.local.offer != before and self.local_pid:  # its jobs go on under the next
+            self._hub.send(self.joined.pop(before.name).peer, Leave("It is being resized."))
+            self._ledger.scheduler.node_left(before.name)
         self.restore()
 
     def restore(self) -> None:
-        """Tell the scheduler what it cannot read from the store."""
-        self._ledger.scheduler.expect_node(self._local.offer)
+        """Tell the scheduler about the nodes, which it forgets when it is reloaded."""
+        scheduler, stored = self._ledger.scheduler, self._ledger.store.nodes()
+        self._others = {offer.name for offer in stored}
+        for name, offer in {one.name: one for one in (self.local.offer, *stored)}.items():
+            scheduler.expect_node(name, offer)
+        for name in self._others - self.joined.keys():
+            self._absent_since.setdefault(name, time.monotonic())
 
-    def disown_other_hosts(self) -> None:
-        """Jobs on another host's local worker mean that the pool was taken over from that host."""
-        scheduler, here = self._ledger.scheduler, self._local.offer.name
-        for node in scheduler.cluster.nodes.keys() - {here}:
-            scheduler.node_gone(node, f"{here} took the pool over from {node}", time.time())
+    def give_up_on_absent(self) -> None:
+        scheduler, patience = self._ledger.scheduler, self.settings.lost_after
+        for name, since in list(self._absent_since.items()):
+            if since + patience <= time.monotonic():
+                del self._absent_since[name]
+                reason = f"{name} was out of reach for {format_duration(patience)}"
+                scheduler.node_gone(name, reason, time.time())
+        # Jobs on another server's own worker mean that the pool was taken over from its host.
+        here = self.local.offer.name
+        for name in scheduler.cluster.nodes.keys() - self._others - {here}:
+            scheduler.node_gone(name, f"{here} took the pool over from {name}", time.time())
 
     def supervise(self) -> None:
-        self._local.supervise(missing=self.local_is_missing)
+        self.local.supervise(missing=self.local_is_missing)
 
-    def receive(self) -> list[tuple[bytes, FromWorker | None]]:
-        return self._link.receive()
+    def receive(self) -> list[tuple[bytes, News]]:
+        return self._hub.receive()
 
-    def handle(self, peer: bytes, message: FromWorker | None) -> None:
-        scheduler = self._ledger.scheduler
-        if message is None:
-            for node in [node for node, joined in self._joined.items() if joined[0] == peer]:
-                log.info("The worker on %s has gone", node)
-                del self._joined[node]
-                scheduler.node_left(node)
-        elif isinstance(message, Hello):
-            offer = message.offer
-            if offer.name == self._local.offer.name and offer != self._local.offer:
-                self._link.send(peer, Leave("it is being resized"))
-                return
-            self._joined[offer.name] = peer, message.pid
-            scheduler.node_joined(offer, message.epoch, set(message.leases), time.time())
-        elif isinstance(message, Report):
-            self._ledger.report(message)
+    def handle(self, peer: bytes, message: News) -> None:
+        name = next((name for name, joined in self.joined.items() if joined.peer == peer), None)
+        match message:
+            case Hello():
+                self._greet(peer, message)
+            case orders.Report():
+                self._ledger.report(message)
+            case BadMessage():
+                log.warning("A worker was refused: %s", message)
+                self._hub.send(peer, Leave(str(message)))
+            case Condition() if name:
+                self._note_condition(name, message)
+            case orders.Goodbye() if name:
+                self._remove(name)
+            case Event.DISCONNECTED if name:
+                log.info("The worker on %s is out of reach", name)
+                del self.joined[name]
+                self._ledger.scheduler.node_left(name)
+                if name in self._others:
+                    self._absent_since[name] = time.monotonic()
+
+    def change(self, request: ChangeNode) -> None:
+        name, scheduler = request.name, self._ledger.scheduler
+        if name not in self._others and name != self.local.offer.name:
+            raise InvalidRequest(
+                f"The pool has no node named {name}.", "`jobwise nodes` lists them."
+            )
+        running = {lease.job for lease, _ in scheduler.leases.on(name)}
+        if request.order.then_leave and running and not request.cancel_jobs:
+            raise InvalidRequest(
+                f"{name} still has {counted(len(running), 'running job')}.",
+                "Let them end after `jobwise worker drain`, or add --cancel-jobs.",
+            )
+        if name in self.joined:
+            # Our own worker is stopped by giving it no CPUs, or it would only be replaced.
+            is_own = self.joined[name].hello.is_own
+            order = (
+                orders.Drain(draining=False)
+                if is_own and request.order.then_leave
+                else request.order
+            )
+            self._hub.send(self.joined[name].peer, order)
+            cards = scheduler.cluster.node(name).foreign_cards
+            self._note_condition(name, Condition(order.draining, request.order.then_leave, cards))
+        elif request.order.then_leave and name in self._others:
+            self._remove(name)
+        elif not request.order.then_leave:
+            raise InvalidRequest(f"{name} is out of reach.", "`jobwise worker stop` removes it.")
 
     def send(self, orders: Iterable[tuple[str, FromServer]]) -> None:
         """An order for a node that is out of reach is dropped, and made again when it joins."""
         for node, order in orders:
-            if node in self._joined:
-                self._link.send(self._joined[node][0], order)
+            if isinstance(order, Assign):
+                order = replace(order, lost_after=self.settings.lost_after)
+                if (listening := self.listening) and len(order.lease.shares) > 1:
+                    seed = listening.seed_for(order.lease.id)
+                    order = replace(order, seed=seed, listen_host=listening.host)
+            if node in self.joined:
+                self._hub.send(self.joined[node].peer, order)
 
     def answer(self, peer: bytes, message: FromServer) -> None:
-        self._link.send(peer, message)
+        self._hub.send(peer, message)
 
     def ask_to_rejoin(self) -> None:
-        self._link.broadcast(Rejoin())
+        self._hub.broadcast(orders.Rejoin())
 
     def close(self) -> None:
+        """Workers on other machines stay, for the next server."""
         if self.local_pid is None:
-            self._local.abandon_start()
-        self._link.broadcast(Leave("the server is leaving"))
-        self._link.close()
-        self._local.await_exit()
+            self.local.abandon_start()
+        for joined in self.joined.values():
+            if not joined.hello.is_remote:
+                self._hub.send(joined.peer, Leave("The server is leaving."))
+        self._hub.close()
+        self.local.await_exit()
 
-    def _dismiss(self, node: str, reason: str) -> None:
-        if joined := self._joined.pop(node, None):
-            self._link.send(joined[0], Leave(reason))
-            self._ledger.scheduler.node_left(node)
+    def _greet(self, peer: bytes, hello: Hello) -> None:
+        offer, name = hello.offer, hello.offer.name
+        if objection := self._objection(peer, hello):
+            self._hub.send(peer, Leave(objection))
+            return
+        self.joined[name] = Joined(peer, hello)
+        self._absent_since.pop(name, None)
+        if not hello.is_own:
+            self._others.add(name)
+            self._ledger.store.save_node(offer)
+        self._ledger.scheduler.node_joined(offer, hello.epoch, hello.leases, time.time())
+        self._note_condition(name, hello.condition)
+        self._hub.send(peer, orders.Welcome())
+
+    def _objection(self, peer: bytes, hello: Hello) -> str | None:
+        name, own = hello.offer.name, self.local.offer
+        if hello.is_own:
+            return None if hello.offer == own else "It is being resized."
+        # With the same journal, it is the same node, whose old connection has yet to time out.
+        rival = self.joined.get(name)
+        is_taken = rival and rival.peer != peer and rival.hello.epoch != hello.epoch
+        if is_taken or (name == own.name and own.cpus):
+            return f"The pool already has a node named {name}. Choose another with --name."
+        return None
+
+    def _note_condition(self, name: str, condition: Condition) -> None:
+        node = self._ledger.scheduler.cluster.node(name)
+        node.draining, node.foreign_cards = condition.draining, condition.foreign_cards
+        if condition.leaving:
+            self._ledger.cancel_on(name, f"when the worker on {name} was stopped")
+
+    def _remove(self, name: str) -> None:
+        self.joined.pop(name, None)
+        self._absent_since.pop(name, None)
+        self._others.discard(name)
+        self._ledger.store.remove_node(name)
+        self._ledger.scheduler.node_gone(name, f"{name} was removed from the pool", time.time())
+        self._ledger.scheduler.expect_node(name, None)

@@ -1,80 +1,66 @@
 """Answers the requests that change nothing: at once, or when jobs end or a node has replied."""
 
-import itertools
 import logging
-import math
-import time
-from collections.abc import Iterable
-from typing import NamedTuple
+import os
+import socket
+from collections.abc import Callable, Collection
+from functools import partial
 
 from jobwise.model.errors import JobwiseError
-from jobwise.model.evidence import Step
 from jobwise.model.ids import JobId
 from jobwise.model.settings import Home
+from jobwise.model.status import NodeState, NodeStatus, ServerStatus
+from jobwise.scheduler.placement import WHOLE_CARD
 from jobwise.server.connections import Connection, Connections, refusal
 from jobwise.server.ledger import Ledger
 from jobwise.server.nodes import Nodes
+from jobwise.server.switchboard import Switchboard
 from jobwise.server.views import Views
 from jobwise.server.waiters import Waiters
-from jobwise.transport import requests
-from jobwise.transport.orders import Inspect, Inspected
+from jobwise.transport import calls, requests
 from jobwise.transport.requests import Explained, Refusal, Reply, Request
-
-INSPECTION_PATIENCE = 60.0
 
 log = logging.getLogger(__name__)
 
 
-class _Inspection(NamedTuple):
-    connection: Connection
-    job: JobId
-    deadline: float
-
-
 class Questions:
-    def __init__(self, ledger: Ledger, home: Home, nodes: Nodes, connections: Connections) -> None:
-        self._ledger, self._home, self._nodes, self._connections = ledger, home, nodes, connections
-        self._views = Views(ledger, home)
+    def __init__(
+        self,
+        ledger: Ledger,
+        home: Home,
+        nodes: Nodes,
+        switchboard: Switchboard,
+        connections: Connections,
+    ) -> None:
+        self._ledger, self._home, self._nodes = ledger, home, nodes
+        self._switchboard, self._connections = switchboard, connections
+        self._views = Views(ledger, home, nodes.is_remote)
         self._waiters = Waiters(ledger)
-        self._inspections: dict[int, _Inspection] = {}
-        self._tickets = itertools.count(time.time_ns())  # unlike those of an earlier server
 
     @property
     def due(self) -> float:
-        deadlines = (inspection.deadline for inspection in self._inspections.values())
-        return min(self._waiters.next_deadline, min(deadlines, default=math.inf))
+        return self._waiters.next_deadline
 
-    def answer(self, connection: Connection, request: Request, live: Step | None = None) -> None:
+    def answer(self, connection: Connection, request: Request) -> None:
+        self._reply(connection, partial(self._answer, connection, request))
+
+    def follow_up(self, unlogged: Collection[int]) -> None:
+        for connection, progress in self._waiters.due(unlogged):
+            self._connections.reply(connection, progress)
+
+    def _reply(self, connection: Connection, find: Callable[[], Reply | None]) -> None:
         try:
-            reply = self._answer(connection, request, live)
+            reply = find()
         except JobwiseError as error:
             reply = refusal(error)
         except Exception as error:
-            log.exception("A fault while answering %s", type(request).__name__)
+            log.exception("A fault while answering a client")
             reason = f"jobwise failed while reading that ({type(error).__name__})."
             reply = Refusal("unavailable", reason, f"See {self._home.log}.")
         if reply is not None:
             self._connections.reply(connection, reply)
 
-    def follow_up(self, inspected: Iterable[Inspected]) -> None:
-        for connection, progress in self._waiters.due():
-            self._connections.reply(connection, progress)
-        steps = {message.ticket: message.step for message in inspected}
-        for ticket, inspection in list(self._inspections.items()):
-            job, span = self._ledger.find(inspection.job)
-            has_ended = job.phase_of(span.start) != "running"
-            if ticket in steps or has_ended or inspection.deadline <= time.monotonic():
-                del self._inspections[ticket]
-                request = requests.Explain(inspection.job, sample=False)
-                self.answer(
-                    inspection.connection, request, None if has_ended else steps.get(ticket)
-                )
-
-    def dismiss(self, reply: Refusal) -> None:
-        for connection in self._waiters.dismiss():
-            self._connections.reply(connection, reply)
-
-    def _answer(self, connection: Connection, request: Request, live: Step | None) -> Reply | None:
+    def _answer(self, connection: Connection, request: Request) -> Reply | None:
         match request:
             case requests.ListJobs():
                 return self._views.listing(request)
@@ -82,23 +68,84 @@ class Questions:
                 return requests.Listing((self._views.show(request.id),))
             case requests.LocateOutput():
                 return self._views.output_files(request.id)
+            case requests.LocateAttempts():
+                return self._views.remote_attempts(request.job)
+            case requests.AskStatus():
+                return self._status()
+            case requests.ListNodes() | requests.ChangeNode():
+                return requests.NodeListing(self._node_statuses())
             case requests.Wait():
                 self._waiters.add(connection, request)
+            case requests.Forward(node, question):
+                back = self._connections.reply
+                self._switchboard.call_node(
+                    node, question, lambda result: back(connection, requests.Forwarded(result))
+                )
             case requests.Explain():
-                job_id = request.id or self._views.latest_troubled()
-                job, span = self._ledger.find(job_id)
-                if job.array and job_id.index is None:
-                    return Explained(array=self._views.array_evidence(job))
-                if not (request.sample and job.phase_of(span.start) == "running"):
-                    return Explained(self._views.task_evidence(job, span.start, live))
-                self._inspect(connection, job_id, span.start)
+                return self._explain(
+                    connection, request.id or self._views.latest_troubled(), request.sample
+                )
         return None
 
-    def _inspect(self, connection: Connection, job_id: JobId, position: int) -> None:
-        leases = self._ledger.scheduler.leases_of(job_id.job)
-        lease = next(lease for lease in leases if position in lease.tasks)
-        ticket, node = next(self._tickets), lease.shares[0].node
-        reachable = self._ledger.scheduler.cluster.node(node).epoch is not None
-        deadline = time.monotonic() + (INSPECTION_PATIENCE if reachable else 0)
-        self._inspections[ticket] = _Inspection(connection, job_id, deadline)
-        self._nodes.send([(node, Inspect(ticket, lease.id, position))])
+    def _explain(self, connection: Connection, job_id: JobId, sample: bool) -> Reply | None:
+        def with_samples(result: calls.Result | None) -> Reply:
+            job, span = self._ledger.find(job_id)
+            is_live = isinstance(result, calls.Inspected) and job.phase_of(span.start) == "running"
+            live = result.steps if isinstance(result, calls.Inspected) and is_live else ()
+            return Explained(self._views.task_evidence(job, span.start, live))
+
+        job, span = self._ledger.find(job_id)
+        if job.array and job_id.index is None:
+            return Explained(array=self._views.array_evidence(job))
+        if not (sample and job.phase_of(span.start) == "running"):
+            return with_samples(None)
+        lease, _ = next(self._ledger.scheduler.leases.within(job.id, span))
+        self._switchboard.call_node(
+            lease.shares[0].node,
+            calls.Inspect(lease.id, span.start),
+            lambda result: self._reply(connection, partial(with_samples, result)),
+        )
+        return None
+
+    def _status(self) -> requests.Status:
+        nodes, listening = self._nodes, self._nodes.listening
+        status = ServerStatus(
+            running=True,
+            pid=os.getpid(),
+            home=self._home.path,
+            host=socket.gethostname(),
+            worker_pid=nodes.local_pid,
+            cpus=nodes.local.offer.cpus,
+            jobs=self._ledger.store.count_states(),
+            address=f"{listening.name}:{listening.port}" if listening else None,
+            join_file=self._home.join_file if listening else None,
+        )
+        return requests.Status(
+            status, not nodes.local_is_missing, self._ledger.store.pool_id, nodes.settings
+        )
+
+    def _node_statuses(self) -> tuple[NodeStatus, ...]:
+        scheduler, statuses = self._ledger.scheduler, []
+        for offer in scheduler.cluster.offers():
+            node, joined = scheduler.cluster.node(offer.name), self._nodes.joined.get(offer.name)
+            room = node.room()
+            state: NodeState = "up" if joined else "down"
+            if joined and node.draining:
+                state = "draining" if node.shares else "drained"
+            statuses.append(
+                NodeStatus(
+                    offer.name,
+                    state,
+                    offer.cpus,
+                    len(offer.gpus),
+                    joined.hello.pid if joined else None,
+                    offer.memory,
+                    room.cpus,
+                    sum(room.cards.values()) / WHOLE_CARD,
+                    tuple(
+                        str(job)
+                        for job in sorted({one.job for one, _ in scheduler.leases.on(offer.name)})
+                    ),
+                )
+            )
+        return tuple(statuses)

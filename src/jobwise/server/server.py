@@ -9,26 +9,30 @@ import logging
 import math
 import os
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 import zmq
 
+from jobwise.execution.job_files import trim_files
 from jobwise.model.errors import InvalidRequest, JobwiseError
 from jobwise.model.settings import Home, Runtime, ServerSettings
-from jobwise.model.status import ServerStatus
 from jobwise.model.text import counted
-from jobwise.scheduler.effects import JobFault
-from jobwise.server import history
+from jobwise.scheduler.effects import Effects, JobFault
 from jobwise.server.connections import Connection, Connections, refusal
+from jobwise.server.errands import Errands
+from jobwise.server.history import trim_records
 from jobwise.server.ledger import Ledger
-from jobwise.server.nodes import Nodes
+from jobwise.server.nodes import News, Nodes
 from jobwise.server.questions import Questions
+from jobwise.server.switchboard import Switchboard
 from jobwise.store.store import StorageError, Store
 from jobwise.system.files import write_private
-from jobwise.transport import requests
+from jobwise.transport import calls, requests
 from jobwise.transport.discovery import Owner, read_owner
-from jobwise.transport.orders import FromWorker, Inspected, Report, Settled
+from jobwise.transport.orders import Report, Settled
 from jobwise.transport.requests import Refusal, Reply, Request
 
 TRIM_INTERVAL = 60.0
@@ -38,13 +42,9 @@ FAREWELL = 1.0  # for clients to finish their questions once the last job is can
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Turn:
-    requests: list[tuple[Connection, Request]]
-    news: list[tuple[bytes, FromWorker | None]]
-    faults: dict[int, str] = field(default_factory=dict)  # jobs to hold, with the reason
-    replies: dict[int, Reply] = field(default_factory=dict)  # by place in `requests`
-    refused: dict[int, Reply] = field(default_factory=dict)
+class _Input(NamedTuple):
+    apply: Callable[[], None]
+    instead: Callable[[str], None] | None = None  # should `apply` raise; it gets the reason
 
 
 class Server:
@@ -52,168 +52,207 @@ class Server:
         self._home, self._owner, self._settings = home, owner, settings
         self._runtime = Runtime(owner.runtime)
         self._poller = zmq.Poller()
-        self._ledger = Ledger(store)
-        self._nodes = Nodes(self._ledger, home, self._runtime, self._poller)
-        self._nodes.configure(settings)
-        self._nodes.disown_other_hosts()
+        self._ledger = ledger = Ledger(store)
+        self._nodes = nodes = Nodes(ledger, home, self._runtime, self._poller)
+        nodes.configure(settings)
+        self._switchboard = Switchboard(nodes, home, self._poller)
+        self._errands = Errands(ledger, self._switchboard)
         self._connections = Connections(self._runtime.client_socket, self._poller)
-        self._questions = Questions(self._ledger, home, self._nodes, self._connections)
+        self._questions = Questions(ledger, home, nodes, self._switchboard, self._connections)
+        self._cannot_write = Refusal("unavailable", "Cannot write to the pool.")
+        self._replies: dict[Connection, Reply] = {}
         self._stoppers: list[Connection] = []
-        self._leave_at = math.inf
-        self._retry_at = math.inf
+        self._leave_at = self._rejoin_at = math.inf
         self._trimmed_at = -math.inf
 
     def serve(self) -> None:
         ready: dict[object, int] = {}
         while read_owner(self._home) == self._owner:
-            self._turn(_Turn(self._connections.receive(ready), self._nodes.receive()))
+            self._turn(self._connections.receive(ready), self._nodes.receive())
             if self._should_leave():
                 self._leave()
                 return
             self._nodes.supervise()
-            deadlines = self._leave_at, self._retry_at, self._nodes.next_check, self._questions.due
-            delay = min(max(min(deadlines) - time.monotonic(), 0), 86400)
+            parts = self._nodes, self._questions, self._switchboard, self._errands
+            due = min(self._leave_at, self._rejoin_at, *(part.due for part in parts))
+            delay = min(max(due - time.monotonic(), 0), 86400)
             ready = dict(self._poller.poll(math.ceil(delay * 1000)))
         log.warning("Leaving: the pool was removed, or another host has taken it over")
         self._connections.close()
         self._nodes.close()
 
-    def _turn(self, turn: _Turn) -> None:
-        if self._retry_at <= time.monotonic():
-            self._retry_at = math.inf
+    def _turn(
+        self, asked: list[tuple[Connection, Request]], news: list[tuple[bytes, News]]
+    ) -> None:
+        if self._rejoin_at <= time.monotonic():
+            self._rejoin_at = math.inf
             self._nodes.ask_to_rejoin()
-        while not self._try_to_commit(turn):
-            pass
-        for place, (connection, request) in enumerate(turn.requests):
-            if reply := turn.refused.get(place) or turn.replies.get(place):
+            self._errands.reset()
+        inputs = [self._from_worker(*each) for each in news]
+        inputs.append(_Input(self._nodes.give_up_on_absent))
+        inputs += [
+            _Input(apply, partial(self._ledger.quarantine, job))
+            for job, apply in self._errands.results
+        ]
+        inputs += [self._from_client(*each) for each in asked]
+        self._errands.results = []
+        effects = self._commit(inputs)
+
+        for peer, message in news:
+            if isinstance(message, Report) and message.final and effects:
+                self._nodes.answer(peer, Settled(message.lease))
+            elif isinstance(message, calls.Answer):
+                self._switchboard.answered(message)
+            elif isinstance(message, calls.Call):
+                back = partial(self._answer_worker, peer, message.ticket)
+                self._switchboard.call_clerk(message.question, back, message.ticket)
+        for connection, request in asked:
+            reply = self._replies.pop(connection, None)
+            if isinstance(request, requests.Submit | requests.Change) and not effects:
+                self._connections.reply(connection, self._cannot_write)
+            elif reply:
                 self._connections.reply(connection, reply)
-            elif isinstance(request, requests.AskStatus):
-                self._connections.reply(connection, self._status(request.settings))
             elif not isinstance(request, requests.StopServer):
                 self._questions.answer(connection, request)
-        inspected = [message for _, message in turn.news if isinstance(message, Inspected)]
-        self._questions.follow_up(inspected)
-
-    def _try_to_commit(self, turn: _Turn) -> bool:
-        """False after a fault: the input at fault is then defused, and the rest is replayed."""
-        turn.replies.clear()
-        culprit: int | None = None  # a place in `requests`, or counting back from -1 in `news`
-        try:
-            for job, reason in turn.faults.items():
-                self._ledger.quarantine(job, reason)
-            for culprit, (peer, message) in enumerate(turn.news, -len(turn.news)):  # noqa: B007
-                self._nodes.handle(peer, message)
-            for culprit, (connection, request) in enumerate(turn.requests):
-                if culprit not in turn.refused and (reply := self._apply(connection, request)):
-                    turn.replies[culprit] = reply
-            culprit = None
-            effects, orders = self._ledger.commit(start_jobs=not self._stoppers)
-        except StorageError as error:
-            self._give_up(turn, error)
-            return True
-        except Exception as error:
-            self._defuse(turn, culprit, error)
-            return False
-        self._nodes.send(orders)
-        for peer, message in turn.news:
-            if isinstance(message, Report) and message.final:
-                self._nodes.answer(peer, Settled(message.lease))
-        if effects.released and time.monotonic() > self._trimmed_at + TRIM_INTERVAL:
+        if effects:
+            self._errands.note(effects)
+        if self._rejoin_at == math.inf:
+            self._errands.send()
+        self._switchboard.follow_up()
+        self._questions.follow_up(self._errands.unlogged)
+        if effects and effects.released and time.monotonic() > self._trimmed_at + TRIM_INTERVAL:
             self._trim()
-        return True
+
+    def _commit(self, inputs: list[_Input]) -> Effects | None:
+        """After a fault, go back to the last commit, replace the input at fault, and replay."""
+        held: set[int] = set()
+        while True:
+            place = None
+            try:
+                for place, each in enumerate(inputs):  # noqa: B007 - names the culprit below
+                    each.apply()
+                place = None
+                effects, orders = self._ledger.commit(start_jobs=not self._stoppers)
+            except StorageError as error:  # nodes keep their journals, and report again later
+                log.error("Cannot write to the database: %s", error)
+                self._cannot_write = Refusal(
+                    "unavailable",
+                    f"Cannot write to the pool in {self._home.path}: {error}.",
+                    "Make room there and try again; running jobs are not affected.",
+                )
+                self._reload(FULL_DISK_PAUSE)
+                return None
+            except Exception as error:
+                log.exception("A fault while handling a job")
+                name = type(error.__cause__ if isinstance(error, JobFault) else error).__name__
+                reason = f"jobwise failed while handling it ({name}); see {self._home.log}"
+                if place is not None:
+                    instead = inputs[place].instead
+                    inputs[place : place + 1] = (
+                        [_Input(partial(instead, reason))] if instead else []
+                    )
+                elif isinstance(error, JobFault) and error.job not in held:
+                    held.add(error.job)
+                    inputs.append(_Input(partial(self._ledger.quarantine, error.job, reason)))
+                else:
+                    raise
+                self._reload(0)
+            else:
+                self._nodes.send(orders)
+                return effects
+
+    def _reload(self, pause: float) -> None:
+        self._ledger.reload()
+        self._nodes.restore()
+        self._rejoin_at = time.monotonic() + pause
+
+    def _from_worker(self, peer: bytes, message: News) -> _Input:
+        def without_entries(reason: str) -> None:
+            if isinstance(message, Report):
+                self._ledger.report(msgspec.structs.replace(message, entries=()))
+                self._ledger.quarantine(message.job, reason)
+
+        return _Input(partial(self._nodes.handle, peer, message), without_entries)
+
+    def _from_client(self, connection: Connection, request: Request) -> _Input:
+        def apply() -> None:
+            try:
+                if reply := self._apply(connection, request):
+                    self._replies[connection] = reply
+            except JobwiseError as error:
+                self._replies[connection] = refusal(error)
+
+        def refuse(reason: str) -> None:
+            self._replies[connection] = Refusal("unavailable", f"That was refused: {reason}.")
+
+        return _Input(apply, refuse)
 
     def _apply(self, connection: Connection, request: Request) -> Reply | None:
-        try:
-            match request:
-                case requests.Submit():
-                    return self._ledger.submit(request, connection.uid)
-                case requests.Change():
-                    return self._ledger.change(request)
-                case requests.StopServer():
-                    self._begin_stopping(connection, request)
-        except JobwiseError as error:
-            return refusal(error)
+        """None for what `Questions` answers, after the commit."""
+        match request:
+            case requests.Submit():
+                submitted = self._ledger.submit(request, connection.uid)
+                return msgspec.structs.replace(submitted, listens=self._nodes.listening is not None)
+            case requests.Change():
+                return self._ledger.change(request)
+            case requests.ChangeNode():
+                self._nodes.change(request)
+            case requests.AskStatus(settings) if settings:
+                self._configure(settings)
+            case requests.StopServer():
+                self._begin_stopping(connection, request)
         return None
 
-    def _defuse(self, turn: _Turn, culprit: int | None, error: Exception) -> None:
-        log.error("A fault while handling a job", exc_info=error)
-        cause = error.__cause__ if isinstance(error, JobFault) else error
-        reason = f"jobwise failed while handling it ({type(cause).__name__}); see {self._home.log}"
-        message = turn.news[culprit][1] if culprit is not None and culprit < 0 else None
-        if culprit is not None and culprit >= 0:
-            turn.refused[culprit] = Refusal("unavailable", f"The request was refused: {reason}.")
-        elif culprit is not None and isinstance(message, Report) and message.entries:
-            turn.faults[message.job] = reason
-            emptied = msgspec.structs.replace(message, entries=())
-            turn.news[culprit] = turn.news[culprit][0], emptied
-        elif culprit is not None:
-            del turn.news[culprit]
-        elif isinstance(error, JobFault) and error.job not in turn.faults:
-            turn.faults[error.job] = reason
-        else:
-            raise error
-        self._ledger.reload()
-        self._nodes.restore()
-        self._retry_at = 0
-
-    def _give_up(self, turn: _Turn, error: StorageError) -> None:
-        """Nothing could be written. Nodes keep their journals, and report again later."""
-        log.error("Cannot write to the database: %s", error)
-        failure = Refusal(
-            "unavailable",
-            f"Cannot write to the pool in {self._home.path}: {error}.",
-            "Make room there and try again; running jobs are not affected.",
-        )
-        for place, (_, request) in enumerate(turn.requests):
-            if isinstance(request, requests.Submit | requests.Change):
-                turn.refused[place] = failure
-        self._ledger.reload()
-        self._nodes.restore()
-        self._retry_at = time.monotonic() + FULL_DISK_PAUSE
+    def _answer_worker(self, peer: bytes, ticket: int, result: calls.Result) -> None:
+        if not (isinstance(result, calls.Failed) and result.again):  # it will ask again by itself
+            self._nodes.answer(peer, calls.Answer(ticket, result))
 
     def _trim(self) -> None:
         self._trimmed_at = time.monotonic()
-        history.trim_files(self._home, self._ledger.scheduler.jobs)
+        trim_files(self._home, self._ledger.scheduler.jobs)
         try:
-            history.trim_records(self._ledger.store, self._ledger.scheduler.jobs)
+            trim_records(
+                self._ledger.store, self._ledger.scheduler.jobs.keys() | self._errands.unlogged
+            )
         except StorageError:
             self._ledger.store.rollback()
 
-    def _status(self, settings: ServerSettings | None) -> Reply:
-        if settings is not None:
-            self._settings = settings
-            self._nodes.configure(settings)
-            # Kept, so that the server that replaces a killed one is the same.
-            with contextlib.suppress(OSError):
-                write_private(self._runtime.settings, msgspec.json.encode(settings))
-        status = ServerStatus(
-            running=True,
-            pid=os.getpid(),
-            home=self._home.path,
-            host=self._owner.host,
-            worker_pid=self._nodes.local_pid,
-            cpus=self._nodes.local_cpus,
-            jobs=self._ledger.store.count_states(),
-        )
-        return requests.Status(status, ready=not self._nodes.local_is_missing)
+    def _configure(self, settings: ServerSettings) -> None:
+        self._nodes.configure(settings)
+        self._settings = self._nodes.settings
+        # Kept, so that the server that replaces a killed one is the same.
+        with contextlib.suppress(OSError):
+            write_private(self._runtime.settings, msgspec.json.encode(self._settings))
 
     def _begin_stopping(self, connection: Connection, request: requests.StopServer) -> None:
-        running = sorted({lease.job for lease in self._ledger.scheduler.leases.values()})
+        running = {
+            lease.job for lease in self._ledger.scheduler.leases.by_id.values() if lease.tasks
+        }
         if running and not request.cancel_jobs:
             raise InvalidRequest(
                 f"The server still has {counted(len(running), 'running job')}.",
                 "Wait with `jobwise wait --all`, or add --cancel-jobs.",
             )
-        for job in running:
+        for job in sorted(running):
             self._ledger.cancel(job, "when the server was stopped")
         if connection not in self._stoppers:
             self._stoppers.append(connection)
 
     @property
     def _is_busy(self) -> bool:
-        scheduler = self._ledger.scheduler
-        about_to_run = scheduler.ready and self._nodes.local_cpus and not self._stoppers
-        return bool(scheduler.leases or about_to_run)
+        scheduler, nodes = self._ledger.scheduler, self._nodes
+        if self._errands.are_pending and self._rejoin_at == math.inf:
+            return True
+        if (
+            self._stoppers
+        ):  # a node that is out of reach gets its cancellations from the next server
+            return any(
+                scheduler.leases.on(name) for name in (*nodes.joined, nodes.local.offer.name)
+            )
+        about_to_run = (scheduler.ready or scheduler.unmatched) and nodes.local.offer.cpus
+        return bool(
+            scheduler.leases.by_id or about_to_run or nodes.has_others or self._errands.are_expected
+        )
 
     def _should_leave(self) -> bool:
         now, idle = time.monotonic(), self._settings.idle_seconds
@@ -228,7 +267,7 @@ class Server:
 
     def _leave(self) -> None:
         log.info("Leaving: %s", "asked to stop" if self._stoppers else "idle")
-        self._questions.dismiss(Refusal("unavailable", "The server was stopped."))
+        self._switchboard.close()
         self._nodes.close()
         queued = sum(not job.finished for job in self._ledger.scheduler.jobs.values())
         self._ledger.store.close()
@@ -236,6 +275,8 @@ class Server:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._runtime.settings)
         os.unlink(self._home.owner_record)
-        for stopper in self._stoppers:
-            self._connections.reply(stopper, requests.Stopping(queued))
+        stopped = Refusal("stopped", "The server was stopped.")
+        for connection in self._connections.all():
+            asked = connection in self._stoppers
+            self._connections.reply(connection, requests.Stopping(queued) if asked else stopped)
         self._connections.close()

@@ -4,6 +4,7 @@ import os
 import resource
 
 from jobwise.model.context import UNLIMITED
+from jobwise.model.mpi import family_of_launcher
 from jobwise.model.text import as_text
 from jobwise.model.trace import Process
 
@@ -36,7 +37,11 @@ def stat_fields(pid: int) -> list[bytes]:
 
 def environment(pid: int | str) -> dict[bytes, bytes]:
     """The variables that a process started with."""
-    entries = (entry.partition(b"=") for entry in read(pid, "environ").split(b"\0"))
+    return parse_environment(read(pid, "environ"))
+
+
+def parse_environment(data: bytes) -> dict[bytes, bytes]:
+    entries = (entry.partition(b"=") for entry in data.split(b"\0"))
     return {name: value for name, equals, value in entries if name and equals}
 
 
@@ -46,7 +51,7 @@ def rank_in(env: dict[bytes, bytes]) -> int | None:
 
 
 def describe(pid: int) -> Process:
-    fields = stat_fields(pid)
+    fields, env = stat_fields(pid), environment(pid)
     arguments = read(pid, "cmdline").rstrip(b"\0").split(b"\0", MAX_ARGUMENTS)[:MAX_ARGUMENTS]
     try:
         executable = as_text(os.readlink(b"/proc/%d/exe" % pid)).removesuffix(" (deleted)")
@@ -57,7 +62,8 @@ def describe(pid: int) -> Process:
         parent=int(fields[1]) if fields else None,
         executable=executable,
         argv=tuple(as_text(word[:MAX_ARGUMENT_LENGTH]) for word in arguments if arguments != [b""]),
-        rank=rank_in(environment(pid)),
+        rank=rank_in(env),
+        launcher=family_of_launcher(env),
     )
 
 

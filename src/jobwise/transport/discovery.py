@@ -16,9 +16,8 @@ from jobwise.model.errors import PoolUnavailable
 from jobwise.model.settings import Home, Runtime
 from jobwise.system.files import private_folder, write_private
 
-# The kernel allows 107 bytes in a socket's path, and we add up to 37 to this one.
-MAX_RUNTIME_PATH = 70
-READY = b"ready"
+# The kernel allows 107 bytes in a socket's path, and we add up to 35 to this one.
+MAX_RUNTIME_PATH = 72
 _CREDENTIALS = struct.Struct("iII")
 
 
@@ -85,11 +84,9 @@ def claim(home: Home, *, take_over: bool = False) -> Owner:
     while True:
         owner = read_owner(home)
         if owner and not (take_over and owner.host != socket.gethostname()):
-            runtime = local_runtime(home, owner)
-            private_folder(os.path.dirname(runtime.path))
-            private_folder(runtime.path)
+            make_runtime(local_runtime(home, owner))
             return owner
-        record = Owner(socket.gethostname(), _new_runtime_path(home), os.urandom(8).hex())
+        record = Owner(socket.gethostname(), new_runtime(home.path).path, os.urandom(8).hex())
         try:
             os.makedirs(home.path, mode=0o700, exist_ok=True)
             with contextlib.suppress(FileExistsError):
@@ -101,18 +98,26 @@ def claim(home: Home, *, take_over: bool = False) -> Owner:
             ) from error
 
 
-def _new_runtime_path(home: Home) -> str:
-    import hashlib  # loads OpenSSL, which only a pool's first command need pay for
+def make_runtime(runtime: Runtime) -> None:
+    private_folder(os.path.dirname(runtime.path))
+    private_folder(runtime.path)
 
+
+def runtime_base() -> str:
     # Not XDG_RUNTIME_DIR, which goes at logout, nor TMPDIR, which differs between sessions.
     # /var/tmp also outlasts a reboot, and so do the outcomes in the journals.
     base = os.environ.get("JOBWISE_RUNTIME_DIR")
     base = base or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else "/tmp")
-    name = hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]
-    path = os.path.join(os.path.abspath(base), f"jobwise-{os.geteuid()}", name)
-    if len(os.fsencode(path)) > MAX_RUNTIME_PATH:
+    return os.path.join(os.path.abspath(base), f"jobwise-{os.geteuid()}")
+
+
+def new_runtime(key: str) -> Runtime:
+    import hashlib  # loads OpenSSL, which only a pool's first command need pay for
+
+    path = os.path.join(runtime_base(), hashlib.sha256(key.encode()).hexdigest()[:12])
+    if len(os.fsencode(path)) > MAX_RUNTIME_PATH or not path.isprintable():
         raise PoolUnavailable(
-            f"{base} is too long a path to hold sockets.",
+            f"{runtime_base()!r} is too long or odd a path to hold sockets.",
             "Set JOBWISE_RUNTIME_DIR to a short path on a local disk.",
         )
-    return path
+    return Runtime(path)

@@ -7,9 +7,11 @@ and only after that keeper's death does the worker. It is removed once the serve
 import contextlib
 import os
 import time
+from pathlib import Path
 
 from jobwise.model.base import Value
 from jobwise.model.journal import Ended, Entry, Returned, Started
+from jobwise.model.queue import Share
 from jobwise.system import procfs
 from jobwise.system.files import private_folder, write_private
 from jobwise.transport.framing import FrameReader, frame
@@ -24,6 +26,15 @@ class Opened(Value, frozen=True, tag=True):
     keeper: str  # its socket
     epoch: str
     scratch: bytes
+    share: Share
+    place: int
+
+
+class Spawned(Value, frozen=True, tag=True):
+    """An untraced command, which no tracer would end if its keeper died. It leads its session."""
+
+    pid: int
+    start_time: int
 
 
 class NodeFolder:
@@ -37,6 +48,16 @@ class NodeFolder:
             write_private(path, os.urandom(8).hex().encode())
         with open(path) as file:
             return f"{procfs.boot_id()}/{file.read()}"
+
+    @property
+    def is_draining(self) -> bool:
+        return os.path.exists(f"{self.path}/draining")
+
+    def set_draining(self, draining: bool) -> None:
+        """On disk, so that a worker that is replaced does not take jobs again."""
+        marker = Path(self.path, "draining")
+        with contextlib.suppress(OSError):
+            marker.touch() if draining else marker.unlink()
 
     def journal(self, lease: int) -> str:
         return f"{self.path}/{lease}{_SUFFIX}"
@@ -52,7 +73,7 @@ class NodeFolder:
         return [f"{self.path}/{name}" for name in os.listdir(self.path) if name.endswith(".sock")]
 
 
-def append(fd: int, entry: Opened | Entry) -> None:
+def append(fd: int, entry: Opened | Spawned | Entry) -> None:
     """On a full disk this waits, since nothing may start unrecorded and no outcome be dropped."""
     data = frame(entry)
     while data:
@@ -69,9 +90,10 @@ class Journal:
         """With `opened`, create it."""
         self.path = path
         self.opened: Opened | None = None
+        self.command: Spawned | None = None
         self.entries: list[Entry] = []
         self._unaccounted: dict[int, bool] = {}  # position to whether it has started
-        self._reader = FrameReader[Opened | Entry](Opened | Entry)
+        self._reader = FrameReader[Opened | Spawned | Entry](Opened | Spawned | Entry)
         self._size = 0
         creating = os.O_CREAT | os.O_EXCL if opened else 0
         self._fd = os.open(path, os.O_RDWR | os.O_APPEND | creating, 0o600)
@@ -101,7 +123,7 @@ class Journal:
         """Account for the remaining tasks of a keeper that has died."""
         os.ftruncate(self._fd, self._size - self._reader.unfinished)
         self._size -= self._reader.unfinished
-        self._reader = FrameReader(Opened | Entry)
+        self._reader = FrameReader(Opened | Spawned | Entry)
         rebooted = self.opened is not None and self.opened.epoch != epoch
         # Starts are synced in groups, so after a reboot the lack of one proves nothing.
         unknown = [task for task, started in self._unaccounted.items() if started or rebooted]
@@ -116,14 +138,17 @@ class Journal:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.path)
 
-    def _note(self, entry: Opened | Entry) -> None:
+    def _note(self, entry: Opened | Spawned | Entry) -> None:
         if isinstance(entry, Opened):
             self.opened = entry
             self._unaccounted = dict.fromkeys(entry.tasks, False)
             return
+        if isinstance(entry, Spawned):
+            self.command = entry
+            return
         self.entries.append(entry)
         if isinstance(entry, Started):
             self._unaccounted[entry.position] = True
-        else:
+        elif isinstance(entry, Ended | Returned):
             for position in entry.positions if isinstance(entry, Returned) else [entry.position]:
                 self._unaccounted.pop(position, None)

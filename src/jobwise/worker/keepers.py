@@ -5,10 +5,12 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 
 from jobwise.system import procfs
 from jobwise.system.interpreter import own_command, own_environment
 from jobwise.transport.framing import Channel
+from jobwise.worker.journal import Spawned
 from jobwise.worker.protocol import MARK_VARIABLE, FromKeeper, ToKeeper
 
 
@@ -57,15 +59,23 @@ class KeeperHandle:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.path)
         if self._process:
-            self._process.wait()
+            threading.Thread(target=self._process.wait, daemon=True).start()
 
 
-def kill_orphans(mark: bytes) -> None:
+def kill_orphans(mark: bytes, command: Spawned | None) -> None:
     """End what a dead keeper's job left running: its CPUs are about to go to another job."""
+    # The start time tells the command from a later process with its number.
+    is_alive = command and procfs.stat_fields(command.pid)[19:20] == [b"%d" % command.start_time]
+    session = [b"%d" % command.pid] if command and is_alive else None
+
+    def is_orphan(pid: int) -> bool:
+        marked = procfs.environment(pid).get(MARK_VARIABLE) == mark
+        return marked or (session is not None and procfs.stat_fields(pid)[3:4] == session)
+
     killed: set[int] = set()
     while True:
         pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-        marked = {pid for pid in pids if procfs.environment(pid).get(MARK_VARIABLE) == mark}
+        marked = set(filter(is_orphan, pids))
         if marked <= killed:
             return
         for pid in marked - killed:

@@ -1,25 +1,55 @@
 """What a worker and its keepers tell each other. Outcomes travel by the journal, not by this."""
 
 from jobwise.model.base import Value
+from jobwise.model.gpu import Gpu
+from jobwise.model.queue import Share
 from jobwise.model.settings import Home
-from jobwise.transport.orders import Amend, Assign, Inspect, Inspected
+from jobwise.transport.calls import Answer, Call
+from jobwise.transport.orders import Amend, Assign
+
+
+class Site(Value, frozen=True):
+    """What a keeper needs to know of its node."""
+
+    pool: str
+    home: Home  # the pool's folder, on the server's machine
+    files: Home  # where this node keeps snapshots
+    folder: str  # for sockets
+    server_host: str | None = None  # None: the server is on this machine
+    address: str | None = None  # ours, on the way to the server
 
 
 class Run(Value, frozen=True, tag=True):
     assignment: Assign
-    home: Home
+    place: int  # of this node among the lease's
+    site: Site
     journal: str
     scratch: bytes
     cpus: tuple[int, ...]
-    mark: bytes
+    cards: tuple[Gpu, ...] = ()
+
+    @property
+    def share(self) -> Share:
+        return self.assignment.lease.shares[self.place]
 
 
 class Nudge(Value, frozen=True, tag=True):
     """The journal has news."""
 
 
-ToKeeper = Run | Amend | Inspect
-FromKeeper = Nudge | Inspected
+class CardsTaken(Value, frozen=True, tag=True):
+    """Somebody outside the pool got to the lease's cards first."""
+
+    cards: frozenset[str]
+
+
+ToKeeper = Run | Amend | Call | Answer
+FromKeeper = Nudge | CardsTaken | Call | Answer
 
 # In every process of a lease, so that they can be found should their keeper be killed.
 MARK_VARIABLE = b"JOBWISE_LEASE"
+
+
+def mark(pool: str, lease: int, place: int) -> bytes:
+    """With the node's place, since several nodes can share a machine."""
+    return f"{pool}-{lease}.{place}".encode()

@@ -1,190 +1,202 @@
 """The worker's loop. It holds nothing that is not also in a journal, so it may die at any time."""
 
 import logging
+import math
 import os
+import socket
 import time
+from collections.abc import Callable
 
 import zmq
+from msgspec.structs import replace
 
-from jobwise.execution.scratch import remove_scratch, scratch_path
-from jobwise.model.journal import Entry, Returned
-from jobwise.model.settings import Home, NodeOffer
-from jobwise.transport.link import WorkerLink
-from jobwise.transport.orders import (
-    Amend,
-    Assign,
-    FromServer,
-    Hello,
-    Inspect,
-    Inspected,
-    Leave,
-    Rejoin,
-    Report,
-    Settled,
-)
-from jobwise.worker.journal import Journal, NodeFolder, Opened
-from jobwise.worker.keepers import KeeperHandle, kill_orphans
-from jobwise.worker.protocol import Run
+from jobwise.execution.job_files import read_piece, trim_files
+from jobwise.model.settings import NodeOffer
+from jobwise.transport import calls, orders
+from jobwise.transport.calls import Answer, Call
+from jobwise.transport.control import Control, WorkerState
+from jobwise.transport.framing import BadMessage
+from jobwise.transport.keys import Invitation
+from jobwise.transport.link import Event, Spoke
+from jobwise.transport.orders import Condition, FromServer
+from jobwise.transport.worker_settings import WorkerSettings
+from jobwise.worker.journal import NodeFolder
+from jobwise.worker.keepers import KeeperHandle
+from jobwise.worker.protocol import CardsTaken, Site
+from jobwise.worker.slots import Slots
+
+JOIN_PATIENCE = 15.0
+CARD_CHECK_INTERVAL = 2.0
+TRIM_INTERVAL = 60.0
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
     def __init__(
-        self, offer: NodeOffer, home: Home, folder: NodeFolder, link: WorkerLink, patience: float
+        self,
+        settings: WorkerSettings,
+        site: Site,
+        folder: NodeFolder,
+        link: Spoke[FromServer],
+        control: Control | None,
     ) -> None:
-        """It leaves after `patience` seconds with neither a server nor a running job."""
-        self._offer = offer
-        self._home = home
-        self._folder = folder
-        self._link = link
-        self._patience = patience
-        self._epoch = folder.epoch()
-        self._cores = sorted(os.sched_getaffinity(0))
-        self._journals: dict[int, Journal] = {}
-        self._keepers: dict[int, KeeperHandle] = {}  # by descriptor
+        self._settings, self._folder, self._link, self._control = settings, folder, link, control
+        self._offer: NodeOffer = settings.offer
         self._poller = zmq.Poller()
-        self._leaving = False
-        link.register(self._poller)
+        self._slots = Slots(self._offer, site, folder, self._poller, link.send)
+        self._condition = Condition(draining=folder.is_draining)
+        self._callers: dict[int, KeeperHandle] = {}  # by ticket
+        self._has_joined = False
+        self._farewell: str | None = None
+        self._check_cards_at = 0.0 if self._offer.gpus else math.inf
+        self._trimmed_at = -math.inf
+        for source in link.sockets:
+            self._poller.register(source, zmq.POLLIN)
+        if control:
+            self._poller.register(control.fileno(), zmq.POLLIN)
 
-    def serve(self) -> None:
-        self._recover()
-        needed_at = time.monotonic()
-        while not self._leaving:
-            needed = self._link.connected or any(one.lease for one in self._keepers.values())
-            left = needed_at + self._patience - time.monotonic()
-            if not needed and left <= 0:
-                log.info("Leaving: there is no server")
-                return
-            for source, _ in self._poller.poll(None if needed else int(left * 1000) + 1):
-                if source in self._keepers:
-                    self._hear(self._keepers[source])
-            for message in self._link.receive():
-                self._obey(message)
+    def serve(self, on_joined: Callable[[], None]) -> str:
+        """Returns why it has left."""
+        self._slots.recover()
+        needed_at = began = time.monotonic()
+        while self._farewell is None:
+            needed = self._link.connected or any(self._slots.shares().values())
+            leave_at = math.inf if needed else needed_at + (self._settings.patience or math.inf)
+            if not (self._has_joined or self._settings.is_own):
+                leave_at = began + JOIN_PATIENCE
+            if leave_at <= time.monotonic():
+                return "No server answered."
+            delay = min(leave_at, self._check_cards_at, time.monotonic() + 86400) - time.monotonic()
+            had_joined = self._has_joined
+            self._turn([source for source, _ in self._poller.poll(math.ceil(max(delay, 0) * 1000))])
+            if self._has_joined and not had_joined:
+                on_joined()
             if needed:
                 needed_at = time.monotonic()
+        return self._farewell
 
-    def _recover(self) -> None:
-        alive = {}
-        for path in self._folder.sockets():
-            try:
-                alive[path] = self._adopt(KeeperHandle(path))
-            except (ConnectionError, FileNotFoundError):
-                if os.path.exists(path):
-                    os.unlink(path)
-        for lease in self._folder.leases():
-            journal = Journal(self._folder.journal(lease))
-            if journal.opened is None:  # no keeper ever heard of it
-                journal.remove()
-                continue
-            self._journals[lease] = journal
-            if journal.final:
-                continue
-            if keeper := alive.get(journal.opened.keeper):
-                keeper.lease = lease
-            else:
-                self._conclude(lease)
-        # An idle one may be older than this installation of jobwise, or about to leave.
-        for keeper in alive.values():
-            if keeper.lease is None:
-                self._drop(keeper)
+    def _turn(self, ready: list[object]) -> None:
+        for source in ready:
+            if isinstance(source, int) and (keeper := self._slots.keepers.get(source)):
+                self._hear(keeper)
+            elif self._control and source == self._control.fileno():
+                self._control.serve(self._obey_owner)
+        if self._check_cards_at <= time.monotonic():
+            self._check_cards()
+        for message in self._link.receive():
+            self._obey(message)
+        shares = self._slots.shares()
+        if self._condition.leaving and not (
+            shares if self._link.connected else any(shares.values())
+        ):
+            self._link.send(orders.Goodbye())
+            self._folder.set_draining(False)
+            self._farewell = "It was stopped."
 
-    def _obey(self, message: FromServer) -> None:
+    def _obey(self, message: FromServer | BadMessage | Event) -> None:
         match message:
-            case Assign():
-                self._start(message)
-            case Amend():
-                if keeper := self._keeper_of(message.lease.id):
-                    keeper.send(message)
-            case Inspect():
-                if keeper := self._keeper_of(message.lease):
-                    keeper.send(message)
-                else:
-                    self._link.send(Inspected(message.ticket, None))
-            case Settled():
-                if message.lease in self._journals and self._journals[message.lease].final:
-                    self._journals.pop(message.lease).remove()
-            case Rejoin():
-                self._link.send(Hello(self._offer, self._epoch, os.getpid(), tuple(self._journals)))
-                for lease, journal in self._journals.items():
-                    self._report(lease, journal.entries)
-            case Leave():
-                log.info("Leaving: %s", message.reason)
-                self._leaving = True
+            case orders.Assign():
+                self._slots.start(message)
+            case orders.Amend() if keeper := self._slots.keeper_of(message.lease.id):
+                keeper.send(message)
+            case orders.Settled():
+                self._slots.settle(message.lease)
+                self._trim()
+            case Call():
+                self._answer(message)
+            case Answer() if message.ticket in self._callers:
+                self._callers.pop(message.ticket).send(message)
+            case orders.Rejoin() | Event.CONNECTED:
+                self._say_hello()
+            case orders.Welcome():
+                self._has_joined = True
+            case orders.Drain():
+                self._drain(message)
+            case orders.Leave():
+                self._farewell = message.reason
+            case BadMessage():
+                self._farewell = str(message)
+            case Event.REFUSED if not self._has_joined:
+                self._farewell = "The server refused our key. Copy the pool's join file again."
 
-    def _start(self, assignment: Assign) -> None:
-        lease = assignment.lease
-        if lease.id in self._journals:
-            return
-        scratch = scratch_path(assignment.spec.env)
-        try:
-            keeper = self._keeper_of(None) or self._adopt(
-                KeeperHandle.start(self._folder.new_socket_path(), self._offer.name)
+    def _obey_owner(self, order: orders.Drain | orders.Leave | None) -> WorkerState:
+        """`jobwise worker` on this machine, which may have no other way to the pool."""
+        if order is not None:
+            self._obey(order)
+        running = sum(share is not None for share in self._slots.shares().values())
+        return WorkerState(self._offer.name, self._settings.home.path, os.getpid(), running)
+
+    def _say_hello(self) -> None:
+        settings, slots = self._settings, self._slots
+        if settings.invitation:
+            slots.site = replace(slots.site, address=own_address(settings.invitation))
+        self._link.send(
+            orders.Hello(
+                self._offer,
+                slots.epoch,
+                os.getpid(),
+                self._condition,
+                slots.shares(),
+                is_own=settings.is_own,
+                is_remote=settings.invitation is not None,
             )
-            opened = Opened(lease.job, tuple(lease.tasks), keeper.path, self._epoch, scratch)
-            self._journals[lease.id] = journal = Journal(self._folder.journal(lease.id), opened)
-        except OSError as error:
-            log.exception("Cannot start job %d", lease.job)
-            fault = f"{self._offer.name} could not start it ({error.strerror})"
-            self._link.send(
-                Report(lease.job, lease.id, (Returned(tuple(lease.tasks), fault),), True)
-            )
-            return
-        # More slots than CPUs share the CPUs in turn.
-        cores = {self._cores[slot % len(self._cores)] for slot in lease.shares[0].slots}
-        keeper.lease = lease.id
-        mark = self._mark(lease.id)
-        keeper.send(Run(assignment, self._home, journal.path, scratch, tuple(sorted(cores)), mark))
+        )
+        slots.report_everything()
+
+    def _drain(self, order: orders.Drain) -> None:
+        self._folder.set_draining(order.draining)
+        self._announce(replace(self._condition, draining=order.draining, leaving=order.then_leave))
+
+    def _announce(self, condition: Condition) -> None:
+        if condition != self._condition:
+            self._condition = condition
+            self._link.send(condition)
 
     def _hear(self, keeper: KeeperHandle) -> None:
-        try:
-            messages = keeper.channel.receive()
-        except EOFError:
-            self._drop(keeper)
-            if keeper.lease is not None:
-                self._conclude(keeper.lease)
-            return
-        for message in messages:
-            if isinstance(message, Inspected):
+        for message in self._slots.hear(keeper):
+            if isinstance(message, CardsTaken):
+                self._set_foreign_cards(self._condition.foreign_cards | message.cards)
+            elif isinstance(message, Call | Answer):
+                if isinstance(message, Call):
+                    self._callers[message.ticket] = keeper
                 self._link.send(message)
-        if keeper.lease is not None:
-            self._pass_on(keeper.lease)
-            if self._journals[keeper.lease].final:
-                keeper.lease = None
+        self._slots.pass_on(keeper)
 
-    def _pass_on(self, lease: int) -> None:
-        journal = self._journals[lease]
-        if entries := journal.read():
-            self._report(lease, entries)
-            journal.sync()
+    def _answer(self, call: Call) -> None:
+        question = call.question
+        if isinstance(question, calls.ReadFile):
+            self._link.send(Answer(call.ticket, read_piece(question)))
+        elif isinstance(question, calls.ForKeeper) and (
+            keeper := self._slots.keeper_of(question.lease)
+        ):
+            keeper.send(call)
+        else:
+            self._link.send(Answer(call.ticket, calls.Failed("It is not running.")))
 
-    def _conclude(self, lease: int) -> None:
-        self._pass_on(lease)
-        journal = self._journals[lease]
-        if journal.opened and not journal.final:
-            log.warning("The keeper of job %d has died", journal.opened.job)
-            kill_orphans(self._mark(lease))
-            remove_scratch(journal.opened.scratch)
-            journal.conclude(self._offer.name, self._epoch)
-            self._pass_on(lease)
+    def _check_cards(self) -> None:
+        """Only while one is known to be taken: a keeper looks anyway before it uses a card."""
+        from jobwise.gpus.claims import busy_cards
 
-    def _report(self, lease: int, entries: list[Entry]) -> None:
-        journal = self._journals[lease]
-        if journal.opened:
-            self._link.send(Report(journal.opened.job, lease, tuple(entries), journal.final))
+        self._set_foreign_cards(frozenset(busy_cards(self._offer.gpus, self._settings.pool)))
 
-    def _mark(self, lease: int) -> bytes:
-        return f"{os.path.basename(self._folder.path)}-{lease}".encode()
+    def _set_foreign_cards(self, cards: frozenset[str]) -> None:
+        self._announce(replace(self._condition, foreign_cards=cards))
+        self._check_cards_at = time.monotonic() + CARD_CHECK_INTERVAL if cards else math.inf
 
-    def _keeper_of(self, lease: int | None) -> KeeperHandle | None:
-        return next((keeper for keeper in self._keepers.values() if keeper.lease == lease), None)
+    def _trim(self) -> None:
+        """On the server's machine, the server sees to it."""
+        if self._settings.invitation and time.monotonic() > self._trimmed_at + TRIM_INTERVAL:
+            self._trimmed_at = time.monotonic()
+            trim_files(self._slots.site.files, self._slots.jobs())
 
-    def _adopt(self, keeper: KeeperHandle) -> KeeperHandle:
-        self._keepers[keeper.channel.fileno()] = keeper
-        self._poller.register(keeper.channel.fileno(), zmq.POLLIN)
-        return keeper
 
-    def _drop(self, keeper: KeeperHandle) -> None:
-        self._poller.unregister(keeper.channel.fileno())
-        del self._keepers[keeper.channel.fileno()]
-        keeper.forget()
+def own_address(invitation: Invitation) -> str | None:
+    """The one from which this machine reaches the server. Nothing is sent."""
+    family = socket.AF_INET6 if ":" in invitation.host else socket.AF_INET
+    try:
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect((invitation.host, invitation.port))
+            return str(probe.getsockname()[0])
+    except OSError:
+        return None

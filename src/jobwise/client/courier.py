@@ -1,0 +1,95 @@
+"""Carries `run`'s streams to and from tasks on other machines, by way of the server."""
+
+import contextlib
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from jobwise.client.pool import Pool
+from jobwise.model.errors import JobwiseError
+from jobwise.transport import requests
+from jobwise.transport.calls import CHUNK, Exchange, Exchanged
+
+LOOK_INTERVAL = 0.1
+QUIET_PAUSE = 0.03
+
+
+class Courier:
+    def __init__(self, pool: Pool, job: int, stdin: Callable[[], int]) -> None:
+        """`stdin` gives each new attempt's input."""
+        self._pool, self._job, self._stdin = pool, job, stdin
+        self._running: set[requests.RemoteAttempt] = set()
+        self._output: queue.Queue[tuple[int, bytes]] = queue.Queue()
+        self._deaf: set[int] = set()
+        for work in (self._look, self._write):
+            threading.Thread(target=work, daemon=True).start()
+
+    def flush(self) -> None:
+        self._output.join()
+
+    def _look(self) -> None:
+        while True:
+            with contextlib.suppress(
+                JobwiseError
+            ):  # the main thread sees to a server that has gone
+                found = self._pool.ask_if_running(
+                    requests.LocateAttempts(self._job), requests.RemoteAttempts
+                )
+                before, self._running = (
+                    self._running,
+                    set(found.attempts) if found else self._running,
+                )
+                for attempt in self._running - before:
+                    threading.Thread(target=self._carry, args=[attempt], daemon=True).start()
+            time.sleep(LOOK_INTERVAL)
+
+    def _carry(self, attempt: requests.RemoteAttempt) -> None:
+        typed: queue.Queue[bytes] = queue.Queue(maxsize=1)
+        threading.Thread(target=_read, args=[self._stdin(), typed], daemon=True).start()
+        unsent: bytes | None = b""
+        turn = 0
+        while attempt in self._running:
+            if unsent == b"" and not typed.empty():
+                unsent = typed.get() or None
+            deaf = 1 in self._deaf, 2 in self._deaf
+            # A slow reader holds the job up, while these turns show that we are still here.
+            question = Exchange(
+                attempt.lease, attempt.position, turn, unsent, deaf, self._output.empty()
+            )
+            while (
+                not (answer := self._exchange(attempt.node, question)) and attempt in self._running
+            ):
+                time.sleep(LOOK_INTERVAL)
+            if answer:
+                turn, unsent = turn + 1, unsent and unsent[answer.taken :]
+                for piece in ((1, answer.stdout), (2, answer.stderr)):
+                    if piece[1]:
+                        self._output.put(piece)
+                if not (answer.taken or answer.stdout or answer.stderr):
+                    time.sleep(QUIET_PAUSE if question.wants_output else QUIET_PAUSE / 10)
+
+    def _exchange(self, node: str, question: Exchange) -> Exchanged | None:
+        with contextlib.suppress(JobwiseError):
+            reply = self._pool.ask_if_running(requests.Forward(node, question), requests.Forwarded)
+            if reply and isinstance(reply.result, Exchanged):
+                return reply.result
+        return None
+
+    def _write(self) -> None:
+        while True:
+            stream, data = self._output.get()
+            try:
+                while data:
+                    data = data[os.write(stream, data) :]
+            except OSError:
+                self._deaf.add(stream)
+            self._output.task_done()
+
+
+def _read(fd: int, pieces: queue.Queue[bytes]) -> None:
+    with contextlib.suppress(OSError):
+        while data := os.read(fd, CHUNK):
+            pieces.put(data)
+    pieces.put(b"")

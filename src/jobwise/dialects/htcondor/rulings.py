@@ -1,0 +1,83 @@
+"""A job's expressions and its event log, in the queue's own terms."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+import msgspec
+
+from jobwise.dialects.htcondor import events, policy
+from jobwise.dialects.htcondor.classads import Attributes
+from jobwise.dialects.htcondor.tasks import task_spec
+from jobwise.model.queue import Ending, Notice, Ruling, Tally
+from jobwise.model.settings import NodeOffer
+from jobwise.model.spec import JobSpec
+from jobwise.model.task import Task
+
+LiveState = Literal["pending", "running", "held"]
+
+
+def ruling_at_exit(task: Task, submitted_at: float, tally: Tally) -> Ruling | None:
+    """None leaves it to the job's retries."""
+    spec = task_spec(task.spec, task.job, task.index)
+    return _ruling(policy.at_exit(spec, _history(task, "running", submitted_at, tally)))
+
+
+def periodic_ruling(
+    task: Task, state: LiveState, submitted_at: float, tally: Tally
+) -> Ruling | None:
+    spec = task_spec(task.spec, task.job, task.index)
+    return _ruling(policy.periodic(spec, _history(task, state, submitted_at, tally)))
+
+
+def ranks_of(spec: JobSpec, offers: tuple[NodeOffer, ...]) -> dict[str, float]:
+    """Of the nodes that meet the job's requirements."""
+    matches = policy.match(spec, [_attributes(offer) for offer in offers])
+    return {offer.name: one.rank for offer, one in zip(offers, matches, strict=True) if one.fits}
+
+
+def logged_events(spec: JobSpec, notices: Iterable[Notice]) -> Iterator[tuple[bytes, bytes]]:
+    """Each event's file and text."""
+    for notice in notices:
+        for position in range(notice.start, notice.stop):
+            index = spec.array.index_at(position) if spec.array else None
+            condor = task_spec(spec, notice.job, index).condor
+            if condor and condor.event_log:
+                stamp = events.Stamp(notice.job, index, notice.at)
+                yield condor.event_log, _event(notice, stamp, spec.submitter.host)
+
+
+def _event(notice: Notice, stamp: events.Stamp, host: str) -> bytes:
+    ending = notice.ending or Ending("failed")
+    match notice.kind:
+        case "submitted":
+            return events.submitted(stamp, host)
+        case "started":
+            return events.executing(stamp, notice.text)
+        case "requeued":
+            return events.requeued(stamp, ending.exit_code, ending.signal, notice.text)
+        case "ended":
+            return events.terminated(
+                stamp, ending.exit_code, ending.signal, notice.cpu_seconds or 0
+            )
+        case "aborted":
+            return events.aborted(stamp, notice.text)
+        case "held":
+            return events.held(stamp, notice.text, notice.code)
+        case "released":
+            return events.released(stamp, notice.text)
+
+
+def _attributes(offer: NodeOffer) -> Attributes:
+    return policy.node_attributes(
+        offer.name, offer.cpus, offer.memory, len(offer.gpus), offer.disk, offer.architecture
+    )
+
+
+def _history(task: Task, state: LiveState, submitted_at: float, tally: Tally) -> policy.History:
+    past = msgspec.structs.asdict(tally)
+    return policy.History(task.job, task.index or 0, state, submitted_at, past.pop("since"), **past)
+
+
+def _ruling(verdict: policy.Verdict) -> Ruling | None:
+    action = verdict.action
+    return None if action == "none" or action == "finish" else Ruling(action, *verdict[1:])
