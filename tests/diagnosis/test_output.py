@@ -90,6 +90,12 @@ def told(output, status):
             "missing-module",
             "sf",
         ),
+        (
+            "Can't locate Bio/SeqIO.pm in @INC\nBEGIN failed--compilation aborted",
+            2,
+            "missing-module",
+            "Bio::SeqIO",
+        ),
         ("j.sh: fork: Resource temporarily unavailable", 254, "resource-limit", "ulimit -u"),
         ("mesh.dat: Permission denied\nExiting.", 2, "permission-denied", "mesh.dat"),
         ("Warning: tuning.cfg: No such file or directory", 1, "nonzero-exit", "status 1"),

@@ -316,3 +316,29 @@ def test_an_array_groups_its_failures():
 )
 def test_an_array_without_failures(counts, wait, cause):
     assert diagnose_array(ArrayEvidence("41", "heat", counts, waiting=wait)).cause == cause
+
+
+def test_a_crash_after_record_was_told_to_stop_only_followed():
+    term = Signal(15, 0, sent_from="outside")
+    trace = Trace(snapshots=(crash(at=103),), samples=((Snapshot(HEAT, 102, "sample"),),))
+    assert diagnose(job(signal=11, received=(term,), trace=trace)).cause == "killed"
+
+
+def test_processes_that_were_all_signalled_at_once_still_show_where_they_were():
+    term = Signal(15, 0, sent_from="outside")
+    snapshots = tuple(
+        Snapshot(rank(n), 103, "signalled", term, (Stack(20 + n, in_mpi(call)),))
+        for n, call in enumerate(("Barrier", "Recv"))
+    )
+    assert "rank 1 in MPI_Recv" in text(job(signal=15, trace=Trace(snapshots)))
+
+
+def test_a_run_of_nameless_frames_is_one_line():
+    frames = tuple(Frame(module="/usr/bin/perl", offset=n) for n in range(5))
+    assert "?? perl (5 frames)" in text(job(signal=11, trace=Trace((crash(frames=frames),))))
+
+
+def test_a_bundle_suggests_nothing_that_would_refuse_it():
+    shell, there = Context(env={b"MESH_DIR": b"/m"}), Context(censored=True)
+    trace = Trace((crash(core="/c"),))
+    assert diagnose(job(submitter=shell, signal=11, context=there, trace=trace)).suggestions == ()

@@ -206,6 +206,19 @@ trapFpe: Floating point exception trapping enabled (FOAM_SIGFPE).
 WARNING: Open MPI failed to TCP connect to a peer MPI process.
 == missing-file
 go.sh: line 4: mesh.dat: No such file or directory
+== command-not-found
+go.sh: line 9: gmx: command not found
+Job finished at noon
+== gpu-out-of-memory
+10:00:00.1: W tensorflow/core/op_kernel.cc:1] Resource exhausted: OOM when allocating tensor
+== mpi-error - - 3
+Fatal error in PMPI_Allreduce: Other MPI error, error stack:
+[cli_3]: aborting job:
+== invalid-memory-access 11 solve_
+forrtl: severe (174): SIGSEGV, segmentation fault occurred
+Image     PC                Routine            Line     Source
+a.out     000000000040A000  for__signal_handl  Unknown  Unknown
+a.out     000000000428B326  solve_             512      d.f90
 == ok
 Successfully completed.
 ls: cannot access 'x': No such file or directory
@@ -260,7 +273,7 @@ def test_an_open_question_gets_the_line_that_would_settle_it():
         ("ORTE was unable to reliably start one or more daemons.", "mpi-launch-failed"),
         ('The application appears to have been direct launched using "srun"', "mpi-mismatch"),
         ("Transport retry count exceeded on mlx5_0:1/IB", "network-failure"),
-        ("*** STEP 4.0 ON n1 CANCELLED AT 2021-01-01T00:00:00 DUE TO PREEMPTION ***", "preempted"),
+        ("slurmstepd: *** STEP 4.0 CANCELLED AT 2021-01-01 DUE TO PREEMPTION ***", "preempted"),
         ("srun: error: Node failure on n7", "node-failure"),
         ("Warning: no CUDA-capable device is detected\nbad mesh", "nonzero-exit"),
     ],

@@ -71,6 +71,7 @@ def _many(jobs: list[Diagnosis]) -> Diagnosis:
         groups[0][0],
         summary=f"{len(failed):,} of {len(jobs):,} jobs failed: {', '.join(parts)}.",
         job=None,
+        advice=(),
         also=tuple(replace(group[0], count=len(group)) for group in groups),
         notes=(f"The others: {words.listed(rest)}.",) if rest else (),
     )

@@ -17,7 +17,7 @@ _GAP = 1200  # characters of other output that may come between two frames
 _HEX = r"0x[0-9a-fA-F]{1,16}"
 _HANDLER = re.compile(
     r"(?i)back_?trace|stack_?(?:trace|dump)|(?:print|show|dump)_?stack|traceback|^tbk_"
-    r"|(?:sig\w{0,8}|crash|fault|segv)_?handler|(?:handle|catch)_?(?:sig|crash|segv|fault)"
+    r"|(?:sig\w{0,8}|crash|fault|segv)_?handl|(?:handle|catch)_?(?:sig|crash|segv|fault)"
     r"|ucs_(?:handle_error|error_signal|debug_)|__restore_rt|sigtramp|sigreturn|^killpg$"
     r"|^_*sigaction$|sighndlr|call_user_handler|sigacthandler|^_L_unlock_|signal handler called"
 )

@@ -6,6 +6,7 @@ its being the job's last word bears it out. Any other is offered as perhaps rela
 
 import re
 
+from jobwise.diagnosis.readers.phrases import SCHEDULERS
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.merging import real_pid
@@ -126,6 +127,8 @@ def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -
         return "likely" if last or (not case.traced and said.lines_after <= NEAR) else None
     if said.weight == "error" and not said.statuses:
         return _weigh_errno(case, said, status, culprit)
+    if said.source in SCHEDULERS and not said.speaker:
+        return None  # a scheduler's tools name themselves
     if not said.statuses and not said.signal:
         near = said.lines_after <= (0 if said.weight == "symptom" else NEAR)
         return "likely" if near and not said.excused and not said.outlived else None

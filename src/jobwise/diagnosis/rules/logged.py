@@ -7,7 +7,7 @@ from jobwise.diagnosis.readers.phrases import SCHEDULERS
 from jobwise.diagnosis.rules import crashes, exits, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.messages import NO_GPU, explain_message, without_gpu
-from jobwise.diagnosis.rules.reports import ranked, signal_of
+from jobwise.diagnosis.rules.reports import NEAR, ranked, signal_of
 from jobwise.model.diagnosis import StackGroup
 from jobwise.model.evidence import Evidence, Step
 from jobwise.model.frames import location, own_frame
@@ -92,7 +92,7 @@ def _explain(
     alike = [m for m in candidates if m.cause == root.cause and m.signal == root.signal]
     # Where the root names no rank, the first that any other sign of failure names will do.
     by_position = sorted(candidates, key=lambda m: (m.file != root.file, m.position))
-    named = [m for m in messages if m.source == "rank" and m.line <= root.line]
+    named = [m for m in messages if m.source == "rank" and abs(m.line - root.line) <= NEAR]
     witnesses = [root, *alike, *named, *(m for m in by_position if m.weight != "error")]
     rank = next((m.rank for m in witnesses if m.rank is not None), None)
     node = next((m.node for m in witnesses if m.node and m.rank in (None, rank)), None)

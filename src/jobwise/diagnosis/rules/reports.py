@@ -97,7 +97,8 @@ def _borne_out(
     lines = [m.line - message.line for m in failures[:200] if m.file == message.file]
     if any(-NEAR <= gap <= NEAR for gap in lines):
         return not (message.outlived and vague)
-    if message.outlived:
+    # A script says that it has finished whatever became of its commands, unless work lies between.
+    if message.outlived and (vague or message.lines_after > 1 or not message.statuses):
         return False
     if message.weight == "error":
         return message.lines_after <= (NEAR if vague else 2 * NEAR)

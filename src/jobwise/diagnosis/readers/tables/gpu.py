@@ -20,6 +20,15 @@ def _named(*names: str) -> list[str]:
 
 
 GPU = [
+    # TensorFlow logs the operation that ends a run as a mere warning.
+    *says(
+        "tensorflow",
+        "fatal",
+        "gpu-out-of-memory",
+        "{who} ran out of GPU memory",
+        "OOM when allocating tensor",
+        advice="Use a smaller batch or model, or a card with more memory.",
+    ),
     *_cuda(
         "gpu-out-of-memory",
         "{who} ran out of GPU memory",
@@ -29,7 +38,6 @@ GPU = [
         r" of memory>>",
         *_named("OUT_OF_MEMORY", "MEMORY_ALLOCATION"),
         r"<<_STATUS_ALLOC_FAILED>>",
-        "OOM when allocating tensor",
         "RESOURCE_EXHAUSTED: Out of memory",
         "cupy.cuda.memory.OutOfMemoryError",
         "ran out of memory trying to allocate",

@@ -248,5 +248,12 @@ SIGNALS = [
         r"^(?:Job )?<<Exit >>(?:[Cc]ode|[Ss]tatus) ?[:=]? ?(?P<status>\d{1,3})$",
     ),
     *says("status", "status", "ok", None, r"\(process \d+\) <<exited normally]>>", status=0),
-    *says("rank", "detail", "unknown", None, r"Node: \d+ <<Proc:>> (?P<rank>\d{1,7})"),
+    *says(
+        "rank",
+        "detail",
+        "unknown",
+        None,
+        r"Node: \d+ <<Proc:>> (?P<rank>\d{1,7})",
+        r"<<[cli_>>(?P<rank>\d{1,7})\]: abort",
+    ),
 ]
