@@ -8,7 +8,8 @@ from support.gpus import CARELESS_CUDA, StandIn, Work
 from support.machine import build, eventually, line_of
 from support.pool import Pool
 
-TELL_AND_WAIT = 'echo "[$CUDA_VISIBLE_DEVICES]" > cards$JOBWISE_JOB_ID; echo $$ > pid$JOBWISE_JOB_ID; exec sleep 600'
+TELL_AND_WAIT = """echo "[$CUDA_VISIBLE_DEVICES]" > cards$JOBWISE_JOB_ID
+    echo $$ > pid$JOBWISE_JOB_ID; exec sleep 600"""
 
 
 def start(pool, gpus):

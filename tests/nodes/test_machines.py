@@ -111,21 +111,17 @@ def test_a_node_gone_too_long_loses_its_job_until_the_true_outcome_comes(cluster
 def test_a_killed_node_loses_a_job_that_spans_it_and_the_rest_is_cleaned_up(cluster):
     cluster.listen("--lost-after", "5s")
     cluster.add("n1", "n2", "n3", cpus=2)
-    script = 'for n in n2 n3; do $HYDRA_LAUNCHER_EXEC $n "echo \\$\\$ >> $n-$JOBWISE_JOB_ID; sleep 600" & done; wait; exit 1'
-    for number, victim in ((1, "n3"), (2, "n1")):
+    script = """for node in "$@"; do
+            $HYDRA_LAUNCHER_EXEC $node "echo 1 >> $node-$JOBWISE_JOB_ID; sleep 600" &
+        done; wait; exit 1"""
+    for others, victim in ((["n2", "n3"], "n3"), (["n2"], "n1")):
+        size = len(others) + 1
         job = cluster.submit(
-            "--retries",
-            1,
-            "--nodes",
-            4 - number,
-            "--",
-            "sh",
-            "-c",
-            script.replace(" n3", " n3" * (number == 1)),
+            "--retries", 1, "--nodes", size, "--", "sh", "-c", script, "sh", *others
         )
-        cluster.pid_from(f"n2-{number}")
-        if number == 1:
-            cluster.pid_from("n3-1")
+        for node in others:
+            cluster.pid_from(f"{node}-{job}")
+        if victim == "n3":
             cluster.cut(victim)  # as when the power goes: nobody is told
         cluster.kill_machine(victim)
         cluster("wait", job, status=1)

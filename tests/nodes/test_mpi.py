@@ -25,7 +25,8 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     gethostname(host, sizeof host);
     printf("rank %d %d %s %s %s %s %d\n", rank, size, host, variable("JOBWISE_NODE"),
-           variable("CUDA_VISIBLE_DEVICES"), variable("EXPORTED"), access(variable("TMPDIR"), W_OK));
+           variable("CUDA_VISIBLE_DEVICES"), variable("EXPORTED"),
+           access(variable("TMPDIR"), W_OK));
     fflush(stdout);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == size - 1) {
@@ -33,14 +34,15 @@ int main(int argc, char **argv) {
         if (!strcmp(what, "exit")) exit(3);
         if (!strcmp(what, "leave")) exit(0);
         if (!strcmp(what, "abort")) MPI_Abort(MPI_COMM_WORLD, 7);
-        if (!strcmp(what, "hang")) MPI_Recv(&key, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (!strcmp(what, "hang"))
+            MPI_Recv(&key, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         if (!strcmp(what, "eat")) for (;;) memset(malloc(1 << 20), 1, 1 << 20), usleep(1000);
         if (!strcmp(what, "finalize")) {
             MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, tidy, &key, NULL);
             MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
         }
     }
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Barrier(MPI_COMM_WORLD); /* second */
     MPI_Finalize();
     if (rank == 0 && !strcmp(what, "linger")) sleep(14); /* longer than the grace period */
 }
@@ -120,15 +122,20 @@ def test_a_rank_that_works_on_after_the_others_have_ended_is_left_alone(cluster)
 @each_mpi
 def test_a_hang_merges_the_stacks_of_all_nodes(cluster, mpi):
     solver = three_nodes(cluster, mpi)
-    job = cluster.submit("--nodes", 3, "--time", "20s", "--", f"mpirun.{mpi}", solver, "hang")
+    expected = {
+        "ranks 0-1": f"in MPI_Barrier at solver.c:{line_of(PROGRAM, '/* second */')}",
+        "rank 2": f"in MPI_Recv at solver.c:{line_of(PROGRAM, 'MPI_Recv')}",
+    }
+
+    def stacks(job):
+        return {group["who"]: group["where"] for group in cluster.why(job)["stacks"]}
+
+    job = cluster.submit("--nodes", 3, "--", f"mpirun.{mpi}", solver, "hang")
     eventually(lambda: len(ranks_in(cluster("logs", job).stdout)) == 3)
-    live = cluster.why(job)
-    cluster("wait", job, status=1)
-    for why in (live, cluster.why(job)):
-        groups = {group["who"]: group["where"] for group in why["stacks"]}
-        assert "MPI_Barrier" in groups["ranks 0-1"]
-        assert f"solver.c:{line_of(PROGRAM, 'MPI_Recv')}" in groups["rank 2"]
-    assert cluster.show(job)["cause"] == "hang"
+    eventually(lambda: stacks(job) == expected)
+    cluster("cancel", job, status=0)
+    limited = cluster.finish("--nodes", 3, "--time", "8s", "--", f"mpirun.{mpi}", solver, "hang")
+    assert (stacks(limited), cluster.show(limited)["cause"]) == (expected, "hang")
 
 
 @each_mpi

@@ -52,7 +52,8 @@ def test_each_dialect_is_honoured(pool, header, index, output, starts_at_home, e
 
 def test_options_override_directives_and_run_attaches(pool):
     pool.start(4)
-    text = "#!/bin/sh\n#SBATCH -J old -c 4 --mem-per-cpu=1G -t 10 -o nowhere/out\necho $SLURM_CPUS_PER_TASK; exit 3\n"
+    text = "#!/bin/sh\n#SBATCH -J old -c 4 --mem-per-cpu=1G -t 10 -o nowhere/out\n"
+    text += "echo $SLURM_CPUS_PER_TASK; exit 3\n"
     write(pool, "job.sh", text)
     assert "line 2" in pool("submit", "job.sh", status=2).stderr
     job = pool.show(
@@ -106,7 +107,8 @@ def test_dependencies_by_outcome_name_and_index(pool):
 
 
 def test_a_warning_signal_comes_before_the_time_limit(pool):
-    text = "#!/bin/sh\n#SBATCH -t 1 --signal=B:USR1@58\ntrap 'echo saved; exit 0' USR1\nsleep 600 & wait\n"
+    text = "#!/bin/sh\n#SBATCH -t 1 --signal=B:USR1@58\n"
+    text += "trap 'echo saved; exit 0' USR1\nsleep 600 & wait\n"
     assert pool("run", write(pool, "job.sh", text), status=0).stdout == "saved\n"
 
 

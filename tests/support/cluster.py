@@ -29,7 +29,8 @@ class Cluster(Pool):
             "TMPDIR": str(self.local),
             "PATH": self.env["PATH"] + ":/usr/sbin",
             "OMPI_MCA_btl": "self,tcp",
-            "UCX_TLS": "self,tcp",
+            # Over UCX's TCP, Debian's MPICH often hangs in MPI_Finalize, with or without jobwise.
+            "UCX_TLS": "self,sysv",
         }
         del self.env["OMPI_MCA_oob_tcp_if_include"]
         self._names = [SERVER, *(f"n{number}" for number in range(1, 6))]

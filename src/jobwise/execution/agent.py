@@ -32,6 +32,8 @@ def main(address: str, *words: str) -> int:
     if len(words) < 2:
         print("jobwise: the agent needs a host and a command.", file=sys.stderr)
         return FAILED
+    with open("/proc/self/comm", "wb") as name:
+        name.write(b"jobwise-agent")  # by which the recorder knows it
     with open("/proc/self/environ", "rb") as environ:  # os.environ has Python's own additions
         request = words[0], os.fsencode(" ".join(words[1:])), os.getcwdb(), environ.read()
     note = os.memfd_create("request")

@@ -1,4 +1,4 @@
-"""The keepers of a job on several nodes, linked directly so that they need neither server nor worker.
+"""The keepers of a job on several nodes, linked directly so as to need no server or worker.
 
 The head runs the command, and ends with every node's step in hand. A member runs what `mpirun`
 asks of it. Either ends its processes when the other has gone, or has been silent for too long.

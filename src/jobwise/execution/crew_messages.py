@@ -1,4 +1,4 @@
-"""What the keepers of one job on several nodes tell each other. Nodes are numbered; 0 is the head."""
+"""What the keepers of a job on several nodes tell each other. Node 0 is the head."""
 
 from jobwise.model.base import Value
 from jobwise.model.evidence import Step

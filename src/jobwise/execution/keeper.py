@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from jobwise.execution import agent, tree
+from jobwise.execution import tree
 from jobwise.execution.launch import CannotLaunch, Launch, Launcher
 from jobwise.execution.loop import Callback, Loop
 from jobwise.execution.meter import Meter
@@ -255,7 +255,7 @@ class Keeper(Loop):
             loaded_cuda=running.meter.loaded_cuda,
             memory_limit=running.launch.memory_limit,
             usage=running.meter.usage(ended=ended),
-            trace=_without_agents(self._tracing.take() if ended else self._tracing.peek()),
+            trace=self._tracing.take() if ended else self._tracing.peek(),
         )
 
     def _read_signals(self) -> None:
@@ -328,14 +328,3 @@ class Keeper(Loop):
     def _kill(self) -> None:
         tree.send(tree.descendants(), signal.SIGKILL)
         self.call_after(_RETRY_INTERVAL, self._kill)  # one may have forked just before
-
-
-def _without_agents(trace: Trace) -> Trace:
-    """The stacks of our own stand-in for ssh say nothing about the job."""
-    if not trace.samples:
-        return trace
-    samples = tuple(
-        tuple(one for one in each if agent.__file__ not in one.process.argv)
-        for each in trace.samples
-    )
-    return replace(trace, samples=samples)

@@ -19,10 +19,9 @@ from jobwise.execution import agent
 from jobwise.execution.crew_messages import Exited, ForSession, HangUp, Piece, Spawn, Taken
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import CannotLaunch
-from jobwise.system.procfs import parse_environment
+from jobwise.system.procfs import AGENT_NAME, parse_environment
 
 PIECE_SIZE = 1 << 16
-AGENT_NAME = b"jobwise-agent"
 
 Send = Callable[[ForSession], None]
 SessionId = tuple[int, int]

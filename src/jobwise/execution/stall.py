@@ -42,7 +42,7 @@ class StallWatch:
     def is_due(
         self, now: float, nodes: Sequence[Ranks], launchers: frozenset[int], *, refused: bool
     ) -> bool:
-        """Whether the same launchers have been short of the same ranks for the whole grace period."""
+        """Whether the same launchers have been short of the same ranks for the grace period."""
         alive = frozenset(rank for node in nodes for rank in node.alive)
         ended = {rank for node in nodes for rank in node.ended}
         if alive:

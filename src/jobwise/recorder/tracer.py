@@ -19,6 +19,7 @@ from jobwise.recorder.signals import STOPPING
 from jobwise.recorder.symbolising import Symboliser
 from jobwise.recorder.tree import Tree
 from jobwise.symbols.machines import Machine
+from jobwise.system import procfs
 
 WAKING_SIGNALS = (int(signal.SIGCHLD), int(signal.SIGIO))
 MAX_SAMPLED_PROCESSES = 128
@@ -143,6 +144,8 @@ class Tracer:
         number, pid = self._to_sample.popleft()
         if pid is None:
             self._link.post(Sampled(number))
+        elif procfs.read(pid, "comm").strip() == procfs.AGENT_NAME:
+            return  # the stacks of our own stand-in for ssh say nothing about the job
         elif (process := self._tree.by_thread.get(pid)) and process.threads and not process.steps:
             tids = self._tree.threads_of(process)
             with contextlib.suppress(Exception):

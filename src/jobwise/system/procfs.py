@@ -8,6 +8,7 @@ from jobwise.model.mpi import family_of_launcher
 from jobwise.model.text import as_text
 from jobwise.model.trace import Process
 
+AGENT_NAME = b"jobwise-agent"
 KEEPER_NAME = "jobwise-keeper"
 MAX_ARGUMENTS = 32
 MAX_ARGUMENT_LENGTH = 500

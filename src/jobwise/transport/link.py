@@ -1,6 +1,6 @@
 """ZeroMQ links between a hub and its spokes: the server and workers, or a job's nodes.
 
-Sending never blocks, and may drop. Over TCP a link is always encrypted, and each side proves its key.
+Sending never blocks, and may drop. Over TCP a link is encrypted, and each side proves its key.
 """
 
 import contextlib

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from jobwise.dialects.runtime import Allocation, Host, prepare
 from jobwise.execution.launch import Launch
 from jobwise.execution.mpi import with_launcher_settings
-from jobwise.execution.remote_shell import AGENT_NAME
 from jobwise.execution.scratch import make_private
 from jobwise.gpus.visibility import gpu_variables
 from jobwise.model.htcondor import Transfer
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.task import Task
 from jobwise.model.text import as_text
+from jobwise.system.procfs import AGENT_NAME
 from jobwise.worker.protocol import MARK_VARIABLE, Run, mark
 
 Paths = tuple[bytes | None, bytes | None, bytes | None]  # None: the attached `run`'s stream

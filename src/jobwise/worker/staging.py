@@ -1,4 +1,4 @@
-"""HTCondor's file transfer: by copying where the node sees the job's directory, else by the clerk."""
+"""HTCondor's file transfer: a copy where the node sees the job's directory, else by the clerk."""
 
 import os
 import stat
