@@ -5,7 +5,8 @@
 
 TYPE_CHECKING = False  # as in `typing`, which must not be imported before `main` cleans sys.path
 if TYPE_CHECKING:
-    from jobwise.client.api import Client, Job, explain
+    from jobwise.client.api import Client, Job
+    from jobwise.investigate.explain import explain
     from jobwise.model.diagnosis import Diagnosis
     from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable, UnknownJob
     from jobwise.model.status import JobStatus
@@ -28,7 +29,13 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'jobwise' has no attribute {name!r}")
     import importlib
 
-    modules = ("model.errors", "model.status", "model.diagnosis", "client.api")
+    modules = (
+        "model.errors",
+        "model.status",
+        "model.diagnosis",
+        "investigate.explain",
+        "client.api",
+    )
     loaded = (importlib.import_module(f"jobwise.{module}") for module in modules)
     return next(getattr(module, name) for module in loaded if hasattr(module, name))
 

@@ -10,7 +10,7 @@ from typing import Self, Unpack, get_args
 from jobwise.client.options import Options, Submission, Word, build_spec, seconds
 from jobwise.client.pool import Pool
 from jobwise.client.preflight import misfit_text, preflight
-from jobwise.investigate.explain import explanation, load
+from jobwise.investigate.explain import explanation
 from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId, parse_job_id
@@ -132,8 +132,3 @@ class Client:
         if not set(chosen) <= set(get_args(State)):
             raise InvalidRequest(f"states must be a list, out of {', '.join(get_args(State))}.")
         return list(self._pool.listing(Selection(name=name, states=chosen), None).jobs)
-
-
-def explain(path: str | os.PathLike[str]) -> Diagnosis:
-    """Explain a record folder, a bundle, a core file, a log or a folder of logs. Needs no pool."""
-    return explanation(load(os.fspath(path)))

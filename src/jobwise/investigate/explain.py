@@ -12,6 +12,11 @@ from jobwise.model.text import as_text
 _ELF, _ZIP = b"\x7fELF", (b"PK\x03\x04", b"PK\x05\x06")
 
 
+def explain(path: str | os.PathLike[str]) -> Diagnosis:
+    """Explain a record folder, a bundle, a core file, a log or a folder of logs. Needs no pool."""
+    return explanation(load(os.fspath(path)))
+
+
 def explanation(evidence: Evidence | ArrayEvidence) -> Diagnosis:
     """With every secret that the evidence knows of hidden, whichever rule quoted it."""
     from jobwise.diagnosis.engine import diagnose, diagnose_array
