@@ -6,6 +6,7 @@ from posixpath import basename, splitext
 
 from msgspec.structs import replace
 
+from jobwise.diagnosis.readers.hearsay import without_hearsay
 from jobwise.diagnosis.readers.output import read_page
 from jobwise.diagnosis.readers.page import Page
 from jobwise.model.evidence import Evidence
@@ -49,7 +50,7 @@ def read_logs(pages: Iterable[tuple[str, Page]], notes: Sequence[str] = ()) -> E
 
 
 def _messages(page: Page) -> Iterator[Message]:
-    yield from read_page(page)
+    yield from without_hearsay(page, read_page(page))
     for match in _COMMAND.finditer(page.text, 0, 1 << 20):
         words = page.text[match.end() : page.around(match.end(), match.end() + 1)[1]].split(">")[0]
         if _PLAIN_WORDS.fullmatch(words) and "condor_exec" not in words:

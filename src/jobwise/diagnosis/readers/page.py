@@ -6,6 +6,7 @@ line and rank. Readers search for a literal, and try a pattern only on a bounded
 reading takes linear time whatever the text.
 """
 
+import heapq
 import html
 import io
 import re
@@ -20,6 +21,7 @@ _MOST_NOISE = 400
 _NO_RANK = -1
 
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\(B)|(?:\^\[|#033)\[[0-9;]{0,30}m|\ufeff|\0")
+_ARCHIVE_TAG = re.compile(r"</?(?:span|br|p|pre|i|em|tt)(?: [^<>\n]{0,80})?/?>", re.IGNORECASE)
 _PIECE = re.compile(r"[^\r\n]{1,20000}|\n")
 _STRAY_RETURN = re.compile(r"\r(?=[:'\u2019])")  # the end of a name from a Windows file
 _INLINE_QUOTE = re.compile(r" (?:>{1,9} ){1,9}")
@@ -31,7 +33,7 @@ _PREFIX = re.compile(
     r"|\[\d{1,9},(?P<tagged>\d{1,7})\] ?<std(?:out|err)>: ?"
     r"|\[[\w.@-]{1,80},(?P<named>\d{1,7})\] ?<std(?:out|err)>: ?"
     r"|\[(?:rank|default)(?P<torch>\d{1,7})\]: ?"
-    r"|\[(?P<hydra>\d{1,7})\] (?![\w:]{1,99}\((?!\):))"  # but not a frame of dbx's
+    r"|\[(?P<hydra>\d{1,7})\] (?!func:|[\w:]{1,99}\((?!\):))"  # but not a frame
     r"| {0,6}(?P<slurm>\d{1,7}):(?: |$)"
 )
 _WANTS_A_NUMBER = re.compile(r"(?:line|[Tt]asks?|[Rr]ank|error|errno|signal|process|sh:)$")
@@ -85,6 +87,7 @@ class Page:
         self._starts, self._numbers, self._ranks = array("l"), array("l"), array("l")
         self._indented = bytearray()
         joined, size, previous = io.StringIO(), 0, ""
+        squeezed, repeats = io.StringIO(), 0
         for number, line in _lines(parts):
             rank = _NO_RANK
             for _ in range(12):
@@ -100,10 +103,13 @@ class Page:
                 self._ranks.append(rank)
                 self._indented.append(line[0].isspace())
                 size += joined.write(words + " ")
+                repeats = repeats + 1 if words == previous else 0
+                if repeats < 2:  # a third copy of a line brings no new phrase
+                    squeezed.write(words.replace(" ", ""))
                 previous = words
         self._starts.append(size)
         self.text = joined.getvalue()
-        self._squeezed = self.text.replace(" ", "")
+        self._squeezed = squeezed.getvalue()
 
     @classmethod
     def of(cls, text: str) -> "Page":
@@ -115,6 +121,12 @@ class Page:
     def find(self, literal: str) -> Iterator[re.Match[str]]:
         if literal.replace(" ", "") in self._squeezed:
             yield from _wrapped(literal).finditer(self.text)
+
+    def find_either_case(self, literal: str) -> Iterator[re.Match[str]]:
+        """Versions of a tool differ in whether a message starts with a capital."""
+        if literal[1:].replace(" ", "") in self._squeezed:
+            spellings = {literal, literal[0].swapcase() + literal[1:]}
+            yield from heapq.merge(*map(self.find, spellings), key=re.Match.start)
 
     def index(self, position: int) -> int:
         """Of the line that holds a position, among the lines that say anything."""
@@ -189,6 +201,7 @@ class Page:
 def _lines(parts: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     for number, text in parts:
         if "&gt;" in text or "&quot;" in text:  # copied from a list's archive
+            text = _ARCHIVE_TAG.sub("", text)
             text = html.unescape(re.sub(r"&(?!(?:gt|lt|quot|amp|nbsp|#x?\w{2,4});)", "&amp;", text))
         for piece in _PIECE.finditer(_STRAY_RETURN.sub(r"\\r", _COLOUR.sub("", text))):
             line = piece[0]

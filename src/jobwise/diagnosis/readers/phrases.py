@@ -3,7 +3,8 @@
 An entry reads `before<<literal>>after`. The literal is searched for; the two patterns must then
 match right beside it, within `REACH` characters. Without the marks, all of it is literal. `^` at
 the very start and `$` at the very end ask for the start and end of a line. Named groups fill the
-message's fields of the same name. Where entries overlap, the earlier in the table wins.
+message's fields of the same name. Where entries overlap, the earlier in the table wins. A literal
+of three words or more, unless it is about a signal, may start in either case.
 """
 
 import re
@@ -30,7 +31,7 @@ _RANK = re.compile(
     r"(?<![\w-])(?<!local )(?:[Rr]ank|RANK|MPI process|PE|[Pp]roc(?:essor)?:?)["
     r" :=#]{0,2}(\d{1,7})\b"
     r"|\[(?:cli_|[\w.-]+:mpi_rank_|[\w.-]+\]\[)(\d{1,7})\]|\[(\d{1,7})(?:\]PETSC"
-    r"|#\d+:\d+@|:[\w.-]+\] )"
+    r"|#\d+:\d+@|:[\w.-]+\] )|\bp(\d{1,7})_\d+: p4_error"
 )
 
 
@@ -65,8 +66,9 @@ def says(
 def read_phrases(page: Page, table: Iterable[Phrase]) -> Iterator[Message]:
     taken = bytearray(len(page.text) + 1)
     for phrase in table:
-        hits = page.find(phrase.literal)
         source, weight = phrase.message.source, phrase.message.weight
+        is_sentence = phrase.literal.strip().count(" ") > 1 and weight != "signal"
+        hits = (page.find_either_case if is_sentence else page.find)(phrase.literal)
         most = MOST_RECORDS if source in (*SCHEDULERS, "job") else MOST_TRIED
         tried = [*islice(hits, most), *deque(hits, most)]
         free = (hit for hit in tried if taken.find(1, *hit.span()) < 0)

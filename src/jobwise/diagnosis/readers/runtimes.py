@@ -75,7 +75,7 @@ def read_cpp_exceptions(page: Page, said: Sequence[Message]) -> Iterator[Message
         quote = [page.quote(hit.start(), end)]
         if (what := page.text.find("what():", end, end + REACH)) >= 0:
             quote += {page.quote(what, what + 1)} - {*quote}
-        cause = "out-of-memory" if name == "std::bad_alloc" else "uncaught-exception"
+        cause = "out-of-memory" if "bad_alloc" in name else "uncaught-exception"
         message = Message(cause, "c++", tuple(quote), subject=name, signal=SIGABRT)
         system = name.endswith(("system_error", "failure", "Error")) or "failure[" in name
         message = told_within(page, message, said, end, quotes_system=system)

@@ -19,7 +19,8 @@ _HANDLER = re.compile(
     r"(?i)back_?trace|stack_?(?:trace|dump)|(?:print|show|dump)_?stack|traceback|^tbk_"
     r"|(?:sig\w{0,8}|crash|fault|segv)_?handl|(?:handle|catch)_?(?:sig|crash|segv|fault)"
     r"|ucs_(?:handle_error|error_signal|debug_)|__restore_rt|sigtramp|sigreturn|^killpg$"
-    r"|^_*sigaction$|sighndlr|call_user_handler|sigacthandler|^_L_unlock_|signal handler called"
+    r"|^_*sigaction$|sighndlr|call_user_handler|sigacthandler|sig_coredump|siginfo|^_L_unlock_"
+    r"|signal handler called"
 )
 _HANDLER_MODULES = ("libucs.", "libgfortran.", "libifcore")
 _TRAMPOLINE_MODULES = ("libc.", "libc-", "libpthread", "linux-vdso", "[vdso")
@@ -63,6 +64,7 @@ def _plain(page: Page, match: re.Match[str]) -> _Entry:
 def _glibc(page: Page, match: re.Match[str]) -> _Entry | None:
     """`module(function+0x70)[0x4005d6]`, read backwards from the address."""
     before = page.text[max(match.start() - 500, 0) : match.start()].removesuffix(" ")
+    before = before.replace("] func:", "] ")  # Open MPI before 1.2
     word, inside = before.rpartition(" ")[2], ""
     if before.endswith(")") and (opening := before.rfind("(")) >= 0:
         before, inside = before[:opening], before[opening + 1 : -1].replace(" ", "")

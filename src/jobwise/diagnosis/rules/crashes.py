@@ -24,6 +24,8 @@ _RULES = {
     words.SIGSYS: faults.forbidden_call,
 }
 MOST_EXPLAINED = 16
+IN_SCHEDULER = "The crash is in the scheduler's own daemon, not in any job's program."
+TELL_SCHEDULERS_KEEPERS = "Give this stack to the administrator, or to the scheduler's makers."
 _LAUNCHERS_MAIN = frozenset({"orterun", "orte_daemon", "orte_daemon_recv", "prte", "prun_common"})
 
 
@@ -115,8 +117,8 @@ def explain_crash(case: Case, snapshot: Snapshot) -> Finding:
     lead = lead or next(iter(finding.frames), None)
     finding.place = (lead and location(lead)) or finding.place
     if words.is_scheduler(process):
-        finding.notes = ["The crash is in the scheduler's own daemon, not in any job's program."]
-        finding.advice = ["Give this stack to the administrator, or to the scheduler's makers."]
+        finding.notes = [IN_SCHEDULER]
+        finding.advice = [TELL_SCHEDULERS_KEEPERS]
     elif in_launcher:
         finding.notes = ["The crash is in the launcher itself, not in your program."]
         finding.advice = [

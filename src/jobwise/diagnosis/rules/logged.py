@@ -28,6 +28,7 @@ _NO_NEWS = ("nonzero-exit", "unknown", "killed", "aborted", "cancelled", "waitin
 _WAITING = re.compile(
     r"futex|_lock_wait|cond_wait|sem_wait|poll|select|sched_yield|nanosleep|(?i:_progress|MPI_Wait)"
 )
+_GIVING_UP = re.compile(r"(?:\S+: |\W+)?(?:(?:FATAL|[Ff]atal)(?: ERROR| [Ee]rror)?:)")
 _STACK_REACH = 60  # lines
 MOST_QUOTED = 4
 
@@ -46,6 +47,8 @@ def judge_log(evidence: Evidence, messages: Sequence[Message]) -> Finding:
         finding.quotes = _quoted([m for m in setup if m.quote[0] in finding.quotes] + [root])
     seen = {root.cause, finding.cause, *_NO_NEWS, *(other.cause for other in finding.also)}
     for other in candidates[1:]:
+        if other.source == "c++" and root.source == "cuda":
+            continue  # a framework ends the process by throwing what it has just reported
         if other.cause not in seen and other.weight != "error" and len(finding.also) < 3:
             seen.add(other.cause)
             if root.cause == "crash" and other.cause in NO_GPU:
@@ -56,8 +59,7 @@ def judge_log(evidence: Evidence, messages: Sequence[Message]) -> Finding:
 
 
 def _interrupted_wait(candidates: Sequence[Message], messages: Sequence[Message]) -> Finding | None:
-    """People take a stack of a program that has not crashed when it has stopped"
-    " getting anywhere."""
+    """People take the stack of a program that has not crashed when it is getting nowhere."""
     if any(message.signal != words.SIGINT for message in candidates):
         return None
     for stack in (m for m in messages if m.weight == "stack" and m.source != "debugger"):
@@ -75,10 +77,12 @@ def _interrupted_wait(candidates: Sequence[Message], messages: Sequence[Message]
 def _nothing_wrong(messages: Sequence[Message]) -> Finding:
     if success := [message for message in messages if message.status == 0]:
         return Finding("ok", "", quotes=_quoted(success[-1:]))
-    finding = Finding(
-        "unknown", "", quotes=_quoted([m for m in messages if m.source == "end"][-3:])
-    )
-    if any(m.weight in ("harmless", "error") or m.excused for m in messages):
+    last = [m for m in messages if m.source == "end"][-3:]
+    finding = Finding("unknown", "", quotes=_quoted(last))
+    if any(_GIVING_UP.match(message.quote[0]) for message in last):
+        finding.clause = "it ended on an error of its own, which is quoted here"
+        finding.confidence = "possible"
+    elif any(m.weight in ("harmless", "error") or m.excused for m in messages):
         finding.notes.append("It holds warnings or errors, but nothing shows that they stopped it.")
     finding.advice.append("Add the job's other stream, and the scheduler's log or mail about it.")
     return finding
@@ -118,6 +122,10 @@ def _explain(
     else:
         finding = _said(case, root, who)
         finding.frames = root.frames or stack
+        modules = (Process(0, argv=(f.module,)) for f in finding.frames if f.module)
+        if root.source == "glibc" and any(map(words.is_scheduler, modules)):
+            finding.notes = [crashes.IN_SCHEDULER]
+            finding.advice = [crashes.TELL_SCHEDULERS_KEEPERS]
         if root.cause == "killed" or root.weight == "status":
             quoted += [m for m in messages if m.source == "end" and m.file == root.file][-1:]
         if root.source in SCHEDULERS and root.detail:

@@ -2,6 +2,9 @@
 
 from jobwise.diagnosis.readers.phrases import Phrase, says
 
+_KIND = r"(?:(?:compatible|usable|supported|suitable|NVIDIA) )?"
+_FOUND = r"(?:(?:is|are|was|were) )?(?:found|detected|available)"
+
 
 def _cuda(cause: str, meaning: str, advice: str, *entries: str) -> list[Phrase]:
     return says("cuda", "fatal", cause, meaning, *entries, advice=advice)
@@ -41,6 +44,7 @@ GPU = [
         "RESOURCE_EXHAUSTED: Out of memory",
         "cupy.cuda.memory.OutOfMemoryError",
         "ran out of memory trying to allocate",
+        r"<<Out of memory allocating>> \d+ bytes of device memory",
         "CL_MEM_OBJECT_ALLOCATION_FAILURE",
     ),
     *_cuda(
@@ -54,6 +58,7 @@ GPU = [
         "the provided PTX was compiled with an unsupported toolchain",
         "NVIDIA driver on your system is too old",
         "unsatisfied condition: cuda>=",
+        r"<<cudaGetDeviceCount returned>> 35\b",
     ),
     *_cuda(
         "gpu-driver-mismatch",
@@ -97,7 +102,20 @@ GPU = [
         "is only supported with GPUs, no GPUs found",
         "could not select device driver",
         r"(?:CUDA|cuda).{0,60}<<initialization error>>",
+        r"<<call to cuInit returned error>> 100",
+        r"<<cudaGetDeviceCount returned>> (?:38|100)\b",
+        r"<<Cannot assign a device for operation>>.{0,300}?GPU",
         r"<<libcuda.so>>[.\d]*: cannot open shared object file(?:: No such file)?",
+    ),
+    # Programs say these in their own words, and many then go on with the CPU.
+    *says(
+        "cuda",
+        "error",
+        "gpu-unavailable",
+        "{who} found no GPU that it could use",
+        rf"\b[Nn]o {_KIND}<<GPU>>(?:s|/TPU| devices?)? {_FOUND}",
+        rf"\b[Nn]o {_KIND}<<CUDA>>[ -](?:\w+ )?(?:devices?|GPUs?) {_FOUND}",
+        advice="Ask the scheduler for a GPU, and check `nvidia-smi` in the job.",
     ),
     *_cuda(
         "gpu-unavailable",
@@ -154,6 +172,7 @@ GPU = [
         "watchdog got stuck for",
         r"<<Timed out waiting>> \d+ms for (?:recv|send) operation",
         "failed to pass monitoredBarrier",
+        r"<<Timed out after>> \d+ seconds waiting for clients",
         "Timed out initializing process group in store based barrier",
         advice="Look for a rank that died, is slow or took another branch: each must make the "
         "same collective calls in the same order.",

@@ -82,6 +82,8 @@ GRID_ENGINE = [
         "missing-file",
         "opening input/output file",
         "changing into working directory",
+        "changing to working directory",
+        r"\d ?: <<opening output file>>",
         "can't chdir to",
     ),
     *says(
@@ -99,6 +101,7 @@ GRID_ENGINE = [
         "node-failure",
         "in recognizing job",
         "execd doesn't know this job",
+        r"reports running job .{0,160}<<that was not supposed to be there>>",
         weight="secondary",
     ),
     *ends(NAME, "preempted", r"<<failed>> \d+ ?: migrating", weight="symptom"),

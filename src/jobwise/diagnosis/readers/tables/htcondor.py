@@ -59,6 +59,14 @@ HTCONDOR = [
         "memory usage exceeded request_memory",
     ),
     *ends(NAME, "time-limit", r"<<The job exceeded allowed>> (?:job|execute) duration"),
+    *says(
+        NAME,
+        "fatal",
+        "assertion-failed",
+        "an assertion failed in one of HTCondor's own daemons",
+        r"<<Assertion ERROR on (>>",
+        advice="This is a fault of HTCondor, not of the job: tell the administrator.",
+    ),
     *ends(NAME, "lost-exit-status", "No signal/exit codes in job ad"),
     *ends(
         NAME,
@@ -149,6 +157,13 @@ HTCONDOR = [
         rf"(?<!Last)<<HoldReason>>{_QUOTED_REASON}",
         rf"<<Hold reason:>>{_REASON}",
         meaning="HTCondor held or stopped it, for a reason that is quoted here",
+        reading=by_reason,
+    ),
+    *ends(
+        NAME,
+        "unknown",
+        r'<<ERROR ">>(?=(?P<reason>[^"]{1,300})" at line \d+ in file)',
+        meaning="one of HTCondor's own daemons gave up, for a reason that is quoted here",
         reading=by_reason,
     ),
     *ends(

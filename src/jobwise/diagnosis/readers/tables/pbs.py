@@ -27,6 +27,12 @@ def _exit_status(message: Message, groups: Groups) -> Message:
     return replace(ending, weight="symptom", detail=f"Status -{code} is PBS's code, not a signal.")
 
 
+def _beyond_total(message: Message, groups: Groups) -> Message:
+    """PBS Professional gives what is requested, what is available now, and the total."""
+    too_much = int(groups.get("asked", 0)) > int(groups.get("total", 0))
+    return as_ending(message, "unsatisfiable-request") if too_much else message
+
+
 PBS = [
     *jobs(rf"<<Job Id:>> {_JOB}\.", rf";{_JOB}\.[\w.-]+<<;user=>>"),
     *ends(
@@ -120,7 +126,14 @@ PBS = [
         "PBS does not let this user run jobs there",
         "Bad UID for job execution",
     ),
-    *ends(NAME, "waiting", "Not Running: "),
+    *ends(
+        NAME,
+        "waiting",
+        r"<<Not Running: >>(?=.{0,80}\(R: (?P<asked>\d{1,15})(?P<unit>\w*) A: \w+ "
+        r"T: (?P<total>\d{1,15})(?P=unit)\))",
+        "Not Running: ",
+        reading=_beyond_total,
+    ),
     *ends(NAME, "unknown", "Job cannot be executed", "Aborted by PBS Server", "Reason: RMFailure"),
     *statuses(
         NAME,

@@ -16,10 +16,11 @@ _FORRTL = {
     "permission-denied": (9, 47),
     "missing-file": (29,),
     "out-of-memory": (41, 179),
-    "arithmetic-error": (65, 70, 71, 72, 73, 74, 75, 161, 162, 163, 164, 165, 167),
-    "invalid-memory-access": (77, 138, 139, 154, 157, 408),
+    "arithmetic-error": (65, 70, 71, 72, 73, 74, 75, 162, 163, 164, 165, 178, 182),
+    "invalid-memory-access": (77, 138, 139, 149, 154, 155, 157, 161, 408),
     "stack-overflow": (170,),
-    "illegal-instruction": (168,),
+    "illegal-instruction": (166, 168),
+    "bus-error": (158, 167),
     "heap-corruption": (173,),
 }
 _FORRTL_SIGNALS = {69: 2, 76: 6, 78: 15, 79: 3, 174: 11, 180: 7}
@@ -27,6 +28,8 @@ _FORRTL_SIGNALS = {69: 2, 76: 6, 78: 15, 79: 3, 174: 11, 180: 7}
 
 def _forrtl(message: Message, groups: Groups) -> Message:
     number = int(groups["number"])
+    if number == 174 and "possible program stack" in message.quote[0]:
+        return replace(message, cause="stack-overflow", detail="its stack overflowed", signal=11)
     if number in _FORRTL_SIGNALS:
         return replace(message, weight="signal", signal=_FORRTL_SIGNALS[number])
     cause = next((cause for cause, numbers in _FORRTL.items() if number in numbers), None)
@@ -107,6 +110,14 @@ KERNEL = [
         subject="a process",
         advice="Ask for more memory, or make it use less.",
     ),
+    *says(
+        "kernel",
+        "symptom",
+        "hang",
+        "{subject} was stuck inside the kernel, which usually means waiting for a file system",
+        r"task (?P<subject>\S+):\d+ <<blocked for more than>> \d+ seconds",
+        advice="Give this line to the node's administrator.",
+    ),
 ]
 
 LANGUAGES = [
@@ -147,9 +158,41 @@ LANGUAGES = [
     *says(
         "runtime",
         "fatal",
+        "missing-module",
+        "Java could not find the class {subject}",
+        r'<<"main" java.lang.>>(?:NoClassDefFoundError|ClassNotFoundException): (?P<subject>\S+)',
+        r"<<Could not find or load main class>> (?P<subject>\S+)",
+        advice="Check the class path that the job gives to Java.",
+    ),
+    *says(
+        "runtime",
+        "fatal",
+        "missing-file",
+        None,
+        r'<<"main" java.io.FileNotFoundException:>> (?P<subject>\S+) \(No such file',
+        r'<<"main" java.nio.file.NoSuchFileException:>> (?P<subject>\S+)',
+    ),
+    *says(
+        "runtime",
+        "fatal",
         "uncaught-exception",
         None,
         r'<<Exception in thread "main">> (?P<subject>[\w.$]+)(?<!OutOfMemoryError)(?<!flowError)\b',
+    ),
+    *says(
+        "runtime",
+        "fatal",
+        "assertion-failed",
+        None,
+        r"<<' panicked at>> \S* ?'?assertion (?:failed|`)",
+    ),
+    *says(
+        "runtime",
+        "fatal",
+        "uncaught-exception",
+        "{who} panicked",
+        r"thread '[^']+<<' panicked at>>",
+        "panic: runtime error:",
     ),
     *says(
         "runtime",
@@ -192,6 +235,7 @@ SIGNALS = [
         rf"<<Fatal Python error:>> {ANY}",
         rf"<<Fatal signal>> {ANY}",
         rf"<<got signal>>:? {ANY}",
+        rf"<<p4_error: interrupt>> SIG\w+: {ANY}",
         rf"<<Signal >>{ANY} \(SIG\w+\) received by PID",
         rf"(?P<signal>SIG[A-Z]+)<< (@>>{_HEX}\) received",
         r"(?P<signal>SIG[A-Z]+) \(0x\w+\)<< at pc=>>",
@@ -255,5 +299,6 @@ SIGNALS = [
         None,
         r"Node: \d+ <<Proc:>> (?P<rank>\d{1,7})",
         r"<<[cli_>>(?P<rank>\d{1,7})\]: abort",
+        r"<<internal ABORT - process>> (?P<rank>\d{1,7})",
     ),
 ]

@@ -82,7 +82,11 @@ SLURM = [
         advice="Ask for more memory, or make it use less.",
     ),
     *ends(
-        NAME, "time-limit", rf"(?:{_ON})?<<DUE TO TIME LIMIT>>", "Time limit exhausted for JobId"
+        NAME,
+        "time-limit",
+        rf"(?:{_ON})?<<DUE TO TIME LIMIT>>",
+        "Time limit exhausted for JobId",
+        "has exceeded its time limit and its allocation",
     ),
     *ends(NAME, "preempted", rf"(?:{_ON})?<<DUE TO PREEMPTION>>", "has been preempted"),
     *ends(NAME, "preempted", rf"(?:{_ON})?<<DUE TO JOB REQUEUE>>", meaning="Slurm requeued it"),
@@ -109,6 +113,13 @@ SLURM = [
         r"STEP \S+ (?:ON \S+ )?<<CANCELLED AT>> \S+ (?!DUE)",
         weight="status",
         meaning="Slurm cancelled its step",
+    ),
+    *ends(
+        NAME,
+        "cancelled",
+        r"<<Job allocation>> \d+ has been revoked",
+        weight="status",
+        meaning="Slurm took back its allocation",
     ),
     *ends(
         NAME,

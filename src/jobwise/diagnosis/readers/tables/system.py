@@ -79,6 +79,7 @@ HARMLESS = says(
     r"<<Could not create directory>> '\S+\.ssh'(?: \([\w -]+\))?",
     r"<<Got SIG>>(?:QUIT|TERM|HUP)\. (?:Performing|Re-reading)",  # HTCondor's own daemons
     "Floating point exception trapping",
+    r"<<the most common causes when it does occur are:>>.{0,200}?out of memory",  # Open MPI
     r"<<get_mempolicy>>: [\w ]{0,24}",
 )
 
@@ -120,6 +121,10 @@ PROGRAMS = [
         "FATAL: kernel too old",
         "HDF5 library version mismatched error",
         "numpy.dtype size changed, may indicate",
+        "module compiled against API version",
+        "module compiled against ABI version",
+        "cuDNN version incompatibility",
+        r"<<Loaded runtime CuDNN library:>> \S+ but source was compiled with",
         "A module that was compiled using NumPy 1.x cannot be run",
         "has been compiled by a more recent version of the Java Runtime",
         advice="Load what it was built with, or rebuild it on the node.",
@@ -134,6 +139,7 @@ PROGRAMS = [
         "This program was not built to run in your system",
         "Fatal glibc error: CPU does not support",
         "instructions, but these aren't available on your machine",
+        r"compiled (?:with|for) .{1,60}<<not available on this>> (?:processor|CPU|machine)",
         advice="Rebuild it on the node, or with a lower `-march` or `-x`.",
     ),
     *_setup(
@@ -158,6 +164,25 @@ PROGRAMS = [
         "<<: No such file>>",
         statuses=(1, 2),
     ),
+    *says(
+        "shell",
+        "error",
+        "environment-setup",
+        "the script needs {subject}, which is not set in the job",
+        f"{_LINE}(?P<subject>[A-Za-z_]\\w*)<<: unbound variable>>",
+        r"(?P<subject>[A-Za-z_]\w*)<<: Undefined variable.>>",
+        advice="Set it in the script, or have the scheduler pass it on.",
+        statuses=(1,),
+        reading=_unless_start_up,
+    ),
+    *says(
+        "runtime",
+        "fatal",
+        "environment-setup",
+        "Python could not find its own standard library",
+        r"<<Fatal Python error:>> (?:Py_Initialize|init_?fs_?encoding|init_import_site)",
+        advice="Unset PYTHONHOME, and check that PYTHONPATH belongs to this Python.",
+    ),
     *_shell(
         "bad-interpreter",
         (126, 127),
@@ -166,6 +191,7 @@ PROGRAMS = [
         f"{_NAME}<<: cannot execute: required file not found>>",
         f"{_NAME}<<: cannot execute binary file>>(?:: Exec format error)?",
         f"{_NAME}<<: Exec format error>>",
+        r"exec user process caused:? \"?<<exec format error>>",
         r"/bin<</env: >>['\u2018]?(?P<subject>[^\s:'\u2019]+)['\u2019]?: No such file",
     ),
     *_shell(
@@ -242,13 +268,13 @@ ERRNO = [
     *_errno(
         "disk-full",
         "No space left on device",
-        "no space left on device",
         "Disk quota exceeded",
-        "disk quota exceeded",
         "Disc quota exceeded",
     ),
     *_errno("resource-limit", "<<Too many open files>>(?! in system)", limit="nofile"),
     *_errno("resource-limit", "File too large", limit="fsize"),
+    # Unlike other stumbles of a login script, this one stops every command after it too.
+    *says("strerror", "error", "resource-limit", None, "fork: retry: ", subject="nproc"),
     *_errno(
         "resource-limit",
         r"(?:[Ff]ork|[Tt]hread|system_error|OMP: ).{0,160}<<Resource temporarily unavailable>>",
@@ -261,18 +287,23 @@ ERRNO = [
         "out-of-memory",
         "Cannot allocate memory",
         "memory exhausted",
+        r"[Ee]xceed(?:ed|s) (?:its |the )?<<memory limit>>",
+        r"[Mm]<<emory limit>> (?:was )?exceeded",
         r"\b[Oo]<<ut of memory>>",
         "cannot allocate vector of size",
         r"<<alloc: cannot allocate>> \d",
         "can't allocate memory",
         "Not enough memory",
         r"<<emory allocation>> (?:of \d+ bytes )?(?:failed|failure|error)",
-        r"(?:[Ff]ailed|[Uu]nable) to<< allocate>> (?:[\d.]+ ?\w+ (?:of |for )?|enough "
-        r"|requested )?memory",
+        r"(?:(?:[Ff]ailed|[Uu]nable) to|[Cc]ould not|[Cc]ouldn't|[Cc]annot)<< allocate>> "
+        r"(?:(?:enough |requested )?memory|(?:\w+: )?[\d.]+ ?(?:bytes|[KMGT]i?[Bb]))",
+        "std::bad_alloc",
+        r"[Ii]<<nsufficient>> (?:virtual )?memory",
     ),
     *_errno(
         "permission-denied",
         r"<<Permission denied>>(?! \((?:publickey|gssapi)|, please try)",
+        r"(?:zsh:\S*|\S:) <<permission denied>>",
         "Read-only file system",
     ),
     *_errno("missing-library", f"{_NAME}<<: cannot open shared object file>>(?:: No such file)?"),
@@ -282,6 +313,7 @@ ERRNO = [
         "missing-file",
         r"(?:Cannot|cannot|Could not|Unable to)<< open>> (?:input )?file",
         r"[Ff]<<ile not found>>",
+        r"(?:[Ff]ile|[Dd]irectory|[Pp]ath):? (?:(?P<subject>\S+) )?<<does not exist>>",
     ),
     *says(
         "strerror",

@@ -1,0 +1,49 @@
+"""People's own words beside a log, and the rarer wordings of each tool."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from jobwise.diagnosis.engine import diagnose
+from jobwise.diagnosis.readers.logs import read_logs
+from jobwise.diagnosis.readers.page import Page
+
+REPORTS = re.findall(
+    r"(?ms)^@@ ([^\n]*)\n(.*?)(?=^@@ |\Z)", Path(__file__).with_name("reports.txt").read_text()
+)
+
+
+def told(text):
+    return diagnose(read_logs([("log", Page.of(text))]))
+
+
+@pytest.mark.parametrize("mark", ["", "> "])
+@pytest.mark.parametrize(("label", "text"), REPORTS, ids=[label for label, _ in REPORTS])
+def test_a_report(label, text, mark):
+    causes, *wanted = label.split()
+    found = told("".join(mark + line for line in text.splitlines(keepends=True)))
+    assert found.cause in causes.split("|")
+    function = next((frame.function for frame in found.frames if frame.function), None)
+    for fact, value in zip(wanted, (found.signal, function, found.rank), strict=True):
+        assert fact in ("-", str(value))
+
+
+def test_a_fatal_error_in_a_programs_own_words_is_not_called_no_failure():
+    found = told("step 4\nFATAL ERROR: Atoms moving too fast")
+    assert found.cause == "unknown"
+    assert found.summary.startswith("The job failed")
+
+
+def test_a_damaged_heap_in_a_daemon_is_not_the_jobs_fault():
+    found = told("double free or corruption (out)\npbs_server(job_free+0x4a)[0x41b2ea]")
+    assert found.cause == "heap-corruption"
+    assert any("scheduler's own daemon" in note for note in found.notes)
+
+
+def test_the_exception_that_carries_a_gpu_error_is_no_second_finding():
+    found = told(
+        "[Rank 1] Watchdog caught collective operation timeout\n"
+        "terminate called after throwing an instance of 'c10::DistBackendError'"
+    )
+    assert (found.cause, found.also) == ("hang", ())
