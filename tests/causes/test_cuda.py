@@ -1,6 +1,5 @@
 """A real CUDA program, with every card hidden from it."""
 
-import pytest
 from support.machine import build, line_of
 
 SOURCE = """
@@ -14,7 +13,6 @@ int main() {
 """
 
 
-@pytest.mark.gpu  # no card is needed, but nvcc is
 def test_ignoring_a_failed_call_is_a_null_dereference_for_want_of_a_gpu(why, tmp_path):
     program = build(tmp_path, "stencil.cu", SOURCE, compiler="nvcc")
     told = why("env", "CUDA_VISIBLE_DEVICES=", program)

@@ -92,3 +92,18 @@ def test_a_cuda_program_that_ignores_a_failed_allocation(pool, gpus):
         line_of(CARELESS_CUDA, "the crash"),
     )
     assert [other["cause"] for other in why["also"]] == ["gpu-unavailable"]
+
+
+def test_a_job_goes_elsewhere_at_once_when_one_of_its_nodes_finds_its_card_taken(pool):
+    theirs = Pool()
+    try:
+        theirs.env["JOBWISE_GPU_CLAIMS"] = pool.env["JOBWISE_GPU_CLAIMS"]
+        theirs("server", "start", "--gpus", "1", status=0)
+        pool("server", "start", "--cpus", 0, "--gpus", "none", status=0)
+        for card, name in enumerate("abc"):
+            pool("worker", "start", "--name", name, "--cpus", 1, "--gpus", card, status=0)
+        cards_of(theirs, start(theirs, 1))
+        pool("run", "--nodes", 2, "--gpus", 1, "--", "true", status=0)
+        assert (pool.show(1)["nodes"], pool.show(1)["attempts"]) == (["a", "c"], 1)
+    finally:
+        theirs.close()

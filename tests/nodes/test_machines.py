@@ -196,3 +196,34 @@ def test_htcondor_transfers_files_without_a_shared_file_system(cluster):
     assert cluster("logs", 1).stdout == "typed\n"
     assert "Job terminated" in (folder / "job.log").read_text()
     assert not list((cluster.home / "spool").iterdir())
+
+
+def test_a_lost_job_that_still_runs_can_be_cancelled_before_or_after_its_node_is_back(cluster):
+    cluster.listen("--lost-after", "1s")
+    cluster.add("n1", cpus=2)
+    early, late = (cluster.submit("--", "sh", "-c", MARK_THEN_WAIT) for _ in range(2))
+    pids = [cluster.pid_from("pid1"), cluster.pid_from("pid2")]
+    kill(cluster.json("nodes")[0]["pid"])
+    cluster("wait", early, late, status=1)
+    cluster("cancel", early, status=0)
+    cluster.on("n1", "worker", "start", "--join", cluster.join_file, "--cpus", 2, status=0)
+    eventually(lambda: cluster.show(early)["state"] == "cancelled")
+    assert [is_running(pid) for pid in pids] == [False, True]
+    cluster("cancel", late, status=0)
+    eventually(lambda: cluster.show(late)["state"] == "cancelled")
+
+
+def test_a_cancellation_that_reaches_another_node_first_is_still_a_cancellation(pool):
+    pool.start(0)
+    for name in ("a", "b"):
+        pool("worker", "start", "--name", name, "--cpus", 1, status=0)
+    job = pool.submit("--nodes", 2, "--", "sh", "-c", MARK_THEN_WAIT)
+    pid, head = pool.pid_from("pid1"), pool.json("nodes")[0]["pid"]
+    os.kill(head, signal.SIGSTOP)
+    try:
+        pool.spawn("cancel", job)
+        eventually(lambda: not is_running(pid))
+    finally:
+        os.kill(head, signal.SIGCONT)
+    pool("wait", job, status=1)
+    assert pool.show(job)["state"] == "cancelled"

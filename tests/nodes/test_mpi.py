@@ -271,3 +271,23 @@ def test_a_parallel_job_can_wait_for_all_its_nodes(cluster):
     )
     cluster("wait", cluster.submit("job.sub"), status=0)
     assert sorted(path.name for path in cluster.folder.glob("done*")) == ["done0", "done1"]
+
+
+def test_a_script_that_outlives_a_failed_mpirun_is_left_alone_whatever_its_name(cluster):
+    solver = three_nodes(cluster, "openmpi")
+    script = cluster.folder / "mpirun_all.sh"
+    script.write_text(f"#!/bin/sh\nmpirun.openmpi {solver} exit\nsleep 13\n")
+    script.chmod(0o755)
+    cluster("run", "--nodes", 2, "--", script, status=0)
+
+
+@each_mpi
+def test_two_workers_on_one_machine(pool, mpi):
+    solver = build(pool.folder, "solver.c", PROGRAM, compiler=f"mpicc.{mpi}")
+    pool.start(0)
+    for name in ("a", "b"):
+        pool("worker", "start", "--name", name, "--cpus", 2, status=0)
+    del pool.env["OMPI_MCA_btl"], pool.env["OMPI_MCA_pml"]
+    env = {"OMPI_MCA_btl_tcp_if_include": "lo"}
+    done = pool("run", "--ranks", 4, "--mpi", "--", solver, env=env, status=0)
+    assert [row[3] for row in ranks_in(done.stdout)] == ["a", "a", "b", "b"]

@@ -175,6 +175,7 @@ class Queue(RuleBasedStateMachine):
                 node.runs.pop(lease.id, None)
                 continue
             if kind == "assign" and lease.id not in node.runs:
+                assert lease.tasks
                 share = next(one for one in lease.shares if one.node == node.offer.name)
                 node.runs[lease.id] = run = Run(lease, share, list(lease.tasks))
                 if len(lease.shares) > 1 and share == lease.shares[0]:

@@ -4,7 +4,7 @@ from jobwise.model.arrays import Array
 from jobwise.model.context import Context
 from jobwise.model.evidence import Step, Stop
 from jobwise.model.gpu import Gpu
-from jobwise.model.journal import Ended, Returned, Started
+from jobwise.model.journal import Ended, Listening, Returned, Started
 from jobwise.model.queue import Job
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import Dependency, JobSpec, Resources
@@ -188,3 +188,12 @@ def test_a_node_whose_journal_of_a_running_job_has_gone_does_not_get_it_again(sc
     scheduler.take_effects()
     scheduler.node_joined(NODE, "boot-1", {}, 2)
     assert (job.state, scheduler.take_effects().assign) == ("lost", {})
+
+
+def test_a_node_that_was_never_told_of_a_lease_is_not_waited_for(scheduler):
+    scheduler.node_joined(NodeOffer("n2", 2, 1000), "boot", {}, 0)
+    job = submit(scheduler, 1, resources=Resources(nodes=2))
+    scheduler.take_effects()
+    entries = [Listening("here"), Ended(0, Step("n1", exit_code=1))]
+    scheduler.report(job, lease_of(scheduler, job).id, "n1", entries, 1, final=True)
+    assert (scheduler.leases.by_id, scheduler.take_effects().assign) == ({}, {})

@@ -17,7 +17,7 @@ MAX_VALUE_LENGTH = 80
 MAX_LISTED = 4
 
 _SET_BY_JOBWISE = re.compile(
-    rb"JOBWISE_.*|TMPDIR|I_MPI_PIN.*"
+    rb"JOBWISE_.*|TMPDIR|I_MPI_PIN.*|I_MPI_GTOOL"
     rb"|(?:I_MPI_)?HYDRA_(?:HOST_FILE|BINDING|IFACE|LAUNCHER.*|BOOTSTRAP.*|RMK|ENV|BRANCH_COUNT)"
     rb"|(?:OMPI|PRTE)_MCA_(?:ras|plm.*|orte_leave_session_attached)"
     rb"|(?:OMPI|PRTE)_MCA_.*(?:hostfile|bind|mapping|oversubscribe|yield_when_idle).*"

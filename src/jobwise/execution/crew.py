@@ -111,7 +111,7 @@ class Head(_Crew):
         self._members = [_Member(name, time.monotonic()) for name in hosts[1:]]
         self._stall = StallWatch()
         self._after_samples: list[Callback] = []
-        self._running = False
+        self._running = self._finishing = False
         self.refused_hosts: list[str] = []
         self._tick()
 
@@ -138,7 +138,7 @@ class Head(_Crew):
         self._react()
 
     def finish(self) -> tuple[Step, ...]:
-        self._running = False
+        self._running, self._finishing = False, True
         self._broadcast(messages.Finish())
         self._keeper.wait_until(lambda: all(m.step or not m.peer for m in self._members))
         return tuple(on_our_clock(m.step, m.clock_ahead) for m in self._members if m.step)
@@ -166,7 +166,9 @@ class Head(_Crew):
         for peer, message in news:
             if isinstance(message, messages.Join) and 0 < message.node < len(self._hosts):
                 self._members[message.node - 1].peer = peer
-                self._hub.send(peer, messages.Ping(time.time()))
+                self._hub.send(
+                    peer, messages.Finish() if self._finishing else messages.Ping(time.time())
+                )
             if member := next((one for one in self._members if one.peer == peer), None):
                 member.heard_at = time.monotonic()
                 self._hear(member, message)
@@ -204,7 +206,10 @@ class Head(_Crew):
             return
         # A member finishes by itself only when it cannot go on.
         if step := next((member.step for member in members if member.step), None):
-            self._keeper.stop("stalled", f"because its part on {step.node} had ended")
+            if step.stop and step.stop.reason == "cancelled":  # the order reached it before us
+                self._keeper.stop("cancelled", step.stop.detail)
+            else:
+                self._keeper.stop("stalled", f"because its part on {step.node} had ended")
         elif all(member.command_ended for member in members):
             self._keeper.stop_lingering()
 
@@ -228,7 +233,7 @@ class Head(_Crew):
         self._broadcast(messages.Ping(time.time(), count_ranks=in_doubt))
         if self._running and in_doubt:
             nodes = [ranks_here(trace, count_alive=True), *others]
-            if self._stall.is_due(now, nodes, launchers_here(), refused=bool(self.refused_hosts)):
+            if self._stall.is_due(now, nodes, launchers_here(), refusals=len(self.refused_hosts)):
                 self._keeper.inspect(self._end_if_stalled)
 
     def _end_if_stalled(self, step: Step | None) -> None:

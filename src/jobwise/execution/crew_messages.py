@@ -27,7 +27,7 @@ class Ping(Message, frozen=True):
 
 class Ranks(Value, frozen=True):
     ended: frozenset[int] = frozenset()
-    any_failed: bool = False
+    failures: int = 0
     alive: frozenset[tuple[int, int]] = frozenset()  # each with the size of its world
 
 

@@ -36,7 +36,6 @@ _SEVERAL_NODES = {
     b"I_MPI_HYDRA_BRANCH_COUNT": b"0",
     # Or ranks would get mpirun's node's cards and TMPDIR. The agent carries the rest over.
     b"HYDRA_ENV": b"none",
-    b"I_MPI_HYDRA_ENV": b"none",
 }
 _AGENT_VARIABLES = (
     b"OMPI_MCA_plm_rsh_agent",
@@ -44,6 +43,12 @@ _AGENT_VARIABLES = (
     b"HYDRA_LAUNCHER_EXEC",
     b"I_MPI_HYDRA_BOOTSTRAP_EXEC",
 )
+# Intel MPI has no such setting, so a wrapper around each rank puts its node's variables back.
+OWN_VARIABLES = b"JOBWISE_OWN_VARIABLES"
+_WRAPPER = f'#!/bin/sh\neval "${OWN_VARIABLES.decode()}"\nexec "$@"\n'
+_WRAPPER_VARIABLE = b"I_MPI_GTOOL"
+# Open MPI names its shared memory by host, so two daemons on one would use each other's.
+_ONE_MACHINE = {b"OMPI_MCA_btl": b"self,tcp", b"OMPI_MCA_pml": b"ob1"}
 _HOST_FILES = {
     "hosts.openmpi": (
         "{} slots={}\n",
@@ -51,7 +56,11 @@ _HOST_FILES = {
     ),
     "hosts.hydra": ("{}:{}\n", (b"HYDRA_HOST_FILE", b"I_MPI_HYDRA_HOST_FILE")),
 }
-PATH_VARIABLES = {*_AGENT_VARIABLES, *(name for _, names in _HOST_FILES.values() for name in names)}
+PATH_VARIABLES = {
+    _WRAPPER_VARIABLE,
+    *_AGENT_VARIABLES,
+    *(name for _, names in _HOST_FILES.values() for name in names),
+}
 
 
 def with_launcher_settings(
@@ -61,8 +70,10 @@ def with_launcher_settings(
     *,
     agent: bytes | None,
     crowded: bool,
+    doubled: bool = False,
 ) -> dict[bytes, bytes]:
     """Writes host files into `folder`, if there are `slots`. `crowded`: slots share real CPUs.
+    `doubled`: several of the nodes are one machine.
 
     The job's own variables win, except where they would take it out of its nodes.
     """
@@ -82,6 +93,12 @@ def with_launcher_settings(
             path.write_text("".join(line.format(*entry) for entry in slots))
             path.chmod(0o600)
             defaults |= dict.fromkeys(variables, bytes(path))
+    if doubled:
+        defaults |= _ONE_MACHINE
     if agent:
+        wrapper = Path(os.fsdecode(folder), "rank")
+        wrapper.write_text(_WRAPPER)
+        wrapper.chmod(0o700)
+        defaults[_WRAPPER_VARIABLE] = bytes(wrapper) + b":all"
         fixed = _NO_OTHER_SCHEDULER | _SEVERAL_NODES | dict.fromkeys(_AGENT_VARIABLES, agent)
     return defaults | own | fixed

@@ -19,6 +19,7 @@ from jobwise.execution import agent
 from jobwise.execution.crew_messages import Exited, ForSession, HangUp, Piece, Spawn, Taken
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import CannotLaunch
+from jobwise.execution.mpi import OWN_VARIABLES
 from jobwise.system.procfs import AGENT_NAME, parse_environment
 
 PIECE_SIZE = 1 << 16
@@ -218,7 +219,12 @@ class RemoteShell:
 
         try:
             # With the asker's variables, so that what the script exported reaches every rank.
-            env = order.env | self.own_variables
+            own = (os.fsdecode(b"%s=%s" % pair) for pair in self.own_variables.items())
+            env = (
+                order.env
+                | self.own_variables
+                | {OWN_VARIABLES: os.fsencode(shlex.join(["export", *own]))}
+            )
             self._keeper.spawn_guest(
                 (b"/bin/sh", b"-c", order.command), order.cwd, env, theirs, on_exit
             )

@@ -4,6 +4,7 @@ A rank may also end early and in good order, while the others go on with work of
 job counts as stalled only when every remaining rank is waiting inside MPI.
 """
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +15,7 @@ from jobwise.model.trace import Snapshot, Trace
 from jobwise.system import procfs
 
 GRACE = 10.0
-_LAUNCHER = re.compile(rb"mpirun|mpiexec|orterun|prterun")
+_LAUNCHER = re.compile(r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|prterun|prte")
 _MPI_LIBRARY = re.compile(r"/libmpi(?:ch)?\.so")
 
 
@@ -26,31 +27,40 @@ def ranks_here(trace: Trace, *, count_alive: bool) -> Ranks:
         size = env.get(b"OMPI_COMM_WORLD_SIZE") or env.get(b"PMI_SIZE", b"")
         if (rank := procfs.rank_in(env)) is not None and size.isdigit():
             alive.add((rank, int(size)))
-    return Ranks(ended, any(end.exit_code != 0 for end in ends), frozenset(alive))
+    return Ranks(ended, sum(end.exit_code != 0 for end in ends), frozenset(alive))
 
 
 def launchers_here() -> frozenset[int]:
-    return frozenset(pid for pid in tree.descendants() if _LAUNCHER.match(procfs.read(pid, "comm")))
+    """By their programs, since a script may have any name."""
+    programs = {pid: procfs.describe(pid).executable or "" for pid in tree.descendants()}
+    return frozenset(
+        pid for pid, path in programs.items() if _LAUNCHER.fullmatch(os.path.basename(path))
+    )
 
 
 class StallWatch:
     def __init__(self) -> None:
         self._suspect: tuple[frozenset[int], frozenset[tuple[int, int]]] | None = None
+        self._failures = 0
+        self._witnesses: frozenset[int] = frozenset()  # launchers alive at the latest failure
         self._due = 0.0
         self._grace = GRACE
 
     def is_due(
-        self, now: float, nodes: Sequence[Ranks], launchers: frozenset[int], *, refused: bool
+        self, now: float, nodes: Sequence[Ranks], launchers: frozenset[int], *, refusals: int
     ) -> bool:
         """Whether the same launchers have been short of the same ranks for the grace period."""
         alive = frozenset(rank for node in nodes for rank in node.alive)
         ended = {rank for node in nodes for rank in node.ended}
+        if (failures := refusals + sum(node.failures for node in nodes)) != self._failures:
+            self._failures, self._witnesses = failures, launchers
+        has_seen_failure = bool(launchers & self._witnesses)
         if alive:
             sizes = {size for _, size in alive}
             missing = {rank for size in sizes for rank in range(size) if (rank, size) not in alive}
-            is_short = bool(missing & ended or (missing and refused))
+            is_short = bool(missing & ended or (missing and refusals and has_seen_failure))
         else:
-            is_short = refused or any(node.any_failed for node in nodes)
+            is_short = has_seen_failure
         suspect = (launchers, alive) if is_short and launchers else None
         if suspect != self._suspect:
             self._suspect, self._grace, self._due = suspect, GRACE, now + GRACE

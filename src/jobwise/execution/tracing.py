@@ -77,6 +77,8 @@ class Tracing:
                 self._loop.wait()
 
     def peek(self) -> Trace:
+        # It may take in the very news that a sample waits for, and the file then stays quiet.
+        self._loop.call_after(0, self._pump)
         return self._recorder.peek() if self._recorder else self._without_recorder
 
     def take(self) -> Trace:

@@ -3,7 +3,7 @@
 These structs are stored, so their fields follow the rule in `Value`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import msgspec
@@ -123,6 +123,7 @@ class Job(msgspec.Struct, omit_defaults=True):
     tallies: dict[int, Tally] = {}
     raised_memory: dict[int, int] = {}
     lost_in: dict[int, int] = {}  # the lease whose late outcome may still correct it
+    cancelled_when_lost: dict[int, Stop] = {}
 
     @classmethod
     def submitted(cls, job_id: int, spec: JobSpec, now: float) -> "Job":
@@ -281,6 +282,12 @@ class Lease(msgspec.Struct, omit_defaults=True):
     submitted_at: float = 0  # with `tallies`
     meeting: str | None = None  # where its head listens for the other nodes
     vacated: set[str] = set()
+
+    @classmethod
+    def to_cancel(cls, lease: int, job: int, tasks: Iterable[int], stop: Stop) -> "Lease":
+        """Enough of one to make its keeper stop."""
+        cancelled = dict.fromkeys(tasks, stop)
+        return cls(lease, job, (), list(cancelled), recalled=True, cancelled=cancelled)
 
     @property
     def open_shares(self) -> list[Share]:

@@ -67,6 +67,8 @@ def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
         job.set_cause(task, ending.cause)
     if lease and ending.state == "lost":
         job.lost_in[position] = lease.id
+        if position in lease.cancelled:
+            job.cancelled_when_lost[position] = lease.cancelled[position]
     if job.has_event_log:
         has_status = ending.state in ("completed", "failed")
         reason = step.lost or (step.stop and step.stop.detail) or ending.cause
@@ -141,7 +143,13 @@ def rerun(job: Job, span: range, now: float) -> int:
     for part in again:
         job.set_cause(part, "ok")
         job.notify("submitted", part, now)
-    for by_position in (job.failures, job.raised_memory, job.lost_in, job.tallies):
+    for by_position in (
+        job.failures,
+        job.raised_memory,
+        job.tallies,
+        job.lost_in,
+        job.cancelled_when_lost,
+    ):
         for position in [known for known in by_position if any(known in part for part in again)]:
             del by_position[position]
     job.reruns += 1

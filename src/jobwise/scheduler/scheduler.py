@@ -84,8 +84,12 @@ class Scheduler:
             lease.evicted = {task: why for task, why in lease.evicted.items() if task not in span}
             self.leases.recall(lease)
             count += len(positions)
+        # A lost task may be running still, and is then to be ended as soon as its node is back.
+        lost = [position for position in job.lost_in if position in span]
+        job.cancelled_when_lost |= dict.fromkeys(lost, stop)
+        self._pursue_strays(job)
         self._changed(job, stop.at)
-        return count
+        return count + len(lost)
 
     def hold(self, job: Job, span: range, now: float, reason: str | None = None) -> int:
         """A task that is running goes on, but a retry of it will be held."""
@@ -206,6 +210,7 @@ class Scheduler:
             if final and lease_id in (known := self.cluster.node(node)).strays:
                 known.strays.remove(lease_id)
                 del known.shares[lease_id]
+            self._pursue_strays(job)
         elif node == lease.shares[0].node:
             for entry in entries:
                 self._on_entry(job, lease, entry, now)
@@ -214,6 +219,10 @@ class Scheduler:
                 self._wind_up(job, lease)
         elif final:
             self.leases.vacate(lease, node)
+            if lease.tasks and job.phase_of(lease.tasks[0]) == "leased":
+                self.leases.recall(lease)  # or the head would wait for it in vain
+                for fault in (one.fault for one in entries if isinstance(one, Returned)):
+                    self._note_fault(job, fault, now)
         self._changed(job, now)
 
     def schedule(self) -> None:
@@ -233,6 +242,15 @@ class Scheduler:
                 _take(free, claims)
             except Exception as error:
                 raise JobFault(job.id) from error
+
+    def _pursue_strays(self, job: Job) -> None:
+        for position, stop in job.cancelled_when_lost.items():
+            lease = job.lost_in[position]
+            for name, node in self.cluster.nodes.items():
+                if lease in node.strays:
+                    self._effects.amend[lease, name] = Lease.to_cancel(
+                        lease, job.id, [position], stop
+                    )
 
     def _lease(self, job: Job, claims: list[Claim]) -> None:
         # Leave the other slots their part of the last few tasks.
@@ -293,6 +311,7 @@ class Scheduler:
         self._effects.attempts.append((job.id, lease_id, (entry.step.node,), entry))
         if job.lost_in.get(entry.position) == lease_id:
             del job.lost_in[entry.position]
+            job.cancelled_when_lost.pop(entry.position, None)
             lifecycle.end(job, entry, None, 0)
 
     def _on_returned(self, job: Job, lease: Lease, entry: Returned, now: float) -> None:
@@ -306,15 +325,19 @@ class Scheduler:
             lifecycle.give_back(job, position, lease, now)
         if unstarted:
             job.lease_size = 1
-        if unstarted and entry.fault:
-            job.faults += 1
-            if job.faults >= MAX_FAULTS:
-                lifecycle.hold_waiting(job, job.everything, now, entry.fault)
+            self._note_fault(job, entry.fault, now)
+
+    def _note_fault(self, job: Job, fault: str | None, now: float) -> None:
+        job.faults += fault is not None
+        if job.faults >= MAX_FAULTS:
+            lifecycle.hold_waiting(job, job.everything, now, fault)
 
     def _wind_up(self, job: Job, lease: Lease) -> None:
         """The head has no task left."""
-        for share in lease.open_shares[: 1 if lease.meeting else None]:
-            self.leases.vacate(lease, share.node)
+        for share in lease.open_shares:
+            was_sent = lease.meeting and (lease.id, share.node) not in self._effects.assign
+            if share is lease.shares[0] or not was_sent:
+                self.leases.vacate(lease, share.node)
         if lease.open_shares:
             self.leases.recall(lease)
         if lease.ran:

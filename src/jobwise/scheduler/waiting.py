@@ -56,7 +56,8 @@ def _why_no_room(scheduler: Scheduler, job: Job) -> Waiting:
         return Waiting("resources", running, detail=f"it waits for a GPU{outside}")
     if not plan(wanted, cluster.rooms(when_empty=True).values(), preferences):
         away = [offer.name for offer in cluster.offers() if offer.name not in cluster.rooms()]
-        return Waiting("no-nodes", detail=f"down or draining: {', '.join(away)}" if away else None)
+        detail = f"it needs more than is left with {', '.join(away)} down or draining"
+        return Waiting("resources", running, detail=detail if away else None)
     if (wanted.nodes or 1) > 1 or wanted.exclusive:
         return Waiting("resources", running)
     cpus, memory = max(room.cpus for room in rooms), max(room.memory for room in rooms)

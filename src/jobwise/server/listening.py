@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import ipaddress
 import os
 import socket
 
@@ -26,6 +27,12 @@ class Listening:
             keys = Keys.from_seed(self._secret)
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self.host = str(socket.getaddrinfo(host, None, family)[0][4][0])
+            is_name = host != self.host and host != "localhost"
+            if is_name and ipaddress.ip_address(self.host).is_loopback:  # as Debian names its host
+                raise InvalidRequest(
+                    f"Here {host} stands for {self.host}, which no other machine can reach.",
+                    "Listen on 0.0.0.0, or on this machine's own address.",
+                )
             self.port = 0
             if not port:
                 with contextlib.suppress(InvalidRequest, OSError):

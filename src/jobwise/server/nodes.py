@@ -138,7 +138,7 @@ class Nodes:
             raise InvalidRequest(
                 f"The pool has no node named {name}.", "`jobwise nodes` lists them."
             )
-        running = {lease.job for lease, _ in scheduler.leases.on(name)}
+        running = scheduler.cluster.node(name).shares
         if request.order.then_leave and running and not request.cancel_jobs:
             raise InvalidRequest(
                 f"{name} still has {counted(len(running), 'running job')}.",

@@ -67,6 +67,7 @@ class Attempts:
         self._position = 0
         self._stop: Stop | None = None
         self._reported_memory = 0
+        self.recalled = False
 
     def run(self, position: int) -> Ended | Returned:
         task = Task(
@@ -156,9 +157,9 @@ class Attempts:
                 staging.bring()
         except TransferFailed as error:
             step = self._unstarted(transfer_failure=str(error))
-        if head and not step and (fault := head.gather(give_up=lambda: self._stop is not None)):
+        if head and not step and (fault := head.gather(give_up=lambda: self.recalled)):
             head.finish()
-            return Returned((task.position,), None if self._stop else fault)
+            return Returned((task.position,), None if self.recalled else fault)
         if member and not step and not member.await_go():
             step = self._unstarted()
 

@@ -167,6 +167,7 @@ class LeaseRunner:
         if lease.id != self._lease or not self._attempts:
             return
         self._return_waiting()
+        self._attempts.recalled = True
         if not lease.tasks:
             self._attempts.dismiss()
         elif self._position in lease.cancelled:

@@ -19,6 +19,10 @@ from jobwise.worker.protocol import MARK_VARIABLE, Run, mark
 
 Paths = tuple[bytes | None, bytes | None, bytes | None]  # None: the attached `run`'s stream
 
+_NAMING_THE_NODE = (
+    *(b"SLURMD_NODENAME", b"SLURM_NODEID", b"SLURM_CPUS_ON_NODE", b"PBS_NODENUM", b"HOSTNAME"),
+    *(b"_CONDOR_PROCNO", b"_CONDOR_SCRATCH_DIR"),
+)
 _TASK_VARIABLES = (b"JOBWISE_INDEX", b"JOBWISE_ITEM")
 
 
@@ -56,6 +60,7 @@ class Planner:
             order.scratch,
             self._slots(),
             agent=os.path.join(order.scratch, AGENT_NAME) if self._on_several else None,
+            doubled=len({share.epoch.partition("/")[0] for share in shares}) < len(shares),
             crowded=len(order.share.slots) > len(order.cpus),
         )
         self._env = env | common | self._own
@@ -93,7 +98,9 @@ class Planner:
             plan.afresh.clear()
         if self._order.place and not (spec.condor and spec.condor.parallel):
             cwd = plan.launch.cwd if os.path.isdir(plan.launch.cwd) else tmpdir
-            return Plan(replace(plan.launch, argv=(), cwd=cwd), (DISCARD,) * 3, set(), own)
+            return Plan(
+                replace(plan.launch, argv=(), cwd=cwd), (DISCARD,) * 3, set(), plan.own_variables
+            )
         if self._order.site.server_host and not plan.transfer:
             return self._away_from_home(task, plan)
         return plan
@@ -123,6 +130,7 @@ class Planner:
         changed = {name: value for name, value in start.env.items() if spec.env.get(name) != value}
         env = {name: value for name, value in self._env.items() if name not in dropped}
         env |= changed | task.variables() | own
+        own = own | {name: changed[name] for name in _NAMING_THE_NODE if name in changed}
 
         afresh = set()
         others = self._outputs_of_another_writer(task, here)

@@ -8,10 +8,11 @@ from collections.abc import Callable
 import zmq
 
 from jobwise.execution.scratch import remove_scratch, scratch_path
+from jobwise.model.evidence import Stop
 from jobwise.model.journal import Entry, Returned
-from jobwise.model.queue import Share
+from jobwise.model.queue import Lease, Share
 from jobwise.model.settings import NodeOffer
-from jobwise.transport.orders import Assign, Report
+from jobwise.transport.orders import Amend, Assign, Report
 from jobwise.worker.journal import Journal, NodeFolder, Opened
 from jobwise.worker.keepers import KeeperHandle, kill_orphans
 from jobwise.worker.protocol import FromKeeper, Run, Site, mark
@@ -98,6 +99,11 @@ class Slots:
         cards = tuple(card for card in self._offer.gpus if card.id in share.cards)
         keeper.lease = lease.id
         keeper.send(Run(assignment, place, self.site, journal.path, scratch, cores, cards))
+
+    def cancel_all(self, stop: Stop) -> None:
+        for lease, journal in self._journals.items():
+            if (opened := journal.opened) and (keeper := self.keeper_of(lease)):
+                keeper.send(Amend(Lease.to_cancel(lease, opened.job, opened.tasks, stop)))
 
     def hear(self, keeper: KeeperHandle) -> list[FromKeeper]:
         try:

@@ -11,6 +11,7 @@ import zmq
 from msgspec.structs import replace
 
 from jobwise.execution.job_files import read_piece, trim_files
+from jobwise.model.evidence import Stop
 from jobwise.model.settings import NodeOffer
 from jobwise.transport import calls, orders
 from jobwise.transport.calls import Answer, Call
@@ -146,6 +147,8 @@ class Worker:
 
     def _drain(self, order: orders.Drain) -> None:
         self._folder.set_draining(order.draining)
+        if order.then_leave:  # also where the server is out of reach, or has given a job up
+            self._slots.cancel_all(Stop("cancelled", time.time(), "when its worker was stopped"))
         self._announce(replace(self._condition, draining=order.draining, leaving=order.then_leave))
 
     def _announce(self, condition: Condition) -> None:
