@@ -19,7 +19,7 @@ class Cluster(Pool):
 
     def __init__(self):
         need_root()
-        need("ip", "unshare", "nsenter", "hostname", "mount")
+        need("ip", "unshare", "nsenter", "hostname", "mount", "taskset")
         super().__init__()
         self._holders = {}
         self.local = self.root / "l"
@@ -45,7 +45,14 @@ class Cluster(Pool):
         return f"10.77.0.{self._names.index(name) + 1}"
 
     def enter(self, name):
-        return ["nsenter", f"-t{self._holders[name].pid}", "-n", "-u", "-m"]
+        """Each node gets the real CPUs in turn, or every first slot would be on the same one."""
+        cpus = sorted(os.sched_getaffinity(0))
+        pin = (
+            []
+            if name == SERVER
+            else ["taskset", "-c", str(cpus[self._names.index(name) % len(cpus)])]
+        )
+        return [*pin, "nsenter", f"-t{self._holders[name].pid}", "-n", "-u", "-m"]
 
     def argv(self, *words, shell=None):
         # Entering a mount namespace resets the directory.

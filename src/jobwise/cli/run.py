@@ -26,7 +26,7 @@ from jobwise.model.queue import FINISHED
 from jobwise.transport.requests import Selection
 
 QUIET_WAIT = 1.0  # before we say why the job has not started
-STUCK_PAUSE = 0.25
+STUCK_PAUSE = 0.5
 
 
 class _Interrupted(BaseException):
@@ -78,15 +78,10 @@ def _interrupt(number: int, _: FrameType | None) -> None:
 
 def _see_through(pool: Pool, job: JobId, lender: Lender) -> None:
     try:
-        progress = pool.wait([job], QUIET_WAIT)
-        if not lender.has_lent and not set(progress.counts).issubset(FINISHED):
-            diagnosis = explanation(pool.evidence(job, sample=False))
-            if not lender.has_lent and diagnosis.cause == "waiting":
-                say(diagnosis.summary)
-            if diagnosis.cause == "unsatisfiable-request":  # by its requirements, known only now
-                pool.change("cancel", Selection((job,)), "because no node could ever run it")
-                raise InvalidRequest(diagnosis.summary)
+        progress, said = pool.wait([job], QUIET_WAIT), None
         while not set(progress.counts).issubset(FINISHED):
+            if progress.settled or not lender.has_lent:
+                said = _say_why_waiting(pool, job, said)
             if progress.settled:  # held, or waiting for a job that is
                 time.sleep(STUCK_PAUSE)
             progress = pool.wait([job])
@@ -97,6 +92,19 @@ def _see_through(pool: Pool, job: JobId, lender: Lender) -> None:
         if name == "SIGINT":
             say(f"Job {job} was cancelled.")
         raise
+
+
+def _say_why_waiting(pool: Pool, job: JobId, said: str | None) -> str | None:
+    evidence = pool.evidence(job, sample=False)
+    if evidence.waiting is None or evidence.waiting.reason == "starting":
+        return said
+    summary = explanation(evidence).summary
+    if evidence.waiting.reason == "unsatisfiable":  # by its requirements, known only now
+        pool.change("cancel", Selection((job,)), "because no node could ever run it")
+        raise InvalidRequest(summary)
+    if summary != said:
+        say(summary)
+    return summary
 
 
 def _conclude(pool: Pool, job: JobId) -> int:

@@ -22,6 +22,10 @@ _SET_BY_JOBWISE = re.compile(
     rb"|(?:OMPI|PRTE)_MCA_(?:ras|plm.*|orte_leave_session_attached)"
     rb"|(?:OMPI|PRTE)_MCA_.*(?:hostfile|bind|mapping|oversubscribe|yield_when_idle).*"
 )
+# HTCondor sets a dozen of these for every job.
+_THREAD_COUNT = re.compile(
+    rb".*_THREAD(?:S|_LIMIT)|CUBACORES|GOMAXPROCS|PYTHON_CPU_COUNT|TF_LOOP_.*"
+)
 _CHOOSING_CARDS = (*VISIBILITY_VARIABLES, b"CUDA_DEVICE_ORDER")
 _OF_THE_SESSION = re.compile(
     rb"_|PWD|OLDPWD|SHLVL|HOSTNAME|HOST|MAIL|COLUMNS|LINES|PS[0-4]|R?PROMPT.*|HIST(?:FILE|FILESIZE"
@@ -68,6 +72,8 @@ def differences(shell: Context, job: Context, *, gpu: bool = False) -> tuple[Dif
     names = [name for name in differing_variables(shell, job) if could_matter(name)]
     if _in_a_pool(job):
         names = [name for name in names if name not in _CHOOSING_CARDS]
+    if job.env.get(b"BATCH_SYSTEM") == b"HTCondor":
+        names = [name for name in names if name in shell.env or not _THREAD_COUNT.fullmatch(name)]
     commonplace = [name for name in names if _COMMONPLACE.fullmatch(name)]
     others = [name for name in names if name not in _SEARCH_VARIABLES and name not in commonplace]
     return (
