@@ -209,7 +209,7 @@ def test_a_missing_output_is_named_and_the_rest_comes_back(tmp_path):
     fill(tmp_path, {"scratch/there": "1"})
     os.mkfifo(tmp_path / "scratch/pipe")
     transfer = Transfer(outputs=(b"gone", b"pipe", b"there"))
-    with pytest.raises(TransferFailed, match=r"gone.*No such file.*pipe"):
+    with pytest.raises(TransferFailed, match=r"did not write gone.*pipe"):
         stage_out(transfer, bytes(tmp_path / "scratch"), bytes(tmp_path), {})
     assert (tmp_path / "there").read_text() == "1"
 

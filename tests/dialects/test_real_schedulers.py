@@ -4,11 +4,10 @@ import json
 import os
 import re
 import sys
-from pathlib import Path
 
 import classad2
 import pytest
-from support.jobfiles import CASES, EXPECTED, execute, launch_of, read
+from support.jobfiles import CASES, EXPECTED, read
 from support.machine import eventually
 
 from jobwise.dialects.htcondor.tasks import task_spec
@@ -169,68 +168,81 @@ RESTARTED SGE_TASK_ID SGE_TASK_FIRST SGE_TASK_LAST SGE_TASK_STEPSIZE SGE_O_WORKD
 SGE_O_PATH SGE_CWD_PATH SGE_ACCOUNT SGE_STDOUT_PATH SGE_STDERR_PATH"""
 
 
-def seen(path, names):
-    output = Path(os.fsdecode(path))
-    eventually(lambda: output.exists() and output.read_text().endswith("]\n"))
-    cwd, arguments, env, hosts = json.loads(output.read_text().splitlines()[-1])
-    output.unlink()
-    slots = hosts and [line.split()[:2] for line in hosts.splitlines()]
-    return {name: env.get(name) for name in names.split()} | {"rest": (cwd, arguments, slots)}
+def seen(folder, names, job, tasks):
+    """What each task reported, by its output's name. Job ids differ, so they are masked."""
+
+    def reports():
+        texts = {path: path.read_text() for path in folder.rglob("*") if path.is_file()}
+        whole = {path: text for path, text in texts.items() if text.endswith("]\n")}
+        return len(whole) == tasks and whole
+
+    def masked(path):
+        def mask(number):
+            return "<job>" if number[0] == str(job) else f"<job, {len(number[0])} wide>"
+
+        return re.sub(rf"(?<=[-oe])0*{job}(?=[._]|$)", mask, str(path).removeprefix(str(folder)))
+
+    found = {}
+    for path, text in eventually(reports).items():
+        path.unlink()
+        cwd, arguments, env, hosts = json.loads(text.splitlines()[-1])
+        env |= {name: masked(env[name]) for name in env if name.startswith("SGE_STD")}
+        env |= {name: env[name] == str(job) for name in env if name.endswith("JOB_ID")}
+        slots = hosts and [line.split()[:2] for line in hosts.splitlines()]
+        found[masked(path)] = {name: env.get(name) for name in names.split()}
+        found[masked(path)] |= {"directory": cwd, "arguments": arguments, "slots": slots}
+    return found
+
+
+def under_jobwise(pool, nodes, folder, env, arguments):
+    pool.start(0)
+    for node in nodes:
+        pool("worker", "start", "--name", node, "--cpus", 2, status=0)
+    job = pool.submit("job.sh", *arguments, cwd=folder, env=env)
+    pool("wait", job, status=0)
+    return job
 
 
 @pytest.mark.parametrize(
-    ("directives", "index", "hosts"),
+    ("directives", "tasks", "nodes"),
     [
-        ("--mem=10", None, [("n1", 1, 1)]),
-        (
-            "-J 'my job' -c 2 -D sub --mem-per-cpu=5 -o %x-%5j.%u --export=GIVEN=1",
-            None,
-            [("n1", 2, 1)],
-        ),
-        (
-            "-N 2 --ntasks-per-node 2 --mem 1G --export=ALL,GIVEN=1 -A lab",
-            None,
-            [("n1", 2, 2), ("n2", 2, 2)],
-        ),
-        ("--array=3-6:3 --mem=10 --export=NONE", 6, [("n1", 1, 1)]),
+        ("--mem=100", 1, ["n1"]),
+        ("-J 'my job' -c 2 -D sub --mem-per-cpu=50 -o %x-%5j.%u --export=GIVEN=1", 1, ["n1"]),
+        ("-N 2 --ntasks-per-node 2 --mem 1G --export=ALL,GIVEN=1 -A lab", 1, ["n1", "n2"]),
+        ("--array=3-6:3 --mem=100 --export=NONE", 2, ["n1"]),
     ],
 )
-def test_a_script_sees_the_same_as_under_slurm(directives, index, hosts, slurm, site_folder):
+def test_a_script_sees_the_same_as_under_slurm(directives, tasks, nodes, slurm, pool, site_folder):
     (site_folder / "sub").mkdir()
-    text = f"#!/bin/bash\n#SBATCH {directives}\n{REPORT}"
-    (site_folder / "job.sh").write_text(text)
+    (site_folder / "job.sh").write_text(f"#!/bin/bash\n#SBATCH {directives}\n{REPORT}")
     env = {"COLOUR": "teal", "USER": "root"}
     submit = ("sbatch", "--parsable", "--nodelist=n1", "job.sh", *AWKWARD)
     job = int(slurm.run(*submit, cwd=site_folder, env=env).stdout)
-    spec = read(text, site_folder, slurm.env | env, arguments=AWKWARD).accepted()
-    launch = launch_of(spec, index, hosts, job, site_folder)
-    theirs = seen(launch.stdout, SLURM_NAMES)
-    assert execute(launch) == 0
-    assert seen(launch.stdout, SLURM_NAMES) == theirs
+    theirs = seen(site_folder, SLURM_NAMES, job, tasks)
+    job = under_jobwise(pool, nodes, site_folder, env, AWKWARD)
+    assert seen(site_folder, SLURM_NAMES, job, tasks) == theirs
 
 
 @pytest.mark.parametrize(
-    ("directives", "index", "slots"),
+    ("directives", "tasks"),
     [
-        ("-cwd", None, 1),
-        ("-N fit -V -pe smp 2 -j y -o {folder}/$JOB_NAME-$JOB_ID -A lab", None, 2),
-        ("-wd {folder}/sub -t 2-7:4 -v COLOUR,GIVEN=1 -e {folder}", 6, 1),
+        ("-cwd", 1),
+        ("-N fit -V -pe smp 2 -j y -o {folder}/$JOB_NAME-$JOB_ID -A lab", 1),
+        ("-wd {folder}/sub -t 2-7:4 -v COLOUR,GIVEN=1 -e {folder}", 2),
     ],
 )
 def test_a_script_sees_the_same_as_under_grid_engine(
-    directives, index, slots, gridengine, site_folder
+    directives, tasks, gridengine, pool, site_folder
 ):
     (site_folder / "sub").mkdir()
     text = f"#$ -S /bin/bash\n#$ {directives.format(folder=site_folder)}\n{REPORT}"
     (site_folder / "job.sh").write_text(text)
-    env, arguments = {"COLOUR": "teal"}, ["two words", "x"]
+    env = {"COLOUR": "teal"} | {name: gridengine.env[name] for name in ("HOME", "PATH")}
+    arguments = ["two words", "x"]
     done = gridengine.run("qsub", "-terse", "job.sh", *arguments, cwd=site_folder, env=env)
-    spec = read(text, site_folder, gridengine.env | env, arguments=arguments).accepted()
-    job = int(done.stdout.partition(".")[0])
-    launch = launch_of(spec, index, [("localhost", slots, 1)], job, site_folder)
-    theirs = seen(launch.stdout, GRIDENGINE_NAMES)
-    assert execute(launch) == 0
-    assert seen(launch.stdout, GRIDENGINE_NAMES) == theirs
+    theirs = seen(site_folder, GRIDENGINE_NAMES, int(done.stdout.partition(".")[0]), tasks)
+    job = under_jobwise(pool, ["localhost"], site_folder, env, arguments)
+    assert seen(site_folder, GRIDENGINE_NAMES, job, tasks) == theirs
 
 
 @pytest.mark.parametrize("target", ["slurm", "gridengine", "htcondor"])

@@ -3,9 +3,11 @@
 import subprocess
 import sys
 import zipfile
+from itertools import groupby
 
 import pytest
 from support.machine import eventually
+from support.pool import kill
 
 from jobwise import Client
 
@@ -52,7 +54,8 @@ def test_each_dialect_is_honoured(pool, header, index, output, starts_at_home, e
 
 def test_options_override_directives_and_run_attaches(pool):
     pool.start(4)
-    text = "#!/bin/sh\n#SBATCH -J old -c 4 --mem-per-cpu=1G -t 10 -o nowhere/out\necho $SLURM_CPUS_PER_TASK; exit 3\n"
+    text = "#!/bin/sh\n#SBATCH -J old -c 4 --mem-per-cpu=1G -t 10 -o nowhere/out\n"
+    text += "echo $SLURM_CPUS_PER_TASK; exit 3\n"
     write(pool, "job.sh", text)
     assert "line 2" in pool("submit", "job.sh", status=2).stderr
     job = pool.show(
@@ -67,6 +70,35 @@ def test_options_override_directives_and_run_attaches(pool):
     assert (pool.folder / "o").read_text() == "2\n"
     write(pool, "job.sh", text.replace(" -o nowhere/out", ""))
     assert pool("run", "job.sh", status=3).stdout == "4\n"
+
+
+def test_options_mean_the_same_for_a_job_that_starts_at_home(pool):
+    text = "#!/bin/sh\n#PBS -l select=1:ncpus=8\necho $OMP_NUM_THREADS; echo said >&2\n"
+    pool.finish("--cpus", 1, "--output", "o", write(pool, "job.sh", text))
+    assert (pool.folder / "o").read_text() == "1\nsaid\n"
+
+
+@pytest.mark.parametrize(
+    "text", ['#!/bin/sh\ncat "$(dirname "$0")/word"\n', f"#!{sys.executable}\nimport helper\n"]
+)
+def test_a_plain_script_finds_what_lies_beside_it(pool, text):
+    write(pool, "word", "found\n")
+    write(pool, "helper.py", "print('found')\n")
+    assert pool("run", write(pool, "job", text), status=0).stdout == "found\n"
+    job = pool.submit("--hold", "job")
+    write(pool, "job", "echo edited")
+    pool("release", job)
+    pool("wait", job, status=1)
+    output = pool("logs", job).stdout
+    assert "differs from the copy stored at submit" in output
+    assert "edited" not in output
+
+
+def test_a_script_with_directives_is_warned_that_it_runs_as_a_copy(pool):
+    write(pool, "job.sh", '#!/bin/sh\n#SBATCH -d singleton\n. "$(dirname "$0")/helper"\n')
+    said = pool("run", "job.sh").stderr
+    assert "line 3: As under Slurm, the job runs a copy" in said
+    assert "/job.sh: 3:" in said
 
 
 def test_submit_warns_as_check_does_and_refuses_what_it_cannot_honour(pool):
@@ -106,7 +138,8 @@ def test_dependencies_by_outcome_name_and_index(pool):
 
 
 def test_a_warning_signal_comes_before_the_time_limit(pool):
-    text = "#!/bin/sh\n#SBATCH -t 1 --signal=B:USR1@58\ntrap 'echo saved; exit 0' USR1\nsleep 600 & wait\n"
+    text = "#!/bin/sh\n#SBATCH -t 1 --signal=B:USR1@58\n"
+    text += "trap 'echo saved; exit 0' USR1\nsleep 600 & wait\n"
     assert pool("run", write(pool, "job.sh", text), status=0).stdout == "saved\n"
 
 
@@ -142,7 +175,46 @@ def test_an_output_that_is_not_there_fails_the_transfer(pool):
     job = condor(pool, "true", "transfer_output_files = result.dat\nqueue")
     pool("wait", job, status=1)
     assert (pool.show(job)["state"], pool.why(job)["cause"]) == ("failed", "transfer-failed")
-    assert "result.dat" in pool("why", job).stdout
+    assert "did not write result.dat" in " ".join(pool("why", job).stdout.split())
+    assert events(pool)[-1] == "0:JOB_ABORTED"  # not "return value 0"
+
+
+def test_the_event_log_follows_commands_and_outlives_the_server(pool):
+    pool.start(1)
+    job = condor(pool, "echo $$ > pid; until [ -e go ]; do sleep 0.05; done", "queue 2")
+    pool.pid_from("pid")
+    for command in ("hold", "release", "cancel"):
+        pool(command, f"{job}.1", status=0)
+    eventually(lambda: "1:JOB_ABORTED" in events(pool))
+    kill(pool.status()["pid"])
+    write(pool, "go", "")
+    pool("wait", job, status=1)
+    pool("rerun", f"{job}.1", status=0)
+    pool("wait", job, status=0)
+    # A server that is killed as it writes an event may write it again.
+    logged = [event for event, _ in groupby(events(pool))]
+    assert [event[2:] for event in logged if event[0] == "1"][-6:] == [
+        *("JOB_HELD", "JOB_RELEASED", "JOB_ABORTED"),
+        *("SUBMIT", "EXECUTE", "JOB_TERMINATED"),
+    ]
+    assert logged.count("0:JOB_TERMINATED") == 1
+
+
+def test_each_task_has_its_own_policy_and_log(pool):
+    (pool.folder / "1").mkdir()
+    (pool.folder / "0").mkdir()
+    lines = """arguments = $$([ProcId + 1])
+        log = $(Process)/../job.log
+        hold = true
+        on_exit_hold = ExitCode == 2
+        queue 2"""
+    job = condor(pool, "exit $1", lines)
+    eventually(lambda: (pool.folder / "job.log").exists() and "1:SUBMIT" in events(pool))
+    (pool.folder / "0").rmdir()
+    pool("release", job, status=0)
+    pool("wait", job, status=1)
+    assert pool.show(job)["counts"] == {"failed": 1, "held": 1}
+    assert {"1:JOB_RELEASED", "1:JOB_HELD"} <= set(events(pool))
 
 
 THIRD_TIME_LUCKY = "echo >> tries; [ $(wc -l < tries) -ge 3 ] || exit 9"

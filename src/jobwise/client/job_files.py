@@ -1,17 +1,19 @@
 """Reads a job file for submission."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from jobwise.client.options import Options, Submission, with_options, working_directory
 from jobwise.context.capture import capture
+from jobwise.dialects.patterns import literal
 from jobwise.dialects.read import read_file
 from jobwise.investigate.check import check
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.jobfile import DIALECTS
 from jobwise.model.secrets import Secrets
-from jobwise.model.spec import Dialect
+from jobwise.model.spec import Dialect, JobSpec
 
 
 def file_spec(
@@ -37,7 +39,7 @@ def file_spec(
         raise InvalidRequest("An HTCondor file has its own tasks.", "Change its `queue` line.")
     if not spec.script:  # so that `why` can say where this shell finds the program's libraries
         spec = replace(spec, submitter=capture(spec.argv, here, env))
-    spec, items = with_options(replace(spec, attach=attach), options)
+    spec, items = _overridden(replace(spec, attach=attach), options)
     file = check(replace(file, spec=spec))
     hide = Secrets(env).hide
     warnings = [
@@ -45,3 +47,20 @@ def file_spec(
         for problem in file.warnings
     ]
     return (file.accepted(), items), warnings
+
+
+def _overridden(asked: JobSpec, options: Options) -> Submission:
+    """Options mean what they do for a command, whatever the dialect's defaults."""
+    spec, items = with_options(asked, options)
+    # A path that was typed starts here, though a PBS or Grid Engine job starts at home.
+    start = b"" if options.get("cwd") else os.fsencode(literal(os.fsdecode(spec.submitter.cwd)))
+    if options.get("error") and spec.stderr:
+        spec = replace(spec, stderr=os.path.join(start, spec.stderr))
+    if options.get("output") and spec.stdout:
+        joined = spec.join_streams or not (spec.stderr or spec.attach)
+        spec = replace(spec, stdout=os.path.join(start, spec.stdout), join_streams=joined)
+    threads, old = b"OMP_NUM_THREADS", asked.resources
+    follows_chunk = spec.dialect == "pbs" and spec.env.get(threads) == b"%d" % old.cpus
+    if follows_chunk and threads.decode() not in (options.get("env") or {}):
+        spec = replace(spec, env=spec.env | {threads: b"%d" % spec.resources.cpus})
+    return spec, items

@@ -30,6 +30,7 @@ class Draft:
     pending: dict[str, Any] = field(default_factory=dict)
 
     name: str | None = None
+    file_name: str = ""  # names a job that has no other
     cwd: str | None = None
     shell: str | None = None
     login: bool = False

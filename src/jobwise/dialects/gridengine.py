@@ -27,9 +27,10 @@ _PATTERNS = {"JOB_ID": "%j", "JOB_NAME": "%x", "TASK_ID": "%a", "USER": "%u", "H
 _MEMORY = (
     *("h_vmem", "h_rss", "m_mem_free", "h_data", "mem", "memory", "rmem", "mem_req", "mfree"),
     *("s_vmem", "s_rss", "tmem", "mem_per_core", "mem_free", "mf", "virtual_free", "vf"),
+    "ram_free",
 )
 _GPUS = ("gpu", "gpus", "ngpus", "gpu_card", "cuda", "num_gpu", "nvidia_gpu")
-_OTHER_RESOURCES = ("h_cpu", "s_cpu", "h_stack", "s_data", "h_core", "h_fsize", "gpu_c")
+_OTHER_RESOURCES = ("h_cpu", "s_cpu", "h_stack", "s_data", "h_core", "h_fsize", "gpu_c", "d_rt")
 _SPANS_NODES = re.compile(r"mpi|orte|mvapich|^dc|dist|fill|round|^rr|^make", re.IGNORECASE)
 
 
@@ -122,7 +123,7 @@ def _binary(draft: Draft, text: str) -> None:
 
 
 def _clear(draft: Draft, _: str) -> None:
-    fresh = Draft(draft.submitter, draft.report, draft.arguments)
+    fresh = Draft(draft.submitter, draft.report, draft.arguments, file_name=draft.file_name)
     for field in dataclasses.fields(draft):
         setattr(draft, field.name, getattr(fresh, field.name))
     _begin(draft)

@@ -7,6 +7,7 @@ LSF_UNIT_FOR_LIMITS, else MB; `rusage[mem=]` is for each slot and `-M` for each 
 import glob
 import os
 import re
+import shlex
 from typing import Literal
 
 from jobwise.dialects import options as why
@@ -148,6 +149,13 @@ def _wait_for(draft: Draft, text: str) -> None:
         draft.after.append(Dependency(number, until, index, name, paired=task == "*"))
 
 
+def _application(draft: Draft, text: str) -> None:
+    if re.search(r"docker|singularity|apptainer", text, re.IGNORECASE):
+        raise InvalidRequest("A container is not supported.", "Start it in the script.")
+    draft.note(f"-a has no effect here: {why.SITE}.")
+    draft.unused.append(f"-a {shlex.quote(text)}")
+
+
 def _finish(draft: Draft) -> None:
     pending = draft.pending
     suffix = "%j.%a" if draft.array else "%j"
@@ -197,6 +205,7 @@ OPTIONS = Table(
     honoured("-env=", _environment),
     honoured("-L=", _login),
     honoured("-w=", _wait_for),
+    honoured("-a=", _application),
     honoured("-H", switch("hold")),
     honoured("-wa=", store("signal", values.signal_name)),
     honoured("-wt=", store("lead", _time)),
@@ -205,7 +214,7 @@ OPTIONS = Table(
     noted("-B -N -Ne -u= -notify=", why.MAIL),
     noted("-r -rn -Q= -k= -mig= -ar -rnc=", why.NO_REQUEUE),
     noted(
-        "-G= -g= -U= -a= -app= -sla= -sp= -Lp= -Jd= -We= -ti -tn -ext|-extsched= -clusters="
+        "-G= -g= -U= -app= -sla= -sp= -Lp= -Jd= -We= -ti -tn -ext|-extsched= -clusters="
         " -alloc_flags= -csm= -freq= -network= -jobaff= -eptl= -ptl= -hl",
         why.SITE,
     ),

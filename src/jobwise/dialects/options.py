@@ -117,11 +117,22 @@ class Table:
                 raise InvalidRequest(f"{name} could be {' or '.join(starts[:4])}.")
         elif f"-{name}" in self.options and len(name) > 3:
             raise InvalidRequest(f"{name} needs two dashes: -{name}.")
-        elif self.attached and (option := self.options.get(word[:2])):
-            is_value = option.values and not word[2].isalpha()  # -n4, but not -nodes
-            if self.style == "getopt" or is_value:
-                return word[:2], word[2:].removeprefix("=")
+        elif self.style == "getopt" and word[:2] in self.options:
+            return word[:2], word[2:].removeprefix("=")
+        elif self.attached and (start := self._with_attached_value(word)):
+            return start, word[len(start) :].removeprefix("=")
         raise InvalidRequest(f"{name} is not an option.{suggestion(name, self.options)}")
+
+    def _with_attached_value(self, word: str) -> str | None:
+        """As in -n4, -qlong and -Rspan[hosts=1], but not in the misspelt -nodes or -out=x."""
+        start = max((name for name in self.options if word.startswith(name)), key=len, default="")
+        if not start or not self.options[start].values:
+            return None
+        if not word[len(start)].isalpha():
+            return start
+        name, equals, _ = word.partition("=")
+        misspelt = name[1:].isalpha() and (equals or suggestion(name, self.options))
+        return start if self.options[start].handler and not misspelt else None
 
 
 _PIECE = r"""(?P<space>\s+)|"(?P<double>{})"|'(?P<single>{})'|(?P<bare>{})|(?P<other>.)"""

@@ -104,6 +104,8 @@ def _resources(draft: Draft, text: str) -> None:
             case "place":
                 draft.set("place", value.lower().split(":"))
                 draft.exclusive = bool({"excl", "exclhost"} & set(draft.pending["place"]))
+            case "wd" if not value or values.yes(value):  # NCI's, for the submit directory
+                draft.set("cwd", ".")
             case "naccesspolicy" if value.lower() == "singlejob":
                 draft.exclusive = True
             case _:
@@ -195,6 +197,11 @@ def _array(index_variable: str) -> Handler:
 
 def _arguments(draft: Draft, text: str) -> None:
     draft.arguments = draft.arguments or split_words(text, escapes=True, hash_in_word=True)
+
+
+def _users(draft: Draft, text: str) -> None:
+    if {user.partition("@")[0] for user in text.split(",")} != {draft.submitter.user}:
+        raise InvalidRequest("A job runs as the user who submits it.")
 
 
 def _begin(draft: Draft) -> None:
@@ -291,6 +298,7 @@ OPTIONS = Table(
     honoured("-V", switch("export_all")),
     honoured("-v=", lambda draft, text: draft.export(values.comma_list(text))),
     honoured("-F=", _arguments),
+    honoured("-u=", _users),
     honoured("-h", switch("hold")),
     honoured("-n", switch("exclusive")),
     honoured("-q=", lambda draft, v: draft.for_site("queue", v)),
@@ -303,7 +311,7 @@ OPTIONS = Table(
     refused("-a=", why.NO_DEFERRAL),
     refused("-I -X -x", why.INTERACTIVE),
     refused("-L=", "Use -l nodes or -l select."),
-    refused("-C= -D= -T= -u="),
+    refused("-C= -D= -T="),
 )
 
 LANGUAGE = Language("pbs", OPTIONS, _begin, _finish, ("PBS_",), allows_indent=True, escapes=True)

@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple
@@ -13,11 +14,13 @@ from jobwise.dialects.draft import DEFAULT_PATH
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
 from jobwise.model.htcondor import Transfer
-from jobwise.model.spec import DISCARD, Dialect, JobSpec
+from jobwise.model.spec import DISCARD, Dialect, JobSpec, Script
 from jobwise.model.units import MIB
 
 QUEUE = "jobwise"
 _BOURNE_SHELLS = (b"bash", b"zsh", b"ksh", b"sh", b"dash")
+_SHELL = re.compile(rb"\b(?:ba|k|z|da)?sh\b")
+_OWN_PATH = re.compile(rb"\$\{?0|BASH_SOURCE")
 _THREAD_VARIABLES = (
     *("CUBACORES", "GOMAXPROCS", "JULIA_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
     *("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS", "PYTHON_CPU_COUNT"),
@@ -39,6 +42,7 @@ class Allocation(Value, frozen=True):
     node: int = 0  # which of `hosts` this is
     attempt: int = 1
     shared_files: bool = True  # this node sees the job's directory
+    original: bytes | None = None  # a file with the script's very text, to run instead of a copy
 
 
 class Launch(NamedTuple):
@@ -70,8 +74,9 @@ def prepare(spec: JobSpec, at: Allocation) -> Launch:
         pattern and _path(pattern, spec, at) for pattern in (spec.stdin, *output_patterns(spec))
     )
     if spec.script:
-        script = os.path.join(at.folder, b"script")
-        files[script] = spec.script.text
+        script = _script_path(spec, at)
+        if not at.original:
+            files[script] = spec.script.text
         argv = (*spec.script.interpreter, script, *argv[1:])
         if spec.script.login:
             shell = env.get(b"SHELL", b"")
@@ -85,7 +90,7 @@ def prepare(spec: JobSpec, at: Allocation) -> Launch:
     else:
         transfer = None
     if spec.dialect:
-        hosts = os.path.join(at.folder, b"hosts")
+        hosts = os.path.join(at.folder, b".hosts")
         variables, host_lines = _VARIABLES[spec.dialect](spec, at, os.fsdecode(hosts))
         if spec.dialect == "gridengine":
             variables |= {"SGE_STDOUT_PATH": stdout, "SGE_STDERR_PATH": stderr}
@@ -101,6 +106,22 @@ def prepare(spec: JobSpec, at: Allocation) -> Launch:
         env[b"PWD"] = cwd
     log = spec.condor.event_log if spec.condor else None
     return Launch(argv, cwd, env, stdin, stdout, stderr, files, spec.cwd, transfer, log)
+
+
+def is_shell_script(script: Script) -> bool:
+    return bool(_SHELL.search(b" ".join(script.interpreter)))
+
+
+def wants_own_folder(spec: JobSpec) -> bool:
+    """Whether it is a plain script that may look beside itself, as by `$0` or Python's `import`."""
+    if spec.dialect or not spec.script:
+        return False
+    return not is_shell_script(spec.script) or bool(_OWN_PATH.search(spec.script.text))
+
+
+def _script_path(spec: JobSpec, at: Allocation) -> bytes:
+    """A copy keeps the name, which error messages and stacks show."""
+    return at.original or os.path.join(at.folder, os.path.basename(spec.argv[0]))
 
 
 def output_patterns(spec: JobSpec) -> tuple[bytes | None, bytes | None]:
@@ -174,6 +195,8 @@ def _slurm(spec: JobSpec, at: Allocation, _: str) -> tuple[Variables, list[str]]
         variables["SLURM_CPUS_PER_TASK"] = resources.cpus
     if b"SLURM_NTASKS" in spec.env or (resources.ranks or 1) > len(at.hosts):
         variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), resources.ranks or 1)
+    if b"SLURM_NTASKS_PER_NODE" in spec.env and resources.ranks and not resources.ranks_per_node:
+        variables["SLURM_NTASKS_PER_NODE"] = max(host.ranks for host in at.hosts)  # by --ranks
     if resources.memory_per_cpu:
         variables["SLURM_MEM_PER_CPU"] = resources.memory_per_cpu // MIB
     elif resources.memory:
@@ -223,7 +246,7 @@ def _gridengine(spec: JobSpec, at: Allocation, host_file: str) -> tuple[Variable
         **dict.fromkeys(("JOB_NAME", "REQUEST", "REQNAME"), spec.name),
         **dict.fromkeys(("NHOSTS", "NQUEUES"), len(at.hosts)),
         "JOB_ID": at.job,
-        "JOB_SCRIPT": os.path.join(at.folder, b"script"),
+        "JOB_SCRIPT": _script_path(spec, at),
         "NSLOTS": slots,
         "QUEUE": queue,
         "HOSTNAME": at.hosts[at.node].name,
@@ -248,7 +271,7 @@ def _lsf(spec: JobSpec, at: Allocation, host_file: str) -> tuple[Variables, list
         "LSB_BATCH_JID": f"{at.job}{task}",
         "LSB_JOBNAME": spec.name + task,
         "LSB_JOBINDEX": at.index or 0,
-        "LSB_JOBFILENAME": os.path.join(at.folder, b"script"),
+        "LSB_JOBFILENAME": _script_path(spec, at),
         "LSB_QUEUE": spec.site.queue or QUEUE,
         "LSB_PROJECT_NAME": spec.site.account or "default",
         "LS_SUBCWD": spec.submitter.cwd,

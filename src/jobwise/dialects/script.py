@@ -83,7 +83,9 @@ def read_script(
     """Without a language, the script runs as a command would."""
     lines = text.split("\n")
     report = Report()
-    draft = Draft(submitter, report, list(arguments), export_all=True)
+    draft = Draft(
+        submitter, report, list(arguments), export_all=True, file_name=os.path.basename(path)
+    )
     _find_near_misses(lines, report)
     if language:
         language.begin(draft)

@@ -87,6 +87,17 @@ def _gres(draft: Draft, text: str) -> None:
     draft.set("gpus", total)
 
 
+def _per_task(draft: Draft, text: str) -> None:
+    for item in text.split(","):
+        name, _, amount = item.replace("=", ":").partition(":")
+        if name.lower() == "cpu":
+            draft.set("cpus", positive(amount))
+        elif name.lower() in ("gres/gpu", "gpu"):
+            draft.set("gpus_per_rank", _gpus(draft, amount or "1"))
+        else:
+            draft.note(f"--tres-per-task {item} has no effect here: {why.SITE}.")
+
+
 def _stream(field: str) -> Handler:
     def handle(draft: Draft, text: str) -> None:
         def ours(match: re.Match[str]) -> str:
@@ -157,10 +168,8 @@ def _finish(draft: Draft) -> None:
     pending = draft.pending
     draft.join_streams = draft.stderr in (None, draft.stdout)
     if pending.get("singleton"):
-        draft.about("singleton")
-        if not draft.name:
-            raise InvalidRequest("A singleton dependency needs --job-name.")
-        draft.after.append(Dependency(0, "ended", name=glob.escape(clean(draft.name))))
+        name = clean(draft.name or draft.file_name)
+        draft.after.append(Dependency(0, "ended", name=glob.escape(name)))
     _settle_gpus(draft)
     nodes, ranks, per_node = draft.nodes, draft.ranks, draft.ranks_per_node
     draft.about("ranks", "nodes")
@@ -235,6 +244,7 @@ OPTIONS = Table(
     honoured("-G|--gpus=", lambda draft, v: draft.set("total_gpus", _gpus(draft, v))),
     honoured("--gpus-per-node=", lambda draft, v: draft.set("gpus", _gpus(draft, v))),
     honoured("--gpus-per-task=", lambda draft, v: draft.set("gpus_per_rank", _gpus(draft, v))),
+    honoured("--tres-per-task=", _per_task),
     honoured("--exclusive?", lambda draft, scope: draft.set("exclusive", not scope)),
     honoured("-a|--array=", store("array", lambda text: values.array(re.sub(r"[\[\]]", "", text)))),
     honoured("-d|--dependency=", _dependency),
@@ -270,9 +280,13 @@ OPTIONS = Table(
     noted("--parsable -Q|--quiet -v|--verbose -W|--wait", why.SUBMIT_ONLY),
     refused("--test-only", "Use jobwise check."),
     refused("--wrap=", "Put the command in the script."),
-    refused("--gpus-per-socket= --tres-per-task=", "Use --gpus-per-node and --cpus-per-task."),
+    refused("--gpus-per-socket=", "Use --gpus-per-node."),
     refused("--bb= --bbf=", why.NO_STAGING),
-    refused("--export-file= --uid= --gid= --container= --container-id= --container-image="),
+    refused(
+        "--container= --container-id= --container-image= --container-mounts= --image= --uenv=",
+        "Start the container in the script.",
+    ),
+    refused("--export-file= --uid= --gid="),
 )
 
 LANGUAGE = Language(

@@ -43,7 +43,9 @@ def stage_out(
         return
     failures: list[str] = []
     for name in outputs_of(transfer, scratch, before):
-        if not succeeded and not os.path.lexists(os.path.join(scratch, name)):
+        if not os.path.lexists(os.path.join(scratch, name)):
+            if succeeded:
+                failures.append(f"the job did not write {as_text(name)}")
             continue
         for source, landing in _entries(name, scratch, transfer.keep_paths, failures):
             remap = transfer.remaps.get(name) if not name.endswith(b"/") else None

@@ -9,13 +9,20 @@ import msgspec
 from jobwise.context.command import find_command, interpreter_of
 from jobwise.context.libraries import resolve_libraries
 from jobwise.dialects import patterns
-from jobwise.dialects.runtime import Allocation, Host, Launch, output_patterns, prepare
+from jobwise.dialects.runtime import (
+    Allocation,
+    Host,
+    Launch,
+    is_shell_script,
+    output_patterns,
+    prepare,
+)
 from jobwise.dialects.source import Report
 from jobwise.investigate.check_parallel import parallel_traps
-from jobwise.investigate.check_script import program_starts
+from jobwise.investigate.check_script import line_seeking_own_folder, program_starts
 from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import JobFile, Severity
+from jobwise.model.jobfile import TITLES, JobFile, Severity
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.text import as_text
 
@@ -29,6 +36,12 @@ _EXPORT_ADVICE = {
     "gridengine": "Set it in the script, since Grid Engine may drop it even with -V",
     "lsf": "Add LD_LIBRARY_PATH to -env",
     "htcondor": "Add `getenv = LD_LIBRARY_PATH`",
+}
+_SUBMIT_DIRECTORY = {
+    "slurm": "SLURM_SUBMIT_DIR",
+    "pbs": "PBS_O_WORKDIR",
+    "gridengine": "SGE_O_WORKDIR",
+    "lsf": "LS_SUBCWD",
 }
 
 # How grave, the field of the spec or the line that it concerns, and the message.
@@ -128,12 +141,12 @@ def _programs(spec: JobSpec, launch: Launch) -> Iterator[Finding]:
         name = interpreter[-1]
         if not find_command(name, launch.cwd, launch.env):
             yield "warning", 1, f"The interpreter {as_text(name)} is not on the job's PATH."
-    if re.search(rb"\b(?:ba|k|z|da)?sh\b", b" ".join(interpreter)):
+    if is_shell_script(spec.script):
         yield from _script_body(spec, launch, os.fsdecode(spec.script.text))
 
 
 def _script_body(spec: JobSpec, launch: Launch, script: str) -> Iterator[Finding]:
-    names = ("HOME", "SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "SGE_O_WORKDIR", "LS_SUBCWD")
+    names = ("HOME", *_SUBMIT_DIRECTORY.values())
     variables = {n: os.fsdecode(launch.env[n.encode()]) for n in names if n.encode() in launch.env}
     shell = spec.submitter
     for start in program_starts(script, os.fsdecode(launch.cwd), variables):
@@ -190,6 +203,11 @@ def _program(
             yield "warning", f"{name} needs the library {library}, which was not found."
 
 
+def _awaits_limit_hold(spec: JobSpec) -> bool:
+    release = spec.condor.policy.get("PeriodicRelease", "") if spec.condor else ""
+    return bool(re.search(r"(?i)HoldReasonCode\W+(?:21|26|34|46|47)\b", release))
+
+
 def _expectations(spec: JobSpec) -> Iterator[Finding]:
     """Requests that work, but probably not as their author expects."""
     stdout = output_patterns(spec)[0]
@@ -197,6 +215,15 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
     overwrites = spec.script and not spec.append_stdout
     if shared and overwrites and stdout and not patterns.differs_by_task(stdout):
         yield "warning", "stdout", "Every task of the array overwrites the same output file."
+    if spec.script and spec.dialect and (line := line_seeking_own_folder(spec.script.text)):
+        message = (
+            f"As under {TITLES[spec.dialect]}, the job runs a copy of the script, so the script's"
+            f" own path does not lead to this folder. Use ${_SUBMIT_DIRECTORY[spec.dialect]}."
+        )
+        yield "warning", line, message
+    if spec.condor and _awaits_limit_hold(spec):
+        message = "A job that passes its memory or time limit fails here, so no release follows."
+        yield "note", "", message
     for field, message in parallel_traps(spec):
         yield "warning", field, message
     if spec.condor and spec.condor.requirements:

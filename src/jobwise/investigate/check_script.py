@@ -23,6 +23,10 @@ _CHANGES_SEARCH = re.compile(
     r"\b(?:PATH|LD_LIBRARY_PATH)=|<<|^\s*(?:source|\.|module|ml|conda|mamba|spack|eval|if|for"
     r"|while|case|function|pushd|until)\s|\(\s*\)"
 )
+_OWN_FOLDER = re.compile(
+    rb"(?:dirname|realpath|readlink)\b.{0,40}(?:\$\{?0|BASH_SOURCE|__file__)"
+    rb"|\$\{(?:0|BASH_SOURCE(?:\[0\])?)%/|__file__\)[\w.()]{0,20}\.parent"
+)
 
 
 class Start(NamedTuple):
@@ -66,6 +70,12 @@ def program_starts(script: str, cwd: str, variables: Mapping[str, str]) -> Itera
         undisturbed &= ">" not in line and words[:1] != ["touch"]
         if "cd" in words[1:]:
             return
+
+
+def line_seeking_own_folder(script: bytes) -> int | None:
+    lines = enumerate(script.split(b"\n")[:MAX_LINES], 1)
+    code = ((number, line) for number, line in lines if not line.lstrip().startswith(b"#"))
+    return next((number for number, line in code if _OWN_FOLDER.search(line)), None)
 
 
 def _expanded(word: str, variables: Mapping[str, str]) -> str:

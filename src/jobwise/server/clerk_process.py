@@ -98,11 +98,17 @@ def _write(path: bytes, piece: calls.WriteFile) -> None:
 
 
 def _append(events: Iterable[tuple[bytes, bytes]], umask: int) -> None:
+    """One task's log that cannot be written costs the others nothing."""
+    flags, failure = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, None
     for path, its_own in groupby(events, key=lambda event: event[0]):
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK
-        with open(os.open(path, flags, 0o666 & ~umask), "ab", buffering=0) as log:
-            for _, text in its_own:
-                log.write(text)
+        try:
+            with open(os.open(path, flags, 0o666 & ~umask), "ab", buffering=0) as log:
+                for _, text in its_own:
+                    log.write(text)
+        except OSError as error:
+            failure = error
+    if failure:
+        raise failure
 
 
 def main() -> None:

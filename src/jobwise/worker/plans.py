@@ -1,11 +1,12 @@
 """How one task starts on this node: its command, directory, variables and streams."""
 
+import contextlib
 import os
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from jobwise.dialects.runtime import Allocation, Host, prepare
+from jobwise.dialects.runtime import Allocation, Host, prepare, wants_own_folder
 from jobwise.execution.launch import Launch
 from jobwise.execution.mpi import with_launcher_settings
 from jobwise.execution.remote_shell import AGENT_NAME
@@ -113,6 +114,14 @@ class Planner:
         hosts = tuple(Host(share.node, len(share.slots), share.ranks) for share in lease.shares)
         attempt = 1 + lease.rerun + lease.retried.get(task.position, 0)
         here = Allocation(lease.job, task.index, hosts, folder, place, attempt, shares_files)
+        remark = None
+        if wants_own_folder(spec):
+            here = replace(here, original=_unchanged_original(spec))
+            if not here.original:
+                remark = (
+                    f"{as_text(spec.argv[0])} differs from the copy stored at submit, so the copy"
+                    " runs, away from the files beside it."
+                )
         start = prepare(_with_arguments(spec, task), here)
         make_private(folder)
         for path, content in start.files.items():
@@ -138,7 +147,7 @@ class Planner:
         if place:  # `run` is attached to the head alone
             outputs = outputs[0] or DISCARD, outputs[1] or DISCARD
         launch = replace(self._launch, argv=start.argv, cwd=start.cwd, env=env)
-        return Plan(launch, (stdin, *outputs), afresh, own, start.transfer, start.origin)
+        return Plan(launch, (stdin, *outputs), afresh, own, start.transfer, start.origin, remark)
 
     def _outputs_of_another_writer(self, task: Task, here: Allocation) -> set[bytes | None]:
         """A file that tasks or nodes share is appended to, or they would cut each other short."""
@@ -172,8 +181,17 @@ class Planner:
         launch = replace(plan.launch, cwd=start, env=plan.launch.env | {b"PWD": start})
         streams = plan.streams[0], stdout, stderr
         return plan._replace(
-            launch=launch, streams=streams, remark=None if start == cwd else remark
+            launch=launch, streams=streams, remark=plan.remark if start == cwd else remark
         )
+
+
+def _unchanged_original(spec: JobSpec) -> bytes | None:
+    path = os.path.join(spec.submitter.cwd, spec.argv[0].removeprefix(b"./"))
+    if spec.script and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            if file.read(len(spec.script.text) + 1) == spec.script.text:
+                return path
+    return None
 
 
 def _with_arguments(spec: JobSpec, task: Task) -> JobSpec:

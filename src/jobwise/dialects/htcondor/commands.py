@@ -20,7 +20,7 @@ SIZE = (
 )
 SHARED = (
     *("universe", "machine_count", "requirements", "rank", "hold"),
-    *("max_retries", "retry_until", "success_exit_code"),
+    *("max_retries", "retry_until", "success_exit_code", "max_materialize"),
 )
 PER_TASK = (
     *("executable", "arguments", "shell", "environment", "getenv", "initialdir", "batch_name"),
@@ -32,7 +32,7 @@ PER_TASK = (
 _NOTED = {
     why.MAIL: "notification notify_user email_attributes",
     why.SITE: "priority nice_user accounting_group_user concurrency_limits concurrency_limits_expr"
-    " description job_lease_duration max_idle max_materialize leave_in_queue batch_id"
+    " description job_lease_duration max_idle leave_in_queue batch_id"
     " x509userproxy use_x509userproxy use_oauth_services use_scitokens scitokens_file"
     " delegate_job_gsi_credentials_lifetime want_graceful_removal job_max_vacate_time"
     " max_job_retirement_time keep_claim_idle job_machine_attrs job_machine_attrs_history_length"

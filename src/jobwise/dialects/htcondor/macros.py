@@ -22,6 +22,7 @@ _START = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _NAME = re.compile(r"[\w.+]+")
+_OWN_NUMBER = re.compile(r"\b(?:MY\.)?(ProcId|ClusterId)\b", re.IGNORECASE)
 _FORMAT = re.compile(r"[^%]*%[-+ 0#]*[0-9]{0,3}(?:\.[0-9]{1,2})?[diouxXeEfgGs][^%]*")
 
 
@@ -64,6 +65,14 @@ class Macros:
                 f"A value may expand {MAX_STEPS:,} macros, to {MAX_LENGTH:,} characters at most."
             )
         return "".join([*pieces, text[done:]])
+
+    def _at_match(self, body: str, depth: int) -> str:
+        """Of `$$()`, only sums of the job's own numbers, such as `$$([ProcId + 1])`, are known."""
+        numbers = _OWN_NUMBER.sub(lambda own: self._lookup(own[1], depth) or "?", body)
+        if re.fullmatch(r"\[[-+*/%() 0-9]{1,200}\]", numbers):
+            return _formatted("INT", numbers[1:-1], "")
+        self.used.add("$$")
+        return f"$$({body})"
 
     def _lookup(self, name: str, depth: int) -> str | None:
         key = name.strip().lower()
@@ -116,8 +125,7 @@ class Macros:
         name, colon, default = body.partition(":")
         name = self._expand(name, depth) if "$" in name else name
         if function == "$":
-            self.used.add("$$")  # filled in from the matched machine
-            return f"$$({self._expand(body, depth)})"
+            return self._at_match(self._expand(body, depth), depth)
         if function:
             found = self.submitter.env.get(os.fsencode(name.strip()))
             value = None if found is None else os.fsdecode(found)

@@ -82,6 +82,7 @@ class _Reader:
         self.shared: tuple[str, ...] | None = None
         self.lines: dict[str, int] = {}
         self.named = False
+        self.at_once: int | None = None
 
     def read(self) -> JobFile:
         filled = [entry for entry in self.statements.batches if entry[0].size]
@@ -98,7 +99,7 @@ class _Reader:
         spec = msgspec.structs.replace(
             self.spec,
             resources=self._largest(),
-            array=Array(((0, process - 1, 1),)) if process > 1 else None,
+            array=Array(((0, process - 1, 1),), self.at_once) if process > 1 else None,
             condor=msgspec.structs.replace(self.spec.condor or Condor(), batches=batches),
         )
         counted = self.statements.complete and process > 0
@@ -165,6 +166,7 @@ class _Reader:
         attributes = task.attributes()
         name = syntax.unquoted(task.text("batch_name") or attributes.get("jobbatchname", ""))
         self.named = bool(name)
+        self.at_once = task.get("max_materialize", number) or None
         executable = task.text("executable")
         universe = task.text("universe").lower() or "vanilla"
         self.spec = msgspec.structs.replace(
@@ -204,7 +206,10 @@ class _Reader:
         known += (("RequestCpus", str(cpus)),)
         gpus = task.get("request_gpus", lambda text: _amount(text, known))
         times = [task.get(command, number) for command in commands.SIZE[3:]]
-        times.append(int(limit) if re.fullmatch("[0-9]{1,9}", limit) else None)
+        if limit:
+            times.append(
+                task.get("my.maxruntime", lambda text: _amount(syntax.unquoted(text), known))
+            )
         parallel = self.spec.condor is not None and self.spec.condor.parallel
         nodes = task.get("machine_count", number) if parallel else 1
         if not nodes:

@@ -55,6 +55,9 @@ def _event(notice: Notice, stamp: events.Stamp, host: str) -> bytes:
             return events.executing(stamp, notice.text)
         case "requeued":
             return events.requeued(stamp, ending.exit_code, ending.signal, notice.text)
+        case "ended" if ending.state == "failed" and not (ending.exit_code or ending.signal):
+            # As after a failed transfer. "Return value 0" would tell a reader that all went well.
+            return events.aborted(stamp, f"It failed: {ending.cause}")
         case "ended":
             return events.terminated(
                 stamp, ending.exit_code, ending.signal, notice.cpu_seconds or 0

@@ -1,0 +1,46 @@
+"""Spellings that sites' own guides use, and their nearest mistakes."""
+
+import pytest
+from support.jobfiles import read
+
+from jobwise.model.units import MIB
+
+
+def script(directives):
+    return read(f"#!/bin/sh\n{directives}\ntrue\n")
+
+
+def test_lsf_values_may_be_attached():
+    spec = script('#BSUB -R"select[mem>9] rusage[mem=9]" -n2 -qlong -oo%J.out').accepted()
+    assert (spec.resources.memory_per_cpu, spec.resources.ranks) == (9 * MIB, 2)
+    assert (spec.site.queue, spec.stdout) == ("long", b"%j.out")
+
+
+@pytest.mark.parametrize(
+    "directive",
+    [
+        *("#BSUB -nodes 2", "#BSUB -output=x", "#BSUB -memory", "#BSUB -a 'docker(ubuntu)'"),
+        *("#PBS -u grace", "#SBATCH --image=ubuntu"),
+    ],
+)
+def test_what_would_change_the_result_is_refused(directive):
+    assert [error.line for error in script(directive).errors] == [2]
+
+
+def test_pbs_wd_and_ones_own_name():
+    assert script("#PBS -l wd -u ada@head").accepted().cwd == b"/work"
+
+
+def test_slurm_resources_by_task():
+    wanted = script("#SBATCH --tres-per-task=cpu=4,gres/gpu:a100=2").accepted().resources
+    assert (wanted.cpus, wanted.gpus) == (4, 2)
+
+
+def test_a_singleton_with_no_name_goes_by_its_file():
+    assert [one.name for one in script("#SBATCH -d singleton").accepted().after] == ["job.sh"]
+
+
+def test_htcondor_limits_may_be_sums():
+    text = "executable = /bin/true\n+MaxRuntime = 2 * 60\nmax_materialize = 3\nqueue 9\n"
+    spec = read(text).accepted()
+    assert (spec.resources.time_limit, spec.array.limit) == (120, 3)
