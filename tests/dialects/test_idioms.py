@@ -3,6 +3,7 @@
 import pytest
 from support.jobfiles import read
 
+from jobwise.investigate.check import check
 from jobwise.model.units import MIB
 
 
@@ -25,6 +26,11 @@ def test_lsf_values_may_be_attached():
 )
 def test_what_would_change_the_result_is_refused(directive):
     assert [error.line for error in script(directive).errors] == [2]
+
+
+def test_a_folder_named_after_the_job_cannot_exist_yet(tmp_path):
+    (error,) = check(read("#!/bin/sh\n#SBATCH -o logs/%j/out\ntrue\n", tmp_path)).errors
+    assert f"{tmp_path}/logs/<job> does not exist" in error.message
 
 
 def test_pbs_wd_and_ones_own_name():

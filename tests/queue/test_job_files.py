@@ -255,6 +255,13 @@ def test_periodic_hold_release_and_remove(pool):
     assert "PeriodicRemove" in pool.why(job)["summary"]
 
 
+@pytest.mark.parametrize("lines", ["periodic_remove = ProcId % 11 == 0", "periodic_remove = doomed"])
+def test_a_periodic_policy_tells_waiting_tasks_apart(pool, lines):
+    job = condor(pool, "true", f"{lines}\n+Doomed = $(Step) % 11 == 0\nhold = true\nqueue 12")
+    eventually(lambda: pool.show(f"{job}.11")["state"] == "cancelled")
+    assert pool.show(job)["counts"] == {"cancelled": 2, "held": 10}
+
+
 def test_requirements_and_rank_choose_the_node(pool):
     pool.start(0)
     for name, cpus in (("small", 1), ("middle", 2), ("large", 3)):

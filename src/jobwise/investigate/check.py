@@ -30,6 +30,7 @@ CHECKED_TASKS = 50  # the first ones, and the last
 MAX_FINDINGS = 20
 
 _PLACEHOLDER = b"/nonexistent"  # for the attempt's folder
+_SOME_JOB = 918_273  # stands for the id that the job has yet to get
 _EXPORT_ADVICE = {
     "slurm": "Add LD_LIBRARY_PATH to --export",
     "pbs": "Add `#PBS -v LD_LIBRARY_PATH`",
@@ -63,7 +64,7 @@ def check(file: JobFile) -> JobFile:
     programs: set[bytes] = set()
     for index in _indices(spec):
         try:
-            launch = prepare(spec, Allocation(0, index, (Host("node", 1),), _PLACEHOLDER))
+            launch = prepare(spec, Allocation(_SOME_JOB, index, (Host("node", 1),), _PLACEHOLDER))
             findings |= dict.fromkeys(_paths(spec, launch))
             if launch.argv[0] not in programs:
                 programs.add(launch.argv[0])
@@ -76,7 +77,8 @@ def check(file: JobFile) -> JobFile:
         report.line = where if isinstance(where, int) else file.lines.get(where)
         # What is missing now may be made by the time that such a job starts.
         later = severity == "error" and (spec.after or spec.hold)
-        report.add("warning" if later else severity, message)
+        shown = re.sub(rf"0*{_SOME_JOB}(?:[0-9]{{7}})?", "<job>", message)
+        report.add("warning" if later else severity, shown)
     problems = sorted((*file.problems, *report.problems()), key=lambda problem: problem.line or 0)
     return msgspec.structs.replace(file, problems=tuple(problems))
 

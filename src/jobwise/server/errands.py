@@ -2,9 +2,11 @@
 
 import logging
 import math
+import re
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, islice
 from typing import Literal
 
 from msgspec.structs import replace
@@ -23,10 +25,13 @@ MAX_AT_ONCE = 4  # each evaluation is a process
 # HTCondor looks once a minute. We look sooner at a job that is young.
 MIN_REVIEW_INTERVAL, MAX_REVIEW_INTERVAL = 2.0, 60.0
 MAX_RETRIES = 3
+MAX_SINGLED_OUT = 10  # in one review, of the tasks that have yet to run
+_OWN_TO_A_TASK = {b"process", b"procid", b"step", b"row", b"itemindex", b"jobid"}
 
 log = logging.getLogger(__name__)
 
 State = Literal["pending", "running", "held"]
+_STATES: tuple[State, ...] = ("pending", "running", "held")
 Apply = Callable[[calls.Result], None]
 Errand = tuple[calls.Question, Apply]
 Group = tuple[State, Tally, list[range]]  # tasks that a policy cannot tell apart
@@ -39,6 +44,7 @@ class Errands:
         self.results: list[tuple[int, Callable[[], None]]] = []  # by job, for the next commit
         self._asked: set[tuple[str, int]] = set()
         self._retries: dict[tuple[str, int], int] = {}
+        self._next_to_single_out: dict[int, int] = {}  # a position, by job
         self._review_at = {
             job.id: 0.0 for job in ledger.scheduler.jobs.values() if job.has_periodic_policy
         }
@@ -63,6 +69,7 @@ class Errands:
         for job in effects.jobs.values():
             if job.finished:
                 self._review_at.pop(job.id, None)
+                self._next_to_single_out.pop(job.id, None)
             elif job.has_periodic_policy:
                 self._review_at.setdefault(job.id, time.monotonic() + MIN_REVIEW_INTERVAL)
 
@@ -136,7 +143,8 @@ class Errands:
 
     def _review(self, job_id: int, spec: JobSpec) -> Errand:
         job = self._ledger.scheduler.jobs[job_id]
-        groups = _groups(job)
+        singled_out = self._single_out(job) if _policy_varies(spec) else None
+        groups = _groups(job, singled_out)
         self._review_at[job_id] = time.monotonic() + MAX_REVIEW_INTERVAL
 
         def apply(result: calls.Result) -> None:
@@ -147,7 +155,7 @@ class Errands:
             interval = min(max(age / 10, MIN_REVIEW_INTERVAL), MAX_REVIEW_INTERVAL)
             self._review_at[job_id] = time.monotonic() + interval
             self._hold_if_failed(job, result, "policy")
-            current = _groups(job)
+            current = _groups(job, singled_out)
             for position, ruling in (
                 result.rulings.items() if isinstance(result, calls.Reviewed) else ()
             ):
@@ -163,6 +171,23 @@ class Errands:
         tasks = tuple((position, state, tally) for position, (state, tally, _) in groups.items())
         return calls.Review(spec, job_id, job.submitted_at, tasks), apply
 
+    def _single_out(self, job: Job) -> list[int]:
+        """The untried tasks whose turn it is."""
+        start, stop = self._next_to_single_out.get(job.id, 0), job.everything.stop
+        in_turn = (
+            position
+            for span in (range(start, stop), range(start))
+            for position in chain.from_iterable(
+                sorted(
+                    (part for state in _STATES for part in _untried(job, state, span)),
+                    key=lambda part: part.start,
+                )
+            )
+        )
+        chosen = list(islice(in_turn, MAX_SINGLED_OUT))
+        self._next_to_single_out[job.id] = chosen[-1] + 1 if chosen else 0
+        return chosen
+
     def _hold_if_failed(self, job: Job, result: calls.Result, what: str) -> None:
         if isinstance(result, calls.Failed):
             self._ledger.quarantine(job.id, f"its {what} could not be evaluated: {result.reason}")
@@ -171,18 +196,37 @@ class Errands:
         return tuple(self._ledger.scheduler.cluster.offers())
 
 
-def _groups(job: Job) -> dict[int, Group]:
-    """By the position of each group's first task."""
-    groups: dict[int, Group] = {}
+def _policy_varies(spec: JobSpec) -> bool:
+    """Whether a periodic expression may tell apart two tasks with the same past."""
+    batches = spec.condor.batches if spec.condor and spec.array else ()
+    if len(batches) != 1:
+        return bool(batches)
+    macros, reached = batches[0].macros, set()
+    texts = [text for name, text in macros.items() if name.startswith(b"periodic")]
+    while texts:
+        words = set(re.findall(rb"\w+", texts.pop().lower())) - reached
+        reached |= words
+        texts += [macros.get(prefix + word, b"") for word in words for prefix in (b"", b"my.")]
+    return not reached.isdisjoint({*_OWN_TO_A_TASK, *batches[0].variables})
+
+
+def _untried(job: Job, state: State, span: range) -> list[range]:
     tried = RangeSet()
     for position in job.tallies:
         tried.add(only(position))
-    states: tuple[State, ...] = ("pending", "running", "held")
-    for state in states:
+    tasks = job.tasks.get(state, RangeSet())
+    return [gap for part in tasks.within(span) for gap in tried.gaps(part)]
+
+
+def _groups(job: Job, singled_out: list[int] | None) -> dict[int, Group]:
+    """By the position of each group's first task. Untried tasks go together, unless singled out."""
+    groups: dict[int, Group] = {}
+    for state in _STATES:
         tasks = job.tasks.get(state, RangeSet())
-        for position, tally in job.tallies.items():
+        for position in (*job.tallies, *(singled_out or ())):
             if position in tasks:
+                tally = job.tallies.get(position, job.untried)
                 groups[position] = state, replace(tally), [only(position)]
-        if untried := [gap for part in tasks.within(job.everything) for gap in tried.gaps(part)]:
+        if singled_out is None and (untried := _untried(job, state, job.everything)):
             groups[untried[0].start] = state, replace(job.untried), untried
     return groups
