@@ -255,7 +255,9 @@ def test_periodic_hold_release_and_remove(pool):
     assert "PeriodicRemove" in pool.why(job)["summary"]
 
 
-@pytest.mark.parametrize("lines", ["periodic_remove = ProcId % 11 == 0", "periodic_remove = doomed"])
+@pytest.mark.parametrize(
+    "lines", ["periodic_remove = ProcId % 11 == 0", "periodic_remove = doomed"]
+)
 def test_a_periodic_policy_tells_waiting_tasks_apart(pool, lines):
     job = condor(pool, "true", f"{lines}\n+Doomed = $(Step) % 11 == 0\nhold = true\nqueue 12")
     eventually(lambda: pool.show(f"{job}.11")["state"] == "cancelled")

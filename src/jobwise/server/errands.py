@@ -201,7 +201,7 @@ def _policy_varies(spec: JobSpec) -> bool:
     batches = spec.condor.batches if spec.condor and spec.array else ()
     if len(batches) != 1:
         return bool(batches)
-    macros, reached = batches[0].macros, set()
+    macros, reached = batches[0].macros, set[bytes]()
     texts = [text for name, text in macros.items() if name.startswith(b"periodic")]
     while texts:
         words = set(re.findall(rb"\w+", texts.pop().lower())) - reached
