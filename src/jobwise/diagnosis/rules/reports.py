@@ -77,9 +77,9 @@ def _classed(message: Message) -> Message:
             return replace(message, weight="fatal", cause="crash", signal=number)
         cause = "aborted" if number in (words.SIGABRT, words.SIGTRAP) else "killed"
         return replace(message, weight="symptom", cause=cause, signal=number)
-    if message.source == "shell" and _file_or_command(message):
-        if _DATA_FILE.search(message.subject or "") or " cd: " in message.quote[0]:
-            return replace(message, cause="missing-file")
+    is_data = _DATA_FILE.search(message.subject or "") or " cd: " in message.quote[0]
+    if message.source == "shell" and _file_or_command(message) and is_data:
+        return replace(message, cause="missing-file")
     return message
 
 
@@ -97,7 +97,8 @@ def _borne_out(
     lines = [m.line - message.line for m in failures[:200] if m.file == message.file]
     if any(-NEAR <= gap <= NEAR for gap in lines):
         return not (message.outlived and vague)
-    if message.outlived:
+    # A script says that it has finished whatever became of its commands, unless work lies between.
+    if message.outlived and (vague or message.lines_after > 1 or not message.statuses):
         return False
     if message.weight == "error":
         return message.lines_after <= (NEAR if vague else 2 * NEAR)

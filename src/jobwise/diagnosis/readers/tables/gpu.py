@@ -20,15 +20,24 @@ def _named(*names: str) -> list[str]:
 
 
 GPU = [
+    # TensorFlow logs the operation that ends a run as a mere warning.
+    *says(
+        "tensorflow",
+        "fatal",
+        "gpu-out-of-memory",
+        "{who} ran out of GPU memory",
+        "OOM when allocating tensor",
+        advice="Use a smaller batch or model, or a card with more memory.",
+    ),
     *_cuda(
         "gpu-out-of-memory",
         "{who} ran out of GPU memory",
         "Use a smaller batch or model, or a card with more memory, and see with `nvidia-smi` "
         "that no other process shares it.",
-        r"(?:CUDA|Cuda|cuda|HIP|hip|GPU|cuMem|OpenCL)(?:(?!CPU|[Hh]ost).){0,80}?[Oo]<<ut of memory>>",
+        r"(?:CUDA|Cuda|cuda|HIP|hip|GPU|cuMem|OpenCL)(?:(?!CPU|[Hh]ost).){0,80}?[Oo]<<ut"
+        r" of memory>>",
         *_named("OUT_OF_MEMORY", "MEMORY_ALLOCATION"),
         r"<<_STATUS_ALLOC_FAILED>>",
-        "OOM when allocating tensor",
         "RESOURCE_EXHAUSTED: Out of memory",
         "cupy.cuda.memory.OutOfMemoryError",
         "ran out of memory trying to allocate",
@@ -79,6 +88,7 @@ GPU = [
         "Found no NVIDIA driver on your system",
         "couldn't communicate with the NVIDIA driver",
         "No devices were found",
+        "Torch not compiled with CUDA enabled",
         r"<<Failed to initialize NVML>>(?!: Driver/)",
         "system not yet initialized",
         "CUDA driver initialization failed",

@@ -185,7 +185,8 @@ SIGNALS = [
         rf"<<Signal:>> ?{ANY} (?:\(\d+\)|info\.si_errno)",
         rf"<<eceived signal>>:? {ANY}",
         rf"<<eceived a>> {ANY} signal",
-        rf"(?:[Tt]erminated|[Kk]illed|[Dd]ied|[Ee]xited|aborted|failed) (?:by|with|from|on|due to|because of)"
+        rf"(?:[Tt]erminated|[Kk]illed|[Dd]ied|[Ee]xited|aborted|failed) (?:by|with|from|on"
+        rf"|due to|because of)"
         rf"(?: default action of| the| an uncaught)?<< signal>>:? \(?{ANY}",
         rf"<<died with <Signals.>>{ANY}",
         rf"<<Fatal Python error:>> {ANY}",
@@ -194,7 +195,8 @@ SIGNALS = [
         rf"<<Signal >>{ANY} \(SIG\w+\) received by PID",
         rf"(?P<signal>SIG[A-Z]+)<< (@>>{_HEX}\) received",
         r"(?P<signal>SIG[A-Z]+) \(0x\w+\)<< at pc=>>",
-        r"(?:[Cc]aught|[Rr]eceived|[Gg]ot|by|with|Error:|signal:) <<SIG>>(?P<signal>[A-Z]{3,4}[12]?)\b"
+        r"(?:[Cc]aught|[Rr]eceived|[Gg]ot|by|with|Error:|signal:) <<SIG>>"
+        r"(?P<signal>[A-Z]{3,4}[12]?)\b"
         r"(?! handl)",
     ),
     *_signal("handler", rf"<<caught segfault ***>>(?: address {_HEX})?", signal=11),
@@ -241,9 +243,17 @@ SIGNALS = [
         r"<<returned non-zero exit status>> (?P<status>\d{1,3})",
         r"(?:[Ee]xited|failed|finished|terminated|ended) with (?:an? )?(?:error )?"
         r"<<exit >>(?:code|status):? \(?(?P<status>\d{1,3})\b",
-        r"(?:[Jj]ob|[Pp]rocess|[Cc]ommand|[Pp]rogram|\)) <<exited with>> (?:code|status):? (?P<status>\d{1,3})\b",
+        r"(?:[Jj]ob|[Pp]rocess|[Cc]ommand|[Pp]rogram|\)) <<exited with>> (?:code"
+        r"|status):? (?P<status>\d{1,3})\b",
         r"^(?:Job )?<<Exit >>(?:[Cc]ode|[Ss]tatus) ?[:=]? ?(?P<status>\d{1,3})$",
     ),
     *says("status", "status", "ok", None, r"\(process \d+\) <<exited normally]>>", status=0),
-    *says("rank", "detail", "unknown", None, r"Node: \d+ <<Proc:>> (?P<rank>\d{1,7})"),
+    *says(
+        "rank",
+        "detail",
+        "unknown",
+        None,
+        r"Node: \d+ <<Proc:>> (?P<rank>\d{1,7})",
+        r"<<[cli_>>(?P<rank>\d{1,7})\]: abort",
+    ),
 ]
