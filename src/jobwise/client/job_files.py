@@ -42,10 +42,7 @@ def file_spec(
     spec, items = _overridden(replace(spec, attach=attach), options)
     file = check(replace(file, spec=spec))
     hide = Secrets(env).hide
-    warnings = [
-        hide(f"{file.path}, {problem}" if problem.line else f"{file.path}: {problem}")
-        for problem in file.warnings
-    ]
+    warnings = [hide(file.locate(problem)) for problem in file.warnings]
     return (file.accepted(), items), warnings
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from jobwise.diagnosis.differences import Comparison, could_matter, differing_variables
+from jobwise.execution.job_files import read_piece
 from jobwise.execution.launch import Launch
 from jobwise.execution.mpi import PATH_VARIABLES, with_launcher_settings
 from jobwise.execution.scratch import PREFIX
@@ -19,6 +20,7 @@ from jobwise.model.jobfile import DESCRIBES_THE_JOB
 from jobwise.model.spec import Resources
 from jobwise.model.text import as_text, counted
 from jobwise.model.units import format_size
+from jobwise.transport.calls import FileData, ReadFile
 
 # A run gets this many times as long as the job took to fail, within bounds.
 PATIENCE = 3
@@ -91,8 +93,11 @@ class Plan:
         argv, script = self.evidence.argv, self.evidence.script
         if script is None:
             return argv
-        with open(path := os.path.join(folder, b"script"), "wb") as file:
-            file.write(script.text)
+        path = os.path.join((self.evidence.submitter or self.shell).cwd, argv[0])
+        # In place while it is unchanged, as it may look for files beside itself.
+        if read_piece(ReadFile(path)) != FileData(script.text, len(script.text)):
+            with open(path := os.path.join(folder, os.path.basename(path)), "wb") as file:
+                file.write(script.text)
         return (*script.interpreter, path, *argv[1:])
 
 

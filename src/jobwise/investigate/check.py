@@ -31,6 +31,7 @@ MAX_FINDINGS = 20
 
 _PLACEHOLDER = b"/nonexistent"  # for the attempt's folder
 _SOME_JOB = 918_273  # stands for the id that the job has yet to get
+_SITE_LAUNCHER = re.compile(rb"\s*(?:(?:time|exec)\s+)?(srun|blaunch|jsrun|pbsdsh|qrsh)\s")
 _EXPORT_ADVICE = {
     "slurm": "Add LD_LIBRARY_PATH to --export",
     "pbs": "Add `#PBS -v LD_LIBRARY_PATH`",
@@ -226,6 +227,11 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
     if spec.condor and _awaits_limit_hold(spec):
         message = "A job that passes its memory or time limit fails here, so no release follows."
         yield "note", "", message
+    for line, text in enumerate(spec.script.text.splitlines() if spec.script else (), 1):
+        if launcher := _SITE_LAUNCHER.match(text):
+            name = as_text(launcher[1])
+            message = f"jobwise has no {name}. Start ranks with mpirun, and one process directly."
+            yield "warning", line, message
     for field, message in parallel_traps(spec):
         yield "warning", field, message
     if spec.condor and spec.condor.requirements:

@@ -63,8 +63,11 @@ class JobFile(Value, frozen=True):
     def warnings(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.severity == "warning"]
 
+    def locate(self, problem: Problem) -> str:
+        return f"{self.path}{',' if problem.line else ':'} {problem}"
+
     def accepted(self) -> JobSpec:
         """The job, unless the file has errors."""
         if self.errors:
-            raise InvalidRequest("\n".join(f"{self.path}: {error}" for error in self.errors))
+            raise InvalidRequest("\n".join(map(self.locate, self.errors)))
         return self.spec
