@@ -52,7 +52,7 @@ def test_a_sound_file_has_nothing_to_report():
         ("#SBATCH -o logs/%j -d 3\ndate", "warnings", 1, "logs does not exist"),
         ("#SBATCH -D gone\ndate", "errors", 1, "gone does not exist"),
         ("#SBATCH -a 1-2 -o out\ndate", "warnings", 1, "same output file"),
-        ("#SBATCH -n 2\nsrun -l ./gone", "warnings", 2, "./gone was not found"),
+        ("#SBATCH -n 2\nmpirun -np 2 ./gone", "warnings", 2, "./gone was not found"),
         ("#SBATCH -n 2\nsort < gone", "warnings", 2, "gone does not exist"),
         ("#PBS -d /usr\n./job", "warnings", 2, "the job runs it in /usr"),
         ("#!/bin/gone\n#SBATCH -n 2\ndate", "warnings", 1, "/bin/gone does not exist"),
