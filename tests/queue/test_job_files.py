@@ -3,9 +3,11 @@
 import subprocess
 import sys
 import zipfile
+from itertools import groupby
 
 import pytest
 from support.machine import eventually
+from support.pool import kill
 
 from jobwise import Client
 
@@ -70,10 +72,41 @@ def test_options_override_directives_and_run_attaches(pool):
     assert pool("run", "job.sh", status=3).stdout == "4\n"
 
 
+def test_options_mean_the_same_for_a_job_that_starts_at_home(pool):
+    text = "#!/bin/sh\n#PBS -l select=1:ncpus=8\necho $OMP_NUM_THREADS; echo said >&2\n"
+    pool.finish("--cpus", 1, "--output", "o", write(pool, "job.sh", text))
+    assert (pool.folder / "o").read_text() == "1\nsaid\n"
+
+
+@pytest.mark.parametrize(
+    "text", ['#!/bin/sh\ncat "$(dirname "$0")/word"\n', f"#!{sys.executable}\nimport helper\n"]
+)
+def test_a_plain_script_finds_what_lies_beside_it(pool, text):
+    write(pool, "word", "found\n")
+    write(pool, "helper.py", "print('found')\n")
+    assert pool("run", write(pool, "job", text), status=0).stdout == "found\n"
+    job = pool.submit("--hold", "job")
+    write(pool, "job", "echo edited")
+    pool("release", job)
+    pool("wait", job, status=1)
+    output = pool("logs", job).stdout
+    assert "differs from the copy stored at submit" in output
+    assert "edited" not in output
+
+
+def test_a_script_with_directives_is_warned_that_it_runs_as_a_copy(pool):
+    write(pool, "job.sh", '#!/bin/sh\n#SBATCH -d singleton\n. "$(dirname "$0")/helper"\n')
+    said = pool("run", "job.sh").stderr
+    assert "line 3: As under Slurm, the job runs a copy" in said
+    assert "/job.sh: 3:" in said
+
+
 def test_submit_warns_as_check_does_and_refuses_what_it_cannot_honour(pool):
     write(pool, "late.sh", "#!/bin/sh\n#SBATCH -J a\ntrue\n#SBATCH -t 1\n")
     (warning,) = pool.json("check", "late.sh")["warnings"]
     assert warning in pool("submit", "late.sh", status=0).stderr
+    write(pool, "srun.sh", "#!/bin/sh\n#SBATCH -H\n# srun a\nsrun hostname\n")
+    assert "srun.sh, line 4: jobwise has no srun" in pool("submit", "srun.sh", status=0).stderr
     write(pool, "both.sh", "#!/bin/sh\n#SBATCH -J a\n#PBS -N b\ntrue\n")
     assert "--dialect" in pool("submit", "both.sh", status=2).stderr
     assert pool.show(pool.submit("--dialect", "pbs", "both.sh"))["name"] == "b"
@@ -144,7 +177,46 @@ def test_an_output_that_is_not_there_fails_the_transfer(pool):
     job = condor(pool, "true", "transfer_output_files = result.dat\nqueue")
     pool("wait", job, status=1)
     assert (pool.show(job)["state"], pool.why(job)["cause"]) == ("failed", "transfer-failed")
-    assert "result.dat" in pool("why", job).stdout
+    assert "did not write result.dat" in " ".join(pool("why", job).stdout.split())
+    assert events(pool)[-1] == "0:JOB_ABORTED"  # not "return value 0"
+
+
+def test_the_event_log_follows_commands_and_outlives_the_server(pool):
+    pool.start(1)
+    job = condor(pool, "echo $$ > pid; until [ -e go ]; do sleep 0.05; done", "queue 2")
+    pool.pid_from("pid")
+    for command in ("hold", "release", "cancel"):
+        pool(command, f"{job}.1", status=0)
+    eventually(lambda: "1:JOB_ABORTED" in events(pool))
+    kill(pool.status()["pid"])
+    write(pool, "go", "")
+    pool("wait", job, status=1)
+    pool("rerun", f"{job}.1", status=0)
+    pool("wait", job, status=0)
+    # A server that is killed as it writes an event may write it again.
+    logged = [event for event, _ in groupby(events(pool))]
+    assert [event[2:] for event in logged if event[0] == "1"][-6:] == [
+        *("JOB_HELD", "JOB_RELEASED", "JOB_ABORTED"),
+        *("SUBMIT", "EXECUTE", "JOB_TERMINATED"),
+    ]
+    assert logged.count("0:JOB_TERMINATED") == 1
+
+
+def test_each_task_has_its_own_policy_and_log(pool):
+    (pool.folder / "1").mkdir()
+    (pool.folder / "0").mkdir()
+    lines = """arguments = $$([ProcId + 1])
+        log = $(Process)/../job.log
+        hold = true
+        on_exit_hold = ExitCode == 2
+        queue 2"""
+    job = condor(pool, "exit $1", lines)
+    eventually(lambda: (pool.folder / "job.log").exists() and "1:SUBMIT" in events(pool))
+    (pool.folder / "0").rmdir()
+    pool("release", job, status=0)
+    pool("wait", job, status=1)
+    assert pool.show(job)["counts"] == {"failed": 1, "held": 1}
+    assert {"1:JOB_RELEASED", "1:JOB_HELD"} <= set(events(pool))
 
 
 THIRD_TIME_LUCKY = "echo >> tries; [ $(wc -l < tries) -ge 3 ] || exit 9"
@@ -183,6 +255,15 @@ def test_periodic_hold_release_and_remove(pool):
         *("JOB_RELEASED", "EXECUTE", "JOB_ABORTED"),
     ]
     assert "PeriodicRemove" in pool.why(job)["summary"]
+
+
+@pytest.mark.parametrize(
+    "lines", ["periodic_remove = ProcId % 11 == 0", "periodic_remove = doomed"]
+)
+def test_a_periodic_policy_tells_waiting_tasks_apart(pool, lines):
+    job = condor(pool, "true", f"{lines}\n+Doomed = $(Step) % 11 == 0\nhold = true\nqueue 12")
+    eventually(lambda: pool.show(f"{job}.11")["state"] == "cancelled")
+    assert pool.show(job)["counts"] == {"cancelled": 2, "held": 10}
 
 
 def test_requirements_and_rank_choose_the_node(pool):
