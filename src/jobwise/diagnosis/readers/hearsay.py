@@ -18,6 +18,7 @@ _PLAIN_WORDS = re.compile(r"[\w ,'\u2019()-]*")
 _PERSON = re.compile(r"\b(?:I|(?i:my|we|our|you|your|it|this|that|they|he|she|anyone))\b")
 _DENIED = re.compile(r"(?:n['\u2019]t|\b(?:not|no|never|nor|neither)) (?:\S+ ){0,3}\S*\Z")
 _QUESTION = re.compile(r"[\w ,'\u2019-]{0,120}\?")
+_TAKEN_AS_FACT = re.compile(r"(?i)\b(?:why|what|how)\b")
 _TITLE = re.compile(r"(?:Subject|Re|RE|Fwd): |\[[\w -]{0,20}(?:users|devel|discuss|forum)\] ")
 _PRINTING = re.compile(r"\b(?:echo|printf|grep)(?: -\w+)* [\"'][^\"']*\Z")
 _SCRIPT = re.compile(r"LSBATCH: User input .{0,4000}?-{30}")  # LSF's report repeats it
@@ -38,6 +39,7 @@ def without_hearsay(page: Page, said: Sequence[Message]) -> list[Message]:
             _PLAIN_WORDS.fullmatch(clause) and _PERSON.search(clause)
         )
         doubted = is_told and (_DENIED.search(clause) or _QUESTION.match(page.text, at))
+        doubted = doubted and not _TAKEN_AS_FACT.search(clause)
         if not (
             doubted or _PRINTING.search(before) or (script and script.start() < at < script.end())
         ):

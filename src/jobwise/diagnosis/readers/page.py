@@ -60,7 +60,8 @@ _FAREWELL = re.compile(
 _EXCUSE = re.compile(
     r"\bwarn(?:ing)?\b|\b(?:continuing|retrying|ignor(?:ed|ing)|skipping|optional|harmless)\b"
     r"|\bfall(?:ing)? ?back\b|\busing (?:the )?(?:default|built-in|cpu)|\b(?:carrying|going) on\b"
-    r"|^Exception in thread|^\W*(?:note|info|debug)\b|\bwill (?:retry|try again)\b",
+    r"|^Exception in thread|^\W*(?:note|info|debug)\b|\bwill (?:retry|try again)\b"
+    r"|\b(?:creating it|from scratch)\b",
     re.IGNORECASE,
 )
 _WARNING = re.compile(r"(?i:warning)\b|(?:^|[ \[])W(?:\d{3,4} | \w+/)|\bWARN\b(?<!NCCL WARN)")

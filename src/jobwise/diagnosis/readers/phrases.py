@@ -23,6 +23,9 @@ SCHEDULERS = ("Slurm", "HTCondor", "PBS", "Maui", "Grid Engine", "LSF")
 MOST_TRIED = 1000  # occurrences of one literal, from each end of a page
 MOST_KEPT = 8
 MOST_RECORDS = 20_000  # a scheduler's log may tell of many jobs, and each counts
+# For entries whose words a healthy program prints as well.
+AFTER_ALARM = r"(?i:error|fatal|abort|fail).{0,120}?"
+BEFORE_ALARM = r"(?=.{0,80}?(?i:error|fatal|abort|exit))"
 Groups = dict[str, str]
 Reading = Callable[[Message, Groups], Message | None]
 

@@ -1,9 +1,13 @@
 """CUDA's errors by their texts and their names in both APIs; cuBLAS, NCCL, NVML and frameworks."""
 
-from jobwise.diagnosis.readers.phrases import Phrase, says
+from jobwise.diagnosis.readers.phrases import AFTER_ALARM, BEFORE_ALARM, Phrase, says
 
 _KIND = r"(?:(?:compatible|usable|supported|suitable|NVIDIA) )?"
 _FOUND = r"(?:(?:is|are|was|were) )?(?:found|detected|available)"
+_NONE_FOUND = (
+    rf"\b[Nn]o {_KIND}<<GPU>>(?:s|/TPU| devices?)? {_FOUND}",
+    rf"\b[Nn]o {_KIND}<<CUDA>>[ -](?:\w+ )?(?:devices?|GPUs?) {_FOUND}",
+)
 
 
 def _cuda(cause: str, meaning: str, advice: str, *entries: str) -> list[Phrase]:
@@ -113,8 +117,8 @@ GPU = [
         "error",
         "gpu-unavailable",
         "{who} found no GPU that it could use",
-        rf"\b[Nn]o {_KIND}<<GPU>>(?:s|/TPU| devices?)? {_FOUND}",
-        rf"\b[Nn]o {_KIND}<<CUDA>>[ -](?:\w+ )?(?:devices?|GPUs?) {_FOUND}",
+        *(AFTER_ALARM + entry for entry in _NONE_FOUND),
+        *(entry + BEFORE_ALARM for entry in _NONE_FOUND),
         advice="Ask the scheduler for a GPU, and check `nvidia-smi` in the job.",
     ),
     *_cuda(
@@ -161,6 +165,7 @@ GPU = [
         "Memory access fault by GPU",
         r"<<Invalid __>>(?:global|shared|local)__ (?:read|write)",
         "NVRM: Xid",
+        "Xid (PCI:",
     ),
     *says(
         "cuda",

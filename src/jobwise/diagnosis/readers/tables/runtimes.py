@@ -122,6 +122,14 @@ KERNEL = [
 
 LANGUAGES = [
     *says(
+        "debugger",
+        "verdict",
+        "stack-overflow",
+        "{who} overflowed its stack, which was over 10,000 calls deep",
+        r"#[1-9]\d{4,6}<< 0x>>[0-9a-f]{1,16} in ",
+        advice="Check that each recursion ends, or raise the limit with `ulimit -s unlimited`.",
+    ),
+    *says(
         "ifort",
         "fatal",
         "nonzero-exit",

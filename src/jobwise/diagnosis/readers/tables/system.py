@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from jobwise.diagnosis.readers.phrases import Groups, Phrase, says
+from jobwise.diagnosis.readers.phrases import AFTER_ALARM, BEFORE_ALARM, Groups, Phrase, says
 from jobwise.diagnosis.readers.signals import SIGABRT
 from jobwise.model.messages import Message
 
@@ -12,6 +12,7 @@ _LOADING = r"<<error while loading shared libraries:>> (?P<subject>[^\s:]+): "
 _NAME = r"(?<![^\s:])(?P<subject>[^\s:]+)"
 _QUOTED = "['\u2018](?P<subject>[^'\u2019]+)['\u2019]"
 _LINE = r"(?:: (?:line )?\d+|\[\d+\]): (?:exec: )?"
+_PLACE = r"(?:[Ff]ile|[Dd]irectory|[Pp]ath):? (?:\S+ )?"
 _PATH = re.compile(
     "(?<!\\w)['\"\u2018`]([^'\"\u2019]+)['\"\u2019]|can't cd to (.+)"
     r"|(?<![^\s:])([^\s:]+): (?:No such file|Permission denied|Read-only|Directory nonex)"
@@ -199,7 +200,7 @@ PROGRAMS = [
         (127,),
         r"zsh:(?:\d+:)? <<command not found: >>(?P<subject>\S+)",
         f"{_NAME}<<: command not found>>",
-        f"{_LINE}(?P<subject>[^\\s:]+)<<: not found>>",
+        f"{_LINE}(?:\\S+: )?(?P<subject>[^\\s:]+)<<: not found>>",
         f"(?:env: |\\w+: failed to run command ){_QUOTED}<<: No such file or directory>>",
         r": line \d+: (?P<subject>[^:]+)<<: No such file>>",
     ),
@@ -298,7 +299,8 @@ ERRNO = [
         r"(?:(?:[Ff]ailed|[Uu]nable) to|[Cc]ould not|[Cc]ouldn't|[Cc]annot)<< allocate>> "
         r"(?:(?:enough |requested )?memory|(?:\w+: )?[\d.]+ ?(?:bytes|[KMGT]i?[Bb]))",
         "std::bad_alloc",
-        r"[Ii]<<nsufficient>> (?:virtual )?memory",
+        r"<<Insufficient>> (?:virtual )?memory",
+        rf"{AFTER_ALARM}<<insufficient>> (?:virtual )?memory",
     ),
     *_errno(
         "permission-denied",
@@ -313,7 +315,8 @@ ERRNO = [
         "missing-file",
         r"(?:Cannot|cannot|Could not|Unable to)<< open>> (?:input )?file",
         r"[Ff]<<ile not found>>",
-        r"(?:[Ff]ile|[Dd]irectory|[Pp]ath):? (?:(?P<subject>\S+) )?<<does not exist>>",
+        rf"{AFTER_ALARM}{_PLACE}<<does not exist>>",
+        rf"{_PLACE}<<does not exist>>{BEFORE_ALARM}",
     ),
     *says(
         "strerror",
