@@ -72,8 +72,11 @@ def throughput(tasks: int, rounds: int) -> None:
                 subprocess.run(["xargs", f"-P{SLOTS}", "-n1", "/bin/true"], input=lines, check=True)
                 baselines.append(time.perf_counter() - began)
                 began = time.perf_counter()
+                # With an argument, as from xargs: `true` then loads its locale, and is slower.
                 job = client.submit(
-                    ["/bin/true"], array=f"1-{tasks}", output="none" if output == "none" else None
+                    ["/bin/true", "{index}"],
+                    array=f"1-{tasks}",
+                    output="none" if output == "none" else None,
                 )
                 counts = job.wait().counts
                 found.append(baselines[-1] / (time.perf_counter() - began))
