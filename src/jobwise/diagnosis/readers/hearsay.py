@@ -38,7 +38,7 @@ def without_hearsay(page: Page, said: Sequence[Message]) -> list[Message]:
         is_told = bool(_TITLE.match(before)) or bool(
             _PLAIN_WORDS.fullmatch(clause) and _PERSON.search(clause)
         )
-        doubted = is_told and (_DENIED.search(clause) or _QUESTION.match(page.text, at))
+        doubted = is_told and bool(_DENIED.search(clause) or _QUESTION.match(page.text, at))
         doubted = doubted and not _TAKEN_AS_FACT.search(clause)
         if not (
             doubted or _PRINTING.search(before) or (script and script.start() < at < script.end())
