@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import click
 from msgspec.structs import replace
 
+from jobwise.cli.terminal import shell_words
 from jobwise.client.options import Options, Submission, build_spec, read_items, working_directory
 from jobwise.client.preflight import preflight
 from jobwise.context.command import find_command
@@ -67,6 +68,11 @@ _OPTIONS = [
     ),
     click.option("--hold", is_flag=True, help="Do not start it until `jobwise release`."),
     click.option("--no-record", is_flag=True, help="Run it without the recorder."),
+    click.option("--on-end", metavar="COMMAND", help="Run this when it ends, with why on stdin."),
+    click.option("--on", metavar="SITE", help="Hand it to a cluster's scheduler, such as slurm."),
+    click.option("--queue", metavar="NAME", help="The queue or partition, here or at that site."),
+    click.option("--account", metavar="NAME", help="The account or project to charge."),
+    click.option("--site-flags", metavar="WORDS", help="More for that site's submit command."),
     click.option("--dialect", type=click.Choice(DIALECTS), help="Read FILE as this dialect."),
     click.argument(
         "words", metavar="FILE [ARG]... | -- COMMAND...", nargs=-1, type=click.UNPROCESSED
@@ -89,6 +95,7 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
     environment = procfs.environment("self")
     flags["env"] = dict(_variable(setting, environment) for setting in flags["env"])
     flags["record"] = not flags.pop("no_record")
+    flags["site_flags"] = shell_words("--site-flags", flags["site_flags"])
     if (path := flags.pop("each_line")) is not None:
         try:
             with click.open_file(path, "rb") as file:

@@ -14,6 +14,7 @@ from jobwise.model.errors import JobwiseError
 # Each command's module and, where that has several, its name there. In the order of `--help`.
 COMMANDS = {
     "run": "run",
+    "shell": "shell",
     "submit": "submit",
     "wait": "wait",
     "list": "list",
@@ -27,20 +28,26 @@ COMMANDS = {
     "hold": "change:hold",
     "release": "change:release",
     "rerun": "change:rerun",
+    "update": "update",
     "check": "check",
     "convert": "convert",
     "nodes": "nodes",
+    "usage": "usage",
+    "top": "top",
     "server": "server",
     "worker": "worker",
+    "site": "site",
+    "shims": "shims",
+    "simulate": "simulate",
 }
 # These exit with their job's status, so their own failure needs a number that jobs seldom use.
-_RUNS_A_JOB = ("run", "record")
+_RUNS_A_JOB = ("run", "shell", "record")
 OWN_FAILURE = 125
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [name for name in COMMANDS if os.path.exists(f"{os.path.dirname(__file__)}/{COMMANDS[name].partition(':')[0]}.py")]  # noqa: E501 # fmt: skip
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:

@@ -30,6 +30,17 @@ def warn(message: str) -> None:
     say(f"Warning: {message}")
 
 
+def shell_words(option: str, text: str | None) -> list[str]:
+    if not text:
+        return []
+    import shlex
+
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise click.UsageError(f"Cannot split {option} into words: {error}.") from error
+
+
 def print_json(value: object) -> None:
     import json
 

@@ -13,7 +13,7 @@ from jobwise.context.capture import capture
 from jobwise.model.arrays import Array, parse_array
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import parse_job_id
-from jobwise.model.spec import DISCARD, Dependency, JobSpec, Resources, Until
+from jobwise.model.spec import DISCARD, Dependency, JobSpec, Resources, SiteRequest, Until
 from jobwise.model.text import as_text
 from jobwise.model.units import parse_duration, parse_size
 from jobwise.model.validation import MAX_ITEMS_SIZE, MAX_NAME_LENGTH, check_spec, too_many_items
@@ -49,6 +49,11 @@ class Options(TypedDict, total=False):
     retry_memory: float | None
     record: bool
     hold: bool
+    queue: str | None
+    account: str | None
+    on: str | None
+    site_flags: Sequence[str] | None
+    on_end: Word | None
 
 
 def build_spec(
@@ -112,9 +117,12 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
         changes["retries"] = _whole("retries", given["retries"])
     if "retry_memory" in given:
         changes["retry_memory_factor"] = _real("retry_memory", given["retry_memory"])
+    if "on_end" in given:
+        changes["on_end"] = _word(given["on_end"])
     spec = replace(
         spec,
         env=env,
+        site=_site(spec.site, given),
         resources=_resources(spec.resources, given),
         after=spec.after
         + _dependencies(given.get("after", ()), "completed")
@@ -179,6 +187,16 @@ def _resources(old: Resources, given: dict[str, Any]) -> Resources:
     if "time" in given:
         new["time_limit"] = seconds("time", given["time"])
     return replace(old, **new)
+
+
+def _site(old: SiteRequest, given: dict[str, Any]) -> SiteRequest:
+    flags = given.get("site_flags", ())
+    if isinstance(flags, str):
+        raise InvalidRequest("site_flags is a list of words, not one string.")
+    if flags and "on" not in given:
+        raise InvalidRequest("--site-flags are for an outside scheduler.", "Name one with --on.")
+    names = {key: as_text(_word(given[key])) for key in ("queue", "account", "on") if key in given}
+    return replace(old, flags=tuple(map(str, flags)), **names)
 
 
 def _real(what: str, value: object) -> float:

@@ -136,12 +136,17 @@ class Waiting(Value, frozen=True):
         "resources",  # `jobs` are running; `cpus` and `memory` are the most that is free
         "behind",  # `jobs` come first
         "starting",
+        "limit",  # of the pool's policy, which `detail` names
+        "site",  # it is in an outside scheduler's hands, and `detail` has that one's word
     ]
     jobs: tuple[int, ...] = ()
     cpus: int | None = None
     memory: int | None = None
     detail: str | None = None
     stuck: bool = False  # it cannot start until somebody acts
+    starts_at: float | None = None  # an estimate
+    notes: tuple[str, ...] = ()  # sentences: who is ahead and why, what a site has said
+    advice: tuple[str, ...] = ()  # sentences: what would let it start sooner
 
 
 class Evidence(Value, frozen=True):

@@ -11,6 +11,7 @@ class Started(Value, frozen=True, tag=True):
     position: int
     at: float
     outputs: tuple[bytes, ...] = ()  # as in `Step`
+    nodes: tuple[str, ...] = ()  # at a site, which chooses them itself
 
 
 class Ended(Value, frozen=True, tag=True):

@@ -13,6 +13,7 @@ from jobwise.model.base import Value
 from jobwise.model.evidence import Step, Stop
 from jobwise.model.htcondor import Condor
 from jobwise.model.ranges import RangeSet, only
+from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dependency, JobSpec, Resources
 
 State = Literal["pending", "held", "running", "completed", "failed", "cancelled", "lost"]
@@ -26,6 +27,14 @@ FINISHED: tuple[State, ...] = ("failed", "lost", "cancelled", "completed")
 
 def shown_as(phase: Phase) -> State:
     return "pending" if phase == "leased" else phase
+
+
+class Credentials(Value, frozen=True):
+    """Whose a job is, as the kernel and the server's user database say."""
+
+    uid: int = 0
+    user: str = ""
+    group: str = ""  # the primary one
 
 
 class Ending(Value, frozen=True):
@@ -101,6 +110,10 @@ class Job(msgspec.Struct, omit_defaults=True):
     has_policy: bool = False
     has_periodic_policy: bool = False
     has_event_log: bool = False
+    owner: Credentials = Credentials()
+    queue: str | None = None
+    account: str | None = None
+    site: str | None = None  # it runs there, and on none of the pool's nodes
 
     awaiting: tuple[Dependency, ...] = ()  # those of `after` that are not yet met
     unpaired: RangeSet = msgspec.field(default_factory=RangeSet)  # still wait for their partners
@@ -126,7 +139,9 @@ class Job(msgspec.Struct, omit_defaults=True):
     cancelled_when_lost: dict[int, Stop] = {}
 
     @classmethod
-    def submitted(cls, job_id: int, spec: JobSpec, now: float) -> "Job":
+    def submitted(
+        cls, job_id: int, spec: JobSpec, now: float, owner: Credentials | None = None
+    ) -> "Job":
         everything = RangeSet([0, len(spec.array) if spec.array else 1])
         condor = spec.condor or Condor()
         job = cls(
@@ -142,6 +157,10 @@ class Job(msgspec.Struct, omit_defaults=True):
             has_policy=bool(condor.policy),
             has_periodic_policy=any(name.startswith("Periodic") for name in condor.policy),
             has_event_log=condor.event_log is not None,
+            owner=owner or Credentials(),
+            queue=spec.site.queue,
+            account=spec.site.account,
+            site=spec.site.on,
             awaiting=spec.after,
         )
         if job.has_policy:
@@ -282,6 +301,12 @@ class Lease(msgspec.Struct, omit_defaults=True):
     submitted_at: float = 0  # with `tallies`
     meeting: str | None = None  # where its head listens for the other nodes
     vacated: set[str] = set()
+    # A lease at a site has no shares.
+    site: Site | None = None
+    receipt: str | None = None  # the site's id for it
+    remark: str | None = None  # the site's latest word on why it waits
+    stuck: bool = False
+    withdrawn: bool = False  # it is to come back, as one that it waits for does
 
     @classmethod
     def to_cancel(cls, lease: int, job: int, tasks: Iterable[int], stop: Stop) -> "Lease":

@@ -109,3 +109,6 @@ class NodeOffer(Value, frozen=True):
     gpus: tuple[Gpu, ...] = ()
     disk: int = 0  # for scratch directories
     architecture: str | None = None
+    # A pilot's.
+    until: float | None = None  # when its allocation ends
+    owner: int | None = None  # the only user whose jobs it takes

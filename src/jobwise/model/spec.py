@@ -73,6 +73,8 @@ class SiteRequest(Value, frozen=True):
     queue: str | None = None
     account: str | None = None
     directives: tuple[str, ...] = ()  # others that have no effect here, in the job's dialect
+    on: str | None = None  # the site to hand the job to: a dialect, or a name from `site add`
+    flags: tuple[str, ...] = ()  # further words for that site's submit command
 
 
 class JobSpec(Value, frozen=True):
@@ -112,3 +114,5 @@ class JobSpec(Value, frozen=True):
     warning: WarningSignal | None = None
     site: SiteRequest = SiteRequest()
     condor: Condor | None = None
+    container: bytes | None = None  # an image to run in
+    on_end: bytes | None = None  # a shell command, run at the job's end with its explanation

@@ -30,6 +30,10 @@ class JobStatus(Value, frozen=True):
     gpus: float = 0  # on each node
     memory_limit_bytes: int | None = None
     time_limit_s: float | None = None
+    user: str | None = None
+    queue: str | None = None
+    site: str | None = None
+    site_id: str | None = None  # while it is there
     # A list of jobs leaves the rest out.
     cwd: str | None = None
     output: str | None = None

@@ -57,7 +57,10 @@ class Leases:
         self._effects.amend.pop((lease.id, node), None)
         if lease.open_shares:
             self.save(lease)
-            return
+        else:
+            self.release(lease)
+
+    def release(self, lease: Lease) -> None:
         del self.by_id[lease.id], self._by_job[lease.job][lease.id]
         if not self._by_job[lease.job]:
             del self._by_job[lease.job]

@@ -47,7 +47,7 @@ def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
         job.move(task, "running", "pending")
         job.failures[position] = job.failures.get(position, 0) + 1
         job.notify("requeued", task, at, ruling.reason, ending)
-        memory = lease.shares[0].memory
+        memory = lease.shares[0].memory if lease.shares else None
         if ending.cause == "out-of-memory" and job.retry_memory_factor and memory:
             raised = round(memory * job.retry_memory_factor)
             job.raised_memory[position] = max(memory, min(raised, most_memory))

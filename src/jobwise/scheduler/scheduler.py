@@ -21,7 +21,8 @@ from jobwise.model.journal import Ended, Entry, Listening, Progress, Returned, S
 from jobwise.model.queue import Job, Lease, Ruling, Share
 from jobwise.model.ranges import runs_of
 from jobwise.model.settings import NodeOffer
-from jobwise.scheduler import lifecycle
+from jobwise.model.site_settings import Site
+from jobwise.scheduler import lifecycle, outside
 from jobwise.scheduler.dependencies import Dependants
 from jobwise.scheduler.effects import Effects, JobFault
 from jobwise.scheduler.leases import Leases
@@ -203,7 +204,7 @@ class Scheduler:
         final: bool = False,
     ) -> None:
         lease = self.leases.by_id.get(lease_id)
-        if lease is None or not self.leases.holds(lease_id, node):
+        if lease is None or not (lease.site or self.leases.holds(lease_id, node)):
             for entry in entries:
                 if isinstance(entry, Ended) and entry.state != "lost" and not entry.assisting:
                     self._on_late_outcome(job, lease_id, entry)
@@ -211,7 +212,7 @@ class Scheduler:
                 known.strays.remove(lease_id)
                 del known.shares[lease_id]
             self._pursue_strays(job)
-        elif node == lease.shares[0].node:
+        elif lease.site or node == lease.shares[0].node:
             for entry in entries:
                 self._on_entry(job, lease, entry, now)
             self.leases.save(lease)
@@ -224,6 +225,17 @@ class Scheduler:
                 for fault in (one.fault for one in entries if isinstance(one, Returned)):
                     self._note_fault(job, fault, now)
         self._changed(job, now)
+
+    def consign(self, job: Job, site: Site, now: float) -> Lease:
+        """Promise all its pending tasks to that site, which sees to what they wait for."""
+        self.leases.last += 1
+        runs = job.move(job.everything, "pending", "leased")
+        tasks = [task for run in runs for task in run]
+        lease = Lease(self.leases.last, job.id, (), tasks, rerun=job.reruns > 0, site=site)
+        self.leases.track(lease)
+        self.leases.save(lease)
+        self._changed(job, now)
+        return lease
 
     def schedule(self) -> None:
         free, unpromised = self.cluster.rooms(), None
@@ -294,7 +306,7 @@ class Scheduler:
             self._on_attempt(job, lease, entry, now)
 
     def _on_attempt(self, job: Job, lease: Lease, entry: Started | Ended, now: float) -> None:
-        nodes = tuple(share.node for share in lease.shares)
+        nodes = tuple(share.node for share in lease.shares) or outside.nodes_of(entry)
         at = entry.at if isinstance(entry, Started) else entry.step.started_at or now
         is_news = lifecycle.start(job, entry.position, nodes, at)
         if isinstance(entry, Ended):
@@ -334,6 +346,9 @@ class Scheduler:
 
     def _wind_up(self, job: Job, lease: Lease) -> None:
         """The head has no task left."""
+        if lease.site:
+            self.leases.release(lease)
+            return
         for share in lease.open_shares:
             was_sent = lease.meeting and (lease.id, share.node) not in self._effects.assign
             if share is lease.shares[0] or not was_sent:
@@ -364,12 +379,12 @@ class Scheduler:
     def _file(self, job: Job) -> None:
         """Put the job in `ready`, or take it out."""
         limit = job.array and job.array.limit
-        is_unmatched = job.has_requirements and job.id not in self._preferences
+        is_unmatched = job.has_requirements and not job.site and job.id not in self._preferences
         (self.unmatched.add if is_unmatched and not job.finished else self.unmatched.discard)(
             job.id
         )
         is_ready = (
-            not is_unmatched
+            not (is_unmatched or job.site)
             and next(job.startable(), None) is not None
             and not (limit and len(self.leases.of(job.id)) >= limit)
             and self.cluster.could_fit(job.next_request, self.preferences(job))

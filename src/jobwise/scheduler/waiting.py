@@ -11,6 +11,7 @@ from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import Resources
 from jobwise.model.text import counted
 from jobwise.model.units import format_size
+from jobwise.scheduler import outside
 from jobwise.scheduler.placement import plan
 from jobwise.scheduler.scheduler import Scheduler
 
@@ -20,6 +21,8 @@ MAX_JOBS_NAMED = 8
 def why_waiting(scheduler: Scheduler, job: Job, span: range) -> Waiting | None:
     """None when none of these tasks waits."""
     phases = job.phases_in(span)
+    if job.site and not phases.isdisjoint(("pending", "leased")):
+        return outside.why_waiting(job, scheduler.leases.of(job.id))
     if "pending" not in phases:
         if "held" in phases:
             return Waiting("held", detail=job.hold_reason, stuck=True)
@@ -66,7 +69,7 @@ def _why_no_room(scheduler: Scheduler, job: Job) -> Waiting:
 
 def why_unsatisfiable(scheduler: Scheduler, job: Job) -> Waiting | None:
     cluster, wanted = scheduler.cluster, job.next_request
-    if cluster.could_fit(wanted, scheduler.preferences(job)):
+    if job.site or cluster.could_fit(wanted, scheduler.preferences(job)):
         return None
     if cluster.could_fit(wanted):
         return Waiting("unsatisfiable", detail="no node meets its requirements", stuck=True)
@@ -104,7 +107,7 @@ def is_settled(scheduler: Scheduler, job: Job, span: range) -> bool:
 
 
 def _is_on_a_node(job: Job, span: range) -> bool:
-    return not job.phases_in(span).isdisjoint(("running", "leased"))
+    return not job.phases_in(span).isdisjoint(("running",) if job.site else ("running", "leased"))
 
 
 def _obstacle(scheduler: Scheduler, job: Job) -> str | None:
@@ -116,7 +119,7 @@ def _obstacle(scheduler: Scheduler, job: Job) -> str | None:
         name = JobId(dependency.job, dependency.index)
         span = other.span_of(dependency.index) or other.everything
         phases = other.phases_in(span)
-        if _is_on_a_node(other, span):
+        if not phases.isdisjoint(("running", "leased")):
             return None
         if "pending" not in phases:
             found = f"job {name} is {'held' if 'held' in phases else 'lost'}"

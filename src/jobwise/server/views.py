@@ -234,6 +234,9 @@ def _job_status(listed: Listed) -> JobStatus:
         gpus=job.resources.gpus,
         memory_limit_bytes=job.resources.memory,
         time_limit_s=job.resources.time_limit,
+        user=job.owner.user or None,
+        queue=job.queue,
+        site=job.site,
     )
 
 

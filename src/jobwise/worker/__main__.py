@@ -17,7 +17,7 @@ from jobwise.transport.link import Spoke, tcp_endpoint
 from jobwise.transport.orders import FromServer
 from jobwise.transport.worker_settings import WorkerSettings
 from jobwise.worker.journal import NodeFolder
-from jobwise.worker.protocol import Site
+from jobwise.worker.protocol import NodeSite
 from jobwise.worker.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -38,10 +38,10 @@ def serve(settings: WorkerSettings, starter: Starter) -> str:
     if invitation:
         endpoint = tcp_endpoint(invitation.host, invitation.port)
         files = Home(f"{settings.home.path}/nodes/{pool}")
-        site = Site(pool, Home(invitation.home), files, folder.path, invitation.host)
+        site = NodeSite(pool, Home(invitation.home), files, folder.path, invitation.host)
     else:
         endpoint = runtime.worker_endpoint(pool)
-        site = Site(pool, settings.home, settings.home, folder.path)
+        site = NodeSite(pool, settings.home, settings.home, folder.path)
     if settings.offer.gpus and (problem := nvml.problem()):
         log.warning("NVML does not work, so cards are neither measured nor checked: %s", problem)
     keys = invitation.keys if invitation else None

@@ -8,7 +8,7 @@ from jobwise.transport.calls import Answer, Call
 from jobwise.transport.orders import Amend, Assign
 
 
-class Site(Value, frozen=True):
+class NodeSite(Value, frozen=True):
     """What a keeper needs to know of its node."""
 
     pool: str
@@ -22,7 +22,7 @@ class Site(Value, frozen=True):
 class Run(Value, frozen=True, tag=True):
     assignment: Assign
     place: int  # of this node among the lease's
-    site: Site
+    site: NodeSite
     journal: str
     scratch: bytes
     cpus: tuple[int, ...]

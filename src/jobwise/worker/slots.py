@@ -15,7 +15,7 @@ from jobwise.model.settings import NodeOffer
 from jobwise.transport.orders import Amend, Assign, Report
 from jobwise.worker.journal import Journal, NodeFolder, Opened
 from jobwise.worker.keepers import KeeperHandle, kill_orphans
-from jobwise.worker.protocol import FromKeeper, Run, Site, mark
+from jobwise.worker.protocol import FromKeeper, NodeSite, Run, mark
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Slots:
     def __init__(
         self,
         offer: NodeOffer,
-        site: Site,
+        site: NodeSite,
         folder: NodeFolder,
         poller: zmq.Poller,
         report: Callable[[Report], None],

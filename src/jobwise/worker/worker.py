@@ -23,7 +23,7 @@ from jobwise.transport.orders import Condition, FromServer
 from jobwise.transport.worker_settings import WorkerSettings
 from jobwise.worker.journal import NodeFolder
 from jobwise.worker.keepers import KeeperHandle
-from jobwise.worker.protocol import CardsTaken, Site
+from jobwise.worker.protocol import CardsTaken, NodeSite
 from jobwise.worker.slots import Slots
 
 JOIN_PATIENCE = 15.0
@@ -37,7 +37,7 @@ class Worker:
     def __init__(
         self,
         settings: WorkerSettings,
-        site: Site,
+        site: NodeSite,
         folder: NodeFolder,
         link: Spoke[FromServer],
         control: Control | None,

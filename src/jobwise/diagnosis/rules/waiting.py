@@ -32,10 +32,14 @@ def waiting(wait: Waiting, asked: Resources, job: str) -> Finding:
                 finding.notes.append(f"Running now: {jobs}.")
         case "behind":
             finding.clause = f"it is behind {jobs if wait.jobs else 'other jobs'} in the queue"
-    if wait.detail:
+        case "site":
+            finding.clause = f"it is {wait.detail}"
+    if wait.detail and wait.reason != "site":
         finding.clause += f" ({wait.detail.rstrip('.')})"
     if wait.stuck and wait.reason != "held":
         finding.notes.append("It cannot start until somebody acts.")
+    finding.notes += wait.notes
+    finding.advice += wait.advice
     return finding
 
 

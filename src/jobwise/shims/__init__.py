@@ -1,0 +1,1 @@
+"""Stand-ins for other schedulers' commands: `sbatch`, `qsub` and their kin."""
