@@ -13,6 +13,7 @@ from jobwise.client.options import Options, Submission, build_spec, read_items, 
 from jobwise.client.preflight import preflight
 from jobwise.context.command import find_command
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.grids import parse_axis, repeated
 from jobwise.model.jobfile import DIALECTS
 from jobwise.system import procfs
 
@@ -57,6 +58,12 @@ _OPTIONS = [
         metavar="FILE",
         help="One task for each line, which replaces {item} and is in JOBWISE_ITEM.",
     ),
+    click.option(
+        "--each",
+        multiple=True,
+        metavar="NAME=A,B",
+        help="One task for each value, which replaces {NAME}. Repeat it for a grid.",
+    ),
     click.option("--after", multiple=True, metavar="ID", help="Start once that job has completed."),
     click.option("--after-any", multiple=True, metavar="ID", help="Or has ended in any way."),
     click.option("--retries", type=int, metavar="N", help="Run again after a failure, N times."),
@@ -66,6 +73,14 @@ _OPTIONS = [
         metavar="FACTOR",
         help="Multiply --memory by this for a retry after running out.",
     ),
+    click.option("--signal", metavar="USR1@60s", help="Warn it this long before its time limit."),
+    click.option(
+        "--requeue-at-limit",
+        type=int,
+        metavar="N",
+        help="Run again after the time limit, N times, to go on from a checkpoint.",
+    ),
+    click.option("--container", metavar="IMAGE", help="Run it in this image, with Apptainer."),
     click.option("--hold", is_flag=True, help="Do not start it until `jobwise release`."),
     click.option("--no-record", is_flag=True, help="Run it without the recorder."),
     click.option("--on-end", metavar="COMMAND", help="Run this when it ends, with why on stdin."),
@@ -96,6 +111,7 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
     flags["env"] = dict(_variable(setting, environment) for setting in flags["env"])
     flags["record"] = not flags.pop("no_record")
     flags["site_flags"] = shell_words("--site-flags", flags["site_flags"])
+    flags["each"] = _axes(flags["each"])
     if (path := flags.pop("each_line")) is not None:
         try:
             with click.open_file(path, "rb") as file:
@@ -120,6 +136,14 @@ def _names_a_job_file(word: str, environment: dict[bytes, bytes]) -> bool:
     with contextlib.suppress(OSError), open(word, "rb") as file:
         return file.read(4) != b"\x7fELF"
     return True
+
+
+def _axes(settings: tuple[str, ...]) -> dict[str, list[str]]:
+    axes: dict[str, list[str]] = {}
+    for name, values in map(parse_axis, settings):
+        if axes.setdefault(name, values) is not values:
+            raise repeated(name)
+    return axes
 
 
 def _variable(setting: str, environment: dict[bytes, bytes]) -> tuple[str, str]:

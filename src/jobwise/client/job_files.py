@@ -35,7 +35,7 @@ def file_spec(
         path, capture((), here, env), dialect=dialect, arguments=arguments, run_commands=True
     )
     spec = file.accepted()
-    if spec.condor and (options.get("array") or options.get("items")):
+    if spec.condor and (options.get("array") or options.get("items") or options.get("each")):
         raise InvalidRequest("An HTCondor file has its own tasks.", "Change its `queue` line.")
     if not spec.script:  # so that `why` can say where this shell finds the program's libraries
         spec = replace(spec, submitter=capture(spec.argv, here, env))

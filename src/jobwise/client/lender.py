@@ -10,6 +10,7 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Callable
 from typing import Self
 
 from jobwise.model.settings import Home
@@ -20,6 +21,7 @@ class Lender:
     def __init__(self, home: Home, *, with_stdin: bool) -> None:
         self.address = f"{claim(home).runtime}/run-{os.urandom(6).hex()}"
         self.has_lent = False
+        self._before_first: Callable[[], None] | None = None
         self._offset: int | None = None
         self._stdin = None if with_stdin else os.open(os.devnull, os.O_RDONLY)
         self._listener = socket.socket(socket.AF_UNIX)
@@ -30,8 +32,12 @@ class Lender:
         self._listener.bind(self.address)
         os.chmod(self.address, 0o600)
         self._listener.listen(socket.SOMAXCONN)
-        threading.Thread(target=self._serve, daemon=True).start()
         return self
+
+    def open(self, before_first: Callable[[], None]) -> None:
+        """Until now a keeper has had to wait."""
+        self._before_first = before_first
+        threading.Thread(target=self._serve, daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -53,6 +59,8 @@ class Lender:
 
     def input(self) -> int:
         """For a new attempt. A retry reads a file from the start again; a pipe cannot go back."""
+        if self._before_first and not self.has_lent:
+            self._before_first()
         self.has_lent = True
         with contextlib.suppress(OSError):
             if self._offset is None:

@@ -3,6 +3,7 @@
 import codecs
 import numbers
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import IO, Any, TypedDict
@@ -12,15 +13,31 @@ from msgspec.structs import replace
 from jobwise.context.capture import capture
 from jobwise.model.arrays import Array, parse_array
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.grids import Axis, Grid, check_grid, grid_size
 from jobwise.model.ids import parse_job_id
-from jobwise.model.spec import DISCARD, Dependency, JobSpec, Resources, SiteRequest, Until
+from jobwise.model.spec import (
+    DISCARD,
+    Dependency,
+    JobSpec,
+    Resources,
+    SiteRequest,
+    Until,
+    WarningSignal,
+)
 from jobwise.model.text import as_text
-from jobwise.model.units import parse_duration, parse_size
-from jobwise.model.validation import MAX_ITEMS_SIZE, MAX_NAME_LENGTH, check_spec, too_many_items
+from jobwise.model.units import format_duration, parse_duration, parse_size
+from jobwise.model.validation import (
+    MAX_ITEMS_SIZE,
+    MAX_NAME_LENGTH,
+    check_resources,
+    check_spec,
+    too_many_items,
+)
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Submission = tuple[JobSpec, tuple[bytes, ...]]  # with its items
 
+DEFAULT_WARNING_LEAD = 60.0
 _CLEAN_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _KEPT_IN_CLEAN = (b"HOME", b"USER", b"LOGNAME")
 # These name a stream of whichever process opens them, which would be one of ours.
@@ -43,6 +60,7 @@ class Options(TypedDict, total=False):
     time: str | float | timedelta | None
     array: str | range | None
     items: Iterable[Word] | None
+    each: Mapping[str, Iterable[Word | float]] | None
     after: object  # a job, an id, or several of them
     after_any: object
     retries: int | None
@@ -54,6 +72,9 @@ class Options(TypedDict, total=False):
     on: str | None
     site_flags: Sequence[str] | None
     on_end: Word | None
+    signal: str | None
+    requeue_at_limit: int | None
+    container: Word | None
 
 
 def build_spec(
@@ -80,9 +101,22 @@ def build_spec(
         )
         env = (as_root if os.geteuid() == 0 else {}) | spec.env
         spec = replace(
-            spec, argv=(*launch, *argv), env=env, resources=replace(spec.resources, ranks=ranks)
+            spec,
+            argv=(*launch, *argv),
+            launcher_words=len(launch),
+            env=env,
+            resources=replace(spec.resources, ranks=ranks),
         )
     return spec, items
+
+
+def shell_command(environment: Mapping[bytes, bytes]) -> list[bytes]:
+    return [environment.get(b"SHELL") or b"/bin/sh"]
+
+
+def as_shell(spec: JobSpec) -> JobSpec:
+    """Its command is an interactive shell: a crash in it is explained at once, and it goes on."""
+    return replace(spec, is_shell=True)
 
 
 def with_options(spec: JobSpec, options: Options) -> Submission:
@@ -111,14 +145,27 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
     if "error" in given:
         changes |= {"stderr": _output(given["error"]), "join_streams": False}
     items = _items(given["items"]) if "items" in given else ()
-    if items or "array" in given:
-        changes["array"] = _array(given.get("array"), len(items))
+    grid = changes["grid"] = _grid(given.get("each", {}))
+    if items and grid:
+        raise InvalidRequest("A job takes its tasks from --each or from --each-line, not both.")
+    if grid:
+        changes["array"] = _numbered(grid_size(grid), given.get("array"), "--each")
+    elif items:
+        changes["array"] = _numbered(len(items), given.get("array"), "--each-line")
+    elif "array" in given:
+        changes["array"] = _array(given["array"])
     if "retries" in given:
         changes["retries"] = _whole("retries", given["retries"])
     if "retry_memory" in given:
         changes["retry_memory_factor"] = _real("retry_memory", given["retry_memory"])
     if "on_end" in given:
         changes["on_end"] = _word(given["on_end"])
+    if "signal" in given:
+        changes["warning"] = _warning(given["signal"])
+    if "requeue_at_limit" in given:
+        changes["requeue_at_limit"] = _whole("requeue_at_limit", given["requeue_at_limit"])
+    if "container" in given:
+        changes["container"] = _image(_word(given["container"]), spec.submitter.cwd)
     spec = replace(
         spec,
         env=env,
@@ -132,7 +179,15 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
         **changes,
     )
     check_spec(spec, items)
+    _check_checkpoints(spec, given)
     return spec, items
+
+
+def changed_resources(old: Resources, options: Mapping[str, Any]) -> Resources:
+    """By the options cpus, ranks, nodes, gpus, memory and time. None leaves one as it is."""
+    new = _resources(old, {key: value for key, value in options.items() if value is not None})
+    check_resources(new)
+    return new
 
 
 def working_directory() -> bytes:
@@ -238,14 +293,57 @@ def _output(path: Word) -> bytes:
     return DISCARD if word == b"none" else word
 
 
-def _array(array: object, items: int) -> Array:
-    if items:
-        if array is not None and not str(array).startswith("%"):
-            raise InvalidRequest(
-                "A job takes its tasks from --array or from --each-line, not both.",
-                "To limit how many lines run at once, write --array %4.",
-            )
-        return parse_array(f"1-{items}{array or ''}")
+def _grid(each: object) -> Grid:
+    if not isinstance(each, Mapping) or any(
+        isinstance(values, str | bytes) or not isinstance(values, Iterable)
+        for values in each.values()
+    ):
+        raise InvalidRequest('each maps names to lists of values, as in {"lr": [0.1, 0.01]}.')
+    grid = tuple(Axis(str(name), tuple(map(_word, values))) for name, values in each.items())
+    check_grid(grid)
+    return grid
+
+
+def _warning(text: object) -> WarningSignal:
+    from jobwise.dialects.values import signal_name
+
+    word, at, lead = str(text).partition("@")
+    if (name := signal_name(word.strip())) in ("KILL", "STOP"):
+        raise InvalidRequest(f"No program can catch SIG{name}.", "Write it like USR1@60s.")
+    before = parse_duration(lead) if at else DEFAULT_WARNING_LEAD
+    return WarningSignal(name, before, handlers_only=True)
+
+
+def _check_checkpoints(spec: JobSpec, given: dict[str, Any]) -> None:
+    limit = spec.resources.time_limit
+    for key in ("signal", "requeue_at_limit"):
+        if given.get(key) and limit is None:
+            raise InvalidRequest(f"--{key.replace('_', '-')} needs a time limit.", "Add --time.")
+    if "signal" in given and spec.warning and limit and spec.warning.lead >= limit:
+        raise InvalidRequest(
+            f"A warning {format_duration(spec.warning.lead)} before a limit of "
+            f"{format_duration(limit)} would come before the job has started.",
+            "Shorten the time after the @, or lengthen --time.",
+        )
+
+
+def _image(image: bytes, here: bytes) -> bytes:
+    if not image:
+        raise InvalidRequest("--container needs an image.", "Name a .sif file, or a docker:// URI.")
+    is_uri = re.match(rb"[a-z][a-z0-9-]*://", image)
+    return image if is_uri else os.path.normpath(os.path.join(here, image))
+
+
+def _numbered(tasks: int, array: object, source: str) -> Array:
+    if array is not None and not str(array).startswith("%"):
+        raise InvalidRequest(
+            f"A job takes its tasks from --array or from {source}, not both.",
+            "To limit how many run at once, write --array %4.",
+        )
+    return parse_array(f"1-{tasks}{array or ''}")
+
+
+def _array(array: object) -> Array:
     if isinstance(array, range):
         return Array(((array[0], array[-1], array.step),) if array else ())
     if not isinstance(array, str):

@@ -39,6 +39,8 @@ class _Running:
     meter: Meter
     on_command_end: Callback | None
     lingering: bool
+    began: float  # on the monotonic clock
+    warned: bool = False
     started: bool = False
     pid: int | None = None
     guests: dict[int, Callable[[int], None]] = field(default_factory=dict)
@@ -93,12 +95,12 @@ class Keeper(Loop):
         """Returns once the step's processes have gone. The caller closes `streams`."""
         self._tracing.prepare(launch)
         meter = Meter(launch.memory_limit, time.monotonic(), launch.cards)
-        running = _Running(launch, time.time(), meter, on_command_end, launch.lingers)
+        running = _Running(
+            launch, time.time(), meter, on_command_end, launch.lingers, time.monotonic()
+        )
         self._running = running
         if launch.time_limit:
-            self.call_after(launch.time_limit, self._reach_time_limit)
-            if launch.warning:
-                self.call_after(launch.time_limit - launch.warning.lead, self._warn)
+            self.set_time_limit(launch.time_limit)
         try:
             self._start(running, streams)
             if on_start and running.started:
@@ -137,6 +139,21 @@ class Keeper(Loop):
         else:
             self._terminate(running, first)
         self._reap()
+
+    def set_time_limit(self, seconds: float | None) -> bool:
+        """From the running step's start. False if there is none, or it is being stopped."""
+        if (running := self._running) is None or running.over or running.stop:
+            return False
+        self.cancel_call(self._reach_time_limit)
+        self.cancel_call(self._warn)
+        if seconds is not None:
+            left = running.began + seconds - time.monotonic()
+            self.call_after(left, self._reach_time_limit)
+            # A job that has been warned is warned again only if its new limit is far enough off.
+            if (warning := running.launch.warning) and (left > warning.lead or not running.warned):
+                running.warned = False
+                self.call_after(left - warning.lead, self._warn)
+        return True
 
     def stop_lingering(self) -> None:
         """Let the step end as any other does: when its command has."""
@@ -296,6 +313,7 @@ class Keeper(Loop):
 
     def _warn(self) -> None:
         if (running := self._running) and (warning := running.launch.warning):
+            running.warned = True
             script = [running.pid] if running.pid and running.status is None else []
             # Slurm spares the script unless asked, since a shell would die of the signal.
             spared = script if running.launch.spares_script else []

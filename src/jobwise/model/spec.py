@@ -8,6 +8,7 @@ from typing import Literal
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
 from jobwise.model.context import Context
+from jobwise.model.grids import Grid
 from jobwise.model.htcondor import Condor
 
 DISCARD = b"/dev/null"
@@ -65,6 +66,18 @@ class WarningSignal(Value, frozen=True):
     name: str  # such as "USR1"; numbers differ between machines
     lead: float  # seconds before the time limit
     script_only: bool = False  # rather than every process of the job
+    handlers_only: bool = False  # spare the processes that it would only kill
+
+
+class Terminal(Value, frozen=True):
+    """The terminal of an attached `run`, for which the job gets one of its own."""
+
+    stdout: bool  # whether that stream goes to it
+    stderr: bool
+    rows: int
+    columns: int
+    modes: tuple[int, ...]  # as `tcgetattr` has them, up to the special characters
+    characters: bytes
 
 
 class SiteRequest(Value, frozen=True):
@@ -78,7 +91,7 @@ class SiteRequest(Value, frozen=True):
 
 
 class JobSpec(Value, frozen=True):
-    """In `argv`, `{index}` and `{item}` stand for an array task's own values.
+    """In `argv`, `{index}`, `{item}` and the names in `grid` stand for an array task's own values.
 
     In `stdout` and `stderr`, `%j` is the job, `%a` the index and `%%` a percent sign. Relative
     paths start at `cwd`.
@@ -116,3 +129,8 @@ class JobSpec(Value, frozen=True):
     condor: Condor | None = None
     container: bytes | None = None  # an image to run in
     on_end: bytes | None = None  # a shell command, run at the job's end with its explanation
+    requeue_at_limit: int = 0  # new attempts for a task that is stopped at its time limit
+    grid: Grid = ()  # with `array`, which has a task for each combination
+    launcher_words: int = 0  # the start of `argv` that `--mpi` added; not for a container
+    terminal: Terminal | None = None
+    is_shell: bool = False  # a person types commands into it

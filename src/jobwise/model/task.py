@@ -7,15 +7,16 @@ from msgspec.structs import replace
 
 from jobwise.model.base import Value
 from jobwise.model.evidence import Evidence, Step
+from jobwise.model.grids import NAME, values_at
 from jobwise.model.ids import JobId
 from jobwise.model.secrets import Secrets
 from jobwise.model.settings import Home
 from jobwise.model.spec import DISCARD, JobSpec
-from jobwise.model.text import command_text
+from jobwise.model.text import as_text, command_text
 
 # Only our own names are replaced, so awk's braces and the shell's ${index} are left alone.
-_PLACEHOLDER = re.compile(rb"(?<!\$)\{(index|item)\}")
-_PATTERN = re.compile(rb"%[ja%]")
+PLACEHOLDER = re.compile(rb"(?<!\$)\{%s\}" % NAME.encode())
+_PATTERN = re.compile(rb"%[ja%]|" + PLACEHOLDER.pattern)
 
 
 class Task(Value, frozen=True):
@@ -43,7 +44,14 @@ class Task(Value, frozen=True):
             variables[b"JOBWISE_INDEX"] = b"%d" % index
         if self.item is not None:
             variables[b"JOBWISE_ITEM"] = self.item
+        if grid := self.spec.grid:
+            names = (axis.variable for axis in grid)
+            variables.update(zip(names, values_at(grid, self.position), strict=True))
         return variables
+
+    def parameters(self) -> dict[str, str]:
+        """What sets it apart from the other tasks, beside its index. Secrets are not hidden."""
+        return {name: as_text(value) for name, value in self._parameters().items()}
 
     def named_outputs(self) -> tuple[bytes | None, bytes | None]:
         """The files that the owner chose for stdout and stderr."""
@@ -70,7 +78,11 @@ class Task(Value, frozen=True):
         named = (
             path for path in (self.spec.stdout, self.spec.stderr) if path not in (None, DISCARD)
         )
-        return not self.spec.array or all(b"%a" in _PATTERN.findall(path or b"") for path in named)
+        if not self.spec.array:
+            return True
+        axes = {b"{%s}" % axis.name.encode() for axis in self.spec.grid}
+        used = (set(_PATTERN.findall(path or b"")) for path in named)
+        return all(marks & {b"%a", b"{index}"} or (axes and axes <= marks) for marks in used)
 
     def evidence(self, steps: tuple[Step, ...] = (), attempt: int = 1) -> Evidence:
         spec, argv = self.spec, (steps and steps[0].argv) or self.argv
@@ -91,11 +103,26 @@ class Task(Value, frozen=True):
     def _fill(self, word: bytes) -> bytes:
         if b"{" not in word:
             return word
-        values = {b"index": str(self.index).encode(), b"item": self.item}
-        return _PLACEHOLDER.sub(lambda match: values[match[1]] or match[0], word)
+        values = self._placeholders()
+        return PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), word)
+
+    def _parameters(self) -> dict[str, bytes]:
+        grid = self.spec.grid
+        named = zip((axis.name for axis in grid), values_at(grid, self.position), strict=True)
+        return dict(named) if self.item is None else {"item": self.item, **dict(named)}
+
+    def _placeholders(self) -> dict[bytes, bytes]:
+        values = {b"{%s}" % name.encode(): value for name, value in self._parameters().items()}
+        return {b"{index}": b"%d" % (self.index or 0), **values}
 
     def _path(self, pattern: bytes) -> bytes:
         if pattern == DISCARD:
             return pattern
         values = {b"%j": b"%d" % self.job, b"%a": b"%d" % (self.index or 0), b"%%": b"%"}
-        return os.path.join(self.spec.cwd, _PATTERN.sub(lambda match: values[match[0]], pattern))
+        if self.spec.array and b"{" in pattern:
+            # A value names a file, and cannot lead out of the folder that the pattern chose.
+            for mark, value in self._placeholders().items():
+                values[mark] = b"__" if value == b".." else value.replace(b"/", b"_")
+            values.pop(b"{item}", None)  # whoever looks for the output does not know the item
+        path = _PATTERN.sub(lambda match: values.get(match[0], match[0]), pattern)
+        return os.path.join(self.spec.cwd, path)

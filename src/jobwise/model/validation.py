@@ -1,9 +1,11 @@
 """The limits on a submission. The client checks them for a quick answer, the server for safety."""
 
+import signal
 from collections.abc import Sequence
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.spec import JobSpec
+from jobwise.model.grids import check_grid, grid_size
+from jobwise.model.spec import JobSpec, Resources
 from jobwise.model.text import as_text
 from jobwise.model.units import KIB, MAX_DURATION, MAX_SIZE, MIB, format_size
 
@@ -22,16 +24,18 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
         raise InvalidRequest("The command is empty.")
     if not 0 < len(spec.name) <= MAX_NAME_LENGTH:
         raise InvalidRequest(f"A job's name needs 1 to {MAX_NAME_LENGTH} characters.")
-    paths = [spec.cwd, spec.stdout or b"", spec.stderr or b""]
+    paths = [spec.cwd, spec.stdout or b"", spec.stderr or b"", spec.container or b""]
+    values = [value for axis in spec.grid for value in axis.values]
     for kind, words in (
         ("An argument", spec.argv),
         ("A variable", [*spec.env, *spec.env.values()]),
         ("A path", paths),
         ("An item", items),
+        ("A parameter", values),
     ):
         if any(b"\0" in word for word in words):
             raise InvalidRequest(f"{kind} holds a NUL byte, which no program can be given.")
-    for kind, words in (("An argument", spec.argv), ("An item", items)):
+    for kind, words in (("An argument", spec.argv), ("An item", items), ("A parameter", values)):
         if max(map(len, words), default=0) > MAX_WORD_SIZE:
             raise InvalidRequest(
                 f"{kind} is longer than the limit of {format_size(MAX_WORD_SIZE)}."
@@ -40,7 +44,31 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
         if not name or b"=" in name:
             raise InvalidRequest(f"{as_text(name)!r} cannot be the name of a variable.")
 
-    resources = spec.resources
+    check_resources(spec.resources)
+    _within("The number of retries", spec.retries, 0, MAX_RETRIES)
+    _within("The number of attempts after the limit", spec.requeue_at_limit, 0, MAX_RETRIES)
+    _within("The number of dependencies", len(spec.after), 0, MAX_DEPENDENCIES)
+    _within("The factor for a retry's memory", spec.retry_memory_factor, 1, 100)
+    if spec.retry_memory_factor and not (spec.retries and spec.resources.memory):
+        raise InvalidRequest(
+            "More memory for a retry needs both a memory limit and retries.",
+            "Add them, as in --memory 4G --retries 2.",
+        )
+    if spec.warning and f"SIG{spec.warning.name}" not in signal.Signals.__members__:
+        raise InvalidRequest(f"{spec.warning.name!r} is not a signal.")
+    if spec.array is not None:
+        spec.array.check()
+    for words in (items, values):
+        if len(words) > MAX_ITEMS or sum(map(len, words)) > MAX_ITEMS_SIZE:
+            raise too_many_items()
+    if items and len(items) != len(spec.array or ()):
+        raise InvalidRequest("An array needs one item for each task.")
+    check_grid(spec.grid)
+    if spec.grid and grid_size(spec.grid) != len(spec.array or ()):
+        raise InvalidRequest("A sweep needs one task for each combination.")
+
+
+def check_resources(resources: Resources) -> None:
     _within("The number of CPUs", resources.cpus, 1, MAX_CPUS)
     _within("The number of ranks", resources.ranks, 1, MAX_CPUS)
     _within("The number of nodes", resources.nodes, 1, min(resources.ranks or MAX_CPUS, MAX_CPUS))
@@ -49,20 +77,6 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
         raise InvalidRequest("A job gets whole GPUs, or a part of one.", "Write 2, or 0.5.")
     _within("The memory in bytes", resources.memory, 1, MAX_SIZE)
     _within("The time in seconds", resources.time_limit, 0.001, MAX_DURATION)
-    _within("The number of retries", spec.retries, 0, MAX_RETRIES)
-    _within("The number of dependencies", len(spec.after), 0, MAX_DEPENDENCIES)
-    _within("The factor for a retry's memory", spec.retry_memory_factor, 1, 100)
-    if spec.retry_memory_factor and not (spec.retries and resources.memory):
-        raise InvalidRequest(
-            "More memory for a retry needs both a memory limit and retries.",
-            "Add them, as in --memory 4G --retries 2.",
-        )
-    if spec.array is not None:
-        spec.array.check()
-    if len(items) > MAX_ITEMS or sum(map(len, items)) > MAX_ITEMS_SIZE:
-        raise too_many_items()
-    if items and len(items) != len(spec.array or ()):
-        raise InvalidRequest("An array needs one item for each task.")
 
 
 def too_many_items() -> InvalidRequest:

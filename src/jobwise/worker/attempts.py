@@ -102,6 +102,13 @@ class Attempts:
         if isinstance(self._lender, RemoteLender):
             self._keeper.call_after(calls.PATIENCE, self._lender.abandon)
 
+    def set_time_limit(self, seconds: float | None) -> None:
+        """From the start of the running attempt, and for the lease's later tasks."""
+        resources = replace(self._spec.resources, time_limit=seconds)
+        self._spec = replace(self._spec, resources=resources)
+        if not self._order.place:  # the head keeps the time for all
+            self._keeper.set_time_limit(seconds)
+
     def dismiss(self) -> None:
         """For a member: the server has no more use for this lease."""
         if self._member:
@@ -180,7 +187,7 @@ class Attempts:
             return Ended(task.position, Step(step.node), assisting=True)
         if head and head.refused_hosts:
             step = replace(step, refused_hosts=tuple(head.refused_hosts))
-        ended = judged(task, (step, *others))
+        ended = judged(replace(task, spec=self._spec), (step, *others))
         if (tally := self._lease.tallies.get(task.position)) is None:
             return ended
         return with_ruling(self._keeper, task, ended, tally, self._lease.submitted_at)
@@ -211,9 +218,12 @@ class Attempts:
             crew.shell.own_variables = plan.own_variables
         if self._member and self._member.head_scratch:
             self._scratch.stand_in_for(self._member.head_scratch)
+        launch = plan.launch
+        if not self._order.place and launch.time_limit != self._spec.resources.time_limit:
+            launch = replace(launch, time_limit=self._spec.resources.time_limit)
         try:
             step = self._keeper.run(
-                plan.launch,
+                launch,
                 streams,
                 self._on_start,
                 self._member.command_ended if self._member else None,

@@ -1,0 +1,22 @@
+"""The exit status of a command that stands in for its job, as `run` and `record` do."""
+
+import signal
+
+from jobwise.model.evidence import Evidence
+
+TIME_LIMIT_STATUS = 124
+NO_STATUS = 125
+
+
+def exit_status(task: Evidence) -> int:
+    if not task.steps:
+        return NO_STATUS  # cancelled before it started
+    step = task.steps[0]
+    own = 128 + step.signal if step.signal else step.exit_code
+    if (step.transfer_failure and not own) or (any(each.lost for each in task.steps) and own != 0):
+        return NO_STATUS
+    if step.stop and step.stop.reason == "time-limit":
+        return TIME_LIMIT_STATUS
+    if step.stop:
+        return own or 128 + signal.SIGTERM
+    return NO_STATUS if own is None else own
