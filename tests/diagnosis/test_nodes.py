@@ -63,6 +63,40 @@ def test_a_near_tie_between_clocks_goes_to_the_crash(follower):
     assert (found.cause, found.rank, found.node) == ("null-dereference", 1, "n1")
 
 
+SOCKET_CLOSED = """[n0:00000] *** An error occurred in Socket closed
+[n0:00000] *** reported by process [3159031809,0]
+[n0:00000] *** on a NULL communicator
+[n0:00000] *** Unknown error
+[n0:00000] *** MPI_ERRORS_ARE_FATAL (processes in this communicator will now abort,
+[n0:00000] ***    and MPI will try to terminate your MPI job as well)
+"""
+PRTERUN = "prterun has exited due to process rank {} with PID 20 on node n0 {}\n"
+LAUNCHER = ProcessEnd(Process(10, 1, "/usr/bin/prterun", ("prterun",)), 103, 14)
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "cause"),
+    [
+        (3, PRTERUN.format(0, 'calling "abort".'), "nonzero-exit"),
+        (0, PRTERUN.format(1, "exiting improperly."), "mpi-no-finalize"),
+        (0, PRTERUN.format(0, 'calling "abort".'), "mpi-no-finalize"),
+        (7, "MPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD\n", "mpi-abort"),
+    ],
+)
+def test_under_open_mpi_5_a_rank_whose_socket_closed_only_followed(status, said, cause):
+    trace = Trace(ends=(*ended(0, 100.98, 14).ends, LAUNCHER))
+    head = {"exit_code": 14, "trace": trace, "output": (Output(SOCKET_CLOSED + said),)}
+    found = told(head, {"trace": ended(1, 101, status)})
+    assert (found.cause, found.rank) == (cause, 1)
+
+
+def test_a_closed_socket_with_every_peer_alive_is_the_networks_fault():
+    trace = Trace(ends=(*ended(0, 101, 14).ends, LAUNCHER))
+    output = Output(SOCKET_CLOSED + PRTERUN.format(0, 'calling "abort".'))
+    found = told({"trace": trace, "output": (output,)}, {"trace": ended(1, 102, signal=TERM)})
+    assert (found.cause, found.rank) == ("network-failure", 0)
+
+
 def test_a_rank_that_exited_well_before_another_crashed_is_first():
     found = told({"trace": crashed(0, 102, Signal(11, 1, 8))}, {"trace": ended(1, 101, 3)})
     assert (found.cause, found.rank, found.node) == ("nonzero-exit", 1, "n1")

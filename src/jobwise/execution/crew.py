@@ -195,6 +195,7 @@ class Head(_Crew):
                 self._refuse(message.host)
             case messages.Finished():
                 member.step = message.step
+                self._hub.send(member.peer or b"", messages.Farewell())
             case Event.DISCONNECTED:
                 self._lose(member, f"the job's keeper on {member.name} died")
 
@@ -273,7 +274,7 @@ class Member(_Crew):
         self._spoke = spoke
         self._heard_at = time.monotonic()
         self._early: list[ForSession] | None = []  # until our own step has begun
-        self._is_ready = False
+        self._is_ready = self._is_heard = False
         self.head_scratch: bytes | None = None
         self.dismissed = False
         self._tick()
@@ -296,6 +297,10 @@ class Member(_Crew):
     def finish(self, step: Step) -> None:
         self._keeper.wait_until(lambda: self._spoke.connected or self.dismissed)
         self._send(messages.Finished(step))
+        # Closing the link drops what a slow network has not yet carried.
+        self._keeper.wait_until(
+            lambda: self._is_heard or not self._spoke.connected, self._lost_after
+        )
 
     def dismiss(self, why: str) -> None:
         self.dismissed = True
@@ -317,6 +322,8 @@ class Member(_Crew):
                     self._send(messages.Ready())
             case Event.DISCONNECTED:
                 self.dismiss(f"when its keeper on {self._hosts[0]} had gone")
+            case messages.Farewell():
+                self._is_heard = True
             case messages.Go():
                 self.head_scratch = message.scratch
             case messages.Ping():

@@ -61,6 +61,10 @@ class Finished(Message, frozen=True):
     step: Step
 
 
+class Farewell(Message, frozen=True):
+    """The head has the member's step."""
+
+
 class SessionMessage(Message, frozen=True):
     """About one command that an agent asked for. The head passes it on to node `to`."""
 
@@ -96,4 +100,4 @@ class HangUp(SessionMessage, frozen=True):
 
 ForSession = Spawn | Piece | Taken | Exited | HangUp
 ToHead = Join | Ready | Pong | Sampled | CommandEnded | HostRefused | Finished | ForSession
-ToMember = Go | Ping | Sample | Finish | ForSession
+ToMember = Go | Ping | Sample | Finish | Farewell | ForSession

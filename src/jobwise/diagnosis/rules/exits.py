@@ -11,7 +11,7 @@ from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.merging import real_pid
 from jobwise.diagnosis.rules.messages import explain_message
-from jobwise.diagnosis.rules.ranks import first_failed_rank, left_early
+from jobwise.diagnosis.rules.ranks import first_failed_rank, left_early, lost_a_peer
 from jobwise.model.diagnosis import Confidence
 from jobwise.model.messages import Message
 from jobwise.model.trace import ProcessEnd
@@ -118,6 +118,8 @@ def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -
     )
     if said.weight == "symptom" and from_another and said.cause != "mpi-abort":
         return None  # it only noticed that the first had gone
+    if said.weight == "symptom" and said.rank in lost_a_peer(case):
+        return None
     if said.cause == "mpi-no-finalize" and left_early(case):
         return None  # the record knows better than the launcher which rank it was
     if said.source == "mpi":

@@ -25,10 +25,28 @@ def _number(end: ProcessEnd) -> int | None:
     return end.signal.number if end.signal else None
 
 
+def lost_a_peer(case: Case) -> set[int]:
+    """Ranks that gave up over a closed connection, after another had ended by itself."""
+    ends = _rank_ends(case)
+    cut_off = {said.rank for said in case.messages if said.cause == "network-failure"}
+    went = [
+        end.at
+        for end in ends
+        if end.process.rank not in cut_off and (end.signal is None or _failed(end, ends))
+    ]
+    return {
+        rank
+        for end in ends
+        if (rank := end.process.rank) is not None and rank in cut_off
+        if went and min(went) <= end.at + SKEW
+    }
+
+
 def first_failed_rank(case: Case) -> ProcessEnd | None:
     """The first that failed by itself, or was killed by something other than the launcher."""
     ends = _rank_ends(case)
-    failed = [end for end in ends if _failed(end, ends)]
+    bereft = lost_a_peer(case)
+    failed = [end for end in ends if _failed(end, ends) and end.process.rank not in bereft]
     if not failed:
         return None
     # Between nodes the clocks cannot order a near tie. A rank that only complains of a failed MPI
@@ -63,7 +81,8 @@ def first_to_leave(case: Case) -> ProcessEnd | None:
 def left_early(case: Case) -> Finding | None:
     """A rank exited with status 0, and the launcher at once stopped the others."""
     ends = _rank_ends(case)
-    stopped = next((end for end in ends if end.signal), None)
+    bereft = lost_a_peer(case)
+    stopped = next((end for end in ends if end.signal or end.process.rank in bereft), None)
     if stopped is None or first_failed_rank(case):
         return None
     before = [e for e in ends if e.exit_code == 0 and -REORDERED <= stopped.at - e.at <= CLEAN_UP]

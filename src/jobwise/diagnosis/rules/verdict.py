@@ -25,8 +25,12 @@ def judge(case: Case) -> Finding:
     finding = nodes.under_other_nodes(case, finding)
     if follow := ranks.followers(case, finding):
         finding.notes.append(follow)
-    if case.stalled:
-        finding.notes.append("mpirun was still hanging well after that, so jobwise ended the job.")
+    if case.stalled and case.step.stop:
+        finding.notes.append(
+            f"jobwise ended the job {case.step.stop.detail}."
+            if case.step.stop.detail
+            else "mpirun was still hanging well after that, so jobwise ended the job."
+        )
     _add_circumstances(case.named(finding.node), finding)
     return finding
 
@@ -74,6 +78,8 @@ def _outcome(case: Case) -> Finding:
     if case.stalled and not ranks.first_failed_rank(case) and not exits.mpi_gave_up(case):
         if left := ranks.first_to_leave(case):
             return ranks.no_finalize(case, left, "went on waiting for")
+        if case.step.stop and case.step.stop.detail:
+            return Finding("unknown", "its part on another node ended before it did", "possible")
         return Finding("hang", "mpirun hung after a rank had ended", "likely")
     if case.succeeded:
         # MPICH sometimes exits 0 after it has killed the ranks that one left waiting.
@@ -81,7 +87,7 @@ def _outcome(case: Case) -> Finding:
     if not exits.mpi_gave_up(case) and (killed := endings.killed(case)):
         return killed
     if case.step.exit_code is None and not case.stalled:
-        return Finding("unknown", "the record does not say how it ended")
+        return Finding("unknown", "the record does not say how it ended", "possible")
     return exits.exited(case)
 
 

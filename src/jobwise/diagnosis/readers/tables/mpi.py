@@ -48,6 +48,14 @@ def _network(weight: Weight, meaning: str, *entries: str) -> list[Phrase]:
 
 
 MPI = [
+    *_mpi(
+        "symptom",
+        "network-failure",
+        "{who} lost its connection to another rank",
+        "First see whether the other end had died. If not, try other nodes.",
+        rf"<<*** An error occurred in Socket closed>>(?:.{{0,80}}?process \[\d+, ?{_RANK}\])?"
+        r"(?:.{0,200}?MPI_ERRORS_ARE_FATAL)?",
+    ),
     *says(
         "mpi",
         "symptom",
