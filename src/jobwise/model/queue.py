@@ -130,6 +130,8 @@ class Job(msgspec.Struct, omit_defaults=True):
     hold_reason: str | None = None  # set when jobwise, not the owner, held it
     faults: int = 0  # leases in a row that a node could not start
     lease_size: int = 1
+    queued_at: float | None = None  # of its latest rerun
+    place: int = 0  # among its owner's jobs: the lowest goes first
 
     # By position, and only for the few tasks concerned.
     failures: dict[int, int] = {}  # attempts so far, of a task that is to run again
@@ -301,6 +303,8 @@ class Lease(msgspec.Struct, omit_defaults=True):
     submitted_at: float = 0  # with `tallies`
     meeting: str | None = None  # where its head listens for the other nodes
     vacated: set[str] = set()
+    granted_at: float | None = None
+    time_limit: float | None = None  # of each task, once `update` has changed the spec's
     # A lease at a site has no shares.
     site: Site | None = None
     receipt: str | None = None  # the site's id for it

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass, field, fields
 
+from jobwise.model.charges import Charge
 from jobwise.model.journal import Ended, Started
 from jobwise.model.queue import Job, Lease, Notice
 
@@ -16,6 +17,7 @@ class Effects:
     released: list[int] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
     # By lease and node.
     assign: dict[tuple[int, str], Lease] = field(default_factory=dict)
     amend: dict[tuple[int, str], Lease] = field(default_factory=dict)

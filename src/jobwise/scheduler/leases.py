@@ -45,6 +45,9 @@ class Leases:
 
     def recall(self, lease: Lease) -> None:
         lease.recalled = True
+        self.amend(lease)
+
+    def amend(self, lease: Lease) -> None:
         self.save(lease)
         for share in lease.open_shares:
             self._effects.amend[lease.id, share.node] = lease

@@ -143,6 +143,7 @@ class Cluster:
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self._fits: dict[Resources, bool] = {}
+        self.prospects: list[NodeOffer] = []
 
     def node(self, name: str) -> Node:
         if name not in self.nodes:
@@ -169,6 +170,7 @@ class Cluster:
         if preferences is None and wanted in self._fits:
             return self._fits[wanted]
         rooms = [Node(offer).room() for offer in self.offers()]
+        rooms += [Node(one).room() for one in self.prospects] * min(wanted.total_ranks, 1000)
         fits = not rooms or plan(wanted, rooms, preferences) is not None
         if preferences is None and len(self._fits) < 10_000:
             self._fits[wanted] = fits

@@ -10,18 +10,26 @@ Jobs start in order of submission. One that has to wait has what it needs set as
 get only the rest, so that a wide job is never starved.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice, takewhile
+from typing import Literal
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
+from jobwise.model.charges import Charge
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Stop
 from jobwise.model.journal import Ended, Entry, Listening, Progress, Returned, Started
+from jobwise.model.policy import Policy, Queue
 from jobwise.model.queue import Job, Lease, Ruling, Share
 from jobwise.model.ranges import runs_of
 from jobwise.model.settings import NodeOffer
 from jobwise.model.site_settings import Site
+from jobwise.model.spec import Resources
+from jobwise.model.units import MAX_DURATION
 from jobwise.scheduler import lifecycle, outside
 from jobwise.scheduler.dependencies import Dependants
 from jobwise.scheduler.effects import Effects, JobFault
@@ -48,6 +56,61 @@ class Scheduler:
         self._dependants = Dependants(self.jobs)
         self._preferences: dict[int, Mapping[str, float]] = {}
         self._maybe_done_with: set[int] = set()
+        self.policy = Policy()
+        self.next_look = math.inf  # when a pass is due though nothing has happened
+        self._prospects: Mapping[str, tuple[NodeOffer, float]] = {}
+
+    def set_policy(self, policy: Policy, now: float) -> None:
+        self.policy = policy
+
+    def restore_usage(self, charges: Iterable[Charge]) -> None:
+        """Call it after `set_policy`."""
+
+    def set_prospects(self, offers: Mapping[str, tuple[NodeOffer, float]]) -> None:
+        self._prospects = offers
+        self.cluster.prospects = [offer for offer, _ in offers.values()]
+        self.cluster._fits.clear()
+        for job in self.jobs.values():
+            self._file(job)
+
+    def demand(self, name: str, most: int) -> int:
+        offer, length = self._prospects[name]
+        jobs = [self.jobs[one] for one in self.ready[:MAX_PASSED_OVER]]
+        cpus = sum(
+            job.resources.total_cpus * len(job.tasks["pending"])
+            for job in jobs
+            if (job.resources.time_limit or 0) <= length and job.resources.cpus <= offer.cpus
+        )
+        return min(math.ceil(cpus / offer.cpus), most)
+
+    def admit(self, job: Job) -> None:
+        queue = self.policy.queues.get(self.policy.queue_of(job), Queue())
+        if job.resources.time_limit is None and not job.site:
+            job.resources = replace(job.resources, time_limit=queue.default_time)
+
+    def update(
+        self,
+        job: Job,
+        now: float,
+        *,
+        resources: Resources | None = None,
+        array_limit: int | UnsetType | None = UNSET,
+        place: Literal["first", "last"] | None = None,
+    ) -> None:
+        if array_limit is not UNSET:
+            if not job.array:
+                raise InvalidRequest(f"Job {job.id} is not an array.")
+            job.array = replace(job.array, limit=array_limit)
+        if resources:
+            before, job.resources = job.resources, resources
+            for lease in self.leases.of(job.id):
+                if resources.time_limit != before.time_limit:
+                    lease.time_limit = resources.time_limit or MAX_DURATION
+                    self.leases.amend(lease)
+                is_unstarted = any(job.phase_of(task) == "leased" for task in lease.tasks)
+                if is_unstarted and replace(before, time_limit=resources.time_limit) != resources:
+                    self.leases.recall(lease)
+        self._changed(job, now)
 
     def restore(self, jobs: Iterable[Job], leases: Iterable[Lease] = ()) -> None:
         """Take in stored state. An event that names a finished job needs it restored first."""
@@ -237,7 +300,7 @@ class Scheduler:
         self._changed(job, now)
         return lease
 
-    def schedule(self) -> None:
+    def schedule(self, now: float | None = None) -> None:
         free, unpromised = self.cluster.rooms(), None
         place = 0
         while place < min(len(self.ready), MAX_PASSED_OVER) and any(r.cpus for r in free.values()):
@@ -313,6 +376,20 @@ class Scheduler:
             lease.tasks.remove(entry.position)
             lease.ran += 1
             lease.seconds += max((entry.step.ended_at or now) - at, 0)
+            seconds = max((entry.step.ended_at or now) - at, 0)
+            cpus = sum(len(share.slots) for share in lease.shares)
+            self._effects.charges.append(
+                Charge(
+                    job.owner,
+                    at,
+                    at + seconds,
+                    cpus * seconds,
+                    job=job.id,
+                    account=job.account,
+                    queue=job.queue,
+                    site=job.site,
+                )
+            )
             most_memory = max((offer.memory for offer in self.cluster.offers()), default=0)
             lifecycle.end(job, entry, lease, most_memory)
         if is_news or isinstance(entry, Ended):

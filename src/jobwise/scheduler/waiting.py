@@ -18,7 +18,9 @@ from jobwise.scheduler.scheduler import Scheduler
 MAX_JOBS_NAMED = 8
 
 
-def why_waiting(scheduler: Scheduler, job: Job, span: range) -> Waiting | None:
+def why_waiting(
+    scheduler: Scheduler, job: Job, span: range, now: float | None = None
+) -> Waiting | None:
     """None when none of these tasks waits."""
     phases = job.phases_in(span)
     if job.site and not phases.isdisjoint(("pending", "leased")):
