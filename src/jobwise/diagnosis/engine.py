@@ -144,7 +144,7 @@ def _not_started(evidence: Evidence, title: str) -> Diagnosis:
         finding = waiting(evidence.waiting, asked, evidence.job or "ID")
         summary = _waiting_summary(title, finding)
     else:
-        finding = Finding("unknown", "")
+        finding = Finding("unknown", "", "possible")
         summary = f"{title} left no record of how it ended."
     return msgspec.structs.replace(as_diagnosis(finding, summary), job=evidence.job)
 
@@ -169,7 +169,7 @@ def _summary(title: str, case: Case, finding: Finding) -> str:
         joint = ": " if finding.cause == "ok" else ", but "
     elif step.launch_failure:
         state, joint = "could not start", ": "
-    elif step.lost is not None:
+    elif any(part.lost is not None for part in case.evidence.steps):
         state, joint = "is lost", ": "
     elif step.stop and step.stop.reason == "cancelled":
         state, joint = f"was cancelled{after}", ", but before that "

@@ -11,12 +11,13 @@ from jobwise.model.spec import Resources, Script
 from jobwise.model.trace import Signal, Trace
 
 # stalled: a rank had died, and mpirun was still hanging after a grace period.
-StopReason = Literal["time-limit", "memory-limit", "cancelled", "stalled"]
+# site: an outside scheduler ended it for a reason of its own, which is in the step's verdict.
+StopReason = Literal["time-limit", "memory-limit", "cancelled", "stalled", "site"]
 LaunchStage = Literal["directory", "input", "output", "tmpdir", "command"]
 
 
 class Stop(Value, frozen=True):
-    """jobwise itself ended the job, or cancelled it before it started."""
+    """jobwise, or a site that it used, ended the job or cancelled it before it started."""
 
     reason: StopReason
     at: float
@@ -82,6 +83,23 @@ class Filesystem(Value, frozen=True):
     free_inodes: int | None = None
 
 
+class Warned(Value, frozen=True):
+    """The warning before the time limit was due."""
+
+    name: str  # such as "USR1"
+    at: float
+    processes: int  # that it was sent to
+
+
+class Verdict(Value, frozen=True):
+    """What an outside scheduler says of a job that it ran."""
+
+    scheduler: str  # such as "Slurm"
+    job: str  # its id there
+    words: str = ""  # the scheduler's own, on how it ended
+    cause: str | None = None  # if the scheduler ended it, or could not start it
+
+
 class Step(Value, frozen=True):
     """One tree of processes on one node. `ended_at` is None while it runs."""
 
@@ -103,6 +121,9 @@ class Step(Value, frozen=True):
     argv: tuple[bytes, ...] = ()  # of an HTCondor task, whose macros are expanded on the node
     outputs: tuple[bytes, ...] = ()  # stdout and stderr on the node, unless the spec alone says
     memory_limit: int | None = None  # as enforced; a retry may get more than the job asked for
+    time_limit: float | None = None  # as enforced, where it was changed after the submit
+    warned: Warned | None = None
+    verdict: Verdict | None = None
     usage: Usage = Usage()
     trace: Trace = Trace()
     loaded_cuda: bool = False  # a process was seen with CUDA in it
@@ -165,6 +186,16 @@ class Evidence(Value, frozen=True):
     cancelled: Stop | None = None  # before it started
     steps: tuple[Step, ...] = ()  # the first ran the command
     log: Log | None = None  # in place of steps, for jobs that jobwise did not watch
+    parameters: dict[str, str] = {}  # of a task in a sweep
+
+
+class SharedValue(Value, frozen=True):
+    """Every one of some failed tasks of a sweep had this value of a parameter."""
+
+    name: str
+    value: str
+    failed: int
+    completed: int  # tasks with the same value
 
 
 class TaskGroup(Value, frozen=True):
@@ -173,6 +204,7 @@ class TaskGroup(Value, frozen=True):
     count: int
     indices: tuple[int, ...]  # the first few
     example: Evidence
+    shared: tuple[SharedValue, ...] = ()
 
 
 class ArrayEvidence(Value, frozen=True):
@@ -184,3 +216,4 @@ class ArrayEvidence(Value, frozen=True):
     waiting: Waiting | None = None
     resources: Resources | None = None
     usage: Usage = Usage()  # the largest figures of any task
+    shared: tuple[SharedValue, ...] = ()  # by all the tasks that failed
