@@ -10,8 +10,10 @@ from support.jobfiles import execute, launch_of, read
 
 from jobwise.dialects.htcondor import classads, events, policy
 from jobwise.dialects.htcondor.tasks import task_spec
+from jobwise.dialects.read import read_text
 from jobwise.dialects.write import convert
 from jobwise.execution.transfer import TransferFailed, stage_in, stage_out
+from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.htcondor import Transfer
 from jobwise.model.jobfile import JobFileError
@@ -58,7 +60,7 @@ def test_tasks_that_differ_in_size_get_the_largest():
         ("arguments = $(nothing)", "warning", "not defined"),
         ("requirements = (Memory > ", "error", "not a ClassAd expression"),
         ("universe = standard", "error", "not supported"),
-        ("container_image = a.sif", "error", "not supported"),
+        ("container_image = osdf:///a.sif", "error", "not supported"),
         ("transfer_input_files = osdf:///a", "error", "URL"),
         ("machine_count = 2", "warning", "outside the parallel universe"),
         ("notification = never", "note", "no mail"),
@@ -229,3 +231,19 @@ def test_a_converted_submit_file_runs_the_same_commands(target, queue, tmp_path)
         (tmp_path / "out.2").unlink()
     assert results[0] == results[1]
     assert results[0].endswith(" 12-2\n")
+
+
+@pytest.mark.parametrize(
+    ("lines", "image"),
+    [
+        ("initialdir = runs\ncontainer_image = ../a.sif", b"/work/a.sif"),
+        ("universe = container\ncontainer_image = oras://r/a:1", b"oras://r/a:1"),
+        ("universe = docker\ndocker_image = debian:12", b"docker://debian:12"),
+        ('+SingularityImage = "/images/a.sif"', b"/images/a.sif"),
+    ],
+)
+def test_a_container_image_is_the_jobs_and_is_lost_in_a_script(lines, image):
+    text = f"executable = /bin/true\n{lines}\nqueue\n".encode()
+    file = read_text(text, "a.sub", Context(cwd=b"/work"))
+    assert (file.spec.container, file.problems) == (image, ())
+    assert "Slurm cannot express its container." in convert(file, "slurm").losses

@@ -5,11 +5,12 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple
 
-from jobwise.dialects import patterns
+from jobwise.dialects import patterns, stand_ins
 from jobwise.dialects.draft import DEFAULT_PATH
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
@@ -18,6 +19,7 @@ from jobwise.model.spec import DISCARD, Dialect, JobSpec, Script
 from jobwise.model.units import MIB
 
 QUEUE = "jobwise"
+STEPS_VARIABLE = "SLURM_JOB_STEP_FILE"  # in which the job's `srun`s share out its CPUs
 _BOURNE_SHELLS = (b"bash", b"zsh", b"ksh", b"sh", b"dash")
 _SHELL = re.compile(rb"\b(?:ba|k|z|da)?sh\b")
 _OWN_PATH = re.compile(rb"\$\{?0|BASH_SOURCE")
@@ -43,6 +45,7 @@ class Allocation(Value, frozen=True):
     attempt: int = 1
     shared_files: bool = True  # this node sees the job's directory
     original: bytes | None = None  # a file with the script's very text, to run instead of a copy
+    stand_ins: bool = False  # no real scheduler runs it, so a Slurm job gets our srun and its kin
 
 
 class Launch(NamedTuple):
@@ -54,7 +57,7 @@ class Launch(NamedTuple):
     stdin: bytes | None
     stdout: bytes | None
     stderr: bytes | None  # equal to `stdout`: open it once
-    files: dict[bytes, bytes]  # to write first, by path
+    files: dict[bytes, bytes]  # to write first, by path, with the folders that they need
     origin: bytes  # where `transfer` takes its files from and brings them back to
     transfer: Transfer | None  # if set, `cwd` is its scratch directory
     event_log: bytes | None
@@ -73,6 +76,13 @@ def prepare(spec: JobSpec, at: Allocation) -> Launch:
     stdin, stdout, stderr = (
         pattern and _path(pattern, spec, at) for pattern in (spec.stdin, *output_patterns(spec))
     )
+    commands = os.path.join(at.folder, b".commands")
+    has_commands = at.stand_ins and spec.dialect == "slurm"
+    if has_commands:
+        for name, text in stand_ins.folder_of("slurm").items():
+            files[os.path.join(commands, name.encode())] = text
+        env[b"PATH"] = commands + b":" + env.get(b"PATH", DEFAULT_PATH)
+        env[STEPS_VARIABLE.encode()] = os.path.join(at.folder, b".steps")
     if spec.script:
         script = _script_path(spec, at)
         if not at.original:
@@ -81,7 +91,13 @@ def prepare(spec: JobSpec, at: Allocation) -> Launch:
         if spec.script.login:
             shell = env.get(b"SHELL", b"")
             shell = shell if os.path.basename(shell) in _BOURNE_SHELLS else b"/bin/sh"
-            argv = (shell, b"-l", b"-c", b'exec "$@"', shell, *argv)
+            line = b'exec "$@"'
+            if has_commands:  # a profile may replace PATH
+                line = b'PATH=%s:"$PATH" %s' % (
+                    os.fsencode(shlex.quote(os.fsdecode(commands))),
+                    line,
+                )
+            argv = (shell, b"-l", b"-c", line, shell, *argv)
     transfer = spec.condor.transfer if spec.condor else None
     if transfer and (transfer.always or not at.shared_files):
         cwd = os.path.join(at.folder, b"scratch")
@@ -197,6 +213,8 @@ def _slurm(spec: JobSpec, at: Allocation, _: str) -> tuple[Variables, list[str]]
         variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), resources.ranks or 1)
     if b"SLURM_NTASKS_PER_NODE" in spec.env and resources.ranks and not resources.ranks_per_node:
         variables["SLURM_NTASKS_PER_NODE"] = max(host.ranks for host in at.hosts)  # by --ranks
+    if resources.gpus_per_rank:
+        variables["SLURM_GPUS_PER_TASK"] = resources.gpus_per_rank
     if resources.memory_per_cpu:
         variables["SLURM_MEM_PER_CPU"] = resources.memory_per_cpu // MIB
     elif resources.memory:

@@ -68,6 +68,8 @@ def _write_script(sheet: Sheet) -> str:
     spec = sheet.spec
     if spec.retries:
         sheet.lose(f"the {spec.retries} retries")
+    if spec.container:
+        sheet.lose("its container")
     if sheet.dialect == "gridengine":  # by default it ignores #!
         sheet.add(f"-S {shebang.split()[0]}")
     if spec.dialect == sheet.dialect:

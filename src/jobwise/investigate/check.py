@@ -126,6 +126,10 @@ def _unreadable(path: bytes) -> str | None:
 
 
 def _programs(spec: JobSpec, launch: Launch) -> Iterator[Finding]:
+    if spec.container:  # its programs and libraries are in the image
+        if b"://" not in spec.container and (trouble := _unreadable(spec.container)):
+            yield "error", "container", f"The container image {trouble}"
+        return
     if not spec.script:
         sent = launch.transfer.executable if launch.transfer else None
         path = sent or launch.argv[0]

@@ -21,6 +21,7 @@ SIZE = (
 SHARED = (
     *("universe", "machine_count", "requirements", "rank", "hold"),
     *("max_retries", "retry_until", "success_exit_code", "max_materialize"),
+    *("container_image", "docker_image"),
 )
 PER_TASK = (
     *("executable", "arguments", "shell", "environment", "getenv", "initialdir", "batch_name"),
@@ -53,8 +54,7 @@ _NOTED = {
     "the event log is always plain text": "log_xml",
 }
 _REFUSED = {
-    "Start the container in a script.": "container_image docker_image container_service_names"
-    " docker_override_entrypoint",
+    "Start the container in a script.": "container_service_names docker_override_entrypoint",
     why.NO_DEFERRAL: "deferral_time deferral_window deferral_prep_time cron_minute cron_hour"
     " cron_day_of_month cron_month cron_day_of_week cron_prep_time cron_window",
     why.NO_STAGING: "output_destination output_directory transfer_plugins public_input_files",

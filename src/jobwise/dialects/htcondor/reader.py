@@ -33,7 +33,7 @@ from jobwise.model.units import MIB
 MAX_SIZED_TASKS = 100_000  # of one statement, when their requests depend on their own values
 CHECKED_TASKS = 200  # of one statement, besides its last
 
-_UNIVERSES = ("vanilla", "parallel", "local", "scheduler", "mpi")
+_UNIVERSES = ("vanilla", "parallel", "local", "scheduler", "mpi", "container", "docker")
 _FIELDS = {
     "executable": "argv",
     "initialdir": "cwd",
@@ -41,6 +41,7 @@ _FIELDS = {
     "output": "stdout",
     "error": "stderr",
     "log": "event_log",
+    "container_image": "container",
     "requirements": "requirements",
     "transfer_input_files": "inputs",
     "transfer_output_remaps": "remaps",
@@ -174,6 +175,7 @@ class _Reader:
             name=clean(name or os.path.basename(executable) or self.spec.name),
             hold=bool(task.get("hold", syntax.boolean)),
             retries=plain_retries(task),
+            container=_image(task),
             site=SiteRequest(account=clean(task.text("accounting_group")) or None),
             condor=Condor(
                 requirements=clean(task.text("requirements")) or None,
@@ -183,6 +185,9 @@ class _Reader:
         )
         if universe not in _UNIVERSES:
             refusal = f"The {universe} universe is not supported.{suggestion(universe, _UNIVERSES)}"
+            raise WrongValue("universe", InvalidRequest(refusal))
+        if universe in ("container", "docker") and not self.spec.container:
+            refusal = f"The {universe} universe needs a {universe}_image."
             raise WrongValue("universe", InvalidRequest(refusal))
         if "machine_count" in where and universe not in ("parallel", "mpi"):
             self.report.line = where["machine_count"]
@@ -295,16 +300,17 @@ class _Reader:
 
     def _review_keys(self) -> None:
         every_expression = " ".join(self.expressions).lower()
-        acted_on = ("my.maxruntime", "my.parallelshutdownpolicy", "my.jobbatchname")
+        acted_on: tuple[str, ...] = (
+            "my.maxruntime",
+            "my.parallelshutdownpolicy",
+            "my.jobbatchname",
+        )
+        acted_on += ("my.singularityimage",)
         for key, line in self.statements.lines.items():
             self.report.line = line
             if commands.command_of(key) or key in self.statements.pending or key in acted_on:
                 continue
-            if key == "my.singularityimage":
-                self.report.add(
-                    "error", "+SingularityImage is not supported. Start it in a script."
-                )
-            elif key.startswith("my."):
+            if key.startswith("my."):
                 if key[3:] not in every_expression:
                     self.report.add(
                         "note", f"+{key[3:]} has no effect here: no expression uses it."
@@ -316,6 +322,19 @@ class _Reader:
                     f"{key} has no effect: it is not a command, and nothing uses it as a macro."
                     + (f" Did you mean {meant}?" if meant else ""),
                 )
+
+
+def _image(task: Task) -> bytes | None:
+    if docker := task.text("docker_image"):
+        return os.fsencode(f"docker://{docker.removeprefix('docker://')}")
+    image = syntax.unquoted(task.text("container_image") or task.text("my.singularityimage"))
+    if not image or re.match("(?:docker|oras|library)://", image):
+        return os.fsencode(image) or None
+    if re.match(r"[\w+]+://", image):
+        refusal = InvalidRequest(f"{image} is a URL, which is not supported.", "Download it first.")
+        raise WrongValue("container_image", refusal)
+    path = os.path.join(os.fsdecode(task.submitter.cwd), task.text("initialdir"), image)
+    return os.fsencode(os.path.normpath(path))
 
 
 @lru_cache(maxsize=1024)

@@ -47,6 +47,7 @@ def write_submit_file(sheet: Sheet) -> str:
         values["accounting_group"] = spec.site.account
     elif spec.site.account:
         sheet.lose(f"the account {spec.site.account!r}")
+    values |= {"container_image": _text(spec.container)} if spec.container else {}
     values |= {"hold": "true"} if spec.hold else {}
     values |= {"max_retries": str(spec.retries)} if spec.retries else {}
     lost = {

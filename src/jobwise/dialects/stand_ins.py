@@ -1,0 +1,52 @@
+"""The small programs that stand in for a scheduler's commands. `jobwise.shims` does their work."""
+
+import os
+import re
+import shlex
+import sys
+
+from jobwise.model.spec import Dialect
+from jobwise.system.interpreter import own_environment
+
+MARKER = ".jobwise-shims"  # in a folder of them, so that nobody takes them for the real ones
+SIGNATURE = b"# Written by jobwise, to stand in for the command of this name.\n"
+MAX_SHEBANG = 127  # of older kernels
+
+COMMANDS: dict[Dialect, list[str]] = {
+    "slurm": ["sbatch", "srun", "salloc", "squeue", "scancel", "scontrol", "sacct", "sinfo"],
+    "pbs": [
+        *("qsub", "qstat", "qdel", "qhold", "qrls", "qsig", "pbsnodes"),
+        *("showq", "checkjob", "showstart"),
+    ],
+    "gridengine": ["qsub", "qstat", "qdel", "qhold", "qrls", "qacct"],
+    "lsf": ["bsub", "bjobs", "bkill", "bpeek", "bresume"],
+    "htcondor": [
+        f"condor_{name}"
+        for name in ("submit", "q", "rm", "hold", "release", "history", "status", "wait")
+    ],
+}
+
+
+def program(dialect: Dialect, command: str) -> bytes:
+    """Python itself starts it where it can: some shells drop the functions that bash exports."""
+    flags = "-EPXutf8"  # PYTHONPATH is there for the job
+    start = f"#!{sys.executable} {flags}\n"
+    if len(os.fsencode(start)) > MAX_SHEBANG or re.search(r"\s", sys.executable):
+        # One command to the shell, and a mere string to Python.
+        start = (
+            f"#!/bin/bash\n''':'\nexec {shlex.quote(sys.executable)} {flags} \"$0\" \"$@\"\n'''\n"
+        )
+    paths = [path for path in own_environment().get("PYTHONPATH", "").split(os.pathsep) if path]
+    lines = [
+        "import sys",
+        *([f"sys.path[:0] = {paths!a}"] if paths else []),
+        "from jobwise.shims.main import main",
+        f"sys.exit(main({dialect!r}, {command!r}, sys.argv[1:]))\n",
+    ]
+    return os.fsencode(start) + SIGNATURE + "\n".join(lines).encode()
+
+
+def folder_of(dialect: Dialect) -> dict[str, bytes]:
+    """The contents of a folder of stand-ins, by name."""
+    programs = {command: program(dialect, command) for command in COMMANDS[dialect]}
+    return {MARKER: f"{dialect}\n".encode(), **programs}
