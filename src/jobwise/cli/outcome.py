@@ -5,28 +5,10 @@ import select
 import signal
 import sys
 
-from jobwise.cli.main import OWN_FAILURE
 from jobwise.cli.terminal import use_color, write_error
 from jobwise.model.diagnosis import Diagnosis
-from jobwise.model.evidence import Evidence
 from jobwise.render.explanation import explanation_text
 from jobwise.system import procfs
-
-TIME_LIMIT_STATUS = 124
-
-
-def exit_status(task: Evidence) -> int:
-    if not task.steps:
-        return OWN_FAILURE  # cancelled before it started
-    step = task.steps[0]
-    own = 128 + step.signal if step.signal else step.exit_code
-    if (step.transfer_failure and not own) or (any(each.lost for each in task.steps) and own != 0):
-        return OWN_FAILURE
-    if step.stop and step.stop.reason == "time-limit":
-        return TIME_LIMIT_STATUS
-    if step.stop:
-        return own or 128 + signal.SIGTERM
-    return OWN_FAILURE if own is None else own
 
 
 def interrupted(number: int) -> int:

@@ -11,8 +11,9 @@ import time
 import click
 
 from jobwise.cli.job_options import TAKES_A_COMMAND
-from jobwise.cli.outcome import exit_status, interrupted, is_harmless, report
+from jobwise.cli.outcome import interrupted, is_harmless, report
 from jobwise.cli.terminal import warn
+from jobwise.client.exit_status import exit_status
 from jobwise.client.options import working_directory
 from jobwise.investigate.explain import explanation
 from jobwise.investigate.records import write_record

@@ -16,6 +16,7 @@ from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts, wants_a_card
 from jobwise.diagnosis.rules.merging import merged
 from jobwise.diagnosis.rules.mpi_facts import under_set_up
+from jobwise.diagnosis.rules.sites import judge_at_site
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
 from jobwise.diagnosis.rules.words import shortened
@@ -42,7 +43,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         return _not_started(evidence, title)
     step = merged(evidence.steps)
     case = Case(evidence, step, *read_output(step.output))
-    finding = under_set_up(case, judge(case))
+    finding = under_set_up(case, judge_at_site(case, step.verdict) if step.verdict else judge(case))
     gpus = case.resources.gpus or case.resources.gpus_per_rank
     add_gpu_facts(case.named(finding.node), finding, gpus)
     summary = _summary(title, case, finding)
@@ -167,7 +168,7 @@ def _summary(title: str, case: Case, finding: Finding) -> str:
     elif case.succeeded:
         state = "completed" + (took and f" in {took}")
         joint = ": " if finding.cause == "ok" else ", but "
-    elif step.launch_failure:
+    elif step.launch_failure or (step.verdict and step.started_at is None):
         state, joint = "could not start", ": "
     elif any(part.lost is not None for part in case.evidence.steps):
         state, joint = "is lost", ": "

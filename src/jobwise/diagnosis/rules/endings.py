@@ -51,7 +51,7 @@ def over_memory_limit(case: Case) -> Finding:
     if case.evidence.attempt > 1:
         finding.notes.append(f"This was attempt {case.evidence.attempt}.")
         finding.advice.append("`--retry-memory 2` doubles the limit for each further attempt.")
-    if peak:
+    if peak and not case.step.verdict:
         finding.evidence.append(f"jobwise stopped it with {format_size(peak)} in use.")
     return finding
 

@@ -8,7 +8,7 @@ from jobwise.model.messages import Message
 
 NAME = "PBS"
 # The JOB_EXEC codes. -10 to -12 are Torque's; PBS Professional has its limits from -24 on.
-_CODES = {
+CODES = {
     **dict.fromkeys((4, 5, 6, 20), "node-failure"),
     **dict.fromkeys((10, 26, 27), "out-of-memory"),
     **dict.fromkeys((11, 12, 28, 29), "time-limit"),
@@ -22,7 +22,7 @@ def _exit_status(message: Message, groups: Groups) -> Message:
     if "minus" not in groups:
         return message
     code = message.status or 0
-    ending = as_ending(replace(message, status=None), _CODES.get(code, "unknown"))
+    ending = as_ending(replace(message, status=None), CODES.get(code, "unknown"))
     # The two systems disagree on some codes, so any words about the ending come first.
     return replace(ending, weight="symptom", detail=f"Status -{code} is PBS's code, not a signal.")
 

@@ -82,6 +82,12 @@ def _of_job(message: Message, groups: Groups) -> Message:
     return replace(message, job=".".join(numbers))
 
 
+def ending_words(cause: str, scheduler: str) -> tuple[str, str | None]:
+    """The clause, and the next step."""
+    _, clause, advice = _ENDINGS[cause]
+    return clause.format(scheduler), advice
+
+
 def as_ending(message: Message, cause: str) -> Message:
     weight, clause, advice = _ENDINGS[cause]
     meaning = clause.format(message.source)

@@ -1,0 +1,160 @@
+"""What every outside scheduler is asked, and how its answers are given.
+
+An adapter only builds commands and reads their output. A query that fails raises `SiteError`, and
+a job that is missing from an answer is missing, not finished.
+"""
+
+import os
+import pwd
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple
+
+from jobwise.model.arrays import Array
+from jobwise.model.base import Value
+from jobwise.model.jobfile import TITLES
+from jobwise.model.site_settings import Site
+from jobwise.model.spec import Dependency, Dialect, JobSpec, Until
+from jobwise.sites.commands import Commands, SiteError, find_real
+
+_MOST_AT_ONCE = 500  # ids on one command line
+
+
+class Report(Value, frozen=True):
+    """One task, as the site sees it."""
+
+    phase: Literal["waiting", "running", "over"]
+    words: str = ""  # the site's own: why it waits, or how it ended
+    stuck: bool = False
+    cause: str | None = None  # where the site itself ended it
+    exit_code: int | None = None
+    signal: int | None = None
+    nodes: tuple[str, ...] = ()
+    started_at: float | None = None
+    ended_at: float | None = None
+    time_limit: float | None = None
+    lingers: bool = False  # it is over, but stays in the queue until it is removed
+
+
+# By receipt, then by the site's index for the task, which is None outside an array.
+Listing = dict[str, dict[int | None, Report]]
+
+
+class Request(NamedTuple):
+    spec: JobSpec  # for its name and size
+    site: Site
+    script: bytes
+    folder: str
+    tag: str  # by which `find` knows it
+    array: Array | None = None
+    after: tuple[tuple[Dependency, str], ...] = ()
+    exports: bool = False  # the script needs the submitter's variables
+    transfers: tuple[JobSpec, ...] = ()  # each task's files, for a node that sees none of them
+
+    @property
+    def output(self) -> str:
+        return output_of(self.folder, self.tag)
+
+
+def output_of(folder: str, tag: str) -> str:
+    return f"{folder}/site-{tag}.out"
+
+
+@dataclass
+class Dossier:
+    """All that the site can tell of a job that jobwise never ran."""
+
+    accounts: dict[str, str] = field(default_factory=dict)  # by the command that printed each
+    facts: dict[str, str] = field(default_factory=dict)  # such as its owner and its queue
+    outputs: list[str] = field(default_factory=list)
+    directory: str | None = None
+    script: str | None = None
+    script_path: str | None = None
+    gaps: list[str] = field(default_factory=list)  # what could not be read, and why
+
+    def note(self, **facts: str | None) -> None:
+        for name, value in facts.items():
+            if value:
+                self.facts.setdefault(name.replace("_", " "), value)
+
+
+class Adapter(ABC):
+    dialect: ClassVar[Dialect]
+    programs: ClassVar[tuple[str, ...]]  # that show the scheduler to be installed
+    settings: ClassVar[tuple[bytes, ...]]  # start the variables that say which cluster is meant
+    ignored: ClassVar[tuple[bytes, ...]] = ()
+    waits_until: ClassVar[tuple[Until, ...]] = ("completed", "ended", "failed", "started")
+    pairs_tasks: ClassVar[bool] = True
+    awaits_one_task: ClassVar[bool] = False
+    least_index: ClassVar[int] = 1
+    one_range: ClassVar[bool] = True
+    launcher: ClassVar[str | None] = None  # by which it starts ranks that go unrecorded
+    job_id: ClassVar[str]  # a pattern for what users type
+
+    def __init__(self, env: Mapping[bytes, bytes]) -> None:
+        self.commands = Commands(env, self.ignored)
+        self.title = TITLES[self.dialect]
+
+    def missing_program(self) -> str | None:
+        return next((n for n in self.programs if not find_real(n, self.commands.env)), None)
+
+    def cluster(self) -> object:
+        """Equal for two adapters whose commands reach the same cluster."""
+        env = self.commands.env
+        chosen = frozenset(item for item in env.items() if item[0].startswith(self.settings))
+        return find_real(self.programs[0], env), chosen
+
+    @abstractmethod
+    def submission(self, request: Request) -> tuple[list[str], bytes]:
+        """The submit command, and its input. The site must never start the job twice."""
+
+    @abstractmethod
+    def receipt_in(self, answer: str) -> str | None:
+        """From what the submit command printed."""
+
+    @abstractmethod
+    def find(self, request: Request) -> str | None:
+        """The receipt of an earlier submission whose answer was lost."""
+
+    @abstractmethod
+    def look(self, receipts: Collection[str]) -> Listing:
+        """Those that are in the queue."""
+
+    def look_back(self, receipts: Collection[str]) -> Listing:
+        """Those that have left it, from the site's accounting."""
+        return {}
+
+    @abstractmethod
+    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
+        """With None, all of it. Only the next `look` says whether it worked."""
+
+    @abstractmethod
+    def investigate(self, job: str, dossier: Dossier) -> None:
+        """`job` matches `job_id`."""
+
+    def consult(self, dossier: Dossier, *words: str) -> str:
+        """One source of several, so its failure is only noted."""
+        try:
+            return self.commands.ask(*words)
+        except SiteError as error:
+            dossier.gaps.append(str(error))
+            return ""
+
+
+def own_name() -> str:
+    return pwd.getpwuid(os.geteuid()).pw_name
+
+
+def in_batches(words: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (words[at : at + _MOST_AT_ONCE] for at in range(0, len(words), _MOST_AT_ONCE))
+
+
+def number(text: str | None) -> int | None:
+    return int(text) if text and text.removeprefix("-").isdecimal() else None
+
+
+def site_flags(site: Site, queue: str, account: str) -> list[str]:
+    """They come last, so that they win."""
+    named = (queue, site.queue), (account, site.account)
+    return [*(word for flag, value in named if value for word in (flag, value)), *site.flags]

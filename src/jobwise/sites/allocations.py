@@ -1,0 +1,65 @@
+"""Allocations for pilots: ask a site for one, see how they stand, and give them back."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
+
+from jobwise.dialects.sheet import shell_word
+from jobwise.model.base import Value
+from jobwise.model.context import Context
+from jobwise.model.site_settings import Pilots, Site
+from jobwise.model.spec import JobSpec, Resources
+from jobwise.sites.adapter import Report, Request
+from jobwise.sites.schedulers import ADAPTERS
+from jobwise.sites.submitting import submit
+from jobwise.sites.vetting import check_flags, installed
+from jobwise.system.files import private_folder
+
+
+class Standing(Value, frozen=True):
+    phase: Literal["waiting", "running", "gone"]
+    remark: str | None = None  # the site's words on why it waits, or how it ended
+    stuck: bool = False  # it cannot start until somebody acts
+
+
+def check_site(site: Site, env: Mapping[bytes, bytes]) -> None:
+    """Raises `InvalidRequest` if the site cannot be used from here."""
+    installed(site, env)
+    check_flags(site)
+
+
+def request(
+    site: Site, name: str, argv: Sequence[str | bytes], folder: str, env: Mapping[bytes, bytes]
+) -> str:
+    """One node of the site's size for pilots. Its output goes to `site-*.out` in `folder`."""
+    size, here = site.pilots or Pilots(1), os.fsencode(private_folder(folder))
+    resources = Resources(size.cpus, None, size.memory, size.time_limit, nodes=1, gpus=size.gpus)
+    spec = JobSpec(name, tuple(map(os.fsencode, argv)), here, {}, Context(cwd=here), resources)
+    command = " ".join(shell_word(os.fsdecode(word)) for word in argv)
+    script = os.fsencode(f"#!/bin/sh\nexec {command}\n")
+    wanted = Request(spec, site, script, folder, os.urandom(6).hex(), exports=True)
+    return submit(ADAPTERS[site.dialect](env), wanted)
+
+
+def look(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]) -> dict[str, Standing]:
+    adapter = ADAPTERS[site.dialect](env)
+    listing = adapter.look(receipts) if receipts else {}
+    reports = {job: next(iter(listing.get(job, {}).values()), None) for job in receipts}
+    for job, report in reports.items():
+        if report and report.lingers:
+            adapter.cancel(job, None)
+    return {job: _standing(report) for job, report in reports.items()}
+
+
+def give_back(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]) -> None:
+    """Safe to repeat. `look` says when they have gone."""
+    adapter = ADAPTERS[site.dialect](env)
+    for receipt in receipts:
+        adapter.cancel(receipt, None)
+
+
+def _standing(report: Report | None) -> Standing:
+    if report is None or report.phase == "over":
+        return Standing("gone", (report and report.words) or None)
+    remark = report.words if report.phase == "waiting" else None
+    return Standing(report.phase, remark or None, report.stuck)

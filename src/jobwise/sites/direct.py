@@ -1,0 +1,177 @@
+"""Hands jobs to a site as jobs of its own, and tells what has become of them.
+
+The process may be killed at any point, so all that is known is in each consignment's folder.
+"""
+
+import contextlib
+import os
+import time
+import traceback
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from jobwise.model.consignments import Consignment, Tidings
+from jobwise.model.errors import InvalidRequest, JobwiseError
+from jobwise.model.journal import Ended, Returned
+from jobwise.model.ranges import RangeSet, runs_of
+from jobwise.model.secrets import Secrets
+from jobwise.sites import scripts
+from jobwise.sites.adapter import Listing, Request
+from jobwise.sites.commands import SiteError
+from jobwise.sites.folder import ORDER, REFUSED, Claim, Folder, Order
+from jobwise.sites.following import Follower
+from jobwise.sites.schedulers import ADAPTERS
+from jobwise.sites.starting import carried_task
+from jobwise.sites.submitting import Refused, earlier_receipt, submit
+from jobwise.sites.vetting import first_slot, is_carried, vet
+from jobwise.system.files import private_folder
+
+__all__ = ["tend", "vet"]
+
+
+def tend(consignments: Sequence[Consignment]) -> dict[int, Tidings]:
+    """By lease. Trouble with one consignment is only its own."""
+    tidings: dict[int, Tidings] = {}
+    clusters: dict[object, list[Follower]] = {}
+    # Dependants are taken back first, or the site would drop them when it loses what they await.
+    for consignment in sorted(consignments, key=lambda each: -each.lease):
+        try:
+            found = _handed_over(consignment)
+            if isinstance(found, Tidings):
+                tidings[consignment.lease] = found
+                continue
+            clusters.setdefault(found.adapter.cluster(), []).append(found)
+            with contextlib.suppress(SiteError):  # the query will say so
+                found.call_off()
+        except Exception as error:
+            tidings[consignment.lease] = Tidings(consignment.receipt, remark=_trouble(error))
+    for followers in clusters.values():
+        tidings |= _follow(followers)
+    return tidings
+
+
+def _follow(followers: list[Follower]) -> dict[int, Tidings]:
+    adapter, tidings = followers[0].adapter, {}
+    accounted: Listing = {}
+    try:
+        queue = adapter.look({follower.receipt for follower in followers})
+    except SiteError as error:
+        return {f.consignment.lease: Tidings(f.receipt, remark=str(error)) for f in followers}
+    gone = set()
+    for follower in followers:
+        with contextlib.suppress(Exception):  # it comes again below
+            follower.hear(queue.get(follower.receipt, {}))
+            if follower.needs_accounting():
+                gone.add(follower.receipt)
+    with contextlib.suppress(SiteError):  # many a site keeps none
+        accounted = adapter.look_back(gone) if gone else {}
+    for follower in followers:
+        try:
+            told = follower.tidings(accounted.get(follower.receipt, {}))
+        except Exception as error:
+            told = Tidings(follower.receipt, remark=_trouble(error))
+        tidings[follower.consignment.lease] = told
+    return tidings
+
+
+def _trouble(error: Exception) -> str:
+    if not isinstance(error, JobwiseError | OSError):
+        traceback.print_exception(error)
+    return str(error) if isinstance(error, JobwiseError) else f"jobwise cannot follow it: {error}."
+
+
+def _handed_over(consignment: Consignment) -> Follower | Tidings:
+    folder, receipt = Folder(consignment.folder), consignment.receipt
+    unwanted = {*consignment.cancelled, *consignment.withdrawn}
+    all_back = Tidings(entries=(Returned(consignment.tasks),))
+    if (order := folder.read(ORDER, Order)) is None:
+        if receipt or not consignment.spec:
+            return _orphaned(consignment)
+        if unwanted.issuperset(consignment.tasks):
+            return all_back
+        try:
+            order = _new_order(consignment)
+        except (OSError, JobwiseError) as error:
+            return Tidings(refusal=f"Cannot write to {folder.path}: {error}")
+    adapter = ADAPTERS[order.dialect](order.spec.submitter.env)
+    if receipt is None:
+        if refusal := folder.read(REFUSED, str):
+            return Tidings(refusal=refusal)
+        try:
+            request = _request(consignment, order)
+            receipt = earlier_receipt(adapter, request) or _claimed_receipt(folder)
+            if not receipt and unwanted.issuperset(consignment.tasks):
+                folder.write(REFUSED, "")
+                return all_back
+            receipt = receipt or submit(adapter, request)
+        except (Refused, InvalidRequest) as error:
+            refusal = Secrets(order.spec.submitter.env).hide(str(error))
+            folder.write(REFUSED, refusal)
+            return Tidings(refusal=refusal)
+    return Follower(consignment, order, receipt, adapter)
+
+
+def _orphaned(consignment: Consignment) -> Tidings:
+    """Without its folder there is no telling how it ends, nor even which cluster to ask."""
+    reason = f"its folder {consignment.folder} has been removed"
+    entries = (Ended.lost(p, "", reason, time.time(), node_failed=False) for p in consignment.tasks)
+    return Tidings(consignment.receipt, tuple(entries))
+
+
+def _new_order(consignment: Consignment) -> Order:
+    spec, site, tasks = consignment.spec, consignment.site, RangeSet()
+    assert spec is not None
+    for run in runs_of(sorted(consignment.tasks)):
+        tasks.add(run)
+    adapter = ADAPTERS[site.dialect](spec.submitter.env)
+    order = Order(
+        consignment.job,
+        spec,
+        site.dialect,
+        os.urandom(6).hex(),
+        tasks,
+        first_slot(spec, tasks, adapter),
+        consignment.items,
+        consignment.rerun,
+        is_carried(spec, site),
+    )
+    private_folder(consignment.folder)
+    if site.dialect == "slurm":
+        scripts.write_srun(consignment.folder)
+    Folder(consignment.folder).write(ORDER, order)
+    return order
+
+
+def _request(consignment: Consignment, order: Order) -> Request:
+    array = order.spec.array
+    if array:
+        array = replace(array, ranges=_ranges(list(order.slots().values())))
+    return Request(
+        order.spec,
+        consignment.site,
+        scripts.job_script(None if order.carried else consignment.folder),
+        consignment.folder,
+        order.tag,
+        array,
+        consignment.after,
+        transfers=tuple(carried_task(order, p) for p in order.tasks) if order.carried else (),
+    )
+
+
+def _ranges(numbers: list[int]) -> tuple[tuple[int, int, int], ...]:
+    """Ascending numbers, as `Array` has them."""
+    ranges: list[tuple[int, int, int]] = []
+    for number in numbers:
+        first, last, step = ranges[-1] if ranges else (0, 0, 0)
+        if ranges and (first == last or number - last == step):
+            ranges[-1] = first, number, number - last
+        else:
+            ranges.append((number, number, 1))
+    return tuple(ranges)
+
+
+def _claimed_receipt(folder: Folder) -> str | None:
+    """A job that has run may already be out of the site's memory."""
+    claims = (folder.read(name, Claim) for name in folder.names() if name.endswith(".claim"))
+    return next((claim.receipt for claim in claims if claim), None)

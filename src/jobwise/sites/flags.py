@@ -1,0 +1,108 @@
+"""The flags that ask a script-reading scheduler for a job's share of the cluster.
+
+A file in the site's own dialect keeps its own words, which say more than a `JobSpec` can: a kind of
+GPU, a parallel environment, a site's resource. Any other job is written in that dialect first.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from jobwise.dialects.options import Flag, split_words
+from jobwise.dialects.read import LANGUAGES, read_text
+from jobwise.dialects.script import directives, is_read
+from jobwise.dialects.write import Written, write
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.spec import Dialect, JobSpec
+
+_SIZES: dict[Dialect, str] = {
+    "slurm": "-t -N -n --ntasks-per-node --ntasks-per-gpu -c --cpus-per-gpu --mincpus --mem"
+    " --mem-per-cpu --mem-per-gpu --gres -G --gpus-per-node --gpus-per-task --tres-per-task"
+    " --exclusive --signal",
+    "gridengine": "-l -pe -soft -hard -notify",
+    "pbs": "-l",
+    "lsf": "-n -nnodes -R -M -W -gpu -x -wa -wt",
+}
+# These would have the site run the job twice, keep the submit command waiting, or hide the id.
+_WITHHELD: dict[Dialect, str] = {
+    "slurm": "--requeue --no-requeue --parsable -Q -v -W --kill-on-invalid-dep",
+    "gridengine": "-r -c -ckpt -terse -sync -verbose -shell",
+    "pbs": "-r -c -f -k -R -z -b",
+    "lsf": "-r -rn -Q -k -mig -ar -rnc -K -ti -tn",
+}
+
+
+def size_flags(spec: JobSpec, dialect: Dialect) -> list[str]:
+    text = _own_text(spec, dialect) or _written(spec, dialect).text
+    lines = os.fsdecode(text).split("\n")
+    read = (line.text for line in directives(lines) if is_read(line, LANGUAGES[dialect]))
+    sizes, withheld = _SIZES[dialect].split(), _WITHHELD[dialect].split()
+    flags = [f for line in read for f in _flags(line, dialect) if f.option.names[0] in sizes]
+    words = [word for flag in flags for word in _spelled(flag)]
+    words += ["-hard"] * ("-soft" in words)
+    for line in spec.site.directives if spec.dialect == dialect else ():
+        for flag in _flags(line, dialect):
+            blocks = dialect == "pbs" and flag.value.startswith("block=")
+            if flag.option.names[0] not in withheld and not blocks:
+                words += _spelled(flag)
+    return words
+
+
+def losses(spec: JobSpec, dialect: Dialect) -> list[str]:
+    """Sentences on what the site is not asked for just as the job has it."""
+    if _own_text(spec, dialect):
+        return []
+    told = list(_written(spec, dialect).losses)
+    if spec.dialect == dialect:
+        told.append(
+            "Options have changed the file's request, so it is written anew, without the site's"
+            " own names for kinds of GPU or node. Add those with --site-flag."
+        )
+    return told
+
+
+def plain_name(name: str) -> str:
+    """One that every scheduler takes."""
+    plain = re.sub(r"[^A-Za-z0-9_.+-]", "_", name)[:200]
+    is_fit = plain[:1].isalpha() and plain.lower() not in ("none", "all", "template")
+    return plain if is_fit else f"job_{plain}"
+
+
+def _own_text(spec: JobSpec, dialect: Dialect) -> bytes | None:
+    """The job's script, if its directives still say what the job asks for."""
+    if spec.dialect != dialect or not spec.script:
+        return None
+    bare = replace(spec.submitter, env={})
+    as_written = read_text(spec.script.text, "script", bare, dialect=dialect).spec
+    same = (as_written.resources, as_written.warning) == (spec.resources, spec.warning)
+    return spec.script.text if same else None
+
+
+def _written(spec: JobSpec, dialect: Dialect) -> Written:
+    """A job that asks for the same resources, and for nothing else."""
+    resources, here = spec.resources, spec.submitter
+    if (resources.nodes or 1) > 1:
+        resources = replace(resources, ranks=resources.total_ranks)
+    warning = spec.warning if spec.dialect == dialect else None  # or else the wrapper gives it
+    return write(
+        JobSpec("job", (b"true",), here.cwd, {}, here, resources, warning=warning), dialect
+    )
+
+
+def _flags(line: str, dialect: Dialect) -> list[Flag]:
+    language = LANGUAGES[dialect]
+    words = split_words(line, escapes=language.escapes, hash_in_word=language.hash_in_word)
+    flags, rest = language.options.parse(words)
+    if rest:
+        raise InvalidRequest(f"{rest[0]!r} is not an option.")
+    return flags
+
+
+def _spelled(flag: Flag) -> Iterator[str]:
+    if flag.value and (flag.name.startswith("--") or flag.option.optional):
+        yield flag.name + "=" * flag.name.startswith("--") + flag.value
+    else:
+        yield flag.name
+        yield from flag.value.split(" ", flag.option.values - 1) if flag.option.values else ()

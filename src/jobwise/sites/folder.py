@@ -1,0 +1,98 @@
+"""A consignment's folder, through which the node and the submitting machine tell each other all.
+
+    order.json     the job, written once before it is submitted
+    refused        the site seemed to refuse it, so it must not run even if it turns up
+    N.claim        made once only: by the wrapper that runs task N, or empty, to take the task back
+    N.ranks/       the steps of the ranks that srun started, until the wrapper has gathered them
+    N.sample       the running step, with its stacks, from just before the time limit
+    N.steps        how it ended
+    N.over         what the site said when it was first seen to be over
+
+N is the site's own index for the task. Every file appears whole or not at all.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from jobwise.model.base import Value
+from jobwise.model.ranges import RangeSet
+from jobwise.model.spec import Dialect, JobSpec
+from jobwise.system.files import write_private
+
+T = TypeVar("T")
+
+ORDER, SCRIPT, LAUNCHER, SHIMS = "order.json", "job.sh", "node.sh", "bin"
+REFUSED = "refused"
+PARCEL = "jobwise-record.zip"  # all of a task's files, where HTCondor has to carry them home
+
+
+class Order(Value, frozen=True):
+    """Holds secrets, in the spec."""
+
+    job: int
+    spec: JobSpec
+    dialect: Dialect  # the site's
+    tag: str
+    tasks: RangeSet
+    first_slot: int | None = None  # the site counts the tasks from here, if not by their indices
+    items: dict[int, bytes] = {}
+    rerun: bool = False
+    carried: bool = False  # by HTCondor's file transfer, as the node may not see this folder
+
+    def slots(self) -> dict[int, int]:
+        """By position."""
+        array = self.spec.array
+        if self.first_slot is not None or not array:
+            return {p: slot for slot, p in enumerate(self.tasks, self.first_slot or 0)}
+        return {position: array.index_at(position) for position in self.tasks}
+
+    def key(self, slot: int) -> int | None:
+        """Of that task in the site's listing."""
+        return slot if self.spec.array or self.dialect == "htcondor" else None
+
+
+class Claim(Value, frozen=True):
+    at: float
+    receipt: str
+    nodes: tuple[str, ...]
+    outputs: tuple[bytes, ...]
+
+
+def parcel_of(folder: str, slot: int) -> str:
+    return f"{folder}/{slot}.zip"
+
+
+class Folder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def read(self, name: str, kind: type[T]) -> T | None:
+        """None if it is missing or empty."""
+        try:
+            data = Path(self.path, name).read_bytes()
+        except FileNotFoundError:
+            return None
+        return msgspec.json.decode(data, type=kind) if data else None
+
+    def write(self, name: str, value: object, *, replace: bool = True) -> None:
+        write_private(f"{self.path}/{name}", msgspec.json.encode(value), replace=replace)
+
+    def names(self) -> set[str]:
+        try:
+            return set(os.listdir(self.path))
+        except FileNotFoundError:
+            return set()
+
+    def remove(self, name: str) -> None:
+        Path(self.path, name).unlink(missing_ok=True)
+
+    def take_back(self, slot: int) -> bool:
+        """True if the task has not started, and now never will."""
+        path = Path(self.path, f"{slot}.claim")
+        with contextlib.suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+        return path.stat().st_size == 0

@@ -1,0 +1,236 @@
+"""Follows one consignment that a site has taken, by its folder and by the site's listing."""
+
+import os
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from jobwise.execution.streams import Streams, Written
+from jobwise.model.base import Value
+from jobwise.model.consignments import Consignment, Tidings
+from jobwise.model.evidence import Output, Step, Stop, Verdict
+from jobwise.model.journal import Ended, Entry, Returned, Started
+from jobwise.model.secrets import Secrets
+from jobwise.model.task import Task
+from jobwise.sites import outcomes
+from jobwise.sites.adapter import Adapter, Report, output_of
+from jobwise.sites.folder import Claim, Folder, Order
+from jobwise.sites.gathering import condensed, rank_steps
+from jobwise.sites.htcondor import HtCondor
+from jobwise.sites.starting import carried_task
+
+# How long a file may take to show on another machine, or a job to reach the site's accounting.
+LAG = 30.0
+Reports = dict[int | None, Report]
+
+
+class _Over(Value, frozen=True):
+    since: float
+    report: Report | None = None
+
+
+class Follower:
+    def __init__(
+        self, consignment: Consignment, order: Order, receipt: str, adapter: Adapter
+    ) -> None:
+        self.consignment, self.receipt, self.adapter = consignment, receipt, adapter
+        self._order, self._folder = order, Folder(consignment.folder)
+        every = order.slots()
+        self._slots = {p: every[p] for p in consignment.tasks if p in every}
+        self._unwanted = {*consignment.cancelled, *consignment.withdrawn} & self._slots.keys()
+        self._taken_back: set[int] = set()
+        self._names: set[str] = set()
+        self._queue: Reports = {}
+
+    def call_off(self) -> None:
+        """End the tasks that are cancelled, and take back what has not started."""
+        slots, cancelled = self._slots, self.consignment.cancelled.keys() & self._slots.keys()
+        if isinstance(self.adapter, HtCondor) and self._order.carried:
+            self.adapter.take_back(self.receipt, [slots[p] for p in self._unwanted - cancelled])
+        else:
+            self._taken_back = {p for p in self._unwanted if self._folder.take_back(slots[p])}
+        if doomed := sorted(cancelled | self._taken_back):
+            whole = len(doomed) == len(slots)
+            self.adapter.cancel(self.receipt, None if whole else [slots[p] for p in doomed])
+
+    def hear(self, queue: Reports) -> None:
+        """The folder is read after the queue, so a task that is over there is whole here."""
+        self._queue, self._names = queue, self._folder.names()
+
+    def needs_accounting(self) -> bool:
+        return any(
+            self._order.key(slot) not in self._queue and not self._is_yet_to_come(slot)
+            for position, slot in self._slots.items()
+            if position not in self._taken_back
+            if not (steps := self._steps(slot)) or outcomes.was_interrupted(steps)
+        )
+
+    def tidings(self, accounted: Reports) -> Tidings:
+        entries: list[Entry] = []
+        waiting: list[Report] = []
+        for position, slot in self._slots.items():
+            key = self._order.key(slot)
+            report = self._queue.get(key) or accounted.get(key)
+            entries += self._entries(position, slot, report)
+            if report and report.phase == "waiting" and position not in self._unwanted:
+                waiting.append(report)
+        returned = tuple(p for e in entries if isinstance(e, Returned) for p in e.positions)
+        entries = [entry for entry in entries if not isinstance(entry, Returned)]
+        entries += [Returned(returned)] if returned else []
+        ended = (self._slots[entry.position] for entry in entries if isinstance(entry, Ended))
+        if lingering := [s for s in ended if (r := self._queue.get(s)) and r.lingers]:
+            self.adapter.cancel(self.receipt, lingering)
+        first = min(waiting, key=lambda report: (not report.stuck, not report.words), default=None)
+        # What still runs may yet make way for the others.
+        stuck = bool(first and first.stuck and len(waiting) == len(self._slots))
+        return Tidings(self.receipt, tuple(entries), None, (first and first.words) or None, stuck)
+
+    def _entries(self, position: int, slot: int, report: Report | None) -> list[Entry]:
+        there = report is not None and report.phase != "over"
+        if position in self._taken_back:
+            return [] if there else [Returned((position,))]
+        if report is None and self._is_yet_to_come(slot):
+            return []
+        claim, steps = self._claim(position, slot, report), self._steps(slot)
+        start: list[Entry] = (
+            [Started(position, claim.at, claim.outputs, claim.nodes)] if claim else []
+        )
+        if there:
+            if f"{slot}.over" in self._names:
+                self._folder.remove(f"{slot}.over")
+            # A node that hangs while it cleans up must not keep the outcome from its owner.
+            if not steps or (steps[0].exit_code != 0 and time.time() - _end(steps) < 2 * LAG):
+                return start
+            if outcomes.was_interrupted(steps) and time.time() - _end(steps) < 2 * LAG:
+                return start
+            report = None
+        elif self._order.carried and position in self._unwanted and not claim:
+            return [Returned((position,))]
+        elif not self._is_settled(position, steps, report):
+            over = self._over(slot, report)
+            if time.time() - over.since < LAG:
+                return start
+            report = report or over.report
+        if not claim:
+            never_ran = self._order.carried or self._folder.take_back(slot)
+            return [self._unstarted(position, slot, report)] if never_ran else []
+        return [*start, self._ended(position, slot, claim, steps, report)]
+
+    def _is_yet_to_come(self, slot: int) -> bool:
+        """HTCondor lists the tasks of a limited array only as their turn comes."""
+        array = self._order.spec.array
+        is_limited = self._order.dialect == "htcondor" and array and array.limit
+        return bool(is_limited and self._queue and f"{slot}.claim" not in self._names)
+
+    def _is_settled(self, position: int, steps: tuple[Step, ...], report: Report | None) -> bool:
+        """Whether waiting could tell no more."""
+        if position in self.consignment.cancelled or (report and report.cause):
+            return True
+        if steps:
+            return report is not None or not outcomes.was_interrupted(steps)
+        said = Path(output_of(self._folder.path, self._order.tag))
+        return report is not None and bool(report.signal or (said.exists() and said.stat().st_size))
+
+    def _over(self, slot: int, report: Report | None) -> _Over:
+        """Writing to the folder also makes a network file system look at it afresh."""
+        before = self._folder.read(f"{slot}.over", _Over)
+        over = (
+            _Over(before.since, report or before.report) if before else _Over(time.time(), report)
+        )
+        if over != before:
+            self._folder.write(f"{slot}.over", over)
+        return over
+
+    def _claim(self, position: int, slot: int, report: Report | None) -> Claim | None:
+        if f"{slot}.claim" in self._names:
+            return self._folder.read(f"{slot}.claim", Claim)
+        if not self._order.carried:
+            return None
+        if steps := self._steps(slot):
+            report = Report("over", nodes=(steps[0].node,), started_at=steps[0].started_at)
+        if not report or not report.started_at:
+            return None
+        task = carried_task(self._order, position)
+        outputs = (task.stdout or b"", task.stderr or b"")
+        claim = Claim(report.started_at, self.receipt, report.nodes, outputs)
+        self._folder.write(f"{slot}.claim", claim)
+        return claim
+
+    def _steps(self, slot: int) -> tuple[Step, ...]:
+        steps = None
+        if f"{slot}.steps" in self._names:
+            steps = self._folder.read(f"{slot}.steps", tuple[Step, ...])
+        elif f"{slot}.zip" in self._names:
+            report = self._queue.get(slot)
+            if report is None or report.phase == "over":  # or its outputs are still on their way
+                steps = outcomes.unpacked(self._folder, slot)
+        return steps or ()
+
+    def _task(self, position: int) -> Task:
+        return Task(self._order.spec, self._order.job, position, self._order.items.get(position))
+
+    def _label(self, slot: int) -> str:
+        """As the site's own commands take it."""
+        if self._order.key(slot) is None:
+            return self.receipt
+        forms = {"slurm": "{}_{}", "lsf": "{}[{}]"}
+        if self._order.dialect == "pbs":
+            return self.receipt.replace("[]", f"[{slot}]")
+        return forms.get(self._order.dialect, "{}.{}").format(self.receipt, slot)
+
+    def _ended(
+        self, position: int, slot: int, claim: Claim, steps: tuple[Step, ...], report: Report | None
+    ) -> Ended:
+        report, is_cancelled = report or Report("over"), position in self.consignment.cancelled
+        if is_cancelled and (not report.cause or report.cause == "killed"):
+            report = replace(report, cause="cancelled")
+        if not steps:
+            begun = Step(next(iter(claim.nodes), ""), claim.at)
+            step = self._folder.read(f"{slot}.sample", Step) or begun
+            steps = (replace(step, output=self._tails(*claim.outputs)),)
+        late = rank_steps(f"{self._folder.path}/{slot}.ranks").values()
+        steps = outcomes.with_verdict(
+            (*steps, *condensed(late)), report, self.adapter.title, self._label(slot)
+        )
+        head = replace(steps[0], outputs=claim.outputs)
+        if is_cancelled and head.stop and head.stop.reason == "cancelled":
+            head = replace(
+                head, stop=replace(head.stop, detail=self.consignment.cancelled[position])
+            )
+        steps = tuple(outcomes.with_cores_in(self._folder.path, s) for s in (head, *steps[1:]))
+        return outcomes.judged(self._task(position), steps)
+
+    def _unstarted(self, position: int, slot: int, report: Report | None) -> Ended:
+        """The site is done with a task that our wrapper never claimed."""
+        title, now = self.adapter.title, time.time()
+        report = report or Report("over")
+        tried = bool(report.nodes) and report.cause != "cancelled"
+        cause = (report.cause or "environment-setup") if tried else "cancelled"
+        detail = f"at {title}"
+        if self._order.spec.after and not report.nodes:
+            detail += ", as happens when a job that it waits for ends in the wrong way"
+        step = Step(
+            next(iter(report.nodes), ""),
+            ended_at=now,
+            exit_code=report.exit_code or None,
+            stop=Stop("site", now) if tried else Stop("cancelled", now, detail),
+            verdict=Verdict(title, self._label(slot), report.words, cause),
+            output=self._tails(os.fsencode(output_of(self._folder.path, self._order.tag))),
+        )
+        return outcomes.judged(self._task(position), (step,))
+
+    def _tails(self, *paths: bytes) -> tuple[Output, ...]:
+        streams = Streams()
+        try:
+            for path in filter(os.path.isfile, dict.fromkeys(paths)):
+                if os.access(path, os.R_OK):
+                    streams.written.append(Written(os.open(path, os.O_RDONLY), 0, path))
+            return Secrets(self._order.spec.env).hide_in(streams.tails())
+        finally:
+            for file in streams.written:
+                os.close(file.fd)
+
+
+def _end(steps: tuple[Step, ...]) -> float:
+    return steps[0].ended_at or 0

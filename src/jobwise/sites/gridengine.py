@@ -1,0 +1,194 @@
+"""Grid Engine."""
+
+import os
+import re
+import time
+from collections.abc import Collection, Iterator, Sequence
+from xml.etree import ElementTree
+
+from msgspec.structs import replace
+
+from jobwise.diagnosis.readers.output import read_page
+from jobwise.diagnosis.readers.page import Page
+from jobwise.dialects.sheet import array_text
+from jobwise.model.ranges import runs_of
+from jobwise.sites.adapter import (
+    Adapter,
+    Dossier,
+    Listing,
+    Report,
+    Request,
+    in_batches,
+    number,
+    own_name,
+    site_flags,
+)
+from jobwise.sites.commands import SiteError, failure, in_brief
+from jobwise.sites.flags import plain_name, size_flags
+
+_ENDINGS = ("time-limit", "out-of-memory", "cancelled", "node-failure", "preempted")
+
+
+class GridEngine(Adapter):
+    dialect = "gridengine"
+    programs = ("qsub", "qstat", "qdel", "qconf")
+    settings = (b"SGE_ROOT", b"SGE_CELL", b"SGE_QMASTER_PORT")
+    waits_until = ("ended",)
+    launcher = "qrsh"
+    job_id = r"\d{1,12}(?:\.\d{1,9})?"
+
+    def submission(self, request: Request) -> tuple[list[str], bytes]:
+        words = ["qsub", *size_flags(request.spec, "gridengine"), "-terse", "-r", "n"]
+        words += ["-N", plain_name(request.spec.name), "-S", "/bin/sh", "-b", "n"]
+        words += ["-wd", request.folder, "-o", request.output, "-j", "y", *["-V"] * request.exports]
+        if array := request.array:
+            words += ["-t", array_text(array), *["-tc", str(array.limit)] * bool(array.limit)]
+        for flag, paired in (("-hold_jid", False), ("-hold_jid_ad", True)):
+            if jobs := [job for wanted, job in request.after if wanted.paired == paired]:
+                words += [flag, ",".join(jobs)]
+        return [*words, *site_flags(request.site, "-q", "-A")], request.script
+
+    def receipt_in(self, answer: str) -> str | None:
+        found = re.search(r"(?m)^(\d+)(?:\.[\d:-]+)?$", answer)
+        return found[1] if found else None
+
+    def find(self, request: Request) -> str | None:
+        name = plain_name(request.spec.name)
+        alike = {
+            e.findtext("JB_job_number", "") for e in self._queue() if e.findtext("JB_name") == name
+        }
+        return next((j for j, text in self._details(alike).items() if request.tag in text), None)
+
+    def look(self, receipts: Collection[str]) -> Listing:
+        listing: Listing = {}
+        for entry in self._queue():
+            if (job := entry.findtext("JB_job_number", "")) in receipts:
+                report = _queued(entry)
+                for index in _indices(entry.findtext("tasks")):
+                    listing.setdefault(job, {})[index] = report
+        waiting = [j for j in listing if any(r.phase == "waiting" for r in listing[j].values())]
+        for job, text in self._details(waiting).items():
+            if reason := _reason(text):
+                for index, report in listing.get(job, {}).items():
+                    if report.phase == "waiting":
+                        listing[job][index] = replace(report, words=f"{report.words}: {reason}")
+        return listing
+
+    def look_back(self, receipts: Collection[str]) -> Listing:
+        return {
+            job: {
+                number(_fields(record).get("taskid")): _accounted(record)
+                for record in _blocks(self.commands.run("qacct", "-j", job).out)
+            }
+            for job in receipts
+        }
+
+    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
+        runs = [f"{receipt}.{run[0]}-{run[-1]}" for run in runs_of(sorted(indices or ()))]
+        for batch in in_batches([receipt] if indices is None else runs):
+            self.commands.run("qdel", *batch)
+
+    def investigate(self, job: str, dossier: Dossier) -> None:
+        whole, _, task = job.partition(".")
+        if shown := self.commands.run("qstat", "-j", whole).out.partition("job_number:")[2]:
+            told = dict(re.findall(r"(?m)^(\w+):\s+(.*)$", shown))
+            # The job's variables may hold secrets, and say nothing of how it fares.
+            dossier.accounts["qstat -j"] = re.sub(r"(?m)^env_list:.*$", "", f"job_number:{shown}")
+            dossier.note(name=told.get("job_name"), owner=told.get("owner"), state="in the queue")
+            dossier.directory = told.get("cwd") or told.get("sge_o_home")
+            script = told.get("script_file", "")
+            dossier.script_path = os.path.join(told.get("sge_o_workdir", ""), script)
+            for key in ("stdout_path_list", "stderr_path_list"):
+                named = {"JOB_ID": whole, "JOB_NAME": told.get("job_name", ""), "TASK_ID": task}
+                if path := told.get(key, "").rpartition(":")[2]:
+                    path = re.sub(r"\$(\w+)", lambda name: named.get(name[1], name[0]), path)  # noqa: B023
+                    dossier.outputs.append(os.path.join(dossier.directory or "", path))
+        accounted = self.consult(dossier, "qacct", "-j", whole, *["-t", task] * bool(task))
+        tasks = [task]
+        if records := list(map(_fields, _blocks(accounted))):
+            dossier.accounts["qacct"], last = accounted, records[-1]
+            dossier.note(name=last.get("jobname"), owner=last.get("owner"), queue=last.get("qname"))
+            dossier.note(nodes=last.get("hostname"), ran_for=last.get("ru_wallclock"))
+            dossier.directory = dossier.directory or last.get("cwd")
+            tasks = [record.get("taskid", "").replace("undefined", "") for record in records]
+        if not dossier.outputs and (name := dossier.facts.get("name")):
+            home = os.path.expanduser(f"~{dossier.facts.get('owner', '')}")
+            names = [f"{name}.{s}{whole}" + f".{t}" * bool(t) for t in tasks for s in "oe"]
+            # Accounting seldom keeps the directory, so these are where the files usually are.
+            folders = [dossier.directory] if dossier.directory else [os.getcwd(), home]
+            paths = [os.path.join(folder, file) for folder in folders for file in names]
+            dossier.outputs = list(filter(os.path.exists, paths)) or paths[:1]
+
+    def _queue(self) -> Iterator[ElementTree.Element]:
+        answer = self.commands.run("qstat", "-xml", "-s", "a", "-u", own_name())
+        try:
+            root = ElementTree.fromstring(answer.out)
+        except ElementTree.ParseError as error:
+            raise failure("qstat", answer) from error
+        if answer.status or root.tag != "job_info":
+            raise SiteError(f"qstat failed: {in_brief(answer.err or ' '.join(root.itertext()))}.")
+        return root.iter("job_list")
+
+    def _details(self, jobs: Collection[str]) -> dict[str, str]:
+        shown = self.commands.run("qstat", "-j", ",".join(jobs)).out if jobs else ""
+        numbered = ((re.search(r"job_number:\s+(\d+)", block), block) for block in _blocks(shown))
+        return {found[1]: block for found, block in numbered if found}
+
+
+def _blocks(text: str) -> list[str]:
+    return re.split(r"(?m)^={20,}\n", text)[1:]
+
+
+def _fields(record: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(\w+) +(.*?) *$", record))
+
+
+def _indices(tasks: str | None) -> Iterator[int | None]:
+    if not tasks:
+        yield None
+    for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", tasks or ""):
+        yield from range(int(first), int(last or first) + 1, int(step or 1))
+
+
+def _queued(entry: ElementTree.Element) -> Report:
+    state = entry.findtext("state", "")
+    if "q" in state or "E" in state:
+        return Report("waiting", state, stuck="E" in state)
+    host = entry.findtext("queue_name", "").partition("@")[2]
+    return Report("running", state, nodes=(host,) if host else ())
+
+
+def _reason(details: str) -> str:
+    if error := re.search(
+        r"(?m)^error reason.*?(?:\]: (?:error: )?|:\s+(?!\s|\d\d/))(.*)", details
+    ):
+        return in_brief(error[1])
+    reason = details.partition("scheduling info:")[2]
+    return "" if "is turned off" in reason else in_brief(reason)
+
+
+def _accounted(record: str) -> Report:
+    fields = _fields(record)
+    failed, status = fields.get("failed", "0"), fields.get("exit_status", "").partition(" ")[0]
+    code = number(status)
+    signal = code - 128 if code and 128 < code <= 192 and failed != "0" else None
+    said = read_page(Page.of(record))
+    limit = re.search(r"h_rt=(\d+)\b(?!:)", record)
+    return Report(
+        "over",
+        in_brief(f"failed {failed}, exit_status {status}"),
+        cause=next((message.cause for message in said if message.cause in _ENDINGS), None),
+        exit_code=None if signal else code,
+        signal=signal,
+        nodes=tuple(filter(None, [fields.get("hostname")])),
+        started_at=_time(fields.get("start_time", "")),
+        ended_at=_time(fields.get("end_time", "")),
+        time_limit=int(limit[1]) if limit else None,
+    )
+
+
+def _time(text: str) -> float | None:
+    try:
+        return time.mktime(time.strptime(text))
+    except ValueError:  # each descendant of Grid Engine has a format of its own
+        return None

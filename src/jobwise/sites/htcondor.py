@@ -1,0 +1,167 @@
+"""HTCondor."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from jobwise.diagnosis.readers.output import read_page
+from jobwise.diagnosis.readers.page import Page
+from jobwise.sites.adapter import Adapter, Dossier, Listing, Report, Request, in_batches
+from jobwise.sites.commands import SiteError, in_brief
+from jobwise.sites.submit_file import TAG, submit_file
+
+Ad = dict[str, Any]
+
+_IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
+_TIME_HOLDS = (46, 47)
+_ENDINGS = ("time-limit", "out-of-memory", "disk-full", "transfer-failed")
+_QUEUED = (
+    "ClusterId,ProcId,JobStatus,NumJobStarts,HoldReason,HoldReasonCode,RemoveReason,ExitCode,"
+    "ExitSignal,ExitBySignal,RemoteHost,LastRemoteHost,JobCurrentStartDate,EnteredCurrentStatus,"
+    "AllowedExecuteDuration,LastRejMatchReason"
+)
+_TOLD = (
+    f"{_QUEUED},Owner,Cmd,Iwd,Out,Err,UserLog,JobBatchName,RequestMemory,MemoryUsage,"
+    "RemoteWallClockTime"
+)
+
+
+class HtCondor(Adapter):
+    dialect = "htcondor"
+    programs = ("condor_submit", "condor_q", "condor_rm")
+    settings = (b"CONDOR_CONFIG", b"_CONDOR_", b"_condor_")
+    waits_until = ()
+    least_index = 0
+    job_id = r"\d{1,12}(?:\.\d{1,9})?"
+
+    def submission(self, request: Request) -> tuple[list[str], bytes]:
+        return ["condor_submit", "-terse", *request.site.flags, "-"], submit_file(request)
+
+    def receipt_in(self, answer: str) -> str | None:
+        found = re.search(r"(?m)^(\d+)\.\d+ - ", answer)
+        return found[1] if found else None
+
+    def find(self, request: Request) -> str | None:
+        ads = self._ads("condor_q", f'{TAG} == "{request.tag}"', "ClusterId")
+        return str(ads[0]["ClusterId"]) if ads else None
+
+    def look(self, receipts: Collection[str]) -> Listing:
+        return _listing(self._ads("condor_q", _among("ClusterId", receipts), _QUEUED))
+
+    def look_back(self, receipts: Collection[str]) -> Listing:
+        # The history is read from its end, and can be gigabytes long.
+        recent = ("-scanlimit", "200000")
+        return _listing(
+            self._ads("condor_history", _among("ClusterId", receipts), _QUEUED, *recent)
+        )
+
+    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
+        jobs = [receipt] if indices is None else [f"{receipt}.{index}" for index in indices]
+        for batch in in_batches(jobs):
+            self.commands.run("condor_rm", *batch)
+
+    def take_back(self, receipt: str, indices: Sequence[int]) -> None:
+        """Only those that have not started, which the queue alone can tell without a race."""
+        unstarted = f"NumJobStarts == 0 && (JobStatus == {_IDLE} || JobStatus == {_HELD})"
+        for batch in in_batches(list(map(str, indices))):
+            which = f"ClusterId == {receipt} && {_among('ProcId', batch)} && {unstarted}"
+            self.commands.run("condor_rm", "-constraint", which)
+
+    def investigate(self, job: str, dossier: Dossier) -> None:
+        cluster, _, proc = job.partition(".")
+        which = f"ClusterId == {int(cluster)}" + (f" && ProcId == {int(proc)}" if proc else "")
+        for words in (("condor_q", "-allusers"), ("condor_history", *["-limit", "1"] * bool(proc))):
+            try:
+                ads = self._ads(words[0], which, _TOLD, *words[1:])
+            except SiteError as error:
+                dossier.gaps.append(str(error))
+                continue
+            if ads:
+                dossier.accounts[words[0]] = "\n".join(line for ad in ads for line in _lines(ad))
+            for ad in ads:
+                _read_job(ad, dossier)
+            if ads and proc:
+                break
+
+    def _ads(self, command: str, constraint: str, attributes: str, *more: str) -> list[Ad]:
+        words = (command, *more, "-json", "-attributes", attributes, "-constraint", constraint)
+        text = self.commands.ask(*words)
+        try:
+            return list(json.loads(text.strip() or "[]", strict=False))
+        except ValueError as error:
+            raise SiteError(f"{command} failed: {in_brief(text)}") from error
+
+
+def _among(attribute: str, numbers: Collection[str]) -> str:
+    return f"member({attribute}, {{{', '.join(numbers)}}})"
+
+
+def _listing(ads: list[Ad]) -> Listing:
+    listing: Listing = {}
+    for ad in ads:
+        listing.setdefault(str(ad["ClusterId"]), {})[ad["ProcId"]] = _report(ad)
+    return listing
+
+
+def _node(ad: Ad) -> str:
+    return str(ad.get("RemoteHost") or ad.get("LastRemoteHost") or "").rpartition("@")[2]
+
+
+def _report(ad: Ad) -> Report:
+    status, has_run = ad.get("JobStatus"), bool(ad.get("NumJobStarts"))
+    nodes, started = tuple(filter(None, [_node(ad)])), ad.get("JobCurrentStartDate")
+    reason = in_brief(ad.get("HoldReason" if status == _HELD else "RemoveReason") or "")
+    if status == _HELD and not has_run:
+        return Report("waiting", f"held: {reason}", stuck=True)
+    if status == _IDLE and not has_run:
+        return Report("waiting", in_brief(ad.get("LastRejMatchReason") or "idle"))
+    if status not in (_IDLE, _REMOVED, _COMPLETED, _HELD):
+        return Report("running", nodes=nodes, started_at=started)
+    said = read_page(Page.of(f'HoldReason = "{reason}"'))
+    cause = next((message.cause for message in said if message.cause in _ENDINGS), None)
+    if status == _HELD and ad.get("HoldReasonCode") in _TIME_HOLDS:
+        cause = "time-limit"
+    elif status == _IDLE:
+        cause, reason = "preempted", "evicted"
+    elif status == _REMOVED:
+        cause = cause or "cancelled"
+    elif status == _HELD:
+        cause = cause or "killed"
+    by_signal, completed = ad.get("ExitBySignal"), status == _COMPLETED
+    return Report(
+        "over",
+        "completed" if completed else f"held: {reason}" if status == _HELD else reason,
+        cause=None if completed else cause,
+        exit_code=ad.get("ExitCode") if completed and not by_signal else None,
+        signal=ad.get("ExitSignal") if completed and by_signal else None,
+        nodes=nodes if has_run else (),
+        started_at=started if has_run else None,
+        ended_at=ad.get("EnteredCurrentStatus"),
+        time_limit=ad.get("AllowedExecuteDuration"),
+        lingers=status in (_IDLE, _HELD),
+    )
+
+
+def _lines(ad: Ad) -> Iterator[str]:
+    """As `-long` has them, under a heading by which the log reader knows the job."""
+    yield f"Job {ad['ClusterId']}.{ad['ProcId']} in HTCondor:"
+    stale = ("ExitCode", "ExitSignal") if ad.get("JobStatus") != _COMPLETED else ()
+    for name, value in ad.items():
+        if name not in stale:
+            yield f"{name} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def _read_job(ad: Ad, dossier: Dossier) -> None:
+    directory, program = ad.get("Iwd", ""), ad.get("Cmd", "")
+    dossier.note(name=ad.get("JobBatchName") or os.path.basename(program), owner=ad.get("Owner"))
+    dossier.note(nodes=_node(ad))
+    if ad.get("JobStatus") not in (_REMOVED, _COMPLETED, _HELD):
+        dossier.note(state="idle" if ad.get("JobStatus") == _IDLE else "running")
+    if isinstance(memory := ad.get("RequestMemory"), int):
+        dossier.note(memory_asked=f"{memory} MiB")
+    dossier.directory, dossier.script_path = directory, os.path.join(directory, program)
+    for key in ("Out", "Err") if ad.get("NumJobStarts") else ():
+        if ad.get(key, os.devnull) != os.devnull:
+            dossier.outputs.append(os.path.join(directory, ad[key]))

@@ -1,0 +1,137 @@
+"""LSF 10."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Sequence
+
+from jobwise.diagnosis.readers.output import read_page
+from jobwise.diagnosis.readers.page import Page
+from jobwise.dialects.sheet import array_text
+from jobwise.sites.adapter import (
+    Adapter,
+    Dossier,
+    Listing,
+    Report,
+    Request,
+    in_batches,
+    number,
+    site_flags,
+)
+from jobwise.sites.commands import SiteError, failure, in_brief
+from jobwise.sites.flags import plain_name, size_flags
+
+_CONDITIONS = {"completed": "done", "ended": "ended", "failed": "exit", "started": "started"}
+_ENDINGS = (
+    *("time-limit", "out-of-memory", "resource-limit"),
+    *("cancelled", "node-failure", "preempted"),
+)
+_QUEUED = "jobid jobindex stat exit_code exit_reason pend_reason exec_host runtimelimit"
+_TOLD = "jobid jobindex job_name user queue exec_host sub_cwd exec_cwd output_file error_file"
+
+
+class Lsf(Adapter):
+    dialect = "lsf"
+    programs = ("bsub", "bjobs", "bkill")
+    settings = (b"LSF_ENVDIR",)
+    ignored = (b"LSB_BJOBS_FORMAT", b"BSUB_QUIET", b"BSUB_STDERR")
+    one_range = False
+    launcher = "blaunch"
+    job_id = r"\d{1,12}(?:\[\d{1,9}\])?"
+
+    def submission(self, request: Request) -> tuple[list[str], bytes]:
+        name = plain_name(request.spec.name)
+        if array := request.array:
+            name += f"[{array_text(array)}]" + f"%{array.limit}" * bool(array.limit)
+        words = ["bsub", *size_flags(request.spec, "lsf"), "-rn", "-J", name]
+        words += ["-cwd", request.folder, "-o", request.output]
+        if request.after:
+            awaited = (
+                f"{_CONDITIONS[wanted.until]}({job}{'[*]' * wanted.paired})"
+                for wanted, job in request.after
+            )
+            words += ["-w", " && ".join(awaited), "-ti"]
+        return [*words, *site_flags(request.site, "-q", "-P")], request.script
+
+    def receipt_in(self, answer: str) -> str | None:
+        found = re.search(r"Job <(\d+)> is submitted", answer)
+        return found[1] if found else None
+
+    def find(self, request: Request) -> str | None:
+        records = self._records("jobid output_file")
+        return next((r["JOBID"] for r in records if request.tag in r.get("OUTPUT_FILE", "")), None)
+
+    def look(self, receipts: Collection[str]) -> Listing:
+        listing: Listing = {}
+        for record in self._records(_QUEUED, *receipts):
+            index = number(record.get("JOBINDEX")) or None
+            listing.setdefault(record["JOBID"], {})[index] = _report(record)
+        return listing
+
+    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
+        jobs = [receipt] if indices is None else [f"{receipt}[{index}]" for index in indices]
+        for batch in in_batches(jobs):
+            self.commands.run("bkill", *batch)
+
+    def investigate(self, job: str, dossier: Dossier) -> None:
+        try:
+            records = self._records(_TOLD, job)
+        except SiteError as error:
+            dossier.gaps.append(str(error))
+            records = []
+        # bjobs forgets a finished job after an hour or so.
+        source = ("bjobs", "-l") if records else ("bhist", "-l", "-n", "0")
+        shown = re.sub(r"\n {20,}", "", self.consult(dossier, *source, job))
+        if "Job <" not in shown:
+            return
+        dossier.accounts[f"{source[0]} -l"] = shown
+        told = dict(re.findall(r"(?:, |^)([A-Z][\w ]*?)(?: \(overwrite\))? <([^<>]*)>", shown))
+        keys = ("JOB_NAME", "USER", "QUEUE", "SUB_CWD", "OUTPUT_FILE", "ERROR_FILE")
+        labels = ("Job Name", "User", "Queue", "CWD", "Output File", "Error File")
+        whole, _, index = job.rstrip("]").partition("[")
+        from_history = {key: told.get(label, "") for key, label in zip(keys, labels, strict=True)}
+        for record in records or [from_history | {"JOBINDEX": index or "0"}]:
+            dossier.note(name=record.get("JOB_NAME"), owner=record.get("USER"))
+            dossier.note(queue=record.get("QUEUE"), nodes=",".join(_hosts(record)))
+            home = os.path.expanduser(f"~{record.get('USER', '')}")
+            directory = (record.get("EXEC_CWD") or record.get("SUB_CWD", "")).replace("$HOME", home)
+            dossier.directory = directory or None
+            for path in filter(None, (record.get("OUTPUT_FILE"), record.get("ERROR_FILE"))):
+                named = path.replace("%J", whole).replace("%I", record.get("JOBINDEX", "0"))
+                dossier.outputs.append(os.path.join(directory, named))
+        dossier.script = self.commands.run("bjobs", "-script", job).out or None
+
+    def _records(self, fields: str, *jobs: str) -> list[dict[str, str]]:
+        """bjobs fails if any one job is unknown, and then has a record with an ERROR for it."""
+        answer = self.commands.run("bjobs", "-a", "-json", "-o", fields, *jobs)
+        try:
+            records = json.loads(answer.out[answer.out.index("{") :], strict=False)["RECORDS"]
+        except (ValueError, KeyError) as error:
+            raise failure("bjobs", answer) from error
+        return [record for record in records if "JOBID" in record and "ERROR" not in record]
+
+
+def _hosts(record: dict[str, str]) -> tuple[str, ...]:
+    slots = filter(None, record.get("EXEC_HOST", "").split(":"))
+    return tuple(dict.fromkeys(slot.rpartition("*")[2] for slot in slots))
+
+
+def _report(record: dict[str, str]) -> Report:
+    state = record.get("STAT", "")
+    if state in ("PEND", "PSUSP", "WAIT", "PROV"):
+        reason = in_brief(record.get("PEND_REASON", "")).rstrip(";")
+        return Report("waiting", reason, stuck=state == "PSUSP" or "never satisfied" in reason)
+    if state not in ("DONE", "EXIT", "ZOMBI"):  # UNKWN too: the node may yet come back
+        return Report("running", state, nodes=_hosts(record))
+    reason = in_brief(record.get("EXIT_REASON", ""))
+    said = (message.cause for message in read_page(Page.of(reason)))
+    cause = "node-failure" if state == "ZOMBI" else next((c for c in said if c in _ENDINGS), None)
+    minutes = re.match(r"\d+(?:\.\d+)?(?![\d:])", record.get("RUNTIMELIMIT", ""))
+    return Report(
+        "over",
+        f"{state}, {reason}" if reason else state,
+        cause=cause,
+        exit_code=0 if state == "DONE" else number(record.get("EXIT_CODE")),
+        nodes=_hosts(record),
+        time_limit=float(minutes[0]) * 60 if minutes else None,
+    )

@@ -1,0 +1,98 @@
+"""How a task ended: what our wrapper wrote, joined with the site's own verdict."""
+
+import os
+import time
+import traceback
+import zipfile
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from jobwise.execution.postmortem import is_clean
+from jobwise.model.evidence import Step, Stop, StopReason, Verdict
+from jobwise.model.journal import Ended
+from jobwise.model.task import Task
+from jobwise.model.trace import Trace
+from jobwise.sites.adapter import Report
+from jobwise.sites.folder import Folder, parcel_of
+from jobwise.system.files import write_private
+
+_STOPS: dict[str, StopReason] = {
+    "time-limit": "time-limit",
+    "out-of-memory": "memory-limit",
+    "cancelled": "cancelled",
+}
+_MOST_UNPACKED = 256 << 20
+
+
+def was_interrupted(steps: Sequence[Step]) -> bool:
+    """Whether the site may know more of its end than the wrapper did."""
+    return any(
+        step.received
+        or step.signal in (9, 15)
+        or step.exit_code in (137, 143)
+        or any(shot.reason == "signalled" for shot in step.trace.snapshots)
+        for step in steps
+    )
+
+
+def with_verdict(steps: Sequence[Step], report: Report, title: str, job: str) -> tuple[Step, ...]:
+    """The first step may be only a beginning, where the wrapper was killed with the job."""
+    step, cause = steps[0], report.cause
+    if step.ended_at is None:
+        ended_at = max(report.ended_at or time.time(), step.started_at or 0)
+        step = replace(step, ended_at=ended_at, exit_code=report.exit_code, signal=report.signal)
+        if cause == "node-failure":
+            step = replace(step, lost=f"{title} lost a node that it was on", node_failed=True)
+        elif not cause and report.exit_code is None and report.signal is None:
+            step = replace(step, lost=f"it left no record, and {title} does not say how it ended")
+    elif cause == "cancelled" and not was_interrupted(steps):
+        cause = None  # it had ended by itself
+    if cause and not step.lost:
+        told = (s.at for each in steps for s in each.trace.snapshots if s.reason == "signalled")
+        at = min(told, default=step.ended_at or 0)
+        detail = f"at {title}" if cause == "cancelled" else None
+        step = replace(step, stop=Stop(_STOPS.get(cause, "site"), at, detail))
+    verdict = Verdict(title, job, report.words, cause)
+    return replace(step, verdict=verdict, time_limit=report.time_limit), *steps[1:]
+
+
+def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
+    if all(map(is_clean, steps)):
+        return Ended(task.position, steps[0], others=steps[1:])
+    from jobwise.diagnosis.engine import diagnose
+
+    try:
+        verdict = diagnose(task.evidence(steps))
+        cause, place = verdict.cause, verdict.place
+    except Exception:  # a fault in explaining an outcome must not lose it
+        traceback.print_exc()
+        cause, place = "unknown", None
+    if cause == "ok":
+        steps = tuple(
+            replace(step, trace=Trace(untraced=step.trace.untraced), output=(), context=None)
+            for step in steps
+        )
+    return Ended(task.position, steps[0], cause, place, steps[1:])
+
+
+def unpacked(folder: Folder, slot: int) -> tuple[Step, ...] | None:
+    """What HTCondor brought home. None if it brought nothing whole."""
+    try:
+        with zipfile.ZipFile(parcel_of(folder.path, slot)) as parcel:
+            if sum(entry.file_size for entry in parcel.infolist()) > _MOST_UNPACKED:
+                return None
+            for name in parcel.namelist():
+                if name == f"{slot}.steps" or ("/" not in name and name.endswith(".core")):
+                    write_private(f"{folder.path}/{name}", parcel.read(name))
+    except (OSError, zipfile.BadZipFile):
+        return None
+    return folder.read(f"{slot}.steps", tuple[Step, ...])
+
+
+def with_cores_in(folder: str, step: Step) -> Step:
+    shots = tuple(
+        replace(shot, core=shot.core and os.path.join(folder, os.path.basename(shot.core)))
+        for shot in step.trace.snapshots
+    )
+    return replace(step, trace=replace(step.trace, snapshots=shots))

@@ -1,0 +1,141 @@
+"""PBS Professional and OpenPBS."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from jobwise.diagnosis.readers.tables.pbs import CODES
+from jobwise.sites.adapter import (
+    Adapter,
+    Dossier,
+    Listing,
+    Report,
+    Request,
+    in_batches,
+    number,
+    own_name,
+    site_flags,
+)
+from jobwise.sites.commands import SiteError, failure, in_brief
+from jobwise.sites.flags import plain_name, size_flags
+
+_AFTER = {"completed": "afterok", "ended": "afterany", "failed": "afternotok", "started": "after"}
+_ID = re.compile(r"(\d+)(?:\[(\d*)\])?")
+_NOT_THERE = re.compile(r"Unknown Job Id|Job has finished")
+_TERMINATED = "91"  # the substate of a job that was deleted
+
+
+class Pbs(Adapter):
+    dialect = "pbs"
+    programs = ("qsub", "qstat", "qdel", "pbsnodes")
+    settings = (b"PBS_CONF_FILE", b"PBS_SERVER", b"PBS_DEFAULT")
+    pairs_tasks = False
+    least_index = 0
+    launcher = "pbsdsh or pbs_tmrsh"
+    job_id = r"\d{1,12}(?:\[\d{0,9}\])?(?:\.\w[\w.-]*)?"
+
+    def submission(self, request: Request) -> tuple[list[str], bytes]:
+        words = ["qsub", *size_flags(request.spec, "pbs"), "-r", "y" if request.array else "n"]
+        # PBS insists that an array be rerunnable. A second start finds the claim, and runs nothing.
+        words += ["-N", plain_name(request.spec.name), "-S", "/bin/sh"]
+        words += ["-o", request.output, "-j", "oe", *["-V"] * request.exports]
+        if array := request.array:
+            first, last, step = array.ranges[0]
+            last, step = (last, step) if last > first else (first + 1, 2)  # the end must be higher
+            words += ["-J", f"{first}-{last}:{step}" + f"%{array.limit}" * bool(array.limit)]
+        if request.after:
+            awaited = ",".join(f"{_AFTER[wanted.until]}:{job}" for wanted, job in request.after)
+            words += ["-W", f"depend={awaited}"]
+        return [*words, *site_flags(request.site, "-q", "-A")], request.script
+
+    def receipt_in(self, answer: str) -> str | None:
+        found = re.search(r"(?m)^\d+(?:\[\])?\.\S+$", answer)
+        return found[0] if found else None
+
+    def find(self, request: Request) -> str | None:
+        alike = self.commands.ask("qselect", "-u", own_name(), "-N", plain_name(request.spec.name))
+        jobs = _jobs(self._status(alike.split()))
+        return next((j for j, told in jobs if request.tag in told.get("Output_Path", "")), None)
+
+    def look(self, receipts: Collection[str]) -> Listing:
+        by_number = {found[1]: job for job in receipts if (found := _ID.match(job))}
+        listing: Listing = {}
+        for job, told in _jobs(self._status(list(receipts))):
+            if (found := _ID.match(job)) and found[1] in by_number and found[2] != "":
+                listing.setdefault(by_number[found[1]], {})[number(found[2])] = _report(told)
+        return listing
+
+    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
+        jobs = [receipt] if indices is None else [receipt.replace("[]", f"[{i}]") for i in indices]
+        for batch in in_batches(jobs):
+            self.commands.run("qdel", *batch)
+
+    def investigate(self, job: str, dossier: Dossier) -> None:
+        try:
+            shown = self._status([job])
+        except SiteError as error:
+            dossier.gaps.append(str(error))
+            return
+        if not shown.strip():
+            dossier.gaps.append("qstat does not know it: PBS forgets a job after a while.")
+            return
+        # The job's variables may hold secrets, and say nothing of how it fares.
+        dossier.accounts["qstat -f"] = re.sub(r"(?m)^ +Variable_List = .*\n", "", shown)
+        for name, told in _jobs(shown):
+            dossier.note(name=told.get("Job_Name"), queue=told.get("queue"))
+            dossier.note(owner=told.get("Job_Owner", "").partition("@")[0])
+            dossier.note(nodes=",".join(_hosts(told)), ran_for=told.get("resources_used.walltime"))
+            dossier.note(time_limit=told.get("Resource_List.walltime"))
+            dossier.note(memory_asked=told.get("Resource_List.mem"))
+            if origin := re.search(r"PBS_O_WORKDIR=([^,]+)", told.get("Variable_List", "")):
+                dossier.directory = origin[1]
+                if script := told.get("Submit_arguments", "").rpartition(" ")[2]:
+                    dossier.script_path = os.path.join(origin[1], script)
+            keys = ["Output_Path", "Error_Path"][: 1 if told.get("Join_Path") == "oe" else 2]
+            if "[]" not in name and told.get("job_state") in ("F", "X"):
+                dossier.outputs += [told[key].partition(":")[2] for key in keys if key in told]
+
+    def _status(self, jobs: Sequence[str]) -> str:
+        """With folded lines joined. qstat fails for an unknown job, but tells of the rest."""
+        if not jobs:
+            return ""
+        answer = self.commands.run("qstat", "-x", "-f", "-t", *jobs)
+        if "not configured to maintain job history" in answer.err:
+            answer = self.commands.run("qstat", "-f", "-t", *jobs)
+        complaints = answer.err.strip().splitlines()
+        if answer.status and not (complaints and all(map(_NOT_THERE.search, complaints))):
+            raise failure("qstat", answer)
+        return answer.out.replace("\n\t", "")
+
+
+def _jobs(text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    for block in re.split(r"(?m)^Job Id: *", text)[1:]:
+        yield block.partition("\n")[0].strip(), dict(re.findall(r"(?m)^ +(\S+) = (.*)$", block))
+
+
+def _hosts(told: dict[str, str]) -> tuple[str, ...]:
+    chunks = filter(None, told.get("exec_host", "").split("+"))
+    return tuple(dict.fromkeys(chunk.partition("/")[0] for chunk in chunks))
+
+
+def _report(told: dict[str, str]) -> Report:
+    state, comment = told.get("job_state", ""), in_brief(told.get("comment", ""))
+    if state in ("Q", "H", "W", "T", "M"):
+        held = state == "H" and "depend" not in told
+        return Report("waiting", comment or state, stuck=held or "Can Never Run" in comment)
+    if state not in ("F", "X"):
+        return Report("running", state, nodes=_hosts(told))
+    status = number(told.get("Exit_status"))
+    cause = CODES.get(-status) if status else None
+    if not cause and (told.get("substate") == _TERMINATED or "terminated" in comment):
+        cause = "cancelled"
+    limit = re.fullmatch(r"(\d+):(\d\d):(\d\d)", told.get("Resource_List.walltime", ""))
+    return Report(
+        "over",
+        ", ".join(filter(None, [comment, None if status is None else f"Exit_status = {status}"])),
+        cause=cause,
+        exit_code=status if status is not None and 0 <= status < 256 else None,
+        signal=status - 256 if status and status > 256 else None,
+        nodes=_hosts(told),
+        time_limit=int(limit[1]) * 3600 + int(limit[2]) * 60 + int(limit[3]) if limit else None,
+    )

@@ -1,0 +1,45 @@
+"""The recorder around one task of `srun`, in a job that was handed to Slurm."""
+
+import contextlib
+import os
+import sys
+
+from jobwise.execution.launch import Launch
+from jobwise.execution.streams import Streams
+from jobwise.model.evidence import Step
+from jobwise.model.text import as_text
+from jobwise.sites.folder import Folder
+from jobwise.sites.muster import Muster, Rank, as_rank, own_rank
+from jobwise.sites.scripts import given_environment
+from jobwise.sites.surroundings import node_name
+from jobwise.sites.watch import Watch, leave
+
+
+def main() -> None:
+    records, deadline, *words = sys.argv[1:]
+    argv, env = tuple(map(os.fsencode, words)), given_environment()
+    rank = own_rank(env, argv) or Rank(None, "step")
+    folder, name = Folder(records), f"{os.urandom(6).hex()}.step"
+
+    def keep(step: Step) -> None:
+        with contextlib.suppress(OSError):
+            os.makedirs(records, 0o700, exist_ok=True)
+            folder.write(name, as_rank(step, rank.number))
+
+    os.umask(umask := os.umask(0))
+    cores = os.path.dirname(records)
+    launch = Launch(argv, os.getcwdb(), env, umask=umask, snapshot_folder=cores, foreground=True)
+    watch, muster = (
+        Watch(node_name(env), launch, Streams(), alone_warned=False),
+        Muster(records, rank.launch),
+    )
+    if deadline:
+        watch.sample_before(float(deadline), keep)
+    step = watch.run(muster.answer)
+    if failure := step.launch_failure:
+        print(f"jobwise: {as_text(argv[0])}: {os.strerror(failure.errno)}", file=sys.stderr)
+    keep(step)
+    muster.recorded()
+    if step.exit_code != 0:
+        muster.once_all_are_recorded()
+    leave(step)

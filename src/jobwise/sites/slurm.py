@@ -1,0 +1,198 @@
+"""Slurm."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+
+from jobwise.dialects.sheet import array_text
+from jobwise.model.spec import Dependency
+from jobwise.model.text import one_line
+from jobwise.sites.adapter import (
+    Adapter,
+    Dossier,
+    Listing,
+    Report,
+    Request,
+    in_batches,
+    number,
+    site_flags,
+)
+from jobwise.sites.flags import size_flags
+from jobwise.sites.surroundings import slurm_hosts
+
+_AFTER = {"completed": "afterok", "ended": "afterany", "failed": "afternotok", "started": "after"}
+_ENDINGS = {
+    "COMPLETED": None,
+    "FAILED": None,
+    "CANCELLED": "cancelled",
+    "TIMEOUT": "time-limit",
+    "DEADLINE": "time-limit",
+    "OUT_OF_MEMORY": "out-of-memory",
+    "NODE_FAIL": "node-failure",
+    "BOOT_FAIL": "node-failure",
+    "PREEMPTED": "preempted",
+}
+_WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_STUCK = re.compile(
+    r"JobHeld|Partition(?:Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(?:Account|QOS)"
+    r"|Max\w*Per(?:Job|Node)|NotAllowed|requeued[ _]held"
+)
+_QUEUED = "ArrayJobID ArrayTaskID State exit_code NodeList StartTime EndTime TimeLimit Reason"
+_ACCOUNTED = "JobID,State,ExitCode,NodeList,Start,End,Timelimit"
+_TOLD = "JobID,JobName,User,Partition,State,ExitCode,Elapsed,Timelimit,ReqMem,MaxRSS,NodeList"
+
+
+class Slurm(Adapter):
+    dialect = "slurm"
+    programs = ("sbatch", "squeue", "scancel")
+    settings = (b"SLURM_CONF", b"SLURM_CLUSTERS")
+    ignored = (
+        *(b"SQUEUE_", b"SCANCEL_", b"SACCT_", b"SLURM_TIME_FORMAT", b"SBATCH_WAIT"),
+        *(b"SBATCH_ARRAY_INX", b"SBATCH_ERROR", b"SBATCH_INPUT", b"SBATCH_REQUEUE"),
+        *(b"SLURM_JOB", b"SLURM_ARRAY_", b"SLURM_STEP", b"SLURM_MEM_", b"SLURM_CPU"),
+        *(b"SLURM_NTASKS", b"SLURM_NPROCS"),
+    )
+    awaits_one_task = True
+    least_index = 0
+    one_range = False
+    job_id = r"\d{1,12}(?:_\d{1,9})?"
+
+    def submission(self, request: Request) -> tuple[list[str], bytes]:
+        words = ["sbatch", *size_flags(request.spec, "slurm"), "--parsable", "--no-requeue"]
+        words += [f"--job-name={one_line(request.spec.name)}", "--export=ALL"]
+        words += [f"--chdir={request.folder}", f"--output={request.output}"]
+        if array := request.array:
+            words.append(f"--array={array_text(array)}" + f"%{array.limit}" * bool(array.limit))
+        if request.after:
+            awaited = ",".join(_dependency(*each) for each in request.after)
+            words += [f"--dependency={awaited}", "--kill-on-invalid-dep=yes"]
+        return [*words, *site_flags(request.site, "-p", "-A")], request.script
+
+    def receipt_in(self, answer: str) -> str | None:
+        found = re.search(r"(?m)^(\d+)(?:;\S+)?$", answer)
+        return found[1] if found else None
+
+    def find(self, request: Request) -> str | None:
+        rows = self._queue("ArrayJobID STDOUT")
+        return next((job for job, output in rows if request.tag in output), None)
+
+    def look(self, receipts: Collection[str]) -> Listing:
+        listing: Listing = {}
+        for job, index, state, status, nodes, start, end, limit, reason in self._queue(_QUEUED):
+            if job in receipts:
+                code = number(status) or 0
+                ending = (None, code & 0x7F) if code & 0x7F else (code >> 8, None)
+                report = _report(state, reason, ending, nodes, start, end, limit)
+                listing.setdefault(job, {})[number(index)] = report
+        return listing
+
+    def look_back(self, receipts: Collection[str]) -> Listing:
+        rows = self.commands.ask(
+            *("sacct", "-X", "-n", "-P", "-o", _ACCOUNTED, "-j", ",".join(receipts)),
+            SLURM_TIME_FORMAT="%s",
+        )
+        listing: Listing = {}
+        for row in (line.split("|") for line in rows.splitlines() if line.count("|") == 6):
+            job, _, index = row[0].partition("_")
+            code, _, signal = row[2].partition(":")
+            ending = (None, number(signal)) if number(signal) else (number(code), None)
+            report = _report(row[1], "", ending, *row[3:])
+            if report.phase == "over" and (index.isdecimal() or not index):
+                listing.setdefault(job, {})[number(index)] = report
+        return listing
+
+    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
+        jobs = [receipt] if indices is None else [f"{receipt}_{index}" for index in indices]
+        for batch in in_batches(jobs):
+            self.commands.run("scancel", "--quiet", *batch)
+
+    def investigate(self, job: str, dossier: Dossier) -> None:
+        shown = self.consult(dossier, "scontrol", "show", "job", job)
+        for block in filter(str.strip, shown.split("\n\n")):
+            self._read_job(block, dossier)
+        accounted = self.consult(dossier, "sacct", "-P", "-j", job, "-o", f"{_TOLD},WorkDir")
+        if len(lines := accounted.splitlines()) > 1:
+            dossier.accounts["sacct"] = accounted
+            row = dict(zip(lines[0].split("|"), lines[1].split("|"), strict=False))
+            dossier.note(name=row.get("JobName"), owner=row.get("User"), queue=row.get("Partition"))
+            dossier.note(nodes=row.get("NodeList"), time_limit=row.get("Timelimit"))
+            dossier.note(ran_for=row.get("Elapsed"), memory_asked=row.get("ReqMem"))
+            dossier.directory = dossier.directory or row.get("WorkDir")
+        elif not shown:  # a small cluster may keep only a file of completed jobs
+            done = self.commands.run("sacct", "-c", "-P", "-j", job, "-o", "JobID,JobName,State")
+            if len(done.out.splitlines()) > 1:
+                dossier.accounts["sacct --completion"] = done.out
+        if shown:
+            dossier.accounts["scontrol show job"] = shown
+            script = self.commands.run("scontrol", "write", "batch_script", job, "-").out
+        else:
+            script = self.commands.run("sacct", "--batch-script", "-j", job).out
+        dossier.script = script[script.index("#!") :] if "#!" in script else None
+        if dossier.directory and not dossier.outputs:  # accounting does not keep their names
+            names = [line.partition("|")[0] for line in lines[1:]]
+            tasks = [name for name in names if re.fullmatch(self.job_id, name)] or [job]
+            dossier.outputs = [f"{dossier.directory}/slurm-{task}.out" for task in tasks]
+
+    def _read_job(self, block: str, dossier: Dossier) -> None:
+        fields = dict(re.findall(r"(\w+)=(\S*)", block))
+        fields |= re.findall(r"(?m)\b(JobName|Command|WorkDir|StdOut|StdErr)=(.*)$", block)
+        told = {name: value for name, value in fields.items() if value != "(null)"}
+        owner = told.get("UserId", "").partition("(")[0]
+        dossier.note(name=told.get("JobName"), owner=owner, queue=told.get("Partition"))
+        dossier.note(nodes=told.get("NodeList"), ran_for=told.get("RunTime"))
+        dossier.note(time_limit=told.get("TimeLimit"))
+        dossier.directory, dossier.script_path = told.get("WorkDir"), told.get("Command")
+        # Some versions leave the patterns in.
+        values = {"j": "JobId", "A": "ArrayJobId", "a": "ArrayTaskId", "x": "JobName"}
+        spelled = {letter: told.get(name, told.get("JobId", "")) for letter, name in values.items()}
+        spelled |= {"u": owner, "N": told.get("BatchHost", ""), "%": "%"}
+        for path in filter(None, (told.get("StdOut"), told.get("StdErr"))):
+            if told.get("JobState") != "PENDING":
+                named = re.sub(
+                    r"%(\d?\d?)([jAaxuN%])", lambda m: spelled[m[2]].zfill(int(m[1] or 0)), path
+                )
+                dossier.outputs.append(named)
+
+    def _queue(self, fields: str) -> list[list[str]]:
+        """Naming jobs would make an error of one that Slurm has forgotten."""
+        names = fields.split()
+        rows = self.commands.ask(
+            *("squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.geteuid()}"),
+            f"--Format={','.join(f'{name}:|' for name in names)}",
+            SLURM_TIME_FORMAT="%s",
+        )
+        split = (line.removesuffix("|").split("|", len(names) - 1) for line in rows.splitlines())
+        return [[field.strip() for field in row] for row in split if len(row) == len(names)]
+
+
+def _dependency(wanted: Dependency, receipt: str) -> str:
+    kind = "aftercorr" if wanted.paired else _AFTER[wanted.until]
+    return f"{kind}:{receipt}" + ("" if wanted.index is None else f"_{wanted.index}")
+
+
+def _report(
+    state: str,
+    reason: str,
+    ending: tuple[int | None, int | None],
+    nodes: str,
+    start: str,
+    end: str,
+    limit: str,
+) -> Report:
+    word, reason = state.partition(" ")[0], "" if reason == "None" else reason
+    if word in _WAITING:
+        return Report("waiting", reason, stuck=bool(_STUCK.search(reason)))
+    hosts = () if nodes.startswith(("None", "(null)")) else slurm_hosts(nodes)
+    started = number(start) if hosts else None
+    if word not in _ENDINGS:
+        return Report("running", state, nodes=hosts, started_at=started)
+    words = f"{state} ({reason})" if reason else state
+    return Report(
+        "over", words, False, _ENDINGS[word], *ending, hosts, started, number(end), _seconds(limit)
+    )
+
+
+def _seconds(limit: str) -> float | None:
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
+    parts = zip(found.groups(), (86400, 3600, 60, 1), strict=True) if found else ()
+    return sum(int(part or 0) * unit for part, unit in parts) or None

@@ -1,0 +1,94 @@
+"""The submit description by which HTCondor gets a job."""
+
+import math
+import os
+import re
+
+from jobwise.dialects.htcondor import syntax
+from jobwise.dialects.htcondor.commands import POLICY
+from jobwise.dialects.sheet import mebibytes
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.htcondor import Condor, Transfer
+from jobwise.model.spec import JobSpec
+from jobwise.sites.adapter import Request
+from jobwise.sites.folder import ORDER, PARCEL, SCRIPT, parcel_of
+from jobwise.system.files import write_private
+
+TAG = "JobwiseTag"
+KEPT_POLICY = ("PeriodicHold", "PeriodicHoldReason", "PeriodicHoldSubCode", "PeriodicRemove")
+
+
+def submit_file(request: Request) -> bytes:
+    spec, condor = request.spec, request.spec.condor or Condor()
+    write_private(script := f"{request.folder}/{SCRIPT}", request.script)
+    os.chmod(script, 0o700)
+    values = {f"MY.{name}": value for name, value in condor.attributes.items()}
+    values |= {c: condor.policy[a] for c, a in POLICY.items() if a in condor.policy}
+    values |= {"rank": condor.rank or "", f"MY.{TAG}": f'"{request.tag}"', **_size(spec)}
+    values |= {
+        # An evicted job would otherwise start again.
+        "requirements": f"({condor.requirements or 'true'}) && (MY.NumJobStarts ?: 0) == 0",
+        "batch_name": re.sub(r"[^\w .+-]", "_", spec.name, flags=re.ASCII),
+        "accounting_group": _text(request.site.account or ""),
+        "executable": script,
+        "arguments": "$(Process)",
+        "getenv": "true" * request.exports,
+        "max_materialize": str(request.array.limit or "") if request.array else "",
+    }
+    lines = [f"{key} = {value}" for key, value in values.items() if value]
+    if request.transfers:
+        lines += ["should_transfer_files = YES", "when_to_transfer_output = ON_EXIT"]
+        for proc, task in enumerate(request.transfers):
+            lines += [*(f"{k} = {v}" for k, v in _files(request, proc, task).items()), "queue"]
+    else:
+        lines += ["should_transfer_files = NO", f"initialdir = {request.folder}"]
+        lines += [f"output = {request.output}", f"error = {request.output}"]
+        lines.append(f"queue {len(request.array) if request.array else 1}")
+    return os.fsencode("\n".join([*lines, ""]))
+
+
+def _size(spec: JobSpec) -> dict[str, str]:
+    resources, cpus = spec.resources, spec.resources.total_cpus
+    memory = resources.memory or (resources.memory_per_cpu or 0) * cpus
+    gpus = math.ceil(resources.gpus) or resources.gpus_per_rank * resources.total_ranks
+    return {
+        "request_cpus": str(cpus),
+        "request_memory": f"{mebibytes(memory)}M" if memory else "",
+        "request_gpus": str(gpus or ""),
+        "allowed_execute_duration": str(math.ceil(resources.time_limit or 0) or ""),
+    }
+
+
+def _files(request: Request, proc: int, task: JobSpec) -> dict[str, str]:
+    """Every key, as each statement inherits from the one before. `task` has whole paths."""
+    transfer = (task.condor and task.condor.transfer) or Transfer()
+    inputs = [f"{request.folder}/{ORDER}", *map(_item, transfer.inputs)]
+    inputs += [_item(transfer.executable)] if transfer.executable else []
+    remaps = {_text(name): _text(path) for name, path in transfer.remaps.items()}
+    remaps[PARCEL] = parcel_of(request.folder, proc)
+    spelled = ("=".join(re.sub(r"[;=]", r"\\\g<0>", s) for s in pair) for pair in remaps.items())
+    outputs = [] if transfer.outputs is None else [PARCEL, *map(_item, transfer.outputs)]
+    return {
+        "initialdir": _text(task.cwd),
+        "input": _text(task.stdin or os.devnull),
+        "output": _text(task.stdout or os.devnull),
+        "error": _text(task.stderr or os.devnull),
+        "transfer_input_files": ", ".join(inputs),
+        "transfer_output_files": ", ".join(outputs),
+        "transfer_output_remaps": f'"{";".join(spelled)}"',
+        "preserve_relative_paths": str(transfer.keep_paths),
+    }
+
+
+def _item(path: bytes) -> str:
+    if len(syntax.parse_list(text := _text(path))) != 1:
+        raise InvalidRequest(f"HTCondor cannot transfer a file named {text!r}.")
+    return text
+
+
+def _text(value: str | bytes) -> str:
+    """Users' text as a value in which nothing is expanded."""
+    text = os.fsdecode(value)
+    if re.search(r'[\n\r"]|\$\$\(|^\s|[\s\\]$', text):
+        raise InvalidRequest(f"HTCondor cannot be given the text {text!r}.")
+    return text.replace("$", "$(DOLLAR)")

@@ -1,0 +1,99 @@
+"""Runs one step inside another scheduler's job, where the limits are the site's to enforce."""
+
+import os
+import resource
+import signal
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from jobwise.execution import tree
+from jobwise.execution.keeper import Keeper
+from jobwise.execution.launch import Launch
+from jobwise.execution.postmortem import examine, is_clean
+from jobwise.execution.streams import Streams
+from jobwise.model.evidence import Step
+from jobwise.model.secrets import Secrets
+from jobwise.model.spec import WarningSignal
+from jobwise.model.trace import Signal
+from jobwise.system import procfs
+from jobwise.system.libc import ReceivedSignal
+from jobwise.system.memory import MemoryScope
+
+_ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_WARNING = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGALRM, signal.SIGURG)
+SAMPLE_LEAD = 10.0  # seconds before the time limit, or half of a shorter one
+
+
+class Watch:
+    """Signals stay blocked afterwards, so that the record is safe from them until `leave`."""
+
+    def __init__(self, node: str, launch: Launch, streams: Streams, *, alone_warned: bool) -> None:
+        """`alone_warned`: a warning comes to this process only, and not to the command as well."""
+        self._launch, self._streams, self._alone_warned = launch, streams, alone_warned
+        heeded = [n for n in (*_ENDING, *_WARNING) if signal.getsignal(n) != signal.SIG_IGN]
+        signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
+        self._keeper = Keeper(node, heeded, self._on_signal)
+
+    def sample_before(self, deadline: float, keep: Callable[[Step], None]) -> None:
+        """Some sites end a job with SIGKILL, which would leave no word of what it was doing."""
+
+        def sampled(step: Step | None) -> None:
+            if step:
+                step = replace(step, output=self._streams.tails())
+                keep(Secrets(self._launch.env).hide_in(step))
+
+        left = deadline - time.time()
+        delay = max(left - SAMPLE_LEAD, left / 2)
+        if left > 0:
+            self._keeper.call_after(delay, lambda: self._keeper.inspect(sampled))
+
+    def warn_before(self, deadline: float, warning: WarningSignal, *, spare_script: bool) -> None:
+        def warn() -> None:
+            script, *others = tree.descendants() or [0]
+            everyone = others if spare_script else [script, *others]
+            chosen = [script] if warning.script_only else everyone
+            tree.send(filter(None, chosen), signal.Signals[f"SIG{warning.name}"])
+
+        self._keeper.call_after(deadline - warning.lead - time.time(), warn)
+
+    def run(self, on_failure: Callable[[], None] | None = None) -> Step:
+        """`on_failure` is called at once, well before the stacks have their symbols."""
+
+        def command_ended() -> None:
+            trace = self._keeper.trace_so_far()
+            if on_failure and (trace.snapshots or any(end.exit_code != 0 for end in trace.ends)):
+                on_failure()
+
+        memory = MemoryScope()
+        kills = memory.kills()
+        try:
+            step = self._keeper.run(self._launch, self._streams, None, command_ended)
+            self._streams.drain(self._keeper)
+            if is_clean(step):
+                return step
+            return examine(step, self._launch, self._streams, memory.pressure(kills))
+        finally:
+            self._keeper.close()
+            self._streams.close()
+
+    def _on_signal(self, received: ReceivedSignal) -> None:
+        if received.number in _ENDING or self._alone_warned:
+            sender = procfs.describe(received.sender) if received.sender else None
+            self._keeper.pass_on(
+                Signal(received.number, received.code, sender=sender, sent_from="outside"),
+                sample_first=received.number == signal.SIGTERM,
+            )
+
+
+def leave(step: Step) -> NoReturn:
+    """End as the command did, so that the site and the launcher see what they would have seen."""
+    if step.signal:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if step.signal != signal.SIGKILL:
+            signal.signal(step.signal, signal.SIG_DFL)
+        signal.raise_signal(step.signal)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [step.signal])
+    os._exit(1 if step.exit_code is None else step.exit_code)
