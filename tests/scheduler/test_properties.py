@@ -78,7 +78,7 @@ class Queue(RuleBasedStateMachine):
 
     def commit(self):
         self.now += 0.001
-        self.scheduler.schedule()
+        self.scheduler.schedule(self.now)
         effects = self.scheduler.take_effects()
         self.stored_jobs |= {n: msgspec.msgpack.encode(job) for n, job in effects.jobs.items()}
         self.stored_leases |= {n: msgspec.msgpack.encode(one) for n, one in effects.leases.items()}

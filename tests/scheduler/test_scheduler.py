@@ -8,7 +8,8 @@ from jobwise.model.journal import Ended, Listening, Returned, Started
 from jobwise.model.queue import Job
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import Dependency, JobSpec, Resources
-from jobwise.scheduler.scheduler import MAX_LEASE_SIZE, Scheduler
+from jobwise.scheduler.reports import MAX_LEASE_SIZE
+from jobwise.scheduler.scheduler import Scheduler
 from jobwise.scheduler.waiting import why_waiting
 
 NODE = NodeOffer("n1", 2, 1000)
@@ -24,7 +25,7 @@ def scheduler():
 def submit(scheduler, number, **options):
     job = Job.submitted(number, JobSpec("job", (b"x",), b"/", {}, Context(), **options), 0)
     scheduler.submit(job, 0)
-    scheduler.schedule()
+    scheduler.schedule(0)
     return job
 
 
@@ -41,10 +42,10 @@ def finish(scheduler, job, exit_code=0, seconds=1.0, cause="ok"):
 
 def test_a_wide_job_is_not_overtaken_but_one_that_can_never_fit_is(scheduler):
     misfit = submit(scheduler, 1, resources=Resources(3))
-    first = submit(scheduler, 2)
+    first = submit(scheduler, 2, resources=Resources(time_limit=60))
     wide = submit(scheduler, 3, resources=Resources(2))
     late = submit(scheduler, 4)
-    reasons = [why_waiting(scheduler, job, job.everything) for job in (misfit, wide, late)]
+    reasons = [why_waiting(scheduler, job, job.everything, 0) for job in (misfit, wide, late)]
     assert [(one.reason, one.jobs) for one in reasons] == [
         ("unsatisfiable", ()),
         ("resources", (2,)),
@@ -141,7 +142,7 @@ def test_a_job_that_waits_for_a_card_holds_up_neither_cpu_jobs_nor_is_starved_by
     scheduler.node_joined(NodeOffer("n1", 4, 1000, (Gpu("0"),)), "boot-1", {}, 0)
     first, *waiting = (submit(scheduler, n, resources=Resources(gpus=1)) for n in range(1, 8))
     plain = [submit(scheduler, n) for n in range(8, 12)]
-    assert [bool(scheduler.leases.of(job.id)) for job in plain] == [True, True, False, False]
+    assert [bool(scheduler.leases.of(job.id)) for job in plain] == [True, True, True, False]
     assert "GPU" in why_waiting(scheduler, waiting[0], range(1)).detail
     finish(scheduler, first)
     assert lease_of(scheduler, waiting[0]).shares[0].cards == ("0",)

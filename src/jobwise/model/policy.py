@@ -14,11 +14,12 @@ class Priority(Value, frozen=True):
 
     waiting: float = 0  # hour
     expansion: float = 100  # doubling of (time waited + length) / length
+    width: float = -50  # doubling of its CPUs
     cpus: float = 0
     nodes: float = 0
     memory: float = 0  # GiB
     gpus: float = 0
-    fair_share: float = 1  # percentage point below the owner's share
+    fair_share: float = 2  # percentage point below the owner's share
 
 
 class Backfill(Value, frozen=True):
@@ -102,7 +103,7 @@ class Policy(Value, frozen=True):
 
 def _by_arrival(order: Literal["priority", "shortest", "none"]) -> Policy:
     return Policy(
-        priority=Priority(waiting=1, expansion=0, fair_share=0),
+        priority=Priority(waiting=1, expansion=0, width=0, fair_share=0),
         backfill=Backfill(order, patience="never", look_ahead=1_000_000),
     )
 

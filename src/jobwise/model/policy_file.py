@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import date, datetime, time
 from typing import Any, get_args
 
+from msgspec.structs import replace
+
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.policy import (
     DEFAULT,
@@ -256,4 +258,7 @@ def _policy(document: dict[str, Any]) -> Policy:
     )(document)
     if policy.default_queue not in (DEFAULT, *policy.queues):
         raise _Wrong(f"There is no [queues.{policy.default_queue}].", "default_queue")
+    if "priority" in document and "patience" not in document.get("backfill", {}):
+        # Whoever sets weights expects them to decide, and not the order of arrival.
+        return replace(policy, backfill=replace(policy.backfill, patience="never"))
     return policy

@@ -113,6 +113,7 @@ class Job(msgspec.Struct, omit_defaults=True):
     owner: Credentials = Credentials()
     queue: str | None = None
     account: str | None = None
+    requeue_at_limit: int = 0
     site: str | None = None  # it runs there, and on none of the pool's nodes
 
     awaiting: tuple[Dependency, ...] = ()  # those of `after` that are not yet met
@@ -135,6 +136,8 @@ class Job(msgspec.Struct, omit_defaults=True):
 
     # By position, and only for the few tasks concerned.
     failures: dict[int, int] = {}  # attempts so far, of a task that is to run again
+    excused: dict[int, int] = {}  # those of them that used up no retry
+    continued: dict[int, int] = {}  # those of the excused that ended at the time limit
     tallies: dict[int, Tally] = {}
     raised_memory: dict[int, int] = {}
     lost_in: dict[int, int] = {}  # the lease whose late outcome may still correct it
@@ -162,6 +165,7 @@ class Job(msgspec.Struct, omit_defaults=True):
             owner=owner or Credentials(),
             queue=spec.site.queue,
             account=spec.site.account,
+            requeue_at_limit=spec.requeue_at_limit,
             site=spec.site.on,
             awaiting=spec.after,
         )
@@ -310,7 +314,6 @@ class Lease(msgspec.Struct, omit_defaults=True):
     receipt: str | None = None  # the site's id for it
     remark: str | None = None  # the site's latest word on why it waits
     stuck: bool = False
-    withdrawn: bool = False  # it is to come back, as one that it waits for does
 
     @classmethod
     def to_cancel(cls, lease: int, job: int, tasks: Iterable[int], stop: Stop) -> "Lease":

@@ -1,14 +1,17 @@
 """The open leases: what each holds on which node, and what those nodes are to be told."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from jobwise.model.queue import Lease, Share
+from jobwise.scheduler.cluster import Cluster
 from jobwise.scheduler.effects import Effects
-from jobwise.scheduler.placement import Cluster
 
 
 class Leases:
-    def __init__(self, cluster: Cluster, effects: Effects, last: int) -> None:
+    def __init__(
+        self, cluster: Cluster, effects: Effects, last: int, on_release: Callable[[Lease], None]
+    ) -> None:
+        self._on_release = on_release
         self.by_id: dict[int, Lease] = {}
         self.last = last
         self._cluster = cluster
@@ -34,7 +37,7 @@ class Leases:
     def track(self, lease: Lease) -> None:
         self.by_id[lease.id] = self._by_job.setdefault(lease.job, {})[lease.id] = lease
         for share in lease.open_shares:
-            self._cluster.node(share.node).shares[lease.id] = share
+            self._cluster.node(share.node).put(lease.id, share)
 
     def save(self, lease: Lease) -> None:
         self._effects.leases[lease.id] = lease
@@ -55,7 +58,7 @@ class Leases:
     def vacate(self, lease: Lease, node: str) -> None:
         """That node is done with it. With the last one, the lease is released."""
         lease.vacated.add(node)
-        del self._cluster.nodes[node].shares[lease.id]
+        self._cluster.nodes[node].drop(lease.id)
         self._effects.assign.pop((lease.id, node), None)
         self._effects.amend.pop((lease.id, node), None)
         if lease.open_shares:
@@ -69,3 +72,4 @@ class Leases:
             del self._by_job[lease.job]
         self._effects.leases.pop(lease.id, None)
         self._effects.released.append(lease.id)
+        self._on_release(lease)

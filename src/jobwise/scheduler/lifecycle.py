@@ -3,7 +3,7 @@
     held <-> pending -> leased -> running -> completed, failed, cancelled or lost
 
 A task goes back to pending only if its lease returned it unstarted, or its owner asked: with
-retries, a rerun, or the policy in an HTCondor file.
+retries, a rerun, a requeue, or the policy in an HTCondor file.
 """
 
 from msgspec.structs import replace
@@ -12,6 +12,9 @@ from jobwise.model.evidence import Stop
 from jobwise.model.journal import Ended
 from jobwise.model.queue import FINISHED, HELD_BY_OWNER, HELD_BY_POLICY, Job, Lease, Ruling, Tally
 from jobwise.model.ranges import only
+
+REQUEUE_ON_REQUEST = Ruling("requeue", "Its owner asked")
+_CONTINUE = Ruling("requeue", "It reached its time limit, and is to go on")
 
 
 def tally(job: Job, position: int) -> Tally:
@@ -46,6 +49,10 @@ def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
     if lease and ruling and ruling.action in ("requeue", "hold"):
         job.move(task, "running", "pending")
         job.failures[position] = job.failures.get(position, 0) + 1
+        if ruling is _CONTINUE:
+            job.continued[position] = job.continued.get(position, 0) + 1
+        if ruling in (_CONTINUE, REQUEUE_ON_REQUEST):
+            job.excused[position] = job.excused.get(position, 0) + 1
         job.notify("requeued", task, at, ruling.reason, ending)
         memory = lease.shares[0].memory if lease.shares else None
         if ending.cause == "out-of-memory" and job.retry_memory_factor and memory:
@@ -56,7 +63,7 @@ def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
         elif position in lease.held:
             hold_waiting(job, task, at)
         return
-    for by_position in (job.failures, job.raised_memory, job.tallies):
+    for by_position in (job.failures, job.excused, job.continued, job.raised_memory, job.tallies):
         by_position.pop(position, None)
     if ruling and ruling.action == "remove":
         job.move(task, "running", "pending")
@@ -85,7 +92,11 @@ def _ruling(job: Job, entry: Ended, lease: Lease) -> Ruling | None:
         return None
     if entry.ruling:
         return entry.ruling
-    if state == "failed" and job.failures.get(position, 0) < job.retries:
+    is_at_limit = entry.step.stop and entry.step.stop.reason == "time-limit"
+    if is_at_limit and job.continued.get(position, 0) < job.requeue_at_limit:
+        return _CONTINUE
+    retried = job.failures.get(position, 0) - job.excused.get(position, 0)
+    if state == "failed" and retried < job.retries:
         return Ruling("requeue", "It failed, and has retries left")
     return None
 
@@ -145,6 +156,8 @@ def rerun(job: Job, span: range, now: float) -> int:
         job.notify("submitted", part, now)
     for by_position in (
         job.failures,
+        job.excused,
+        job.continued,
         job.raised_memory,
         job.tallies,
         job.lost_in,
@@ -153,6 +166,7 @@ def rerun(job: Job, span: range, now: float) -> int:
         for position in [known for known in by_position if any(known in part for part in again)]:
             del by_position[position]
     job.reruns += 1
+    job.queued_at = now
     job.awaiting = job.after
     job.ending = job.hold_reason = None
     if span == job.everything and sum(map(len, again)) == len(span):

@@ -15,8 +15,6 @@ def nodes_of(entry: Started | Ended) -> tuple[str, ...]:
 
 def why_waiting(job: Job, leases: Collection[Lease]) -> Waiting:
     lease = max(leases, key=lambda lease: lease.id, default=None)
-    if lease is None and job.awaiting:
-        return Waiting("dependency", tuple(one.job for one in job.awaiting), stuck=True)
     if lease is None or not (lease.receipt or lease.remark):
         return Waiting("starting")
     where = f"at {job.site}" + (f", as its job {lease.receipt}" if lease.receipt else "")

@@ -1,37 +1,19 @@
-"""Nodes, what of them is spoken for, and where a request fits."""
+"""What is to be had on a node, and where a request fits."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import cycle, islice
+from itertools import cycle
 from typing import NamedTuple
 
+from jobwise.model.policy import Access
 from jobwise.model.queue import Share
-from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import Resources
 
 WHOLE_CARD = 1000  # a card is shared in thousandths, so that sums are exact
+SEVERAL = -1  # in place of a uid
 
 # The nodes that a job's requirements allow, each with its rank. None: all, equally.
 Preferences = Mapping[str, float] | None
-
-
-class Room(NamedTuple):
-    """What is to be had on one node."""
-
-    name: str
-    cpus: int
-    memory: int
-    cards: dict[str, int]
-    is_whole: bool  # nothing else is there
-
-    def without(self, claim: "Claim") -> "Room":
-        cards = {
-            card: max(free - claim.card_part * (card in claim.cards), 0)
-            for card, free in self.cards.items()
-        }
-        memory = max(self.memory - (claim.memory or 0), 0)
-        return Room(self.name, max(self.cpus - claim.cpus, 0), memory, cards, is_whole=False)
 
 
 class Claim(NamedTuple):
@@ -43,31 +25,103 @@ class Claim(NamedTuple):
     card_part: int
 
 
+class Room(NamedTuple):
+    name: str
+    cpus: int
+    memory: int
+    cards: dict[str, int]
+    access: Access = "shared"
+    tenants: int = 0  # leases that are there
+    user: int = SEVERAL  # whose they are
+
+    def is_open_to(self, uid: int) -> bool:
+        return self.access != "single-user" or not self.tenants or self.user == uid
+
+    def without(self, claim: Claim, uid: int) -> "Room":
+        return Room(
+            self.name,
+            self.cpus - claim.cpus,
+            self.memory - (claim.memory or 0),
+            self._cards_with(claim.cards, -claim.card_part),
+            self.access,
+            self.tenants + 1,
+            SEVERAL if self.tenants and self.user != uid else uid,
+        )
+
+    def after(self, share: Share) -> "Room":
+        """Once that share has been given back."""
+        return Room(
+            self.name,
+            self.cpus + len(share.slots),
+            self.memory + (share.memory or 0),
+            self._cards_with(share.cards, share.card_part),
+            self.access,
+            self.tenants - 1,
+            self.user,
+        )
+
+    def and_also(self, other: "Room") -> "Room":
+        """What is to be had at both of two times."""
+        users = {room.user for room in (self, other) if room.tenants}
+        return Room(
+            self.name,
+            min(self.cpus, other.cpus),
+            min(self.memory, other.memory),
+            {card: min(free, other.cards[card]) for card, free in self.cards.items()},
+            self.access,
+            max(self.tenants, other.tenants),
+            users.pop() if len(users) == 1 else SEVERAL,
+        )
+
+    def _cards_with(self, cards: tuple[str, ...], part: int) -> dict[str, int]:
+        if not cards:
+            return self.cards
+        return {card: free + part * (card in cards) for card, free in self.cards.items()}
+
+
 def plan(wanted: Resources, rooms: Iterable[Room], preferences: Preferences) -> list[Claim] | None:
-    """All the nodes that the job needs, or none. It gets as few as will do."""
-    ranks, rank_of = wanted.total_ranks, (preferences or {}).get
-    allowed = [room for room in rooms if preferences is None or room.name in preferences]
-    allowed.sort(key=lambda room: -rank_of(room.name, 0))
-    able = [(room, most) for room in allowed if (most := _most_ranks(wanted, room))]
-    count = wanted.nodes or _fewest_nodes([most for _, most in able], ranks)
-    if not count or len(able) < count:
-        return None
-    chosen = [entry for entry in able if entry[1] >= math.ceil(ranks / count)][:count]
-    if len(chosen) < count:
-        chosen = sorted(able, key=lambda entry: -entry[1])[:count]
+    """All the nodes that the job needs, or none. It gets as few as will do, and the first such."""
+    if wanted.exclusive:  # it takes all of a node, so waste the least
+        rooms = sorted(rooms, key=lambda room: room.cpus)
+    if preferences is not None:
+        allowed = (room for room in rooms if room.name in preferences)
+        rooms = sorted(allowed, key=lambda room: -preferences[room.name])
+    ranks, count = wanted.total_ranks, wanted.nodes or 1
+    able, chosen = [], []
+    for room in rooms:
+        if most := most_ranks(wanted, room):
+            able.append((room, most))
+            if most * count >= ranks:
+                chosen.append((room, most))
+                if len(chosen) == count:
+                    break
+    else:
+        count = wanted.nodes or _fewest_nodes([most for _, most in able], ranks) or 0
+        if not 0 < count <= len(able):
+            return None
+        chosen = [entry for entry in able if entry[1] * count >= ranks][:count]
+        if len(chosen) < count:
+            chosen = sorted(able, key=lambda entry: -entry[1])[:count]
     spread = _spread([most for _, most in chosen], ranks)
     if spread is None:
         return None
     return [_claim(wanted, room, own) for (room, _), own in zip(chosen, spread, strict=True)]
 
 
-def _most_ranks(wanted: Resources, room: Room) -> int:
-    if (wanted.exclusive and not room.is_whole) or (wanted.memory or 0) > room.memory:
+def wants_gpus(wanted: Resources) -> bool:
+    return bool(wanted.gpus or wanted.gpus_per_rank)
+
+
+def most_ranks(wanted: Resources, room: Room) -> int:
+    needs_it_whole = wanted.exclusive or room.access == "single-job"
+    if (needs_it_whole and room.tenants) or (wanted.memory or 0) > room.memory:
         return 0
     cpus = room.cpus
     if wanted.memory_per_cpu and not wanted.memory:
         cpus = min(cpus, room.memory // wanted.memory_per_cpu)
     most = min((cpus - wanted.spare_cpus) // wanted.cpus, wanted.ranks_per_node or cpus)
+    if not wants_gpus(wanted):
+        return max(most, 0)
     usable = sum(free >= _card_part(wanted) for free in room.cards.values())
     if wanted.gpus > usable:
         return 0
@@ -114,79 +168,3 @@ def _claim(wanted: Resources, room: Room, ranks: int) -> Claim:
     return Claim(
         room.name, ranks, room.cpus if wanted.exclusive else cpus, memory, tuple(cards), part
     )
-
-
-@dataclass(slots=True)
-class Node:
-    offer: NodeOffer | None = None  # None: known only from the leases that it holds
-    epoch: str | None = None  # None: its worker is not connected
-    draining: bool = False
-    foreign_cards: frozenset[str] = frozenset()  # in use from outside the pool
-    # By lease. A stray is one given up as lost that turned out to be running still.
-    shares: dict[int, Share] = field(default_factory=dict)
-    strays: set[int] = field(default_factory=set)
-
-    def room(self, *, when_empty: bool = False) -> Room:
-        offer = self.offer or NodeOffer("", 0, 0)
-        cards = {gpu.id: WHOLE_CARD * (gpu.id not in self.foreign_cards) for gpu in offer.gpus}
-        cpus, memory = offer.cpus, offer.memory
-        # After a node has shrunk, busy slots beyond its size still count against it.
-        for share in () if when_empty else self.shares.values():
-            cpus -= len(share.slots)
-            memory -= share.memory or 0
-            for card in cards.keys() & share.cards:
-                cards[card] -= share.card_part
-        return Room(offer.name, max(cpus, 0), max(memory, 0), cards, when_empty or not self.shares)
-
-
-class Cluster:
-    def __init__(self) -> None:
-        self.nodes: dict[str, Node] = {}
-        self._fits: dict[Resources, bool] = {}
-        self.prospects: list[NodeOffer] = []
-
-    def node(self, name: str) -> Node:
-        if name not in self.nodes:
-            self.nodes[name] = Node()
-        return self.nodes[name]
-
-    def set_offer(self, name: str, offer: NodeOffer | None) -> None:
-        self.node(name).offer = offer
-        self._fits.clear()
-
-    def offers(self) -> list[NodeOffer]:
-        return [node.offer for node in self.nodes.values() if node.offer and node.offer.cpus]
-
-    def rooms(self, *, when_empty: bool = False) -> dict[str, Room]:
-        """Of the nodes that take work now."""
-        return {
-            name: node.room(when_empty=when_empty)
-            for name, node in self.nodes.items()
-            if node.epoch and node.offer and not node.draining
-        }
-
-    def could_fit(self, wanted: Resources, preferences: Preferences = None) -> bool:
-        """Were every known node up and empty. True while there is none, as one may yet join."""
-        if preferences is None and wanted in self._fits:
-            return self._fits[wanted]
-        rooms = [Node(offer).room() for offer in self.offers()]
-        rooms += [Node(one).room() for one in self.prospects] * min(wanted.total_ranks, 1000)
-        fits = not rooms or plan(wanted, rooms, preferences) is not None
-        if preferences is None and len(self._fits) < 10_000:
-            self._fits[wanted] = fits
-        return fits
-
-    def share(self, claim: Claim) -> Share:
-        node = self.nodes[claim.node]
-        busy = {slot for share in node.shares.values() for slot in share.slots}
-        free = (slot for slot in range(node.offer.cpus if node.offer else 0) if slot not in busy)
-        slots = tuple(islice(free, claim.cpus))
-        return Share(
-            claim.node,
-            node.epoch or "",
-            slots,
-            claim.memory,
-            claim.ranks,
-            claim.cards,
-            claim.card_part,
-        )

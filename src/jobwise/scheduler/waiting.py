@@ -10,20 +10,30 @@ from jobwise.model.queue import Job
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import Resources
 from jobwise.model.text import counted
-from jobwise.model.units import format_size
+from jobwise.model.units import format_duration, format_size
 from jobwise.scheduler import outside
-from jobwise.scheduler.placement import plan
+from jobwise.scheduler.forecast import Forecast
 from jobwise.scheduler.scheduler import Scheduler
-
-MAX_JOBS_NAMED = 8
+from jobwise.scheduler.shortage import MAX_JOBS_NAMED, shortage
 
 
 def why_waiting(
     scheduler: Scheduler, job: Job, span: range, now: float | None = None
 ) -> Waiting | None:
-    """None when none of these tasks waits."""
+    """None when none of these tasks waits. With `now` it adds a forecast, which costs a pass."""
+    if waiting := _why_not_ready(scheduler, job, span):
+        return waiting
+    if "pending" not in job.phases_in(span):
+        return None
+    if not (scheduler.cluster.offers() or scheduler.cluster.prospects):
+        return Waiting("no-nodes")
+    plain = shortage(scheduler, job, scheduler.now if now is None else now) or Waiting("behind")
+    return plain if now is None else Forecast(scheduler, job, now).explain(plain)
+
+
+def _why_not_ready(scheduler: Scheduler, job: Job, span: range) -> Waiting | None:
     phases = job.phases_in(span)
-    if job.site and not phases.isdisjoint(("pending", "leased")):
+    if job.site and ("leased" in phases or next(job.startable(span), None) is not None):
         return outside.why_waiting(job, scheduler.leases.of(job.id))
     if "pending" not in phases:
         if "held" in phases:
@@ -39,43 +49,33 @@ def why_waiting(
         return Waiting("dependency", awaited, detail=obstacle, stuck=obstacle is not None)
     if job.array and job.array.limit and len(scheduler.leases.of(job.id)) >= job.array.limit:
         return Waiting("array-limit")
-    if not scheduler.cluster.offers():
-        return Waiting("no-nodes")
-    return _why_no_room(scheduler, job)
-
-
-def _why_no_room(scheduler: Scheduler, job: Job) -> Waiting:
-    cluster, wanted, preferences = scheduler.cluster, job.next_request, scheduler.preferences(job)
-    rooms = list(cluster.rooms().values())
-    if plan(wanted, rooms, preferences):
-        ahead = tuple(other for other in scheduler.ready[:MAX_JOBS_NAMED] if other < job.id)
-        return Waiting("behind", ahead) if ahead else Waiting("starting")
-    running = tuple(sorted({one.job for one in scheduler.leases.by_id.values()})[:MAX_JOBS_NAMED])
-    if plan(replace(wanted, gpus=0, gpus_per_rank=0), rooms, preferences):
-        foreign = [
-            f"GPU {card} of {name}"
-            for name, node in cluster.nodes.items()
-            for card in sorted(node.foreign_cards)
-        ]
-        outside = f"; in use from outside this pool: {', '.join(foreign)}" if foreign else ""
-        return Waiting("resources", running, detail=f"it waits for a GPU{outside}")
-    if not plan(wanted, cluster.rooms(when_empty=True).values(), preferences):
-        away = [offer.name for offer in cluster.offers() if offer.name not in cluster.rooms()]
-        detail = f"it needs more than is left with {', '.join(away)} down or draining"
-        return Waiting("resources", running, detail=detail if away else None)
-    if (wanted.nodes or 1) > 1 or wanted.exclusive:
-        return Waiting("resources", running)
-    cpus, memory = max(room.cpus for room in rooms), max(room.memory for room in rooms)
-    return Waiting("resources", running, cpus=cpus, memory=memory)
+    return None if job.id in scheduler.ready else Waiting("starting")
 
 
 def why_unsatisfiable(scheduler: Scheduler, job: Job) -> Waiting | None:
     cluster, wanted = scheduler.cluster, job.next_request
-    if job.site or cluster.could_fit(wanted, scheduler.preferences(job)):
+    survey = cluster.survey
+    if job.site:
         return None
-    if cluster.could_fit(wanted):
-        return Waiting("unsatisfiable", detail="no node meets its requirements", stuck=True)
-    return Waiting("unsatisfiable", detail=_shortfall(wanted, cluster.offers()), stuck=True)
+    if objection := scheduler.objection(job, wanted):
+        return Waiting("limit", detail=objection, stuck=True)
+    if survey.could_fit(job, wanted, scheduler.preferences(job)):
+        return None
+    offers = [offer for offer in survey.offers if survey.allows(job, offer)]
+    lengths = [length for offer, length in cluster.prospects.values() if survey.allows(job, offer)]
+    if survey.could_fit(job, wanted, None):
+        detail = "no node meets its requirements"
+    elif lengths and survey.could_fit(job, replace(wanted, time_limit=None), None):
+        asked, longest = format_duration(wanted.time_limit or 0), format_duration(max(lengths))
+        detail = f"it asks for {asked}, and the nodes that sites supply stay for {longest}"
+    elif lengths:
+        detail = "neither the pool nor its sites have nodes with all that it asks for"
+    elif not offers:
+        detail = "no node is open to its owner and its queue"
+    else:
+        is_limited = len(offers) < len(survey.offers)
+        detail = _shortfall(wanted, offers) + ", counting the nodes open to it" * is_limited
+    return Waiting("unsatisfiable", detail=detail, stuck=True)
 
 
 def _shortfall(wanted: Resources, offers: list[NodeOffer]) -> str:
@@ -104,8 +104,8 @@ def is_settled(scheduler: Scheduler, job: Job, span: range) -> bool:
     """These tasks have ended, or cannot go on until somebody acts."""
     if _is_on_a_node(job, span):
         return False
-    waiting = why_waiting(scheduler, job, span)
-    return waiting is None or waiting.stuck
+    waiting = _why_not_ready(scheduler, job, span)
+    return waiting.stuck if waiting else "pending" not in job.phases_in(span)
 
 
 def _is_on_a_node(job: Job, span: range) -> bool:
@@ -125,8 +125,10 @@ def _obstacle(scheduler: Scheduler, job: Job) -> str | None:
             return None
         if "pending" not in phases:
             found = f"job {name} is {'held' if 'held' in phases else 'lost'}"
-        elif why_unsatisfiable(scheduler, other):
-            found = f"job {name} fits no node"
+        elif misfit := why_unsatisfiable(scheduler, other):
+            found = (
+                f"job {name} {'is over a limit' if misfit.reason == 'limit' else 'fits no node'}"
+            )
         elif next(other.startable(span), None) is not None:
             return None
         else:

@@ -28,10 +28,16 @@ def waiting(wait: Waiting, asked: Resources, job: str) -> Finding:
             finding.advice.append("See the pool's state with `jobwise server status`.")
         case "resources":
             finding.clause = _shortage(wait, asked, "free") or "the nodes are busy"
+            if wait.detail and not wait.jobs:
+                finding.clause = "no node can take it yet"
             if wait.jobs:
                 finding.notes.append(f"Running now: {jobs}.")
         case "behind":
             finding.clause = f"it is behind {jobs if wait.jobs else 'other jobs'} in the queue"
+        case "limit":
+            finding.clause = f"it is {'over' if wait.stuck else 'at'} a limit of the pool's policy"
+            if wait.stuck:
+                finding.advice.append(f"Ask for less with `jobwise update {job}`.")
         case "site":
             finding.clause = f"it is {wait.detail}"
     if wait.detail and wait.reason != "site":

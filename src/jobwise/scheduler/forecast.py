@@ -1,0 +1,230 @@
+"""For one waiting job: who is ahead, when it may start, and what request would start now.
+
+It asks the same calendar and ranking as a pass does, and changes nothing.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from heapq import merge
+from itertools import islice
+
+from msgspec.structs import replace
+
+from jobwise.model.evidence import Waiting
+from jobwise.model.queue import Job
+from jobwise.model.spec import Resources
+from jobwise.model.text import counted
+from jobwise.model.units import MIB, format_duration
+from jobwise.scheduler.backfill import Pass
+from jobwise.scheduler.calendar import Calendar, Promise
+from jobwise.scheduler.limits import Amounts, Breach
+from jobwise.scheduler.priority import Rank
+from jobwise.scheduler.ready import Kind
+from jobwise.scheduler.shortage import MAX_JOBS_NAMED
+from jobwise.scheduler.state import State
+
+MAX_JOBS_COMPARED = 3
+MAX_JOBS_COUNTED = 1000
+MAX_STARTS_PLAYED = 50  # beyond these, the work ahead is only added up
+_EDGES = {
+    "waiting": "has waited longer",
+    "expansion": "has waited longer for its length",
+    "size": "is of a size that the policy favours",
+    "credentials": "has a higher priority for its user, group, account or queue",
+    "fair share": "has an owner who has had less of a fair share",
+}
+
+
+class Forecast:
+    def __init__(self, state: State, job: Job, now: float) -> None:
+        self._state, self._job, self._now = state, job, now
+        self._kind = kind = state.ready.kind_of(job.id)
+        self._wanted = kind.traits.wanted
+        self._pass = Pass(state, now)
+        self._kinds = list(dict.fromkeys([kind, *(rank.kind for rank in self._pass.ranks)]))
+        self._ranking = self._pass.ranking
+        self._rank = self._ranking.of(kind, (job.queued_at or job.submitted_at, job.id))
+        self._pass.rehearse(without=kind)
+
+    def explain(self, plain: Waiting) -> Waiting:
+        """`plain` is what can be said without looking at the queue."""
+        ahead = list(islice(self._ahead(), MAX_JOBS_COUNTED + 1))
+        waiting = self._obstacle(plain, ahead)
+        if waiting.reason == "starting":
+            return waiting
+        advice = tuple(self._what_would_start())
+        if waiting.reason == "limit":
+            return replace(waiting, advice=advice)
+        start, is_guess = self._estimate(ahead)
+        notes = [*self._who_is_ahead(ahead)]
+        if start is not None:
+            basis = (
+                "a guess, as some jobs have no time limit" if is_guess else "going by time limits"
+            )
+            wait = format_duration(max(start - self._now, 1))
+            notes.insert(0, f"Estimated start: in {wait} ({basis}).")
+        return replace(waiting, starts_at=start, notes=tuple(notes), advice=advice)
+
+    def _obstacle(self, plain: Waiting, ahead: list[Rank]) -> Waiting:
+        if plain.reason in ("limit", "resources"):
+            return plain
+        calendar, job = self._pass.calendar, self._job
+        ask = calendar.ask(job, self._wanted)
+        if breach := self._breach(self._wanted):
+            return Waiting("limit", detail=str(breach))
+        if calendar.fit_now(ask):
+            return Waiting("starting")
+        rivals = [one.job.id for one in calendar.promises if one.is_in_the_way(ask, self._now)]
+        named = dict.fromkeys([*rivals, *(rank.job for rank in ahead[:MAX_JOBS_COMPARED])])
+        risk = "with no time limit it might" if ask.doubt else "it would"
+        detail = f"there is room, but {risk} delay job {rivals[0]}" if rivals else None
+        return Waiting("behind", tuple(named)[:MAX_JOBS_NAMED], detail=detail)
+
+    def _order(self, rank: Rank) -> tuple[float, ...]:
+        is_overdue = rank.since + self._ranking.patience <= self._now
+        return (0, *rank.seniority) if is_overdue else (1, *rank[:4])
+
+    def _ahead(self) -> Iterator[Rank]:
+        def ranks(kind: Kind) -> Iterator[Rank]:
+            return (self._ranking.of(kind, entry) for entry in kind.jobs)
+
+        barred, own = self._pass.breaches, self._order(self._rank)
+        kinds = (kind for kind in self._kinds if kind.jobs[0][1] not in barred)
+        for rank in merge(*map(ranks, kinds), key=self._order):
+            if self._order(rank) >= own:
+                return
+            yield rank
+
+    def _who_is_ahead(self, ahead: list[Rank]) -> Iterator[str]:
+        if len(ahead) > MAX_JOBS_COMPARED:
+            count = counted(min(len(ahead), MAX_JOBS_COUNTED), "waiting job")
+            yield f"{'Over ' * (len(ahead) > MAX_JOBS_COUNTED)}{count} are ahead of it."
+        for rank in ahead[:MAX_JOBS_COMPARED]:
+            other = self._state.jobs[rank.job]
+            whose = f"{other.owner.user}, " if other.owner != self._job.owner else ""
+            size = counted(other.resources.total_cpus, "CPU")
+            yield f"Job {other.id} ({whose}{size}) is ahead: it {self._edge(other, rank)}."
+        party = self._kind.traits.party
+        if self._ranking.is_flooding(party):
+            standing = self._ranking.standing(party)
+            yield (
+                f"Other owners go first for now: among those waiting, {party.owner.user} has had "
+                f"{standing.used:.0%} of recent use, and a fair share is {standing.due:.0%}."
+            )
+
+    def _edge(self, other: Job, rank: Rank) -> str:
+        own = self._rank
+        if other.owner == self._job.owner and rank.place != own.place:
+            return "was put before this one with `jobwise update`"
+        if rank.favour > own.favour:
+            return _EDGES["credentials"]
+        if other.owner != self._job.owner and self._ranking.is_flooding(self._kind.traits.party):
+            return _EDGES["fair share"]
+        if rank.kind is own.kind or rank.demerit == own.demerit or not self._order(rank)[0]:
+            return _EDGES["waiting"]
+        theirs = self._ranking.points(other, rank.kind, rank.since)
+        ours = self._ranking.points(self._job, own.kind, own.since)
+        edge = _EDGES[max(theirs, key=lambda part: theirs[part] - ours[part])]
+        return f"{edge} (priority {-rank.demerit:,.0f} against {-own.demerit:,.0f})"
+
+    def _estimate(self, ahead: list[Rank]) -> tuple[float | None, bool]:
+        """Book each job ahead at its earliest, and then this one. Later submissions are unknown."""
+        state, calendar = self._state, Calendar(self._state, self._now)
+        is_guess, unplayed, last_start = False, 0.0, self._now
+        for rank in ahead:
+            other = state.jobs[rank.job]
+            ask, tasks = (
+                calendar.ask(other, rank.kind.traits.wanted),
+                state.ready.tasks_of(other.id),
+            )
+            is_guess |= bool(ask.doubt)
+            while tasks and len(calendar.promises) < MAX_STARTS_PLAYED:
+                if not (found := calendar.earliest(ask)):
+                    tasks = 0
+                    break
+                calendar.book(Promise(other, found[0], found[0] + ask.length, found[1]))
+                last_start, tasks = max(last_start, found[0]), tasks - 1
+            unplayed += tasks * ask.wanted.total_cpus * ask.length
+        found = calendar.earliest(calendar.ask(self._job, self._wanted))
+        if not found or len(ahead) > MAX_JOBS_COUNTED:
+            return None, is_guess
+        start, claims = found
+        is_guess |= any(lease in state.ends.guessed for lease in calendar.awaited(claims, start))
+        if unplayed:
+            start = max(start, last_start + unplayed / state.cluster.survey.cpus)
+        return start, is_guess
+
+    def _breach(self, wanted: Resources) -> Breach | None:
+        state, job, calendar = self._state, self._job, self._pass.calendar
+        if not state.quotas.apply:
+            return None
+        breach = self._pass.limit_in_the_way(job, state.needs(job, wanted))
+        if not breach and (claims := calendar.fit_now(calendar.ask(job, wanted))):
+            nodes = [claim.node for claim in claims]
+            return state.quotas.breach(job, Amounts.claimed(claims), nodes)
+        return breach
+
+    def _would_start(self, wanted: Resources) -> bool:
+        calendar = self._pass.calendar
+        return bool(calendar.fit_now(calendar.ask(self._job, wanted))) and not self._breach(wanted)
+
+    def _what_would_start(self) -> Iterator[str]:
+        if self._state.policy.backfill.order == "none" and self._pass.calendar.promises:
+            return
+        options = []
+        for flag, amount, with_amount, in_words in _dials(self._wanted):
+            if most := _largest(amount - 1, lambda n: self._would_start(with_amount(n))):  # noqa: B023
+                options.append(f"{flag} {in_words(most)}")
+        if options:
+            yield f"It would start now with {', or with '.join(options)}."
+
+
+Dial = tuple[str, int, Callable[[int], Resources], Callable[[int], str]]
+_A_YEAR = 365 * 86400
+
+
+def _dials(wanted: Resources) -> Iterator[Dial]:
+    """Each thing that could be turned down: its flag, its amount, and the request with less."""
+    yield "--cpus", wanted.cpus, lambda n: replace(wanted, cpus=n), str
+    if wanted.ranks and wanted.nodes:
+        each = math.ceil(wanted.ranks / wanted.nodes)
+        yield (
+            "--nodes",
+            wanted.nodes,
+            lambda n: replace(wanted, nodes=n, ranks=n * each),
+            lambda n: f"{n} --ranks {n * each}",
+        )
+    elif wanted.ranks:
+        yield "--ranks", wanted.ranks, lambda n: replace(wanted, ranks=n), str
+    elif wanted.nodes:
+        yield "--nodes", wanted.nodes, lambda n: replace(wanted, nodes=n), str
+    yield "--gpus", int(wanted.gpus), lambda n: replace(wanted, gpus=n), str
+    yield (
+        "--memory",
+        (wanted.memory or 0) // MIB,
+        lambda n: replace(wanted, memory=n * MIB),
+        lambda n: f"{n // 1024}G" if n >= 4096 or not n % 1024 else f"{n}M",
+    )
+    yield (
+        "--time",
+        math.ceil(wanted.time_limit or _A_YEAR),
+        lambda n: replace(wanted, time_limit=n),
+        _round_time,
+    )
+
+
+def _round_time(seconds: int) -> str:
+    """Rounded down, since the gap shrinks while the advice is read."""
+    seconds = max(int(seconds * 0.95), 1)
+    unit, name = next(
+        one for one in ((3600, "h"), (60, "m"), (1, "s")) if seconds >= 3 * one[0] - 2
+    )
+    return f"{seconds // unit}{name}"
+
+
+def _largest(most: int, works: Callable[[int], bool]) -> int:
+    """Of the numbers from 1 to `most`; 0 if none works."""
+    if most < 1 or not works(1):
+        return 0
+    return bisect_left(range(1, most + 1), True, key=lambda number: not works(number))

@@ -1,0 +1,243 @@
+"""What nodes tell the scheduler, and what follows for a job and for those that wait for it."""
+
+from collections.abc import Iterable, Mapping
+
+from jobwise.model.charges import Charge
+from jobwise.model.journal import Ended, Entry, Listening, Progress, Returned, Started
+from jobwise.model.queue import Job, Lease, Share
+from jobwise.model.settings import NodeOffer
+from jobwise.scheduler import lifecycle, outside
+from jobwise.scheduler.dependencies import Dependants
+from jobwise.scheduler.limits import Amounts
+from jobwise.scheduler.state import State, began
+
+# Short tasks are leased many at a time, to spread the cost of a commit. A lease is sized to last
+# about this long, which bounds both the wait of other jobs and what a reboot can leave unknown.
+LEASE_SECONDS = 0.25
+MAX_LEASE_SIZE = 256
+LEASE_GROWTH = 8
+MAX_FAULTS = 3
+
+Run = tuple[float, float]  # when an attempt started, and when it ended
+
+
+class Reports(State):
+    def __init__(self, last_lease: int) -> None:
+        super().__init__(last_lease)
+        self._dependants = Dependants(self.jobs)
+        self._maybe_done_with: set[int] = set()
+
+    def expect_node(self, name: str, offer: NodeOffer | None) -> None:
+        """With no offer, the node is no longer part of the pool."""
+        before = self.cluster.node(name).offer
+        if before != offer:
+            had_nodes = any(node.offer and node.offer.cpus for node in self.cluster.nodes.values())
+            self.cluster.set_offer(name, offer)
+            self._refile(has_only_grown=had_nodes and before is None)
+
+    def node_joined(
+        self, offer: NodeOffer, epoch: str, has: Mapping[int, Share | None], now: float
+    ) -> None:
+        """`has` lists the leases in its journal, with the share of each that is still running."""
+        name = offer.name
+        self.expect_node(name, offer)
+        node = self.cluster.node(name)
+        node.connect(epoch, now)
+        for lease, share in self.leases.on(name):
+            is_head = share is lease.shares[0]
+            if lease.id in has:
+                if lease.recalled:
+                    self._effects.amend[lease.id, name] = lease
+            elif share.epoch != epoch or not lease.tasks or self._has_begun(lease, is_head):
+                self.abandon(lease, name, f"{name} restarted and kept no record of it", now)
+            elif is_head or lease.meeting:
+                self.leases.assign(lease, name)  # it never arrived
+        for stray in list(node.strays):
+            node.drop(stray)
+        for number, held in has.items():
+            if held and not self.leases.holds(number, name):
+                node.put(number, held)
+                node.strays.add(number)
+
+    def _has_begun(self, lease: Lease, is_head: bool) -> bool:
+        """Then it did arrive, and it is the journal that has gone."""
+        is_running = self.jobs[lease.job].phase_of(lease.tasks[0]) == "running"
+        return is_running or lease.ran > 0 or (is_head and lease.meeting is not None)
+
+    def node_left(self, name: str) -> None:
+        """Its worker is out of reach. Its jobs may well be running, so they stay as they are."""
+        self.cluster.node(name).disconnect()
+
+    def node_gone(self, name: str, reason: str, now: float) -> None:
+        self.node_left(name)
+        for lease, _ in self.leases.on(name):
+            self.abandon(lease, name, reason, now)
+
+    def abandon(
+        self, lease: Lease, node: str, reason: str, now: float, *, node_failed: bool = True
+    ) -> None:
+        """Expect no more from that node. Only the head's loss is the job's: it sees the others'."""
+        lost = [
+            Ended.lost(task, node, reason, now, node_failed=node_failed) for task in lease.tasks
+        ]
+        self.report(self.jobs[lease.job], lease.id, node, lost, now, final=True)
+
+    def report(
+        self,
+        job: Job,
+        lease_id: int,
+        node: str,
+        entries: Iterable[Entry],
+        now: float,
+        final: bool = False,
+    ) -> None:
+        self.now = max(self.now, now)
+        lease = self.leases.by_id.get(lease_id)
+        if lease and lease.job != job.id:
+            return
+        if lease is None or not (lease.site or self.leases.holds(lease_id, node)):
+            for entry in entries:
+                if isinstance(entry, Ended) and entry.state != "lost" and not entry.assisting:
+                    self._on_late_outcome(job, lease_id, entry)
+            if final and lease_id in (known := self.cluster.node(node)).strays:
+                known.drop(lease_id)
+            self._pursue_strays(job)
+        elif lease.site or node == lease.shares[0].node:
+            runs = [run for entry in entries if (run := self._on_entry(job, lease, entry, now))]
+            if runs:
+                self._charge(job, lease, runs)
+            self.leases.save(lease)
+            if not lease.tasks:
+                self._wind_up(job, lease)
+        elif final:
+            self.leases.vacate(lease, node)
+            if lease.tasks and job.phase_of(lease.tasks[0]) == "leased":
+                self.leases.recall(lease)  # or the head would wait for it in vain
+                for fault in (one.fault for one in entries if isinstance(one, Returned)):
+                    self._note_fault(job, fault, now)
+        self._changed(job, now)
+
+    def _pursue_strays(self, job: Job) -> None:
+        for position, stop in job.cancelled_when_lost.items():
+            lease = job.lost_in[position]
+            for name, node in self.cluster.nodes.items():
+                if lease in node.strays:
+                    self._effects.amend[lease, name] = Lease.to_cancel(
+                        lease, job.id, [position], stop
+                    )
+
+    def _on_entry(self, job: Job, lease: Lease, entry: Entry, now: float) -> Run | None:
+        if isinstance(entry, Returned):
+            self._on_returned(job, lease, entry, now)
+        elif isinstance(entry, Listening):
+            if lease.meeting is None:  # the others can now find their head
+                lease.meeting = entry.endpoint
+                for share in lease.open_shares[1:]:
+                    self.leases.assign(lease, share.node)
+        elif entry.position not in lease.tasks:
+            return None
+        elif isinstance(entry, Progress):
+            lifecycle.tally(job, entry.position).memory = entry.memory
+        else:
+            return self._on_attempt(job, lease, entry, now)
+        return None
+
+    def _on_attempt(self, job: Job, lease: Lease, entry: Started | Ended, now: float) -> Run | None:
+        nodes = tuple(share.node for share in lease.shares) or outside.nodes_of(entry)
+        at = entry.at if isinstance(entry, Started) else entry.step.started_at or now
+        is_news = lifecycle.start(job, entry.position, nodes, at)
+        if is_news or isinstance(entry, Ended):
+            self._effects.attempts.append((job.id, lease.id, nodes, entry))
+        if isinstance(entry, Started):
+            return None
+        if entry.step.started_at is None and not is_news:  # it was lost while it ran
+            at = min(
+                job.started_at or now if lease.site else began(job, lease) + lease.seconds, now
+            )
+        ended = max(entry.step.ended_at or now, at)
+        lease.tasks.remove(entry.position)
+        lease.ran += 1
+        lease.seconds += ended - at
+        lifecycle.end(job, entry, lease, self.cluster.survey.most_memory)
+        return at, ended
+
+    def _charge(self, job: Job, lease: Lease, runs: list[Run]) -> None:
+        lengths = [ended - started for started, ended in runs]
+        held = Amounts.at_least(job.resources) if lease.site else Amounts.held(lease.shares)
+        seconds = sum(lengths)
+        self._effects.charges.append(
+            Charge(
+                job.owner,
+                min(started for started, _ in runs),
+                max(ended for _, ended in runs),
+                held.cpus * seconds,
+                held.gpus * seconds,
+                held.memory * seconds,
+                len(runs),
+                job.id,
+                job.account,
+                job.queue if lease.site else self.policy.queue_of(job),
+                job.site,
+            )
+        )
+        if not lease.site:
+            self.estimates.observe(job, max(lengths), self.now)
+
+    def _on_late_outcome(self, job: Job, lease_id: int, entry: Ended) -> None:
+        """The attempt's record is corrected; the task too, unless it has been run again since."""
+        self._effects.attempts.append((job.id, lease_id, (entry.step.node,), entry))
+        if job.lost_in.get(entry.position) == lease_id:
+            del job.lost_in[entry.position]
+            job.cancelled_when_lost.pop(entry.position, None)
+            lifecycle.end(job, entry, None, 0)
+
+    def _on_returned(self, job: Job, lease: Lease, entry: Returned, now: float) -> None:
+        unstarted = [
+            position
+            for position in entry.positions
+            if position in lease.tasks and job.phase_of(position) == "leased"
+        ]
+        for position in unstarted:
+            lease.tasks.remove(position)
+            lifecycle.give_back(job, position, lease, now)
+        if unstarted:
+            job.lease_size = 1
+            self._note_fault(job, entry.fault, now)
+
+    def _note_fault(self, job: Job, fault: str | None, now: float) -> None:
+        job.faults += fault is not None
+        if job.faults >= MAX_FAULTS:
+            lifecycle.hold_waiting(job, job.everything, now, fault)
+
+    def _wind_up(self, job: Job, lease: Lease) -> None:
+        """The head has no task left."""
+        if lease.site:
+            self.leases.release(lease)
+            return
+        for share in lease.open_shares:
+            was_sent = lease.meeting and (lease.id, share.node) not in self._effects.assign
+            if share is lease.shares[0] or not was_sent:
+                self.leases.vacate(lease, share.node)
+        if lease.open_shares:
+            self.leases.recall(lease)
+        if lease.ran:
+            affordable = int(LEASE_SECONDS * lease.ran / max(lease.seconds, 1e-6))
+            job.lease_size = max(min(affordable, lease.ran * LEASE_GROWTH, MAX_LEASE_SIZE), 1)
+
+    def _changed(self, first: Job, now: float) -> None:
+        self.now = max(self.now, now)
+        if first.awaiting:
+            self._review(first, now)
+        # A list and not recursion: a chain of dependants can be any length.
+        changed = [first]
+        for job in changed:
+            job.ended_at = (job.ended_at or now) if job.finished else None
+            self._effects.jobs[job.id] = job
+            self._maybe_done_with.add(job.id)
+            self._file(job)
+            changed += [other for other in self._dependants.of(job.id) if self._review(other, now)]
+
+    def _review(self, job: Job, now: float) -> bool:
+        released = self._dependants.review(job, now)
+        self._maybe_done_with.update(released or ())
+        return released is not None

@@ -1,0 +1,78 @@
+"""Replays a workload through the scheduler that the server runs, on a clock of its own."""
+
+import math
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import Step
+from jobwise.model.journal import Ended
+from jobwise.model.policy import Policy
+from jobwise.model.queue import Job, Lease
+from jobwise.model.ranges import RangeSet
+from jobwise.model.settings import NodeOffer
+from jobwise.model.spec import Resources
+from jobwise.model.workload import Arrival, Outcome, Replay
+from jobwise.scheduler.scheduler import Scheduler
+
+PROGRESS_EVERY = 100  # jobs
+
+
+def simulate(
+    arrivals: Sequence[Arrival],
+    nodes: Sequence[NodeOffer],
+    policy: Policy,
+    progress: Callable[[int], None] = lambda done: None,
+) -> Replay:
+    """`arrivals` are in order of time. Those that the policy or the nodes rule out are left out."""
+    scheduler, now = Scheduler(), arrivals[0].at if arrivals else 0
+    scheduler.set_policy(policy, now)
+    for offer in nodes:
+        scheduler.node_joined(offer, "simulated", {}, now)
+    running: list[tuple[float, int, float, Lease]] = []
+    outcomes: list[Outcome] = []
+    arrived = 0
+    while True:
+        now = min(
+            arrivals[arrived].at if arrived < len(arrivals) else math.inf,
+            running[0][0] if running else math.inf,
+            scheduler.next_look,
+        )
+        if now == math.inf:
+            return Replay(outcomes, sum(offer.cpus for offer in nodes), arrived - len(outcomes))
+        while running and running[0][0] <= now:
+            _, _, started, lease = heappop(running)
+            _finish(scheduler, lease, started, now)
+            outcomes.append(Outcome(arrivals[lease.job - 1], started, now))
+            if len(outcomes) % PROGRESS_EVERY == 0:
+                progress(len(outcomes))
+        while arrived < len(arrivals) and arrivals[arrived].at <= now:
+            arrived += 1
+            _submit(scheduler, arrived, arrivals[arrived - 1])
+        scheduler.schedule(now)
+        for lease in scheduler.take_effects().assign.values():
+            limit = scheduler.jobs[lease.job].resources.time_limit or math.inf
+            length = min(arrivals[lease.job - 1].length, limit)
+            heappush(running, (now + length, lease.id, now, lease))
+
+
+def _submit(scheduler: Scheduler, number: int, arrival: Arrival) -> None:
+    job = Job(
+        number,
+        arrival.at,
+        {"pending": RangeSet([0, 1])},
+        Resources(ranks=arrival.cpus, time_limit=arrival.time_limit),
+        owner=arrival.owner,
+        queue=arrival.queue,
+    )
+    try:
+        scheduler.admit(job)
+    except InvalidRequest:
+        return
+    scheduler.submit(job, arrival.at)
+
+
+def _finish(scheduler: Scheduler, lease: Lease, started: float, now: float) -> None:
+    head = lease.shares[0].node
+    ended = Ended(0, Step(head, started, now, exit_code=0))
+    scheduler.report(scheduler.jobs[lease.job], lease.id, head, [ended], now, final=True)

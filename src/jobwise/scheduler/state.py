@@ -1,0 +1,157 @@
+"""What the scheduler knows, and the indexes that are kept in step with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice, takewhile
+
+from msgspec.structs import replace
+
+from jobwise.model.policy import Policy
+from jobwise.model.queue import Job, Lease
+from jobwise.model.ranges import runs_of
+from jobwise.model.spec import Resources
+from jobwise.scheduler import limits
+from jobwise.scheduler.cluster import Cluster
+from jobwise.scheduler.effects import Effects
+from jobwise.scheduler.estimates import Ends, Estimates
+from jobwise.scheduler.fairness import Fairness
+from jobwise.scheduler.leases import Leases
+from jobwise.scheduler.limits import Amounts, Quotas
+from jobwise.scheduler.placement import Claim, Preferences
+from jobwise.scheduler.ready import Party, Ready
+
+
+@dataclass(slots=True)
+class Vigil:
+    """What is remembered, from pass to pass, of a job that has been promised a start."""
+
+    began: float
+    last_lease: int  # later ones have overtaken it
+    nodes: frozenset[str] = frozenset()  # being emptied for it
+    settled_until: float = 0  # when others may be chosen
+
+
+class State:
+    def __init__(self, last_lease: int) -> None:
+        self.policy = Policy()
+        self.now = 0.0  # of the latest event
+        self.cluster = Cluster()
+        self.jobs: dict[int, Job] = {}  # unfinished jobs, and those that something still needs
+        self.ready = Ready()
+        self.unmatched: set[int] = set()  # jobs whose requirements await `matched`
+        self.vigils: dict[int, Vigil] = {}
+        self.estimates = Estimates()
+        self.ends = Ends()
+        self.fairness = Fairness()
+        self.quotas = Quotas(self.policy)
+        self._effects = Effects()
+        self.leases = Leases(self.cluster, self._effects, last_lease, self._close)
+        self._preferences: dict[int, Mapping[str, float]] = {}
+        self._misfits: set[int] = set()  # would be ready on other nodes, or under another policy
+        self._rates: dict[int, float] = {}  # at which each lease is charged
+
+    def preferences(self, job: Job) -> Preferences:
+        return self._preferences.get(job.id)
+
+    def needs(self, job: Job, wanted: Resources) -> Amounts:
+        """What it would hold in an empty pool."""
+        claims = self.cluster.survey.plan_when_empty(job, wanted, self.preferences(job))
+        return Amounts.claimed(claims) if claims else Amounts.at_least(wanted)
+
+    def objection(self, job: Job, wanted: Resources) -> str | None:
+        """Why the policy would never let it start. A site has a policy of its own."""
+        if job.site or not self.quotas.apply:
+            return None
+        return limits.objection(self.policy, job, wanted, self.needs(job, wanted))
+
+    def grant(self, job: Job, claims: list[Claim]) -> Lease:
+        size = job.lease_size if len(claims) == 1 else 1
+        if size > 1:  # leave the other slots their part of the last few tasks
+            lanes = self.cluster.survey.cpus // claims[0].cpus
+            size = min(size, len(job.tasks["pending"]) // lanes)
+        first = next(job.startable())
+        memory = job.raised_memory.get(first)
+        alike = takewhile(lambda task: job.raised_memory.get(task) == memory, job.startable())
+        tasks = list(islice(alike, max(size, 1)))
+        for run in runs_of(tasks):
+            job.move(run, "pending", "leased")
+        self.leases.last += 1
+        lease = Lease(
+            self.leases.last,
+            job.id,
+            tuple(map(self.cluster.share, claims)),
+            tasks,
+            retried={task: job.failures[task] for task in tasks if task in job.failures},
+            rerun=job.reruns > 0,
+            tallies={task: replace(job.tally_of(task)) for task in tasks} if job.has_policy else {},
+            submitted_at=job.submitted_at if job.has_policy else 0,
+            granted_at=self.now,
+        )
+        self.leases.track(lease)
+        self._open(job, lease)
+        self.leases.assign(lease, claims[0].node)
+        self._effects.jobs[job.id] = job
+        self.vigils.pop(job.id, None)
+        self._file(job)
+        return lease
+
+    def _open(self, job: Job, lease: Lease) -> None:
+        """Count a lease against its owner. After a restart, its job may be known only later."""
+        if lease.site or lease.id in self._rates:
+            return
+        for share in lease.open_shares:
+            self.cluster.nodes[share.node].put(lease.id, share, job.owner.uid)
+        held = Amounts.held(lease.shares)
+        self._rates[lease.id] = rate = self.fairness.weigh(held.cpus, held.gpus)
+        self.fairness.change_rate(Party(job.owner, job.account), rate, began(job, lease))
+        self.quotas.count(job, lease.shares, 1)
+        self._expect_end(job, lease)
+
+    def _expect_end(self, job: Job, lease: Lease) -> None:
+        self.ends.expect(lease, began(job, lease), *self.estimates.at_most(job, job.resources))
+
+    def _close(self, lease: Lease) -> None:
+        if (rate := self._rates.pop(lease.id, None)) is not None:
+            job = self.jobs[lease.job]
+            self.fairness.change_rate(Party(job.owner, job.account), -rate, self.now)
+            self.quotas.count(job, lease.shares, -1)
+            self.ends.discard(lease.id)
+
+    def _file(self, job: Job) -> None:
+        """Put the job in `ready`, or take it out."""
+        limit = job.array and job.array.limit
+        places = limit - len(self.leases.of(job.id)) if limit else None
+        is_unmatched = job.has_requirements and not job.site and job.id not in self._preferences
+        (self.unmatched.add if is_unmatched and not job.finished else self.unmatched.discard)(
+            job.id
+        )
+        self._misfits.discard(job.id)
+        may_start = not (is_unmatched or job.site) and (places is None or places > 0)
+        if may_start and next(job.startable(), None) is not None:
+            wanted = job.next_request
+            if self._could_ever_start(job, wanted):
+                tasks = len(job.tasks["pending"])
+                self.ready.put(job, wanted, self.policy.queue_of(job), min(tasks, places or tasks))
+                return
+            self._misfits.add(job.id)
+        self.ready.discard(job.id)
+        self.vigils.pop(job.id, None)
+
+    def _could_ever_start(self, job: Job, wanted: Resources) -> bool:
+        fits = self.cluster.survey.could_fit(job, wanted, self.preferences(job))
+        return fits and not self.objection(job, wanted)
+
+    def _refile(self, *, has_only_grown: bool) -> None:
+        """After a change of nodes."""
+        doubtful = [*self._misfits, *self._preferences]
+        self._preferences.clear()
+        for kind in () if has_only_grown else self.ready.kinds.values():
+            if not self._could_ever_start(self.jobs[kind.jobs[0][1]], kind.traits.wanted):
+                doubtful += [job for _, job in kind.jobs]
+        for job in doubtful:
+            self._file(self.jobs[job])
+
+
+def began(job: Job, lease: Lease) -> float:
+    """A lease stored by an earlier release does not say."""
+    return lease.granted_at if lease.granted_at is not None else job.started_at or job.submitted_at
