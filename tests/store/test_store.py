@@ -9,6 +9,7 @@ from jobwise.model.errors import PoolUnavailable
 from jobwise.model.queue import Job
 from jobwise.model.settings import Home
 from jobwise.model.spec import JobSpec
+from jobwise.model.users import Origin
 from jobwise.server.history import trim_records
 from jobwise.store.schema import MIGRATIONS, migrate
 from jobwise.store.store import Store
@@ -16,7 +17,7 @@ from jobwise.store.store import Store
 
 def add_job(store, token, state="completed", items=()):
     spec = JobSpec("job", (os.urandom(8000),), b"/", {}, Context())
-    job = Job.submitted(store.add_submission(token, 0, spec, "job", items), spec, 0)
+    job = Job.submitted(store.add_submission(token, "ada", spec, "job", items, Origin()), spec, 0)
     job.move(job.everything, "pending", state)
     store.save_jobs([job])
     store.commit()

@@ -1,15 +1,18 @@
 """`jobwise server`."""
 
+import os
 import re
 import time
+from typing import TextIO
 
 import click
 import msgspec
 
 from jobwise.cli.targets import open_pool
-from jobwise.cli.terminal import json_option, print_json, say
+from jobwise.cli.terminal import json_option, pid_file_option, print_json, say
+from jobwise.client.starter import share
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.settings import LOST_AFTER, Runtime, ServerSettings
+from jobwise.model.settings import LOST_AFTER, SHARED_HOME, Home, Runtime, ServerSettings
 from jobwise.model.status import ServerStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import parse_duration
@@ -17,7 +20,7 @@ from jobwise.model.validation import MAX_CPUS
 from jobwise.render.jobs import counts_text
 from jobwise.system.files import is_locked
 from jobwise.transport.discovery import read_owner
-from jobwise.transport.requests import AskStatus, Status, Stopping, StopServer
+from jobwise.transport.requests import AskStatus, Reload, Status, Stopping, StopServer
 
 
 @click.group("server")
@@ -40,6 +43,8 @@ def command() -> None:
 @click.option("--lost-after", metavar="TIME", help="Give up on a silent node's jobs. [default: 5m]")
 @click.option("--idle-time", metavar="TIME", help="Leave after this long idle. [default: stay]")
 @click.option("--take-over", is_flag=True, help="Take the pool from a host that is gone.")
+@click.option("--shared", is_flag=True, help="As root: serve every user of this machine.")
+@pid_file_option
 def start(
     cpus: int | None,
     gpus: str | None,
@@ -47,6 +52,8 @@ def start(
     lost_after: str | None,
     idle_time: str | None,
     take_over: bool,
+    shared: bool,
+    pid_file: TextIO | None,
 ) -> None:
     """Start the server, or give a running one these settings.
 
@@ -54,29 +61,56 @@ def start(
     Examples:
       jobwise server start --cpus 8
       jobwise server start --listen 0.0.0.0:7070
+      sudo jobwise server start --shared
     """
     settings = ServerSettings(
         cpus,
         gpus,
         None if idle_time is None else parse_duration(idle_time),
-        None if listen is None else _address(listen),
+        None if listen is None else parse_address(listen),
         LOST_AFTER if lost_after is None else parse_duration(lost_after),
     )
+    if shared:
+        os.environ.setdefault("JOBWISE_HOME", SHARED_HOME)
     pool = open_pool()
+    if shared and not pool.home.is_shared:
+        if pool.is_running():
+            raise InvalidRequest("The server is running for you alone.", "Stop it first.")
+        share(pool.home)
     if take_over or not pool.is_running():
         pool.start(settings, take_over=take_over)
     status = pool.configure(settings).status
+    if pid_file:
+        print(status.pid, file=pid_file)
     say(_summary(status))
     if listen is not None:
         say("Copy this file, which is secret, to each machine, for `jobwise worker start --join`:")
         print(status.join_file)
 
 
-def _address(text: str) -> tuple[str, int]:
+@command.command()
+def reload() -> None:
+    """Read pool.toml again. With an error in it, the old policy stays.
+
+    \b
+    Example:
+      jobwise server reload
+    """
+    pool = open_pool()
+    pool.ask(Reload(), Status)
+    is_there = os.path.exists(pool.home.policy)
+    say(
+        f"Read {pool.home.policy}."
+        if is_there
+        else f"There is no {pool.home.policy}, so the default policy holds."
+    )
+
+
+def parse_address(text: str) -> tuple[str, int]:
     word = text.removeprefix("tcp://")
     match = re.fullmatch(r"(?:\[([0-9a-fA-F:]+)\]|([\w.*-]*))(?::([0-9]{1,5}))?", word)
     if word.isdecimal():
-        return _address(f":{word}")
+        return parse_address(f":{word}")
     if not match or int(match[3] or 0) > 65535:
         raise InvalidRequest(f"{text!r} is not an address.", "Write it like 0.0.0.0:7070.")
     host = match[1] or match[2]
@@ -130,5 +164,5 @@ def _summary(status: ServerStatus) -> str:
         return f"No server is running for the pool in {status.home}."
     return (
         f"The server is running (pid {status.pid}) with {counted(status.cpus or 0, 'CPU')}, "
-        f"for the pool in {status.home}."
+        f"for the {'shared ' * Home(status.home or '').is_shared}pool in {status.home}."
     ) + (f" It listens on {status.address}." if status.address else "")

@@ -30,7 +30,7 @@ def command(as_json: bool, **flags: Any) -> None:
     answer = open_pool().submit(*submission)
     if answer.unsatisfiable:
         warnings.append(misfit_text(answer.unsatisfiable))
-    for warning in warnings:
+    for warning in (*warnings, *answer.warnings):
         warn(warning)
     if as_json:
         print_json({"id": str(answer.job)})

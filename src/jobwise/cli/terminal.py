@@ -10,6 +10,9 @@ import click
 from jobwise.model.text import one_line
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+pid_file_option = click.option(
+    "--pid-file", type=click.File("w"), help="Write its process id here, for a service manager."
+)
 
 
 def use_color(stream: TextIO) -> bool:

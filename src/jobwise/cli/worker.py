@@ -1,12 +1,12 @@
 """`jobwise worker`."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 import click
 
 from jobwise.cli.targets import open_pool
-from jobwise.cli.terminal import say
+from jobwise.cli.terminal import pid_file_option, say
 from jobwise.client import workers
 from jobwise.model.validation import MAX_CPUS
 
@@ -28,7 +28,10 @@ def command() -> None:
 @click.option("--name", metavar="NAME", help="The node's name. [default: the host's]")
 @click.option("--cpus", type=click.IntRange(1, MAX_CPUS), metavar="N", help="[default: all]")
 @click.option("--gpus", metavar="LIST", help="Which cards, as in 0,1 or `none`. [default: all]")
-def start(join: str | None, name: str | None, cpus: int | None, gpus: str | None) -> None:
+@pid_file_option
+def start(
+    join: str | None, name: str | None, cpus: int | None, gpus: str | None, pid_file: TextIO | None
+) -> None:
     """Start a worker on this machine, and return once it has joined.
 
     It also resizes a worker that is running, or puts a drained one back to work.
@@ -37,7 +40,10 @@ def start(join: str | None, name: str | None, cpus: int | None, gpus: str | None
     Example:
       jobwise worker start --join join.json --cpus 16
     """
-    say(f"{workers.start_worker(open_pool(), name, cpus, gpus, join)} has joined the pool.")
+    joined, pid = workers.start_worker(open_pool(), name, cpus, gpus, join)
+    if pid_file:
+        print(pid, file=pid_file)
+    say(f"{joined} has joined the pool.")
 
 
 @command.command()

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import Self, Unpack, get_args
+from typing import Literal, Self, TypedDict, Unpack, get_args
 
 from jobwise.client.options import Options, Submission, Word, build_spec, seconds
 from jobwise.client.pool import Pool
@@ -19,7 +19,16 @@ from jobwise.model.settings import Home
 from jobwise.model.spec import Dialect
 from jobwise.model.status import JobStatus
 from jobwise.model.text import as_text
-from jobwise.transport.requests import Action, Selection
+from jobwise.transport.requests import Action, Revision, Selection
+
+
+class ResourceOptions(TypedDict, total=False):
+    cpus: int | None
+    ranks: int | None
+    nodes: int | None
+    gpus: float | None
+    memory: str | int | None
+    time: str | float | timedelta | None
 
 
 class Job:
@@ -72,8 +81,34 @@ class Job:
     def release(self) -> bool:
         return self._change("release")
 
-    def rerun(self) -> bool:
-        return self._change("rerun")
+    def rerun(self, *, failed: bool = False, **resources: Unpack[ResourceOptions]) -> bool:
+        """With `failed`, only the tasks that failed."""
+        selection = Selection((self._id,), states=("failed",) if failed else ())
+        return self._revise("rerun", selection, resources, Revision())
+
+    def update(
+        self,
+        *,
+        array_limit: int | None = None,
+        place: Literal["first", "last"] | None = None,
+        **resources: Unpack[ResourceOptions],
+    ) -> bool:
+        """As `jobwise update`. Returns False if the job has ended."""
+        if place not in (None, "first", "last"):
+            raise InvalidRequest(f'place is "first" or "last", not {place!r}.')
+        return self._revise(
+            "update", Selection((self._id,)), resources, Revision(None, array_limit, place)
+        )
+
+    def _revise(
+        self, action: Action, selection: Selection, resources: ResourceOptions, revision: Revision
+    ) -> bool:
+        if unknown := resources.keys() - ResourceOptions.__annotations__.keys():
+            raise TypeError(f"{action}() got an unexpected keyword argument {min(unknown)!r}")
+        changed = self._pool.revise(action, selection, resources, revision)
+        if changed.refusals:
+            raise InvalidRequest(changed.refusals[0])
+        return changed.tasks[0][1] > 0
 
     def _change(self, action: Action, detail: str | None = None) -> bool:
         return self._pool.change(action, Selection((self._id,)), detail)[0][1] > 0
@@ -116,7 +151,7 @@ class Client:
         answer = self._pool.submit(*submission)
         if answer.unsatisfiable:
             notes.append(misfit_text(answer.unsatisfiable))
-        for note in notes:
+        for note in (*notes, *answer.warnings):
             warnings.warn(note, stacklevel=3)
         return Job(self._pool, JobId(answer.job or 0))
 

@@ -2,19 +2,24 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from msgspec.structs import replace
+
+from jobwise.client.options import changed_resources, seconds
 from jobwise.client.session import Session
 from jobwise.execution.job_files import read_piece
-from jobwise.model.errors import PoolUnavailable
+from jobwise.model.errors import InvalidRequest, PoolUnavailable
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId
 from jobwise.model.settings import ServerSettings
-from jobwise.model.spec import JobSpec
+from jobwise.model.site_settings import SiteStatus
+from jobwise.model.spec import JobSpec, Resources
 from jobwise.model.status import JobStatus
 from jobwise.transport import requests
 from jobwise.transport.calls import Failed, FileData, ReadFile
-from jobwise.transport.requests import Action, Progress, Selection
+from jobwise.transport.requests import Action, Progress, Revision, Selection
 
 # A little over the keeper's delay from SIGTERM to SIGKILL.
 CANCEL_PATIENCE = 15.0
@@ -25,8 +30,35 @@ class Pool(Session):
     def submit(
         self, spec: JobSpec, items: tuple[bytes, ...], *, refuse_unsatisfiable: bool = False
     ) -> requests.Submitted:
+        if spec.site.on:
+            from jobwise.client.sites import submit_to_site
+
+            return submit_to_site(self, spec, items, _token())
         request = requests.Submit(_token(), spec, items, refuse_unsatisfiable)
         return self.ask(request, requests.Submitted)
+
+    def sites(self) -> tuple[SiteStatus, ...]:
+        return self.ask(requests.ListSites(), requests.SiteListing).sites
+
+    def signal(self, job_id: JobId, number: int, script_only: bool = False) -> int:
+        """Returns how many running tasks it was sent to."""
+        return self.ask(requests.SignalJob(job_id, number, script_only), requests.Signalled).tasks
+
+    def revise(
+        self, action: Action, selection: Selection, options: Mapping[str, Any], revision: Revision
+    ) -> requests.Changed:
+        """`update` or `rerun`, with the resources in `options` laid over each job's own."""
+        is_resized = any(value is not None for value in options.values())
+        revisions = {}
+        if is_resized or revision != Revision():
+            asked = self.ask(requests.ShowResources(selection), requests.ResourcesShown)
+            for job, old in asked.by_job.items():
+                revisions[job] = replace(
+                    revision, resources=_revised(old, options) if is_resized else None
+                )
+        return self.ask(
+            requests.Change(_token(), action, selection, revisions=revisions), requests.Changed
+        )
 
     def change(
         self,
@@ -45,7 +77,7 @@ class Pool(Session):
             self.wait([one for one in ids if not self.show(one).counts], CANCEL_PATIENCE)
         elif ids and action == "hold":
             running = self.ask(
-                requests.Wait(ids, CANCEL_PATIENCE, True), Progress
+                requests.Wait(ids, CANCEL_PATIENCE, "recalled"), Progress
             ).counts.keys() - {"held"}
             if running:  # one may have started just before the order reached its node
                 return tuple(
@@ -106,6 +138,18 @@ class Pool(Session):
     def _is_held(self, job_id: JobId) -> bool:
         job = self.show(job_id)
         return "held" in (job.counts or [job.state])
+
+
+def _revised(old: Resources, options: Mapping[str, Any]) -> Resources:
+    """Here a time may also be `none`, or be added to the old one with a plus sign."""
+    time = options.get("time")
+    if time == "none":
+        old, time = replace(old, time_limit=None), None
+    elif isinstance(time, str) and time.startswith("+"):
+        if old.time_limit is None:
+            raise InvalidRequest("A job with no time limit cannot be given more time.")
+        time = old.time_limit + seconds("time", time[1:])
+    return changed_resources(old, {**options, "time": time})
 
 
 def _token() -> str:

@@ -47,6 +47,9 @@ class Session:
     def start(self, settings: ServerSettings | None = None, *, take_over: bool = False) -> None:
         from jobwise.client import starter  # most commands find a server already there
 
+        if self.home.is_shared and os.geteuid():
+            self._keep(starter.await_shared_server(self.home))
+            return
         chosen = settings or starter.on_demand_settings()
         self._keep(starter.start_server(self.home, chosen, take_over=take_over))
 

@@ -1,5 +1,6 @@
 """Starts, drains and stops workers other than the server's own."""
 
+import os
 import socket
 import time
 from collections.abc import Callable
@@ -27,8 +28,8 @@ PATIENCE = 30.0
 
 def start_worker(
     pool: Pool, name: str | None, cpus: int | None, gpus: str | None, join: str | None
-) -> str:
-    """Returns its name once it has joined. One that runs under that name already is replaced."""
+) -> tuple[str, int | None]:
+    """Returns its name and pid once it has joined. One that has that name already is replaced."""
     refuse_inside_job("worker")
     offer, home = make_offer(name, cpus, gpus), pool.home
     if join is not None:
@@ -39,10 +40,12 @@ def start_worker(
         make_runtime(settings.runtime)
     else:
         status = pool.ask(requests.AskStatus(), requests.Status)
+        if home.is_shared and os.geteuid():
+            raise InvalidRequest("Only root may manage a shared pool.")
         if offer.name == status.status.host:
-            pool.configure(replace(status.settings, cpus=offer.cpus, gpus=gpus))
+            status = pool.configure(replace(status.settings, cpus=offer.cpus, gpus=gpus))
             pool.ask(requests.ChangeNode(offer.name, Drain(draining=False)), requests.NodeListing)
-            return offer.name
+            return offer.name, status.status.worker_pid
         settings = WorkerSettings(
             status.pool, home, Runtime(claim(home).runtime), offer, IDLE_SECONDS
         )
@@ -55,7 +58,8 @@ def start_worker(
     except PoolUnavailable as error:
         where = settings.invitation and f" at {settings.invitation.host}:{settings.invitation.port}"
         raise PoolUnavailable(f"Could not join the pool{where or ''}.", error.message) from error
-    return offer.name
+    state = tell_worker(folder)
+    return offer.name, state.pid if state else None
 
 
 def drain_worker(pool: Pool, name: str | None, *, stop: bool, cancel_jobs: bool = False) -> str:

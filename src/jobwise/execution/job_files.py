@@ -8,10 +8,13 @@ from collections.abc import Container
 
 from jobwise.model.settings import Home
 from jobwise.model.units import MIB
+from jobwise.model.users import User
+from jobwise.system.users import acting_as
 from jobwise.transport.calls import CHUNK, Failed, FileData, ReadFile
 
 MAX_FILES_SIZE = 512 * MIB
 MAX_JOBS_WITH_FILES = 2000
+NO_GROUP = 65534
 
 
 def read_piece(wanted: ReadFile) -> FileData | Failed:
@@ -26,6 +29,14 @@ def read_piece(wanted: ReadFile) -> FileData | Failed:
             os.close(fd)
     except OSError as error:
         return Failed(str(error.strerror))
+
+
+def trim_users_files(home: Home, in_use: Container[int]) -> None:
+    """In a shared pool each user has the same allowance, and root only looks as that user."""
+    with contextlib.suppress(FileNotFoundError):
+        for uid in map(int, filter(str.isdigit, os.listdir(os.path.dirname(home.of_user(0).path)))):
+            with acting_as(User(uid, NO_GROUP)):
+                trim_files(home.of_user(uid), in_use)
 
 
 def trim_files(home: Home, in_use: Container[int], limit: int = MAX_FILES_SIZE) -> None:

@@ -12,6 +12,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.gpu import Gpu
 
 IDLE_SECONDS = 300.0
+SHARED_HOME = "/var/lib/jobwise"
 LOST_AFTER = 300.0  # how long a node may be out of reach before its jobs count as lost
 
 
@@ -29,6 +30,8 @@ class Home(Value, frozen=True):
     @classmethod
     def locate(cls, path: str | os.PathLike[str] | None = None) -> "Home":
         chosen = path or os.environ.get("JOBWISE_HOME")
+        if not chosen and cls(SHARED_HOME).is_shared:
+            chosen = SHARED_HOME
         if not chosen:
             import platformdirs  # slow to import, for a command that takes a few milliseconds
 
@@ -41,6 +44,26 @@ class Home(Value, frozen=True):
     @property
     def database(self) -> str:
         return f"{self.path}/pool.db"
+
+    @property
+    def shared_marker(self) -> str:
+        return f"{self.path}/shared"
+
+    @property
+    def is_shared(self) -> bool:
+        """Root serves it, for every user of the machine."""
+        try:
+            return os.stat(self.shared_marker).st_uid == 0
+        except OSError:
+            return False
+
+    def of_user(self, uid: int) -> "Home":
+        """In a shared pool, where that user's snapshots and spools are."""
+        return Home(f"{self.path}/users/{uid}")
+
+    @property
+    def policy(self) -> str:
+        return f"{self.path}/pool.toml"
 
     @property
     def owner_record(self) -> str:
@@ -58,6 +81,10 @@ class Home(Value, frozen=True):
     def spools(self) -> str:
         """Files on their way to or from a node that cannot see them."""
         return f"{self.path}/spool"
+
+    @property
+    def pilots(self) -> str:
+        return f"{self.path}/pilots"
 
     @property
     def log(self) -> str:

@@ -22,3 +22,18 @@ class Site(Value, frozen=True):
     account: str | None = None
     flags: tuple[str, ...] = ()  # further words for its submit command
     pilots: Pilots | None = None
+
+
+class SiteEntry(Value, frozen=True):
+    """A site as its owner added it."""
+
+    site: Site
+    env: dict[bytes, bytes] = {}  # in which pilots are asked for; it may hold secrets
+    listen: tuple[str, int] = ("0.0.0.0", 0)  # for its pilots, unless the server listens already
+
+
+class SiteStatus(Value, frozen=True):
+    site: Site
+    waiting: int = 0  # pilots
+    running: int = 0
+    remark: str | None = None

@@ -7,13 +7,14 @@ import sys
 import time
 
 import msgspec
+from msgspec.structs import replace
 
 from jobwise.model.errors import KILL_HINT, JobwiseError, PoolUnavailable
 from jobwise.model.settings import Home, Runtime, ServerSettings
 from jobwise.server.server import Server
 from jobwise.store.store import Store
 from jobwise.system.daemon import become_daemon
-from jobwise.system.files import lock
+from jobwise.system.files import lock, passage
 from jobwise.transport.discovery import claim
 
 PREDECESSOR_PATIENCE = 30.0
@@ -32,6 +33,11 @@ def start(home: Home, settings: ServerSettings) -> Server:
     with contextlib.suppress(OSError, msgspec.MsgspecError), open(runtime.settings, "rb") as file:
         if settings.idle_seconds is not None:  # started on demand, in place of a killed one
             settings = msgspec.json.decode(file.read(), type=ServerSettings)
+    if home.is_shared and os.geteuid() == 0:
+        for folder in (home.path, os.path.dirname(runtime.path), runtime.path):
+            passage(folder)
+        os.chmod(home.owner_record, 0o644)
+        settings = replace(settings, idle_seconds=None)  # its users could not start another
     return Server(home, owner, Store(home.database), settings)
 
 

@@ -1,11 +1,16 @@
-"""The clerk: the process that touches jobs' files and expressions, which the server never does."""
+"""The clerk: it runs as a job's owner, and touches what the server never does: paths, expressions
+and sites' commands.
+"""
 
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import stat
+import subprocess
 import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Iterable
@@ -15,11 +20,16 @@ from jobwise.dialects.htcondor import rulings
 from jobwise.execution.job_files import read_piece
 from jobwise.execution.transfer import listing, stage_in, stage_out
 from jobwise.model.errors import JobwiseError
+from jobwise.model.secrets import Secrets
 from jobwise.model.task import Task
+from jobwise.model.text import as_text, one_line
+from jobwise.system.interpreter import own_command, own_environment
 from jobwise.system.libc import name_process
 from jobwise.transport import calls
 from jobwise.transport.calls import Answer, Call
 from jobwise.transport.framing import Channel
+
+ANNOUNCE_PATIENCE = 60.0
 
 
 class Clerk:
@@ -80,6 +90,12 @@ class Clerk:
                     for position, state, tally in tasks
                 }
                 return calls.Reviewed({position: one for position, one in found.items() if one})
+            case calls.Announce():
+                _announce(question)
+            case calls.Tend() | calls.RequestPilot() | calls.TendPilots():
+                from jobwise.server.site_errands import at_site
+
+                return at_site(question)
         return calls.Done()
 
     def _spool(self, name: str) -> bytes:
@@ -95,6 +111,44 @@ def _write(path: bytes, piece: calls.WriteFile) -> None:
         mode = stat.S_IMODE(piece.mode) | stat.S_IWUSR
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             os.pwrite(file.fileno(), piece.data, piece.offset)
+
+
+def _announce(end: calls.Announce) -> None:
+    """Nothing of the job's is put into the command's text: it comes in variables."""
+    spec, job = end.spec, str(end.job)
+    why = subprocess.run(
+        own_command("jobwise", "why", job),
+        env=own_environment() | {"JOBWISE_HOME": end.home},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    told = {"HOME": end.home, "JOB_ID": job, "JOB_NAME": spec.name, "JOB_STATE": end.state}
+    env = spec.submitter.env | {
+        os.fsencode(f"JOBWISE_{k}"): os.fsencode(v) for k, v in told.items()
+    }
+    with tempfile.TemporaryFile() as text, tempfile.TemporaryFile() as said:
+        text.write(why.stdout)
+        text.seek(0)
+        command = subprocess.Popen(
+            [b"/bin/sh", b"-c", spec.on_end or b""],
+            cwd=spec.submitter.cwd if os.path.isdir(spec.submitter.cwd) else "/",
+            env=env,
+            stdin=text,
+            stdout=said,
+            stderr=said,
+            umask=spec.submitter.umask,
+            start_new_session=True,
+        )
+        try:
+            status = command.wait(ANNOUNCE_PATIENCE)
+        except subprocess.TimeoutExpired:
+            os.killpg(command.pid, signal.SIGKILL)
+            command.wait()
+            raise JobwiseError(f"it was ended after {ANNOUNCE_PATIENCE:.0f} s") from None
+        if status:
+            said.seek(0)
+            words = Secrets(env).hide(one_line(as_text(said.read(300)).strip()))
+            raise JobwiseError(f"it exited with status {status}: {words}")
 
 
 def _append(events: Iterable[tuple[bytes, bytes]], umask: int) -> None:

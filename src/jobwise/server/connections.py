@@ -3,16 +3,22 @@
 import contextlib
 import os
 import socket
+from collections import Counter
+from functools import cached_property
 
 import msgspec
 import zmq
 
 from jobwise.model.errors import InvalidRequest, JobwiseError, UnknownJob
-from jobwise.transport.discovery import peer_user
+from jobwise.model.queue import Credentials
+from jobwise.system.procfs import peer_of
+from jobwise.system.users import group_name, user_at, user_name
 from jobwise.transport.envelope import Envelope, seal, unseal
 from jobwise.transport.framing import BadMessage, Channel, frame
 from jobwise.transport.requests import Refusal, Reply, Request
 
+MAX_CONNECTIONS = 500  # of one user to a shared pool
+MAX_ACCEPTED_AT_ONCE = 200
 _REQUESTS = msgspec.msgpack.Decoder(Request)
 
 
@@ -25,24 +31,37 @@ def refusal(error: JobwiseError) -> Refusal:
 
 
 class Connection:
-    def __init__(self, connected: socket.socket) -> None:
+    def __init__(self, connected: socket.socket, *, is_shared: bool) -> None:
         connected.setblocking(False)
         self.channel = Channel[Envelope](connected, Envelope)
         self.fd = connected.fileno()
-        self.uid = peer_user(connected)
+        _, self.uid, self.gid = peer_of(connected)
+        self.user = user_at(connected) if is_shared else None
+        self.is_master = self.uid == os.geteuid()
         self.unsent = bytearray()
         self.open = True
 
+    @cached_property
+    def credentials(self) -> Credentials:
+        return Credentials(self.uid, user_name(self.uid), group_name(self.gid))
+
+    @property
+    def scope(self) -> str | None:
+        """The user whose jobs "all" means. None in a personal pool, which has no others."""
+        return self.credentials.user if self.user else None
+
 
 class Connections:
-    def __init__(self, path: str, poller: zmq.Poller) -> None:
-        self._path = path
+    def __init__(self, path: str, poller: zmq.Poller, *, is_shared: bool) -> None:
+        self._path, self._is_shared = path, is_shared
+        self._counts = Counter[int]()  # by user
         self._poller = poller
         self._open: dict[int, Connection] = {}
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(path)
+        os.chmod(path, 0o666 if is_shared else 0o600)
         self._listener.listen(socket.SOMAXCONN)
         self._listener.setblocking(False)
         poller.register(self._listener.fileno(), zmq.POLLIN)
@@ -91,15 +110,31 @@ class Connections:
             self._close(connection)
 
     def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                connection = Connection(self._listener.accept()[0])
-                self._open[connection.fd] = connection
-                self._poller.register(connection.fd, zmq.POLLIN)
-                # Jobs run as the server's user, so nobody else may ask for one, not even root.
-                if connection.uid != os.geteuid():
-                    self.reply(connection, Refusal("unavailable", "This pool is another user's."))
-                    self._close(connection)
+        for _ in range(MAX_ACCEPTED_AT_ONCE):
+            try:
+                connected = self._listener.accept()[0]
+            except OSError:
+                return
+            try:
+                connection = Connection(connected, is_shared=self._is_shared)
+            except OSError:  # it has gone again
+                connected.close()
+                continue
+            self._open[connection.fd] = connection
+            self._counts[connection.uid] += 1
+            self._poller.register(connection.fd, zmq.POLLIN)
+            if objection := self._objection(connection):
+                self.reply(connection, Refusal("unavailable", objection))
+                self._close(connection)
+
+    def _objection(self, connection: Connection) -> str | None:
+        if connection.is_master:
+            return None
+        if not self._is_shared:  # its jobs run as the server's user, so not even root may ask
+            return "This pool is another user's."
+        if self._counts[connection.uid] > MAX_CONNECTIONS:
+            return f"You already have {MAX_CONNECTIONS} commands connected to this pool."
+        return None
 
     def _flush(self, connection: Connection) -> None:
         try:
@@ -118,4 +153,5 @@ class Connections:
             connection.open = False
             self._poller.unregister(connection.fd)
             del self._open[connection.fd]
+            self._counts[connection.uid] -= 1
             connection.channel.close()

@@ -16,6 +16,7 @@ from jobwise.model.ranges import RangeSet, only
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import JobSpec
 from jobwise.scheduler.effects import Effects
+from jobwise.server.desk import Desk
 from jobwise.server.ledger import Ledger
 from jobwise.server.switchboard import Switchboard
 from jobwise.transport import calls
@@ -37,24 +38,24 @@ Errand = tuple[calls.Question, Apply]
 Group = tuple[State, Tally, list[range]]  # tasks that a policy cannot tell apart
 
 
-class Errands:
+class Errands(Desk):
     def __init__(self, ledger: Ledger, switchboard: Switchboard) -> None:
+        super().__init__()
         self._ledger, self._switchboard = ledger, switchboard
         self.unlogged = ledger.store.jobs_with_notices()
-        self.results: list[tuple[int, Callable[[], None]]] = []  # by job, for the next commit
         self._asked: set[tuple[str, int]] = set()
         self._retries: dict[tuple[str, int], int] = {}
         self._next_to_single_out: dict[int, int] = {}  # a position, by job
         self._review_at = {
-            job.id: 0.0 for job in ledger.scheduler.jobs.values() if job.has_periodic_policy
+            job.id: 0.0 for job in ledger.scheduler.jobs.values() if _is_reviewed(job)
         }
 
     @property
-    def are_pending(self) -> bool:
+    def is_in_the_middle(self) -> bool:
         return bool(self.unlogged or self.results)
 
     @property
-    def are_expected(self) -> bool:
+    def needs_the_server(self) -> bool:
         return bool(self._review_at)
 
     @property
@@ -70,11 +71,10 @@ class Errands:
             if job.finished:
                 self._review_at.pop(job.id, None)
                 self._next_to_single_out.pop(job.id, None)
-            elif job.has_periodic_policy:
+            elif _is_reviewed(job):
                 self._review_at.setdefault(job.id, time.monotonic() + MIN_REVIEW_INTERVAL)
 
     def reset(self) -> None:
-        """The results so far were not committed."""
         self._asked.clear()
         self.unlogged = self._ledger.store.jobs_with_notices()
 
@@ -97,7 +97,9 @@ class Errands:
                         log.exception("A fault while preparing an errand for job %d", job)
                         self.results.append((job, partial(self._drop, job, error)))
                     else:
-                        self._switchboard.call_clerk(question, partial(self._arrived, key, apply))
+                        self._switchboard.call_clerk(
+                            self._ledger.user_of(job), question, partial(self._arrived, key, apply)
+                        )
 
     def _arrived(self, key: tuple[str, int], apply: Apply, result: calls.Result) -> None:
         def take_in() -> None:
@@ -194,6 +196,10 @@ class Errands:
 
     def _offers(self) -> tuple[NodeOffer, ...]:
         return tuple(self._ledger.scheduler.cluster.offers())
+
+
+def _is_reviewed(job: Job) -> bool:
+    return job.has_periodic_policy and not job.site
 
 
 def _policy_varies(spec: JobSpec) -> bool:

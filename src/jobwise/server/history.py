@@ -1,15 +1,40 @@
-"""Bounds the database by dropping the oldest finished jobs."""
+"""The pool's past: what was used, and dropping the oldest jobs to bound the database."""
 
 import logging
+import time
 from collections.abc import Container
 
+from jobwise.model.charges import Charge
 from jobwise.model.units import GIB
+from jobwise.scheduler.placement import WHOLE_CARD
+from jobwise.server.ledger import Ledger
 from jobwise.store.store import Store
 
 MAX_DATABASE_SIZE = GIB
 BATCH = 1000
 
 log = logging.getLogger(__name__)
+
+
+def usage_between(ledger: Ledger, since: float, until: float) -> tuple[Charge, ...]:
+    """Attempts are charged when they end, so those that still run are added."""
+    charges, scheduler = ledger.store.usage.between(since, until), ledger.scheduler
+    for lease in scheduler.leases.by_id.values():
+        job, end = scheduler.jobs[lease.job], min(until, time.time())
+        if (
+            lease.tasks
+            and lease.granted_at
+            and (start := max(lease.granted_at + lease.seconds, since)) < end
+        ):
+            cpus = sum(len(share.slots) for share in lease.shares)
+            gpus = sum(len(share.cards) * share.card_part / WHOLE_CARD for share in lease.shares)
+            held = cpus * (end - start), gpus * (end - start)
+            charges.append(
+                Charge(
+                    job.owner, start, end, *held, attempts=0, account=job.account, queue=job.queue
+                )
+            )
+    return tuple(charges)
 
 
 def trim_records(store: Store, in_use: Container[int], limit: int = MAX_DATABASE_SIZE) -> None:

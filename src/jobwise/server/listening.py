@@ -7,12 +7,14 @@ import os
 import socket
 
 import msgspec
+from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.settings import Home
 from jobwise.system.files import write_private
 from jobwise.transport.envelope import PROTOCOL
-from jobwise.transport.keys import Invitation, Keys, read_invitation
+from jobwise.transport.invitation import Invitation
+from jobwise.transport.keys import Keys, read_invitation
 from jobwise.transport.link import Hub
 from jobwise.transport.orders import FromWorker
 
@@ -40,7 +42,8 @@ class Listening:
                     self.port = hub.listen(self.host, former, keys, heartbeats=True)
             self.port = self.port or hub.listen(self.host, port, keys, heartbeats=True)
             self.name = socket.gethostname() if self.host in _EVERY_ADDRESS else self.host
-            invitation = Invitation(
+            self._hub = hub
+            self._invitation = invitation = Invitation(
                 PROTOCOL, pool, home.path, self.name, self.port, keys.hub_public, keys.spoke_secret
             )
             write_private(
@@ -52,6 +55,12 @@ class Listening:
                 f"Cannot listen on {where}: {error.strerror}.",
                 "Give an address of this machine, and a free port.",
             ) from error
+
+    def invite(self, pilot: str) -> Invitation:
+        """The same each time, so that a pilot can rejoin the next server."""
+        keys = Keys.from_seed(self._secret + f"pilot {pilot}".encode())
+        self._hub.admit(keys, pilot)
+        return replace(self._invitation, key=keys.spoke_secret)
 
     def seed_for(self, lease: int) -> bytes:
         return hashlib.sha256(self._secret + b"lease %d" % lease).digest()

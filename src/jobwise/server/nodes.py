@@ -13,6 +13,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.settings import Home, Runtime, ServerSettings
 from jobwise.model.text import counted
 from jobwise.model.units import format_duration
+from jobwise.model.users import User
 from jobwise.server.ledger import Ledger
 from jobwise.server.listening import Listening
 from jobwise.server.local_worker import LocalWorker
@@ -45,6 +46,8 @@ class Nodes:
         self.settings = ServerSettings()
         self._others: set[str] = set()  # every node in the pool but the server's own
         self._absent_since: dict[str, float] = {}
+        self._names: dict[bytes, str] = {}  # by peer; some may have left since
+        self.pilots: dict[str, int] = {}  # those that may join, each with its owner
 
     @property
     def local_pid(self) -> int | None:
@@ -60,7 +63,7 @@ class Nodes:
 
     @property
     def has_others(self) -> bool:
-        return not self._others.isdisjoint(self.joined)
+        return not (self._others - self.pilots.keys()).isdisjoint(self.joined)
 
     @property
     def due(self) -> float:
@@ -73,7 +76,7 @@ class Nodes:
 
     def configure(self, settings: ServerSettings) -> None:
         if settings.listen and not self.listening:
-            self.listening = Listening(self._hub, self._home, self._pool, *settings.listen)
+            self.listen(settings.listen)
         elif settings.listen not in (None, self.settings.listen):
             raise InvalidRequest("The server already listens elsewhere.", "Stop it first.")
         before = self.local.offer
@@ -83,6 +86,13 @@ class Nodes:
             self._hub.send(self.joined.pop(before.name).peer, Leave("It is being resized."))
             self._ledger.scheduler.node_left(before.name)
         self.restore()
+
+    def listen(self, address: tuple[str, int]) -> Listening:
+        """There, unless it listens already."""
+        if not self.listening:
+            self.listening = Listening(self._hub, self._home, self._pool, *address)
+            self.settings = replace(self.settings, listen=address)
+        return self.listening
 
     def restore(self) -> None:
         """Tell the scheduler about the nodes, which it forgets when it is reloaded."""
@@ -111,12 +121,23 @@ class Nodes:
     def receive(self) -> list[tuple[bytes, News]]:
         return self._hub.receive()
 
+    def name_of(self, peer: bytes) -> str | None:
+        joined = self.joined.get(self._names.get(peer, ""))
+        return joined.hello.offer.name if joined and joined.peer == peer else None
+
+    def may_act_for(self, node: str | None, user: User | None) -> bool:
+        """A pilot, and a worker that root did not start, speak for one user alone."""
+        joined = self.joined.get(node or "")
+        if joined is None or (self._ledger.is_shared and user is None):
+            return False
+        return user is None or joined.hello.offer.owner in (None, user.uid)
+
     def handle(self, peer: bytes, message: News) -> None:
-        name = next((name for name, joined in self.joined.items() if joined.peer == peer), None)
+        name = self.name_of(peer)
         match message:
             case Hello():
                 self._greet(peer, message)
-            case orders.Report():
+            case orders.Report() if name == message.node and self._is_for_its_owner(message):
                 self._ledger.report(message)
             case BadMessage():
                 log.warning("A worker was refused: %s", message)
@@ -127,7 +148,7 @@ class Nodes:
                 self._remove(name)
             case Event.DISCONNECTED if name:
                 log.info("The worker on %s is out of reach", name)
-                del self.joined[name]
+                del self.joined[name], self._names[peer]
                 self._ledger.scheduler.node_left(name)
                 if name in self._others:
                     self._absent_since[name] = time.monotonic()
@@ -160,6 +181,19 @@ class Nodes:
         elif not request.order.then_leave:
             raise InvalidRequest(f"{name} is out of reach.", "`jobwise worker stop` removes it.")
 
+    def dismiss(self, name: str) -> None:
+        """For a pilot that is idle."""
+        if joined := self.joined.get(name):
+            self._ledger.scheduler.cluster.node(name).draining = True
+            self._hub.send(joined.peer, orders.Drain(then_leave=True))
+
+    def drop_pilot(self, name: str, reason: str) -> None:
+        self.dismiss(name)
+        self.pilots.pop(name, None)
+        self._hub.revoke(name)
+        if name in self._others:
+            self._remove(name, reason)
+
     def send(self, orders: Iterable[tuple[str, FromServer]]) -> None:
         """An order for a node that is out of reach is dropped, and made again when it joins."""
         for node, order in orders:
@@ -188,11 +222,13 @@ class Nodes:
         self.local.await_exit()
 
     def _greet(self, peer: bytes, hello: Hello) -> None:
-        offer, name = hello.offer, hello.offer.name
+        name = hello.offer.name
         if objection := self._objection(peer, hello):
             self._hub.send(peer, Leave(objection))
             return
-        self.joined[name] = Joined(peer, hello)
+        own_user = hello.uid if self._ledger.is_shared and hello.uid else None
+        offer = replace(hello.offer, owner=self.pilots.get(name, own_user))
+        self.joined[name], self._names[peer] = Joined(peer, replace(hello, offer=offer)), name
         self._absent_since.pop(name, None)
         if not hello.is_own:
             self._others.add(name)
@@ -203,6 +239,9 @@ class Nodes:
 
     def _objection(self, peer: bytes, hello: Hello) -> str | None:
         name, own = hello.offer.name, self.local.offer
+        if (pilot := self._hub.label_of(peer)) or name in self.pilots:
+            is_expected = pilot == name and name in self.pilots and not hello.is_own
+            return None if is_expected else "The pool expects no such pilot."
         if hello.is_own:
             return None if hello.offer == own else "It is being resized."
         # With the same journal, it is the same node, whose old connection has yet to time out.
@@ -212,16 +251,30 @@ class Nodes:
             return f"The pool already has a node named {name}. Choose another with --name."
         return None
 
+    def _is_for_its_owner(self, report: orders.Report) -> bool:
+        owner = self.joined[report.node].hello.offer.owner
+        if owner is None or not self._ledger.is_shared:
+            return True
+        listed = self._ledger.store.listed(report.job)
+        return listed is None or listed.job.owner.uid == owner
+
     def _note_condition(self, name: str, condition: Condition) -> None:
         node = self._ledger.scheduler.cluster.node(name)
         node.draining, node.foreign_cards = condition.draining, condition.foreign_cards
         if condition.leaving:
-            self._ledger.cancel_on(name, f"when the worker on {name} was stopped")
+            how = (
+                "its allocation was ended"
+                if name in self.pilots
+                else f"the worker on {name} was stopped"
+            )
+            self._ledger.cancel_on(name, f"when {how}")
 
-    def _remove(self, name: str) -> None:
+    def _remove(self, name: str, reason: str | None = None) -> None:
         self.joined.pop(name, None)
         self._absent_since.pop(name, None)
         self._others.discard(name)
         self._ledger.store.remove_node(name)
-        self._ledger.scheduler.node_gone(name, f"{name} was removed from the pool", time.time())
+        self._ledger.scheduler.node_gone(
+            name, reason or f"{name} was removed from the pool", time.time()
+        )
         self._ledger.scheduler.expect_node(name, None)

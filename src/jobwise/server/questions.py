@@ -2,23 +2,37 @@
 
 import logging
 import os
+import signal
 import socket
+import time
 from collections.abc import Callable, Collection
 from functools import partial
 
-from jobwise.model.errors import JobwiseError
+from msgspec.structs import replace
+
+from jobwise.model.errors import InvalidRequest, JobwiseError
+from jobwise.model.evidence import Waiting
 from jobwise.model.ids import JobId
-from jobwise.model.settings import Home
+from jobwise.model.queue import Job
 from jobwise.model.status import NodeState, NodeStatus, ServerStatus
 from jobwise.scheduler.placement import WHOLE_CARD
+from jobwise.scheduler.waiting import why_waiting
+from jobwise.server.access import as_seen_by
+from jobwise.server.changes import chosen
 from jobwise.server.connections import Connection, Connections, refusal
+from jobwise.server.history import usage_between
 from jobwise.server.ledger import Ledger
 from jobwise.server.nodes import Nodes
+from jobwise.server.outside import Outside
+from jobwise.server.pilots import Pilots
 from jobwise.server.switchboard import Switchboard
 from jobwise.server.views import Views
 from jobwise.server.waiters import Waiters
 from jobwise.transport import calls, requests
 from jobwise.transport.requests import Explained, Refusal, Reply, Request
+
+SITE_PATIENCE = 5.0  # for news of the asker's jobs at sites
+_ABOUT_STATE = requests.ListJobs | requests.Show | requests.Explain | requests.LocateOutput
 
 log = logging.getLogger(__name__)
 
@@ -27,24 +41,40 @@ class Questions:
     def __init__(
         self,
         ledger: Ledger,
-        home: Home,
         nodes: Nodes,
         switchboard: Switchboard,
         connections: Connections,
+        outside: Outside,
+        pilots: Pilots,
     ) -> None:
-        self._ledger, self._home, self._nodes = ledger, home, nodes
+        self._ledger, self._home, self._nodes = ledger, ledger.home, nodes
         self._switchboard, self._connections = switchboard, connections
-        self._views = Views(ledger, home, nodes.is_remote)
-        self._waiters = Waiters(ledger)
+        self._outside, self._pilots = outside, pilots
+        self._waiters = Waiters(ledger, outside)
+        self._deferred: list[tuple[float, Connection, Request]] = []  # until the sites are heard
 
     @property
     def due(self) -> float:
-        return self._waiters.next_deadline
+        deadlines = (asked_at + SITE_PATIENCE for asked_at, _, _ in self._deferred)
+        return min([self._waiters.next_deadline, *deadlines])
 
-    def answer(self, connection: Connection, request: Request) -> None:
-        self._reply(connection, partial(self._answer, connection, request))
+    def answer(
+        self, connection: Connection, request: Request, asked_at: float | None = None
+    ) -> None:
+        now = time.monotonic()
+        asked_at = asked_at or now
+        is_stale = isinstance(request, _ABOUT_STATE) and self._outside.is_stale(
+            connection.uid, asked_at
+        )
+        if is_stale and now < asked_at + SITE_PATIENCE:
+            self._deferred.append((asked_at, connection, request))
+        else:
+            self._reply(connection, partial(self._answer, connection, request))
 
     def follow_up(self, unlogged: Collection[int]) -> None:
+        deferred, self._deferred = self._deferred, []
+        for asked_at, connection, request in deferred:
+            self.answer(connection, request, asked_at)
         for connection, progress in self._waiters.due(unlogged):
             self._connections.reply(connection, progress)
 
@@ -60,44 +90,94 @@ class Questions:
         if reply is not None:
             self._connections.reply(connection, reply)
 
-    def _answer(self, connection: Connection, request: Request) -> Reply | None:
+    def _views(self, job: JobId | None = None) -> Views:
+        files = self._ledger.files_of(self._ledger.find(job)[0].id) if job else self._home
+        return Views(self._ledger, files, self._nodes.is_remote)
+
+    def _answer(self, asker: Connection, request: Request) -> Reply | None:
         match request:
             case requests.ListJobs():
-                return self._views.listing(request)
-            case requests.Show():
-                return requests.Listing((self._views.show(request.id),))
-            case requests.LocateOutput():
-                return self._views.output_files(request.id)
+                listing = self._views().listing(request)
+                return replace(listing, jobs=tuple(as_seen_by(asker, job) for job in listing.jobs))
+            case requests.Show(job):
+                return requests.Listing((as_seen_by(asker, self._views(job).show(job)),))
+            case requests.ShowResources(selection):
+                jobs = (
+                    self._ledger.find(one)[0]
+                    for one in chosen(self._ledger, selection, asker.scope)
+                )
+                return requests.ResourcesShown({job.id: job.resources for job in jobs})
+            case requests.LocateOutput(job):
+                return self._views(job).output_files(job)
             case requests.LocateAttempts():
-                return self._views.remote_attempts(request.job)
-            case requests.AskStatus():
+                return self._views().remote_attempts(request.job)
+            case requests.AskStatus() | requests.Reload():
                 return self._status()
+            case requests.AskUsage(since, until):
+                return requests.UsageShown(usage_between(self._ledger, since, until))
             case requests.ListNodes() | requests.ChangeNode():
                 return requests.NodeListing(self._node_statuses())
+            case requests.ListSites() | requests.AddSite() | requests.RemoveSite():
+                return requests.SiteListing(self._pilots.statuses(asker.uid))
             case requests.Wait():
-                self._waiters.add(connection, request)
-            case requests.Forward(node, question):
-                back = self._connections.reply
-                self._switchboard.call_node(
-                    node, question, lambda result: back(connection, requests.Forwarded(result))
-                )
+                self._waiters.add(asker, request)
+            case requests.Forward():
+                self._forward(asker, request)
+            case requests.SignalJob():
+                return self._signal(request)
             case requests.Explain():
-                return self._explain(
-                    connection, request.id or self._views.latest_troubled(), request.sample
-                )
+                job = request.id or self._latest_troubled(asker)
+                return self._explain(asker, job, request.sample)
         return None
 
+    def _latest_troubled(self, asker: Connection) -> JobId:
+        if (job := self._ledger.store.latest_troubled(asker.scope)) is None:
+            raise InvalidRequest(
+                "No job of yours in this pool has failed.",
+                "Name a job or a log, as in `jobwise why 12`; `jobwise why -` reads pasted text.",
+            )
+        return JobId(job)
+
+    def _forward(self, asker: Connection, request: requests.Forward) -> None:
+        def back(result: calls.Result) -> None:
+            self._connections.reply(asker, requests.Forwarded(result))
+
+        if self._nodes.may_act_for(request.node, asker.user):
+            self._switchboard.call_node(request.node, request.question, back, asker.user)
+        else:
+            back(calls.Failed(f"{request.node} is out of reach", again=True))
+
+    def _signal(self, request: requests.SignalJob) -> requests.Signalled:
+        job, span = self._ledger.find(request.id)
+        if job.site or request.number not in signal.valid_signals():
+            raise InvalidRequest(f"Cannot send signal {request.number} to job {request.id}.")
+        running = [
+            (lease, task)
+            for lease, tasks in self._ledger.scheduler.leases.within(job.id, span)
+            for task in tasks
+            if job.phase_of(task) == "running"
+        ]
+        for lease, task in running:
+            question = calls.Signal(lease.id, task, request.number, request.script_only)
+            for share in lease.shares[: 1 if request.script_only else None]:
+                self._switchboard.call_node(share.node, question, lambda _: None)
+        return requests.Signalled(len(running))
+
     def _explain(self, connection: Connection, job_id: JobId, sample: bool) -> Reply | None:
+        views = self._views(job_id)
+
         def with_samples(result: calls.Result | None) -> Reply:
             job, span = self._ledger.find(job_id)
             is_live = isinstance(result, calls.Inspected) and job.phase_of(span.start) == "running"
             live = result.steps if isinstance(result, calls.Inspected) and is_live else ()
-            return Explained(self._views.task_evidence(job, span.start, live))
+            evidence = views.task_evidence(job, span.start, live)
+            return Explained(replace(evidence, waiting=self._in_full(job, span, evidence.waiting)))
 
         job, span = self._ledger.find(job_id)
         if job.array and job_id.index is None:
-            return Explained(array=self._views.array_evidence(job))
-        if not (sample and job.phase_of(span.start) == "running"):
+            array = views.array_evidence(job)
+            return Explained(array=replace(array, waiting=self._in_full(job, span, array.waiting)))
+        if job.site or not (sample and job.phase_of(span.start) == "running"):
             return with_samples(None)
         lease, _ = next(self._ledger.scheduler.leases.within(job.id, span))
         self._switchboard.call_node(
@@ -106,6 +186,13 @@ class Questions:
             lambda result: self._reply(connection, partial(with_samples, result)),
         )
         return None
+
+    def _in_full(self, job: Job, span: range, waiting: Waiting | None) -> Waiting | None:
+        """With the estimates that are too costly for anything but `why`, and the sites' word."""
+        if waiting is None or job.site or waiting.reason in ("held", "dependency", "starting"):
+            return waiting
+        waiting = why_waiting(self._ledger.scheduler, job, span, time.time()) or waiting
+        return replace(waiting, notes=waiting.notes + self._pilots.notes(job.owner.uid))
 
     def _status(self) -> requests.Status:
         nodes, listening = self._nodes, self._nodes.listening

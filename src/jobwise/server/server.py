@@ -16,16 +16,21 @@ from typing import NamedTuple
 import msgspec
 import zmq
 
-from jobwise.execution.job_files import trim_files
+from jobwise.execution.job_files import trim_files, trim_users_files
 from jobwise.model.errors import InvalidRequest, JobwiseError
 from jobwise.model.settings import Home, Runtime, ServerSettings
 from jobwise.model.text import counted
 from jobwise.scheduler.effects import Effects, JobFault
+from jobwise.server.access import check_access
+from jobwise.server.announcements import Announcements
+from jobwise.server.changes import change
 from jobwise.server.connections import Connection, Connections, refusal
 from jobwise.server.errands import Errands
 from jobwise.server.history import trim_records
 from jobwise.server.ledger import Ledger
 from jobwise.server.nodes import News, Nodes
+from jobwise.server.outside import Outside
+from jobwise.server.pilots import Pilots
 from jobwise.server.questions import Questions
 from jobwise.server.switchboard import Switchboard
 from jobwise.store.store import StorageError, Store
@@ -38,6 +43,8 @@ from jobwise.transport.requests import Refusal, Reply, Request
 TRIM_INTERVAL = 60.0
 FULL_DISK_PAUSE = 2.0
 FAREWELL = 1.0  # for clients to finish their questions once the last job is cancelled
+
+_STORED = requests.Submit | requests.Change | requests.AddSite | requests.RemoveSite
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +59,19 @@ class Server:
         self._home, self._owner, self._settings = home, owner, settings
         self._runtime = Runtime(owner.runtime)
         self._poller = zmq.Poller()
-        self._ledger = ledger = Ledger(store)
+        self._ledger = ledger = Ledger(store, home)
         self._nodes = nodes = Nodes(ledger, home, self._runtime, self._poller)
         nodes.configure(settings)
-        self._switchboard = Switchboard(nodes, home, self._poller)
-        self._errands = Errands(ledger, self._switchboard)
-        self._connections = Connections(self._runtime.client_socket, self._poller)
-        self._questions = Questions(ledger, home, nodes, self._switchboard, self._connections)
+        self._switchboard = board = Switchboard(ledger, nodes, self._poller)
+        self._errands, self._announcements = Errands(ledger, board), Announcements(ledger, board)
+        self._outside, self._pilots = Outside(ledger, board), Pilots(ledger, nodes, board)
+        self._desks = self._errands, self._announcements, self._outside, self._pilots
+        self._connections = Connections(
+            self._runtime.client_socket, self._poller, is_shared=ledger.is_shared
+        )
+        self._questions = Questions(
+            ledger, nodes, board, self._connections, self._outside, self._pilots
+        )
         self._cannot_write = Refusal("unavailable", "Cannot write to the pool.")
         self._replies: dict[Connection, Reply] = {}
         self._stoppers: list[Connection] = []
@@ -73,9 +86,10 @@ class Server:
                 self._leave()
                 return
             self._nodes.supervise()
-            parts = self._nodes, self._questions, self._switchboard, self._errands
+            parts = self._nodes, self._questions, self._switchboard, *self._desks
             due = min(self._leave_at, self._rejoin_at, *(part.due for part in parts))
-            delay = min(max(due - time.monotonic(), 0), 86400)
+            next_pass = math.inf if self._stoppers else self._ledger.scheduler.next_look
+            delay = max(min(due - time.monotonic(), next_pass - time.time(), 86400), 0)
             ready = dict(self._poller.poll(math.ceil(delay * 1000)))
         log.warning("Leaving: the pool was removed, or another host has taken it over")
         self._connections.close()
@@ -87,15 +101,17 @@ class Server:
         if self._rejoin_at <= time.monotonic():
             self._rejoin_at = math.inf
             self._nodes.ask_to_rejoin()
-            self._errands.reset()
+            for desk in self._desks:
+                desk.reset()
         inputs = [self._from_worker(*each) for each in news]
         inputs.append(_Input(self._nodes.give_up_on_absent))
-        inputs += [
-            _Input(apply, partial(self._ledger.quarantine, job))
-            for job, apply in self._errands.results
-        ]
+        for desk in self._desks:
+            results, desk.results = desk.results, []
+            inputs += [
+                _Input(apply, partial(self._ledger.quarantine, job) if job else None)
+                for job, apply in results
+            ]
         inputs += [self._from_client(*each) for each in asked]
-        self._errands.results = []
         effects = self._commit(inputs)
 
         for peer, message in news:
@@ -104,22 +120,22 @@ class Server:
             elif isinstance(message, calls.Answer):
                 self._switchboard.answered(message)
             elif isinstance(message, calls.Call):
-                back = partial(self._answer_worker, peer, message.ticket)
-                self._switchboard.call_clerk(message.question, back, message.ticket)
+                self._put_through(peer, message)
         for connection, request in asked:
             reply = self._replies.pop(connection, None)
-            if isinstance(request, requests.Submit | requests.Change) and not effects:
+            if isinstance(request, _STORED) and not effects:
                 self._connections.reply(connection, self._cannot_write)
             elif reply:
                 self._connections.reply(connection, reply)
             elif not isinstance(request, requests.StopServer):
                 self._questions.answer(connection, request)
-        if effects:
-            self._errands.note(effects)
-        if self._rejoin_at == math.inf:
-            self._errands.send()
+        for desk in self._desks if self._rejoin_at == math.inf else ():
+            if effects:
+                desk.note(effects)
+        self._questions.follow_up(self._errands.unlogged | self._announcements.owed)
+        for desk in self._desks if self._rejoin_at == math.inf else ():
+            desk.send()
         self._switchboard.follow_up()
-        self._questions.follow_up(self._errands.unlogged)
         if effects and effects.released and time.monotonic() > self._trimmed_at + TRIM_INTERVAL:
             self._trim()
 
@@ -177,6 +193,7 @@ class Server:
     def _from_client(self, connection: Connection, request: Request) -> _Input:
         def apply() -> None:
             try:
+                check_access(self._ledger, connection, request)
                 if reply := self._apply(connection, request):
                     self._replies[connection] = reply
             except JobwiseError as error:
@@ -191,10 +208,16 @@ class Server:
         """None for what `Questions` answers, after the commit."""
         match request:
             case requests.Submit():
-                submitted = self._ledger.submit(request, connection.uid)
+                submitted = self._ledger.submit(request, connection.credentials, connection.user)
                 return msgspec.structs.replace(submitted, listens=self._nodes.listening is not None)
             case requests.Change():
-                return self._ledger.change(request)
+                return change(self._ledger, request, connection.scope)
+            case requests.AddSite(entry):
+                self._pilots.add(connection.uid, connection.user, entry)
+            case requests.RemoveSite(name):
+                self._pilots.remove(connection.uid, name)
+            case requests.Reload():
+                self._ledger.read_policy()
             case requests.ChangeNode():
                 self._nodes.change(request)
             case requests.AskStatus(settings) if settings:
@@ -203,6 +226,15 @@ class Server:
                 self._begin_stopping(connection, request)
         return None
 
+    def _put_through(self, peer: bytes, call: calls.Call) -> None:
+        """From a keeper to its owner's clerk."""
+        is_allowed = self._nodes.may_act_for(self._nodes.name_of(peer), call.user)
+        if is_allowed and isinstance(call.question, calls.AboutFiles | calls.ReadFile):
+            back = partial(self._answer_worker, peer, call.ticket)
+            user = self._ledger.user_of(call.job) if call.user else None
+            if user == call.user:
+                self._switchboard.call_clerk(user, call.question, back, call.ticket)
+
     def _answer_worker(self, peer: bytes, ticket: int, result: calls.Result) -> None:
         if not (isinstance(result, calls.Failed) and result.again):  # it will ask again by itself
             self._nodes.answer(peer, calls.Answer(ticket, result))
@@ -210,6 +242,7 @@ class Server:
     def _trim(self) -> None:
         self._trimmed_at = time.monotonic()
         trim_files(self._home, self._ledger.scheduler.jobs)
+        trim_users_files(self._home, self._ledger.scheduler.jobs)
         try:
             trim_records(
                 self._ledger.store, self._ledger.scheduler.jobs.keys() | self._errands.unlogged
@@ -218,6 +251,7 @@ class Server:
             self._ledger.store.rollback()
 
     def _configure(self, settings: ServerSettings) -> None:
+        self._ledger.read_policy()
         self._nodes.configure(settings)
         self._settings = self._nodes.settings
         # Kept, so that the server that replaces a killed one is the same.
@@ -225,9 +259,8 @@ class Server:
             write_private(self._runtime.settings, msgspec.json.encode(self._settings))
 
     def _begin_stopping(self, connection: Connection, request: requests.StopServer) -> None:
-        running = {
-            lease.job for lease in self._ledger.scheduler.leases.by_id.values() if lease.tasks
-        }
+        leases = self._ledger.scheduler.leases.by_id.values()
+        running = {lease.job for lease in leases if lease.tasks and not lease.site}
         if running and not request.cancel_jobs:
             raise InvalidRequest(
                 f"The server still has {counted(len(running), 'running job')}.",
@@ -235,13 +268,14 @@ class Server:
             )
         for job in sorted(running):
             self._ledger.cancel(job, "when the server was stopped")
+        self._pilots.stop()
         if connection not in self._stoppers:
             self._stoppers.append(connection)
 
     @property
     def _is_busy(self) -> bool:
         scheduler, nodes = self._ledger.scheduler, self._nodes
-        if self._errands.are_pending and self._rejoin_at == math.inf:
+        if self._rejoin_at == math.inf and any(desk.is_in_the_middle for desk in self._desks):
             return True
         if (
             self._stoppers
@@ -251,13 +285,16 @@ class Server:
             )
         about_to_run = (scheduler.ready or scheduler.unmatched) and nodes.local.offer.cpus
         return bool(
-            scheduler.leases.by_id or about_to_run or nodes.has_others or self._errands.are_expected
+            about_to_run
+            or any(not lease.site for lease in scheduler.leases.by_id.values())
+            or nodes.has_others
+            or any(desk.needs_the_server for desk in self._desks)
         )
 
     def _should_leave(self) -> bool:
         now, idle = time.monotonic(), self._settings.idle_seconds
         others = len(self._connections) - sum(stopper.open for stopper in self._stoppers)
-        if self._is_busy or (not self._stoppers and (others or idle is None)):
+        if (not self._stoppers and (others or idle is None)) or self._is_busy:
             self._leave_at = math.inf
         elif self._stoppers:
             self._leave_at = min(self._leave_at, now + FAREWELL if others else now)

@@ -1,96 +1,127 @@
-"""Puts calls through to a node or to the clerk, and sees that each gets an answer."""
+"""Puts calls through to a node or to a clerk, and sees that each gets an answer."""
 
 import contextlib
 import math
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import zmq
 
-from jobwise.model.settings import Home
+from jobwise.model.users import User
+from jobwise.server.ledger import Ledger
 from jobwise.server.nodes import Nodes
-from jobwise.system.interpreter import own_command, own_environment
+from jobwise.system import users
+from jobwise.system.interpreter import own_command
 from jobwise.transport.calls import Answer, Call, Failed, Question, Result, new_ticket
-from jobwise.transport.framing import Channel
+from jobwise.transport.framing import BadMessage, Channel
 
 NODE_PATIENCE = 60.0
+MAX_IDLE_CLERKS = 4
+
+
+@dataclass(slots=True, eq=False)
+class _Clerk:
+    channel: Channel[Answer]
+    process: subprocess.Popen[bytes]
 
 
 class _Pending(NamedTuple):
-    node: str | None
+    callee: str | _Clerk | None  # a node's name; None: no clerk could be started
     peer: bytes | None  # the connection that it went out on
     deadline: float
     on_result: Callable[[Result], None]
 
 
 class Switchboard:
-    def __init__(self, nodes: Nodes, home: Home, poller: zmq.Poller) -> None:
-        self._nodes, self._home, self._poller = nodes, home, poller
+    def __init__(self, ledger: Ledger, nodes: Nodes, poller: zmq.Poller) -> None:
+        self._ledger, self._nodes, self._poller = ledger, nodes, poller
         self._pending: dict[int, _Pending] = {}
-        self._clerk: Channel[Answer] | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._clerks: dict[User | None, _Clerk] = {}  # each runs as that user
 
     @property
     def due(self) -> float:
         return min((call.deadline for call in self._pending.values()), default=math.inf)
 
-    def call_node(self, node: str, question: Question, on_result: Callable[[Result], None]) -> None:
+    def call_node(
+        self,
+        node: str,
+        question: Question,
+        on_result: Callable[[Result], None],
+        user: User | None = None,
+    ) -> None:
         joined, ticket = self._nodes.joined.get(node), new_ticket()
         deadline = time.monotonic() + (NODE_PATIENCE if joined else 0)
         self._pending[ticket] = _Pending(node, joined.peer if joined else None, deadline, on_result)
-        self._nodes.send([(node, Call(ticket, question))])
+        self._nodes.send([(node, Call(ticket, question, user))])
 
     def call_clerk(
-        self, question: Question, on_result: Callable[[Result], None], ticket: int | None = None
+        self,
+        user: User | None,
+        question: Question,
+        on_result: Callable[[Result], None],
+        ticket: int | None = None,
     ) -> None:
         ticket = ticket or new_ticket()
-        self._pending[ticket] = _Pending(None, None, math.inf, on_result)
+        self._pending[ticket] = _Pending(None, None, 0, on_result)
         try:
-            (self._clerk or self._start_clerk()).send(Call(ticket, question))
-        except OSError:
-            self._pending[ticket] = self._pending[ticket]._replace(deadline=0)
+            clerk = self._clerks.get(user) or self._start_clerk(user)
+            self._pending[ticket] = _Pending(clerk, None, math.inf, on_result)
+            clerk.channel.send(Call(ticket, question))
+        except (OSError, BadMessage):
+            self._dismiss(user)
 
     def answered(self, answer: Answer) -> None:
         if call := self._pending.pop(answer.ticket, None):
             call.on_result(answer.result)
 
     def follow_up(self) -> None:
-        try:
-            for answer in self._clerk.receive() if self._clerk else ():
-                self.answered(answer)
-        except EOFError:
-            self.close()
+        for user, clerk in list(self._clerks.items()):
+            try:
+                for answer in clerk.channel.receive():
+                    self.answered(answer)
+            except (EOFError, BadMessage):
+                self._dismiss(user)
         for ticket, call in list(self._pending.items()):
-            joined = self._nodes.joined.get(call.node or "")
-            is_cut_off = (not joined or joined.peer != call.peer) if call.node else not self._clerk
+            if isinstance(call.callee, str):
+                joined = self._nodes.joined.get(call.callee)
+                name, is_cut_off = call.callee, not joined or joined.peer != call.peer
+            else:
+                name, is_cut_off = "the clerk", call.callee not in self._clerks.values()
             if is_cut_off or call.deadline <= time.monotonic():
-                self.answered(
-                    Answer(
-                        ticket, Failed(f"{call.node or 'the clerk'} is out of reach", again=True)
-                    )
-                )
+                self.answered(Answer(ticket, Failed(f"{name} is out of reach", again=True)))
 
     def close(self) -> None:
-        if self._clerk and self._process:
-            self._poller.unregister(self._clerk.fileno())
-            self._clerk.close()
+        clerks = list(self._clerks.values())
+        for user in list(self._clerks):
+            self._dismiss(user)
+        for clerk in clerks:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(1)
-        self._clerk = None
+                clerk.process.wait(1)
 
-    def _start_clerk(self) -> Channel[Answer]:
+    def _dismiss(self, user: User | None) -> None:
+        if clerk := self._clerks.pop(user, None):
+            self._poller.unregister(clerk.channel.fileno())
+            clerk.channel.close()
+            threading.Thread(target=clerk.process.wait, daemon=True).start()
+
+    def _start_clerk(self, user: User | None) -> _Clerk:
+        busy = {call.callee for call in self._pending.values()}
+        for idle in [one for one, its in self._clerks.items() if its not in busy][
+            :-MAX_IDLE_CLERKS
+        ]:
+            self._dismiss(idle)
         ours, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
-                own_command(
-                    "jobwise.server.clerk_process", str(theirs.fileno()), self._home.spools
-                ),
-                env=own_environment(),
-                pass_fds=[theirs.fileno()],
-            )
-        self._clerk = Channel[Answer](ours, Answer)
+            spools, fd = self._ledger.files_for(user).spools, theirs.fileno()
+            command = own_command("jobwise.server.clerk_process", str(fd), spools)
+            process = users.start_as(user, command, fd, self._ledger.home.path)
+        self._clerks[user] = clerk = _Clerk(Channel[Answer](ours, Answer), process)
+        if user:
+            clerk.channel.limit_sending(users.PATIENCE)
         self._poller.register(ours.fileno(), zmq.POLLIN)
-        return self._clerk
+        return clerk

@@ -6,12 +6,14 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from jobwise.model.errors import UnknownJob
 from jobwise.model.ids import JobId
 from jobwise.scheduler.waiting import is_settled
 from jobwise.server.connections import Connection
 from jobwise.server.ledger import Ledger
+from jobwise.server.outside import Outside
 from jobwise.transport.requests import Progress, Wait
 
 
@@ -20,13 +22,13 @@ class _Waiter:
     connection: Connection
     ids: tuple[JobId, ...] | None
     deadline: float
-    only_for_recall: bool
+    until: str
     cursor: int = 0  # the first id not yet seen settled, so that a look costs one job
 
 
 class Waiters:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, outside: Outside) -> None:
+        self._ledger, self._outside = ledger, outside
         self._waiters: list[_Waiter] = []
 
     @property
@@ -38,11 +40,11 @@ class Waiters:
             self._ledger.find(job_id)
         patience = math.inf if request.timeout is None else request.timeout
         self._waiters.append(
-            _Waiter(connection, request.ids, time.monotonic() + patience, request.only_for_recall)
+            _Waiter(connection, request.ids, time.monotonic() + patience, request.until)
         )
 
     def due(self, unlogged: Collection[int]) -> Iterator[tuple[Connection, Progress]]:
-        """A job is not over for its owner until its event log says so."""
+        """A job is not over for its owner until its event log says so, and its owner is told."""
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.connection.open:
@@ -51,16 +53,17 @@ class Waiters:
                 unlogged and (waiter.ids is None or any(one.job in unlogged for one in waiter.ids))
             )
             if settled or waiter.deadline <= time.monotonic():
-                yield waiter.connection, Progress(settled, self._counts(waiter.ids))
+                yield waiter.connection, Progress(settled, self._counts(waiter))
             else:
                 self._waiters.append(waiter)
 
     def _is_settled(self, waiter: _Waiter) -> bool:
         scheduler = self._ledger.scheduler
         if waiter.ids is None:
-            is_running = any(lease.tasks for lease in scheduler.leases.by_id.values())
-            return not (is_running or scheduler.ready or scheduler.unmatched)
-        if waiter.only_for_recall:
+            return not any(self._is_whose(waiter, job) for job in self._active())
+        if waiter.until == "handed-over":
+            return all(self._is_handed_over(one.job) for one in waiter.ids)
+        if waiter.until == "recalled":
             return not any(
                 scheduler.jobs[one.job].phase_of(task) == "leased"
                 for one in waiter.ids
@@ -76,10 +79,27 @@ class Waiters:
                     return False
         return True
 
-    def _counts(self, ids: tuple[JobId, ...] | None) -> dict[str, int]:
-        counts: Counter[str] = Counter()
+    def _active(self) -> Iterator[int]:
+        """The jobs that go on without anybody's help."""
+        scheduler = self._ledger.scheduler
+        leases = scheduler.leases.by_id.values()
+        yield from (lease.job for lease in leases if lease.tasks and not lease.stuck)
+        yield from chain(scheduler.ready, scheduler.unmatched, self._outside.about_to_go)
+
+    def _is_whose(self, waiter: _Waiter, job: int) -> bool:
+        asker = waiter.connection
+        return not asker.user or self._ledger.scheduler.jobs[job].owner.uid == asker.uid
+
+    def _is_handed_over(self, job: int) -> bool:
+        leases = self._ledger.scheduler.leases.of(job)
+        return job not in self._outside.about_to_go and all(
+            lease.receipt or lease.remark for lease in leases
+        )
+
+    def _counts(self, waiter: _Waiter) -> dict[str, int]:
+        counts, ids = Counter[str](), waiter.ids
         if ids is None:
-            counts.update(self._ledger.store.count_states())
+            counts.update(self._ledger.store.count_states(waiter.connection.scope))
         for job_id in ids or ():
             with contextlib.suppress(UnknownJob):  # dropped from the history while we waited
                 job, span = self._ledger.find(job_id)

@@ -11,8 +11,36 @@ from jobwise.model.errors import PoolUnavailable
 
 MIGRATIONS: tuple[str, ...] = (
     """
-    CREATE TABLE pool (id TEXT NOT NULL, last_job INTEGER NOT NULL, last_lease INTEGER NOT NULL);
-    INSERT INTO pool VALUES (lower(hex(randomblob(6))), 0, 0);
+    CREATE TABLE pool (
+        id TEXT NOT NULL,
+        last_job INTEGER NOT NULL,
+        last_lease INTEGER NOT NULL,
+        last_pilot INTEGER NOT NULL
+    );
+    INSERT INTO pool VALUES (lower(hex(randomblob(6))), 0, 0, 0);
+    CREATE TABLE sites (
+        owner INTEGER NOT NULL,
+        name TEXT NOT NULL,
+        entry BLOB NOT NULL,
+        PRIMARY KEY (owner, name)
+    );
+    CREATE TABLE pilots (name TEXT PRIMARY KEY, pilot BLOB NOT NULL);
+    CREATE TABLE usage (
+        hour INTEGER NOT NULL,
+        owner INTEGER NOT NULL,
+        account TEXT NOT NULL,
+        queue TEXT NOT NULL,
+        site TEXT NOT NULL,
+        user TEXT NOT NULL,
+        user_group TEXT NOT NULL,
+        cpu_seconds REAL NOT NULL,
+        gpu_seconds REAL NOT NULL,
+        memory_seconds REAL NOT NULL,
+        attempts INTEGER NOT NULL,
+        PRIMARY KEY (hour, owner, account, queue, site)
+    ) WITHOUT ROWID;
+    -- Jobs whose --on-end command has yet to run.
+    CREATE TABLE announcements (job INTEGER PRIMARY KEY);
     CREATE TABLE nodes (name TEXT PRIMARY KEY, offer BLOB NOT NULL);
     -- Events that are not yet in their jobs' event logs.
     CREATE TABLE notices (id INTEGER PRIMARY KEY, job INTEGER NOT NULL, notice BLOB NOT NULL);
@@ -22,12 +50,14 @@ MIGRATIONS: tuple[str, ...] = (
     CREATE TABLE specs (
         job INTEGER PRIMARY KEY,
         token TEXT NOT NULL UNIQUE,
-        owner INTEGER NOT NULL,
+        user TEXT NOT NULL,
         name TEXT NOT NULL,
         command TEXT NOT NULL,
+        origin BLOB NOT NULL,
         spec BLOB NOT NULL
     );
     CREATE INDEX specs_by_name ON specs (name);
+    CREATE INDEX specs_by_user ON specs (user);
     CREATE TABLE items (
         job INTEGER NOT NULL,
         page INTEGER NOT NULL,

@@ -16,12 +16,16 @@ from jobwise.model.queue import FINISHED, Job, Lease, Notice, State, shown_as
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import JobSpec
 from jobwise.model.units import MIB
+from jobwise.model.users import Origin
+from jobwise.store.packing import pack, unpack
 from jobwise.store.schema import migrate
+from jobwise.store.sites import SiteTables
+from jobwise.store.usage import UsageTable
 
 ITEMS_PER_PAGE = 1024
 CHANGES_KEPT = 1000
-_COMPRESS_ABOVE = 1024
-_COMPRESSED = b"x"  # how zlib's output starts, and no MessagePack map or array does
+# For a query on `jobs`. Its parameter is a user's name, or None for everybody's.
+_OF_USER = "(?1 IS NULL OR (SELECT user FROM specs WHERE specs.job = id) = ?1)"
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -39,16 +43,6 @@ class Attempt(NamedTuple):
     state: State
     cause: str | None
     steps: tuple[Step, ...]
-
-
-def _pack(value: object) -> bytes:
-    data = msgspec.msgpack.encode(value)
-    return zlib.compress(data, 1) if len(data) > _COMPRESS_ABOVE else data
-
-
-def _unpack(data: bytes, kind: type[T]) -> T:
-    plain = zlib.decompress(data) if data.startswith(_COMPRESSED) else data
-    return msgspec.msgpack.decode(plain, type=kind)
 
 
 class Store:
@@ -70,6 +64,7 @@ class Store:
                 f"Cannot open the pool's database {path}: {error}.", hint
             ) from error
         self.pool_id: str = self._db.execute("SELECT id FROM pool").fetchone()[0]
+        self.sites, self.usage = SiteTables(self._db), UsageTable(self._db)
 
     def commit(self) -> None:
         self._db.commit()
@@ -83,18 +78,24 @@ class Store:
     # Submissions.
 
     def add_submission(
-        self, token: str, owner: int, spec: JobSpec, command: str, items: Sequence[bytes]
+        self,
+        token: str,
+        user: str,
+        spec: JobSpec,
+        command: str,
+        items: Sequence[bytes],
+        origin: Origin,
     ) -> int:
         self._db.execute("UPDATE pool SET last_job = last_job + 1")
         job: int = self._db.execute("SELECT last_job FROM pool").fetchone()[0]
         self._db.execute(
-            "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?)",
-            (job, token, owner, spec.name, command, _pack(spec)),
+            "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (job, token, user, spec.name, command, pack(origin), pack(spec)),
         )
         self._db.executemany(
             "INSERT INTO items VALUES (?, ?, ?)",
             (
-                (job, page, _pack(items[start : start + ITEMS_PER_PAGE]))
+                (job, page, pack(items[start : start + ITEMS_PER_PAGE]))
                 for page, start in enumerate(range(0, len(items), ITEMS_PER_PAGE))
             ),
         )
@@ -106,14 +107,18 @@ class Store:
 
     def spec(self, job: int) -> JobSpec:
         (data,) = self._db.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
-        return _unpack(data, JobSpec)
+        return unpack(data, JobSpec)
+
+    def origin(self, job: int) -> Origin:
+        (data,) = self._db.execute("SELECT origin FROM specs WHERE job = ?", (job,)).fetchone()
+        return unpack(data, Origin)
 
     def replace_spec(self, job: int, spec: JobSpec) -> None:
-        self._db.execute("UPDATE specs SET spec = ? WHERE job = ?", (_pack(spec), job))
+        self._db.execute("UPDATE specs SET spec = ? WHERE job = ?", (pack(spec), job))
 
     def items(self, job: int, positions: Collection[int]) -> dict[int, bytes]:
         pages = {
-            page: _unpack(data, list[bytes])
+            page: unpack(data, list[bytes])
             for page in {position // ITEMS_PER_PAGE for position in positions}
             for (data,) in self._db.execute(
                 "SELECT items FROM items WHERE job = ? AND page = ?", (job, page)
@@ -126,12 +131,12 @@ class Store:
     # Changes, remembered so that a client that never got its answer may ask again.
 
     def add_change(self, token: str, answer: object) -> None:
-        row = self._db.execute("INSERT INTO changes VALUES (NULL, ?, ?)", (token, _pack(answer)))
+        row = self._db.execute("INSERT INTO changes VALUES (NULL, ?, ?)", (token, pack(answer)))
         self._db.execute("DELETE FROM changes WHERE id <= ? - ?", (row.lastrowid, CHANGES_KEPT))
 
     def change_with_token(self, token: str, kind: type[T]) -> T | None:
         row = self._db.execute("SELECT answer FROM changes WHERE token = ?", (token,)).fetchone()
-        return _unpack(row[0], kind) if row else None
+        return unpack(row[0], kind) if row else None
 
     # Jobs.
 
@@ -145,7 +150,7 @@ class Store:
                     " ".join(map(shown_as, job.tasks)),
                     bool(job.causes.keys() - {"cancelled"}),
                     job.ended_at,
-                    _pack(job),
+                    pack(job),
                 )
                 for job in jobs
             ),
@@ -156,7 +161,7 @@ class Store:
             "SELECT jobs.job, name, command FROM jobs JOIN specs ON specs.job = id WHERE id = ?",
             (job,),
         ).fetchone()
-        return Listed(_unpack(row[0], Job), row[1], row[2]) if row else None
+        return Listed(unpack(row[0], Job), row[1], row[2]) if row else None
 
     def unfinished_jobs(self) -> Iterator[Job]:
         rows = self._db.execute(
@@ -164,48 +169,55 @@ class Store:
         )
         for job, data in rows:
             try:
-                yield _unpack(data, Job)
+                yield unpack(data, Job)
             except (msgspec.MsgspecError, zlib.error):
                 log.exception("Job %d is damaged in the database, and is passed over", job)
 
-    def find(self, states: Collection[str], name: str | None, limit: int | None) -> list[int]:
+    def find(
+        self, states: Collection[str], name: str | None, limit: int | None, user: str | None = None
+    ) -> list[int]:
         """The ids of matching jobs, newest first."""
         conditions = [f"state IN ({', '.join('?' * len(states))})"] if states else []
-        if name is not None:
-            conditions.append("id IN (SELECT job FROM specs WHERE name = ?)")
+        wanted = {key: text for key, text in (("name", name), ("user", user)) if text is not None}
+        conditions += [f"id IN (SELECT job FROM specs WHERE {key} = ?)" for key in wanted]
         rows = self._db.execute(
             f"SELECT id FROM jobs WHERE {' AND '.join(conditions) or 1} ORDER BY id DESC LIMIT ?",
-            (*states, *([] if name is None else [name]), -1 if limit is None else limit),
+            (*states, *wanted.values(), -1 if limit is None else limit),
         )
         return [job for (job,) in rows]
 
-    def with_tasks_in(self, states: Collection[str], name: str | None) -> list[int]:
+    def with_tasks_in(
+        self, states: Collection[str], name: str | None, user: str | None
+    ) -> list[int]:
         """Oldest first. An array counts if any of its tasks is in one of the states."""
         either = " OR ".join(["instr(task_states, ?)"] * len(states)) or "1"
         rows = self._db.execute(
             "SELECT id FROM jobs JOIN specs ON specs.job = id"
-            f" WHERE ({either}) AND name = coalesce(?, name) ORDER BY id",
-            (*states, name),
+            f" WHERE ({either}) AND name = coalesce(?, name) AND user = coalesce(?, user)"
+            " ORDER BY id",
+            (*states, name, user),
         )
         return [job for (job,) in rows]
 
-    def named_like(self, glob: str, *, finished: bool) -> list[int]:
+    def named_like(self, glob: str, user: str, *, finished: bool) -> list[int]:
         """Newest first."""
         rows = self._db.execute(
             "SELECT id FROM jobs JOIN specs ON specs.job = id"
-            " WHERE name GLOB ? AND (ended_at IS NOT NULL) = ? ORDER BY id DESC",
-            (glob, finished),
+            " WHERE name GLOB ? AND +user = ? AND (ended_at IS NOT NULL) = ? ORDER BY id DESC",
+            (glob, user, finished),
         )
         return [job for (job,) in rows]
 
-    def count_states(self) -> dict[str, int]:
-        return dict(self._db.execute("SELECT state, count(*) FROM jobs GROUP BY state"))
+    def count_states(self, user: str | None = None) -> dict[str, int]:
+        query = f"SELECT state, count(*) FROM jobs WHERE {_OF_USER} GROUP BY state"
+        return dict(self._db.execute(query, (user,)))
 
-    def latest_troubled(self) -> int | None:
+    def latest_troubled(self, user: str | None = None) -> int | None:
         """An array that is still running, and has had a failure, counts as the latest."""
         row = self._db.execute(
-            "SELECT id FROM jobs WHERE troubled"
-            " ORDER BY ended_at IS NULL DESC, ended_at DESC, id DESC"
+            f"SELECT id FROM jobs WHERE troubled AND {_OF_USER}"
+            " ORDER BY ended_at IS NULL DESC, ended_at DESC, id DESC",
+            (user,),
         ).fetchone()
         return row[0] if row else None
 
@@ -215,10 +227,10 @@ class Store:
         return int(self._db.execute("SELECT last_lease FROM pool").fetchone()[0])
 
     def leases(self) -> list[Lease]:
-        return [_unpack(data, Lease) for (data,) in self._db.execute("SELECT lease FROM leases")]
+        return [unpack(data, Lease) for (data,) in self._db.execute("SELECT lease FROM leases")]
 
     def save_leases(self, leases: Iterable[Lease], released: Iterable[int], last: int) -> None:
-        rows = [(lease.id, _pack(lease)) for lease in leases]
+        rows = [(lease.id, pack(lease)) for lease in leases]
         if rows:
             self._db.executemany("INSERT OR REPLACE INTO leases VALUES (?, ?)", rows)
             self._db.execute("UPDATE pool SET last_lease = ? WHERE last_lease < ?", (last, last))
@@ -249,7 +261,7 @@ class Store:
         )
         attempts = []
         for lease, state, cause, started_at, data in rows:
-            first, *others = _unpack(data, tuple[Step, ...])
+            first, *others = unpack(data, tuple[Step, ...])
             first = msgspec.structs.replace(first, started_at=started_at)
             attempts.append(Attempt(lease, state, cause, (first, *others)))
         return attempts
@@ -261,7 +273,7 @@ class Store:
             " AND position < ? GROUP BY position LIMIT ?",
             (job, span.start, span.stop, limit),
         )
-        return {position: _unpack(data, tuple[Step, ...])[0] for position, _, data in rows}
+        return {position: unpack(data, tuple[Step, ...])[0] for position, _, data in rows}
 
     def places(self, job: int) -> dict[int, str | None]:
         """Where each troubled task failed, the last time that it did."""
@@ -284,10 +296,10 @@ class Store:
 
     def nodes(self) -> list[NodeOffer]:
         rows = self._db.execute("SELECT offer FROM nodes ORDER BY rowid")
-        return [_unpack(data, NodeOffer) for (data,) in rows]
+        return [unpack(data, NodeOffer) for (data,) in rows]
 
     def save_node(self, offer: NodeOffer) -> None:
-        self._db.execute("INSERT OR REPLACE INTO nodes VALUES (?, ?)", (offer.name, _pack(offer)))
+        self._db.execute("INSERT OR REPLACE INTO nodes VALUES (?, ?)", (offer.name, pack(offer)))
 
     def remove_node(self, name: str) -> None:
         self._db.execute("DELETE FROM nodes WHERE name = ?", (name,))
@@ -295,7 +307,7 @@ class Store:
     # Event logs.
 
     def add_notices(self, notices: Iterable[Notice]) -> None:
-        rows = ((notice.job, _pack(notice)) for notice in notices)
+        rows = ((notice.job, pack(notice)) for notice in notices)
         self._db.executemany("INSERT INTO notices VALUES (NULL, ?, ?)", rows)
 
     def jobs_with_notices(self) -> set[int]:
@@ -305,10 +317,21 @@ class Store:
         rows = self._db.execute(
             "SELECT id, notice FROM notices WHERE job = ? ORDER BY id LIMIT ?", (job, limit)
         )
-        return {number: _unpack(data, Notice) for number, data in rows}
+        return {number: unpack(data, Notice) for number, data in rows}
 
     def remove_notices(self, job: int, last: int) -> None:
         self._db.execute("DELETE FROM notices WHERE job = ? AND id <= ?", (job, last))
+
+    # Commands to run at a job's end.
+
+    def announcements(self) -> set[int]:
+        return {job for (job,) in self._db.execute("SELECT job FROM announcements")}
+
+    def add_announcement(self, job: int) -> None:
+        self._db.execute("INSERT OR IGNORE INTO announcements VALUES (?)", (job,))
+
+    def remove_announcement(self, job: int) -> None:
+        self._db.execute("DELETE FROM announcements WHERE job = ?", (job,))
 
     # History.
 
@@ -328,15 +351,15 @@ class Store:
 
     def forget(self, job: int) -> None:
         self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
-        for table in ("specs", "items", "attempts", "notices"):
+        for table in ("specs", "items", "attempts", "notices", "announcements"):
             self._db.execute(f"DELETE FROM {table} WHERE job = ?", (job,))
 
 
 def _attempt_columns(nodes: tuple[str, ...], entry: Started | Ended) -> tuple[object, ...]:
     if isinstance(entry, Started):
         steps = [Step(nodes[0], outputs=entry.outputs), *map(Step, nodes[1:])]
-        return "running", None, None, entry.at, None, None, _pack(steps)
+        return "running", None, None, entry.at, None, None, pack(steps)
     steps = [entry.step, *entry.others]
     usage = total_usage(steps)
     figures = entry.step.started_at, usage.cpu_seconds, usage.peak_memory
-    return entry.state, entry.cause, entry.place, *figures, _pack(steps)
+    return entry.state, entry.cause, entry.place, *figures, pack(steps)

@@ -1,10 +1,13 @@
 """Files and folders that only their owner can read."""
 
+import contextlib
 import fcntl
 import os
 import stat
 
 from jobwise.model.errors import PoolUnavailable
+
+_PASSAGE = 0o711  # others may reach what is inside by name, if its own mode lets them
 
 
 def private_folder(path: str) -> str:
@@ -14,10 +17,25 @@ def private_folder(path: str) -> str:
         status = os.lstat(path)
         if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
             raise PoolUnavailable(f"{path} is a link, or belongs to another user.")
-        if stat.S_IMODE(status.st_mode) != 0o700:
+        if stat.S_IMODE(status.st_mode) not in (0o700, _PASSAGE if status.st_uid == 0 else 0o700):
             os.chmod(path, 0o700)
     except OSError as error:
         raise PoolUnavailable(f"Cannot create the folder {path}: {error.strerror}.") from error
+    return path
+
+
+def passage(path: str) -> str:
+    """A folder of root's, through which the users of a shared pool reach what is theirs."""
+    os.chmod(private_folder(path), _PASSAGE)
+    return path
+
+
+def folder_for(uid: int, path: str) -> str:
+    """A private folder of that user's, in a passage. Root never looks inside it."""
+    passage(os.path.dirname(path))
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    os.chown(path, uid, -1, follow_symlinks=False)
     return path
 
 

@@ -2,6 +2,9 @@
 
 import os
 import resource
+import socket
+import struct
+from typing import NamedTuple
 
 from jobwise.model.context import UNLIMITED
 from jobwise.model.mpi import family_of_launcher
@@ -15,6 +18,7 @@ MAX_ARGUMENT_LENGTH = 500
 RANK_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"PMI_RANK")
 
 # RLIMIT_OFILE is another name for RLIMIT_NOFILE.
+_CREDENTIALS = struct.Struct("iII")
 RESOURCE_LIMITS: dict[str, int] = {
     name.removeprefix("RLIMIT_").lower(): getattr(resource, name)
     for name in dir(resource)
@@ -79,3 +83,19 @@ def soft_limits() -> dict[str, int]:
 
 def boot_id() -> str:
     return read("sys", "kernel/random/boot_id").decode().strip()
+
+
+class Peer(NamedTuple):
+    pid: int
+    uid: int
+    gid: int
+
+
+def peer_of(connection: socket.socket) -> Peer:
+    data = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return Peer(*_CREDENTIALS.unpack(data))
+
+
+def real_uid(pid: int) -> int | None:
+    _, found, rest = read(pid, "status").partition(b"\nUid:")
+    return int(rest.split()[0]) if found else None

@@ -7,12 +7,16 @@ import os
 from typing import Literal
 
 from jobwise.model.base import Value
+from jobwise.model.consignments import Consignment, Tidings
 from jobwise.model.evidence import Step
 from jobwise.model.htcondor import Transfer
 from jobwise.model.queue import Notice, Ruling, Tally
 from jobwise.model.settings import NodeOffer
+from jobwise.model.site_settings import Site
 from jobwise.model.spec import JobSpec
 from jobwise.model.units import MIB
+from jobwise.model.users import User
+from jobwise.transport.invitation import PilotTicket
 
 CHUNK = MIB
 PATIENCE = 5.0  # before a caller asks again
@@ -58,6 +62,13 @@ class Inspect(Message, frozen=True):
 
 class Inspected(Message, frozen=True):
     steps: tuple[Step, ...]
+
+
+class Signal(Message, frozen=True):
+    lease: int
+    position: int
+    number: int
+    script_only: bool = False
 
 
 class Exchange(Message, frozen=True):
@@ -143,15 +154,62 @@ class Reviewed(Message, frozen=True):
     rulings: dict[int, Ruling]
 
 
-ForKeeper = Inspect | Exchange
-ForClerk = Identify | StageIn | WriteFile | StageOut | Discard | LogEvents | Match | Review
+class Announce(Message, frozen=True):
+    """Run the command that the job's owner gave for its end."""
+
+    spec: JobSpec
+    job: int
+    state: str
+    home: str
+
+
+class Tend(Message, frozen=True):
+    consignments: tuple[Consignment, ...]  # all for one site
+
+
+class Tended(Message, frozen=True):
+    tidings: dict[int, Tidings]  # by lease
+
+
+class RequestPilot(Message, frozen=True):
+    site: Site
+    env: dict[bytes, bytes]
+    folder: str
+    ticket: PilotTicket
+
+
+class Requested(Message, frozen=True):
+    receipt: str
+
+
+class TendPilots(Message, frozen=True):
+    site: Site
+    env: dict[bytes, bytes]
+    folders: dict[str, str]  # by receipt
+    give_back: tuple[str, ...] = ()
+
+
+class PilotsSeen(Message, frozen=True):
+    waiting: dict[str, str | None]  # by receipt, with the site's reason
+    gone: dict[str, str | None]  # with the last words of the site or of the pilot
+
+
+ForKeeper = Inspect | Exchange | Signal
+AboutFiles = Identify | StageIn | WriteFile | StageOut | Discard
+AboutSites = Tend | RequestPilot | TendPilots
+ForClerk = AboutFiles | LogEvents | Match | Review | Announce | AboutSites
 Question = ReadFile | ForKeeper | ForClerk
-Result = Failed | Done | FileData | Inspected | Exchanged | Identified | Staged | Matched | Reviewed
+FromNode = FileData | Inspected | Exchanged
+FromClerk = Identified | Staged | Matched | Reviewed | Tended | Requested | PilotsSeen
+Result = Failed | Done | FromNode | FromClerk
 
 
 class Call(Message, frozen=True):
     ticket: int
     question: Question
+    # In a shared pool, for whom it is asked. A daemon says so, and never a keeper.
+    user: User | None = None
+    job: int = 0
 
 
 class Answer(Message, frozen=True):

@@ -7,18 +7,17 @@ stands between a shared home and two servers. A server that ends with no job run
 import contextlib
 import os
 import socket
-import struct
 
 import msgspec
 
 from jobwise.model.base import Value
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.settings import Home, Runtime
+from jobwise.system import procfs
 from jobwise.system.files import private_folder, write_private
 
 # The kernel allows 107 bytes in a socket's path, and we add up to 35 to this one.
 MAX_RUNTIME_PATH = 72
-_CREDENTIALS = struct.Struct("iII")
 
 
 class Owner(Value, frozen=True):
@@ -36,7 +35,8 @@ def read_owner(home: Home) -> Owner | None:
     except OSError as error:
         raise PoolUnavailable(
             f"Cannot read the pool in {home.path}: {error.strerror}.",
-            "Set JOBWISE_HOME to a folder of your own.",
+            "Set JOBWISE_HOME to a folder of your own, or have root share this pool with "
+            "`jobwise server start --shared`.",
         ) from error
     except msgspec.MsgspecError as error:
         raise PoolUnavailable(
@@ -63,7 +63,8 @@ def connect(home: Home) -> socket.socket | None:
     try:
         connection.connect(runtime.client_socket)
         # After a clean-up of /var/tmp, anyone could listen there, and be sent our environment.
-        if peer_user(connection) != os.geteuid():
+        server = procfs.peer_of(connection).uid
+        if server != os.geteuid() and not (server == 0 and home.is_shared):
             raise PermissionError
     except PermissionError as error:
         connection.close()
@@ -72,11 +73,6 @@ def connect(home: Home) -> socket.socket | None:
         connection.close()
         return None
     return connection
-
-
-def peer_user(connection: socket.socket) -> int:
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return int(_CREDENTIALS.unpack(credentials)[1])
 
 
 def claim(home: Home, *, take_over: bool = False) -> Owner:

@@ -1,6 +1,7 @@
 """Typed messages over a byte stream: four bytes of length, then MessagePack."""
 
 import socket
+import struct
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -79,6 +80,12 @@ class Channel(Generic[T]):
 
     def fileno(self) -> int:
         return self.socket.fileno()
+
+    def limit_sending(self, seconds: float) -> None:
+        """Make `send` raise OSError if the peer does not read. Receiving is as before."""
+        self.socket.setsockopt(
+            socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(seconds), 0)
+        )
 
     def send(self, message: object) -> None:
         self.socket.sendall(frame(message), socket.MSG_NOSIGNAL)

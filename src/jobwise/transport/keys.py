@@ -11,6 +11,7 @@ from zmq.utils import z85
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
 from jobwise.transport.envelope import PROTOCOL
+from jobwise.transport.invitation import Invitation, Versioned
 
 MAX_JOIN_FILE_SIZE = 4096
 _KEY = re.compile(r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
@@ -35,23 +36,8 @@ class Keys(Value, frozen=True):
         return bytes(zmq.curve_public(self.spoke_secret.encode()))
 
 
-class _Versioned(Value, frozen=True):
-    protocol: int
-
-
-class Invitation(_Versioned, frozen=True):
-    """What a join file holds."""
-
-    pool: str
-    home: str
-    host: str
-    port: int
-    server_key: str
-    key: str
-
-    @property
-    def keys(self) -> Keys:
-        return Keys(self.server_key, self.key)
+def keys_of(invitation: Invitation) -> Keys:
+    return Keys(invitation.server_key, invitation.key)
 
 
 def read_invitation(path: str) -> Invitation:
@@ -59,7 +45,7 @@ def read_invitation(path: str) -> Invitation:
     try:
         with open(path, "rb") as file:
             text = file.read(MAX_JOIN_FILE_SIZE).decode("utf-8-sig")
-        protocol = msgspec.json.decode(text, type=_Versioned).protocol
+        protocol = msgspec.json.decode(text, type=Versioned).protocol
         if protocol != PROTOCOL:
             raise InvalidRequest(
                 f"The pool speaks protocol version {protocol}, and this jobwise {PROTOCOL}.",

@@ -93,7 +93,8 @@ class Hub(_Link[T]):
     def __init__(self, pool: str, messages: Any) -> None:
         super().__init__(zmq.ROUTER, pool, messages, zmq.EVENT_DISCONNECTED)
         self._peers: dict[int, bytes] = {}
-        self._admitted: bytes | None = None
+        self._admitted: dict[bytes, bytes] = {}  # each key's label
+        self._labels: dict[bytes, str] = {}  # by peer
         # ZeroMQ asks here whether to let a client's key in.
         self._gate: zmq.Socket[bytes] = self._context.socket(zmq.REP)
         self._gate.bind("inproc://zeromq.zap.01")
@@ -107,7 +108,7 @@ class Hub(_Link[T]):
         """Returns the port, which ZeroMQ chooses if it is 0."""
         endpoint = tcp_endpoint(host, port or "*")
         self._use_tcp(endpoint, heartbeats=heartbeats)
-        self._admitted = z85.decode(keys.spoke_public)
+        self.admit(keys, "")
         self._socket.setsockopt(zmq.CURVE_SERVER, 1)
         self._socket.setsockopt_string(zmq.CURVE_SECRETKEY, keys.hub_secret or "")
         try:
@@ -116,13 +117,25 @@ class Hub(_Link[T]):
             raise OSError(error.errno, zmq.strerror(error.errno or 0)) from error
         return int(self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
+    def admit(self, keys: Keys, label: str) -> None:
+        self._admitted[z85.decode(keys.spoke_public)] = label.encode()
+
+    def revoke(self, label: str) -> None:
+        self._admitted = {key: one for key, one in self._admitted.items() if one != label.encode()}
+
+    def label_of(self, peer: bytes) -> str:
+        """Of the key with which it came in. It is known until the next `receive`."""
+        return self._labels.get(peer, "")
+
     def receive(self) -> list[tuple[bytes, T | BadMessage | Event]]:
-        self._admit()
+        self._guard_gate()
+        self._labels = {}
         gone = [self._peers.pop(fd) for _, fd in self._events() if fd in self._peers]
         news: list[tuple[bytes, T | BadMessage | Event]] = []
         for identity, *_, body in self._frames():
             if identity.bytes not in gone:
                 self._peers[int(body.get(zmq.SRCFD))] = identity.bytes
+            self._labels[identity.bytes] = _label(body)
             news.append((identity.bytes, self._decode(body)))
         return news + [(peer, Event.DISCONNECTED) for peer in gone]
 
@@ -133,15 +146,22 @@ class Hub(_Link[T]):
         for peer in self._peers.values():
             self.send(peer, message)
 
-    def _admit(self) -> None:
+    def _guard_gate(self) -> None:
         with contextlib.suppress(zmq.Again):
             while True:
                 version, request, _, address, _, _, *key = self._gate.recv_multipart(zmq.NOBLOCK)
-                admitted = key == [self._admitted]
-                if not admitted:
+                label = self._admitted.get(b"".join(key))
+                if label is None:
                     log.warning("Refused %s, which has the wrong key", address.decode())
-                status = b"200" if admitted else b"400"
-                self._gate.send_multipart([version, request, status, b"", b"", b""])
+                status = b"400" if label is None else b"200"
+                self._gate.send_multipart([version, request, status, b"", label or b"", b""])
+
+
+def _label(frame: zmq.Frame) -> str:
+    try:
+        return str(frame.get("User-Id"))
+    except zmq.ZMQError:  # it came through the local socket, where there are no keys
+        return ""
 
 
 class Spoke(_Link[T]):

@@ -9,6 +9,7 @@ from jobwise.model.journal import Entry
 from jobwise.model.queue import Lease, Share
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import JobSpec
+from jobwise.model.users import User
 from jobwise.transport.calls import Answer, Call
 
 
@@ -30,6 +31,7 @@ class Hello(Message, frozen=True):
     leases: dict[int, Share | None] = {}  # in its journal, each with its share while it runs
     is_own: bool = False  # the server started it
     is_remote: bool = False  # it joined over the network, and may not see the server's files
+    uid: int = 0  # only root's can run other users' jobs
 
 
 class Report(Message, frozen=True):
@@ -56,6 +58,7 @@ class Assign(Message, frozen=True):
     seed: bytes | None = None
     listen_host: str | None = None
     lost_after: float = 0  # how long a peer may be silent
+    user: User | None = None  # to run as, in a shared pool
 
 
 class Amend(Message, frozen=True):

@@ -3,16 +3,18 @@
 from typing import Literal
 
 from jobwise.model.base import Value
+from jobwise.model.charges import Charge
 from jobwise.model.evidence import ArrayEvidence, Evidence, Waiting
 from jobwise.model.ids import JobId
 from jobwise.model.queue import State
 from jobwise.model.settings import ServerSettings
-from jobwise.model.spec import JobSpec
+from jobwise.model.site_settings import Site, SiteEntry, SiteStatus
+from jobwise.model.spec import JobSpec, Resources
 from jobwise.model.status import JobStatus, NodeStatus, ServerStatus
 from jobwise.transport.calls import Exchange, ReadFile, Result
 from jobwise.transport.orders import Drain
 
-Action = Literal["cancel", "hold", "release", "rerun"]
+Action = Literal["cancel", "hold", "release", "rerun", "requeue", "update"]
 
 
 class Message(Value, frozen=True, tag=True):
@@ -25,6 +27,15 @@ class Selection(Value, frozen=True):
     ids: tuple[JobId, ...] = ()
     name: str | None = None
     states: tuple[State, ...] = ()
+    user: str | None = None  # whose jobs; a change without it is to the asker's own
+
+
+class Revision(Value, frozen=True):
+    """What `update` and `rerun` change about a job."""
+
+    resources: Resources | None = None
+    array_limit: int | None = None  # 0: no limit
+    place: Literal["first", "last"] | None = None
 
 
 class Submit(Message, frozen=True):
@@ -32,12 +43,14 @@ class Submit(Message, frozen=True):
     spec: JobSpec
     items: tuple[bytes, ...] = ()
     refuse_unsatisfiable: bool = False
+    site: Site | None = None  # that `spec.site.on` names, with the job's own wishes worked in
 
 
 class Submitted(Message, frozen=True):
     job: int | None  # None: refused as unsatisfiable
     unsatisfiable: Waiting | None = None
     listens: bool = False  # so the job may run on another machine
+    warnings: tuple[str, ...] = ()
 
 
 class Change(Message, frozen=True):
@@ -46,16 +59,19 @@ class Change(Message, frozen=True):
     selection: Selection
     detail: str | None = None
     signal: int | None = None  # for a cancellation, in place of SIGTERM
+    revisions: dict[int, Revision] = {}  # by job
 
 
 class Changed(Message, frozen=True):
     tasks: tuple[tuple[JobId, int], ...]  # how many each id's change affected
+    refusals: tuple[str, ...] = ()  # one job's does not keep the others from being changed
 
 
 class Wait(Message, frozen=True):
     ids: tuple[JobId, ...] | None  # None: all jobs
     timeout: float | None = None
-    only_for_recall: bool = False  # until a hold has reached the nodes
+    # Until they end; until a hold has reached the nodes; until their sites have them.
+    until: Literal["settled", "recalled", "handed-over"] = "settled"
 
 
 class Progress(Message, frozen=True):
@@ -152,6 +168,53 @@ class Forwarded(Message, frozen=True):
     result: Result
 
 
+class SignalJob(Message, frozen=True):
+    id: JobId
+    number: int
+    script_only: bool = False
+
+
+class Signalled(Message, frozen=True):
+    tasks: int
+
+
+class ShowResources(Message, frozen=True):
+    selection: Selection
+
+
+class ResourcesShown(Message, frozen=True):
+    by_job: dict[int, Resources]
+
+
+class AskUsage(Message, frozen=True):
+    since: float
+    until: float
+
+
+class UsageShown(Message, frozen=True):
+    charges: tuple[Charge, ...]  # summed by the hour, and one for each running attempt
+
+
+class ListSites(Message, frozen=True):
+    pass
+
+
+class AddSite(Message, frozen=True):
+    entry: SiteEntry
+
+
+class RemoveSite(Message, frozen=True):
+    name: str
+
+
+class SiteListing(Message, frozen=True):
+    sites: tuple[SiteStatus, ...]
+
+
+class Reload(Message, frozen=True):
+    """Read pool.toml again."""
+
+
 class StopServer(Message, frozen=True):
     cancel_jobs: bool = False
 
@@ -167,6 +230,9 @@ class Refusal(Message, frozen=True):
 
 
 AboutJobs = Submit | Change | Wait | ListJobs | Show | LocateOutput | LocateAttempts | Explain
-Request = AboutJobs | Forward | ListNodes | ChangeNode | AskStatus | StopServer
+AboutSites = ListSites | AddSite | RemoveSite
+AboutPool = Forward | ListNodes | ChangeNode | AskStatus | AskUsage | Reload | StopServer
+Request = AboutJobs | SignalJob | ShowResources | AboutSites | AboutPool
 OfJobs = Submitted | Changed | Progress | Listing | OutputFiles | RemoteAttempts | Explained
-Reply = OfJobs | Forwarded | NodeListing | Status | Stopping | Refusal
+OfPool = Forwarded | NodeListing | SiteListing | UsageShown | Status | Stopping
+Reply = OfJobs | Signalled | ResourcesShown | OfPool | Refusal

@@ -9,11 +9,15 @@ import os
 import time
 from pathlib import Path
 
+import msgspec
+
 from jobwise.model.base import Value
 from jobwise.model.journal import Ended, Entry, Returned, Started
 from jobwise.model.queue import Share
+from jobwise.model.users import User
 from jobwise.system import procfs
 from jobwise.system.files import private_folder, write_private
+from jobwise.system.users import is_other
 from jobwise.transport.framing import FrameReader, frame
 
 FULL_DISK_PAUSE = 1.0
@@ -28,6 +32,7 @@ class Opened(Value, frozen=True, tag=True):
     scratch: bytes
     share: Share
     place: int
+    user: User | None = None
 
 
 class Spawned(Value, frozen=True, tag=True):
@@ -95,10 +100,17 @@ class Journal:
         self._unaccounted: dict[int, bool] = {}  # position to whether it has started
         self._reader = FrameReader[Opened | Spawned | Entry](Opened | Spawned | Entry)
         self._size = 0
+        # Another user's keeper could rewrite its journal, so what root acts on is kept apart.
+        self._own_copy = f"{path}.opened"
         creating = os.O_CREAT | os.O_EXCL if opened else 0
         self._fd = os.open(path, os.O_RDWR | os.O_APPEND | creating, 0o600)
         if opened:
             append(self._fd, opened)
+        if opened and opened.user and is_other(opened.user):
+            write_private(self._own_copy, msgspec.msgpack.encode(opened))
+            os.fchown(self._fd, opened.user.uid, -1)
+        elif not opened and os.path.exists(self._own_copy):
+            self._note(msgspec.msgpack.decode(Path(self._own_copy).read_bytes(), type=Opened))
         self.read()
 
     @property
@@ -137,11 +149,13 @@ class Journal:
         os.close(self._fd)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.path)
+            if self.opened and self.opened.user:
+                os.unlink(self._own_copy)
 
     def _note(self, entry: Opened | Spawned | Entry) -> None:
         if isinstance(entry, Opened):
-            self.opened = entry
-            self._unaccounted = dict.fromkeys(entry.tasks, False)
+            if self.opened is None:
+                self.opened, self._unaccounted = entry, dict.fromkeys(entry.tasks, False)
             return
         if isinstance(entry, Spawned):
             self.command = entry

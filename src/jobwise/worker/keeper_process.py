@@ -14,8 +14,11 @@ from collections import deque
 
 from jobwise.execution.keeper import Keeper
 from jobwise.model.journal import Entry, Returned
+from jobwise.model.queue import Lease
+from jobwise.model.units import MAX_DURATION
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope
+from jobwise.system.users import adopt_hard_limits
 from jobwise.transport import calls
 from jobwise.transport.calls import Answer, Call
 from jobwise.transport.framing import Channel
@@ -58,11 +61,14 @@ class LeaseRunner:
 
     def _run_lease(self, order: Run) -> None:
         lease = order.assignment.lease
+        if user := order.assignment.user:
+            adopt_hard_limits(user)
         self._journal = os.open(order.journal, os.O_WRONLY | os.O_APPEND)
         self._lease, self._waiting = lease.id, deque(lease.tasks)
         self._attempts = attempts = Attempts(
             self._keeper, self._memory, order, self._write, self._ask
         )
+        self._apply_time_limit(lease)
         self._nudged_at = 0.0
         self._keeper.call_after(LEASE_PATIENCE, self._return_waiting)
         with contextlib.ExitStack() as held:
@@ -161,10 +167,13 @@ class LeaseRunner:
 
     def _amend(self, message: Amend) -> None:
         lease = message.lease
-        for order in self._orders:
-            if order.assignment.lease.id == lease.id:
-                order.assignment.lease.recalled = True
+        for waiting in (order.assignment.lease for order in self._orders):
+            if waiting.id == lease.id:
+                waiting.recalled, waiting.time_limit = lease.recalled, lease.time_limit
         if lease.id != self._lease or not self._attempts:
+            return
+        self._apply_time_limit(lease)
+        if not lease.recalled:
             return
         self._return_waiting()
         self._attempts.recalled = True
@@ -173,13 +182,21 @@ class LeaseRunner:
         elif self._position in lease.cancelled:
             self._attempts.cancel(lease.cancelled[self._position])
 
+    def _apply_time_limit(self, lease: Lease) -> None:
+        if lease.time_limit and self._attempts:
+            is_lifted = lease.time_limit >= MAX_DURATION
+            self._attempts.set_time_limit(None if is_lifted else lease.time_limit)
+
     def _answer(self, call: Call) -> None:
         def reply(result: calls.Result) -> None:
             self._send(Answer(call.ticket, result))
 
         question, current = call.question, (self._lease, self._position)
         if isinstance(question, calls.ForKeeper) and (question.lease, question.position) == current:
-            if self._attempts:
+            if self._attempts and isinstance(question, calls.Signal):
+                self._attempts.send_signal(question.number, question.script_only)
+                reply(calls.Done())
+            elif self._attempts and not isinstance(question, calls.Signal):
                 self._attempts.answer(question, reply)
         else:
             reply(calls.Failed("It is not running."))
@@ -193,7 +210,7 @@ def main() -> None:
     try:
         LeaseRunner(node, listener).serve()
     finally:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # in root's folder, the worker removes it
             os.unlink(path)
 
 

@@ -7,8 +7,9 @@ import socket
 import subprocess
 import threading
 
-from jobwise.system import procfs
-from jobwise.system.interpreter import own_command, own_environment
+from jobwise.model.users import User
+from jobwise.system import procfs, users
+from jobwise.system.interpreter import own_command
 from jobwise.transport.framing import Channel
 from jobwise.worker.journal import Spawned
 from jobwise.worker.protocol import MARK_VARIABLE, FromKeeper, ToKeeper
@@ -21,6 +22,8 @@ class KeeperHandle:
         """Raises OSError if no keeper is alive at `path`."""
         self.path = path
         self.lease: int | None = None
+        self.job = 0
+        self.user: User | None = None  # whose jobs it runs, in a shared pool
         self._process: subprocess.Popen[bytes] | None = None
         connection = socket.socket(socket.AF_UNIX)
         try:
@@ -31,27 +34,35 @@ class KeeperHandle:
         self.channel = Channel[FromKeeper](connection, FromKeeper)
 
     @classmethod
-    def start(cls, path: str, node: str) -> "KeeperHandle":
+    def start(cls, path: str, node: str, user: User | None) -> "KeeperHandle":
         # We make the socket, so that it can be reached from the keeper's first instant.
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(path)
             listener.listen()
             handle = cls(path)
             try:
-                handle._process = subprocess.Popen(
-                    own_command("jobwise.worker.keeper_process", node, str(listener.fileno())),
-                    env=own_environment(),
-                    pass_fds=[listener.fileno()],
-                    start_new_session=True,
-                )
+                fd = listener.fileno()
+                command = own_command("jobwise.worker.keeper_process", node, str(fd))
+                handle._process = users.start_as(user, command, fd, os.path.dirname(path))
             except OSError:
                 handle.forget()
                 raise
+        handle.belong_to(user)
         return handle
 
+    def belong_to(self, user: User | None) -> None:
+        self.user = user
+        if user:
+            self.channel.limit_sending(users.PATIENCE)
+
     def send(self, message: ToKeeper) -> None:
-        with contextlib.suppress(OSError):  # its death shows as the end of the connection
+        try:
             self.channel.send(message)
+        except BlockingIOError:  # its user has stopped it
+            if self._process:
+                self._process.kill()
+        except OSError:
+            pass  # its death shows as the end of the connection
 
     def forget(self) -> None:
         """It has died or is leaving."""
@@ -62,7 +73,7 @@ class KeeperHandle:
             threading.Thread(target=self._process.wait, daemon=True).start()
 
 
-def kill_orphans(mark: bytes, command: Spawned | None) -> None:
+def kill_orphans(mark: bytes, command: Spawned | None, user: User | None) -> None:
     """End what a dead keeper's job left running: its CPUs are about to go to another job."""
     # The start time tells the command from a later process with its number.
     is_alive = command and procfs.stat_fields(command.pid)[19:20] == [b"%d" % command.start_time]
@@ -70,7 +81,9 @@ def kill_orphans(mark: bytes, command: Spawned | None) -> None:
 
     def is_orphan(pid: int) -> bool:
         marked = procfs.environment(pid).get(MARK_VARIABLE) == mark
-        return marked or (session is not None and procfs.stat_fields(pid)[3:4] == session)
+        in_session = session is not None and procfs.stat_fields(pid)[3:4] == session
+        # The journal is the user's to write, so it may name anybody's process.
+        return (marked or in_session) and (user is None or procfs.real_uid(pid) == user.uid)
 
     killed: set[int] = set()
     while True:

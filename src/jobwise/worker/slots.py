@@ -3,15 +3,22 @@
 import contextlib
 import logging
 import os
+import time
 from collections.abc import Callable
 
 import zmq
+from msgspec.structs import replace
 
 from jobwise.execution.scratch import remove_scratch, scratch_path
+from jobwise.model.errors import PoolUnavailable
 from jobwise.model.evidence import Stop
 from jobwise.model.journal import Entry, Returned
 from jobwise.model.queue import Lease, Share
-from jobwise.model.settings import NodeOffer
+from jobwise.model.settings import Home, NodeOffer
+from jobwise.model.users import User
+from jobwise.system.files import folder_for, passage
+from jobwise.system.users import acting_as, is_other
+from jobwise.transport.framing import BadMessage
 from jobwise.transport.orders import Amend, Assign, Report
 from jobwise.worker.journal import Journal, NodeFolder, Opened
 from jobwise.worker.keepers import KeeperHandle, kill_orphans
@@ -36,6 +43,11 @@ class Slots:
         self._cores = sorted(os.sched_getaffinity(0))
         self._journals: dict[int, Journal] = {}
 
+    @property
+    def users_files(self) -> Home:
+        """A joined worker's own home may be under root's, which nobody else can pass through."""
+        return Home(f"{self.site.folder}/files") if self.site.server_host else self.site.files
+
     def shares(self) -> dict[int, Share | None]:
         """For every lease in the journals; None once it has ended."""
         return {
@@ -46,7 +58,7 @@ class Slots:
     def jobs(self) -> set[int]:
         return {journal.opened.job for journal in self._journals.values() if journal.opened}
 
-    def keeper_of(self, lease: int | None) -> KeeperHandle | None:
+    def keeper_of(self, lease: int) -> KeeperHandle | None:
         return next((keeper for keeper in self.keepers.values() if keeper.lease == lease), None)
 
     def recover(self) -> None:
@@ -67,7 +79,8 @@ class Slots:
             if journal.final:
                 continue
             if keeper := alive.get(journal.opened.keeper):
-                keeper.lease = lease
+                keeper.lease, keeper.job = lease, journal.opened.job
+                keeper.belong_to(journal.opened.user)
             else:
                 self._conclude(lease)
         # An idle one may be older than this installation of jobwise, or about to leave.
@@ -80,25 +93,54 @@ class Slots:
         if lease.id in self._journals:
             return
         place, share = next(entry for entry in enumerate(lease.shares) if entry[1].node == name)
-        scratch = scratch_path(assignment.spec.env)
+        user = assignment.user
         try:
-            keeper = self.keeper_of(None) or self._adopt(
-                KeeperHandle.start(self._folder.new_socket_path(), name)
-            )
+            with acting_as(user):
+                scratch = scratch_path(assignment.spec.env)
+            site, keeper = self._site_for(user), self._idle_keeper(user)
             opened = Opened(
-                lease.job, tuple(lease.tasks), keeper.path, self.epoch, scratch, share, place
+                lease.job, tuple(lease.tasks), keeper.path, self.epoch, scratch, share, place, user
             )
             self._journals[lease.id] = journal = Journal(self._folder.journal(lease.id), opened)
-        except OSError as error:
+        except (OSError, PoolUnavailable) as error:
             log.exception("Cannot start job %d", lease.job)
-            returned = Returned(tuple(lease.tasks), f"{name} could not start it ({error.strerror})")
+            returned = Returned(tuple(lease.tasks), f"{name} could not start it ({error})")
             self._send(Report(name, lease.job, lease.id, (returned,), final=True))
             return
         # More slots than CPUs share the CPUs in turn.
         cores = tuple(sorted({self._cores[slot % len(self._cores)] for slot in share.slots}))
         cards = tuple(card for card in self._offer.gpus if card.id in share.cards)
-        keeper.lease = lease.id
-        keeper.send(Run(assignment, place, self.site, journal.path, scratch, cores, cards))
+        if until := self._offer.until:
+            assignment = _ending_by(assignment, until)
+            # Where the site binds nothing, our first cores would be every pilot's first cores.
+            cores = tuple(self._cores) if len(self._cores) > self._offer.cpus else cores
+        keeper.lease, keeper.job = lease.id, lease.job
+        keeper.send(Run(assignment, place, site, journal.path, scratch, cores, cards))
+
+    def _site_for(self, user: User | None) -> NodeSite:
+        """Another user's keeper gets folders of its own, and a way through ours to its journal."""
+        site = self.site
+        if user is None or not is_other(user):
+            return site
+        runtime = os.path.dirname(site.folder)
+        for folder in (os.path.dirname(runtime), runtime):
+            passage(folder)
+        files = self.users_files
+        passage(files.path)
+        return replace(
+            site,
+            files=Home(folder_for(user.uid, files.of_user(user.uid).path)),
+            folder=folder_for(user.uid, f"{site.folder}/{user.uid:x}"),
+        )
+
+    def _idle_keeper(self, user: User | None) -> KeeperHandle:
+        idle = [keeper for keeper in self.keepers.values() if keeper.lease is None]
+        if own := next((keeper for keeper in idle if keeper.user == user), None):
+            return own
+        if idle and len(self.keepers) >= self._offer.cpus:
+            self._drop(idle[0])
+        path = self._folder.new_socket_path()
+        return self._adopt(KeeperHandle.start(path, self._offer.name, user))
 
     def cancel_all(self, stop: Stop) -> None:
         for lease, journal in self._journals.items():
@@ -108,7 +150,7 @@ class Slots:
     def hear(self, keeper: KeeperHandle) -> list[FromKeeper]:
         try:
             return keeper.channel.receive()
-        except EOFError:
+        except (EOFError, BadMessage):
             self._drop(keeper)
             if keeper.lease is not None:
                 self._conclude(keeper.lease)
@@ -141,8 +183,10 @@ class Slots:
         journal = self._journals[lease]
         if journal.opened and not journal.final:
             log.warning("The keeper of job %d has died", journal.opened.job)
-            kill_orphans(mark(self.site.pool, lease, journal.opened.place), journal.command)
-            remove_scratch(journal.opened.scratch)
+            user = journal.opened.user
+            kill_orphans(mark(self.site.pool, lease, journal.opened.place), journal.command, user)
+            with acting_as(user), contextlib.suppress(OSError):
+                remove_scratch(journal.opened.scratch)
             journal.conclude(self._offer.name, self.epoch)
             self._report_news(lease)
 
@@ -160,3 +204,12 @@ class Slots:
         self._poller.unregister(keeper.channel.fileno())
         del self.keepers[keeper.channel.fileno()]
         keeper.forget()
+
+
+def _ending_by(assignment: Assign, until: float) -> Assign:
+    """In a pilot, a job with no time limit has the allocation's."""
+    spec = assignment.spec
+    if spec.resources.time_limit:
+        return assignment
+    resources = replace(spec.resources, time_limit=max(round(until - time.time()), 1))
+    return replace(assignment, spec=replace(spec, resources=resources))

@@ -10,14 +10,15 @@ from collections.abc import Callable
 import zmq
 from msgspec.structs import replace
 
-from jobwise.execution.job_files import read_piece, trim_files
+from jobwise.execution.job_files import read_piece, trim_files, trim_users_files
 from jobwise.model.evidence import Stop
 from jobwise.model.settings import NodeOffer
+from jobwise.system.users import acting_as
 from jobwise.transport import calls, orders
 from jobwise.transport.calls import Answer, Call
 from jobwise.transport.control import Control, WorkerState
 from jobwise.transport.framing import BadMessage
-from jobwise.transport.keys import Invitation
+from jobwise.transport.invitation import Invitation
 from jobwise.transport.link import Event, Spoke
 from jobwise.transport.orders import Condition, FromServer
 from jobwise.transport.worker_settings import WorkerSettings
@@ -41,6 +42,7 @@ class Worker:
         folder: NodeFolder,
         link: Spoke[FromServer],
         control: Control | None,
+        lifeline: int | None = None,
     ) -> None:
         self._settings, self._folder, self._link, self._control = settings, folder, link, control
         self._offer: NodeOffer = settings.offer
@@ -56,6 +58,9 @@ class Worker:
             self._poller.register(source, zmq.POLLIN)
         if control:
             self._poller.register(control.fileno(), zmq.POLLIN)
+        self._lifeline = lifeline
+        if lifeline is not None:
+            self._poller.register(lifeline, zmq.POLLIN)
 
     def serve(self, on_joined: Callable[[], None]) -> str:
         """Returns why it has left."""
@@ -83,6 +88,9 @@ class Worker:
                 self._hear(keeper)
             elif self._control and source == self._control.fileno():
                 self._control.serve(self._obey_owner)
+            elif source == self._lifeline:
+                self._poller.unregister(source)
+                self._drain(orders.Drain(then_leave=True))
         if self._check_cards_at <= time.monotonic():
             self._check_cards()
         for message in self._link.receive():
@@ -141,6 +149,7 @@ class Worker:
                 slots.shares(),
                 is_own=settings.is_own,
                 is_remote=settings.invitation is not None,
+                uid=os.geteuid(),
             )
         )
         slots.report_everything()
@@ -148,7 +157,9 @@ class Worker:
     def _drain(self, order: orders.Drain) -> None:
         self._folder.set_draining(order.draining)
         if order.then_leave:  # also where the server is out of reach, or has given a job up
-            self._slots.cancel_all(Stop("cancelled", time.time(), "when its worker was stopped"))
+            site = self._settings.pilot_of
+            how = f"its allocation at {site} was ended" if site else "its worker was stopped"
+            self._slots.cancel_all(Stop("cancelled", time.time(), f"when {how}"))
         self._announce(replace(self._condition, draining=order.draining, leaving=order.then_leave))
 
     def _announce(self, condition: Condition) -> None:
@@ -160,19 +171,25 @@ class Worker:
         for message in self._slots.hear(keeper):
             if isinstance(message, CardsTaken):
                 self._set_foreign_cards(self._condition.foreign_cards | message.cards)
-            elif isinstance(message, Call | Answer):
-                if isinstance(message, Call):
-                    self._callers[message.ticket] = keeper
+            elif isinstance(message, Call):
+                self._callers[message.ticket] = keeper
+                self._link.send(replace(message, user=keeper.user, job=keeper.job))
+            elif isinstance(message, Answer):
                 self._link.send(message)
         self._slots.pass_on(keeper)
 
     def _answer(self, call: Call) -> None:
         question = call.question
         if isinstance(question, calls.ReadFile):
-            self._link.send(Answer(call.ticket, read_piece(question)))
-        elif isinstance(question, calls.ForKeeper) and (
-            keeper := self._slots.keeper_of(question.lease)
-        ):
+            with acting_as(call.user):
+                piece = read_piece(question)
+            self._link.send(Answer(call.ticket, piece))
+            return
+        keeper = (
+            self._slots.keeper_of(question.lease) if isinstance(question, calls.ForKeeper) else None
+        )
+        asker = call.user.uid if call.user else 0
+        if keeper and (not asker or (keeper.user and keeper.user.uid == asker)):
             keeper.send(call)
         else:
             self._link.send(Answer(call.ticket, calls.Failed("It is not running.")))
@@ -188,10 +205,12 @@ class Worker:
         self._check_cards_at = time.monotonic() + CARD_CHECK_INTERVAL if cards else math.inf
 
     def _trim(self) -> None:
-        """On the server's machine, the server sees to it."""
-        if self._settings.invitation and time.monotonic() > self._trimmed_at + TRIM_INTERVAL:
+        """In the pool's own folder, the server sees to it."""
+        has_own_files = self._settings.invitation and not self._settings.pilot_of
+        if has_own_files and time.monotonic() > self._trimmed_at + TRIM_INTERVAL:
             self._trimmed_at = time.monotonic()
             trim_files(self._slots.site.files, self._slots.jobs())
+            trim_users_files(self._slots.users_files, self._slots.jobs())
 
 
 def own_address(invitation: Invitation) -> str | None:

@@ -1,0 +1,66 @@
+"""What a user of a shared pool may ask. The pool's own user may ask anything."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.ids import JobId
+from jobwise.model.status import JobStatus
+from jobwise.server.connections import Connection
+from jobwise.server.ledger import Ledger
+from jobwise.system.users import user_name
+from jobwise.transport import calls, requests
+from jobwise.transport.requests import Request
+
+
+def check_access(ledger: Ledger, asker: Connection, request: Request) -> None:
+    """A kind of request that is not named here is refused."""
+    if asker.is_master:
+        return
+    match request:
+        case requests.Change(selection=selection) | requests.ShowResources(selection):
+            if selection.user not in (None, user_name(asker.uid)):
+                raise InvalidRequest(f"Only root may change {selection.user}'s jobs.")
+            _must_own(ledger, asker, selection.ids)
+        case (
+            requests.LocateOutput(job) | requests.SignalJob(job) | requests.Explain(JobId() as job)
+        ):
+            _must_own(ledger, asker, [job])
+        case requests.LocateAttempts(number):
+            _must_own(ledger, asker, [JobId(number)])
+        case requests.Forward(question=calls.Exchange(lease=number)):
+            lease = ledger.scheduler.leases.by_id.get(number)
+            _must_own(ledger, asker, [JobId(lease.job)] if lease else [])
+        case requests.Forward(question=calls.ReadFile()) | requests.Explain(None):
+            pass  # the node reads it as the asker; the latest failure is the asker's own
+        case requests.Submit() | requests.Wait() | requests.ListJobs() | requests.Show():
+            pass
+        case requests.ListSites() | requests.AddSite() | requests.RemoveSite():
+            pass
+        case requests.ListNodes() | requests.AskUsage() | requests.AskStatus(None):
+            pass
+        case _:
+            raise InvalidRequest("Only root may manage a shared pool.")
+
+
+def as_seen_by(asker: Connection, job: JobStatus) -> JobStatus:
+    """Others see that a job is in the queue and how large it is, but not what it does."""
+    if asker.is_master or job.user == user_name(asker.uid):
+        return job
+    kept = {name: getattr(job, name) for name in _PUBLIC}
+    return replace(JobStatus(job.id, job.name, job.state, "", job.submitted_at), **kept)
+
+
+_PUBLIC = (
+    *("started_at", "ended_at", "attempts", "nodes", "counts", "user", "queue", "site"),
+    *("cpus", "ranks", "gpus", "memory_limit_bytes", "time_limit_s"),
+)
+
+
+def _must_own(ledger: Ledger, asker: Connection, ids: Iterable[JobId]) -> None:
+    for job_id in ids:
+        if (owner := ledger.find(job_id)[0].owner).uid != asker.uid:
+            raise InvalidRequest(
+                f"Job {job_id.job} is {owner.user}'s.", "`jobwise list` shows what others may see."
+            )

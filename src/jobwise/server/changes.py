@@ -1,0 +1,118 @@
+"""What owners do to jobs that they have submitted."""
+
+import time
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import Stop
+from jobwise.model.ids import JobId
+from jobwise.model.queue import FINISHED, Job, shown_as
+from jobwise.model.validation import check_spec
+from jobwise.server.ledger import Ledger
+from jobwise.transport.requests import Change, Changed, Revision, Selection
+
+
+def chosen(ledger: Ledger, selection: Selection, user: str | None) -> list[JobId]:
+    """Oldest first, so that a job is queued again before those that wait for it."""
+    whose = selection.user or user
+    ids = selection.ids or map(
+        JobId, ledger.store.with_tasks_in(selection.states, selection.name, whose)
+    )
+    return sorted(set(ids), key=lambda one: (one.job, one.index or 0))
+
+
+def change(ledger: Ledger, request: Change, user: str | None) -> Changed:
+    """`user` is the asker, in a shared pool."""
+    token = f"{user} {request.token}"
+    if known := ledger.store.change_with_token(token, Changed):
+        return known
+    # Look them all up first, so that one wrong id changes nothing.
+    spans = {
+        one: _spans(ledger, one, request.selection)
+        for one in chosen(ledger, request.selection, user)
+    }
+    tasks, refusals = [], []
+    for one, its_spans in spans.items():
+        try:
+            tasks.append((one, _apply(ledger, request, one, its_spans)))
+        except InvalidRequest as error:
+            refusals.append(f"Job {one} was left as it is. {error}")
+    answer = Changed(tuple(tasks), tuple(refusals))
+    ledger.store.add_change(token, answer)
+    return answer
+
+
+def _spans(ledger: Ledger, job_id: JobId, selection: Selection) -> list[range]:
+    job, span = ledger.find(job_id)
+    if not selection.states:
+        return [span]
+    chosen = (tasks for phase, tasks in job.tasks.items() if shown_as(phase) in selection.states)
+    return [part for tasks in chosen for part in tasks.within(span)]
+
+
+def _apply(ledger: Ledger, request: Change, job_id: JobId, spans: list[range]) -> int:
+    if not spans:
+        return 0
+    if job_id.index is not None and request.action == "update":
+        raise InvalidRequest(f"The tasks of an array change together: name job {job_id.job}.")
+    ledger.restore([job_id.job])
+    scheduler, now = ledger.scheduler, time.time()
+    job, revision = scheduler.jobs[job_id.job], request.revisions.get(job_id.job)
+    match request.action:
+        case "cancel":
+            stop = Stop("cancelled", now, request.detail, request.signal)
+            return sum(scheduler.cancel(job, span, stop) for span in spans)
+        case "hold":
+            return sum(scheduler.hold(job, span, now) for span in spans)
+        case "release":
+            return sum(scheduler.release(job, span, now) for span in spans)
+        case "requeue":
+            return sum(scheduler.requeue(job, span, now) for span in spans)
+        case "update":
+            if job.finished or not revision:
+                return 0
+            _revise(ledger, job, revision)
+            return sum(len(tasks) for phase, tasks in job.tasks.items() if phase not in FINISHED)
+        case "rerun":
+            if all(job.phases_in(span).isdisjoint(FINISHED) for span in spans):
+                return 0
+            if revision:
+                _revise(ledger, job, revision)
+            _prepare_to_rerun(ledger, job)
+            return sum(scheduler.rerun(job, span, now) for span in spans)
+
+
+def _revise(ledger: Ledger, job: Job, revision: Revision) -> None:
+    spec, wanted, limit = ledger.store.spec(job.id), revision.resources, revision.array_limit
+    if job.site and ledger.scheduler.leases.of(job.id):
+        raise InvalidRequest(
+            f"It is in the hands of {job.site}.",
+            "Change it with that scheduler's own commands, or `hold` it first to take it back.",
+        )
+    waits = not job.tasks.keys().isdisjoint(("pending", "held", "leased"))
+    if "running" in job.tasks and not (waits or job.array):
+        only_time = wanted and replace(wanted, time_limit=job.resources.time_limit) == job.resources
+        if not only_time or revision.place:
+            raise InvalidRequest("It is running, so only its time limit can change.")
+    spec = replace(spec, resources=wanted or spec.resources)
+    check_spec(spec)
+    ledger.scheduler.update(
+        job,
+        time.time(),
+        resources=wanted,
+        array_limit=UNSET if limit is None else max(limit, 0) or None,
+        place=revision.place,
+    )
+    ledger.store.replace_spec(job.id, replace(spec, resources=job.resources, array=job.array))
+
+
+def _prepare_to_rerun(ledger: Ledger, job: Job) -> None:
+    spec = ledger.store.spec(job.id)
+    if job.finished and spec.attach:  # that `run` has gone, so the output now goes to files
+        ledger.store.replace_spec(job.id, replace(spec, attach=None))
+    ledger.expect_end(job.id, spec)
+    ledger.restore(dependency.job for dependency in job.after)
+    # A job that has since been dropped from the history can no longer be waited for.
+    job.after = tuple(one for one in job.after if one.job in ledger.scheduler.jobs)
