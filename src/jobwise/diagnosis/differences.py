@@ -46,6 +46,7 @@ _COMMONPLACE = re.compile(
     rb"USER|LOGNAME|SHELL|LANG|LANGUAGE|LC_.*|TZ|MANPATH|INFOPATH|DISPLAY|_.*"
     rb"|(?:XDG|SSH|GIT|BASH_FUNC|LMOD|CONDA)_.*"
 )
+_OWN_COMMANDS = re.compile(rb"^[^:]*/job/\.commands:")  # where a Slurm job finds our `srun`
 _PATH_LIST = re.compile(rb".*(?:PATH|_DIRS|LIBS?)|LD_PRELOAD|LOADEDMODULES")
 
 LIMIT_NAMES = {
@@ -117,7 +118,8 @@ def differing_variables(shell: Context, job: Context) -> list[bytes]:
         rank = _SEARCH_VARIABLES.index(name) if known else len(_SEARCH_VARIABLES)
         return rank, name in job.env, name
 
-    return sorted({name for name, _ in shell.env.items() ^ job.env.items()}, key=suspicion)
+    env = {n: _OWN_COMMANDS.sub(b"", v) if n == b"PATH" else v for n, v in job.env.items()}
+    return sorted({name for name, _ in shell.env.items() ^ env.items()}, key=suspicion)
 
 
 _ONLY_IN = {

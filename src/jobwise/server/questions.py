@@ -14,6 +14,7 @@ from jobwise.scheduler.placement import WHOLE_CARD
 from jobwise.server.connections import Connection, Connections, refusal
 from jobwise.server.ledger import Ledger
 from jobwise.server.nodes import Nodes
+from jobwise.server.survey import survey
 from jobwise.server.switchboard import Switchboard
 from jobwise.server.views import Views
 from jobwise.server.waiters import Waiters
@@ -64,6 +65,8 @@ class Questions:
         match request:
             case requests.ListJobs():
                 return self._views.listing(request)
+            case requests.Survey():
+                return survey(self._ledger, request)
             case requests.Show():
                 return requests.Listing((self._views.show(request.id),))
             case requests.LocateOutput():

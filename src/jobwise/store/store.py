@@ -179,6 +179,16 @@ class Store:
         )
         return [job for (job,) in rows]
 
+    def not_ended_before(self, time: float | None, name: str | None) -> list[int]:
+        """Oldest first. With no time, the unfinished jobs."""
+        ended = "0" if time is None else "ended_at >= :time"
+        rows = self._db.execute(
+            f"SELECT id FROM jobs WHERE (state IN ('pending', 'held', 'running') OR {ended})"
+            " AND (:name IS NULL OR id IN (SELECT job FROM specs WHERE name = :name)) ORDER BY id",
+            {"time": time, "name": name},
+        )
+        return [job for (job,) in rows]
+
     def with_tasks_in(self, states: Collection[str], name: str | None) -> list[int]:
         """Oldest first. An array counts if any of its tasks is in one of the states."""
         either = " OR ".join(["instr(task_states, ?)"] * len(states)) or "1"

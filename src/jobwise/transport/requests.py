@@ -9,6 +9,7 @@ from jobwise.model.queue import State
 from jobwise.model.settings import ServerSettings
 from jobwise.model.spec import JobSpec
 from jobwise.model.status import JobStatus, NodeStatus, ServerStatus
+from jobwise.model.survey import SurveyedJob
 from jobwise.transport.calls import Exchange, ReadFile, Result
 from jobwise.transport.orders import Drain
 
@@ -71,6 +72,18 @@ class ListJobs(Message, frozen=True):
 class Listing(Message, frozen=True):
     jobs: tuple[JobStatus, ...]
     more: bool = False
+
+
+class Survey(Message, frozen=True):
+    """Those of `jobs` that exist or, with none, every job of that name."""
+
+    jobs: tuple[int, ...] = ()
+    name: str | None = None
+    since: float | None = None  # with the tasks that have ended since then
+
+
+class Surveyed(Message, frozen=True):
+    jobs: tuple[SurveyedJob, ...]
 
 
 class Show(Message, frozen=True):
@@ -167,6 +180,6 @@ class Refusal(Message, frozen=True):
 
 
 AboutJobs = Submit | Change | Wait | ListJobs | Show | LocateOutput | LocateAttempts | Explain
-Request = AboutJobs | Forward | ListNodes | ChangeNode | AskStatus | StopServer
+Request = AboutJobs | Survey | Forward | ListNodes | ChangeNode | AskStatus | StopServer
 OfJobs = Submitted | Changed | Progress | Listing | OutputFiles | RemoteAttempts | Explained
-Reply = OfJobs | Forwarded | NodeListing | Status | Stopping | Refusal
+Reply = OfJobs | Surveyed | Forwarded | NodeListing | Status | Stopping | Refusal

@@ -1,0 +1,109 @@
+"""Answers, in one request, all that `squeue` and its kin ask."""
+
+from jobwise.dialects.runtime import output_patterns
+from jobwise.model.errors import UnknownJob
+from jobwise.model.evidence import Usage, total_usage
+from jobwise.model.ids import JobId
+from jobwise.model.queue import FINISHED, Job, State, shown_as
+from jobwise.model.ranges import RangeSet, only
+from jobwise.model.secrets import Secrets
+from jobwise.model.survey import Run, SurveyedJob
+from jobwise.model.text import as_text
+from jobwise.scheduler.waiting import why_waiting
+from jobwise.server.ledger import Ledger
+from jobwise.transport.requests import Survey, Surveyed
+
+MAX_EXPLAINED = 100  # finding why a job waits takes a look at every node
+MAX_WORDS = 100
+_HAVE_STARTED: tuple[State, ...] = ("running", "completed", "failed", "lost")
+
+
+def survey(ledger: Ledger, request: Survey) -> Surveyed:
+    store, found, explained = ledger.store, [], 0
+    for number in request.jobs or store.not_ended_before(request.since, request.name):
+        try:
+            job, _ = ledger.find(JobId(number))
+        except UnknownJob:
+            continue
+        spec = store.spec(number)
+        hide = Secrets(spec.env, spec.submitter.env).hide
+        stdin, stdout, stderr = (
+            hide(as_text(path)) if path else None for path in (spec.stdin, *output_patterns(spec))
+        )
+        runs, unstarted = _tasks(ledger, job, request.since)
+        waits = "pending" in unstarted or "held" in unstarted
+        explained += "pending" in unstarted
+        can_explain = waits and (explained <= MAX_EXPLAINED or "pending" not in unstarted)
+        found.append(
+            SurveyedJob(
+                number,
+                spec.name,
+                job.owner,
+                job.submitted_at,
+                tuple(hide(as_text(word)) for word in spec.argv[:MAX_WORDS]),
+                hide(as_text(spec.cwd)),
+                spec.submitter.host,
+                job.counts(),
+                runs,
+                unstarted,
+                job.cancellation.at if job.cancellation else job.ended_at,
+                why_waiting(ledger.scheduler, job, job.everything) if can_explain else None,
+                job.resources,
+                job.array,
+                job.awaiting,
+                job.queue,
+                job.account,
+                spec.dialect,
+                tuple(map(hide, spec.site.directives)),
+                stdin,
+                stdout,
+                stderr,
+                attached=spec.attach is not None,
+            )
+        )
+    return Surveyed(tuple(found))
+
+
+def _tasks(
+    ledger: Ledger, job: Job, since: float | None
+) -> tuple[tuple[Run, ...], dict[State, RangeSet]]:
+    tasks: dict[State, RangeSet] = {}
+    for phase, positions in job.tasks.items():
+        if since is not None or phase not in FINISHED:
+            for part in positions.within(job.everything):
+                tasks.setdefault(shown_as(phase), RangeSet()).add(part)
+    tried = {one for state in _HAVE_STARTED for one in tasks.get(state, ())}
+    if "cancelled" in tasks:  # perhaps millions, of which few ever started
+        tried |= ledger.store.places(job.id).keys()
+    runs = []
+    for position in sorted(tried):
+        if (run := _run(ledger, job, position)) and run.state in tasks:
+            tasks[run.state].remove(only(position))
+            if run.ended_at is None or run.ended_at >= (since or 0):
+                runs.append(run)
+    return tuple(runs), {state: positions for state, positions in tasks.items() if positions}
+
+
+def _run(ledger: Ledger, job: Job, position: int) -> Run | None:
+    attempts = ledger.store.attempts(job.id, position)
+    if not attempts or attempts[-1].state != job.phase_of(position):
+        return None
+    state, steps = attempts[-1].state, attempts[-1].steps
+    nodes = dict.fromkeys((step.node for step in steps), 0)
+    if state == "running":
+        for lease, _ in ledger.scheduler.leases.within(job.id, only(position)):
+            nodes |= {share.node: len(share.slots) for share in lease.shares}
+    usage = Usage() if state == "running" else total_usage(steps)
+    return Run(
+        position,
+        state,
+        job.cause_of(position),
+        len(attempts),
+        steps[0].started_at,
+        steps[0].ended_at,
+        steps[0].exit_code,
+        steps[0].signal,
+        nodes,
+        usage.cpu_seconds,
+        usage.peak_memory,
+    )
