@@ -11,6 +11,7 @@ from jobwise.model.settings import ServerSettings
 from jobwise.model.site_settings import Site, SiteEntry, SiteStatus
 from jobwise.model.spec import JobSpec, Resources
 from jobwise.model.status import JobStatus, NodeStatus, ServerStatus
+from jobwise.model.survey import SurveyedJob
 from jobwise.transport.calls import Exchange, ReadFile, Result
 from jobwise.transport.orders import Drain
 
@@ -87,6 +88,18 @@ class ListJobs(Message, frozen=True):
 class Listing(Message, frozen=True):
     jobs: tuple[JobStatus, ...]
     more: bool = False
+
+
+class Survey(Message, frozen=True):
+    """Those of `jobs` that exist or, with none, every job of that name."""
+
+    jobs: tuple[int, ...] = ()
+    name: str | None = None
+    since: float | None = None  # with the tasks that have ended since then
+
+
+class Surveyed(Message, frozen=True):
+    jobs: tuple[SurveyedJob, ...]
 
 
 class Show(Message, frozen=True):
@@ -232,7 +245,7 @@ class Refusal(Message, frozen=True):
 AboutJobs = Submit | Change | Wait | ListJobs | Show | LocateOutput | LocateAttempts | Explain
 AboutSites = ListSites | AddSite | RemoveSite
 AboutPool = Forward | ListNodes | ChangeNode | AskStatus | AskUsage | Reload | StopServer
-Request = AboutJobs | SignalJob | ShowResources | AboutSites | AboutPool
+Request = AboutJobs | Survey | SignalJob | ShowResources | AboutSites | AboutPool
 OfJobs = Submitted | Changed | Progress | Listing | OutputFiles | RemoteAttempts | Explained
 OfPool = Forwarded | NodeListing | SiteListing | UsageShown | Status | Stopping
-Reply = OfJobs | Signalled | ResourcesShown | OfPool | Refusal
+Reply = OfJobs | Surveyed | Signalled | ResourcesShown | OfPool | Refusal
