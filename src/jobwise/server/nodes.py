@@ -239,14 +239,14 @@ class Nodes:
 
     def _objection(self, peer: bytes, hello: Hello) -> str | None:
         name, own = hello.offer.name, self.local.offer
-        if (pilot := self._hub.label_of(peer)) or name in self.pilots:
-            is_expected = pilot == name and name in self.pilots and not hello.is_own
-            return None if is_expected else "The pool expects no such pilot."
-        if hello.is_own:
-            return None if hello.offer == own else "It is being resized."
         # With the same journal, it is the same node, whose old connection has yet to time out.
         rival = self.joined.get(name)
         is_taken = rival and rival.peer != peer and rival.hello.epoch != hello.epoch
+        if (pilot := self._hub.label_of(peer)) or name in self.pilots:
+            is_expected = pilot == name and name in self.pilots and not (hello.is_own or is_taken)
+            return None if is_expected else "The pool expects no such pilot."
+        if hello.is_own:
+            return None if hello.offer == own else "It is being resized."
         if is_taken or (name == own.name and own.cpus):
             return f"The pool already has a node named {name}. Choose another with --name."
         return None
