@@ -1,5 +1,6 @@
 """The `jobwise` command."""
 
+import gc
 import os
 import sys
 
@@ -15,9 +16,13 @@ def main() -> None:
         ours = {standard, f"{standard}/lib-dynload", *site.getsitepackages(), site.USER_SITE}
         sys.path[:] = [path for path in sys.path if path in ours or path not in foreign]
 
+    # A short command would spend a tenth of its time collecting what loading modules has made.
+    gc.set_threshold(100_000)
     from jobwise.cli.main import run
 
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # and as much again on its way out
+    sys.exit(status)
 
 
 if __name__ == "__main__":

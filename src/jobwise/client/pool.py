@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from jobwise.client.options import changed_resources, seconds
 from jobwise.client.session import Session
-from jobwise.execution.job_files import read_piece
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId
@@ -98,6 +97,8 @@ class Pool(Session):
 
     def read_output(self, file: requests.OutputFile, offset: int = 0) -> Iterator[bytes]:
         """From `offset` to its present end. Raises OSError if it cannot be read."""
+        from jobwise.execution.job_files import read_piece  # too slow to load for every submit
+
         node = file.node
         while True:
             wanted = ReadFile(file.path, offset)
