@@ -1,4 +1,4 @@
-"""The options that `run` and `submit` share."""
+"""The options that `run`, `submit` and `shell` share."""
 
 import contextlib
 import os
@@ -9,15 +9,27 @@ import click
 from msgspec.structs import replace
 
 from jobwise.cli.terminal import shell_words
-from jobwise.client.options import Options, Submission, build_spec, read_items, working_directory
+from jobwise.client.options import (
+    Options,
+    Submission,
+    as_shell,
+    build_spec,
+    read_items,
+    shell_command,
+    working_directory,
+)
 from jobwise.client.preflight import preflight
 from jobwise.context.command import find_command
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.grids import parse_axis, repeated
 from jobwise.model.jobfile import DIALECTS
+from jobwise.model.spec import JobSpec
 from jobwise.system import procfs
 
 F = TypeVar("F", bound=Callable[..., object])
+
+_YET_TO_BE_MADE = "yet to be made"  # the socket of an attached job
+_ANY_SHELL = [b"/bin/sh", b"-c", b'exec "$(command -v bash || echo /bin/sh)"']
 
 
 class TakesAJob(click.Command):
@@ -34,18 +46,25 @@ class TakesAJob(click.Command):
 # What follows the command's first word is the command's own, even if it looks like an option.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
-_OPTIONS = [
+_ALLOCATION = [
     click.option("--name", metavar="NAME", help="A name to know it by. [default: the program's]"),
     click.option("--cpus", type=int, metavar="N", help="CPUs, for each rank. [default: 1]"),
     click.option("--ranks", type=int, metavar="N", help="Reserve N ranks for the job's `mpirun`."),
     click.option("--nodes", type=int, metavar="N", help="Spread the ranks over N machines."),
-    click.option("--mpi", is_flag=True, help="Start it on every rank, with the matching mpirun."),
     click.option("--gpus", type=float, metavar="N", help="GPUs on each node; 0.5 shares a card."),
     click.option("--memory", metavar="SIZE", help="Stop it above this much on a node, such as 4G."),
     click.option("--time", metavar="TIME", help="Stop it after 90s, 1h30m or 01:30:00."),
     click.option("--cwd", metavar="DIR", help="Start it here. [default: the current directory]"),
     click.option("--env", multiple=True, metavar="K=V", help="Set a variable. May be repeated."),
     click.option("--clean-env", is_flag=True, help="Give it only HOME, USER, PATH and --env."),
+    click.option("--container", metavar="IMAGE", help="Run it in this image, with Apptainer."),
+    click.option("--no-record", is_flag=True, help="Run it without the recorder."),
+    click.option("--queue", metavar="NAME", help="The queue or partition, here or at that site."),
+    click.option("--account", metavar="NAME", help="The account or project to charge."),
+]
+_OPTIONS = [
+    *_ALLOCATION,
+    click.option("--mpi", is_flag=True, help="Start it on every rank, with the matching mpirun."),
     click.option("--output", metavar="PATH", help="A file (%j job, %a index), or `none`."),
     click.option("--error", metavar="PATH", help="The same, for standard error alone."),
     click.option(
@@ -80,13 +99,9 @@ _OPTIONS = [
         metavar="N",
         help="Run again after the time limit, N times, to go on from a checkpoint.",
     ),
-    click.option("--container", metavar="IMAGE", help="Run it in this image, with Apptainer."),
     click.option("--hold", is_flag=True, help="Do not start it until `jobwise release`."),
-    click.option("--no-record", is_flag=True, help="Run it without the recorder."),
     click.option("--on-end", metavar="COMMAND", help="Run this when it ends, with why on stdin."),
     click.option("--on", metavar="SITE", help="Hand it to a cluster's scheduler, such as slurm."),
-    click.option("--queue", metavar="NAME", help="The queue or partition, here or at that site."),
-    click.option("--account", metavar="NAME", help="The account or project to charge."),
     click.option("--site-flags", metavar="WORDS", help="More for that site's submit command."),
     click.option("--dialect", type=click.Choice(DIALECTS), help="Read FILE as this dialect."),
     click.argument(
@@ -101,15 +116,36 @@ def job_options(command: F) -> F:
     return command
 
 
+def shell_options(command: F) -> F:
+    for option in reversed(_ALLOCATION):
+        command = option(command)
+    return command
+
+
+def shell_spec_from(flags: dict[str, Any]) -> tuple[JobSpec, list[str]]:
+    """With warnings."""
+    environment = _read_allocation(flags)
+    flags["name"] = flags["name"] or "shell"
+    # An image may lack the user's own shell.
+    words = _ANY_SHELL if flags["container"] else shell_command(environment)
+    spec = as_shell(build_spec(words, cast(Options, flags), environment)[0])
+    return spec, preflight(replace(spec, attach=_YET_TO_BE_MADE))
+
+
+def _read_allocation(flags: dict[str, Any]) -> dict[bytes, bytes]:
+    """Returns our environment: not os.environ, to which Python adds LC_CTYPE under the C locale."""
+    environment = procfs.environment("self")
+    flags["env"] = dict(_variable(setting, environment) for setting in flags["env"])
+    flags["record"] = not flags.pop("no_record")
+    return environment
+
+
 def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submission, list[str]]:
     """With warnings."""
     words, dialect = flags.pop("words"), flags.pop("dialect")
     if not words:
         raise click.UsageError("Name a job file, or put a command after `--`.")
-    # Not os.environ, to which Python adds LC_CTYPE under the C locale.
-    environment = procfs.environment("self")
-    flags["env"] = dict(_variable(setting, environment) for setting in flags["env"])
-    flags["record"] = not flags.pop("no_record")
+    environment = _read_allocation(flags)
     flags["site_flags"] = shell_words("--site-flags", flags["site_flags"])
     flags["each"] = _axes(flags["each"])
     if (path := flags.pop("each_line")) is not None:
@@ -118,7 +154,7 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
                 flags["items"] = read_items(file, "The input" if path == "-" else path)
         except OSError as error:
             raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from error
-    options, attach = cast(Options, flags), "yet to be made" if attached else None
+    options, attach = cast(Options, flags), _YET_TO_BE_MADE if attached else None
     if dialect or _names_a_job_file(words[0], environment):
         from jobwise.client.job_files import file_spec
 

@@ -1,6 +1,7 @@
 """Runs a job with this process's streams or terminal: the core of `run` and `shell`."""
 
 import contextlib
+import os
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from jobwise.client.console import Console, own_terminal
 from jobwise.client.courier import Courier
 from jobwise.client.exit_status import exit_status
 from jobwise.client.lender import Lender
@@ -20,7 +22,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence
 from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED
-from jobwise.model.spec import JobSpec
+from jobwise.model.spec import WITH_CTRL_C, JobSpec
 from jobwise.transport.requests import Selection
 
 QUIET_WAIT = 1.0  # before we say why the job has not started
@@ -53,24 +55,38 @@ def run_attached(
     terminal: bool = True,
 ) -> Outcome:
     """Call it in the main thread: SIGINT, SIGTERM and SIGHUP cancel the job."""
+    if spec.site.on:
+        raise InvalidRequest(
+            "jobwise cannot attach to a job at a site.", "Use `jobwise submit --on` instead."
+        )
+    # An HTCondor file names its own input, or has none.
+    wants_terminal = terminal and not (spec.array or spec.stdin or spec.condor)
+    spec = replace(spec, terminal=own_terminal() if wants_terminal else None)
     job = None
     try:
-        with _interruptible(), Lender(pool.home, with_stdin=spec.array is None) as lender:
-            spec = replace(spec, attach=lender.address)
-            answer = pool.submit(spec, items, refuse_unsatisfiable=True)
-            if answer.unsatisfiable:
-                raise InvalidRequest(misfit_text(answer.unsatisfiable))
-            job = queued = JobId(answer.job or 0)
-            if on_queued:
-                on_queued(job)
-            lender.open(before_first=lambda: on_start(queued) if on_start else None)
-            courier = Courier(pool, job.job, lender.input) if answer.listens else None
-            _see_through(pool, job, lender, say)
-            if courier:
-                courier.flush()
-            return _conclude(pool, job, explain)
-    except _Interrupted as interruption:  # the keeper cancels a job whose `run` has gone
-        return Outcome(128 + interruption.number, job, interruption.number)
+        with _interruptible():
+            with contextlib.ExitStack() as lent:
+                streams = 0, 1, 2
+                if spec.terminal:
+                    streams = lent.enter_context(Console(spec.terminal, explain)).streams
+                lender = lent.enter_context(Lender(streams, with_stdin=spec.array is None))
+                spec = replace(spec, attach=lender.address)
+                answer = pool.submit(spec, items, refuse_unsatisfiable=True)
+                if answer.unsatisfiable:
+                    raise InvalidRequest(misfit_text(answer.unsatisfiable))
+                job = queued = JobId(answer.job or 0)
+                if on_queued:
+                    on_queued(job)
+                lender.open(before_first=lambda: on_start(queued) if on_start else None)
+                courier = Courier(pool, job.job, lender) if answer.listens else None
+                interruption = _see_through(pool, job, lender, say)
+                if courier and not interruption:
+                    courier.flush()
+            if interruption:
+                return _cancelled(job, interruption, say)
+            return _conclude(pool, job, spec, say, explain)
+    except _Interrupted as error:  # the keeper cancels a job whose `run` has gone
+        return Outcome(128 + error.number, job, error.number)
 
 
 @contextlib.contextmanager
@@ -88,7 +104,8 @@ def _interruptible() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _see_through(pool: Pool, job: JobId, lender: Lender, say: Say) -> None:
+def _see_through(pool: Pool, job: JobId, lender: Lender, say: Say) -> int | None:
+    """Returns the signal that cut it short, if one did."""
     try:
         progress, said = pool.wait([job], QUIET_WAIT), None
         while not set(progress.counts).issubset(FINISHED):
@@ -100,11 +117,16 @@ def _see_through(pool: Pool, job: JobId, lender: Lender, say: Say) -> None:
             progress = pool.wait([job])
     except _Interrupted as interruption:
         name = signal.Signals(interruption.number).name
-        how = "with Ctrl-C" if name == "SIGINT" else f"when its `jobwise run` got {name}"
+        how = WITH_CTRL_C if name == "SIGINT" else f"when its `jobwise run` got {name}"
         pool.change("cancel", Selection((job,)), how, signal.SIGINT if name == "SIGINT" else None)
-        if name == "SIGINT":
-            say(f"Job {job} was cancelled.")
-        raise
+        return interruption.number
+    return None
+
+
+def _cancelled(job: JobId, number: int, say: Say) -> Outcome:
+    if number == signal.SIGINT:
+        say(f"Job {job} was cancelled.")
+    return Outcome(128 + number, job, number)
 
 
 def _why_waiting(pool: Pool, job: JobId) -> str | None:
@@ -118,11 +140,20 @@ def _why_waiting(pool: Pool, job: JobId) -> str | None:
     return summary
 
 
-def _conclude(pool: Pool, job: JobId, explain: Explain) -> Outcome:
+def _conclude(pool: Pool, job: JobId, spec: JobSpec, say: Say, explain: Explain) -> Outcome:
     status = pool.show(job)
     if (status.state, status.cause) == ("completed", "ok"):
         return Outcome(0, job)
     evidence = pool.evidence(job)
+    if spec.terminal and isinstance(evidence, Evidence) and evidence.steps:
+        step = evidence.steps[0]
+        if step.stop and step.stop.detail == WITH_CTRL_C:
+            # The key went to the job's terminal, so a script that is running us has yet to hear.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            os.killpg(os.getpgrp(), signal.SIGINT)
+            return _cancelled(job, signal.SIGINT, say)
+        if spec.is_shell and not (step.stop or step.lost or step.launch_failure or step.signal):
+            return Outcome(exit_status(evidence), job)  # its user saw all that happened in it
     explain(explanation(evidence))
     tasks = [evidence] if isinstance(evidence, Evidence) else [g.example for g in evidence.groups]
     return Outcome(next(filter(None, map(exit_status, tasks)), 0), job)

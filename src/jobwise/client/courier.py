@@ -3,10 +3,11 @@
 import contextlib
 import os
 import queue
+import select
 import threading
 import time
-from collections.abc import Callable
 
+from jobwise.client.lender import Lender
 from jobwise.client.pool import Pool
 from jobwise.model.errors import JobwiseError
 from jobwise.transport import requests
@@ -17,9 +18,8 @@ QUIET_PAUSE = 0.03
 
 
 class Courier:
-    def __init__(self, pool: Pool, job: int, stdin: Callable[[], int]) -> None:
-        """`stdin` gives each new attempt's input."""
-        self._pool, self._job, self._stdin = pool, job, stdin
+    def __init__(self, pool: Pool, job: int, lender: Lender) -> None:
+        self._pool, self._job, self._lender = pool, job, lender
         self._running: set[requests.RemoteAttempt] = set()
         self._output: queue.Queue[tuple[int, bytes]] = queue.Queue()
         self._deaf: set[int] = set()
@@ -46,13 +46,12 @@ class Courier:
             time.sleep(LOOK_INTERVAL)
 
     def _carry(self, attempt: requests.RemoteAttempt) -> None:
-        typed: queue.Queue[bytes] = queue.Queue(maxsize=1)
-        threading.Thread(target=_read, args=[self._stdin(), typed], daemon=True).start()
+        stdin = self._lender.input()
         unsent: bytes | None = b""
         turn = 0
         while attempt in self._running:
-            if unsent == b"" and not typed.empty():
-                unsent = typed.get() or None
+            if unsent == b"" and _has_input(stdin, 0):
+                unsent = _read(stdin)
             deaf = 1 in self._deaf, 2 in self._deaf
             # A slow reader holds the job up, while these turns show that we are still here.
             question = Exchange(
@@ -68,7 +67,11 @@ class Courier:
                     if piece[1]:
                         self._output.put(piece)
                 if not (answer.taken or answer.stdout or answer.stderr):
-                    time.sleep(QUIET_PAUSE if question.wants_output else QUIET_PAUSE / 10)
+                    pause = QUIET_PAUSE if question.wants_output else QUIET_PAUSE / 10
+                    if unsent == b"":
+                        _has_input(stdin, pause)  # a key goes out at once
+                    else:
+                        time.sleep(pause)
 
     def _exchange(self, node: str, question: Exchange) -> Exchanged | None:
         with contextlib.suppress(JobwiseError):
@@ -82,14 +85,21 @@ class Courier:
             stream, data = self._output.get()
             try:
                 while data:
-                    data = data[os.write(stream, data) :]
+                    data = data[os.write(self._lender.streams[stream], data) :]
             except OSError:
                 self._deaf.add(stream)
             self._output.task_done()
 
 
-def _read(fd: int, pieces: queue.Queue[bytes]) -> None:
-    with contextlib.suppress(OSError):
-        while data := os.read(fd, CHUNK):
-            pieces.put(data)
-    pieces.put(b"")
+def _has_input(fd: int, patience: float) -> bool:
+    return bool(select.select([fd], [], [], patience)[0])
+
+
+def _read(fd: int) -> bytes | None:
+    """None at the end."""
+    try:
+        return os.read(fd, CHUNK) or None
+    except BlockingIOError:
+        return b""
+    except OSError:
+        return None

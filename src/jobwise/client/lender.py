@@ -13,13 +13,14 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from jobwise.model.settings import Home
-from jobwise.transport.discovery import claim
+from jobwise.system.files import private_folder
+from jobwise.transport.discovery import runtime_base
 
 
 class Lender:
-    def __init__(self, home: Home, *, with_stdin: bool) -> None:
-        self.address = f"{claim(home).runtime}/run-{os.urandom(6).hex()}"
+    def __init__(self, streams: tuple[int, int, int], *, with_stdin: bool) -> None:
+        self.streams = streams
+        self.address = f"{private_folder(runtime_base())}/run-{os.urandom(6).hex()}"
         self.has_lent = False
         self._before_first: Callable[[], None] | None = None
         self._offset: int | None = None
@@ -51,7 +52,7 @@ class Lender:
                 if key.fileobj is self._listener:
                     keeper = self._listener.accept()[0]
                     with contextlib.suppress(OSError):
-                        socket.send_fds(keeper, [b"\0"], [self.input(), 1, 2])
+                        socket.send_fds(keeper, [b"\0"], [self.input(), *self.streams[1:]])
                     selector.register(keeper, selectors.EVENT_READ, keeper)
                 else:
                     selector.unregister(key.fileobj)
@@ -62,6 +63,8 @@ class Lender:
         if self._before_first and not self.has_lent:
             self._before_first()
         self.has_lent = True
+        if self.streams[0]:
+            return self.streams[0]
         with contextlib.suppress(OSError):
             if self._offset is None:
                 self._offset = os.lseek(0, 0, os.SEEK_CUR)

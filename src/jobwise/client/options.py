@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from jobwise.context.capture import capture
 from jobwise.model.arrays import Array, parse_array
+from jobwise.model.defaults import without_defaults
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.grids import Axis, Grid, check_grid, grid_size
 from jobwise.model.ids import parse_job_id
@@ -125,7 +126,7 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
         raise TypeError(f"submit() got an unexpected keyword argument {min(unknown)!r}")
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     changes: dict[str, Any] = {}
-    env = dict(spec.env)
+    env = without_defaults(spec.env)
     if given.get("clean_env"):
         shell = spec.submitter.env
         env = {

@@ -82,3 +82,9 @@ def _run_by_env(arguments: list[bytes]) -> bytes | None:
         elif not word.startswith(b"-") and b"=" not in word:
             return word
     return None
+
+
+def find_runtime(cwd: bytes, env: dict[bytes, bytes]) -> bytes | None:
+    """Of containers: Apptainer, or else Singularity, from which it comes."""
+    found = (find_command(name, cwd, env) for name in (b"apptainer", b"singularity"))
+    return next(filter(None, found), None)

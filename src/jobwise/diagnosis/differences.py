@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jobwise.model.context import UNLIMITED, Context, Difference, DifferenceKind, Program
+from jobwise.model.defaults import defaults_in
 from jobwise.model.gpu import DRIVER_LIBRARY, VISIBILITY_VARIABLES
 from jobwise.model.jobfile import DESCRIBES_THE_JOB
 from jobwise.model.secrets import HIDDEN, Secrets, is_secret
@@ -70,6 +71,8 @@ def differences(shell: Context, job: Context, *, gpu: bool = False) -> tuple[Dif
     """The most relevant come first. `gpu`: the job wanted a card, even if its programs hide it."""
     compare = Comparison(shell, job)
     names = [name for name in differing_variables(shell, job) if could_matter(name)]
+    ours = defaults_in(job.env) | defaults_in(shell.env)
+    names = [name for name in names if name not in ours]
     if _in_a_pool(job):
         names = [name for name in names if name not in _CHOOSING_CARDS]
     if job.env.get(b"BATCH_SYSTEM") == b"HTCondor":

@@ -6,6 +6,7 @@ One keeper runs any number of steps, one after another.
 
 import contextlib
 import errno
+import operator
 import os
 import signal
 import time
@@ -18,9 +19,11 @@ from jobwise.execution import tree
 from jobwise.execution.launch import CannotLaunch, Launch, Launcher
 from jobwise.execution.loop import Callback, Loop
 from jobwise.execution.meter import Meter
+from jobwise.execution.stall import launchers_here
 from jobwise.execution.streams import NotYet, Streams
 from jobwise.execution.tracing import Tracing
-from jobwise.model.evidence import LaunchFailure, Step, Stop, StopReason
+from jobwise.model.evidence import LaunchFailure, Step, Stop, StopReason, Warned
+from jobwise.model.spec import WITH_CTRL_C
 from jobwise.model.text import one_line
 from jobwise.model.trace import Signal, Trace
 from jobwise.system import libc, procfs
@@ -29,6 +32,8 @@ KILL_DELAY = 5.0  # from SIGTERM to SIGKILL
 # What outlives the command gets a moment, since `cmd > >(tee log)` is still writing.
 LEFTOVER_DELAY = 0.5
 MAX_LEFTOVERS_NAMED = 10
+# A command that fails this soon after Ctrl-C has only tidied up first.
+CTRL_C_PATIENCE = 5.0
 _RETRY_INTERVAL = 0.02
 
 
@@ -40,7 +45,8 @@ class _Running:
     on_command_end: Callback | None
     lingering: bool
     began: float  # on the monotonic clock
-    warned: bool = False
+    warned: Warned | None = None
+    ctrl_c_at: float | None = None
     started: bool = False
     pid: int | None = None
     guests: dict[int, Callable[[int], None]] = field(default_factory=dict)
@@ -65,6 +71,7 @@ class Keeper(Loop):
         self.node = node
         # For a job on several nodes: has the others take their stacks too, and then calls back.
         self.sample_others: Callable[[Callback], None] | None = None
+        self.on_trace: Callable[[Trace], None] | None = None  # whenever the recorder has news
         self._on_signal = on_signal
         self._launcher = Launcher()
         self._running: _Running | None = None
@@ -74,7 +81,7 @@ class Keeper(Loop):
         self._mask_before = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
         self._signals = libc.SignalFile(watched)
         self.watch(self._signals.fileno(), self._read_signals)
-        self._tracing = Tracing(self)
+        self._tracing = Tracing(self, self._on_news)
         libc.name_process(procfs.KEEPER_NAME)
         libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
 
@@ -128,6 +135,9 @@ class Keeper(Loop):
         self._reap()  # what ended by itself a moment ago keeps its own outcome
         if running is None or running.over:
             return
+        if reason == "stalled" and running.launch.is_shell and detail is None:
+            tree.send(launchers_here(), signal.SIGTERM)  # and the prompt comes back
+            return
         goes_on = running.status is None or running.launch.wait_all or running.lingering
         if running.stop is None and goes_on:
             running.stop = Stop(reason, time.time(), detail)
@@ -151,9 +161,28 @@ class Keeper(Loop):
             self.call_after(left, self._reach_time_limit)
             # A job that has been warned is warned again only if its new limit is far enough off.
             if (warning := running.launch.warning) and (left > warning.lead or not running.warned):
-                running.warned = False
+                running.warned = None
                 self.call_after(left - warning.lead, self._warn)
         return True
+
+    def note_ctrl_c(self) -> None:
+        """Its terminal has told the job itself. A debugger goes on; what ends was cancelled."""
+        if self._running and not self._running.launch.is_shell:
+            self._running.ctrl_c_at = time.time()
+
+    def send_signal(self, number: int, *, script_only: bool, handlers_only: bool = False) -> int:
+        """Returns how many processes it went to."""
+        if (running := self._running) is None or running.over:
+            return 0
+        script = [running.pid] if running.pid and running.status is None else []
+        pids = script if script_only else tree.descendants()
+        if handlers_only:  # one that blocks it may be waiting for it
+            pids = [pid for pid in pids if tree.has_signal(pid, number, b"SigCgt", b"SigBlk")]
+        elif running.launch.spares_script and not script_only:
+            # As Slurm does unless asked, since a shell would die of the signal.
+            pids = [pid for pid in pids if pid not in script]
+        tree.send(pids, number)
+        return len(pids)
 
     def stop_lingering(self) -> None:
         """Let the step end as any other does: when its command has."""
@@ -182,12 +211,18 @@ class Keeper(Loop):
         if (running := self._running) is None or running.over or running.stop:
             raise CannotLaunch(LaunchFailure("command", errno.ECANCELED, ""))
         where = cwd if os.access(cwd, os.X_OK) else running.launch.cwd
-        launch = replace(running.launch, argv=argv, cwd=where, env=env)
+        launch = replace(running.launch, argv=argv, cwd=where, env=env, terminal=False)
         self._launcher.adopt(launch)
         running.guests[self._launcher.spawn(launch, streams)] = on_exit
 
     def trace_so_far(self) -> Trace:
         return self._tracing.peek() if self._running else Trace()
+
+    def forget_trace(self, before: float) -> None:
+        self._tracing.forget(before)
+
+    def command_pid(self) -> int | None:
+        return self._running.pid if self._running else None
 
     def untraced_pid(self) -> int | None:
         return self._running.pid if self._running and not self._tracing.is_on else None
@@ -211,7 +246,7 @@ class Keeper(Loop):
         else:
             deliver()
 
-    def inspect(self, answer: Callable[[Step | None], None]) -> None:
+    def inspect(self, answer: Callable[[Step | None], None], *, sample_here: bool = True) -> None:
         """Sample the running step's stacks and leave it running. None if it ends first."""
         running = self._running
 
@@ -222,10 +257,15 @@ class Keeper(Loop):
                 running.meter.measure(time.monotonic())
                 answer(self._describe(running, ended=False))
 
-        self._sample(then=lambda: self._tracing.when_symbolised(report))
+        self._sample(then=lambda: self._tracing.when_symbolised(report), here=sample_here)
 
-    def _sample(self, then: Callback) -> None:
-        samplers = [self._tracing.sample, *filter(None, [self.sample_others])]
+    def _on_news(self) -> None:
+        if self.on_trace and self._running:
+            self.on_trace(self._tracing.known())
+
+    def _sample(self, then: Callback, *, here: bool = True) -> None:
+        own = self._tracing.sample if here else operator.call
+        samplers: list[Callable[[Callback], None]] = [own, *filter(None, [self.sample_others])]
         owed = list(samplers)
 
         def one_is_done() -> None:
@@ -271,6 +311,7 @@ class Keeper(Loop):
             refused_limits=self._launcher.refused_limits,
             loaded_cuda=running.meter.loaded_cuda,
             memory_limit=running.launch.memory_limit,
+            warned=running.warned,
             usage=running.meter.usage(ended=ended),
             trace=self._tracing.take() if ended else self._tracing.peek(),
         )
@@ -297,6 +338,9 @@ class Keeper(Loop):
 
     def _note_status(self, running: _Running, status: int) -> None:
         running.status = status
+        if running.ctrl_c_at and not running.stop and _yielded(status, running.ctrl_c_at):
+            running.stop = Stop("cancelled", running.ctrl_c_at, WITH_CTRL_C)
+            self.call_after(KILL_DELAY, self._kill)
         if running.on_command_end:
             running.on_command_end()
         if not (running.launch.wait_all or running.lingering):
@@ -313,14 +357,12 @@ class Keeper(Loop):
 
     def _warn(self) -> None:
         if (running := self._running) and (warning := running.launch.warning):
-            running.warned = True
-            script = [running.pid] if running.pid and running.status is None else []
-            # Slurm spares the script unless asked, since a shell would die of the signal.
-            spared = script if running.launch.spares_script else []
-            everyone = [pid for pid in tree.descendants() if pid not in spared]
-            tree.send(
-                script if warning.script_only else everyone, signal.Signals[f"SIG{warning.name}"]
+            sent = self.send_signal(
+                signal.Signals[f"SIG{warning.name}"],
+                script_only=warning.script_only,
+                handlers_only=warning.handlers_only,
             )
+            running.warned = Warned(warning.name, time.time(), sent)
 
     def _reach_time_limit(self) -> None:
         self.stop("time-limit")
@@ -341,8 +383,16 @@ class Keeper(Loop):
             running.terminated = True
             # A stopped process would not act on the first signal without the second.
             tree.send(tree.descendants(), number, signal.SIGCONT)
+            if running.launch.is_shell and running.pid and running.status is None:
+                tree.send([running.pid], signal.SIGHUP)  # the only one that a shell heeds
             self.call_after(KILL_DELAY, self._kill)
 
     def _kill(self) -> None:
         tree.send(tree.descendants(), signal.SIGKILL)
         self.call_after(_RETRY_INTERVAL, self._kill)  # one may have forked just before
+
+
+def _yielded(status: int, ctrl_c_at: float) -> bool:
+    code = os.waitstatus_to_exitcode(status)
+    is_prompt = time.time() - ctrl_c_at < CTRL_C_PATIENCE
+    return code in (-signal.SIGINT, 128 + signal.SIGINT) or (code > 0 and is_prompt)

@@ -7,10 +7,12 @@ exception: they are set in a forked child.
 
 import contextlib
 import errno
+import fcntl
 import math
 import os
 import resource
 import signal
+import termios
 
 from jobwise.context.command import find_command, interpreter_of
 from jobwise.model.base import Value
@@ -24,6 +26,10 @@ from jobwise.system.procfs import RESOURCE_LIMITS
 
 # Python ignores these two, and an ignored signal stays ignored across exec.
 _RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+_TERMINALS_SIGNALS = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
+    *(signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
+)
 _KEEPER_NEEDS: dict[str, float] = {
     "stack": MIB,
     "nofile": 256,
@@ -50,6 +56,8 @@ class Launch(Value, frozen=True):
     lingers: bool = False  # it lasts, even with no process, until the keeper is told
     warning: WarningSignal | None = None
     spares_script: bool = False  # of a warning to every process
+    terminal: bool = False  # its stdin is a terminal, which is to control its session
+    is_shell: bool = False  # an interactive one, which outlasts the commands typed into it
 
 
 class CannotLaunch(Exception):
@@ -132,14 +140,19 @@ class Launcher:
     def _spawn(
         self, path: bytes, argv: tuple[bytes, ...], launch: Launch, streams: tuple[int, int, int]
     ) -> int:
+        actions: list[tuple[object, ...]] = [
+            (os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(streams) if fd != n
+        ]
+        if launch.terminal:  # the first that a session's leader opens becomes its own
+            actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(streams[0]), os.O_RDWR, 0))
         return os.posix_spawn(
             path,
             argv,
             launch.env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(streams) if fd != n],
+            file_actions=actions,
             setsid=not launch.foreground,
             setsigmask=(),
-            setsigdef=_RESET_SIGNALS,
+            setsigdef=_reset_signals(launch),
         )
 
     def _fork(
@@ -167,10 +180,12 @@ class Launcher:
     ) -> None:
         if not launch.foreground:
             os.setsid()
+        if launch.terminal:
+            fcntl.ioctl(streams[0], termios.TIOCSCTTY, 0)
         for number, fd in enumerate(streams):
             if fd != number:
                 os.dup2(fd, number)
-        for number in _RESET_SIGNALS:
+        for number in _reset_signals(launch):
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         if launch.nice is not None:
@@ -186,6 +201,11 @@ def failure_at(
 ) -> LaunchFailure:
     shown = None if interpreter is None else as_text(interpreter)
     return LaunchFailure(stage, error.errno or errno.EIO, as_text(path), shown)
+
+
+def _reset_signals(launch: Launch) -> tuple[int, ...]:
+    """A pool that was started in the background, or by `run`, ignores some of a terminal's."""
+    return (*_RESET_SIGNALS, *_TERMINALS_SIGNALS) if launch.terminal else _RESET_SIGNALS
 
 
 def _size(limit: int) -> float:

@@ -20,6 +20,25 @@ KEPT_OF_FULL_COPY = MIB
 _DROPPED = b"[jobwise: earlier output was passed on but not kept]\n"
 
 
+def write_all(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:
+            select.select([], [fd], [])
+
+
+def keep_copy(copy: int, data: bytes) -> None:
+    with contextlib.suppress(OSError):  # a full disk costs the copy, not the job
+        os.write(copy, data)
+        if (size := os.lseek(copy, 0, os.SEEK_CUR)) > MAX_COPY:
+            end = os.pread(copy, KEPT_OF_FULL_COPY, size - KEPT_OF_FULL_COPY)
+            os.ftruncate(copy, 0)
+            os.lseek(copy, 0, os.SEEK_SET)
+            os.write(copy, _DROPPED + end)
+
+
 class Relay:
     """Copies in a thread, since a slow reader must hold up the job but never the keeper."""
 
@@ -72,22 +91,8 @@ class Relay:
             os.close(fd)
 
     def _pass_on(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # a full disk costs the copy, not the job
-            self._keep(data)
-        rest = memoryview(data)
-        while rest:
-            try:
-                rest = rest[os.write(self._destination, rest) :]
-            except BlockingIOError:
-                select.select([], [self._destination], [])
-
-    def _keep(self, data: bytes) -> None:
-        os.write(self._copy, data)
-        if (size := os.lseek(self._copy, 0, os.SEEK_CUR)) > MAX_COPY:
-            end = os.pread(self._copy, KEPT_OF_FULL_COPY, size - KEPT_OF_FULL_COPY)
-            os.ftruncate(self._copy, 0)
-            os.lseek(self._copy, 0, os.SEEK_SET)
-            os.write(self._copy, _DROPPED + end)
+        keep_copy(self._copy, data)
+        write_all(self._destination, data)
 
     def _hand_over(self) -> None:
         """A process that outlives `record` must not die of SIGPIPE at its next write."""
@@ -110,14 +115,17 @@ class RelayedStreams(Streams):
 
     def relay(self, destination: int, copy_path: bytes | None = None) -> int:
         """Returns the descriptor that the job should write to."""
+        self._relays.append(Relay(destination, self.open_copy(copy_path)))
+        return self._relays[-1].inlet
+
+    def open_copy(self, path: bytes | None) -> int:
         try:
-            copy = os.open(copy_path or b"", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+            copy = os.open(path or b"", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         except OSError:  # no place on disk: memory will do for the explanation
             copy = os.memfd_create("output")
         self.written.append(Written(copy, os.fstat(copy).st_size, None))
         self._copies.append(copy)
-        self._relays.append(Relay(destination, copy))
-        return self._relays[-1].inlet
+        return copy
 
     def started(self) -> None:
         for relay in self._relays:

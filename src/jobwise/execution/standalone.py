@@ -10,6 +10,7 @@ from jobwise.execution.launch import Launch
 from jobwise.execution.postmortem import examine, is_clean
 from jobwise.execution.streams import Streams
 from jobwise.model.evidence import Step
+from jobwise.model.spec import WITH_CTRL_C
 from jobwise.model.trace import Signal
 from jobwise.system import procfs
 from jobwise.system.libc import ReceivedSignal
@@ -35,9 +36,11 @@ def run_alone(launch: Launch, streams: Streams) -> Step:
 
     def on_signal(received: ReceivedSignal) -> None:
         has_it = launch.foreground and received.code == _FROM_KERNEL
-        if received.number == signal.SIGINT:
+        if received.number == signal.SIGINT and has_it and os.isatty(0):
+            keeper.note_ctrl_c()
+        elif received.number == signal.SIGINT:
             _interrupt(skip_own_group=has_it)
-            keeper.stop("cancelled", "with Ctrl-C", first=0)
+            keeper.stop("cancelled", WITH_CTRL_C, first=0)
         elif not launch.foreground:
             keeper.stop("cancelled", f"by {signal.Signals(received.number).name}")
         elif not (has_it and received.number == signal.SIGQUIT):

@@ -14,8 +14,8 @@ SAMPLE_PATIENCE = 10.0
 
 
 class Tracing:
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, loop: Loop, on_news: Callback) -> None:
+        self._loop, self._on_news = loop, on_news
         self._recorder: Recorder | None = None
         self._fd = -1
         self._configured: tuple[str, tuple[int, ...]] | None = None
@@ -79,10 +79,17 @@ class Tracing:
     def peek(self) -> Trace:
         # It may take in the very news that a sample waits for, and the file then stays quiet.
         self._loop.call_after(0, self._pump)
+        return self.known()
+
+    def known(self) -> Trace:
         return self._recorder.peek() if self._recorder else self._without_recorder
 
     def take(self) -> Trace:
         return self._recorder.take() if self._recorder else self._without_recorder
+
+    def forget(self, before: float) -> None:
+        if self._recorder:
+            self._recorder.forget(before)
 
     def _start(self) -> None:
         # The tracer must be adopted by init and not by us, or it would count as part of the job.
@@ -104,6 +111,7 @@ class Tracing:
                 self._loop.unwatch(self._fd)
                 self._end_sampling()
             self._advance()
+            self._on_news()
 
     def _advance(self) -> None:
         recorder = self._recorder if self._recorder and self._recorder.alive else None

@@ -23,6 +23,12 @@ def descendants() -> list[int]:
     return list(dict.fromkeys(found[1:]))
 
 
+def has_signal(pid: int, number: int, *masks: bytes) -> bool:
+    """Whether it is in any of those lines of the process's status, such as SigCgt."""
+    lines = (line.partition(b":") for line in procfs.read(pid, "status").splitlines())
+    return any(int(bits, 16) >> (number - 1) & 1 for name, _, bits in lines if name in masks)
+
+
 def send(pids: Iterable[int], *signals: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):

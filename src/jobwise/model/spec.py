@@ -12,6 +12,7 @@ from jobwise.model.grids import Grid
 from jobwise.model.htcondor import Condor
 
 DISCARD = b"/dev/null"
+WITH_CTRL_C = "with Ctrl-C"  # how an attached job is cancelled from its keyboard
 Until = Literal["completed", "ended", "failed", "started"]
 Dialect = Literal["htcondor", "pbs", "gridengine", "lsf", "slurm"]
 

@@ -87,7 +87,7 @@ class Task(Value, frozen=True):
     def evidence(self, steps: tuple[Step, ...] = (), attempt: int = 1) -> Evidence:
         spec, argv = self.spec, (steps and steps[0].argv) or self.argv
         secrets = Secrets(spec.env, spec.submitter.env)
-        memory = steps[0].memory_limit if steps else None
+        first, asked = steps[0] if steps else Step(""), spec.resources
         return Evidence(
             job=self.id,
             name=spec.name,
@@ -95,9 +95,14 @@ class Task(Value, frozen=True):
             script=spec.script,
             command=command_text(argv, secrets.hide),
             attempt=attempt,
-            resources=replace(spec.resources, memory=memory or spec.resources.memory),
+            resources=replace(
+                asked,
+                memory=first.memory_limit or asked.memory,
+                time_limit=first.time_limit or asked.time_limit,
+            ),
             submitter=spec.submitter,
             steps=steps,
+            parameters={name: secrets.hide(text) for name, text in self.parameters().items()},
         )
 
     def _fill(self, word: bytes) -> bytes:

@@ -12,6 +12,7 @@ import select
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from msgspec.structs import replace
@@ -52,6 +53,13 @@ class _Ends(Generic[T]):
     def items(self) -> list[T]:
         return [*self._first, *self._last]
 
+    def keep(self, wanted: Callable[[T], bool]) -> None:
+        items = self.items()
+        self._first.clear()
+        self._last.clear()
+        for item in filter(wanted, items):
+            self.add(item)
+
 
 class _Slot:
     """A snapshot's place, which it keeps when its stacks arrive."""
@@ -91,6 +99,12 @@ class _Job:
                     del self.rounds[min(self.rounds)]
         elif isinstance(news, messages.Completed) and news.id in self.pending:
             self.pending.pop(news.id).snapshot = news.snapshot
+
+    def forget(self, before: float) -> None:
+        for slots in (self.crashes, self.signalled):
+            slots.keep(lambda slot: slot.snapshot.at > before)
+        for ends in (self.killed, self.failed, self.finished):
+            ends.keep(lambda end: end.at > before)
 
     def trace(self) -> Trace:
         snapshots = [slot.snapshot for slot in self.crashes.items() + self.signalled.items()]
@@ -205,6 +219,10 @@ class Recorder:
         """The Trace so far; what comes afterwards belongs to the next job."""
         trace, self._job = self.peek(), None
         return trace
+
+    def forget(self, before: float) -> None:
+        if self._job:
+            self._job.forget(before)
 
     def close(self) -> None:
         """End the tracer. Processes that still run go on, untraced."""

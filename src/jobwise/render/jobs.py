@@ -65,7 +65,7 @@ def _table(rows: Sequence[tuple[str, ...]], *, color: bool) -> str:
     return "\n".join(lines)
 
 
-def job_details(job: JobStatus) -> str:
+def asked_text(job: JobStatus) -> str:
     asked = [
         f"{counted(job.ranks, 'rank')} of {counted(job.cpus, 'CPU')}"
         if job.ranks
@@ -74,6 +74,10 @@ def job_details(job: JobStatus) -> str:
         job.memory_limit_bytes and format_size(job.memory_limit_bytes),
         job.time_limit_s and format_duration(job.time_limit_s),
     ]
+    return ", ".join(filter(None, asked))  # type: ignore[arg-type]
+
+
+def job_details(job: JobStatus) -> str:
     used = [
         job.cpu_time_s is not None and f"{format_duration(job.cpu_time_s)} of CPU time",
         job.peak_memory_bytes and f"{format_size(job.peak_memory_bytes)} of memory at the peak",
@@ -88,7 +92,7 @@ def job_details(job: JobStatus) -> str:
         "Directory": job.cwd,
         "Output": job.output,
         "Errors": job.error != job.output and job.error,
-        "Asked for": ", ".join(filter(None, asked)),  # type: ignore[arg-type]
+        "Asked for": asked_text(job),
         "Most used" if job.counts else "Used": ", ".join(filter(None, used)),  # type: ignore[arg-type]
         "Node": ", ".join(job.nodes),
         "Attempts": job.attempts > 1 and not job.counts and str(job.attempts),

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import time
 import traceback
 from collections.abc import Callable
@@ -10,11 +11,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from jobwise.execution.frameworks import Port
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.postmortem import examine, is_clean
 from jobwise.execution.relay import LentStreams
 from jobwise.execution.scratch import Scratch, remove_scratch
 from jobwise.execution.streams import FileStreams, Streams
+from jobwise.execution.terminal import TerminalStreams
 from jobwise.execution.transfer import TransferFailed
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.evidence import Step, Stop
@@ -31,10 +34,11 @@ from jobwise.worker.lending import LocalLender, RemoteLender
 from jobwise.worker.plans import Plan, Planner
 from jobwise.worker.protocol import Run
 from jobwise.worker.staging import Ask, LocalStaging, RemoteStaging, sees_folder
-from jobwise.worker.verdicts import judged, with_ruling
+from jobwise.worker.verdicts import concluded, judged, with_ruling
 
 if TYPE_CHECKING:  # ZeroMQ is loaded only for a job on several nodes
     from jobwise.execution.crew import Head, Member
+    from jobwise.worker.shell_watch import ShellWatch
 
 PROGRESS_INTERVAL = 2.0
 
@@ -64,6 +68,8 @@ class Attempts:
         self._head: Head | None = None
         self._member: Member | None = None
         self._lender: LocalLender | RemoteLender | None = None
+        self._port: Port | None = None
+        self._head_address = "127.0.0.1"
         self._position = 0
         self._stop: Stop | None = None
         self._reported_memory = 0
@@ -109,6 +115,11 @@ class Attempts:
         if not self._order.place:  # the head keeps the time for all
             self._keeper.set_time_limit(seconds)
 
+    def send_signal(self, number: int, script_only: bool) -> None:
+        """To the running attempt's processes on this node, without ending it."""
+        if not (script_only and self._order.place):
+            self._keeper.send_signal(number, script_only=script_only)
+
     def dismiss(self) -> None:
         """For a member: the server has no more use for this lease."""
         if self._member:
@@ -128,6 +139,8 @@ class Attempts:
 
     def clean_up(self) -> None:
         self._scratch.remove()
+        if self._port:
+            self._port.release()
         os.chdir("/")  # or an idle keeper would keep the job's disk from being unmounted
 
     def _link_up(self) -> None:
@@ -136,17 +149,25 @@ class Attempts:
         crew: Head | Member
         if self._order.place:
             crew = self._member = attend(self._keeper, self._order)
+            endpoint = self._lease.meeting or ""
         else:
             self._head, endpoint = convene(self._keeper, self._order)
             crew = self._head
             self._keeper.sample_others = self._head.sample
             self._write(Listening(endpoint))
+        self._head_address = _address_in(endpoint, self._order)
         crew.shell.open(
             f"{self._order.site.folder}/{os.urandom(5).hex()}.shell", self._scratch.path
         )
 
     def _prepare(self, task: Task, tmpdir: bytes, folder: bytes) -> tuple[Plan, Staging | None]:
-        self._planner = self._planner or Planner(self._order)
+        if self._planner is None:
+            # Where each node starts its own command, they could not agree on a port of ours.
+            if not (self._order.place or (self._spec.condor and self._spec.condor.parallel)):
+                self._port = self._port or Port()
+            self._planner = Planner(
+                self._order, self._head_address, self._port.number if self._port else None
+            )
         may_transfer = bool(self._order.site.server_host and self._spec.condor)
         shares_files = not may_transfer or sees_folder(self._ask, self._spec.submitter.cwd)
         plan = self._planner.plan(task, tmpdir, folder, shares_files=shares_files)
@@ -187,7 +208,9 @@ class Attempts:
             return Ended(task.position, Step(step.node), assisting=True)
         if head and head.refused_hosts:
             step = replace(step, refused_hosts=tuple(head.refused_hosts))
-        ended = judged(replace(task, spec=self._spec), (step, *others))
+        if self._spec is not self._order.assignment.spec:
+            step = replace(step, time_limit=self._spec.resources.time_limit)
+        ended = judged(task, concluded(self._spec, (step, *others)))
         if (tally := self._lease.tallies.get(task.position)) is None:
             return ended
         return with_ruling(self._keeper, task, ended, tally, self._lease.submitted_at)
@@ -218,7 +241,8 @@ class Attempts:
             crew.shell.own_variables = plan.own_variables
         if self._member and self._member.head_scratch:
             self._scratch.stand_in_for(self._member.head_scratch)
-        launch = plan.launch
+        assert self._planner is not None
+        launch, watch = self._planner.wrapped(plan.launch), self._watch(task, plan, streams)
         if not self._order.place and launch.time_limit != self._spec.resources.time_limit:
             launch = replace(launch, time_limit=self._spec.resources.time_limit)
         try:
@@ -229,17 +253,27 @@ class Attempts:
                 self._member.command_ended if self._member else None,
             )
             streams.drain(self._keeper)
+            if watch:
+                watch.finish(step)
             if is_clean(step) and not self._head:
                 return step
             pressure = self._memory.pressure(self._kills)
             self._kills += pressure.kills
             return examine(step, plan.launch, streams, pressure)
         finally:
+            self._keeper.on_trace = None
             self._keeper.cancel_call(self._report_progress)
             streams.close()
             if self._lender:
                 self._lender.close()
             self._lender = None
+
+    def _watch(self, task: Task, plan: Plan, streams: Streams) -> "ShellWatch | None":
+        if not (plan.launch.is_shell and isinstance(streams, TerminalStreams)):
+            return None
+        from jobwise.worker.shell_watch import ShellWatch
+
+        return ShellWatch(self._keeper, task, streams, self._head)
 
     def _streams(self, task: Task, plan: Plan) -> Streams:
         site = self._order.site
@@ -255,7 +289,11 @@ class Attempts:
                 if site.server_host
                 else LocalLender(self._keeper, self._spec.attach or "")
             )
-            streams = LentStreams(self._lender.borrow, files, plan.streams, task.copies(site.files))
+            lent = self._lender.borrow, files, plan.streams, task.copies(site.files)
+            if plan.launch.terminal and self._spec.terminal:
+                streams = TerminalStreams(self._keeper, self._spec.terminal, *lent)
+            else:
+                streams = LentStreams(*lent)
         streams.remark = plan.remark
         return streams
 
@@ -272,3 +310,14 @@ class Attempts:
         if (memory := self._keeper.peak_memory()) > 1.05 * self._reported_memory:
             self._reported_memory = memory
             self._write(Progress(self._position, memory))
+
+
+def _address_in(endpoint: str, order: Run) -> str:
+    """The head's, as the other nodes reach it. A node's name need not be one that resolves."""
+    if not endpoint.startswith("tcp://"):
+        return "127.0.0.1"
+    host = endpoint.removeprefix("tcp://").rpartition(":")[0].strip("[]")
+    if host != "server":
+        return host
+    host = order.site.server_host or order.assignment.listen_host or ""
+    return socket.gethostname() if host in ("", "0.0.0.0", "::") else host

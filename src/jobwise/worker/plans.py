@@ -2,15 +2,20 @@
 
 import contextlib
 import os
+import sys
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from jobwise.dialects.runtime import Allocation, Host, prepare, wants_own_folder
+from jobwise.execution import every_node, frameworks
+from jobwise.execution.containers import in_container
 from jobwise.execution.launch import Launch
 from jobwise.execution.mpi import with_launcher_settings
 from jobwise.execution.scratch import make_private
 from jobwise.gpus.visibility import gpu_variables
+from jobwise.model.defaults import with_defaults
+from jobwise.model.grids import VARIABLE_PREFIX
 from jobwise.model.htcondor import Transfer
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.task import Task
@@ -24,7 +29,7 @@ _NAMING_THE_NODE = (
     *(b"SLURMD_NODENAME", b"SLURM_NODEID", b"SLURM_CPUS_ON_NODE", b"PBS_NODENUM", b"HOSTNAME"),
     *(b"_CONDOR_PROCNO", b"_CONDOR_SCRATCH_DIR"),
 )
-_TASK_VARIABLES = (b"JOBWISE_INDEX", b"JOBWISE_ITEM")
+_TASK_VARIABLES = (b"JOBWISE_INDEX", b"JOBWISE_ITEM", VARIABLE_PREFIX)
 
 
 class Plan(NamedTuple):
@@ -40,7 +45,7 @@ class Plan(NamedTuple):
 class Planner:
     """What is the same for all tasks of a lease is worked out once."""
 
-    def __init__(self, order: Run) -> None:
+    def __init__(self, order: Run, head_address: str, port: int | None) -> None:
         self._order, self._lease, self._spec = order, order.assignment.lease, order.assignment.spec
         spec, shares = self._spec, self._lease.shares
         self._on_several = len(shares) > 1
@@ -55,9 +60,15 @@ class Planner:
             b"JOBWISE_RANKS": b"%d" % spec.resources.total_ranks,
             b"JOBWISE_NODES": os.fsencode(",".join(share.node for share in shares)),
         }
-        inherited = {name: value for name, value in spec.env.items() if name not in _TASK_VARIABLES}
+        inherited = {k: v for k, v in spec.env.items() if not k.startswith(_TASK_VARIABLES)}
+        defaults = frameworks.defaults(spec, len(order.share.slots))
+        defaults |= frameworks.rendezvous(spec, self._lease.job, len(shares), head_address, port)
+        if self._on_several:
+            ranks = frameworks.node_rank(order.place)
+            defaults |= ranks
+            self._own |= {name: value for name, value in ranks.items() if name not in inherited}
         env = with_launcher_settings(
-            inherited,
+            with_defaults(inherited, defaults),
             order.scratch,
             self._slots(),
             agent=os.path.join(order.scratch, AGENT_NAME) if self._on_several else None,
@@ -82,15 +93,19 @@ class Planner:
             or bool(self._on_several and spec.condor and spec.condor.wait_for_all),
             warning=spec.warning,
             spares_script=spec.dialect == "slurm",
+            terminal=spec.terminal is not None and not order.place,
+            is_shell=spec.is_shell and not order.place,
         )
 
     def plan(self, task: Task, tmpdir: bytes, folder: bytes, *, shares_files: bool) -> Plan:
         """`folder` is for a job file's script and scratch directory, and is made only for one."""
         spec, own = self._spec, {**self._own, b"TMPDIR": tmpdir}
+        attempt = {b"JOBWISE_ATTEMPT": b"%d" % self._attempt(task)}
         if spec.dialect or spec.script:
-            plan = self._from_file(task, own, folder, shares_files)
+            plan = self._from_file(task, own | attempt, folder, shares_files)
         else:
-            launch = replace(self._launch, argv=task.argv, env=self._env | task.variables() | own)
+            env = self._env | task.variables() | own | attempt
+            launch = replace(self._launch, argv=task.argv, env=env)
             outputs = task.named_outputs() if spec.attach else task.outputs(self._order.site.files)
             afresh = set(filter(None, outputs)) if task.has_own_files else set()
             plan = Plan(launch, (None if spec.attach else DISCARD, *outputs), afresh, own)
@@ -106,6 +121,22 @@ class Planner:
             return self._away_from_home(task, plan)
         return plan
 
+    def wrapped(self, launch: Launch) -> Launch:
+        """With what has to start the command: a container's runtime, and for torchrun a copy on
+        each node. Call it last, when the directory is settled."""
+        spec, scratch = self._spec, self._order.scratch
+        fans_out = self._on_several and not spec.dialect and frameworks.is_torchrun(launch.argv)
+        launch = in_container(spec, launch, [scratch])
+        if not fans_out:
+            return launch
+        others = os.fsencode(",".join(share.node for share in self._lease.shares[1:]))
+        python = os.fsencode(sys.executable), b"-IS", os.fsencode(every_node.__file__)
+        agent = os.path.join(scratch, AGENT_NAME)
+        return replace(launch, argv=(*python, agent, others, *launch.argv))
+
+    def _attempt(self, task: Task) -> int:
+        return 1 + self._lease.rerun + self._lease.retried.get(task.position, 0)
+
     def _slots(self) -> list[tuple[str, int]]:
         """A job of one rank may still start one on each of its CPUs."""
         resources, shares = self._spec.resources, self._lease.shares
@@ -119,7 +150,7 @@ class Planner:
     ) -> Plan:
         spec, lease, place = self._spec, self._lease, self._order.place
         hosts = tuple(Host(share.node, len(share.slots), share.ranks) for share in lease.shares)
-        attempt = 1 + lease.rerun + lease.retried.get(task.position, 0)
+        attempt = self._attempt(task)
         here = Allocation(lease.job, task.index, hosts, folder, place, attempt, shares_files)
         remark = None
         if wants_own_folder(spec):
@@ -154,7 +185,8 @@ class Planner:
         stdin = start.stdin or (None if spec.attach and not place else DISCARD)
         if place:  # `run` is attached to the head alone
             outputs = outputs[0] or DISCARD, outputs[1] or DISCARD
-        launch = replace(self._launch, argv=start.argv, cwd=start.cwd, env=env)
+        terminal = self._launch.terminal and stdin is None
+        launch = replace(self._launch, argv=start.argv, cwd=start.cwd, env=env, terminal=terminal)
         return Plan(launch, (stdin, *outputs), afresh, own, start.transfer, start.origin, remark)
 
     def _outputs_of_another_writer(self, task: Task, here: Allocation) -> set[bytes | None]:

@@ -7,11 +7,26 @@ from msgspec.structs import replace
 from jobwise.execution.loop import Loop
 from jobwise.execution.postmortem import is_clean
 from jobwise.model.errors import JobwiseError
-from jobwise.model.evidence import Step
+from jobwise.model.evidence import Step, Stop
 from jobwise.model.journal import Ended
 from jobwise.model.queue import Ruling, Tally
+from jobwise.model.spec import JobSpec
 from jobwise.model.task import Task
 from jobwise.model.trace import Trace
+
+
+def concluded(spec: JobSpec, steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    """What an ending means for a job that is to go on from a checkpoint, and for a shell."""
+    first = steps[0]
+    was_warned = first.warned is not None and first.warned.processes > 0
+    if spec.requeue_at_limit and was_warned and first.exit_code and not first.stop:
+        # It has saved its work and left. A crash is a failure, though, whenever it comes.
+        if not any(one.reason == "fatal" for step in steps for one in step.trace.snapshots):
+            stop = Stop("time-limit", first.ended_at or 0)
+            return (replace(first, stop=stop), *steps[1:])
+    elif spec.is_shell and spec.terminal and first.stop:  # its crashes have been explained
+        return tuple(replace(s, trace=replace(s.trace, snapshots=(), ends=())) for s in steps)
+    return steps
 
 
 def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
