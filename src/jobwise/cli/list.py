@@ -19,12 +19,14 @@ SCRIPT_LIMIT = 1000
 @filter_options
 @click.option("--all", "everything", is_flag=True, help="Do not stop at the latest jobs.")
 @json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet or pandas.")
 def command(
     words: tuple[str, ...],
     name: str | None,
     states: tuple[State, ...],
     everything: bool,
     as_json: bool,
+    as_csv: bool,
 ) -> None:
     """List jobs, or the tasks of an array.
 
@@ -34,12 +36,19 @@ def command(
     Examples:
       jobwise list
       jobwise list 12 --state failed
+      jobwise list 12 --all --csv > sweep.csv
     """
-    usual = TABLE_LIMIT if sys.stdout.isatty() and not as_json else SCRIPT_LIMIT
+    if as_json and as_csv:
+        raise click.UsageError("Choose either --json or --csv.")
+    usual = TABLE_LIMIT if sys.stdout.isatty() and not (as_json or as_csv) else SCRIPT_LIMIT
     selection = Selection(job_ids(words), name, states)
     listing = open_pool().listing(selection, None if everything else usual)
     if as_json:
         print_json([job_json(job) for job in listing.jobs])
+    elif as_csv:
+        from jobwise.render.jobs_csv import jobs_csv
+
+        sys.stdout.write(jobs_csv(listing.jobs))
     elif listing.jobs:
         print(job_table(listing.jobs, color=use_color(sys.stdout)), flush=True)
     else:

@@ -33,9 +33,7 @@ def command(**flags: Any) -> int:
 
     def greet(job: JobId) -> None:
         if os.isatty(0):
-            say(
-                f"This shell is job {job}, with {asked_text(open_pool().show(job))}. `exit` ends it."
-            )
+            say(f"This shell is job {job}, with {asked_text(spec.resources)}. `exit` ends it.")
 
     outcome = run_attached(open_pool(), spec, say=say, explain=report, on_start=greet)
     return interrupted(outcome.interrupted_by) if outcome.interrupted_by else outcome.status

@@ -54,7 +54,10 @@ def run_attached(
     on_start: Callable[[JobId], None] | None = None,
     terminal: bool = True,
 ) -> Outcome:
-    """Call it in the main thread: SIGINT, SIGTERM and SIGHUP cancel the job."""
+    """Call it in the main thread: SIGINT, SIGTERM and SIGHUP cancel the job.
+
+    `on_start`, and `explain` for a crash in a shell, are called in other threads.
+    """
     if spec.site.on:
         raise InvalidRequest(
             "jobwise cannot attach to a job at a site.", "Use `jobwise submit --on` instead."

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from jobwise.client.options import Options, Submission, with_options, working_directory
+from jobwise.client.preflight import container_warnings
 from jobwise.context.capture import capture
 from jobwise.dialects.patterns import literal
 from jobwise.dialects.read import read_file
@@ -43,6 +44,8 @@ def file_spec(
     file = check(replace(file, spec=spec))
     hide = Secrets(env).hide
     warnings = [hide(file.locate(problem)) for problem in file.warnings]
+    if not spec.site.on:
+        warnings += container_warnings(spec)
     return (file.accepted(), items), warnings
 
 

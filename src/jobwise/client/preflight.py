@@ -4,11 +4,12 @@ import errno
 import os
 from collections.abc import Iterator
 
-from jobwise.context.command import find_command
+from jobwise.context.command import find_command, find_runtime
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Waiting
 from jobwise.model.secrets import Secrets
 from jobwise.model.spec import DISCARD, JobSpec
+from jobwise.model.task import PLACEHOLDER
 from jobwise.model.text import as_text
 
 
@@ -19,9 +20,13 @@ def preflight(spec: JobSpec) -> list[str]:
     if problems and not (spec.after or spec.hold):
         raise InvalidRequest(hide(problems[0].message), problems[0].hint and hide(problems[0].hint))
     warnings = [problem.message for problem in problems]
+    warnings += _sweep_warnings(spec)
+    if spec.site.on:  # what is missing here may well be there
+        return list(map(hide, warnings))
+    warnings += container_warnings(spec)
     command = spec.argv[0]
     # `run` is about to say so itself, and a placeholder is not the real name.
-    if not (spec.attach or spec.after or b"{" in command):
+    if not (spec.attach or spec.after or spec.container or b"{" in command):
         found = find_command(command, spec.cwd, spec.env)
         if found is None or not os.path.exists(os.path.join(spec.cwd, found)):
             warnings.append(f"The command {as_text(command)} was not found.")
@@ -36,13 +41,40 @@ def misfit_text(why: Waiting) -> str:
     return f"The job can never start: {why.detail}. `jobwise nodes` shows what there is."
 
 
+def container_warnings(spec: JobSpec) -> list[str]:
+    if spec.container is None or find_runtime(spec.cwd, spec.env):
+        return []
+    return ["A container needs Apptainer, which is not on the job's PATH here."]
+
+
+def _sweep_warnings(spec: JobSpec) -> Iterator[str]:
+    """A parameter that nothing names is most likely misspelt."""
+    text = b" ".join((*spec.argv, spec.stdout or b""))
+    for axis in spec.grid:
+        if (
+            b"{%s}" % axis.name.encode() not in PLACEHOLDER.findall(text)
+            and axis.variable not in text
+        ):
+            variable = as_text(axis.variable)
+            yield f"The command has no {{{axis.name}}}, so it gets that only as {variable}."
+
+
+def _varies(folder: bytes) -> bool:
+    return b"%" in folder or bool(PLACEHOLDER.search(folder))
+
+
 def _path_problems(spec: JobSpec) -> Iterator[InvalidRequest]:
     if reason := _unusable_folder(spec.cwd, os.X_OK):
         yield InvalidRequest(f"Cannot start in the directory {as_text(spec.cwd)}: {reason}.")
         return
+    if spec.container and os.path.isabs(spec.container) and not os.path.exists(spec.container):
+        yield InvalidRequest(
+            f"There is no image at {as_text(spec.container)}.",
+            "Name a .sif file, or a URI such as docker://python:3.12.",
+        )
     default = None if spec.attach else b"jobwise-%j.out"
     for pattern in dict.fromkeys((spec.stdout or default, spec.stderr)):
-        if pattern is None or pattern == DISCARD or b"%" in os.path.dirname(pattern):
+        if pattern is None or pattern == DISCARD or _varies(os.path.dirname(pattern)):
             continue
         path = os.path.join(spec.cwd, pattern)
         folder = os.path.dirname(path)

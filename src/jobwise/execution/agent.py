@@ -4,6 +4,7 @@ It asks its job's keeper to run the command on that node, and carries the three 
 under `python -IS` and imports next to nothing, as it is started once for every node.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import _thread
 import marshal
@@ -32,6 +33,8 @@ def main(address: str, *words: str) -> int:
     if len(words) < 2:
         print("jobwise: the agent needs a host and a command.", file=sys.stderr)
         return FAILED
+    for warning in (_signal.SIGUSR1, _signal.SIGUSR2):  # meant for the job's own processes
+        _signal.signal(warning, _signal.SIG_IGN)
     with open("/proc/self/comm", "wb") as name:
         name.write(b"jobwise-agent")  # by which the recorder knows it
     with open("/proc/self/environ", "rb") as environ:  # os.environ has Python's own additions

@@ -34,7 +34,10 @@ class JobStatus(Value, frozen=True):
     queue: str | None = None
     site: str | None = None
     site_id: str | None = None  # while it is there
-    # A list of jobs leaves the rest out.
+    parameters: dict[str, str] | None = None  # of a task: its item, or its values in a sweep
+    # A list of jobs leaves the rest out. A list of tasks has what they used.
+    sweep: dict[str, tuple[str, ...]] | None = None  # the values of each parameter
+    container: str | None = None
     cwd: str | None = None
     output: str | None = None
     error: str | None = None

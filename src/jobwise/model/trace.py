@@ -38,6 +38,7 @@ class Process(Value, frozen=True):
     rank: int | None = None  # from its MPI launcher's variables
     launcher: Family | None = None  # by the same
     node: str | None = None  # set when the steps of several nodes are read together
+    is_worker: bool = False  # its rank is from RANK, as under torchrun, and it is no MPI process
 
 
 class Signal(Value, frozen=True):
@@ -109,3 +110,4 @@ class Trace(Value, frozen=True):
     ends: tuple[ProcessEnd, ...] = ()
     samples: tuple[tuple[Snapshot, ...], ...] = ()  # rounds, each over the whole tree
     untraced: tuple[Untraced, ...] = ()
+    stopped: tuple[Snapshot, ...] = ()  # of torchrun's workers, as it stopped them

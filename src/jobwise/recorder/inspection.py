@@ -50,7 +50,16 @@ def describe(pid: int, tid: int | None = None) -> Process:
     process = replace(procfs.describe(tid or pid), pid=pid)
     if not process.argv and (name := procfs.read(pid, "comm").strip()):
         process = replace(process, argv=(path_text(os.fsdecode(name)),))
-    return Secrets(procfs.environment(tid or pid)).hide_in(process)
+    env = procfs.environment(tid or pid)
+    if process.rank is None and (rank := worker_rank(env)) is not None:
+        process = replace(process, rank=rank, is_worker=True)
+    return Secrets(env).hide_in(process)
+
+
+def worker_rank(env: dict[bytes, bytes]) -> int | None:
+    """As torchrun and its kin give it. RANK alone could mean anything."""
+    rank, size = env.get(b"RANK", b""), env.get(b"WORLD_SIZE", b"")
+    return int(rank) if rank.isdigit() and len(rank) < 10 and size.isdigit() else None
 
 
 def limits_of(tid: int) -> dict[str, int]:

@@ -74,6 +74,7 @@ class _Job:
     def __init__(self) -> None:
         self.crashes = _Ends[_Slot](12, 4)
         self.signalled = _Ends[_Slot](60, 4)
+        self.stopped = _Ends[_Slot](4, 4)
         self.killed = _Ends[ProcessEnd](192, 32)
         self.failed = _Ends[ProcessEnd](128, 32)
         self.finished = _Ends[ProcessEnd](256, 32)
@@ -92,7 +93,8 @@ class _Job:
         elif isinstance(news, messages.Captured):
             slot = self.pending[news.id] = _Slot(news.snapshot)
             if news.round is None:
-                (self.signalled if news.snapshot.reason == "signalled" else self.crashes).add(slot)
+                kinds = {"signalled": self.signalled, "sample": self.stopped}
+                kinds.get(news.snapshot.reason, self.crashes).add(slot)
             else:
                 self.rounds.setdefault(news.round, []).append(slot)
                 if len(self.rounds) > SAMPLE_ROUNDS:
@@ -101,7 +103,7 @@ class _Job:
             self.pending.pop(news.id).snapshot = news.snapshot
 
     def forget(self, before: float) -> None:
-        for slots in (self.crashes, self.signalled):
+        for slots in (self.crashes, self.signalled, self.stopped):
             slots.keep(lambda slot: slot.snapshot.at > before)
         for ends in (self.killed, self.failed, self.finished):
             ends.keep(lambda end: end.at > before)
@@ -114,6 +116,7 @@ class _Job:
             ends=tuple(sorted(ends, key=lambda end: end.at)),
             samples=tuple(tuple(s.snapshot for s in slots) for slots in self.rounds.values()),
             untraced=tuple(self.untraced.items()),
+            stopped=tuple(slot.snapshot for slot in self.stopped.items()),
         )
 
 

@@ -25,8 +25,9 @@ from jobwise.system import procfs
 from jobwise.system.libc import libc
 
 MAX_SIGNALLED = 64
+MAX_STOPPED = 8
 _ENVIRONMENT_READ = 1 << 16
-_RANK_MARKS = tuple(name + b"=" for name in procfs.RANK_VARIABLES)
+_RANK_MARKS = tuple(name + b"=" for name in (*procfs.RANK_VARIABLES, b"WORLD_SIZE"))
 
 
 class Traced:
@@ -59,7 +60,7 @@ class Tree:
         self._camera = camera
         self._exemptions = Exemptions()
         self._gone: deque[int] = deque(maxlen=256)  # `kill` may exit before its signal is seen
-        self._signalled = 0
+        self._signalled = self._stopped = 0
         self._tgkill = machine.calls["tgkill"]
 
     def processes(self) -> list[Traced]:
@@ -82,7 +83,7 @@ class Tree:
         if process is None:
             process = Traced(tid)
             if not self.by_thread:
-                process.is_launch, self._signalled = True, 0
+                process.is_launch, self._signalled, self._stopped = True, 0, 0
         else:
             process.threads.add(tid)
             process.had_threads = True
@@ -98,7 +99,7 @@ class Tree:
             self.by_thread.pop(ptrace.event_message(pid), None)
         process = self.by_thread[pid] = Traced(pid)
         environment = _environment(pid)
-        if b"_RANK=" in environment:
+        if b"RANK=" in environment:
             process.is_rank = any(mark in environment for mark in _RANK_MARKS)
         exemption = self._exemptions.decide(pid, environment)
         if exemption is None:
@@ -137,6 +138,9 @@ class Tree:
             process.signalled = True
             self._signalled += 1
             self._capture(process, tid, "signalled", delivery)
+        elif process.is_rank and self._stopped < MAX_STOPPED and _stops_a_worker(process, delivery):
+            self._stopped += 1
+            self._capture(process, tid, "sample", delivery)  # its peers may have waited for it
         return ptrace.CONT
 
     def _on_dumping_signal(self, process: Traced, tid: int) -> int:
@@ -276,6 +280,13 @@ class Tree:
             if pid == self._keeper:
                 return True
         return False
+
+
+def _stops_a_worker(process: Traced, delivery: Delivery) -> bool:
+    if delivery.signal.number != signal.SIGTERM or (sender := delivery.signal.sender) is None:
+        return False
+    stopped = describe(process.pid)
+    return stopped.is_worker and stopped.parent == sender.pid and sender.rank != stopped.rank
 
 
 def _own_ids() -> list[int]:

@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from jobwise.model.spec import Resources
 from jobwise.model.status import JobStatus, NodeStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import format_duration, format_size
 
 MAX_NAME_WIDTH = 28
+MAX_AXIS_WIDTH = 80
 _STATE_COLOURS = {
     "running": "36",
     "completed": "32",
@@ -36,13 +38,41 @@ def counts_text(counts: dict[str, int]) -> str:
 
 
 def job_table(jobs: Sequence[JobStatus], *, color: bool) -> str:
-    rows = [("ID", "NAME", "STATE", "SUBMITTED", "TIME", "RESULT")]
-    for job in jobs:
-        name = one_line(job.name)
-        name = name if len(name) <= MAX_NAME_WIDTH else name[: MAX_NAME_WIDTH - 3] + "..."
-        submitted = _moment(job.submitted_at, seconds=False)
-        rows.append((job.id, name, job.state, submitted, _elapsed(job) or "", result_text(job)))
-    return _table(rows, color=color)
+    """Owners, sites and parameters have columns only where they tell the jobs apart."""
+    columns = [
+        ("ID", [job.id for job in jobs]),
+        ("NAME", [_cut(job.name) for job in jobs]),
+        ("STATE", [str(job.state) for job in jobs]),
+    ]
+    if len({job.user for job in jobs if job.user}) > 1:
+        columns.append(("USER", [_cut(job.user or "") for job in jobs]))
+    if any(job.site for job in jobs):
+        columns.append(("SITE", [_cut(_site(job) or "") for job in jobs]))
+    for name in parameter_names(jobs):
+        values = [(job.parameters or {}).get(name, "") for job in jobs]
+        columns.append((name, [_cut(value, keep_end=name == "item") for value in values]))
+    columns += [
+        ("SUBMITTED", [_moment(job.submitted_at, seconds=False) for job in jobs]),
+        ("TIME", [_elapsed(job) or "" for job in jobs]),
+        ("RESULT", [result_text(job) for job in jobs]),
+    ]
+    rows = zip(*([title, *cells] for title, cells in columns), strict=True)
+    return _table(list(rows), color=color)
+
+
+def parameter_names(jobs: Sequence[JobStatus]) -> list[str]:
+    return list(dict.fromkeys(name for job in jobs for name in job.parameters or ()))
+
+
+def _cut(text: str, width: int = MAX_NAME_WIDTH, *, keep_end: bool = False) -> str:
+    """Items are mostly paths, which differ at the end."""
+    if len(text := one_line(text)) <= width:
+        return text
+    return f"...{text[3 - width :]}" if keep_end else f"{text[: width - 3]}..."
+
+
+def _site(job: JobStatus) -> str | None:
+    return f"{job.site}:{job.site_id}" if job.site and job.site_id else job.site
 
 
 def node_table(nodes: Sequence[NodeStatus]) -> str:
@@ -65,19 +95,23 @@ def _table(rows: Sequence[tuple[str, ...]], *, color: bool) -> str:
     return "\n".join(lines)
 
 
-def asked_text(job: JobStatus) -> str:
+def asked_text(job: Resources) -> str:
     asked = [
         f"{counted(job.ranks, 'rank')} of {counted(job.cpus, 'CPU')}"
         if job.ranks
         else counted(job.cpus, "CPU"),
         job.gpus and f"{job.gpus:g} GPU{'s' * (job.gpus > 1)}",
-        job.memory_limit_bytes and format_size(job.memory_limit_bytes),
-        job.time_limit_s and format_duration(job.time_limit_s),
+        job.nodes and job.nodes > 1 and counted(job.nodes, "node"),
+        job.memory and format_size(job.memory),
+        job.time_limit and format_duration(job.time_limit),
     ]
     return ", ".join(filter(None, asked))  # type: ignore[arg-type]
 
 
 def job_details(job: JobStatus) -> str:
+    asked = Resources(job.cpus, job.ranks, job.memory_limit_bytes, job.time_limit_s, gpus=job.gpus)
+    parameters = {name: value for name, value in (job.parameters or {}).items() if name != "item"}
+    sweep = (f"{name}={','.join(values)}" for name, values in (job.sweep or {}).items())
     used = [
         job.cpu_time_s is not None and f"{format_duration(job.cpu_time_s)} of CPU time",
         job.peak_memory_bytes and f"{format_size(job.peak_memory_bytes)} of memory at the peak",
@@ -89,10 +123,16 @@ def job_details(job: JobStatus) -> str:
         "Tasks" if job.counts else "Result": result_text(job),
         "Command": job.command,
         "Item": job.item,
+        "Parameters": " ".join(f"{name}={value}" for name, value in parameters.items()),
+        "Sweep": " ".join(_cut(axis, MAX_AXIS_WIDTH) for axis in sweep),
+        "Container": job.container,
+        "Owner": job.user,
+        "Queue": job.queue,
+        "Site": _site(job),
         "Directory": job.cwd,
         "Output": job.output,
         "Errors": job.error != job.output and job.error,
-        "Asked for": asked_text(job),
+        "Asked for": asked_text(asked),
         "Most used" if job.counts else "Used": ", ".join(filter(None, used)),  # type: ignore[arg-type]
         "Node": ", ".join(job.nodes),
         "Attempts": job.attempts > 1 and not job.counts and str(job.attempts),

@@ -7,7 +7,15 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup, Usage, total_usage
+from jobwise.model.evidence import (
+    ArrayEvidence,
+    Evidence,
+    SharedValue,
+    Step,
+    TaskGroup,
+    Usage,
+    total_usage,
+)
 from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED, Job, shown_as
 from jobwise.model.ranges import only
@@ -19,6 +27,7 @@ from jobwise.model.task import Task
 from jobwise.model.text import as_text
 from jobwise.scheduler.waiting import why_waiting
 from jobwise.server.ledger import Ledger
+from jobwise.server.sweeps import shared_values
 from jobwise.store.store import Attempt, Listed
 from jobwise.transport.requests import (
     Listing,
@@ -33,6 +42,7 @@ from jobwise.transport.requests import (
 MAX_GROUPS = 10
 MAX_INDICES_NAMED = 20
 MAX_OUTPUT_FILES = 100_000
+ITEMS_AT_ONCE = 1000
 
 
 class Views:
@@ -56,7 +66,7 @@ class Views:
             shown = list(dict.fromkeys(running + ids))[:limit]
         else:
             shown = ids[:limit]
-        statuses = (_job_status(self._listed(job)) for job in sorted(shown))
+        statuses = (self._at_site(_job_status(self._listed(job)), job) for job in sorted(shown))
         return Listing(tuple(statuses), len(ids) == beyond)
 
     def show(self, job_id: JobId) -> JobStatus:
@@ -64,27 +74,26 @@ class Views:
         listed, task = self._listed(job.id), self._task(job, span.start)
         hide = Secrets(task.spec.env, task.spec.submitter.env).hide
         if job.array and job_id.index is None:
-            status, usage = _job_status(listed), self._store.largest_usage(job.id)
+            sweep = {
+                axis.name: tuple(hide(as_text(value)) for value in axis.values)
+                for axis in task.spec.grid
+            }
+            status = _with_usage(_job_status(listed), self._store.largest_usage(job.id))
+            status = self._at_site(replace(status, sweep=sweep or None), job.id)
         else:
             attempts = self._store.attempts(job.id, span.start)
             latest = _current(job, span.start, attempts)
-            usage = total_usage(latest.steps) if latest else Usage()
             stdout, stderr = self._outputs(task, attempts[-1].steps[0] if attempts else None)
             status = replace(
-                _task_status(listed, span.start, attempts),
+                self._task_status(listed, task, attempts, hide),
                 command=task.evidence(latest.steps if latest else ()).command,
                 output=None if stdout == DISCARD else hide(as_text(stdout)),
                 error=None if stderr == DISCARD else hide(as_text(stderr)),
                 item=task.item and hide(as_text(task.item)),
             )
-        return replace(
-            status,
-            cwd=hide(as_text(task.spec.cwd)),
-            cpu_time_s=usage.cpu_seconds,
-            peak_memory_bytes=usage.peak_memory,
-            gpu_peak_memory_bytes=usage.gpu_peak_memory,
-            gpu_use_percent=usage.gpu_use,
-        )
+        image = task.spec.container
+        container = hide(as_text(image)) if image else None
+        return replace(status, cwd=hide(as_text(task.spec.cwd)), container=container)
 
     def output_files(self, job_id: JobId) -> OutputFiles:
         job, span = self._ledger.find(job_id)
@@ -122,7 +131,8 @@ class Views:
     def latest_troubled(self) -> JobId:
         if (job := self._store.latest_troubled()) is None:
             raise InvalidRequest(
-                "No job in this pool has failed.", "Name a job, as in `jobwise why 12`."
+                "No job in this pool has failed.",
+                "Name a job or a log, as in `jobwise why 12`; `jobwise why -` reads pasted text.",
             )
         return JobId(job)
 
@@ -154,11 +164,22 @@ class Views:
                 alike.setdefault(key, []).append(position)
                 sizes[key] = len(alike[key])
         order = sorted(alike, key=lambda key: (key[0] == "cancelled", -sizes[key]))
+        spec = self._store.spec(job.id)
+        hide = Secrets(spec.env, spec.submitter.env).hide
+        completed = (
+            job.tasks["completed"].within(job.everything) if "completed" in job.tasks else []
+        )
+
+        def shared(keys: list[tuple[str, str | None]]) -> tuple[SharedValue, ...]:
+            failed = [one for key in keys if key[0] != "cancelled" for one in alike[key]]
+            return shared_values(spec.grid, failed, completed, hide)
+
         groups = tuple(
             TaskGroup(
                 sizes[key],
                 tuple(job.index_at(one) or 0 for one in alike[key][:MAX_INDICES_NAMED]),
                 self.task_evidence(job, alike[key][0]),
+                shared([key]),
             )
             for key in order[:MAX_GROUPS]
         )
@@ -171,6 +192,7 @@ class Views:
             waiting=why_waiting(self._ledger.scheduler, job, job.everything),
             resources=job.resources,
             usage=self._store.largest_usage(job.id),
+            shared=shared(order),
         )
 
     def _tasks(self, job_id: JobId, selection: Selection) -> Iterator[JobStatus]:
@@ -182,9 +204,32 @@ class Views:
             if not selection.states or shown_as(phase) in selection.states
             for part in tasks.within(span)
         )
-        if selection.name in (None, listed.name):
-            for position in chain.from_iterable(sorted(parts, key=lambda part: part.start)):
-                yield _task_status(listed, position, self._store.attempts(job.id, position))
+        if selection.name not in (None, listed.name):
+            return
+        spec = self._store.spec(job.id)
+        hide = Secrets(spec.env, spec.submitter.env).hide
+        positions = chain.from_iterable(sorted(parts, key=lambda part: part.start))
+        while batch := list(islice(positions, ITEMS_AT_ONCE)):
+            items = self._store.items(job.id, batch)
+            for position in batch:
+                task = Task(spec, job.id, position, items.get(position))
+                yield self._task_status(listed, task, self._store.attempts(job.id, position), hide)
+
+    def _task_status(
+        self, listed: Listed, task: Task, attempts: list[Attempt], hide: Callable[[str], str]
+    ) -> JobStatus:
+        parameters = {name: hide(value) for name, value in task.parameters().items()}
+        status = replace(
+            _task_status(listed, task.position, attempts), parameters=parameters or None
+        )
+        return self._at_site(status, task.job, task.position)
+
+    def _at_site(self, status: JobStatus, job: int, position: int | None = None) -> JobStatus:
+        if status.site is None:
+            return status
+        leases = self._ledger.scheduler.leases.of(job)
+        receipts = (one.receipt for one in leases if position is None or position in one.tasks)
+        return replace(status, site_id=next(filter(None, receipts), None))
 
     def _outputs(self, task: Task, step: Step | None) -> tuple[bytes, ...]:
         if step and step.outputs:
@@ -209,6 +254,16 @@ def _current(job: Job, position: int, attempts: list[Attempt]) -> Attempt | None
 
 def _time(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _with_usage(status: JobStatus, usage: Usage) -> JobStatus:
+    return replace(
+        status,
+        cpu_time_s=usage.cpu_seconds,
+        peak_memory_bytes=usage.peak_memory,
+        gpu_peak_memory_bytes=usage.gpu_peak_memory,
+        gpu_use_percent=usage.gpu_use,
+    )
 
 
 def _job_status(listed: Listed) -> JobStatus:
@@ -246,7 +301,7 @@ def _task_status(listed: Listed, position: int, attempts: list[Attempt]) -> JobS
     step = latest.steps[0] if latest else Step("")
     cancellation = job.cancellation if job.phase_of(position) == "cancelled" else None
     return replace(
-        _job_status(listed),
+        _with_usage(_job_status(listed), total_usage(latest.steps) if latest else Usage()),
         id=str(JobId(job.id, job.index_at(position))),
         state=job.state_of(position),
         started_at=_time(step.started_at),
@@ -258,4 +313,5 @@ def _task_status(listed: Listed, position: int, attempts: list[Attempt]) -> JobS
         nodes=tuple(one.node for one in latest.steps) if latest else (),
         counts=None,
         memory_limit_bytes=step.memory_limit or job.resources.memory,
+        time_limit_s=step.time_limit or job.resources.time_limit,
     )

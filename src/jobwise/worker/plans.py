@@ -151,7 +151,9 @@ class Planner:
         spec, lease, place = self._spec, self._lease, self._order.place
         hosts = tuple(Host(share.node, len(share.slots), share.ranks) for share in lease.shares)
         attempt = self._attempt(task)
-        here = Allocation(lease.job, task.index, hosts, folder, place, attempt, shares_files)
+        here = Allocation(
+            lease.job, task.index, hosts, folder, place, attempt, shares_files, stand_ins=True
+        )
         remark = None
         if wants_own_folder(spec):
             here = replace(here, original=_unchanged_original(spec))
@@ -163,6 +165,7 @@ class Planner:
         start = prepare(_with_arguments(spec, task), here)
         make_private(folder)
         for path, content in start.files.items():
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
                 file.write(content)
         # What the task's own macros or its dialect set comes on top of what all tasks share.

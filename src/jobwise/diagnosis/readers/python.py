@@ -33,6 +33,19 @@ _CAUSES = {
     "PermissionError": "permission-denied",
     "RecursionError": "stack-overflow",
 }
+_DEAD_LOADER = re.compile(r"DataLoader worker \(pid \d+\) is killed by signal: (Killed|Bus error)")
+_LOADERS_END = {
+    "Killed": (
+        "out-of-memory",
+        "a data loader of {who} was killed, probably for lack of memory",
+        "Ask for more memory, or lower `num_workers` or `prefetch_factor`.",
+    ),
+    "Bus error": (
+        "disk-full",
+        "a data loader of {who} had a bus error, probably because /dev/shm is full",
+        "Enlarge /dev/shm, or lower `num_workers`, `prefetch_factor` or the batch size.",
+    ),
+}
 # These only pass on the end of another process, or a signal.
 _SECOND_HAND = (
     *("CalledProcessError", "ChildFailedError", "ProcessExitedException", "SignalException"),
@@ -131,6 +144,9 @@ def _message(
         message = replace(message, cause="missing-module", subject=module[1], detail=None)
     elif "is killed by signal" in text:
         message = replace(message, weight="symptom")
+        if loader := _DEAD_LOADER.match(text):
+            cause, meaning, advice = _LOADERS_END[loader[1]]
+            message = replace(message, cause=cause, meaning=meaning, advice=advice, subject=None)
     elif "maximum recursion depth" in text:
         message = replace(message, cause="stack-overflow")
     else:

@@ -95,6 +95,8 @@ def _setup(case: Case, message: Message, who: str) -> Finding | None:
             return setup.permission_denied(case, who, subject)
         case "missing-file":
             return setup.missing_file(case, who, subject)
+        case "disk-full" if any("</torch_" in q or "shared memory" in q for q in message.quote):
+            return setup.shared_memory_full(who)
         case "disk-full":
             return setup.disk_full(case, who, subject, quota="quota" in line)
     return None

@@ -4,7 +4,7 @@ Open MPI stops the others with SIGTERM, whose sender we see. MPICH uses SIGKILL,
 sender, and does so fast enough for their ends to be seen before the one that caused them.
 """
 
-from jobwise.diagnosis.rules import words
+from jobwise.diagnosis.rules import words, workers
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.merging import SKEW
 from jobwise.model.trace import ProcessEnd
@@ -17,6 +17,7 @@ _PEER_GONE = ("mpi-error", "network-failure")
 def _rank_ends(case: Case) -> list[ProcessEnd]:
     """A rank's own children inherit its number, and may fail harmlessly: they are left out."""
     ends = [end for end in case.step.trace.ends if end.process.rank is not None]
+    ends = [end for end in ends if not end.process.is_worker]
     pids = {end.process.pid for end in ends}
     return [end for end in ends if end.process.parent not in pids and end.at < case.interrupted_at]
 
@@ -44,7 +45,8 @@ def lost_a_peer(case: Case) -> set[int]:
 
 def first_failed_rank(case: Case) -> ProcessEnd | None:
     """The first that failed by itself, or was killed by something other than the launcher."""
-    ends = _rank_ends(case)
+    if not (ends := _rank_ends(case)):
+        return workers.first_failed(case)
     bereft = lost_a_peer(case)
     failed = [end for end in ends if _failed(end, ends) and end.process.rank not in bereft]
     if not failed:
@@ -104,9 +106,11 @@ def no_finalize(case: Case, end: ProcessEnd, response: str) -> Finding:
 
 
 def followers(case: Case, first: Finding) -> str | None:
+    ends = _rank_ends(case)
+    launcher = "mpirun" if ends else "torchrun"
     stopped = {
         end.process.rank
-        for end in _rank_ends(case)
+        for end in ends or workers.worker_ends(case)
         if end.process.rank is not None and end.process.rank != first.rank
         if end.signal and end.signal.number in (words.SIGTERM, words.SIGKILL)
         if end.signal.sent_from in (None, "job")
@@ -114,4 +118,4 @@ def followers(case: Case, first: Finding) -> str | None:
     if first.rank is None or not stopped:
         return None
     verb = "was" if len(stopped) == 1 else "were"
-    return f"{words.ranks(stopped).capitalize()} {verb} stopped by mpirun afterwards."
+    return f"{words.ranks(stopped).capitalize()} {verb} stopped by {launcher} afterwards."

@@ -294,3 +294,15 @@ def setup_failed(tool: str, subject: str | None) -> Finding:
     else:
         clause, advice = "`conda activate` is not set up in the job's shell", _SETUP_ADVICE["conda"]
     return Finding("environment-setup", clause, place=subject or tool, advice=[advice])
+
+
+def shared_memory_full(who: str) -> Finding:
+    return Finding(
+        "disk-full",
+        f"{who} ran out of shared memory: /dev/shm is full",
+        place="/dev/shm",
+        advice=[
+            "Data loaders pass their batches through /dev/shm: lower `num_workers`, "
+            "`prefetch_factor` or the batch size, or enlarge it (see `df -h /dev/shm`)."
+        ],
+    )

@@ -1,14 +1,30 @@
 """Weighs all findings about one job, and puts the root before its consequences."""
 
-from jobwise.diagnosis.rules import endings, exits, nodes, progress, ranks, setup, words
+from jobwise.diagnosis.rules import (
+    checkpoints,
+    endings,
+    exits,
+    nodes,
+    progress,
+    ranks,
+    setup,
+    words,
+    workers,
+)
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import crashes
 from jobwise.diagnosis.rules.hangs import activity
 from jobwise.diagnosis.rules.limits import limit_name, limit_value
+from jobwise.diagnosis.rules.loaders import under_dead_loader
 from jobwise.diagnosis.rules.merging import SKEW
 from jobwise.model.units import format_duration
 
 _LIMITS_THAT_MATTER = ("stack", "as", "data", "memlock", "nofile", "nproc", "fsize", "cpu")
+_SETUID_STARTER = "/starter-suid"  # of Apptainer and Singularity
+_ROUND_SETUID = (
+    "To record inside the container, start it without setuid, by `apptainer exec --userns` or "
+    "`--env APPTAINER_USERNS=1`; or install jobwise in the image, and use `jobwise record` there."
+)
 
 
 def judge(case: Case) -> Finding:
@@ -31,6 +47,7 @@ def judge(case: Case) -> Finding:
             if case.step.stop.detail
             else "mpirun was still hanging well after that, so jobwise ended the job."
         )
+    checkpoints.mention_warning(case, finding)
     _add_circumstances(case.named(finding.node), finding)
     return finding
 
@@ -43,6 +60,10 @@ def _faults(case: Case) -> list[Finding]:
     doubt = SKEW if len(case.evidence.steps) > 1 else 0
     faults.sort(key=lambda fault: (fault.at or 0) + doubt * (fault.signal == words.SIGABRT))
     faults = [fault for fault in faults if (fault.at or 0) <= case.interrupted_at]
+    if (with_loader := under_dead_loader(case, faults)) is not faults:
+        return with_loader
+    if worker := workers.root_failure(case, faults):
+        return [worker, *faults]
     # A rank that crashes because another has gone did not start the trouble.
     first = ranks.first_failed_rank(case)
     if faults and first and first.exit_code and (case.step.exit_code or case.stalled):
@@ -58,6 +79,8 @@ def _ending(case: Case) -> Finding | None:
     step = case.step
     if step.lost is not None:
         return endings.lost(case)
+    if warned := checkpoints.after_warning(case):
+        return warned
     if step.stop is None:
         if case.succeeded or case.running or not (told := endings.told_to_stop(case)):
             return None
@@ -139,3 +162,5 @@ def _add_circumstances(case: Case, finding: Finding) -> None:
         for part in step.trace.untraced[:2]:
             who = words.program(part.process) if part.process else "It"
             finding.notes.append(f"{who} ran untraced because {part.reason}, so there is no stack.")
+            if part.process and (part.process.executable or "").endswith(_SETUID_STARTER):
+                finding.advice.append(_ROUND_SETUID)

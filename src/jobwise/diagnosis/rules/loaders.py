@@ -1,0 +1,79 @@
+"""PyTorch's data loaders: processes whose death the program only reports second-hand."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from jobwise.diagnosis.rules import setup, words
+from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.endings import killed
+from jobwise.diagnosis.rules.merging import real_pid
+from jobwise.model.messages import Message
+from jobwise.model.trace import ProcessEnd, Trace
+
+_DIED = re.compile(r"DataLoader worker \(pid(?:\(s\))? (\d{1,9})[\d, ]*\) (?:is killed|exited)")
+_USE_LESS = (
+    "Each data loader has its own batches in memory: lower `num_workers` or `prefetch_factor`."
+)
+
+
+def under_dead_loader(case: Case, faults: list[Finding]) -> list[Finding]:
+    """`faults`, with the loader's death first and named as such."""
+    said, pid = next(_reports(case), (None, 0))
+    if said is None or case.succeeded:
+        return faults
+    end = next((end for end in case.step.trace.ends if real_pid(end.process) == pid), None)
+    who = "a data loader" + (f" of {words.who(end.process, case.step.node)}" if end else "")
+    if end is None:
+        return faults or [_unseen(case, said, who)]
+    if end.signal is None or end.at >= case.interrupted_at:
+        return faults
+    fault = next((fault for fault in faults if fault.at == end.at), None)
+    if end.signal.number == words.SIGBUS and _was_in_shared_memory(case, end):
+        found = setup.shared_memory_full(who)
+        found.confidence, found.signal = "likely", words.SIGBUS
+    elif fault:
+        found = fault
+        found.clause = found.clause.replace(words.who(end.process, case.step.node), who, 1)
+        found.advice += [_USE_LESS] if found.cause == "out-of-memory" else []
+    else:
+        found = _killed(case.where(end.process), end, who)
+    found.at, found.rank, found.quotes = end.at, end.process.rank, [said.quote[0]]
+    found.node = end.process.node or case.step.node
+    return [found, *(other for other in faults if other is not fault)]
+
+
+def _reports(case: Case) -> Iterator[tuple[Message, int]]:
+    for said in case.messages:
+        if said.source == "python" and not said.excused and (match := _DIED.search(said.quote[0])):
+            yield said, int(match[1])
+
+
+def _was_in_shared_memory(case: Case, end: ProcessEnd) -> bool:
+    regions = (
+        s.fault_region for s in case.step.trace.snapshots if s.process.pid == end.process.pid
+    )
+    return any(region and (region.path or "").startswith("/dev/shm/") for region in regions)
+
+
+def _killed(case: Case, end: ProcessEnd, who: str) -> Finding:
+    assert end.signal is not None
+    alone = replace(case.step, signal=end.signal.number, trace=Trace(ends=(end,)))
+    finding = killed(Case(case.evidence, alone)) or Finding("killed", f"{who} was killed")
+    finding.clause = finding.clause.replace(words.who(end.process, case.step.node), who, 1)
+    return finding
+
+
+def _unseen(case: Case, said: Message, who: str) -> Finding:
+    """Without the recorder, there are only PyTorch's words and the kernel's count."""
+    pressure = case.step.memory_pressure
+    if said.cause == "disk-full":
+        finding = setup.shared_memory_full(who)
+    elif said.cause == "out-of-memory" and not (pressure and not pressure.kills):
+        finding = Finding("out-of-memory", f"{who} was killed, probably for lack of memory")
+        finding.advice.append(_USE_LESS)
+    else:
+        finding = Finding("killed", f"{who} died")
+    finding.confidence, finding.quotes = "likely", [said.quote[0]]
+    return finding
