@@ -4,7 +4,7 @@ JOBS ?= $(shell echo $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8)))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test soak lint benchmark
 
 # A pool of its own, so that the demo leaves nothing in yours.
 demo: export JOBWISE_HOME := $(CURDIR)/build/demo-pool
@@ -17,6 +17,9 @@ demo: $(INSTALLED) build/heat
 test: $(INSTALLED)
 	$(BIN)/pytest -n $(JOBS)
 
+soak: $(INSTALLED)
+	SOAK_ROUNDS=$${SOAK_ROUNDS:-1000} $(BIN)/pytest -rP tests/faults/test_soak.py
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -24,7 +27,8 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 benchmark: $(INSTALLED)
-	for script in benchmarks/*.py; do $(BIN)/python $$script || exit; done
+	$(BIN)/pip install --quiet --constraint constraints.txt hyperqueue
+	benchmarks/run
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

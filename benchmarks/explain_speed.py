@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from queue_speed import JOBWISE, pool, summary
+from harness import JOBWISE, pool, summary
 
 LIMIT = 3
 # Writes its output, descends, notes the time, and crashes.

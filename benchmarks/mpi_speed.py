@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from queue_speed import pool, summary
+from harness import pool, summary
 
 ROUNDS = 15
 PROGRAM = r"""

@@ -1,46 +1,31 @@
-"""Short tasks through a pilot, beside the same scheduler running them itself. Run it as root."""
+"""Short tasks through a pilot, beside the same scheduler running them itself."""
 
 import argparse
-import sys
-import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-
-from support.machine import eventually
-from support.natives import run_natively
-from support.schedulers import real_scheduler
-from support.sites import Login
-
-SLOTS = 2
+from harness import SLOTS, timed
+from natives import DIALECTS, await_empty_queue, login_node, run_natively
 
 
-def through_pilot(login: Login, tasks: int) -> tuple[float, float]:
-    """Seconds until the last task has ended, and then until the allocation has gone."""
-    login.start(0)
-    size = "--pilots", 1, "--cpus", SLOTS, "--idle-time", "1s", "--listen", "127.0.0.1"
-    login("site", "add", login.dialect, *size, status=0)
-    began = time.perf_counter()
-    login("wait", login.submit("--array", f"1-{tasks}", "--output", "none", "--", "/bin/true"), status=0)
-    ended = time.perf_counter()
-    eventually(lambda: not login.has_jobs_at_site())
-    return ended - began, time.perf_counter() - ended
+def compare(dialect: str, tasks: int, native_tasks: int) -> None:
+    with login_node(dialect) as login:
+        theirs = native_tasks / timed(lambda: run_natively(login, native_tasks))
+        login.start(0)
+        size = "--pilots", 1, "--cpus", SLOTS, "--idle-time", "1s", "--listen", "127.0.0.1"
+        login("site", "add", dialect, *size, status=0)
+        array = "--array", f"1-{tasks}", "--output", "none", "--", "/bin/true"
+        ours = tasks / timed(lambda: login("wait", login.submit(*array), status=0))
+        given_back = timed(lambda: await_empty_queue(login))
+    print(
+        f"{dialect}: {theirs:.1f} tasks a second by itself, and {ours:.0f} through a pilot, its"
+        f" queueing included: {ours / theirs:.0f} times. Given back {given_back:.1f} s later."
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dialects", nargs="*", default=["slurm", "gridengine", "htcondor"])
+    parser.add_argument("dialects", nargs="*", default=DIALECTS)
     parser.add_argument("--tasks", type=int, default=2000)
+    parser.add_argument("--native-tasks", type=int, default=200, help="2000 takes half an hour")
     arguments = parser.parse_args()
-    for dialect in arguments.dialects:
-        with real_scheduler(dialect, SLOTS) as scheduler:
-            login = Login(dialect, scheduler)
-            try:
-                ours, given_back = through_pilot(login, arguments.tasks)
-                theirs = run_natively(login, arguments.tasks)
-            finally:
-                login.close()
-        print(
-            f"{dialect}: {theirs:.1f} s by itself, {ours:.1f} s through a pilot, queueing included:"
-            f" {theirs / ours:.1f} times as fast. Given back {given_back:.1f} s later."
-        )
+    for name in arguments.dialects:
+        compare(name, arguments.tasks, arguments.native_tasks)

@@ -1,8 +1,10 @@
 """Clients' connections. None can block the server: all reads and writes take what is there."""
 
 import contextlib
+import math
 import os
 import socket
+import time
 from collections import Counter
 from functools import cached_property
 
@@ -11,6 +13,7 @@ import zmq
 
 from jobwise.model.errors import InvalidRequest, JobwiseError, UnknownJob
 from jobwise.model.queue import Credentials
+from jobwise.model.units import MIB, format_size
 from jobwise.system.procfs import peer_of
 from jobwise.system.users import group_name, user_at, user_name
 from jobwise.transport.envelope import Envelope, seal, unseal
@@ -19,6 +22,8 @@ from jobwise.transport.requests import Refusal, Reply, Request
 
 MAX_CONNECTIONS = 500  # of one user to a shared pool
 MAX_ACCEPTED_AT_ONCE = 200
+MAX_ARRIVING = 512 * MIB  # of one user's requests
+PATIENCE, SLOWEST = 10.0, MIB  # a request has that many seconds, and one more for each MiB
 _REQUESTS = msgspec.msgpack.Decoder(Request)
 
 
@@ -40,6 +45,7 @@ class Connection:
         self.is_master = self.uid == os.geteuid()
         self.unsent = bytearray()
         self.open = True
+        self.awaits_answer = False
 
     @cached_property
     def credentials(self) -> Credentials:
@@ -57,6 +63,7 @@ class Connections:
         self._counts = Counter[int]()  # by user
         self._poller = poller
         self._open: dict[int, Connection] = {}
+        self._begun: dict[Connection, float] = {}  # since when a request has been arriving
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
         self._listener = socket.socket(socket.AF_UNIX)
@@ -68,6 +75,10 @@ class Connections:
 
     def __len__(self) -> int:
         return len(self._open)
+
+    @property
+    def due(self) -> float:
+        return min(map(self._deadline, self._begun), default=math.inf)
 
     def all(self) -> list[Connection]:
         return list(self._open.values())
@@ -83,19 +94,37 @@ class Connections:
                 if events & zmq.POLLOUT:
                     self._flush(connection)
                 else:
-                    sealed = connection.channel.receive()
-                    if len(sealed) > 1:
-                        raise BadMessage("A request must wait for the answer to the last.")
-                    requests += [(connection, unseal(one, _REQUESTS)) for one in sealed]
+                    requests += [(connection, one) for one in self._read(connection)]
             except EOFError:
                 self._close(connection)
             except BadMessage as error:
                 self.reply(connection, refusal(error))
                 self._close(connection)
+        for slow in [one for one in self._begun if self._deadline(one) <= time.monotonic()]:
+            self.reply(slow, Refusal("unavailable", "The request took too long to arrive."))
+            self._close(slow)
         return requests
+
+    def _read(self, connection: Connection) -> list[Request]:
+        sealed = connection.channel.receive()
+        if len(sealed) + connection.awaits_answer > 1:
+            raise BadMessage("A request must wait for the answer to the last.")
+        connection.awaits_answer |= bool(sealed)
+        if connection.channel.unfinished:
+            self._begun.setdefault(connection, time.monotonic())
+            own = (one.channel.unfinished for one in self._begun if one.uid == connection.uid)
+            if sum(own) > MAX_ARRIVING:
+                raise BadMessage(f"Over {format_size(MAX_ARRIVING)} of your requests are arriving.")
+        else:
+            self._begun.pop(connection, None)
+        return [unseal(one, _REQUESTS) for one in sealed]
+
+    def _deadline(self, connection: Connection) -> float:
+        return self._begun[connection] + PATIENCE + connection.channel.unfinished / SLOWEST
 
     def reply(self, connection: Connection, reply: Reply) -> None:
         if connection.open:
+            connection.awaits_answer = False
             try:
                 connection.unsent += frame(seal(reply))
             except BadMessage as error:
@@ -153,5 +182,6 @@ class Connections:
             connection.open = False
             self._poller.unregister(connection.fd)
             del self._open[connection.fd]
+            self._begun.pop(connection, None)
             self._counts[connection.uid] -= 1
             connection.channel.close()

@@ -239,6 +239,8 @@ class Nodes:
 
     def _objection(self, peer: bytes, hello: Hello) -> str | None:
         name, own = hello.offer.name, self.local.offer
+        if self.name_of(peer) not in (None, name):
+            return "A connection serves one node."
         # With the same journal, it is the same node, whose old connection has yet to time out.
         rival = self.joined.get(name)
         is_taken = rival and rival.peer != peer and rival.hello.epoch != hello.epoch

@@ -86,7 +86,7 @@ class Server:
                 self._leave()
                 return
             self._nodes.supervise()
-            parts = self._nodes, self._questions, self._switchboard, *self._desks
+            parts = self._nodes, self._questions, self._switchboard, self._connections, *self._desks
             due = min(self._leave_at, self._rejoin_at, *(part.due for part in parts))
             next_pass = math.inf if self._stoppers else self._ledger.scheduler.next_look
             delay = max(min(due - time.monotonic(), next_pass - time.time(), 86400), 0)

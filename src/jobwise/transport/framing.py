@@ -81,6 +81,10 @@ class Channel(Generic[T]):
     def fileno(self) -> int:
         return self.socket.fileno()
 
+    @property
+    def unfinished(self) -> int:
+        return self._reader.unfinished
+
     def limit_sending(self, seconds: float) -> None:
         """Make `send` raise OSError if the peer does not read. Receiving is as before."""
         self.socket.setsockopt(

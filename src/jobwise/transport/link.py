@@ -20,6 +20,7 @@ from jobwise.transport.keys import Keys
 
 LINGER_MS = 500
 MAX_BATCH = 1000
+HANDSHAKE_MS = 10_000
 HEARTBEAT_MS = 3000
 HEARTBEAT_TIMEOUT_MS = 15_000
 
@@ -61,6 +62,7 @@ class _Link(Generic[T]):
 
     def _use_tcp(self, endpoint: str, *, heartbeats: bool) -> None:
         self._socket.setsockopt(zmq.IPV6, "[" in endpoint)
+        self._socket.setsockopt(zmq.HANDSHAKE_IVL, HANDSHAKE_MS)
         if heartbeats:
             self._socket.setsockopt(zmq.HEARTBEAT_IVL, HEARTBEAT_MS)
             self._socket.setsockopt(zmq.HEARTBEAT_TIMEOUT, HEARTBEAT_TIMEOUT_MS)

@@ -1,0 +1,57 @@
+"""What the pool adds to a busy job, and what it uses when idle."""
+
+import argparse
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+from harness import pool, summary
+
+BUSY_PROGRAM = """
+int main(void) {
+    volatile double sum = 0;
+    for (long i = 0; i < 1500000000; i++) sum += i;
+}
+"""
+
+
+def pool_cpu_seconds() -> float:
+    """Of the server, worker, keepers and tracers, to the nanosecond. Jobs are not counted."""
+    log = os.environ["JOBWISE_HOME"] + "/server.log"
+    ours = []
+    for process in psutil.process_iter(["name"]):
+        if process.info["name"].startswith("jobwise-"):
+            ours += [process.pid] * (os.path.realpath(f"/proc/{process.pid}/fd/2") == log)
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in ours]
+    ours += {int(status.partition("TracerPid:")[2].split()[0]) for status in statuses} - {0}
+    counters = (path for pid in ours for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    return sum(int(path.read_text().split()[0]) for path in counters) / 1e9
+
+
+def overhead(rounds: int) -> None:
+    ratios, shares = [], []
+    with pool() as client:
+        Path("busy.c").write_text(BUSY_PROGRAM)
+        subprocess.run(["cc", "-O1", "busy.c", "-o", "busy"], check=True)
+        client.submit(["/bin/true"]).wait()
+        for _ in range(rounds):
+            usage = os.wait4(os.posix_spawn("./busy", ["./busy"], {}), 0)[2]
+            before = pool_cpu_seconds()
+            own = client.submit(["./busy"], memory="1G", time="1h").wait().cpu_time_s or 0
+            added = pool_cpu_seconds() - before
+            ratios.append((own + added) / (usage.ru_utime + usage.ru_stime))
+            shares.append(added / own)
+        print(f"CPU of a busy job and the pool, over the job alone: {summary(ratios, '.3f')}")
+        print(f"The pool's own share of that: {summary(shares, '.2%')}")
+        seconds, before = 10, pool_cpu_seconds()
+        time.sleep(seconds)
+        print(f"CPU of an idle pool in {seconds} s: {(pool_cpu_seconds() - before) * 1000:.2f} ms")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    overhead(arguments.rounds)

@@ -1,0 +1,103 @@
+"""jobwise, with its recorder and its durability on, beside xargs, GNU parallel and HyperQueue.
+
+HyperQueue listens on every interface, so run this through benchmarks/run.
+"""
+
+import argparse
+import contextlib
+import io
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import hyperqueue
+from harness import JOBWISE, SLOTS, complete, pool, quietly, summary, timed
+from hyperqueue.cluster import LocalCluster, WorkerConfig
+
+from jobwise import Client
+
+IDLE_PAUSE = 0.2
+PARALLELS_PART = 10  # it is too slow to be given all the tasks
+
+
+def in_hyperqueue(client: hyperqueue.Client, commands: list[list[str]]) -> Callable[[], None]:
+    """The job is described beforehand, so that its Python side is not counted against it."""
+    job = hyperqueue.Job()
+    for command in commands:
+        job.program(command, stdout=None, stderr=None)
+
+    def run() -> None:
+        with contextlib.redirect_stderr(io.StringIO()):
+            client.wait_for_jobs([client.submit(job)])
+
+    return run
+
+
+def throughput(ours: Client, theirs: hyperqueue.Client, tasks: int, rounds: int) -> None:
+    lines = [f"{index}\n".encode() for index in range(tasks)]
+    few = tasks // PARALLELS_PART
+    runs = {
+        "xargs": (tasks, quietly("xargs", f"-P{SLOTS}", "-n1", "/bin/true", input=b"".join(lines))),
+        "GNU parallel": (
+            few,
+            quietly("parallel", f"-j{SLOTS}", "/bin/true", input=b"".join(lines[:few])),
+        ),
+        "HyperQueue": (tasks, in_hyperqueue(theirs, [["/bin/true", str(n)] for n in range(tasks)])),
+        "jobwise": (tasks, lambda: complete(ours, tasks)),
+        "jobwise with a file for each task": (tasks, lambda: complete(ours, tasks, output=None)),
+    }
+    rates: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, (count, run) in runs.items():
+            rates[name].append(count / timed(run))
+    for name, found in rates.items():
+        print(f"{name}, tasks a second: {summary(found, '.0f')}")
+    for name in ("xargs", "GNU parallel", "HyperQueue"):
+        ratios = [a / b for a, b in zip(rates["jobwise"], rates[name], strict=True)]
+        print(f"jobwise's rate over that of {name}: {summary(ratios, '.2f')}")
+
+
+def latency(ours: Client, theirs: hyperqueue.Client, rounds: int) -> None:
+    """From the call to the moment at which the job writes to a pipe."""
+    os.mkfifo(fifo := Path("started").absolute())
+    reader = os.open(fifo, os.O_RDWR)
+    command = ["/bin/sh", "-c", f"echo > {fifo}"]
+
+    def to_hyperqueue() -> None:
+        job = hyperqueue.Job()
+        job.program(command, stdout=None, stderr=None)
+        theirs.submit(job)
+
+    submits = {"jobwise": lambda: ours.submit(command, output="none"), "HyperQueue": to_hyperqueue}
+    delays: dict[str, list[float]] = {name: [] for name in submits}
+    for _ in range(rounds):
+        for name, submit in submits.items():
+            time.sleep(IDLE_PAUSE)
+            delays[name].append(1000 * timed(lambda submit=submit: (submit(), os.read(reader, 1))))
+    for name, found in delays.items():
+        print(f"{name}, ms from submit to start: {summary(found, '.1f')}")
+    ratio = statistics.median(delays["jobwise"]) / statistics.median(delays["HyperQueue"])
+    print(f"jobwise's over HyperQueue's: {ratio:.2f}")
+
+
+def start_up(rounds: int) -> None:
+    submit = quietly(JOBWISE, "submit", "--hold", "--", "/bin/true")
+    baseline = quietly(sys.executable, "-c", "import click, msgspec, socket")
+    submit()
+    ratios = [timed(submit) / timed(baseline) for _ in range(rounds)]
+    print(f"`jobwise submit` over importing click, msgspec and socket: {summary(ratios, '.2f')}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", type=int, default=10_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    with pool() as client, LocalCluster(os.path.abspath("hq"), WorkerConfig(SLOTS)) as cluster:
+        peer = cluster.client()
+        throughput(client, peer, arguments.tasks, arguments.rounds)
+        latency(client, peer, 10 * arguments.rounds)
+        start_up(15 * arguments.rounds)

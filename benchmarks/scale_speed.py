@@ -1,0 +1,173 @@
+"""The queue when it is large: many jobs, a huge array, and many workers."""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import time
+from collections.abc import Callable
+
+import msgspec
+import psutil
+import zmq
+from harness import JOBWISE, SLOTS, complete, pool, quietly, timed
+
+from jobwise import Client
+from jobwise.client.options import build_spec
+from jobwise.client.pool import Pool
+from jobwise.model.evidence import Step
+from jobwise.model.journal import Ended
+from jobwise.model.settings import Home, NodeOffer
+from jobwise.transport import orders
+from jobwise.transport.envelope import Envelope, seal
+from jobwise.transport.keys import keys_of, read_invitation
+from jobwise.transport.link import tcp_endpoint
+
+SMALL = 1000
+
+
+def resize(cpus: int) -> None:
+    quietly(JOBWISE, "server", "start", "--cpus", cpus)()
+
+
+def status() -> dict:
+    return json.loads(quietly(JOBWISE, "server", "status", "--json")().stdout)
+
+
+def add_jobs(count: int) -> None:
+    spec, items = build_spec(["/bin/true"], {"output": "none"}, {b"PATH": b"/bin"})
+    connection = Pool(Home.locate())
+    for _ in range(count):
+        connection.submit(spec, items)
+    connection.close()
+
+
+def median_of(rounds: int, work: Callable[[], object]) -> float:
+    return statistics.median(timed(work) for _ in range(rounds))
+
+
+def rate_of_separate_jobs(client: Client, first: int) -> float:
+    """Of the next few hundred in the queue, by their own times."""
+    resize(SLOTS)
+    last = client.job(first + SMALL * 8 // 10).wait()
+    resize(0)
+    began = client.job(first + SMALL // 10).status().ended_at
+    return SMALL * 0.7 / (last.ended_at - began).total_seconds()
+
+
+def with_jobs(count: int) -> dict[str, float]:
+    with pool(0) as client:
+        listing = quietly(JOBWISE, "list")
+        found = {"submits a second": count / timed(lambda: add_jobs(count))}
+        found["ms for `list`, all queued"] = 1000 * median_of(9, listing)
+        found["jobs a second, all queued"] = rate_of_separate_jobs(client, 1)
+        resize(SLOTS)
+        quietly(JOBWISE, "wait", "--all")()
+        found["ms for `list`, all finished"] = 1000 * median_of(9, listing)
+        found["array tasks a second, all finished"] = 3000 / median_of(
+            5, lambda: complete(client, 3000)
+        )
+        resize(0)
+        add_jobs(SMALL)
+        found["jobs a second, all finished"] = rate_of_separate_jobs(client, count + 6)
+    return found
+
+
+def many_jobs(count: int) -> None:
+    few, many = with_jobs(SMALL), with_jobs(count)
+    for name, small in few.items():
+        large = many[name]
+        print(
+            f"{name}: {small:.0f} with {SMALL:,} jobs, {large:.0f} with {count:,}:"
+            f" {large / small:.2f}"
+        )
+
+
+def huge_array() -> None:
+    with pool(0) as client:
+        ten, million = (
+            median_of(21, lambda n=n: client.submit(["/bin/true"], array=f"1-{n}", output="none"))
+            for n in (10, 1_000_000)
+        )
+        resize(SLOTS)
+        client.job("22.5000").wait()
+        memory = psutil.Process(status()["pid"]).memory_info().rss / 1e6
+        quietly(JOBWISE, "cancel", "--all")()
+    print(
+        f"Accepting an array of a million over one of ten: {million / ten:.2f} ({ten * 1e3:.1f} ms)"
+    )
+    print(f"The server with 21 of them, the first one running: {memory:.0f} MB")
+
+
+def many_workers(count: int, tasks: int) -> None:
+    """Each is a real encrypted connection, and says at once that its tasks have completed."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with pool(0, "--listen", "127.0.0.1") as client, zmq.Context() as context:
+        invitation = read_invitation(status()["join_file"])
+        keys, poller, names = keys_of(invitation), zmq.Poller(), {}
+        context.set(zmq.MAX_SOCKETS, 2 * count)
+        decoder, joined, worked = msgspec.msgpack.Decoder(orders.FromServer), set(), {}
+
+        def send(link: zmq.Socket, message: object) -> None:
+            link.send(msgspec.msgpack.encode(seal(message, invitation.pool)))
+
+        def serve(until: Callable[[], bool]) -> None:
+            while not until():
+                for link, _ in poller.poll():
+                    order = decoder.decode(msgspec.msgpack.decode(link.recv(), type=Envelope).body)
+                    if isinstance(order, orders.Welcome):
+                        joined.add(link)
+                    elif isinstance(order, orders.Assign):
+                        lease, step = (
+                            order.lease,
+                            Step(names[link], time.time(), time.time(), exit_code=0),
+                        )
+                        ends = tuple(Ended(task, step) for task in lease.tasks)
+                        send(
+                            link, orders.Report(names[link], lease.job, lease.id, ends, final=True)
+                        )
+                        worked[link] = worked.get(link, 0) + len(ends)
+
+        began = time.perf_counter()
+        for number in range(count):
+            link = context.socket(zmq.DEALER)
+            link.curve_serverkey, link.curve_publickey = keys.hub_public.encode(), keys.spoke_public
+            link.curve_secretkey, link.linger = keys.spoke_secret.encode(), 0
+            link.connect(tcp_endpoint(invitation.host, invitation.port))
+            poller.register(link, zmq.POLLIN)
+            names[link] = name = f"n{number}"
+            send(
+                link,
+                orders.Hello(
+                    NodeOffer(name, 1, 2**30), name, os.getpid(), orders.Condition(), is_remote=True
+                ),
+            )
+        serve(lambda: len(joined) == count)
+        print(f"{count:,} workers joined in {time.perf_counter() - began:.1f} s")
+
+        began, job = (
+            time.perf_counter(),
+            client.submit(["/bin/true"], array=f"1-{tasks}", output="none"),
+        )
+        serve(lambda: sum(worked.values()) == tasks)
+        state, seconds = job.wait().state, time.perf_counter() - began
+        print(
+            f"{len(worked):,} of them took work; {tasks:,} tasks {state},"
+            f" {tasks / seconds:,.0f} a second"
+        )
+        for link in names:
+            link.close()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["jobs", "array", "workers"])
+    parser.add_argument("--jobs", type=int, default=100_000)
+    arguments = parser.parse_args()
+    if "jobs" in arguments.parts:
+        many_jobs(arguments.jobs)
+    if "array" in arguments.parts:
+        huge_array()
+    if "workers" in arguments.parts:
+        many_workers(1000, 200_000)
