@@ -73,7 +73,9 @@ class Ordeal(Cluster):
     def submit_round(self, number):
         """The names of the jobs that were acknowledged."""
         command = [*self.enter(SERVER), "env", "-C", self.folder, sys.executable, "-c", SUBMIT]
-        return subprocess.check_output([*command, f"r{number}", TASK], env=self.env, text=True).split()
+        return subprocess.check_output(
+            [*command, f"r{number}", TASK], env=self.env, text=True
+        ).split()
 
     def daemons(self, machine, role):
         found = []

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.settings import Home, Runtime, ServerSettings
 from jobwise.model.text import counted
-from jobwise.model.units import format_duration
+from jobwise.model.units import MAX_SIZE, format_duration
+from jobwise.model.validation import MAX_CPUS
 from jobwise.model.users import User
 from jobwise.server.ledger import Ledger
 from jobwise.server.listening import Listening
@@ -67,6 +68,8 @@ class Nodes:
 
     @property
     def due(self) -> float:
+        if self._hub.unreachable:
+            return 0
         since = min(self._absent_since.values(), default=math.inf)
         return min(self.local.next_check, since + self.settings.lost_after)
 
@@ -146,12 +149,17 @@ class Nodes:
                 self._note_condition(name, message)
             case orders.Goodbye() if name:
                 self._remove(name)
-            case Event.DISCONNECTED if name:
-                log.info("The worker on %s is out of reach", name)
-                del self.joined[name], self._names[peer]
-                self._ledger.scheduler.node_left(name)
-                if name in self._others:
-                    self._absent_since[name] = time.monotonic()
+            case Event.DISCONNECTED:
+                self._names.pop(peer, None)
+                for gone in [name for name, joined in self.joined.items() if joined.peer == peer]:
+                    self._note_absence(gone)
+
+    def _note_absence(self, name: str) -> None:
+        log.info("The worker on %s is out of reach", name)
+        del self.joined[name]
+        self._ledger.scheduler.node_left(name)
+        if name in self._others:
+            self._absent_since[name] = time.monotonic()
 
     def change(self, request: ChangeNode) -> None:
         name, scheduler = request.name, self._ledger.scheduler
@@ -239,6 +247,8 @@ class Nodes:
 
     def _objection(self, peer: bytes, hello: Hello) -> str | None:
         name, own = hello.offer.name, self.local.offer
+        if not (name and 0 <= hello.offer.cpus <= MAX_CPUS and 0 <= hello.offer.memory <= MAX_SIZE):
+            return "Its name or size is impossible."
         if self.name_of(peer) not in (None, name):
             return "A connection serves one node."
         # With the same journal, it is the same node, whose old connection has yet to time out.

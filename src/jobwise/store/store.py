@@ -157,6 +157,8 @@ class Store:
         )
 
     def listed(self, job: int) -> Listed | None:
+        if job.bit_length() > 63:  # too large for SQLite
+            return None
         row = self._db.execute(
             "SELECT jobs.job, name, command FROM jobs JOIN specs ON specs.job = id WHERE id = ?",
             (job,),

@@ -95,6 +95,9 @@ class Hub(_Link[T]):
     def __init__(self, pool: str, messages: Any) -> None:
         super().__init__(zmq.ROUTER, pool, messages, zmq.EVENT_DISCONNECTED)
         self._peers: dict[int, bytes] = {}
+        # One that left before its first message was read is noticed only when it is sent to.
+        self._socket.setsockopt(zmq.ROUTER_MANDATORY, 1)
+        self.unreachable: set[bytes] = set()  # for the next `receive` to report
         self._admitted: dict[bytes, bytes] = {}  # each key's label
         self._labels: dict[bytes, str] = {}  # by peer
         # ZeroMQ asks here whether to let a client's key in.
@@ -133,6 +136,10 @@ class Hub(_Link[T]):
         self._guard_gate()
         self._labels = {}
         gone = [self._peers.pop(fd) for _, fd in self._events() if fd in self._peers]
+        if self.unreachable:
+            gone += self.unreachable.difference(gone)
+            self._peers = {fd: peer for fd, peer in self._peers.items() if peer not in gone}
+            self.unreachable = set()
         news: list[tuple[bytes, T | BadMessage | Event]] = []
         for identity, *_, body in self._frames():
             if identity.bytes not in gone:
@@ -142,7 +149,10 @@ class Hub(_Link[T]):
         return news + [(peer, Event.DISCONNECTED) for peer in gone]
 
     def send(self, peer: bytes, message: object) -> None:
-        self._socket.send_multipart([peer, self._encode(message)], zmq.NOBLOCK)
+        try:
+            self._socket.send_multipart([peer, self._encode(message)], zmq.NOBLOCK)
+        except zmq.ZMQError:
+            self.unreachable.add(peer)
 
     def broadcast(self, message: object) -> None:
         for peer in self._peers.values():
