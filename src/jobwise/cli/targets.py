@@ -1,6 +1,7 @@
 """What a command's arguments refer to: the pool, jobs in it, or evidence on disk."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar, get_args
 
@@ -15,6 +16,7 @@ from jobwise.model.text import as_text
 if TYPE_CHECKING:
     from jobwise.client.pool import Pool
 
+_AT_A_SITE = re.compile(r"\s*([\w.-]+):\s*([^/\s]*)\s*")
 F = TypeVar("F", bound=Callable[..., object])
 
 
@@ -51,9 +53,13 @@ def filter_options(command: F) -> F:
 
 
 def load_evidence(target: str | None, program: str | None = None) -> Evidence | ArrayEvidence:
-    """Of a job, a record folder, a core, a bundle or a log; by default, the latest failed job."""
+    """Of a job here or at a site, or of a file or folder; by default, the latest failed job."""
     if target is None or is_job_id(target):
         return open_pool().evidence(None if target is None else parse_job_id(target))
+    if (named := _AT_A_SITE.fullmatch(target)) and not os.path.exists(target):
+        from jobwise.cli.tickets import load_ticket
+
+        return load_ticket(named[1], named[2])
     from jobwise.investigate.explain import load
 
     return load(target, program)

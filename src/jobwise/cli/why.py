@@ -14,7 +14,7 @@ from jobwise.render.explanation import explanation_json, explanation_text
 
 
 @click.command("why")
-@click.argument("targets", metavar="[ID | PATH... | -]", nargs=-1)
+@click.argument("targets", metavar="[ID | SITE:ID | PATH... | -]", nargs=-1)
 @click.option("--verbose", "-v", is_flag=True, help="Show all the evidence and every frame.")
 @click.option("--program", metavar="PATH", help="For a core file: the program, if it has moved.")
 @click.option("--html", "page", metavar="FILE", help="Also write it as one self-contained page.")
@@ -30,14 +30,15 @@ def command(
 ) -> None:
     """Say why a job failed, is waiting, or what it is doing now.
 
-    Takes a job's id, a record folder, a core file or a bundle; or the logs and mails of any
-    scheduler's job, as files, a folder, or - for pasted text. With none, it explains the latest job
-    that failed.
+    Takes a job's id, a record folder, a core file or a bundle; another scheduler's job, as in
+    slurm:1234; or the logs and mails of any job, as files, a folder, or - for pasted text. With
+    none, it explains the latest job that failed.
 
     \b
     Examples:
       jobwise why
       jobwise why 12.3 --verbose
+      jobwise why slurm:1234
       jobwise why slurm-1234.out
       jobwise why 12 --bundle job12.zip
     """

@@ -39,6 +39,8 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         return diagnose_log(evidence, evidence.log)
     job = evidence.job or evidence.folder
     title = _title(evidence.job, evidence.name or evidence.command)
+    if ticket := evidence.ticket:
+        title = f"{ticket.scheduler} job {_title(ticket.job, evidence.name).removeprefix('Job ')}"
     if not evidence.steps:
         return _not_started(evidence, title)
     step = merged(evidence.steps)
@@ -46,6 +48,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     finding = under_set_up(case, judge_at_site(case, step.verdict) if step.verdict else judge(case))
     gpus = case.resources.gpus or case.resources.gpus_per_rank
     add_gpu_facts(case.named(finding.node), finding, gpus)
+    finding.notes += evidence.ticket.notes if evidence.ticket else ()
     summary = _summary(title, case, finding)
     context = case.named(finding.node).step.context
     found: tuple[Difference, ...] = ()

@@ -13,6 +13,7 @@ from jobwise.model.messages import Log, Message
 
 _CRASHES = ("invalid-memory-access", "null-dereference", "bus-error", "arithmetic-error")
 _NO_FAILURE = "The log shows no failure"
+_RUNNING = " is running."
 _FINE = ("ok", "waiting")
 
 
@@ -20,15 +21,28 @@ def diagnose_log(evidence: Evidence, log: Log) -> Diagnosis:
     by_job: dict[str | None, list[Message]] = {}
     for message in log.messages:
         by_job.setdefault(message.job, []).append(message)
+    ticket = evidence.ticket
+    for task in log.jobs if ticket else ():
+        by_job.setdefault(task, [])
     found = [_one(evidence, job, said) for job, said in by_job.items()]
     found = found or [_one(evidence, next(iter(log.jobs), None), [])]
     told = found[0] if len(found) == 1 else _many(found)
-    return replace(told, notes=(*told.notes, *log.notes))
+    return replace(told, notes=(*told.notes, *(ticket.notes if ticket else ()), *log.notes))
 
 
 def _one(evidence: Evidence, job: str | None, messages: list[Message]) -> Diagnosis:
     finding = judge_log(evidence, messages)
     title = f"Job {job}" if job else "The job"
+    if (ticket := evidence.ticket) and job:
+        name = f" ({words.shortened(evidence.name, 40)})" if evidence.name else ""
+        alone = evidence.log and len(evidence.log.jobs) == 1
+        title = f"{ticket.scheduler} job {ticket.job if alone else job}{name}"
+        if job in ticket.running:
+            so_far = () if finding.cause in ("ok", "unknown") else tuple(finding.quotes)
+            return Diagnosis("ok", title + _RUNNING, job=job, quotes=so_far)
+        if job in ticket.waiting and finding.cause != "unsatisfiable-request":
+            reason = f"{ticket.scheduler} says {ticket.waiting[job]!r}"
+            return Diagnosis("waiting", f"{title} is waiting: {reason}.", job=job)
     state = {"ok": "completed", "waiting": "is waiting", "cancelled": "was cancelled"}
     state |= {"unsatisfiable-request": "cannot start", "lost-exit-status": "is lost"}
     summary = (
@@ -50,7 +64,9 @@ def _many(jobs: list[Diagnosis]) -> Diagnosis:
     silent = [job for job in jobs if job.summary.startswith(_NO_FAILURE)]
     failed = [j for j in jobs if j.cause not in _FINE and not j.summary.startswith(_NO_FAILURE)]
     counts = Counter(job.cause for job in jobs if job.cause in _FINE)
-    rest = [f"{counts['ok']:,} completed"] * bool(counts["ok"])
+    running = sum(job.cause == "ok" and job.summary.endswith(_RUNNING) for job in jobs)
+    rest = [f"{counts['ok'] - running:,} completed"] * (counts["ok"] > running)
+    rest += [f"{running:,} running"] * bool(running)
     rest += [f"{counts['waiting']:,} waiting"] * bool(counts["waiting"])
     rest += [f"{len(silent):,} with no end in the log"] * bool(silent)
     if not failed:

@@ -1,9 +1,10 @@
 """From the names of logs to `Evidence`. Nothing here needs Linux, and nothing in a log is run."""
 
+import contextlib
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from jobwise.investigate.log_files import NotALog, excerpts
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence
 from jobwise.model.frames import is_runtime
-from jobwise.model.messages import Message
+from jobwise.model.messages import Log, Message
 from jobwise.model.text import as_text, counted
 from jobwise.model.trace import Frame
 
@@ -33,6 +34,23 @@ def load_logs(paths: Sequence[str]) -> Evidence:
     assert evidence.log is not None
     messages = _resolved(evidence.log.messages, notes)
     return replace(evidence, log=replace(evidence.log, messages=messages, notes=tuple(notes)))
+
+
+def load_papers(tasks: Mapping[str, tuple[Mapping[str, str], Sequence[str]]]) -> Evidence:
+    """For each task, a scheduler's accounts of it by their sources, and its output files."""
+    notes: list[str] = []
+    messages: list[Message] = []
+    files: list[str] = []
+    for task, (accounts, outputs) in tasks.items():
+        pages = [(source, Page.of(text)) for source, text in accounts.items()]
+        for path in outputs:
+            with contextlib.suppress(NotALog):
+                pages += _pages([path], notes)
+        log = read_logs(pages).log or Log(())
+        messages += (replace(said, job=task) for said in log.messages if said.source != "job")
+        files += log.files
+    resolved = _resolved(tuple(messages), notes)
+    return Evidence(log=Log(tuple(dict.fromkeys(files)), resolved, tuple(tasks), tuple(notes)))
 
 
 def _pages(paths: Sequence[str], notes: list[str]) -> Iterator[tuple[str, Page]]:

@@ -25,36 +25,39 @@ class _Header(Value, frozen=True):
 
 class _Record(_Header, frozen=True):
     evidence: Evidence
+    launch: str | None = None  # shared by the ranks that were started together
 
 
-def write_record(folder: str, evidence: Evidence) -> None:
+def write_record(folder: str, evidence: Evidence, launch: str | None = None) -> None:
     """Under a name of its own, so that the ranks of a job can share a folder."""
     os.makedirs(folder, mode=0o700, exist_ok=True)
     path = f"{folder}/record-{os.urandom(6).hex()}.json"
-    write_private(path, msgspec.json.encode(_Record(FORMAT, evidence)))
+    write_private(path, msgspec.json.encode(_Record(FORMAT, evidence, launch)))
 
 
-def read_record(folder: str) -> Evidence:
-    """The latest run, with any that ran at the same time. This shell counts as its submitter."""
+def read_record(folder: str, launch: str | None = None, *, compare: bool = True) -> Evidence:
+    """The latest run, or the ranks of `launch`. To `compare`, this shell counts as its submitter."""
     shown = as_text(os.fsencode(folder))
     names = glob.glob("record-*.json", root_dir=folder)
-    runs = [run for name in names if (run := _read(os.path.join(folder, name))).steps]
-    if not runs:
+    records = [one for name in names if (one := _read(os.path.join(folder, name))).evidence.steps]
+    if not records:
         os.listdir(folder)  # says so if the folder is another user's
         raise InvalidRequest(f"{shown} holds no record.", "`jobwise record` makes one.")
-    latest = max(run.steps[0].started_at or 0 for run in runs)
-    together = [run for run in runs if (run.steps[0].ended_at or 0) >= latest]
+    last = max(records, key=lambda record: record.evidence.steps[0].started_at or 0)
+    launch, latest = launch or last.launch, last.evidence.steps[0].started_at or 0
+    runs = [record.evidence for record in records if record.launch == launch] or [last.evidence]
+    together = [run for run in runs if launch or (run.steps[0].ended_at or 0) >= latest]
     together.sort(key=lambda run: (run.steps[0].exit_code == 0, run.steps[0].ended_at))
     first = (together or runs)[0]
     steps = tuple(_with_cores_in(folder, step) for run in together or [first] for step in run.steps)
     shell = None
-    if os.path.exists("/proc/self") and (context := steps[0].context):
+    if compare and os.path.exists("/proc/self") and (context := steps[0].context):
         programs = [os.fsencode(program.name) for program in context.programs]
         shell = capture(first.argv, context.cwd, procfs.environment("self"), programs=programs)
     return replace(first, folder=shown, steps=steps, submitter=shell)
 
 
-def _read(path: str) -> Evidence:
+def _read(path: str) -> _Record:
     shown = as_text(os.fsencode(path))
     with open(path, "rb") as file:
         data = file.read(MAX_RECORD_SIZE + 1)
@@ -63,7 +66,7 @@ def _read(path: str) -> Evidence:
     try:
         if msgspec.json.decode(data, type=_Header).format > FORMAT:
             raise InvalidRequest(f"{shown} was written by a newer jobwise.", "Upgrade to read it.")
-        return msgspec.json.decode(data, type=_Record).evidence
+        return msgspec.json.decode(data, type=_Record)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise InvalidRequest(f"{shown} is damaged: {error}.") from error
 

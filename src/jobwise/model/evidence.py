@@ -170,6 +170,16 @@ class Waiting(Value, frozen=True):
     advice: tuple[str, ...] = ()  # sentences: what would let it start sooner
 
 
+class Ticket(Value, frozen=True):
+    """Another scheduler's job, which jobwise never ran."""
+
+    scheduler: str
+    job: str  # as that one's commands take it
+    running: tuple[str, ...] = ()  # tasks, named as in the log
+    waiting: dict[str, str] = {}  # with the site's reason
+    notes: tuple[str, ...] = ()  # sentences: what it asked for, what was read and what was not
+
+
 class Evidence(Value, frozen=True):
     """One attempt at one task. Secret values are already hidden, except inside a `Context`."""
 
@@ -187,6 +197,7 @@ class Evidence(Value, frozen=True):
     steps: tuple[Step, ...] = ()  # the first ran the command
     log: Log | None = None  # in place of steps, for jobs that jobwise did not watch
     parameters: dict[str, str] = {}  # of a task in a sweep
+    ticket: Ticket | None = None
 
 
 class SharedValue(Value, frozen=True):

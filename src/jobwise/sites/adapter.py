@@ -7,6 +7,7 @@ a job that is missing from an answer is missing, not finished.
 import os
 import pwd
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
@@ -62,16 +63,29 @@ def output_of(folder: str, tag: str) -> str:
 
 
 @dataclass
+class Papers:
+    """Of one task."""
+
+    accounts: dict[str, str] = field(default_factory=dict)  # by the command that printed each
+    outputs: list[str] = field(default_factory=list)
+    running: bool = False
+    waiting: str | None = None  # the site's reason, where its accounts do not show that it waits
+
+
+@dataclass
 class Dossier:
     """All that the site can tell of a job that jobwise never ran."""
 
-    accounts: dict[str, str] = field(default_factory=dict)  # by the command that printed each
+    # By id: `12`, or `12.3` in an array.
+    tasks: defaultdict[str, Papers] = field(default_factory=lambda: defaultdict(Papers))
     facts: dict[str, str] = field(default_factory=dict)  # such as its owner and its queue
-    outputs: list[str] = field(default_factory=list)
     directory: str | None = None
     script: str | None = None
     script_path: str | None = None
     gaps: list[str] = field(default_factory=list)  # what could not be read, and why
+
+    def of(self, job: object, index: object = None) -> Papers:
+        return self.tasks[f"{job}.{index}" if str(index).isdecimal() else str(job)]
 
     def note(self, **facts: str | None) -> None:
         for name, value in facts.items():

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Collection, Iterator, Sequence
+from string import Template
 from xml.etree import ElementTree
 
 from msgspec.structs import replace
@@ -90,37 +91,39 @@ class GridEngine(Adapter):
 
     def investigate(self, job: str, dossier: Dossier) -> None:
         whole, _, task = job.partition(".")
-        if shown := self.commands.run("qstat", "-j", whole).out.partition("job_number:")[2]:
-            told = dict(re.findall(r"(?m)^(\w+):\s+(.*)$", shown))
-            # The job's variables may hold secrets, and say nothing of how it fares.
-            dossier.accounts["qstat -j"] = re.sub(r"(?m)^env_list:.*$", "", f"job_number:{shown}")
-            dossier.note(name=told.get("job_name"), owner=told.get("owner"), state="in the queue")
+        shown = self._details([whole]).get(whole, "")
+        told = dict(re.findall(r"(?m)^(\w+):\s+(.*)$", shown))
+        if told:
+            dossier.note(name=told.get("job_name"), owner=told.get("owner"))
             dossier.directory = told.get("cwd") or told.get("sge_o_home")
             script = told.get("script_file", "")
             dossier.script_path = os.path.join(told.get("sge_o_workdir", ""), script)
-            for key in ("stdout_path_list", "stderr_path_list"):
-                named = {"JOB_ID": whole, "JOB_NAME": told.get("job_name", ""), "TASK_ID": task}
-                if path := told.get(key, "").rpartition(":")[2]:
-                    path = re.sub(r"\$(\w+)", lambda name: named.get(name[1], name[0]), path)  # noqa: B023
-                    dossier.outputs.append(os.path.join(dossier.directory or "", path))
-        accounted = self.consult(dossier, "qacct", "-j", whole, *["-t", task] * bool(task))
-        tasks = [task]
-        if records := list(map(_fields, _blocks(accounted))):
-            dossier.accounts["qacct"], last = accounted, records[-1]
-            dossier.note(name=last.get("jobname"), owner=last.get("owner"), queue=last.get("qname"))
-            dossier.note(nodes=last.get("hostname"), ran_for=last.get("ru_wallclock"))
-            dossier.directory = dossier.directory or last.get("cwd")
-            tasks = [record.get("taskid", "").replace("undefined", "") for record in records]
-        if not dossier.outputs and (name := dossier.facts.get("name")):
-            home = os.path.expanduser(f"~{dossier.facts.get('owner', '')}")
-            names = [f"{name}.{s}{whole}" + f".{t}" * bool(t) for t in tasks for s in "oe"]
-            # Accounting seldom keeps the directory, so these are where the files usually are.
-            folders = [dossier.directory] if dossier.directory else [os.getcwd(), home]
-            paths = [os.path.join(folder, file) for folder in folders for file in names]
-            dossier.outputs = list(filter(os.path.exists, paths)) or paths[:1]
+            states = [e for e in self._queue(told["owner"]) if e.findtext("JB_job_number") == whole]
+            for entry in states:
+                for index in _indices(entry.findtext("tasks")):
+                    if task in ("", str(index)):
+                        papers = dossier.of(whole, index)
+                        # The job's variables may hold secrets, and say nothing of how it fares.
+                        papers.accounts["qstat"] = re.sub(r"(?m)^env_list:.*$", "", shown)
+                        report = _queued(entry)
+                        papers.running = report.phase == "running"
+                        papers.waiting = None if papers.running or report.stuck else report.words
+        accounted = self.commands.run("qacct", "-j", whole, *["-t", task] * bool(task))
+        if accounted.status and "not found" not in accounted.err + accounted.out:
+            dossier.gaps.append(str(failure("qacct", accounted)))
+        for record in _blocks(accounted.out):
+            fields = _fields(record)
+            dossier.of(whole, fields.get("taskid")).accounts["qacct"] = record
+            dossier.note(name=fields.get("jobname"), owner=fields.get("owner"))
+            dossier.note(queue=fields.get("qname"), nodes=fields.get("hostname"))
+            dossier.note(ran_for=fields.get("ru_wallclock"))
+            dossier.directory = dossier.directory or fields.get("cwd")
+        for label, papers in dossier.tasks.items():
+            if papers.running or "qacct" in papers.accounts:
+                papers.outputs = _outputs(label, told, dossier)
 
-    def _queue(self) -> Iterator[ElementTree.Element]:
-        answer = self.commands.run("qstat", "-xml", "-s", "a", "-u", own_name())
+    def _queue(self, user: str | None = None) -> Iterator[ElementTree.Element]:
+        answer = self.commands.run("qstat", "-xml", "-s", "a", "-u", user or own_name())
         try:
             root = ElementTree.fromstring(answer.out)
         except ElementTree.ParseError as error:
@@ -133,6 +136,20 @@ class GridEngine(Adapter):
         shown = self.commands.run("qstat", "-j", ",".join(jobs)).out if jobs else ""
         numbered = ((re.search(r"job_number:\s+(\d+)", block), block) for block in _blocks(shown))
         return {found[1]: block for found, block in numbered if found}
+
+
+def _outputs(task: str, told: dict[str, str], dossier: Dossier) -> list[str]:
+    """Accounting keeps no names and seldom a directory, so these are where they usually are."""
+    name, (job, _, index) = dossier.facts.get("name", ""), task.partition(".")
+    values = {"JOB_ID": job, "JOB_NAME": name, "TASK_ID": index or "undefined"}
+    home = os.path.expanduser(f"~{dossier.facts.get('owner', '')}")
+    paths = []
+    for folder in [dossier.directory] if dossier.directory else [os.getcwd(), home]:
+        for key, letter in (("stdout_path_list", "o"), ("stderr_path_list", "e")):
+            named = told.get(key, "").rpartition(":")[2]
+            path = os.path.join(folder, Template(named).safe_substitute(values, HOME=home))
+            paths.append(os.path.join(path, f"{name}.{letter}{task}") if os.path.isdir(path) else path)
+    return list(filter(os.path.exists, paths)) or paths[:1]
 
 
 def _blocks(text: str) -> list[str]:

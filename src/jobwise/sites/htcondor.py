@@ -23,7 +23,7 @@ _QUEUED = (
     "AllowedExecuteDuration,LastRejMatchReason"
 )
 _TOLD = (
-    f"{_QUEUED},Owner,Cmd,Iwd,Out,Err,UserLog,JobBatchName,RequestMemory,MemoryUsage,"
+    f"{_QUEUED},Owner,Cmd,Iwd,Out,Err,JobBatchName,RequestMemory,MemoryUsage,"
     "RemoteWallClockTime"
 )
 
@@ -78,10 +78,8 @@ class HtCondor(Adapter):
             except SiteError as error:
                 dossier.gaps.append(str(error))
                 continue
-            if ads:
-                dossier.accounts[words[0]] = "\n".join(line for ad in ads for line in _lines(ad))
             for ad in ads:
-                _read_job(ad, dossier)
+                _read_job(ad, words[0], dossier)
             if ads and proc:
                 break
 
@@ -144,24 +142,19 @@ def _report(ad: Ad) -> Report:
     )
 
 
-def _lines(ad: Ad) -> Iterator[str]:
-    """As `-long` has them, under a heading by which the log reader knows the job."""
-    yield f"Job {ad['ClusterId']}.{ad['ProcId']} in HTCondor:"
+def _read_job(ad: Ad, source: str, dossier: Dossier) -> None:
+    papers, report = dossier.of(ad["ClusterId"], ad["ProcId"]), _report(ad)
+    # These have values before the job has ended.
     stale = ("ExitCode", "ExitSignal") if ad.get("JobStatus") != _COMPLETED else ()
-    for name, value in ad.items():
-        if name not in stale:
-            yield f"{name} = {json.dumps(value, ensure_ascii=False)}"
-
-
-def _read_job(ad: Ad, dossier: Dossier) -> None:
+    lines = (f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in ad.items() if k not in stale)
+    papers.accounts[source] = "\n".join(lines)
+    papers.running = report.phase == "running"
+    papers.waiting = report.words if ad.get("JobStatus") == _IDLE else None
     directory, program = ad.get("Iwd", ""), ad.get("Cmd", "")
     dossier.note(name=ad.get("JobBatchName") or os.path.basename(program), owner=ad.get("Owner"))
     dossier.note(nodes=_node(ad))
-    if ad.get("JobStatus") not in (_REMOVED, _COMPLETED, _HELD):
-        dossier.note(state="idle" if ad.get("JobStatus") == _IDLE else "running")
     if isinstance(memory := ad.get("RequestMemory"), int):
         dossier.note(memory_asked=f"{memory} MiB")
     dossier.directory, dossier.script_path = directory, os.path.join(directory, program)
-    for key in ("Out", "Err") if ad.get("NumJobStarts") else ():
-        if ad.get(key, os.devnull) != os.devnull:
-            dossier.outputs.append(os.path.join(directory, ad[key]))
+    streams = (ad.get(key, os.devnull) for key in ("Out", "Err") if ad.get("NumJobStarts"))
+    papers.outputs = [os.path.join(directory, path) for path in streams if path != os.devnull]

@@ -27,7 +27,7 @@ _ENDINGS = (
     *("cancelled", "node-failure", "preempted"),
 )
 _QUEUED = "jobid jobindex stat exit_code exit_reason pend_reason exec_host runtimelimit"
-_TOLD = "jobid jobindex job_name user queue exec_host sub_cwd exec_cwd output_file error_file"
+_TOLD = "jobid jobindex stat job_name user queue exec_host sub_cwd exec_cwd output_file error_file"
 
 
 class Lsf(Adapter):
@@ -84,13 +84,17 @@ class Lsf(Adapter):
         shown = re.sub(r"\n {20,}", "", self.consult(dossier, *source, job))
         if "Job <" not in shown:
             return
-        dossier.accounts[f"{source[0]} -l"] = shown
-        told = dict(re.findall(r"(?:, |^)([A-Z][\w ]*?)(?: \(overwrite\))? <([^<>]*)>", shown))
+        told = dict(re.findall(r", ([A-Z][\w ]*?)(?: \(overwrite\))? <([^<>]*)>", shown))
         keys = ("JOB_NAME", "USER", "QUEUE", "SUB_CWD", "OUTPUT_FILE", "ERROR_FILE")
         labels = ("Job Name", "User", "Queue", "CWD", "Output File", "Error File")
         whole, _, index = job.rstrip("]").partition("[")
         from_history = {key: told.get(label, "") for key, label in zip(keys, labels, strict=True)}
         for record in records or [from_history | {"JOBINDEX": index or "0"}]:
+            task = number(record.get("JOBINDEX")) or None
+            papers, heading = dossier.of(whole, task), f"Job <{whole}[{task}]>"
+            blocks = re.split(r"(?m)^(?=Job <)", shown)
+            papers.accounts[source[0]] = next((b for b in blocks if b.startswith(heading)), shown)
+            papers.running = record.get("STAT") == "RUN"
             dossier.note(name=record.get("JOB_NAME"), owner=record.get("USER"))
             dossier.note(queue=record.get("QUEUE"), nodes=",".join(_hosts(record)))
             home = os.path.expanduser(f"~{record.get('USER', '')}")
@@ -98,7 +102,7 @@ class Lsf(Adapter):
             dossier.directory = directory or None
             for path in filter(None, (record.get("OUTPUT_FILE"), record.get("ERROR_FILE"))):
                 named = path.replace("%J", whole).replace("%I", record.get("JOBINDEX", "0"))
-                dossier.outputs.append(os.path.join(directory, named))
+                papers.outputs.append(os.path.join(directory, named))
         dossier.script = self.commands.run("bjobs", "-script", job).out or None
 
     def _records(self, fields: str, *jobs: str) -> list[dict[str, str]]:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from jobwise.diagnosis.rules.words import is_launcher
 from jobwise.model.evidence import Step
 from jobwise.model.trace import Process, Snapshot
-from jobwise.sites.surroundings import Env
+from jobwise.sites.surroundings import Env, job_label
 from jobwise.system import procfs
 
 PATIENCE = 20.0
@@ -42,7 +42,7 @@ def own_rank(env: Env, argv: tuple[bytes, ...]) -> Rank | None:
         return None  # which includes a shell in an allocation
     is_daemon = is_launcher(Process(0, argv=(os.fsdecode(argv[0]),)))
     alone = env.get(b"SLURM_STEP_NUM_TASKS") == b"1"
-    return Rank(None if is_daemon or alone else int(task), f"step{int(step)}")
+    return Rank(None if is_daemon or alone else int(task), f"{job_label(env)}.step{int(step)}")
 
 
 def _hydra_port() -> bytes:

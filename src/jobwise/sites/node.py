@@ -23,7 +23,7 @@ from jobwise.sites import starting, surroundings
 from jobwise.sites.folder import ORDER, PARCEL, REFUSED, Claim, Folder, Order
 from jobwise.sites.gathering import condensed, rank_steps
 from jobwise.sites.scripts import given_environment
-from jobwise.sites.srun import DEADLINE
+from jobwise.sites.srun import with_our_srun, without_our_srun
 from jobwise.sites.watch import Watch, leave
 
 _SPECIAL_TO_GRID_ENGINE = (99, 100)  # "run me again", and "keep me in the queue as an error"
@@ -60,6 +60,7 @@ class Attempt:
     def run(self) -> Step:
         make_private(self._work)
         for path, content in self._start.files.items():
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
                 file.write(content)
         step = self._in_scratch() if self._order.carried else self._staged()
@@ -111,8 +112,7 @@ class Attempt:
         order, spec = self._order, self._spec
         env, deadline = starting.for_mpirun(order, start.env, self._work), self._deadline()
         if order.dialect == "slurm" and spec.record and not spec.container:
-            env = starting.with_our_srun(env, self._folder.path, self._records)
-            env[DEADLINE] = str(deadline or "").encode()
+            env = with_our_srun(env, self._folder.path, self._records, deadline)
         launch = Launch(
             start.argv,
             start.cwd,
@@ -127,7 +127,11 @@ class Attempt:
             watch.sample_before(deadline, self._keep_sample)
         if deadline and spec.warning and spec.dialect != order.dialect:
             watch.warn_before(deadline, spec.warning, spare_script=spec.dialect == "slurm")
-        return watch.run()
+        step = watch.run()
+        if not step.context:
+            return step
+        own = without_our_srun(step.context.env, self._folder.path)
+        return replace(step, context=replace(step.context, env=own))
 
     def _deadline(self) -> float | None:
         if (end := self._given.get(b"SLURM_JOB_END_TIME", b"")).isdigit():

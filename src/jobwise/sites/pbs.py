@@ -76,12 +76,15 @@ class Pbs(Adapter):
         except SiteError as error:
             dossier.gaps.append(str(error))
             return
-        if not shown.strip():
-            dossier.gaps.append("qstat does not know it: PBS forgets a job after a while.")
-            return
-        # The job's variables may hold secrets, and say nothing of how it fares.
-        dossier.accounts["qstat -f"] = re.sub(r"(?m)^ +Variable_List = .*\n", "", shown)
-        for name, told in _jobs(shown):
+        for block in re.split(r"(?m)^(?=Job Id:)", shown)[1:]:
+            ((name, told),) = _jobs(block)
+            if not (found := _ID.match(name)) or found[2] == "":
+                continue  # an array as a whole
+            papers, report = dossier.of(found[1], found[2]), _report(told)
+            # The job's variables may hold secrets, and say nothing of how it fares.
+            papers.accounts["qstat"] = re.sub(r"(?m)^ +Variable_List = .*\n", "", block)
+            papers.running = report.phase == "running"
+            papers.waiting = report.words if report.phase == "waiting" else None
             dossier.note(name=told.get("Job_Name"), queue=told.get("queue"))
             dossier.note(owner=told.get("Job_Owner", "").partition("@")[0])
             dossier.note(nodes=",".join(_hosts(told)), ran_for=told.get("resources_used.walltime"))
@@ -92,8 +95,9 @@ class Pbs(Adapter):
                 if script := told.get("Submit_arguments", "").rpartition(" ")[2]:
                     dossier.script_path = os.path.join(origin[1], script)
             keys = ["Output_Path", "Error_Path"][: 1 if told.get("Join_Path") == "oe" else 2]
-            if "[]" not in name and told.get("job_state") in ("F", "X"):
-                dossier.outputs += [told[key].partition(":")[2] for key in keys if key in told]
+            if report.phase == "over" and report.nodes:  # until then they are on the node
+                paths = (told[key].partition(":")[2] for key in keys if key in told)
+                papers.outputs = [path.replace("^array_index^", found[2] or "") for path in paths]
 
     def _status(self, jobs: Sequence[str]) -> str:
         """With folded lines joined. qstat fails for an unknown job, but tells of the rest."""

@@ -11,13 +11,15 @@ from jobwise.model.text import as_text
 from jobwise.sites.folder import Folder
 from jobwise.sites.muster import Muster, Rank, as_rank, own_rank
 from jobwise.sites.scripts import given_environment
+from jobwise.sites.srun import without_our_srun
 from jobwise.sites.surroundings import node_name
 from jobwise.sites.watch import Watch, leave
 
 
 def main() -> None:
     records, deadline, *words = sys.argv[1:]
-    argv, env = tuple(map(os.fsencode, words)), given_environment()
+    cores = os.path.dirname(records)
+    argv, env = tuple(map(os.fsencode, words)), without_our_srun(given_environment(), cores)
     rank = own_rank(env, argv) or Rank(None, "step")
     folder, name = Folder(records), f"{os.urandom(6).hex()}.step"
 
@@ -27,7 +29,6 @@ def main() -> None:
             folder.write(name, as_rank(step, rank.number))
 
     os.umask(umask := os.umask(0))
-    cores = os.path.dirname(records)
     launch = Launch(argv, os.getcwdb(), env, umask=umask, snapshot_folder=cores, foreground=True)
     watch, muster = (
         Watch(node_name(env), launch, Streams(), alone_warned=False),

@@ -17,6 +17,7 @@ from jobwise.sites.adapter import (
     number,
     site_flags,
 )
+from jobwise.sites.commands import failure
 from jobwise.sites.flags import size_flags
 from jobwise.sites.surroundings import slurm_hosts
 
@@ -39,7 +40,10 @@ _STUCK = re.compile(
 )
 _QUEUED = "ArrayJobID ArrayTaskID State exit_code NodeList StartTime EndTime TimeLimit Reason"
 _ACCOUNTED = "JobID,State,ExitCode,NodeList,Start,End,Timelimit"
-_TOLD = "JobID,JobName,User,Partition,State,ExitCode,Elapsed,Timelimit,ReqMem,MaxRSS,NodeList"
+_TOLD = (
+    "JobID,JobName,User,Partition,State,ExitCode,Elapsed,Timelimit,ReqMem,MaxRSS,NodeList,WorkDir"
+)
+_SHOWN = "scontrol"
 
 
 class Slurm(Adapter):
@@ -107,51 +111,24 @@ class Slurm(Adapter):
             self.commands.run("scancel", "--quiet", *batch)
 
     def investigate(self, job: str, dossier: Dossier) -> None:
-        shown = self.consult(dossier, "scontrol", "show", "job", job)
-        for block in filter(str.strip, shown.split("\n\n")):
-            self._read_job(block, dossier)
-        accounted = self.consult(dossier, "sacct", "-P", "-j", job, "-o", f"{_TOLD},WorkDir")
-        if len(lines := accounted.splitlines()) > 1:
-            dossier.accounts["sacct"] = accounted
-            row = dict(zip(lines[0].split("|"), lines[1].split("|"), strict=False))
-            dossier.note(name=row.get("JobName"), owner=row.get("User"), queue=row.get("Partition"))
-            dossier.note(nodes=row.get("NodeList"), time_limit=row.get("Timelimit"))
-            dossier.note(ran_for=row.get("Elapsed"), memory_asked=row.get("ReqMem"))
-            dossier.directory = dossier.directory or row.get("WorkDir")
-        elif not shown:  # a small cluster may keep only a file of completed jobs
+        shown = self.commands.run("scontrol", "show", "job", job)
+        if shown.status and "Invalid job id" not in shown.err + shown.out:
+            dossier.gaps.append(str(failure("scontrol", shown)))
+        for block in re.findall(r"(?ms)^JobId=.*?(?=^JobId=|\Z)", shown.out):
+            _read_job(block, dossier)
+        is_remembered = bool(dossier.tasks)
+        _read_accounts(self.consult(dossier, "sacct", "-P", "-j", job, "-o", _TOLD), dossier)
+        if not dossier.tasks:  # a small cluster may keep only a file of completed jobs
             done = self.commands.run("sacct", "-c", "-P", "-j", job, "-o", "JobID,JobName,State")
-            if len(done.out.splitlines()) > 1:
-                dossier.accounts["sacct --completion"] = done.out
-        if shown:
-            dossier.accounts["scontrol show job"] = shown
+            _read_accounts(done.out, dossier)
+        if is_remembered:
             script = self.commands.run("scontrol", "write", "batch_script", job, "-").out
         else:
             script = self.commands.run("sacct", "--batch-script", "-j", job).out
         dossier.script = script[script.index("#!") :] if "#!" in script else None
-        if dossier.directory and not dossier.outputs:  # accounting does not keep their names
-            names = [line.partition("|")[0] for line in lines[1:]]
-            tasks = [name for name in names if re.fullmatch(self.job_id, name)] or [job]
-            dossier.outputs = [f"{dossier.directory}/slurm-{task}.out" for task in tasks]
-
-    def _read_job(self, block: str, dossier: Dossier) -> None:
-        fields = dict(re.findall(r"(\w+)=(\S*)", block))
-        fields |= re.findall(r"(?m)\b(JobName|Command|WorkDir|StdOut|StdErr)=(.*)$", block)
-        told = {name: value for name, value in fields.items() if value != "(null)"}
-        owner = told.get("UserId", "").partition("(")[0]
-        dossier.note(name=told.get("JobName"), owner=owner, queue=told.get("Partition"))
-        dossier.note(nodes=told.get("NodeList"), ran_for=told.get("RunTime"))
-        dossier.note(time_limit=told.get("TimeLimit"))
-        dossier.directory, dossier.script_path = told.get("WorkDir"), told.get("Command")
-        # Some versions leave the patterns in.
-        values = {"j": "JobId", "A": "ArrayJobId", "a": "ArrayTaskId", "x": "JobName"}
-        spelled = {letter: told.get(name, told.get("JobId", "")) for letter, name in values.items()}
-        spelled |= {"u": owner, "N": told.get("BatchHost", ""), "%": "%"}
-        for path in filter(None, (told.get("StdOut"), told.get("StdErr"))):
-            if told.get("JobState") != "PENDING":
-                named = re.sub(
-                    r"%(\d?\d?)([jAaxuN%])", lambda m: spelled[m[2]].zfill(int(m[1] or 0)), path
-                )
-                dossier.outputs.append(named)
+        for task, papers in dossier.tasks.items():
+            if dossier.directory and _SHOWN not in papers.accounts:  # accounting keeps no names
+                papers.outputs.append(f"{dossier.directory}/slurm-{task.replace('.', '_')}.out")
 
     def _queue(self, fields: str) -> list[list[str]]:
         """Naming jobs would make an error of one that Slurm has forgotten."""
@@ -163,6 +140,44 @@ class Slurm(Adapter):
         )
         split = (line.removesuffix("|").split("|", len(names) - 1) for line in rows.splitlines())
         return [[field.strip() for field in row] for row in split if len(row) == len(names)]
+
+
+def _read_job(block: str, dossier: Dossier) -> None:
+    fields = dict(re.findall(r"(\w+)=(\S*)", block))
+    fields |= re.findall(r"(?m)\b(JobName|Command|WorkDir|StdOut|StdErr)=(.*)$", block)
+    told = {name: value for name, value in fields.items() if value != "(null)"}
+    owner, state = told.get("UserId", "").partition("(")[0], told.get("JobState")
+    dossier.note(name=told.get("JobName"), owner=owner, queue=told.get("Partition"))
+    dossier.note(nodes=told.get("NodeList"), ran_for=told.get("RunTime"))
+    dossier.note(time_limit=told.get("TimeLimit"))
+    dossier.directory, dossier.script_path = told.get("WorkDir"), told.get("Command")
+    papers = dossier.of(told.get("ArrayJobId", told["JobId"]), told.get("ArrayTaskId"))
+    papers.accounts[_SHOWN], papers.running = block, state == "RUNNING"
+    papers.waiting = told.get("Reason", "None") if state == "PENDING" else None
+    # Some versions leave the patterns in.
+    values = {"j": "JobId", "A": "ArrayJobId", "a": "ArrayTaskId", "x": "JobName"}
+    spelled = {letter: told.get(name, told["JobId"]) for letter, name in values.items()}
+    spelled |= {"u": owner, "N": told.get("BatchHost", ""), "%": "%"}
+    papers.outputs = [
+        re.sub(r"%(\d?\d?)([jAaxuN%])", lambda m: spelled[m[2]].zfill(int(m[1] or 0)), told[key])
+        for key in ("StdOut", "StdErr")
+        if key in told and "BatchHost" in told
+    ]
+
+
+def _read_accounts(table: str, dossier: Dossier) -> None:
+    heading, *lines = table.splitlines() or [""]
+    for line in lines:
+        row = dict(zip(heading.split("|"), line.split("|"), strict=False))
+        task, _, step = row.get("JobID", "").partition(".")
+        papers = dossier.of(*task.split("_", 1))
+        papers.accounts["sacct"] = papers.accounts.get("sacct", heading) + f"\n{line}"
+        if not step:
+            papers.running = row.get("State") == "RUNNING"
+            dossier.note(name=row.get("JobName"), owner=row.get("User"), queue=row.get("Partition"))
+            dossier.note(nodes=row.get("NodeList"), ran_for=row.get("Elapsed"))
+            dossier.note(time_limit=row.get("Timelimit"), memory_asked=row.get("ReqMem"))
+            dossier.directory = dossier.directory or row.get("WorkDir")
 
 
 def _dependency(wanted: Dependency, receipt: str) -> str:

@@ -4,15 +4,18 @@ Wherever it is not sure of the command line, the real `srun` gets it unchanged.
 """
 
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
 
+from jobwise.context.command import DEFAULT_PATH
 from jobwise.sites.commands import find_real
-from jobwise.sites.folder import LAUNCHER
+from jobwise.sites.folder import LAUNCHER, SHIMS
 from jobwise.sites.scripts import BASH, given_environment
 
-RECORDS, DEADLINE = b"JOBWISE_RANK_RECORDS", b"JOBWISE_DEADLINE"
+_RECORDS, _DEADLINE = b"JOBWISE_RANK_RECORDS", b"JOBWISE_DEADLINE"
+_FUNCTION = b"BASH_FUNC_srun%%"
 
 _SHORT_WITH_VALUE = "ABCDFGJLMNSTWbcdeimnopqrtwx"
 _SHORT_OPTIONAL = "IKk"
@@ -36,6 +39,29 @@ _ALONE = (
 # With these the command is no program on the node, or runs where jobwise may not be installed.
 _HANDS_OFF = ("--multi", "--bcast", "--container", "--image", "--uenv", "--environment")
 _HANDS_OFF_VARIABLES = (b"SLURM_BCAST", b"SLURM_CONTAINER", b"SRUN_CONTAINER", b"SLURM_MULTI_PROG")
+
+
+def with_our_srun(
+    env: dict[bytes, bytes], folder: str, records: str, deadline: float | None
+) -> dict[bytes, bytes]:
+    """The function outlasts a PATH that a profile or `module load` has changed."""
+    shims = f"{folder}/{SHIMS}"
+    function = f'() {{ {shlex.join([*BASH, f"{shims}/srun"])} "$@"\n}}'
+    return env | {
+        b"PATH": os.fsencode(shims) + b":" + env.get(b"PATH", DEFAULT_PATH),
+        _FUNCTION: os.fsencode(function),
+        _RECORDS: os.fsencode(records),
+        _DEADLINE: str(deadline or "").encode(),
+    }
+
+
+def without_our_srun(env: dict[bytes, bytes], folder: str) -> dict[bytes, bytes]:
+    shims = os.fsencode(f"{folder}/{SHIMS}:")
+    return {
+        name: value.replace(shims, b"") if name == b"PATH" else value
+        for name, value in env.items()
+        if name not in (_FUNCTION, _RECORDS, _DEADLINE)
+    }
 
 
 def command_start(words: Sequence[str]) -> int | None:
@@ -74,8 +100,8 @@ def main() -> None:
         print("srun: command not found", file=sys.stderr)
         sys.exit(127)
     at = None if env.keys() & _HANDS_OFF_VARIABLES else command_start(words)
-    if at is not None and RECORDS in env:
-        records, deadline = (os.fsdecode(env.get(name, b"")) for name in (RECORDS, DEADLINE))
+    if at is not None and _RECORDS in env:
+        records, deadline = (os.fsdecode(env.get(name, b"")) for name in (_RECORDS, _DEADLINE))
         # Or every step would be called bash in the site's accounting.
         name = [f"--job-name={os.path.basename(words[at])}"]
         launcher = [*BASH, f"{folder}/{LAUNCHER}", records, deadline]

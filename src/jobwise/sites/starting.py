@@ -14,7 +14,6 @@ from jobwise.model.task import Task
 from jobwise.sites import surroundings
 from jobwise.sites.folder import SHIMS, Order
 from jobwise.sites.scripts import BASH
-from jobwise.sites.srun import RECORDS
 from jobwise.sites.surroundings import Env
 
 _SITES_OWN = re.compile(
@@ -44,6 +43,8 @@ def task_start(order: Order, position: int, given: Env, work: bytes) -> runtime.
     number = int(surroundings.job_number(order.dialect, given) or 0) if native else 0
     hosts = _hosts(order, given)
     at = runtime.Allocation(number or order.job, task.index, hosts, work, attempt=1 + order.rerun)
+    # Our own srun can start the ranks of a Slurm script, as long as they are all on this node.
+    at = replace(at, stand_ins=order.dialect != "slurm" and len(hosts) == 1)
     if runtime.wants_own_folder(spec):
         at = replace(at, original=_unchanged_original(spec))
     start = runtime.prepare(spec, at)
@@ -86,17 +87,6 @@ def for_mpirun(order: Order, env: dict[bytes, bytes], work: bytes) -> dict[bytes
     open_mpi = (b"OMPI_MCA_ras", b"OMPI_MCA_plm", b"PRTE_MCA_ras", b"PRTE_MCA_plm")
     hydra = (b"HYDRA_RMK", b"HYDRA_LAUNCHER", b"I_MPI_HYDRA_RMK", b"I_MPI_HYDRA_BOOTSTRAP")
     return dict.fromkeys(open_mpi, absent) | dict.fromkeys(hydra, present) | env
-
-
-def with_our_srun(env: dict[bytes, bytes], folder: str, records: str) -> dict[bytes, bytes]:
-    """The function outlasts a PATH that a profile or `module load` has changed."""
-    shims = f"{folder}/{SHIMS}"
-    function = f'() {{ {shlex.join([*BASH, f"{shims}/srun"])} "$@"\n}}'
-    return env | {
-        b"PATH": os.fsencode(shims) + b":" + env.get(b"PATH", os.defpath.encode()),
-        b"BASH_FUNC_srun%%": os.fsencode(function),
-        RECORDS: os.fsencode(records),
-    }
 
 
 def _variables(order: Order, ours: dict[bytes, bytes], given: Env) -> dict[bytes, bytes]:

@@ -41,7 +41,8 @@ def vet(spec: JobSpec, site: Site) -> list[str]:
     warnings = _for_htcondor(spec, site) if site.dialect == "htcondor" else _for_others(spec, site)
     if spec.script and spec.dialect and spec.dialect != site.dialect:
         names = needing_attention(os.fsdecode(spec.script.text), spec.dialect, site.dialect, 1)
-        warnings += [sentence for sentence in names if sentence[0].islower()]
+        here = ("srun ",) if spec.resources.nodes == 1 or site.dialect == "htcondor" else ()
+        warnings += [line for line in names if line[0].islower() and not line.startswith(here)]
     if spec.site.directives and spec.dialect and spec.dialect != site.dialect:
         left_out = ", ".join(spec.site.directives)
         warnings.append(f"These are for {TITLES[spec.dialect]}, and are left out: {left_out}.")

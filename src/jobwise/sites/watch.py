@@ -64,7 +64,8 @@ class Watch:
 
         def command_ended() -> None:
             trace = self._keeper.trace_so_far()
-            if on_failure and (trace.snapshots or any(end.exit_code != 0 for end in trace.ends)):
+            own = (end for end in trace.ends if end.process.parent == os.getpid())
+            if on_failure and (trace.snapshots or any(end.exit_code != 0 for end in own)):
                 on_failure()
 
         memory = MemoryScope()

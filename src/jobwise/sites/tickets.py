@@ -1,0 +1,117 @@
+"""Gathers what a site knows of a job that jobwise never ran, and says what it could not."""
+
+import os
+import pwd
+import re
+import stat
+from collections.abc import Mapping
+
+from jobwise.dialects.read import read_text
+from jobwise.model.context import Context
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import Ticket
+from jobwise.model.site_settings import Site
+from jobwise.model.spec import Dialect
+from jobwise.model.units import MIB
+from jobwise.sites.adapter import Dossier
+from jobwise.sites.commands import SiteError
+from jobwise.sites.vetting import installed
+
+MOST_TASKS = 2000
+_MOST_NAMED = 3
+
+
+def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Ticket, Dossier]:
+    """The outputs that are left in the dossier can be read."""
+    adapter, dossier = installed(Site(dialect, dialect), env), Dossier()
+    if not re.fullmatch(adapter.job_id, job, re.ASCII):
+        raise InvalidRequest(f"{job!r} is not an id of {adapter.title}'s.", f"Write {dialect}:1234.")
+    try:
+        adapter.investigate(job, dossier)
+    except SiteError as error:
+        dossier.gaps.append(str(error))
+    if not dossier.tasks:
+        known = "could not tell of" if dossier.gaps else "does not know"
+        raise InvalidRequest(
+            " ".join([f"{adapter.title} {known} job {job}.", *dossier.gaps]),
+            "If you have its output, give that to `jobwise why`.",
+        )
+    if len(dossier.tasks) > MOST_TASKS:
+        raise InvalidRequest(f"Job {job} has over {MOST_TASKS:,} tasks.", "Name one of them.")
+    unread = []
+    for papers in dossier.tasks.values():
+        troubles = {path: _trouble(path, dossier) for path in papers.outputs if path != os.devnull}
+        papers.outputs = [path for path, trouble in troubles.items() if not trouble]
+        unread += [f"{path} ({trouble})" for path, trouble in troubles.items() if trouble]
+    if trouble := _find_script(dossier):
+        unread.insert(0, f"its script ({trouble})")
+    tasks = dossier.tasks
+    read = [source for papers in tasks.values() for source in papers.accounts]
+    read += ["its script"] * bool(dossier.script)
+    read += [path for papers in tasks.values() for path in papers.outputs]
+    notes = [_facts(dossier), *_mistakes(dossier, dialect), f"Read: {_some(read, 6)}."]
+    notes += [f"Could not read {_some(unread, _MOST_NAMED)}."] * bool(unread)
+    running = tuple(task for task, papers in tasks.items() if papers.running)
+    waiting = {task: papers.waiting for task, papers in tasks.items() if papers.waiting}
+    sentences = tuple(filter(None, [*notes, *dossier.gaps]))
+    return Ticket(adapter.title, job, running, waiting, sentences), dossier
+
+
+def is_owners(path: str, dossier: Dossier) -> bool:
+    """Support staff may read more than the job's owner, who chose the path and gets the answer."""
+    try:
+        owner = pwd.getpwnam(dossier.facts.get("owner", "")).pw_uid
+    except KeyError:
+        return True
+    status = os.stat(path)
+    return owner in (os.geteuid(), status.st_uid)
+
+
+def _trouble(path: str, dossier: Dossier) -> str | None:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return "not a plain file"
+        if not is_owners(path, dossier):
+            return "not the job's owner's"
+        os.close(os.open(path, os.O_RDONLY))
+    except OSError as error:
+        return str(error.strerror).lower()
+    return None
+
+
+def _find_script(dossier: Dossier) -> str | None:
+    """Says why there is none."""
+    if dossier.script:
+        return None
+    if not dossier.script_path:
+        return "the site has not kept it"
+    if trouble := _trouble(dossier.script_path, dossier):
+        return f"{dossier.script_path}: {trouble}"
+    with open(dossier.script_path, "rb") as file:
+        text = file.read(MIB)
+    dossier.script = None if b"\0" in text else os.fsdecode(text)  # HTCondor runs programs
+    return None
+
+
+def _facts(dossier: Dossier) -> str:
+    # In an array these are of one task only.
+    own = ("name",) if len(dossier.tasks) == 1 else ("name", "nodes", "ran for")
+    facts = [f"{name} {value}" for name, value in dossier.facts.items() if name not in own]
+    return f"The job: {', '.join(facts)}." if facts else ""
+
+
+def _mistakes(dossier: Dossier, dialect: Dialect) -> list[str]:
+    """Such as a directive that the scheduler never saw."""
+    if not dossier.script or dialect == "htcondor":
+        return []
+    try:
+        file = read_text(os.fsencode(dossier.script), "script", Context(cwd=b"/"), dialect=dialect)
+    except InvalidRequest:
+        return []
+    found = (p for p in file.problems if p.severity == "warning" and "this shell" not in p.message)
+    return [f"Line {p.line} of its script: {p.message}" for p in found if p.line][:_MOST_NAMED]
+
+
+def _some(items: list[str], most: int) -> str:
+    items = list(dict.fromkeys(items))
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
