@@ -99,8 +99,10 @@ def gridengine():
 
 @pytest.fixture(scope="session")
 def htcondor():
-    """One node. Under root, its daemons and commands run as pooluser."""
-    with _pool("htcondor.sh", CONDOR_PREFIX=_condor_prefix(), POOL_USER="pooluser") as env:
+    """One node with 8 nominal CPUs. Under root, its daemons and commands run as pooluser."""
+    with _pool(
+        "htcondor.sh", CONDOR_PREFIX=_condor_prefix(), POOL_USER="pooluser", POOL_SLOTS="8"
+    ) as env:
         yield Scheduler(env, "pooluser" if os.geteuid() == 0 else None)
 
 

@@ -61,8 +61,8 @@ def _dialect_of(site: str) -> Dialect:
         return known[site.lower()]
     has_pool = os.path.exists(Home.locate().database)
     for added in open_pool().sites() if has_pool else ():
-        if added.name == site:
-            return added.dialect
+        if added.site.name == site:
+            return added.site.dialect
     raise InvalidRequest(
         f"There is no such file, and {site!r} is no site.",
         f"Write one of {', '.join(DIALECTS)}, or a name from `jobwise site list`.",

@@ -36,7 +36,7 @@ def write_record(folder: str, evidence: Evidence, launch: str | None = None) -> 
 
 
 def read_record(folder: str, launch: str | None = None, *, compare: bool = True) -> Evidence:
-    """The latest run, or the ranks of `launch`. To `compare`, this shell counts as its submitter."""
+    """The latest run, or the ranks of `launch`. With `compare`, this shell is its submitter."""
     shown = as_text(os.fsencode(folder))
     names = glob.glob("record-*.json", root_dir=folder)
     records = [one for name in names if (one := _read(os.path.join(folder, name))).evidence.steps]

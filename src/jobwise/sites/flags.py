@@ -58,7 +58,7 @@ def losses(spec: JobSpec, dialect: Dialect) -> list[str]:
     if spec.dialect == dialect:
         told.append(
             "Options have changed the file's request, so it is written anew, without the site's"
-            " own names for kinds of GPU or node. Add those with --site-flag."
+            " own names for kinds of GPU or node. Add those with --site-flags."
         )
     return told
 

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from jobwise.diagnosis.readers.output import read_page
@@ -23,8 +23,7 @@ _QUEUED = (
     "AllowedExecuteDuration,LastRejMatchReason"
 )
 _TOLD = (
-    f"{_QUEUED},Owner,Cmd,Iwd,Out,Err,JobBatchName,RequestMemory,MemoryUsage,"
-    "RemoteWallClockTime"
+    f"{_QUEUED},Owner,Cmd,Iwd,Out,Err,JobBatchName,RequestMemory,MemoryUsage,RemoteWallClockTime"
 )
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 
 from msgspec.structs import replace
 
@@ -12,8 +11,7 @@ from jobwise.model.jobfile import DESCRIBES_THE_JOB
 from jobwise.model.spec import DISCARD, Dialect, JobSpec
 from jobwise.model.task import Task
 from jobwise.sites import surroundings
-from jobwise.sites.folder import SHIMS, Order
-from jobwise.sites.scripts import BASH
+from jobwise.sites.folder import Order
 from jobwise.sites.surroundings import Env
 
 _SITES_OWN = re.compile(

@@ -25,7 +25,9 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
     """The outputs that are left in the dossier can be read."""
     adapter, dossier = installed(Site(dialect, dialect), env), Dossier()
     if not re.fullmatch(adapter.job_id, job, re.ASCII):
-        raise InvalidRequest(f"{job!r} is not an id of {adapter.title}'s.", f"Write {dialect}:1234.")
+        raise InvalidRequest(
+            f"{job!r} is not an id of {adapter.title}'s.", f"Write {dialect}:1234."
+        )
     try:
         adapter.investigate(job, dossier)
     except SiteError as error:

@@ -16,7 +16,6 @@ from jobwise.sites.flags import losses, size_flags
 from jobwise.sites.schedulers import ADAPTERS
 from jobwise.sites.submit_file import KEPT_POLICY
 
-MOST_TASKS = 100_000
 _CARRYING = re.compile(r"(?i)should_transfer_files\s*=\s*(?:yes|true)")
 _BLOCKING = {
     "slurm": ("-W", "--wait"),
@@ -35,8 +34,6 @@ def vet(spec: JobSpec, site: Site) -> list[str]:
             f"{adapter.title} cannot retry a job without also requeueing it in silence.",
             "Run failed tasks again with `jobwise rerun`, or use pilots.",
         )
-    if spec.array and len(spec.array) > MOST_TASKS:
-        raise InvalidRequest(f"A site gets at most {MOST_TASKS:,} tasks at once.", _WITH_PILOTS)
     _check_dependencies(spec, adapter)
     warnings = _for_htcondor(spec, site) if site.dialect == "htcondor" else _for_others(spec, site)
     if spec.script and spec.dialect and spec.dialect != site.dialect:

@@ -1,0 +1,106 @@
+"""What is particular to real Slurm: its two nodes, srun, and dependencies."""
+
+import re
+
+import pytest
+from support.machine import eventually, line_of
+from support.sites import CRASH
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+WAITS = "echo $$ > pid; while [ ! -e go ]; do sleep 0.1; done"
+
+
+def sbatch(site, body, *flags):
+    """Run a script with no pool, and give its id and output."""
+    site.write("job.sh", f"#!/bin/bash\n{body}\n")
+    job = site.native("sbatch", "--parsable", *flags, "job.sh").strip()
+    eventually(lambda: not site.has_jobs_at_site())
+    return job, site.read(f"slurm-{job}.out")
+
+
+def test_a_crash_in_an_srun_task_on_the_second_node_needs_no_edit(at_slurm):
+    at_slurm.crasher()
+    at_slurm.write(
+        "job.sh",
+        "#!/bin/bash -l\n#SBATCH -N 2 --ntasks-per-node=2\n"
+        'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST"\nsrun -K --cpu-bind none -l ./crash 3 wait\n',
+    )
+    job = at_slurm.hand_over("job.sh")
+    assert at_slurm.ended(job)["nodes"] == ["n1", "n2"]
+    told = at_slurm.why(job)
+    assert (told["cause"], told["rank"], told["node"]) == ("null-dereference", 3, "n2")
+    assert told["frames"][0]["line"] == line_of(CRASH, "here")
+    assert not told["also"]
+    (output,) = at_slurm.folder.glob("slurm-*.out")
+    assert output.read_text().startswith(f"{output.stem.removeprefix('slurm-')} n[1-2]\n")
+    assert "task 3: Segmentation fault" in at_slurm("logs", job).stdout
+
+
+def test_dependencies_are_slurms_own(at_slurm):
+    first = at_slurm.hand_over("--", "sh", "-c", f"{WAITS}; exit 3")
+    dropped = at_slurm.hand_over("--after", first, "--", "touch", "ran")
+    anyway = at_slurm.hand_over("--after-any", first, "--", "true")
+    listing = at_slurm.native("squeue", "--noheader", "--format=%E")
+    assert "afterok:" in listing
+    assert "afterany:" in listing
+    assert eventually(lambda: "Dependency" in at_slurm.why(anyway)["summary"])
+    at_slurm.write("go", "")
+    states = [at_slurm.ended(job)["state"] for job in (first, dropped, anyway)]
+    assert states == ["failed", "cancelled", "completed"]
+    assert not (at_slurm.folder / "ran").exists()
+
+
+def test_a_held_job_is_taken_back_and_a_rerun_has_only_the_failed_tasks(at_slurm):
+    body = "echo {index} >> runs; [ {index} = 2 ] || [ -e mended ]"
+    job = at_slurm.hand_over("--site-flags=--begin=now+1hour", "--", "true")
+    assert eventually(lambda: "BeginTime" in at_slurm.why(job)["summary"])
+    at_slurm("hold", job, status=0)
+    eventually(lambda: at_slurm.show(job)["state"] == "held" and not at_slurm.has_jobs_at_site())
+    array = at_slurm.hand_over("--array", "1-3", "--", "sh", "-c", body)
+    assert at_slurm.ended(array)["counts"] == {"completed": 1, "failed": 2}
+    at_slurm.write("mended", "")
+    at_slurm("rerun", array, status=0)
+    assert at_slurm.ended(array)["state"] == "completed"
+    assert sorted(at_slurm.read("runs").split()) == ["1", "1", "2", "3", "3"]
+
+
+def test_scancel_ends_it_as_cancelled(at_slurm):
+    job = at_slurm.hand_over("--", "sh", "-c", WAITS)
+    at_slurm.pid_from("pid")
+    listing = at_slurm.native("squeue", "--noheader", "--format=%A %Z")
+    at_slurm.native("scancel", re.search(rf"(\d+) {at_slurm.root}", listing)[1])
+    assert at_slurm.ended(job)["state"] == "cancelled"
+    assert "cancelled at Slurm" in at_slurm.why(job)["summary"]
+
+
+def test_record_under_srun_explains_once_and_leaves_nothing_of_a_healthy_step(at_slurm):
+    at_slurm.crasher()
+    body = (
+        "srun jobwise record -- true; jobwise record -- true; ls -d jobwise-* 2>/dev/null\n"
+        "srun -K jobwise record -- ./crash 2 wait"
+    )
+    job, output = sbatch(at_slurm, body, "-N2", "--ntasks-per-node=2")
+    assert not output.startswith("jobwise-")
+    assert output.count("The job (crash) failed") == 1
+    assert "rank 2 on n2 dereferenced a null pointer" in output
+    assert [p.name for p in at_slurm.folder.glob("jobwise-*")] == [f"jobwise-record-slurm-{job}"]
+    for target in (f"jobwise-record-slurm-{job}", f"slurm:{job}"):
+        told = at_slurm.why(target)
+        assert (told["rank"], told["frames"][0]["line"]) == (2, line_of(CRASH, "here"))
+
+
+def test_a_ticket_covers_an_array_and_says_what_it_could_not_read(at_slurm):
+    at_slurm.write(
+        "job.sh",
+        "#!/bin/sh\n[ $SLURM_ARRAY_TASK_ID != 2 ] || exec ./nosuchprogram\n#SBATCH --mem=1G\n",
+    )
+    job = at_slurm.native("sbatch", "--parsable", "--array=1-3", "job.sh").strip()
+    eventually(lambda: not at_slurm.has_jobs_at_site())
+    (at_slurm.folder / f"slurm-{job}_3.out").unlink()
+    text = " ".join(at_slurm("why", f"slurm:{job}", status=0).stdout.split())
+    assert f"1 of 3 jobs failed: 1 command not found ({job}.2)" in text
+    assert f"Could not read {at_slurm.folder}/slurm-{job}_3.out (no such file" in text
+    assert "sacct failed: Slurm accounting storage is disabled" in text
+    assert "Line 3 of its script: #SBATCH --mem=1G is ignored" in text
+    assert at_slurm.why(f"slurm:{job}_1")["cause"] == "ok"
