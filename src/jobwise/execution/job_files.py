@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 from collections.abc import Container
+from pathlib import Path
 
 from jobwise.model.settings import Home
 from jobwise.model.units import MIB
@@ -44,7 +45,7 @@ def trim_files(home: Home, in_use: Container[int], limit: int = MAX_FILES_SIZE) 
         jobs = sorted(int(name) for name in os.listdir(home.job_files) if name.isdigit())
         total = 0
         for age, job in enumerate(reversed(jobs)):
-            with os.scandir(home.files_of(job)) as entries:
-                total += sum(entry.stat().st_blocks * 512 for entry in entries)
+            files = Path(home.files_of(job)).rglob("*")
+            total += sum(file.lstat().st_blocks * 512 for file in files)
             if age and (total > limit or age >= MAX_JOBS_WITH_FILES) and job not in in_use:
                 shutil.rmtree(home.files_of(job), ignore_errors=True)

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.evidence import Waiting
 from jobwise.model.ids import JobId
 from jobwise.model.status import JobStatus
+from jobwise.model.survey import SurveyedJob
 from jobwise.server.connections import Connection
 from jobwise.server.ledger import Ledger
 from jobwise.system.users import user_name
@@ -38,7 +40,12 @@ def check_access(ledger: Ledger, asker: Connection, request: Request) -> None:
             pass
         case requests.ListSites() | requests.AddSite() | requests.RemoveSite():
             pass
-        case requests.ListNodes() | requests.AskUsage() | requests.AskStatus(None):
+        case (
+            requests.Survey()
+            | requests.ListNodes()
+            | requests.AskUsage()
+            | requests.AskStatus(None)
+        ):
             pass
         case _:
             raise InvalidRequest("Only root may manage a shared pool.")
@@ -52,6 +59,25 @@ def as_seen_by(asker: Connection, job: JobStatus) -> JobStatus:
     return replace(JobStatus(job.id, job.name, job.state, "", job.submitted_at), **kept)
 
 
+def survey_as_seen_by(asker: Connection, job: SurveyedJob) -> SurveyedJob:
+    if asker.is_master or job.owner.uid == asker.uid:
+        return job
+    runs = (replace(run, cause=None, exit_code=None, signal=None) for run in job.runs)
+    waiting = job.waiting and Waiting(job.waiting.reason, job.waiting.jobs)
+    shown = SurveyedJob(job.id, job.name, job.owner, job.submitted_at, ("",), "", "", job.counts)
+    kept = {name: getattr(job, name) for name in _PUBLIC_IN_SURVEY}
+    return replace(shown, runs=tuple(runs), waiting=waiting, **kept)
+
+
+_PUBLIC_IN_SURVEY = (
+    "unstarted",
+    "cancelled_at",
+    "resources",
+    "array",
+    "awaiting",
+    "queue",
+    "account",
+)
 _PUBLIC = (
     *("started_at", "ended_at", "attempts", "nodes", "counts", "user", "queue", "site"),
     *("cpus", "ranks", "gpus", "memory_limit_bytes", "time_limit_s"),

@@ -17,7 +17,7 @@ from jobwise.model.queue import Job
 from jobwise.model.status import NodeState, NodeStatus, ServerStatus
 from jobwise.scheduler.placement import WHOLE_CARD
 from jobwise.scheduler.waiting import why_waiting
-from jobwise.server.access import as_seen_by
+from jobwise.server.access import as_seen_by, survey_as_seen_by
 from jobwise.server.changes import chosen
 from jobwise.server.connections import Connection, Connections, refusal
 from jobwise.server.history import usage_between
@@ -25,6 +25,7 @@ from jobwise.server.ledger import Ledger
 from jobwise.server.nodes import Nodes
 from jobwise.server.outside import Outside
 from jobwise.server.pilots import Pilots
+from jobwise.server.survey import survey
 from jobwise.server.switchboard import Switchboard
 from jobwise.server.views import Views
 from jobwise.server.waiters import Waiters
@@ -32,7 +33,9 @@ from jobwise.transport import calls, requests
 from jobwise.transport.requests import Explained, Refusal, Reply, Request
 
 SITE_PATIENCE = 5.0  # for news of the asker's jobs at sites
-_ABOUT_STATE = requests.ListJobs | requests.Show | requests.Explain | requests.LocateOutput
+_ABOUT_STATE = (
+    requests.Survey | requests.ListJobs | requests.Show | requests.Explain | requests.LocateOutput
+)
 
 log = logging.getLogger(__name__)
 
@@ -99,6 +102,9 @@ class Questions:
             case requests.ListJobs():
                 listing = self._views().listing(request)
                 return replace(listing, jobs=tuple(as_seen_by(asker, job) for job in listing.jobs))
+            case requests.Survey():
+                found = survey(self._ledger, request).jobs
+                return requests.Surveyed(tuple(survey_as_seen_by(asker, job) for job in found))
             case requests.Show(job):
                 return requests.Listing((as_seen_by(asker, self._views(job).show(job)),))
             case requests.ShowResources(selection):
