@@ -58,8 +58,8 @@ def test_cancelling_leaves_nothing_at_the_site(site):
 
 
 def test_the_sites_time_limit_is_explained(site):
-    slurm = site.dialect == "slurm"
-    job = site.hand_over("--time", "1m" if slurm else "2s", "--", "sh", "-c", WAITS)
+    slurm, sleeps = site.dialect == "slurm", "echo $$ > pid; exec sleep 600"
+    job = site.hand_over("--time", "1m" if slurm else "4s", "--", "sh", "-c", sleeps)
     site.pid_from("pid")
     if slurm:  # whose shortest limit is a minute
         listing = site.native("squeue", "--noheader", "--format=%A %Z")
@@ -68,7 +68,7 @@ def test_the_sites_time_limit_is_explained(site):
     assert site.ended(job)["state"] == "failed"
     told = site.why(job)
     assert told["cause"] == "time-limit"
-    words = {"slurm": "TIMEOUT", "gridengine": "enforced h_rt", "htcondor": "execute duration"}
+    words = {"slurm": "TIMEOUT", "gridengine": "enforced h_rt", "htcondor": "job duration"}
     assert any(words[site.dialect] in fact for fact in told["evidence"])
     assert told["stacks"]
     eventually(lambda: not site.has_jobs_at_site())

@@ -60,7 +60,7 @@ def test_a_held_job_is_taken_back_and_a_rerun_has_only_the_failed_tasks(at_slurm
     array = at_slurm.hand_over("--array", "1-3", "--", "sh", "-c", body)
     assert at_slurm.ended(array)["counts"] == {"completed": 1, "failed": 2}
     at_slurm.write("mended", "")
-    at_slurm("rerun", array, status=0)
+    at_slurm("rerun", array, "--failed", status=0)
     assert at_slurm.ended(array)["state"] == "completed"
     assert sorted(at_slurm.read("runs").split()) == ["1", "1", "2", "3", "3"]
 

@@ -15,7 +15,7 @@ from jobwise.dialects.read import LANGUAGES, read_text
 from jobwise.dialects.script import directives, is_read
 from jobwise.dialects.write import Written, write
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.spec import Dialect, JobSpec
+from jobwise.model.spec import Dialect, JobSpec, Resources
 
 _SIZES: dict[Dialect, str] = {
     "slurm": "-t -N -n --ntasks-per-node --ntasks-per-gpu -c --cpus-per-gpu --mincpus --mem"
@@ -25,6 +25,7 @@ _SIZES: dict[Dialect, str] = {
     "pbs": "-l",
     "lsf": "-n -nnodes -R -M -W -gpu -x -wa -wt",
 }
+_TIME = ("-t", "-W")
 # These would have the site run the job twice, keep the submit command waiting, or hide the id.
 _WITHHELD: dict[Dialect, str] = {
     "slurm": "--requeue --no-requeue --parsable -Q -v -W --kill-on-invalid-dep",
@@ -35,11 +36,13 @@ _WITHHELD: dict[Dialect, str] = {
 
 
 def size_flags(spec: JobSpec, dialect: Dialect) -> list[str]:
-    text = _own_text(spec, dialect) or _written(spec, dialect).text
-    lines = os.fsdecode(text).split("\n")
-    read = (line.text for line in directives(lines) if is_read(line, LANGUAGES[dialect]))
-    sizes, withheld = _SIZES[dialect].split(), _WITHHELD[dialect].split()
-    flags = [f for line in read for f in _flags(line, dialect) if f.option.names[0] in sizes]
+    withheld, flags = _WITHHELD[dialect].split(), _sizes(_written(spec, dialect).text, dialect)
+    if spec.script and (as_written := _as_written(spec, dialect)):
+        own = _sizes(spec.script.text, dialect)
+        if as_written.time_limit != spec.resources.time_limit:
+            own = [flag for flag in own if flag.option.names[0] not in _TIME]
+            own += filter(_is_time, flags)  # of two in a list of resources, the last wins
+        flags = own
     words = [word for flag in flags for word in _spelled(flag)]
     words += ["-hard"] * ("-soft" in words)
     for line in spec.site.directives if spec.dialect == dialect else ():
@@ -52,7 +55,7 @@ def size_flags(spec: JobSpec, dialect: Dialect) -> list[str]:
 
 def losses(spec: JobSpec, dialect: Dialect) -> list[str]:
     """Sentences on what the site is not asked for just as the job has it."""
-    if _own_text(spec, dialect):
+    if _as_written(spec, dialect):
         return []
     told = list(_written(spec, dialect).losses)
     if spec.dialect == dialect:
@@ -70,14 +73,25 @@ def plain_name(name: str) -> str:
     return plain if is_fit else f"job_{plain}"
 
 
-def _own_text(spec: JobSpec, dialect: Dialect) -> bytes | None:
-    """The job's script, if its directives still say what the job asks for."""
+def _as_written(spec: JobSpec, dialect: Dialect) -> Resources | None:
+    """What the script's directives ask for, if options have changed nothing but its time."""
     if spec.dialect != dialect or not spec.script:
         return None
     bare = replace(spec.submitter, env={})
-    as_written = read_text(spec.script.text, "script", bare, dialect=dialect).spec
-    same = (as_written.resources, as_written.warning) == (spec.resources, spec.warning)
-    return spec.script.text if same else None
+    file = read_text(spec.script.text, "script", bare, dialect=dialect).spec
+    retimed = replace(file.resources, time_limit=spec.resources.time_limit)
+    return file.resources if (retimed, file.warning) == (spec.resources, spec.warning) else None
+
+
+def _sizes(script: bytes, dialect: Dialect) -> list[Flag]:
+    lines = directives(os.fsdecode(script).split("\n"))
+    read = (line.text for line in lines if is_read(line, LANGUAGES[dialect]))
+    sizes = _SIZES[dialect].split()
+    return [f for line in read for f in _flags(line, dialect) if f.option.names[0] in sizes]
+
+
+def _is_time(flag: Flag) -> bool:
+    return flag.option.names[0] in _TIME or flag.value.startswith(("walltime=", "h_rt=", "s_rt="))
 
 
 def _written(spec: JobSpec, dialect: Dialect) -> Written:

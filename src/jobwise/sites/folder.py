@@ -1,6 +1,6 @@
 """A consignment's folder, through which the node and the submitting machine tell each other all.
 
-    order.json     the job, written once before it is submitted
+    *-order.json   the job, written once before it is submitted
     refused        the site seemed to refuse it, so it must not run even if it turns up
     N.claim        made once only: by the wrapper that runs task N, or empty, to take the task back
     N.ranks/       the steps of the ranks that srun started, until the wrapper has gathered them
@@ -25,7 +25,7 @@ from jobwise.system.files import write_private
 
 T = TypeVar("T")
 
-ORDER, SCRIPT, LAUNCHER, SHIMS = "order.json", "job.sh", "node.sh", "bin"
+ORDER, SCRIPT, LAUNCHER, SHIMS = "jobwise-order.json", "jobwise-job.sh", "node.sh", "bin"
 REFUSED = "refused"
 PARCEL = "jobwise-record.zip"  # all of a task's files, where HTCondor has to carry them home
 

@@ -20,7 +20,7 @@ _ENDINGS = ("time-limit", "out-of-memory", "disk-full", "transfer-failed")
 _QUEUED = (
     "ClusterId,ProcId,JobStatus,NumJobStarts,HoldReason,HoldReasonCode,RemoveReason,ExitCode,"
     "ExitSignal,ExitBySignal,RemoteHost,LastRemoteHost,JobCurrentStartDate,EnteredCurrentStatus,"
-    "AllowedExecuteDuration,LastRejMatchReason"
+    "JobCurrentStartExecutingDate,AllowedJobDuration,LastRejMatchReason"
 )
 _TOLD = (
     f"{_QUEUED},Owner,Cmd,Iwd,Out,Err,JobBatchName,RequestMemory,MemoryUsage,RemoteWallClockTime"
@@ -106,8 +106,13 @@ def _node(ad: Ad) -> str:
     return str(ad.get("RemoteHost") or ad.get("LastRemoteHost") or "").rpartition("@")[2]
 
 
+def _has_run(ad: Ad) -> bool:
+    """The queue's count of starts can be minutes behind."""
+    return bool(ad.get("NumJobStarts") or ad.get("JobCurrentStartExecutingDate"))
+
+
 def _report(ad: Ad) -> Report:
-    status, has_run = ad.get("JobStatus"), bool(ad.get("NumJobStarts"))
+    status, has_run = ad.get("JobStatus"), _has_run(ad)
     nodes, started = tuple(filter(None, [_node(ad)])), ad.get("JobCurrentStartDate")
     reason = in_brief(ad.get("HoldReason" if status == _HELD else "RemoveReason") or "")
     if status == _HELD and not has_run:
@@ -136,7 +141,7 @@ def _report(ad: Ad) -> Report:
         nodes=nodes if has_run else (),
         started_at=started if has_run else None,
         ended_at=ad.get("EnteredCurrentStatus"),
-        time_limit=ad.get("AllowedExecuteDuration"),
+        time_limit=ad.get("AllowedJobDuration"),
         lingers=status in (_IDLE, _HELD),
     )
 
@@ -155,5 +160,5 @@ def _read_job(ad: Ad, source: str, dossier: Dossier) -> None:
     if isinstance(memory := ad.get("RequestMemory"), int):
         dossier.note(memory_asked=f"{memory} MiB")
     dossier.directory, dossier.script_path = directory, os.path.join(directory, program)
-    streams = (ad.get(key, os.devnull) for key in ("Out", "Err") if ad.get("NumJobStarts"))
+    streams = (ad.get(key, os.devnull) for key in ("Out", "Err") if _has_run(ad))
     papers.outputs = [os.path.join(directory, path) for path in streams if path != os.devnull]

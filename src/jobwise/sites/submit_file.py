@@ -55,7 +55,8 @@ def _size(spec: JobSpec) -> dict[str, str]:
         "request_cpus": str(cpus),
         "request_memory": f"{mebibytes(memory)}M" if memory else "",
         "request_gpus": str(gpus or ""),
-        "allowed_execute_duration": str(math.ceil(resources.time_limit or 0) or ""),
+        # allowed_execute_duration is ignored if the job starts in its shadow's first second.
+        "allowed_job_duration": str(math.ceil(resources.time_limit or 0) or ""),
     }
 
 

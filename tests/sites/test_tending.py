@@ -1,0 +1,147 @@
+"""`tend` itself, on real Slurm, where it is killed or where the site misbehaves."""
+
+import os
+import subprocess
+import sys
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+from support.machine import eventually
+
+from jobwise.client.options import build_spec
+from jobwise.model.consignments import Consignment
+from jobwise.model.journal import Ended, Returned, Started
+from jobwise.model.site_settings import Site
+from jobwise.sites import following
+from jobwise.sites.direct import tend
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+TEND = """
+import sys, msgspec
+from jobwise.model.consignments import Consignment
+from jobwise.sites.direct import tend
+tend([msgspec.json.decode(sys.stdin.read(), type=Consignment)])
+"""
+COUNTS = "echo >> starts"
+WAITS = "echo $$ > pid; while [ ! -e go ]; do sleep 0.1; done"
+
+
+@pytest.fixture
+def site(at_slurm, monkeypatch):
+    monkeypatch.chdir(at_slurm.folder)
+    (at_slurm.folder / "bin").mkdir()
+    return at_slurm
+
+
+def consignment(site, script, lease=1, flags=()):
+    """Commands in the folder `bin` come before Slurm's."""
+    env = site.env | {"PATH": f"{site.folder}/bin:{site.env['PATH']}"}
+    spec, _ = build_spec(["sh", "-c", script], {}, {k.encode(): v.encode() for k, v in env.items()})
+    folder = str(site.root / f"site-{lease}")
+    return Consignment(lease, lease, folder, Site("slurm", "slurm", flags=flags), (0,), spec=spec)
+
+
+def told(one):
+    return tend([one])[one.lease]
+
+
+def handed_over(one):
+    return replace(one, receipt=told(one).receipt, spec=None)
+
+
+def entry(one, kind):
+    return eventually(lambda: [e for e in told(one).entries if isinstance(e, kind)])[0]
+
+
+def submissions(site):
+    listing = site.native("squeue", "--noheader", "--states=all", "--format=%A %Z")
+    return [line.split()[0] for line in listing.splitlines() if str(site.root) in line]
+
+
+@pytest.mark.parametrize(
+    "sbatch",
+    [
+        'cat > /dev/null; kill -9 $PPID',
+        '/usr/bin/sbatch "$@" > /dev/null; kill -9 $PPID',
+        'cat > script; kill -9 $PPID; sleep 1; /usr/bin/sbatch "$@" < script',
+        '/usr/bin/sbatch "$@" > /dev/null; echo "Socket timed out on send/recv" >&2; exit 1',
+    ],
+    ids=["before it is taken", "with the answer lost", "while sbatch is at work", "false error"],
+)
+def test_a_hand_over_that_was_cut_short_is_made_exactly_once(site, sbatch):
+    stand_in, one = site.write("bin/sbatch", f"#!/bin/sh\n{sbatch}\n"), consignment(site, COUNTS)
+    subprocess.run([sys.executable, "-c", TEND], input=msgspec.json.encode(one))
+    stand_in.unlink()
+    receipt = eventually(lambda: told(one).receipt)
+    assert entry(one, Ended).state == "completed"
+    assert submissions(site) == [receipt]
+    assert site.read("starts") == "\n"
+
+
+def test_a_second_start_runs_nothing(site):
+    one = handed_over(consignment(site, COUNTS))
+    script = site.native("scontrol", "write", "batch_script", one.receipt, "-")
+    assert "Requeue=0" in site.native("scontrol", "show", "job", one.receipt)
+    entry(one, Ended)
+    again = subprocess.run(["sh", "-c", script], env=site.env, capture_output=True, text=True)
+    assert (again.returncode, site.read("starts")) == (1, "\n")
+    assert "started before" in again.stderr
+
+
+def test_one_query_covers_all_jobs_and_a_failed_one_changes_none(site):
+    jobs = [handed_over(consignment(site, "true", lease)) for lease in (1, 2, 3)]
+    eventually(lambda: not site.has_jobs_at_site())
+    counted = f"#!/bin/sh\necho >> {site.folder}/queries\n"
+    site.write("bin/squeue", counted + "echo 'Unable to contact slurm controller' >&2; exit 1\n")
+    for tidings in tend(jobs).values():
+        assert (tidings.entries, tidings.refusal) == ((), None)
+        assert "Unable to contact" in tidings.remark
+    site.write("bin/squeue", counted + 'exec /usr/bin/squeue "$@"\n')
+    assert [each.entries[-1].state for each in tend(jobs).values()] == ["completed"] * 3
+    assert site.read("queries") == "\n\n"
+
+
+def test_a_running_job_that_the_site_has_forgotten_is_lost_and_not_completed(site, monkeypatch):
+    one = handed_over(consignment(site, WAITS))
+    entry(one, Started)
+    site.write("bin/squeue", "#!/bin/sh\n")
+    assert [type(each) for each in told(one).entries] == [Started]
+    monkeypatch.setattr(following, "LAG", 0)
+    assert entry(one, Ended).state == "lost"
+    site.write("go", "")
+
+
+def test_only_a_task_that_has_not_started_is_taken_back(site):
+    running = replace(handed_over(consignment(site, WAITS)))
+    waiting = handed_over(consignment(site, COUNTS, 2, ("--hold",)))
+    assert (told(waiting).remark, told(waiting).stuck) == ("JobHeldUser", True)
+    assert entry(replace(waiting, withdrawn=(0,)), Returned).positions == (0,)
+    site.pid_from("pid")
+    running = replace(running, withdrawn=(0,))
+    entry(running, Started)
+    site.write("go", "")
+    assert entry(running, Ended).state == "completed"
+    assert not (site.folder / "starts").exists()
+
+
+def test_a_node_that_cannot_run_the_wrapper_is_explained(site, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/only/on/the/login/node/python")
+    ended = entry(handed_over(consignment(site, COUNTS)), Ended)
+    assert (ended.state, ended.cause) == ("failed", "environment-setup")
+    assert "/only/on/the/login/node/python" in ended.step.output[0].tail
+
+
+def test_a_folder_of_shims_is_passed_over(site):
+    site.write("bin/sbatch", "#!/bin/sh\nexit 1\n")
+    site.write("bin/.jobwise-shims", "")
+    assert entry(handed_over(consignment(site, COUNTS)), Ended).state == "completed"
+
+
+def test_a_job_gets_its_variables_whatever_python_needs(site, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/for/python")
+    show = 'echo "${LD_LIBRARY_PATH-unset} $PYTHONHOME"'
+    script = f"{show}; PYTHONHOME=/other LD_LIBRARY_PATH=/mine srun sh -c '{show}'"
+    ended = entry(handed_over(consignment(site, script)), Ended)
+    assert site.read(os.fsdecode(ended.step.outputs[0])) == "unset \n/mine /other\n"
