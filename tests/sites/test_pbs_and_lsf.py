@@ -97,7 +97,12 @@ def test_an_array_goes_through_pbs(site):
     site.says("qstat", "".join(qstat(f"41[{i}].head", "Q", comment=reason) for i in ("", 2, 4, 6)))
     tidings = tend([one])[1]
     assert (tidings.receipt, tidings.remark, tidings.entries) == ("41[].head", reason, ())
-    for words in ("-l select=2:ncpus=4:model=ivy ", "-J 2-6:2", "depend=afterok:40.head", "-q long"):
+    for words in (
+        "-l select=2:ncpus=4:model=ivy ",
+        "-J 2-6:2",
+        "depend=afterok:40.head",
+        "-q long",
+    ):
         assert words in site.heard("qsub")
 
     assert site.start("qsub", PBS_JOBID="41[2].head", PBS_ARRAY_INDEX="2") == 0
@@ -150,7 +155,12 @@ def test_pbs_endings(site, values, expected):
 @pytest.mark.parametrize(
     ("state", "reason", "phase", "cause"),
     [
-        ("EXIT", "TERM_RUNLIMIT: job killed after reaching LSF run time limit", "over", "time-limit"),
+        (
+            "EXIT",
+            "TERM_RUNLIMIT: job killed after reaching LSF run time limit",
+            "over",
+            "time-limit",
+        ),
         ("EXIT", "TERM_OWNER: job killed by owner", "over", "cancelled"),
         ("EXIT", "TERM_PREEMPT: job killed after preemption", "over", "preempted"),
         ("EXIT", "", "over", None),
@@ -196,7 +206,9 @@ def test_a_pbs_ticket(site):
 
 def test_an_lsf_ticket_from_its_history(site):
     folder = site.pool.folder
-    (folder / "7.err").write_text("./heat: error while loading shared libraries: libhdf5.so.103: cannot open shared object file: No such file or directory\n")
+    (folder / "7.err").write_text(
+        "./heat: error while loading shared libraries: libhdf5.so.103: cannot open shared object file: No such file or directory\n"
+    )
     site.says("bjobs", bjobs({"JOBID": "7", "ERROR": "Job <7> is not found"}), "not found\n")
     site.says(
         "bhist",

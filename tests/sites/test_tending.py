@@ -63,7 +63,7 @@ def submissions(site):
 @pytest.mark.parametrize(
     "sbatch",
     [
-        'cat > /dev/null; kill -9 $PPID',
+        "cat > /dev/null; kill -9 $PPID",
         '/usr/bin/sbatch "$@" > /dev/null; kill -9 $PPID',
         'cat > script; kill -9 $PPID; sleep 1; /usr/bin/sbatch "$@" < script',
         '/usr/bin/sbatch "$@" > /dev/null; echo "Socket timed out on send/recv" >&2; exit 1',
