@@ -14,7 +14,7 @@ JOB_FILE = """#!/bin/bash
 #SBATCH --mem=300M
 #SBATCH --output=heat-%a.out
 echo "task $SLURM_ARRAY_TASK_ID of $SLURM_ARRAY_TASK_COUNT in $PWD with $MESH"
-if [ "$SLURM_ARRAY_TASK_ID" = 5 ]; then srun ./crash; fi
+if [ "$SLURM_ARRAY_TASK_ID" = 5 ]; then ./crash; fi
 """
 ODD = ["two words", "$(touch owned)", "a'b\"c", "line\n#SBATCH --hold\n#$ -h\nqueue 9", "%j \\", ""]
 WAITS = "echo $$ > pid; while [ ! -e go ]; do sleep 0.1; done"

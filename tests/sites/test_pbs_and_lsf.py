@@ -88,7 +88,10 @@ OVER_TIME = {
 
 
 def test_an_array_goes_through_pbs(site):
-    script = '#!/bin/sh\n#PBS -l select=2:ncpus=4:model=ivy -r y\n#PBS -J 2-6:2\n#PBS -o out.^array_index^\necho "$PBS_JOBID"'
+    script = (
+        "#!/bin/sh\n#PBS -l select=2:ncpus=4:model=ivy -r y\n"
+        '#PBS -J 2-6:2\n#PBS -o out.^array_index^\necho "$PBS_JOBID"'
+    )
     submitter = build_spec(["true"], {}, site.env)[0].submitter
     spec = read_text(script.encode(), "heat", submitter).spec
     one = site.consignment("pbs", spec, after=((Dependency(9), "40.head"),))
@@ -207,13 +210,14 @@ def test_a_pbs_ticket(site):
 def test_an_lsf_ticket_from_its_history(site):
     folder = site.pool.folder
     (folder / "7.err").write_text(
-        "./heat: error while loading shared libraries: libhdf5.so.103: cannot open shared object file: No such file or directory\n"
+        "./heat: error while loading shared libraries: libhdf5.so.103: "
+        "cannot open shared object file: No such file or directory\n"
     )
     site.says("bjobs", bjobs({"JOBID": "7", "ERROR": "Job <7> is not found"}), "not found\n")
     site.says(
         "bhist",
         f"\nJob <7>, Job Name <heat>, User <{ME}>, Project <default>, Command <./heat>\n"
-        f"Wed Jul 22 07:48:01: Submitted from host <login1>, to Queue <long>, CWD <{folder.parent}\n"
+        f"Wed Jul 22 07:48:01: Submitted from host <login1>, to Queue <q>, CWD <{folder.parent}\n"
         f"                     /{folder.name}>, Error File <%J.err>;\n"
         "Wed Jul 22 07:48:09: Exited with exit code 127. The CPU time used is 0.1 seconds;\n",
     )

@@ -114,10 +114,11 @@ def test_a_running_job_that_the_site_has_forgotten_is_lost_and_not_completed(sit
 
 
 def test_only_a_task_that_has_not_started_is_taken_back(site):
-    running = replace(handed_over(consignment(site, WAITS)))
+    running = handed_over(consignment(site, WAITS))
     waiting = handed_over(consignment(site, COUNTS, 2, ("--hold",)))
     assert (told(waiting).remark, told(waiting).stuck) == ("JobHeldUser", True)
-    assert entry(replace(waiting, withdrawn=(0,)), Returned).positions == (0,)
+    told(replace(waiting, withdrawn=(0,)))  # and this answer is lost
+    assert entry(waiting, Returned).positions == (0,)
     site.pid_from("pid")
     running = replace(running, withdrawn=(0,))
     entry(running, Started)

@@ -18,6 +18,10 @@ from support.machine import need, need_root
 POOLS = Path(__file__).parent.parent / "pools"
 UNPACKED_CONDOR = "/opt/htcondor/usr"
 BASE_ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", "HOME": os.path.expanduser("~")}
+_PROGRAMS = {
+    "slurm": ("slurmctld", "slurmd", "sbatch", "munged"),
+    "gridengine": ("qsub", "qconf", "gcc", "/usr/lib/gridengine/sge_qmaster"),
+}
 
 
 class Scheduler:
@@ -79,31 +83,39 @@ def _condor_prefix():
     return prefix
 
 
+@contextlib.contextmanager
+def real_scheduler(dialect, *, nodes=1, slots=2):
+    """Only Slurm can have several nodes. `slots` are nominal CPUs on each."""
+    settings, user = {"POOL_NODES": str(nodes), "POOL_SLOTS": str(slots)}, None
+    if dialect == "htcondor":
+        settings |= {"CONDOR_PREFIX": _condor_prefix(), "POOL_USER": "pooluser"}
+        user = "pooluser" if os.geteuid() == 0 else None
+    else:
+        need(*_PROGRAMS[dialect])
+        need_root()
+    with _pool(f"{dialect}.sh", **settings) as env:
+        yield Scheduler(env, user)
+
+
 @pytest.fixture(scope="session")
 def slurm():
     """Two nodes, n1 and n2, with 32 nominal CPUs each."""
-    need("slurmctld", "slurmd", "sbatch", "munged")
-    need_root()
-    with _pool("slurm.sh", POOL_NODES="2", POOL_SLOTS="32") as env:
-        yield Scheduler(env)
+    with real_scheduler("slurm", nodes=2, slots=32) as scheduler:
+        yield scheduler
 
 
 @pytest.fixture(scope="session")
 def gridengine():
     """One node with 32 nominal slots, and the parallel environment smp."""
-    need("qsub", "qconf", "gcc", "/usr/lib/gridengine/sge_qmaster")
-    need_root()
-    with _pool("gridengine.sh", POOL_SLOTS="32") as env:
-        yield Scheduler(env)
+    with real_scheduler("gridengine", slots=32) as scheduler:
+        yield scheduler
 
 
 @pytest.fixture(scope="session")
 def htcondor():
     """One node with 8 nominal CPUs. Under root, its daemons and commands run as pooluser."""
-    with _pool(
-        "htcondor.sh", CONDOR_PREFIX=_condor_prefix(), POOL_USER="pooluser", POOL_SLOTS="8"
-    ) as env:
-        yield Scheduler(env, "pooluser" if os.geteuid() == 0 else None)
+    with real_scheduler("htcondor", slots=8) as scheduler:
+        yield scheduler
 
 
 @pytest.fixture(scope="session")

@@ -73,7 +73,7 @@ def command(folder: str | None, wait_all: bool, words: tuple[str, ...]) -> int:
         foreground=True,
         wait_all=wait_all,
     )
-    if rank:
+    if rank and rank.number is not None:
         _record_rank(launch, rank, place, always=folder is not None)
     return _record_alone(launch, place, always=folder is not None)
 

@@ -8,6 +8,7 @@ import shlex
 
 import msgspec
 
+from jobwise.diagnosis import sweeps
 from jobwise.diagnosis.differences import differences, summarise
 from jobwise.diagnosis.log_engine import diagnose_log
 from jobwise.diagnosis.readers.output import read_output
@@ -48,6 +49,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     finding = under_set_up(case, judge_at_site(case, step.verdict) if step.verdict else judge(case))
     gpus = case.resources.gpus or case.resources.gpus_per_rank
     add_gpu_facts(case.named(finding.node), finding, gpus)
+    finding.notes[:0] = sweeps.task_notes(evidence)
     finding.notes += evidence.ticket.notes if evidence.ticket else ()
     summary = _summary(title, case, finding)
     context = case.named(finding.node).step.context
@@ -101,7 +103,10 @@ def diagnose_array(evidence: ArrayEvidence) -> Diagnosis:
         summary=f"{title}: {_tally(groups, evidence.ungrouped, total)}.",
         job=evidence.job,
         also=tuple(groups),
-        notes=(f"Not finished: {', '.join(unfinished)}.",) if unfinished else (),
+        notes=(
+            *sweeps.array_notes(evidence),
+            *[f"Not finished: {', '.join(unfinished)}."] * bool(unfinished),
+        ),
         suggestions=(Suggestion(f"jobwise why {first}", "explain that task in full"),),
         usage=usage,
         count=None,

@@ -96,8 +96,8 @@ def _handed_over(consignment: Consignment) -> Follower | Tidings:
             return Tidings(refusal=f"Cannot write to {folder.path}: {error}")
     adapter = ADAPTERS[order.dialect](order.spec.submitter.env)
     if receipt is None:
-        if refusal := folder.read(REFUSED, str):
-            return Tidings(refusal=refusal)
+        if (refusal := folder.read(REFUSED, str)) is not None:
+            return Tidings(refusal=refusal) if refusal else all_back
         try:
             request = _request(consignment, order)
             receipt = earlier_receipt(adapter, request) or _claimed_receipt(folder)

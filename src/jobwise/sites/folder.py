@@ -3,6 +3,7 @@
     *-order.json   the job, written once before it is submitted
     refused        the site seemed to refuse it, so it must not run even if it turns up
     N.claim        made once only: by the wrapper that runs task N, or empty, to take the task back
+    N.back         it is to be taken back, where the node cannot see the claim
     N.ranks/       the steps of the ranks that srun started, until the wrapper has gathered them
     N.sample       the running step, with its stacks, from just before the time limit
     N.steps        how it ended
@@ -43,6 +44,11 @@ class Order(Value, frozen=True):
     rerun: bool = False
     carried: bool = False  # by HTCondor's file transfer, as the node may not see this folder
 
+    @property
+    def is_native(self) -> bool:
+        """It is a script in the site's own dialect, so nothing need stand in for the site."""
+        return self.spec.dialect == self.dialect != "htcondor"
+
     def slots(self) -> dict[int, int]:
         """By position."""
         array = self.spec.array
@@ -71,12 +77,12 @@ class Folder:
         self.path = path
 
     def read(self, name: str, kind: type[T]) -> T | None:
-        """None if it is missing or empty."""
+        """None if it is missing, empty or null."""
         try:
             data = Path(self.path, name).read_bytes()
         except FileNotFoundError:
             return None
-        return msgspec.json.decode(data, type=kind) if data else None
+        return msgspec.json.decode(data, type=kind) if data not in (b"", b"null") else None
 
     def write(self, name: str, value: object, *, replace: bool = True) -> None:
         write_private(f"{self.path}/{name}", msgspec.json.encode(value), replace=replace)
@@ -92,7 +98,15 @@ class Folder:
 
     def take_back(self, slot: int) -> bool:
         """True if the task has not started, and now never will."""
-        path = Path(self.path, f"{slot}.claim")
         with contextlib.suppress(FileExistsError):
-            path.touch(0o600, exist_ok=False)
-        return path.stat().st_size == 0
+            Path(self.path, f"{slot}.claim").touch(0o600, exist_ok=False)
+        return self.is_taken_back(slot)
+
+    def is_taken_back(self, slot: int) -> bool:
+        return os.path.getsize(f"{self.path}/{slot}.claim") == 0
+
+    def give_up_on(self, slot: int) -> bool:
+        """As `take_back`, for a task that is to end unstarted, and not to wait again."""
+        with contextlib.suppress(FileExistsError):
+            self.write(f"{slot}.claim", None, replace=False)
+        return self.read(f"{slot}.claim", Claim) is None

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from jobwise.execution.judging import judged
+from jobwise.execution.scratch import remove_scratch
 from jobwise.execution.streams import Streams, Written
 from jobwise.model.base import Value
 from jobwise.model.consignments import Consignment, Tidings
@@ -46,10 +48,17 @@ class Follower:
     def call_off(self) -> None:
         """End the tasks that are cancelled, and take back what has not started."""
         slots, cancelled = self._slots, self.consignment.cancelled.keys() & self._slots.keys()
+        # What was once asked back stays so, even if its owner has released it since.
+        folder, names = self._folder, self._folder.names()
         if isinstance(self.adapter, HtCondor) and self._order.carried:
+            for position in self._unwanted:
+                Path(folder.path, f"{slots[position]}.back").touch(0o600)
+            self._unwanted |= {p for p, slot in slots.items() if f"{slot}.back" in names}
             self.adapter.take_back(self.receipt, [slots[p] for p in self._unwanted - cancelled])
         else:
-            self._taken_back = {p for p in self._unwanted if self._folder.take_back(slots[p])}
+            claimed = (p for p, slot in slots.items() if f"{slot}.claim" in names)
+            self._taken_back = {p for p in claimed if folder.is_taken_back(slots[p])}
+            self._taken_back |= {p for p in self._unwanted if folder.take_back(slots[p])}
         if doomed := sorted(cancelled | self._taken_back):
             whole = len(doomed) == len(slots)
             self.adapter.cancel(self.receipt, None if whole else [slots[p] for p in doomed])
@@ -63,6 +72,7 @@ class Follower:
             self._order.key(slot) not in self._queue and not self._is_yet_to_come(slot)
             for position, slot in self._slots.items()
             if position not in self._taken_back
+            if self._order.carried or position not in self.consignment.cancelled
             if not (steps := self._steps(slot)) or outcomes.was_interrupted(steps)
         )
 
@@ -100,9 +110,8 @@ class Follower:
             if f"{slot}.over" in self._names:
                 self._folder.remove(f"{slot}.over")
             # A node that hangs while it cleans up must not keep the outcome from its owner.
-            if not steps or (steps[0].exit_code != 0 and time.time() - _end(steps) < 2 * LAG):
-                return start
-            if outcomes.was_interrupted(steps) and time.time() - _end(steps) < 2 * LAG:
+            is_plain = steps and steps[0].exit_code == 0 and not outcomes.was_interrupted(steps)
+            if not steps or not (is_plain or time.time() - (steps[0].ended_at or 0) > 2 * LAG):
                 return start
             report = None
         elif self._order.carried and position in self._unwanted and not claim:
@@ -113,7 +122,7 @@ class Follower:
                 return start
             report = report or over.report
         if not claim:
-            never_ran = self._order.carried or self._folder.take_back(slot)
+            never_ran = self._order.carried or self._folder.give_up_on(slot)
             return [self._unstarted(position, slot, report)] if never_ran else []
         return [*start, self._ended(position, slot, claim, steps, report)]
 
@@ -186,6 +195,7 @@ class Follower:
         if is_cancelled and (not report.cause or report.cause == "killed"):
             report = replace(report, cause="cancelled")
         if not steps:
+            remove_scratch(os.fsencode(f"{self._folder.path}/{slot}.work"))
             begun = Step(next(iter(claim.nodes), ""), claim.at)
             step = self._folder.read(f"{slot}.sample", Step) or begun
             steps = (replace(step, output=self._tails(*claim.outputs)),)
@@ -199,7 +209,7 @@ class Follower:
                 head, stop=replace(head.stop, detail=self.consignment.cancelled[position])
             )
         steps = tuple(outcomes.with_cores_in(self._folder.path, s) for s in (head, *steps[1:]))
-        return outcomes.judged(self._task(position), steps)
+        return judged(self._task(position), steps)
 
     def _unstarted(self, position: int, slot: int, report: Report | None) -> Ended:
         """The site is done with a task that our wrapper never claimed."""
@@ -218,7 +228,7 @@ class Follower:
             verdict=Verdict(title, self._label(slot), report.words, cause),
             output=self._tails(os.fsencode(output_of(self._folder.path, self._order.tag))),
         )
-        return outcomes.judged(self._task(position), (step,))
+        return judged(self._task(position), (step,))
 
     def _tails(self, *paths: bytes) -> tuple[Output, ...]:
         streams = Streams()
@@ -230,7 +240,3 @@ class Follower:
         finally:
             for file in streams.written:
                 os.close(file.fd)
-
-
-def _end(steps: tuple[Step, ...]) -> float:
-    return steps[0].ended_at or 0

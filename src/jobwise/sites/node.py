@@ -12,8 +12,9 @@ import zipfile
 from msgspec.structs import replace
 
 from jobwise.dialects import runtime
+from jobwise.execution.containers import in_container
 from jobwise.execution.launch import Launch
-from jobwise.execution.scratch import make_private, remove_scratch
+from jobwise.execution.scratch import make_private, remove_scratch, scratch_path
 from jobwise.execution.streams import FileStreams, Streams
 from jobwise.execution.transfer import TransferFailed, stage_in, stage_out
 from jobwise.model.evidence import Step
@@ -36,6 +37,8 @@ class Attempt:
         self._position = next(p for p, each in order.slots().items() if each == slot)
         self._node = surroundings.node_name(given)
         self._work = os.fsencode(f"{folder.path}/{slot}.work")
+        if order.spec.condor and not order.carried:  # its scratch directory may be large
+            self._work = scratch_path(given)
         self._records = f"{folder.path}/{slot}.ranks"
         self._start = starting.task_start(order, self._position, given, self._work)
 
@@ -120,13 +123,15 @@ class Attempt:
             umask=spec.submitter.umask if spec.umask is None else spec.umask,
             snapshot_folder=self._folder.path if spec.record else None,
             foreground=True,  # some sites know a job by its process group
+            spares_script=spec.dialect == "slurm",
         )
+        launch = in_container(spec, launch, filter(None, [self._work, env.get(b"TMPDIR")]))
         alone_warned = order.dialect in ("slurm", "htcondor")
         watch = Watch(self._node, launch, streams, alone_warned=alone_warned)
         if deadline:
             watch.sample_before(deadline, self._keep_sample)
-        if deadline and spec.warning and spec.dialect != order.dialect:
-            watch.warn_before(deadline, spec.warning, spare_script=spec.dialect == "slurm")
+        if deadline and spec.warning and not order.is_native:
+            watch.warn_before(deadline, spec.warning)
         step = watch.run()
         if not step.context:
             return step

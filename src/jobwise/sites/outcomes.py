@@ -57,25 +57,6 @@ def with_verdict(steps: Sequence[Step], report: Report, title: str, job: str) ->
     return replace(step, verdict=verdict, time_limit=report.time_limit), *steps[1:]
 
 
-def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
-    if all(map(is_clean, steps)):
-        return Ended(task.position, steps[0], others=steps[1:])
-    from jobwise.diagnosis.engine import diagnose
-
-    try:
-        verdict = diagnose(task.evidence(steps))
-        cause, place = verdict.cause, verdict.place
-    except Exception:  # a fault in explaining an outcome must not lose it
-        traceback.print_exc()
-        cause, place = "unknown", None
-    if cause == "ok":
-        steps = tuple(
-            replace(step, trace=Trace(untraced=step.trace.untraced), output=(), context=None)
-            for step in steps
-        )
-    return Ended(task.position, steps[0], cause, place, steps[1:])
-
-
 def unpacked(folder: Folder, slot: int) -> tuple[Step, ...] | None:
     """What HTCondor brought home. None if it brought nothing whole."""
     try:

@@ -6,7 +6,10 @@ import re
 from msgspec.structs import replace
 
 from jobwise.dialects import runtime
+from jobwise.execution import frameworks
 from jobwise.execution.mpi import with_launcher_settings
+from jobwise.execution.originals import unchanged_original
+from jobwise.model.defaults import with_defaults
 from jobwise.model.jobfile import DESCRIBES_THE_JOB
 from jobwise.model.spec import DISCARD, Dialect, JobSpec
 from jobwise.model.task import Task
@@ -37,16 +40,19 @@ def task_start(order: Order, position: int, given: Env, work: bytes) -> runtime.
     """`given` is what the site gave the wrapper. `work` is a folder for this attempt alone."""
     task = Task(order.spec, order.job, position, order.items.get(position))
     spec = order.spec if order.spec.dialect else replace(order.spec, argv=task.argv)
-    native = spec.dialect == order.dialect != "htcondor"
-    number = int(surroundings.job_number(order.dialect, given) or 0) if native else 0
+    number = int(surroundings.job_number(order.dialect, given) or 0) if order.is_native else 0
     hosts = _hosts(order, given)
     at = runtime.Allocation(number or order.job, task.index, hosts, work, attempt=1 + order.rerun)
     # Our own srun can start the ranks of a Slurm script, as long as they are all on this node.
     at = replace(at, stand_ins=order.dialect != "slurm" and len(hosts) == 1)
+    at = replace(at, shared_files=not order.carried)
     if runtime.wants_own_folder(spec):
-        at = replace(at, original=_unchanged_original(spec))
+        at = replace(at, original=unchanged_original(spec))
     start = runtime.prepare(spec, at)
-    env = _variables(order, start.env, given) | task.variables()
+    defaults = frameworks.defaults(spec, hosts[0].cpus)
+    if spec.container and (spec.resources.gpus or spec.resources.gpus_per_rank):
+        defaults |= dict.fromkeys((b"APPTAINER_NV", b"SINGULARITY_NV"), b"1")
+    env = with_defaults(_variables(order, start.env, given), defaults) | task.variables()
     env |= {
         b"JOBWISE_NODE": os.fsencode(hosts[0].name),
         b"JOBWISE_NODES": os.fsencode(",".join(host.name for host in hosts)),
@@ -67,8 +73,7 @@ def shared_outputs(order: Order, position: int, given: Env) -> set[bytes | None]
 def carried_task(order: Order, position: int) -> JobSpec:
     """With its files' whole paths, for HTCondor to carry."""
     start = task_start(order, position, {}, b"/")
-    transfer = start.transfer or None
-    condor = order.spec.condor and replace(order.spec.condor, transfer=transfer)
+    condor = order.spec.condor and replace(order.spec.condor, transfer=start.transfer)
     streams = {name: getattr(start, name) or DISCARD for name in ("stdin", "stdout", "stderr")}
     return replace(order.spec, cwd=start.origin, condor=condor, **streams)
 
@@ -90,7 +95,7 @@ def for_mpirun(order: Order, env: dict[bytes, bytes], work: bytes) -> dict[bytes
 def _variables(order: Order, ours: dict[bytes, bytes], given: Env) -> dict[bytes, bytes]:
     """`ours` has the job's variables, and those that stand in for its dialect's scheduler."""
     spec, shell = order.spec, order.spec.submitter.env
-    if spec.dialect == order.dialect != "htcondor":  # no stand-in is needed
+    if order.is_native:
         ours = {n: v for n, v in ours.items() if n in spec.env or _AS_IN_THE_POOL.fullmatch(n)}
     env = dict(ours)
     for name, value in given.items():
@@ -115,11 +120,3 @@ def _hosts(order: Order, given: Env) -> tuple[runtime.Host, ...]:
         runtime.Host(name, count * each, max(count * each // resources.cpus, 1))
         for name, count in counts.items()
     )
-
-
-def _unchanged_original(spec: JobSpec) -> bytes | None:
-    path = os.path.join(spec.submitter.cwd, spec.argv[0].removeprefix(b"./"))
-    if spec.script and os.path.isfile(path) and os.access(path, os.R_OK):
-        with open(path, "rb") as file:
-            return path if file.read(len(spec.script.text) + 1) == spec.script.text else None
-    return None

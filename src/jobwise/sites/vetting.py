@@ -29,9 +29,9 @@ _WITH_PILOTS = "Pilots can do that: see `jobwise site add --help`."
 def vet(spec: JobSpec, site: Site) -> list[str]:
     """Raises `InvalidRequest`, or gives warnings. It runs none of the site's commands."""
     adapter = installed(site, spec.submitter.env)
-    if spec.retries:
+    if spec.retries or spec.requeue_at_limit:
         raise InvalidRequest(
-            f"{adapter.title} cannot retry a job without also requeueing it in silence.",
+            f"{adapter.title} cannot retry or requeue a job without also doing so in silence.",
             "Run failed tasks again with `jobwise rerun`, or use pilots.",
         )
     _check_dependencies(spec, adapter)

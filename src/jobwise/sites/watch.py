@@ -9,12 +9,11 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from jobwise.execution import tree
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
 from jobwise.execution.postmortem import examine, is_clean
 from jobwise.execution.streams import Streams
-from jobwise.model.evidence import Step
+from jobwise.model.evidence import Step, Warned
 from jobwise.model.secrets import Secrets
 from jobwise.model.spec import WarningSignal
 from jobwise.model.trace import Signal
@@ -33,6 +32,7 @@ class Watch:
     def __init__(self, node: str, launch: Launch, streams: Streams, *, alone_warned: bool) -> None:
         """`alone_warned`: a warning comes to this process only, and not to the command as well."""
         self._launch, self._streams, self._alone_warned = launch, streams, alone_warned
+        self._warned: Warned | None = None
         heeded = [n for n in (*_ENDING, *_WARNING) if signal.getsignal(n) != signal.SIG_IGN]
         signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
         self._keeper = Keeper(node, heeded, self._on_signal)
@@ -50,12 +50,14 @@ class Watch:
         if left > 0:
             self._keeper.call_after(delay, lambda: self._keeper.inspect(sampled))
 
-    def warn_before(self, deadline: float, warning: WarningSignal, *, spare_script: bool) -> None:
+    def warn_before(self, deadline: float, warning: WarningSignal) -> None:
         def warn() -> None:
-            script, *others = tree.descendants() or [0]
-            everyone = others if spare_script else [script, *others]
-            chosen = [script] if warning.script_only else everyone
-            tree.send(filter(None, chosen), signal.Signals[f"SIG{warning.name}"])
+            sent = self._keeper.send_signal(
+                signal.Signals[f"SIG{warning.name}"],
+                script_only=warning.script_only,
+                handlers_only=warning.handlers_only,
+            )
+            self._warned = Warned(warning.name, time.time(), sent)
 
         self._keeper.call_after(deadline - warning.lead - time.time(), warn)
 
@@ -72,6 +74,7 @@ class Watch:
         kills = memory.kills()
         try:
             step = self._keeper.run(self._launch, self._streams, None, command_ended)
+            step = replace(step, warned=self._warned)
             self._streams.drain(self._keeper)
             if is_clean(step):
                 return step

@@ -1,0 +1,30 @@
+"""From a task's steps to its journal entry, with the cause."""
+
+import traceback
+
+from msgspec.structs import replace
+
+from jobwise.execution.postmortem import is_clean
+from jobwise.model.evidence import Step
+from jobwise.model.journal import Ended
+from jobwise.model.task import Task
+from jobwise.model.trace import Trace
+
+
+def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
+    if len(steps) == 1 and is_clean(steps[0]):
+        return Ended(task.position, steps[0])
+    from jobwise.diagnosis.engine import diagnose  # most keepers never need it
+
+    try:
+        verdict = diagnose(task.evidence(steps))
+        cause, place = verdict.cause, verdict.place
+    except Exception:  # a fault in explaining an outcome must not lose it
+        traceback.print_exc()
+        cause, place = "unknown", None
+    if cause == "ok":  # such as a script in which grep found nothing
+        steps = tuple(
+            replace(step, trace=Trace(untraced=step.trace.untraced), output=(), context=None)
+            for step in steps
+        )
+    return Ended(task.position, steps[0], cause, place, steps[1:])
