@@ -2,17 +2,12 @@
 
 import os
 import time
-import traceback
 import zipfile
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from jobwise.execution.postmortem import is_clean
 from jobwise.model.evidence import Step, Stop, StopReason, Verdict
-from jobwise.model.journal import Ended
-from jobwise.model.task import Task
-from jobwise.model.trace import Trace
 from jobwise.sites.adapter import Report
 from jobwise.sites.folder import Folder, parcel_of
 from jobwise.system.files import write_private
