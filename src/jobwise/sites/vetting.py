@@ -16,7 +16,6 @@ from jobwise.sites.flags import losses, size_flags
 from jobwise.sites.schedulers import ADAPTERS
 from jobwise.sites.submit_file import KEPT_POLICY
 
-MOST_TASKS = 100_000
 _CARRYING = re.compile(r"(?i)should_transfer_files\s*=\s*(?:yes|true)")
 _BLOCKING = {
     "slurm": ("-W", "--wait"),
@@ -30,18 +29,17 @@ _WITH_PILOTS = "Pilots can do that: see `jobwise site add --help`."
 def vet(spec: JobSpec, site: Site) -> list[str]:
     """Raises `InvalidRequest`, or gives warnings. It runs none of the site's commands."""
     adapter = installed(site, spec.submitter.env)
-    if spec.retries:
+    if spec.retries or spec.requeue_at_limit:
         raise InvalidRequest(
-            f"{adapter.title} cannot retry a job without also requeueing it in silence.",
+            f"{adapter.title} cannot retry or requeue a job without also doing so in silence.",
             "Run failed tasks again with `jobwise rerun`, or use pilots.",
         )
-    if spec.array and len(spec.array) > MOST_TASKS:
-        raise InvalidRequest(f"A site gets at most {MOST_TASKS:,} tasks at once.", _WITH_PILOTS)
     _check_dependencies(spec, adapter)
     warnings = _for_htcondor(spec, site) if site.dialect == "htcondor" else _for_others(spec, site)
     if spec.script and spec.dialect and spec.dialect != site.dialect:
         names = needing_attention(os.fsdecode(spec.script.text), spec.dialect, site.dialect, 1)
-        warnings += [sentence for sentence in names if sentence[0].islower()]
+        here = ("srun ",) if spec.resources.nodes == 1 or site.dialect == "htcondor" else ()
+        warnings += [line for line in names if line[0].islower() and not line.startswith(here)]
     if spec.site.directives and spec.dialect and spec.dialect != site.dialect:
         left_out = ", ".join(spec.site.directives)
         warnings.append(f"These are for {TITLES[spec.dialect]}, and are left out: {left_out}.")
