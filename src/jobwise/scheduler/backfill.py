@@ -38,7 +38,7 @@ def schedule(state: State) -> float:
     while state.ready and state.cluster.free_cpus:
         one = Pass(state, state.now)
         if not one.run():
-            return one.next_look
+            return one.next_look if state.ready else math.inf
     return math.inf
 
 

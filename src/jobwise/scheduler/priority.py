@@ -33,8 +33,8 @@ class Rank(NamedTuple):
     kind: Kind
 
     @property
-    def seniority(self) -> tuple[float, float, int, int]:
-        return -self.favour, self.since, self.place, self.job
+    def seniority(self) -> tuple[float, float, int, float, int]:
+        return -self.favour, self.since, self.place, self.demerit, self.job
 
 
 class _Owner(NamedTuple):

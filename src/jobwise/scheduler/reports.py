@@ -144,13 +144,14 @@ class Reports(State):
 
     def _on_attempt(self, job: Job, lease: Lease, entry: Started | Ended, now: float) -> Run | None:
         nodes = tuple(share.node for share in lease.shares) or outside.nodes_of(entry)
-        at = entry.at if isinstance(entry, Started) else entry.step.started_at or now
+        known = entry.at if isinstance(entry, Started) else entry.step.started_at
+        at = now if known is None else known
         is_news = lifecycle.start(job, entry.position, nodes, at)
         if is_news or isinstance(entry, Ended):
             self._effects.attempts.append((job.id, lease.id, nodes, entry))
         if isinstance(entry, Started):
             return None
-        if entry.step.started_at is None and not is_news:  # it was lost while it ran
+        if known is None and not is_news:  # it was lost while it ran
             at = min(
                 job.started_at or now if lease.site else began(job, lease) + lease.seconds, now
             )

@@ -10,7 +10,7 @@ from jobwise.model.policy import Policy
 from jobwise.model.queue import Job, Lease
 from jobwise.model.ranges import runs_of
 from jobwise.model.spec import Resources
-from jobwise.scheduler import limits
+from jobwise.scheduler import lifecycle, limits
 from jobwise.scheduler.cluster import Cluster
 from jobwise.scheduler.effects import Effects
 from jobwise.scheduler.estimates import Ends, Estimates
@@ -133,13 +133,21 @@ class State:
                 tasks = len(job.tasks["pending"])
                 self.ready.put(job, wanted, self.policy.queue_of(job), min(tasks, places or tasks))
                 return
-            self._misfits.add(job.id)
+            if "pending" in job.tasks:
+                self._misfits.add(job.id)
         self.ready.discard(job.id)
         self.vigils.pop(job.id, None)
 
     def _could_ever_start(self, job: Job, wanted: Resources) -> bool:
-        fits = self.cluster.survey.could_fit(job, wanted, self.preferences(job))
-        return fits and not self.objection(job, wanted)
+        # This also runs while the server reloads after a fault, where nothing would catch another.
+        try:
+            fits = self.cluster.survey.could_fit(job, wanted, self.preferences(job))
+            return fits and not self.objection(job, wanted)
+        except Exception as error:
+            reason = f"jobwise failed while placing it ({type(error).__name__}: {error})"
+            lifecycle.hold_waiting(job, job.everything, self.now, reason)
+            self._effects.jobs[job.id] = job
+            return False
 
     def _refile(self, *, has_only_grown: bool) -> None:
         """After a change of nodes."""
