@@ -79,7 +79,7 @@ def test_making_up_accounts_earns_no_more():
     ],
 )
 def test_use_from_before_a_restart_counts(adas, first):
-    bench = Bench(node(cpus=0))
+    bench = Bench(node(cpus=0), policy='backfill.patience = "never"')
     bench.scheduler.restore_usage([Charge(BOB, -3600, 0, 1000), adas])
     for owner in (ADA, BOB):
         bench.submit(owner=owner, tasks=200)

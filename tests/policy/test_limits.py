@@ -29,6 +29,7 @@ def test_a_limit_holds_back_only_those_under_it(holder, limit, asks):
     why = bench.why(jobs[2])
     assert (why.reason, why.stuck) == ("limit", False)
     assert limit.split()[0] in why.detail
+    assert (why.starts_at is None) == ("nodes" in limit)
     bench.run()
     assert bench.started(*jobs, other) == [0, 0, 100, 0]
 
@@ -50,6 +51,7 @@ def test_a_users_small_jobs_do_not_starve_her_large_one_at_her_limit():
         ('queues.q.max_time = "1h"', {"time_limit": 7200}, "2 h, and the limit for queue q is 1 h"),
         ("queues.q.max_cpus_per_job = 2", {"ranks": 3}, "3 CPUs.*max_cpus_per_job"),
         ('queues.q.groups = "students"', {}, "queue q is not open to ada"),
+        ('accounts.x.users = "bob"', {"account": "x"}, "account x is not open to ada"),
         ("users.ada.max_gpus = 0", {"gpus": 0.5}, "0.5 GPUs, and the limit for user ada is 0"),
         ("users.ada.max_cpus = 3", {"exclusive": True}, "needs 4 CPUs"),
         ("users.ada.max_nodes = 1", {"ranks": 5}, "needs 2 nodes"),

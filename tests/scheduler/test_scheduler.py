@@ -6,6 +6,7 @@ from jobwise.model.evidence import Step, Stop
 from jobwise.model.gpu import Gpu
 from jobwise.model.journal import Ended, Listening, Returned, Started
 from jobwise.model.queue import Job
+from jobwise.model.ranges import RangeSet
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import Dependency, JobSpec, Resources
 from jobwise.scheduler.reports import MAX_LEASE_SIZE
@@ -198,3 +199,11 @@ def test_a_node_that_was_never_told_of_a_lease_is_not_waited_for(scheduler):
     entries = [Listening("here"), Ended(0, Step("n1", exit_code=1))]
     scheduler.report(job, lease_of(scheduler, job).id, "n1", entries, 1, final=True)
     assert (scheduler.leases.by_id, scheduler.take_effects().assign) == ({}, {})
+
+
+def test_requirements_are_matched_again_if_a_node_joins_while_they_are_out(scheduler):
+    job = Job(1, 0, {"pending": RangeSet([0, 1])}, has_requirements=True)
+    scheduler.submit(job, 0)
+    scheduler.unmatched.remove(1)  # as the server does when it sends them to be evaluated
+    scheduler.node_joined(NodeOffer("n2", 2, 1000), "boot", {}, 0)
+    assert scheduler.unmatched == {1}

@@ -35,7 +35,7 @@ class FairShare(Value, frozen=True):
 
 
 class Terms(Value, frozen=True):
-    """Of a user, a group or an account. But for `max_time`, limits are on all that runs at once."""
+    """Of a user or a group. But for `max_time`, the limits are on all that runs at once."""
 
     priority: float = 0
     share: float | None = None
@@ -47,19 +47,22 @@ class Terms(Value, frozen=True):
     max_time: float | None = None
 
 
-class Queue(Terms, frozen=True):
-    default_time: float | None = None
-    max_cpus_per_job: int | None = None
-    max_gpus_per_job: float | None = None
-    max_memory_per_job: int | None = None
-    max_nodes_per_job: int | None = None
-    nodes: tuple[str, ...] = ()  # patterns; none: all
+class Account(Terms, frozen=True):
     users: tuple[str, ...] = ()  # with neither these nor groups, it is open to all
     groups: tuple[str, ...] = ()
 
     def admits(self, job: Job) -> bool:
         is_open = not (self.users or self.groups)
         return is_open or job.owner.user in self.users or job.owner.group in self.groups
+
+
+class Queue(Account, frozen=True):
+    default_time: float | None = None
+    max_cpus_per_job: int | None = None
+    max_gpus_per_job: float | None = None
+    max_memory_per_job: int | None = None
+    max_nodes_per_job: int | None = None
+    nodes: tuple[str, ...] = ()  # patterns; none: all
 
 
 class NodeRules(Value, frozen=True):
@@ -91,7 +94,7 @@ class Policy(Value, frozen=True):
     fair_share: FairShare = FairShare()
     users: dict[str, Terms] = {}
     groups: dict[str, Terms] = {}
-    accounts: dict[str, Terms] = {}
+    accounts: dict[str, Account] = {}
     queues: dict[str, Queue] = {}
     nodes: dict[str, NodeRules] = {}  # by pattern; the first that matches counts
     reservations: dict[str, Reservation] = {}

@@ -16,6 +16,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.policy import (
     DEFAULT,
     Access,
+    Account,
     Backfill,
     FairShare,
     NodeRules,
@@ -197,10 +198,13 @@ _LIMITS = {
 }
 
 
-def _terms(tables: Any) -> dict[str, Terms]:
-    found = _fields(tables, _table(dict, share=_number(0.001), **_LIMITS))
-    found = {DEFAULT if name == "DEFAULT" else name: own for name, own in found.items()}
-    return {name: Terms(**found.get(DEFAULT, {}) | own) for name, own in found.items()}
+def _terms(make: Callable[..., Terms], **readers: Reader) -> Reader:
+    def read(tables: Any) -> dict[str, Terms]:
+        found = _fields(tables, _table(dict, share=_number(0.001), **_LIMITS, **readers))
+        found = {DEFAULT if name == "DEFAULT" else name: own for name, own in found.items()}
+        return {name: make(**found.get(DEFAULT, {}) | own) for name, own in found.items()}
+
+    return read
 
 
 def _queue(table: Any) -> Queue:
@@ -249,9 +253,9 @@ def _policy(document: dict[str, Any]) -> Policy:
             look_ahead=_number(1, whole=True),
         ),
         fair_share=_table(FairShare, half_life=_duration, gpu=_number(0)),
-        users=_terms,
-        groups=_terms,
-        accounts=_terms,
+        users=_terms(Terms),
+        groups=_terms(Terms),
+        accounts=_terms(Account, users=_names, groups=_names),
         queues=lambda tables: _fields(tables, _queue),
         nodes=lambda tables: _fields(tables, _table(NodeRules, access=_ACCESS)),
         reservations=lambda tables: _fields(tables, _reservation),

@@ -2,7 +2,8 @@
 
 1. The job that has waited longest is promised a start by the time its patience runs out. Once it
    has run out, that job goes first.
-2. The others are tried by priority, and the first that does not fit is promised its earliest start.
+2. The others are tried by priority. Unless an overdue job is waiting, the first that does not fit
+   is promised its earliest start.
 3. The rest start only where they delay no promise.
 
 Promises last for one pass, and are worked out only when some job could start in their way.
@@ -17,7 +18,7 @@ from heapq import heapify, heappop, heappush
 from typing import Literal
 
 from jobwise.model.queue import Job
-from jobwise.scheduler.calendar import Ask, Calendar, Promise
+from jobwise.scheduler.calendar import MOMENT, Ask, Calendar, Promise
 from jobwise.scheduler.effects import JobFault
 from jobwise.scheduler.estimates import SHORTEST_GUESS, Doubt
 from jobwise.scheduler.limits import Amounts, Breach, terms_for
@@ -28,6 +29,7 @@ from jobwise.scheduler.state import State, Vigil
 
 # Where owners compete, they are ranked again after this part of the free CPUs has been handed out.
 RERANK_PART = 1 / 8
+SHORTEST_PAUSE = 0.1  # between passes that no event calls for
 
 Outcome = Literal["started", "waits", "barred"]  # barred: more room would not help it
 
@@ -40,6 +42,11 @@ def schedule(state: State) -> float:
         if not one.run():
             return one.next_look if state.ready else math.inf
     return math.inf
+
+
+def _contest(kind: Kind) -> tuple[str, bool]:
+    """GPUs, and each queue's nodes, are fought over by different jobs. Each gets its promises."""
+    return kind.traits.queue, wants_gpus(kind.traits.wanted)
 
 
 class Pass:
@@ -59,10 +66,12 @@ class Pass:
     @property
     def next_look(self) -> float:
         calendar = self.calendar
-        times = [self._overdue_at, *(promise.start for promise in calendar.promises)]
+        times = [promise.start for promise in calendar.promises]
         times += [edge for one in calendar.reservations.values() for edge in (one.start, one.end)]
-        soonest = min((at for at in times if at > self._now), default=math.inf)
-        return max(soonest, self._now + SHORTEST_GUESS / 10)
+        soonest = min((at for at in times if at > self._now + MOMENT), default=math.inf)
+        if self._now < self._overdue_at:
+            soonest = min(soonest, self._overdue_at)
+        return max(soonest, self._now + SHORTEST_PAUSE)
 
     def run(self) -> bool:
         """True if another pass might start more."""
@@ -115,6 +124,7 @@ class Pass:
             elif outcome == "waits":
                 self._owed.append((self._state.jobs[rank.job], rank.kind, due))
                 self._overdue_at = due
+                self._depths[_contest(rank.kind)] += due <= self._now
                 break
         self.ranks = list(current.values())
 
@@ -122,14 +132,14 @@ class Pass:
         def key(rank: Rank) -> float:
             return rank.kind.traits.wanted.time_limit or math.inf if by_length else 0
 
-        by_length = False
-        heap = [(0.0, rank) for rank in self.ranks]
+        is_promised = self._rules.depth in self._depths.values()
+        by_length = self._rules.order == "shortest" and is_promised
+        heap = [(key(rank), rank) for rank in self.ranks]
         heapify(heap)
         while heap and not self._has_handed_out_enough:
             _, rank = heappop(heap)
             kind, job = rank.kind, self._state.jobs[rank.job]
-            # GPUs, and each queue's nodes, are fought over by different jobs.
-            contest = kind.traits.queue, wants_gpus(kind.traits.wanted)
+            contest = _contest(kind)
             deserves_promise = self._depths[contest] < self._rules.depth
             outcome = self._try(rank, explain=deserves_promise)
             if outcome == "started" and kind.jobs:

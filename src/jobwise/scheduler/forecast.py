@@ -1,6 +1,6 @@
 """For one waiting job: who is ahead, when it may start, and what request would start now.
 
-It asks the same calendar and ranking as a pass does, and changes nothing.
+It asks the same calendar and ranking as a pass does, and starts nothing.
 """
 
 import math
@@ -18,7 +18,7 @@ from jobwise.model.text import counted
 from jobwise.model.units import MIB, format_duration
 from jobwise.scheduler.backfill import Pass
 from jobwise.scheduler.calendar import Calendar, Promise
-from jobwise.scheduler.limits import Amounts, Breach
+from jobwise.scheduler.limits import Amounts, Breach, terms_for
 from jobwise.scheduler.priority import Rank
 from jobwise.scheduler.ready import Kind
 from jobwise.scheduler.shortage import MAX_JOBS_NAMED
@@ -26,6 +26,7 @@ from jobwise.scheduler.state import State
 
 MAX_JOBS_COMPARED = 3
 MAX_JOBS_COUNTED = 1000
+MAX_KINDS_RANKED = 10_000
 MAX_STARTS_PLAYED = 50  # beyond these, the work ahead is only added up
 _EDGES = {
     "waiting": "has waited longer",
@@ -42,9 +43,10 @@ class Forecast:
         self._kind = kind = state.ready.kind_of(job.id)
         self._wanted = kind.traits.wanted
         self._pass = Pass(state, now)
-        self._kinds = list(dict.fromkeys([kind, *(rank.kind for rank in self._pass.ranks)]))
+        self._kinds = list(dict.fromkeys([kind, *state.ready.foremost(MAX_KINDS_RANKED)]))
         self._ranking = self._pass.ranking
         self._rank = self._ranking.of(kind, (job.queued_at or job.submitted_at, job.id))
+        state.ends.revise(now)  # a full pool has had no pass to do so
         self._pass.rehearse(without=kind)
 
     def explain(self, plain: Waiting) -> Waiting:
@@ -55,16 +57,33 @@ class Forecast:
             return waiting
         advice = tuple(self._what_would_start())
         if waiting.reason == "limit":
-            return replace(waiting, advice=advice)
-        start, is_guess = self._estimate(ahead)
-        notes = [*self._who_is_ahead(ahead)]
+            start, is_guess = self._end_of_limit()
+            notes = []
+        else:
+            start, is_guess = self._estimate(ahead)
+            notes = [*self._who_is_ahead(ahead)]
         if start is not None:
-            basis = (
-                "a guess, as some jobs have no time limit" if is_guess else "going by time limits"
-            )
-            wait = format_duration(max(start - self._now, 1))
+            basis = "a guess, as not all have a time limit" if is_guess else "going by time limits"
+            is_bound = waiting.reason == "limit" or len(ahead) > MAX_JOBS_COUNTED
+            wait = format_duration(max(math.ceil(start - self._now), 1)) + " or more" * is_bound
             notes.insert(0, f"Estimated start: in {wait} ({basis}).")
         return replace(waiting, starts_at=start, notes=tuple(notes), advice=advice)
+
+    def _end_of_limit(self) -> tuple[float | None, bool]:
+        """When enough of the jobs that count against that limit will have ended."""
+        state, breach = self._state, self._breach(self._wanted)
+        if not breach or breach.what == "nodes":
+            return None, False
+        needed = getattr(state.needs(self._job, self._wanted), breach.what)
+        excess, is_guess = breach.in_use + needed - breach.limit, False
+        for end, number in state.ends.in_order:
+            lease = state.leases.by_id[number]
+            if breach.holder in dict(terms_for(state.policy, state.jobs[lease.job])):
+                excess -= getattr(Amounts.held(lease.shares), breach.what)
+                is_guess |= number in state.ends.guessed
+                if excess <= 0:
+                    return max(end, self._now), is_guess
+        return None, False
 
     def _obstacle(self, plain: Waiting, ahead: list[Rank]) -> Waiting:
         if plain.reason in ("limit", "resources"):
@@ -73,7 +92,8 @@ class Forecast:
         ask = calendar.ask(job, self._wanted)
         if breach := self._breach(self._wanted):
             return Waiting("limit", detail=str(breach))
-        if calendar.fit_now(ask):
+        is_strict = self._state.policy.backfill.order == "none"
+        if not (is_strict and ahead) and calendar.fit_now(ask):
             return Waiting("starting")
         rivals = [one.job.id for one in calendar.promises if one.is_in_the_way(ask, self._now)]
         named = dict.fromkeys([*rivals, *(rank.job for rank in ahead[:MAX_JOBS_COMPARED])])
@@ -147,7 +167,7 @@ class Forecast:
                 last_start, tasks = max(last_start, found[0]), tasks - 1
             unplayed += tasks * ask.wanted.total_cpus * ask.length
         found = calendar.earliest(calendar.ask(self._job, self._wanted))
-        if not found or len(ahead) > MAX_JOBS_COUNTED:
+        if not found:
             return None, is_guess
         start, claims = found
         is_guess |= any(lease in state.ends.guessed for lease in calendar.awaited(claims, start))

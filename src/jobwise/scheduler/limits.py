@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jobwise.model.policy import DEFAULT, Policy, Queue, Terms
+from jobwise.model.policy import DEFAULT, Account, Policy, Queue, Terms
 from jobwise.model.queue import Job, Share
 from jobwise.model.spec import Resources
 from jobwise.model.text import counted
@@ -89,7 +89,7 @@ def objection(policy: Policy, job: Job, wanted: Resources, needs: Amounts) -> st
     """Why the policy would never let it start."""
     for holder, terms in terms_for(policy, job):
         who = " ".join(holder)
-        if isinstance(terms, Queue) and not terms.admits(job):
+        if isinstance(terms, Account) and not terms.admits(job):
             return f"{who} is not open to {job.owner.user or job.owner.uid}"
         if terms.max_time and (wanted.time_limit or 0) > terms.max_time:
             times = format_duration(wanted.time_limit or 0), format_duration(terms.max_time)

@@ -17,8 +17,9 @@ from jobwise.scheduler.state import State
 SHORTEST_LENGTH = 60.0  # jobs shorter than this are equally urgent
 # As a part of the longest recent run. A wide job may have to wait out a whole one under any policy.
 PATIENCE = 0.5
-# A flood is this many waiting tasks, or work to fill the pool for this many of its longest runs.
-FLOOD_TASKS, FLOOD_RUNS = 100, 4
+# A flood is many waiting tasks; or fewer, that would fill the pool several times over; or fewer
+# still, that would fill it for several of its longest runs.
+MANY_TASKS, FEWER_TASKS, SEVERAL = 100, 20, 5
 MAX_FORESIGHT = 3600.0
 
 
@@ -33,8 +34,8 @@ class Rank(NamedTuple):
     kind: Kind
 
     @property
-    def seniority(self) -> tuple[float, float, int, float, int]:
-        return -self.favour, self.since, self.place, self.demerit, self.job
+    def seniority(self) -> tuple[float, float, int, int]:
+        return -self.favour, self.since, self.place, self.job
 
 
 class _Owner(NamedTuple):
@@ -131,13 +132,18 @@ class Ranking:
             habits, standing = state.estimates.habits(party.owner.uid), self.standing(party)
             backlog = state.ready.backlogs.get(party)
             floods = standing.is_over and backlog and self._is_flood(backlog, habits)
-            since = state.fairness.last_served(party, self._now) if floods else -math.inf
+            since = -math.inf
+            if floods:  # behind even a job that was submitted this instant
+                since = math.nextafter(state.fairness.last_served(party, self._now), math.inf)
             owner = self._owners[party] = _Owner(habits, standing, since)
         return owner
 
     def _is_flood(self, backlog: Backlog, habits: Habits) -> bool:
-        if self._state.fairness.has_set_shares or backlog.tasks >= FLOOD_TASKS:
-            return True
+        several_pools = SEVERAL * self._state.cluster.survey.cpus
         work = backlog.cpu_seconds * habits.part_used + backlog.open_cpus * habits.seconds
-        enough = FLOOD_RUNS * self._longest * self._state.cluster.survey.cpus
-        return backlog.tasks > FLOOD_RUNS and work > enough
+        return (
+            self._state.fairness.has_set_shares
+            or backlog.tasks >= MANY_TASKS
+            or (backlog.tasks >= FEWER_TASKS and backlog.cpus >= several_pools)
+            or (backlog.tasks >= SEVERAL and work > several_pools * self._longest)
+        )

@@ -25,11 +25,13 @@ class Party(NamedTuple):
 @dataclass(slots=True)
 class Backlog:
     tasks: int = 0
+    cpus: int = 0
     cpu_seconds: float = 0  # of the tasks that have a time limit
     open_cpus: int = 0  # of those that have none
 
     def add(self, wanted: Resources, tasks: int) -> None:
         self.tasks += tasks
+        self.cpus += tasks * wanted.total_cpus
         if wanted.time_limit:
             self.cpu_seconds += tasks * wanted.total_cpus * wanted.time_limit
         else:

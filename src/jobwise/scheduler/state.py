@@ -47,6 +47,7 @@ class State:
         self._effects = Effects()
         self.leases = Leases(self.cluster, self._effects, last_lease, self._close)
         self._preferences: dict[int, Mapping[str, float]] = {}
+        self._choosy: set[int] = set()  # unfinished jobs with requirements
         self._misfits: set[int] = set()  # would be ready on other nodes, or under another policy
         self._rates: dict[int, float] = {}  # at which each lease is charged
 
@@ -121,10 +122,10 @@ class State:
         """Put the job in `ready`, or take it out."""
         limit = job.array and job.array.limit
         places = limit - len(self.leases.of(job.id)) if limit else None
-        is_unmatched = job.has_requirements and not job.site and job.id not in self._preferences
-        (self.unmatched.add if is_unmatched and not job.finished else self.unmatched.discard)(
-            job.id
-        )
+        is_choosy = job.has_requirements and not (job.site or job.finished)
+        is_unmatched = is_choosy and job.id not in self._preferences
+        (self._choosy.add if is_choosy else self._choosy.discard)(job.id)
+        (self.unmatched.add if is_unmatched else self.unmatched.discard)(job.id)
         self._misfits.discard(job.id)
         may_start = not (is_unmatched or job.site) and (places is None or places > 0)
         if may_start and next(job.startable(), None) is not None:
@@ -151,7 +152,7 @@ class State:
 
     def _refile(self, *, has_only_grown: bool) -> None:
         """After a change of nodes."""
-        doubtful = [*self._misfits, *self._preferences]
+        doubtful = [*self._misfits, *self._choosy]
         self._preferences.clear()
         for kind in () if has_only_grown else self.ready.kinds.values():
             if not self._could_ever_start(self.jobs[kind.jobs[0][1]], kind.traits.wanted):

@@ -35,12 +35,13 @@ def waiting(wait: Waiting, asked: Resources, job: str) -> Finding:
         case "behind":
             finding.clause = f"it is behind {jobs if wait.jobs else 'other jobs'} in the queue"
         case "limit":
-            finding.clause = f"it is {'over' if wait.stuck else 'at'} a limit of the pool's policy"
+            finding.clause = wait.detail or "it is at a limit of the pool's policy"
+            finding.notes.append("That is the pool's policy, from its pool.toml.")
             if wait.stuck:
                 finding.advice.append(f"Ask for less with `jobwise update {job}`.")
         case "site":
             finding.clause = f"it is {wait.detail}"
-    if wait.detail and wait.reason != "site":
+    if wait.detail and wait.reason not in ("site", "limit"):
         finding.clause += f" ({wait.detail.rstrip('.')})"
     if wait.stuck and wait.reason != "held":
         finding.notes.append("It cannot start until somebody acts.")
