@@ -12,8 +12,9 @@ import zipfile
 from msgspec.structs import replace
 
 from jobwise.dialects import runtime
+from jobwise.execution.containers import in_container
 from jobwise.execution.launch import Launch
-from jobwise.execution.scratch import make_private, remove_scratch
+from jobwise.execution.scratch import make_private, remove_scratch, scratch_path
 from jobwise.execution.streams import FileStreams, Streams
 from jobwise.execution.transfer import TransferFailed, stage_in, stage_out
 from jobwise.model.evidence import Step
@@ -23,7 +24,7 @@ from jobwise.sites import starting, surroundings
 from jobwise.sites.folder import ORDER, PARCEL, REFUSED, Claim, Folder, Order
 from jobwise.sites.gathering import condensed, rank_steps
 from jobwise.sites.scripts import given_environment
-from jobwise.sites.srun import DEADLINE
+from jobwise.sites.srun import with_our_srun, without_our_srun
 from jobwise.sites.watch import Watch, leave
 
 _SPECIAL_TO_GRID_ENGINE = (99, 100)  # "run me again", and "keep me in the queue as an error"
@@ -36,6 +37,8 @@ class Attempt:
         self._position = next(p for p, each in order.slots().items() if each == slot)
         self._node = surroundings.node_name(given)
         self._work = os.fsencode(f"{folder.path}/{slot}.work")
+        if order.spec.condor and not order.carried:  # its scratch directory may be large
+            self._work = scratch_path(given)
         self._records = f"{folder.path}/{slot}.ranks"
         self._start = starting.task_start(order, self._position, given, self._work)
 
@@ -60,6 +63,7 @@ class Attempt:
     def run(self) -> Step:
         make_private(self._work)
         for path, content in self._start.files.items():
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
                 file.write(content)
         step = self._in_scratch() if self._order.carried else self._staged()
@@ -111,8 +115,7 @@ class Attempt:
         order, spec = self._order, self._spec
         env, deadline = starting.for_mpirun(order, start.env, self._work), self._deadline()
         if order.dialect == "slurm" and spec.record and not spec.container:
-            env = starting.with_our_srun(env, self._folder.path, self._records)
-            env[DEADLINE] = str(deadline or "").encode()
+            env = with_our_srun(env, self._folder.path, self._records, deadline)
         launch = Launch(
             start.argv,
             start.cwd,
@@ -120,14 +123,20 @@ class Attempt:
             umask=spec.submitter.umask if spec.umask is None else spec.umask,
             snapshot_folder=self._folder.path if spec.record else None,
             foreground=True,  # some sites know a job by its process group
+            spares_script=spec.dialect == "slurm",
         )
+        launch = in_container(spec, launch, filter(None, [self._work, env.get(b"TMPDIR")]))
         alone_warned = order.dialect in ("slurm", "htcondor")
         watch = Watch(self._node, launch, streams, alone_warned=alone_warned)
         if deadline:
             watch.sample_before(deadline, self._keep_sample)
-        if deadline and spec.warning and spec.dialect != order.dialect:
-            watch.warn_before(deadline, spec.warning, spare_script=spec.dialect == "slurm")
-        return watch.run()
+        if deadline and spec.warning and not order.is_native:
+            watch.warn_before(deadline, spec.warning)
+        step = watch.run()
+        if not step.context:
+            return step
+        own = without_our_srun(step.context.env, self._folder.path)
+        return replace(step, context=replace(step.context, env=own))
 
     def _deadline(self) -> float | None:
         if (end := self._given.get(b"SLURM_JOB_END_TIME", b"")).isdigit():
