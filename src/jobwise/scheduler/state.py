@@ -10,7 +10,7 @@ from jobwise.model.policy import Policy
 from jobwise.model.queue import Job, Lease
 from jobwise.model.ranges import runs_of
 from jobwise.model.spec import Resources
-from jobwise.scheduler import limits
+from jobwise.scheduler import lifecycle, limits
 from jobwise.scheduler.cluster import Cluster
 from jobwise.scheduler.effects import Effects
 from jobwise.scheduler.estimates import Ends, Estimates
@@ -47,6 +47,7 @@ class State:
         self._effects = Effects()
         self.leases = Leases(self.cluster, self._effects, last_lease, self._close)
         self._preferences: dict[int, Mapping[str, float]] = {}
+        self._choosy: set[int] = set()  # unfinished jobs with requirements
         self._misfits: set[int] = set()  # would be ready on other nodes, or under another policy
         self._rates: dict[int, float] = {}  # at which each lease is charged
 
@@ -121,10 +122,10 @@ class State:
         """Put the job in `ready`, or take it out."""
         limit = job.array and job.array.limit
         places = limit - len(self.leases.of(job.id)) if limit else None
-        is_unmatched = job.has_requirements and not job.site and job.id not in self._preferences
-        (self.unmatched.add if is_unmatched and not job.finished else self.unmatched.discard)(
-            job.id
-        )
+        is_choosy = job.has_requirements and not (job.site or job.finished)
+        is_unmatched = is_choosy and job.id not in self._preferences
+        (self._choosy.add if is_choosy else self._choosy.discard)(job.id)
+        (self.unmatched.add if is_unmatched else self.unmatched.discard)(job.id)
         self._misfits.discard(job.id)
         may_start = not (is_unmatched or job.site) and (places is None or places > 0)
         if may_start and next(job.startable(), None) is not None:
@@ -133,17 +134,25 @@ class State:
                 tasks = len(job.tasks["pending"])
                 self.ready.put(job, wanted, self.policy.queue_of(job), min(tasks, places or tasks))
                 return
-            self._misfits.add(job.id)
+            if "pending" in job.tasks:
+                self._misfits.add(job.id)
         self.ready.discard(job.id)
         self.vigils.pop(job.id, None)
 
     def _could_ever_start(self, job: Job, wanted: Resources) -> bool:
-        fits = self.cluster.survey.could_fit(job, wanted, self.preferences(job))
-        return fits and not self.objection(job, wanted)
+        # This also runs while the server reloads after a fault, where nothing would catch another.
+        try:
+            fits = self.cluster.survey.could_fit(job, wanted, self.preferences(job))
+            return fits and not self.objection(job, wanted)
+        except Exception as error:
+            reason = f"jobwise failed while placing it ({type(error).__name__}: {error})"
+            lifecycle.hold_waiting(job, job.everything, self.now, reason)
+            self._effects.jobs[job.id] = job
+            return False
 
     def _refile(self, *, has_only_grown: bool) -> None:
         """After a change of nodes."""
-        doubtful = [*self._misfits, *self._preferences]
+        doubtful = [*self._misfits, *self._choosy]
         self._preferences.clear()
         for kind in () if has_only_grown else self.ready.kinds.values():
             if not self._could_ever_start(self.jobs[kind.jobs[0][1]], kind.traits.wanted):
