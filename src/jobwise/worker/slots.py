@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
@@ -24,6 +25,9 @@ from jobwise.worker.journal import Journal, NodeFolder, Opened
 from jobwise.worker.keepers import KeeperHandle, kill_orphans
 from jobwise.worker.protocol import FromKeeper, NodeSite, Run, mark
 
+# By then the server has most short leases on its own disk, and their journals are gone.
+SYNC_DELAY = 0.1
+
 log = logging.getLogger(__name__)
 
 
@@ -42,6 +46,8 @@ class Slots:
         self._offer, self._folder, self._poller, self._send = offer, folder, poller, report
         self._cores = sorted(os.sched_getaffinity(0))
         self._journals: dict[int, Journal] = {}
+        self._unsynced: set[int] = set()
+        self.sync_at = math.inf
 
     @property
     def users_files(self) -> Home:
@@ -168,6 +174,11 @@ class Slots:
         for lease, journal in self._journals.items():
             self._report(lease, journal.entries)
 
+    def sync(self) -> None:
+        for lease in self._unsynced & self._journals.keys():
+            self._journals[lease].sync()
+        self._unsynced, self.sync_at = set(), math.inf
+
     def settle(self, lease: int) -> None:
         if lease in self._journals and self._journals[lease].final:
             self._journals.pop(lease).remove()
@@ -176,7 +187,8 @@ class Slots:
         journal = self._journals[lease]
         if entries := journal.read():
             self._report(lease, entries)
-            journal.sync()
+            self._unsynced.add(lease)
+            self.sync_at = min(self.sync_at, time.monotonic() + SYNC_DELAY)
 
     def _conclude(self, lease: int) -> None:
         self._report_news(lease)

@@ -73,13 +73,16 @@ class Worker:
                 leave_at = began + JOIN_PATIENCE
             if leave_at <= time.monotonic():
                 return "No server answered."
-            delay = min(leave_at, self._check_cards_at, time.monotonic() + 86400) - time.monotonic()
+            delay = min(
+                min(leave_at, self._check_cards_at, self._slots.sync_at) - time.monotonic(), 86400
+            )
             had_joined = self._has_joined
             self._turn([source for source, _ in self._poller.poll(math.ceil(max(delay, 0) * 1000))])
             if self._has_joined and not had_joined:
                 on_joined()
             if needed:
                 needed_at = time.monotonic()
+        self._slots.sync()
         return self._farewell
 
     def _turn(self, ready: list[object]) -> None:
@@ -91,6 +94,8 @@ class Worker:
             elif source == self._lifeline:
                 self._poller.unregister(source)
                 self._drain(orders.Drain(then_leave=True))
+        if self._slots.sync_at <= time.monotonic():
+            self._slots.sync()
         if self._check_cards_at <= time.monotonic():
             self._check_cards()
         for message in self._link.receive():
