@@ -27,6 +27,12 @@ NO_STAGING = "Copy the files in the script."
 INTERACTIVE = "A job file cannot be interactive."
 
 
+class UnknownOption(InvalidRequest):
+    def __init__(self, name: str, guess: str) -> None:
+        super().__init__(f"{name} is not an option.{guess}")
+        self.name, self.guess = name, guess
+
+
 @dataclass(frozen=True)
 class Option:
     names: tuple[str, ...]
@@ -82,13 +88,16 @@ class Table:
         self.style, self.attached = style, attached
         self.options = {name: item for group in groups for item in group for name in item.names}
 
-    def parse(self, words: Sequence[str]) -> tuple[list[Flag], list[str]]:
-        """The flags, and the words from the first operand on."""
-        flags, rest = [], list(reversed(words))
-        while rest and rest[-1].startswith("-") and rest[-1] != "-":
+    def parse(self, words: Sequence[str], *, mixed: bool = False) -> tuple[list[Flag], list[str]]:
+        """The flags, and the words from the first operand on. `mixed`: flags may follow those."""
+        flags, operands, rest = [], [], list(reversed(words))
+        while rest and (mixed or not operands):
             word = rest.pop()
             if word == "--":
                 break
+            if word == "-" or not word.startswith("-"):
+                operands.append(word)
+                continue
             name, attached = self._split(word)
             option = self.options[name]
             values = [] if attached is None else [attached]
@@ -103,7 +112,7 @@ class Table:
             if values == ["="] and rest:
                 raise InvalidRequest(f"Remove the spaces and the = after {name}.")
             flags.append(Flag(option, name, " ".join(values)))
-        return flags, rest[::-1]
+        return flags, operands + rest[::-1]
 
     def _split(self, word: str) -> tuple[str, str | None]:
         if word in self.options:
@@ -121,7 +130,7 @@ class Table:
             return word[:2], word[2:].removeprefix("=")
         elif self.attached and (start := self._with_attached_value(word)):
             return start, word[len(start) :].removeprefix("=")
-        raise InvalidRequest(f"{name} is not an option.{suggestion(name, self.options)}")
+        raise UnknownOption(name, suggestion(name, self.options))
 
     def _with_attached_value(self, word: str) -> str | None:
         """As in -n4, -qlong and -Rspan[hosts=1], but not in the misspelt -nodes or -out=x."""

@@ -9,6 +9,7 @@ A width pads a number with zeros, as in `%4a`.
 import os
 import re
 from collections.abc import Callable, Mapping
+from itertools import groupby
 
 from jobwise.model.arrays import MAX_TASKS
 
@@ -43,6 +44,17 @@ def differs_by_task(pattern: bytes) -> bool:
 def task_number(job: int, index: int | None) -> int:
     """Slurm gives each array task a job id of its own, and scripts name scratch files after it."""
     return job if index is None else job * MAX_TASKS + index
+
+
+def task_of(number: int) -> tuple[int, int | None]:
+    """The job and index for which `task_number` gave this."""
+    return (number, None) if number < MAX_TASKS else divmod(number, MAX_TASKS)
+
+
+def repeats(numbers: list[int]) -> str:
+    """Slurm's spelling of a number for each node: 4(x2),1."""
+    runs = ((number, len(list(same))) for number, same in groupby(numbers))
+    return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)
 
 
 def expand(

@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 from collections.abc import Callable
-from itertools import groupby
 from typing import NamedTuple
 
 from jobwise.dialects import patterns, stand_ins
@@ -176,12 +175,6 @@ def _bounds(array: Array) -> tuple[int, int, int]:
     return array.ranges[0][0], array.ranges[-1][1], array.ranges[0][2]
 
 
-def _runs(numbers: list[int]) -> str:
-    """Slurm's spelling: 4(x2),1."""
-    runs = ((number, len(list(same))) for number, same in groupby(numbers))
-    return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)
-
-
 def _slurm(spec: JobSpec, at: Allocation, _: str) -> tuple[Variables, list[str]]:
     resources, here = spec.resources, at.hosts[at.node]
     number = patterns.task_number(at.job, at.index)
@@ -202,8 +195,8 @@ def _slurm(spec: JobSpec, at: Allocation, _: str) -> tuple[Variables, list[str]]
         "SLURM_SUBMIT_HOST": spec.submitter.host,
         "SLURMD_NODENAME": here.name,
         "SLURM_CPUS_ON_NODE": here.cpus,
-        "SLURM_JOB_CPUS_PER_NODE": _runs([host.cpus for host in at.hosts]),
-        "SLURM_TASKS_PER_NODE": _runs([host.ranks for host in at.hosts]),
+        "SLURM_JOB_CPUS_PER_NODE": patterns.repeats([host.cpus for host in at.hosts]),
+        "SLURM_TASKS_PER_NODE": patterns.repeats([host.ranks for host in at.hosts]),
         "SLURM_RESTART_COUNT": at.attempt - 1 or None,
         "SLURM_GPUS_ON_NODE": int(resources.gpus) or resources.gpus_per_rank * here.ranks or None,
     }
@@ -213,6 +206,8 @@ def _slurm(spec: JobSpec, at: Allocation, _: str) -> tuple[Variables, list[str]]
         variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), resources.ranks or 1)
     if b"SLURM_NTASKS_PER_NODE" in spec.env and resources.ranks and not resources.ranks_per_node:
         variables["SLURM_NTASKS_PER_NODE"] = max(host.ranks for host in at.hosts)  # by --ranks
+    if spec.append_stdout:
+        variables["SLURM_OPEN_MODE"] = "a"
     if resources.gpus_per_rank:
         variables["SLURM_GPUS_PER_TASK"] = resources.gpus_per_rank
     if resources.memory_per_cpu:

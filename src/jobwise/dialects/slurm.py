@@ -4,7 +4,7 @@ import glob
 import re
 
 from jobwise.dialects import options as why
-from jobwise.dialects import values
+from jobwise.dialects import patterns, values
 from jobwise.dialects.draft import Draft
 from jobwise.dialects.options import Handler, Table, honoured, noted, refused, store, switch
 from jobwise.dialects.script import Language
@@ -14,6 +14,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.spec import Dependency, WarningSignal
 from jobwise.model.units import MIB
 
+VERSION = "slurm 22.05.8"  # that the stand-ins report, and are compared with
 _PATTERNS = {"A": "j", "a": "a", "j": "J", "J": "J", "x": "x", "u": "u", "N": "N"}
 _DEPENDENCIES = {
     "after": Dependency(0, "started"),
@@ -24,7 +25,7 @@ _DEPENDENCIES = {
 }
 
 
-def _time(text: str) -> float | None:
+def parse_time(text: str) -> float | None:
     if text.lower() in ("infinite", "unlimited", "-1"):
         return None
     match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
@@ -147,10 +148,9 @@ def _dependency(draft: Draft, text: str) -> None:
             )
         for job in jobs:
             number, _, task = job.replace(".", "_").partition("_")
-            index = None if task in ("", "*") else values.job_number(task)
-            draft.after.append(
-                Dependency(values.job_number(number), wanted.until, index, paired=wanted.paired)
-            )
+            parent, index = patterns.task_of(values.job_number(number))
+            index = index if task in ("", "*") else values.job_number(task)
+            draft.after.append(Dependency(parent, wanted.until, index, paired=wanted.paired))
 
 
 def _signal(text: str) -> WarningSignal:
@@ -229,7 +229,7 @@ OPTIONS = Table(
     "getopt",
     honoured("-J|--job-name=", store("name")),
     honoured("-D|--chdir|--workdir=", lambda draft, v: draft.set("cwd", draft.unexpanded(v))),
-    honoured("-t|--time=", store("time_limit", _time)),
+    honoured("-t|--time=", store("time_limit", parse_time)),
     honoured("-N|--nodes=", _nodes),
     honoured("-n|--ntasks=", store("ranks", positive)),
     honoured("--ntasks-per-node|--tasks-per-node=", store("ranks_per_node", positive)),

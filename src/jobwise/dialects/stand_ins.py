@@ -13,7 +13,10 @@ SIGNATURE = b"# Written by jobwise, to stand in for the command of this name.\n"
 MAX_SHEBANG = 127  # of older kernels
 
 COMMANDS: dict[Dialect, list[str]] = {
-    "slurm": ["sbatch", "srun", "salloc", "squeue", "scancel", "scontrol", "sacct", "sinfo"],
+    "slurm": [
+        *("sbatch", "srun", "salloc", "squeue", "scancel", "scontrol", "sinfo"),
+        *("sacct", "sacctmgr", "sshare"),
+    ],
     "pbs": [
         *("qsub", "qstat", "qdel", "qhold", "qrls", "qsig", "pbsnodes"),
         *("showq", "checkjob", "showstart"),

@@ -18,6 +18,7 @@ from jobwise.dialects.runtime import (
     prepare,
 )
 from jobwise.dialects.source import Report
+from jobwise.dialects.stand_ins import COMMANDS
 from jobwise.investigate.check_parallel import parallel_traps
 from jobwise.investigate.check_script import line_seeking_own_folder, program_starts
 from jobwise.model.context import Context
@@ -158,6 +159,8 @@ def _script_body(spec: JobSpec, launch: Launch, script: str) -> Iterator[Finding
     shell = spec.submitter
     for start in program_starts(script, os.fsdecode(launch.cwd), variables):
         name, cwd = os.fsencode(start.program), os.fsencode(start.cwd)
+        if spec.dialect == "slurm" and start.program in COMMANDS["slurm"]:
+            continue
         path = find_command(name, cwd, launch.env)
         elsewhere = find_command(name, shell.cwd, shell.env)
         if path:
@@ -232,9 +235,9 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
         message = "A job that passes its memory or time limit fails here, so no release follows."
         yield "note", "", message
     for line, text in enumerate(spec.script.text.splitlines() if spec.script else (), 1):
-        if launcher := _SITE_LAUNCHER.match(text):
-            name = as_text(launcher[1])
-            message = f"jobwise has no {name}. Start ranks with mpirun, and one process directly."
+        launcher = _SITE_LAUNCHER.match(text)
+        if launcher and (name := as_text(launcher[1]), spec.dialect) != ("srun", "slurm"):
+            message = f"This job has no {name}. Start ranks with mpirun, and one process directly."
             yield "warning", line, message
     for field, message in parallel_traps(spec):
         yield "warning", field, message

@@ -1,1 +1,1 @@
-"""Stand-ins for other schedulers' commands: `sbatch`, `qsub` and their kin."""
+"""Other schedulers' commands, each a thin view of the pool."""

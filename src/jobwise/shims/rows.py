@@ -1,0 +1,267 @@
+"""The pool's jobs as the rows of a listing: a task, or those of an array that have yet to start."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from jobwise.dialects import patterns
+from jobwise.dialects.runtime import QUEUE
+from jobwise.model.arrays import Array
+from jobwise.model.ids import JobId
+from jobwise.model.queue import FINISHED, State
+from jobwise.model.ranges import RangeSet, only
+from jobwise.model.status import NodeStatus
+from jobwise.model.survey import Run, SurveyedJob
+from jobwise.model.text import one_line
+from jobwise.shims.call import Call, user_name
+from jobwise.transport import requests
+
+if TYPE_CHECKING:
+    from jobwise.client.pool import Pool
+
+EVER = 0.0
+STUCK_PAUSE = 0.5
+
+
+class Target(NamedTuple):
+    """What a job id names."""
+
+    job: int
+    tasks: Array | None = None  # None: all
+    word: str = ""  # as it was typed
+
+    @classmethod
+    def of(cls, job: int, index: int | None, word: str = "") -> "Target":
+        return cls(job, None if index is None else Array(((index, index, 1),)), word)
+
+
+@dataclass(frozen=True)
+class Row:
+    job: SurveyedJob
+    state: State
+    positions: RangeSet
+    run: Run | None = None
+    grouped: bool = False  # it stands for tasks of an array together
+
+    @property
+    def index(self) -> int | None:
+        """Of its first task."""
+        return self.job.array.index_at(self.positions.bounds[0]) if self.job.array else None
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINISHED
+
+    @property
+    def name(self) -> str:
+        return one_line(self.job.name)
+
+    @property
+    def user(self) -> str:
+        return self.job.owner.user or user_name(self.job.owner.uid)
+
+    @property
+    def queue(self) -> str:
+        return one_line(self.job.queue or QUEUE)
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(self.run.nodes) if self.run else []
+
+    @property
+    def node_count(self) -> int:
+        return len(self.nodes) or self.job.resources.nodes or 1
+
+    @property
+    def cpus(self) -> int:
+        return (sum(self.run.nodes.values()) if self.run else 0) or self.job.resources.total_cpus
+
+    @property
+    def cpus_by_node(self) -> dict[str, int]:
+        held = self.run.nodes if self.run else {}
+        return {node: cpus or max(self.cpus // len(held), 1) for node, cpus in held.items()}
+
+    @property
+    def memory(self) -> int | None:
+        """Asked for, over all its nodes."""
+        asked = self.job.resources
+        if asked.memory:
+            return asked.memory * self.node_count
+        return asked.memory_per_cpu and asked.memory_per_cpu * self.cpus
+
+    @property
+    def started_at(self) -> float | None:
+        return self.run.started_at if self.run else None
+
+    @property
+    def ended_at(self) -> float | None:
+        if self.run:
+            return self.run.ended_at
+        return self.job.cancelled_at if self.finished else None
+
+    @property
+    def elapsed(self) -> float:
+        return max((self.ended_at or time.time()) - self.started_at, 0) if self.started_at else 0
+
+    @property
+    def exit_code(self) -> int:
+        """Never 0 for a task that failed, unless a signal ended it."""
+        code = self.run.exit_code if self.run else None
+        return code or int(self.state in ("failed", "lost") and not self.signal)
+
+    @property
+    def signal(self) -> int:
+        return (self.run and self.run.signal) or 0
+
+    @property
+    def shell_status(self) -> int:
+        return 128 + self.signal if self.signal else self.exit_code
+
+    @property
+    def cause(self) -> str | None:
+        return self.run.cause if self.run else None
+
+    @property
+    def cpu_seconds(self) -> float:
+        return (self.run and self.run.cpu_seconds) or 0
+
+    @property
+    def peak_memory(self) -> int:
+        return (self.run and self.run.peak_memory) or 0
+
+    @property
+    def reason(self) -> str | None:
+        """Why it waits, as in `Waiting`."""
+        if self.state != "pending":
+            return "held" if self.state == "held" else None
+        if self.job.waiting:
+            return self.job.waiting.reason
+        return "dependency" if self.job.awaiting else "behind"
+
+    def path(self, pattern: str | None) -> str:
+        expanded = patterns.expand(
+            os.fsencode(pattern or os.devnull),
+            job=self.job.id,
+            index=self.index,
+            name=self.job.name,
+            user=self.user,
+            node=next(iter(self.nodes), "%N"),
+        )
+        return one_line(os.path.join(self.job.cwd, os.fsdecode(expanded)))
+
+    def indices(self) -> list[range]:
+        found, before = [], 0
+        for first, last, step in self.job.array.ranges if self.job.array else ():
+            span = range(first, last + 1, step)
+            for part in self.positions.within(range(before, before + len(span))):
+                found.append(span[part.start - before : part.stop - before])
+            before += len(span)
+        return found
+
+    def each(self) -> Iterator["Row"]:
+        """A row for each of its tasks."""
+        if not self.grouped:
+            yield self
+            return
+        for position in self.positions:
+            yield Row(self.job, self.state, RangeSet([position, position + 1]))
+
+
+def rows_of(job: SurveyedJob, tasks: Array | None = None) -> list[Row]:
+    rows = [Row(job, run.state, RangeSet([run.position, run.position + 1]), run) for run in job.runs]
+    rows += [Row(job, state, at, grouped=bool(job.array)) for state, at in job.unstarted.items()]
+    if tasks is None:
+        return rows
+    wanted = RangeSet()
+    for first, last, step in tasks.ranges:
+        for index in range(first, last + 1, step):
+            # HTCondor calls the only task of a job its task 0.
+            position = job.array.position_of(index) if job.array else (None if index else 0)
+            if position is not None:
+                wanted.add(only(position))
+    chosen = []
+    for row in rows:
+        spans = row.positions.within(range(row.positions.bounds[-1]))
+        parts = [part for span in spans for part in wanted.within(span)]
+        if bounds := [edge for part in parts for edge in (part.start, part.stop)]:
+            chosen.append(Row(job, row.state, RangeSet(bounds), row.run, sum(map(len, parts)) > 1))
+    return chosen
+
+
+def survey(
+    pool: "Pool", jobs: Iterable[int] = (), since: float | None = None, name: str | None = None
+) -> tuple[SurveyedJob, ...]:
+    request = requests.Survey(tuple(dict.fromkeys(jobs)), name, since)
+    return pool.ask(request, requests.Surveyed).jobs
+
+
+def all_rows(pool: "Pool", since: float | None = None, name: str | None = None) -> list[Row]:
+    """Of unfinished tasks, and of those that have ended `since`."""
+    return [row for job in survey(pool, (), since, name) for row in rows_of(job)]
+
+
+def look_up(
+    pool: "Pool", targets: Sequence[Target], since: float | None = EVER
+) -> list[tuple[Target, list[Row]]]:
+    """Each with its rows, of which an unknown job or task has none."""
+    found = survey(pool, (one.job for one in targets), since) if targets else ()
+    jobs = {job.id: job for job in found}
+    return [(one, rows_of(jobs[one.job], one.tasks) if one.job in jobs else []) for one in targets]
+
+
+def listed(pool: "Pool", targets: Sequence[Target], since: float | None = None) -> list[Row]:
+    """The rows of these targets or, with none, of every job."""
+    if not targets:
+        return all_rows(pool, since)
+    unique = list(dict.fromkeys(Target(one.job, one.tasks) for one in targets))
+    return [row for _, rows in look_up(pool, unique, since) for row in rows]
+
+
+def singly(rows: Iterable[Row]) -> list[Row]:
+    tasks = (task for row in rows for task in row.each())
+    return sorted(tasks, key=lambda row: (row.job.id, row.index or 0))
+
+
+def ids_of(rows: Iterable[Row]) -> tuple[JobId, ...]:
+    """A job whose unfinished tasks are all here is named as a whole, however many they are."""
+    by_job: dict[int, list[Row]] = {}
+    for row in rows:
+        by_job.setdefault(row.job.id, []).append(row)
+    ids: list[JobId] = []
+    for number, own in by_job.items():
+        counts = own[0].job.counts
+        unfinished = sum(count for state, count in counts.items() if state not in FINISHED)
+        if not any(row.finished for row in own) and unfinished == sum(len(r.positions) for r in own):
+            ids.append(JobId(number))
+        else:
+            ids += [JobId(number, row.index) for row in singly(own)]
+    return tuple(ids)
+
+
+def change(call: Call, action: requests.Action, rows: Iterable[Row]) -> None:
+    if ids := ids_of(rows):
+        call.pool.change(action, requests.Selection(ids), f"with `{call.name}`")
+
+
+def send_signal(call: Call, rows: Iterable[Row], number: int, *, script_only: bool = False) -> None:
+    for row in rows:
+        if row.state == "running":
+            call.pool.signal(JobId(row.job.id, row.index), number, script_only)
+
+
+def wait_for_end(pool: "Pool", job: int) -> list[Row]:
+    """Even through a hold."""
+    while not set(pool.wait([JobId(job)]).counts).issubset(FINISHED):
+        time.sleep(STUCK_PAUSE)
+    return singly(listed(pool, [Target(job)], EVER))
+
+
+def nodes_of(pool: "Pool") -> tuple[NodeStatus, ...]:
+    return pool.ask(requests.ListNodes(), requests.NodeListing).nodes
+
+
+def queues_of(rows: Iterable[Row]) -> list[str]:
+    """The default, and any other that a job has named. Each has all the nodes."""
+    return list(dict.fromkeys([QUEUE, *(row.queue for row in rows)]))

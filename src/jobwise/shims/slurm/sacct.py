@@ -1,0 +1,222 @@
+"""`sacct`, and the two commands with which clients look for accounts."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.source import clean, suggestion
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.text import one_line
+from jobwise.model.units import KIB
+from jobwise.shims.call import Call, Flags, table
+from jobwise.shims.rows import EVER, Row, all_rows, listed, singly
+from jobwise.shims.slurm import hostlist, terms
+
+OPTIONS = table(
+    "getopt",
+    "-j|--jobs= -o|--format|--fields= -n|--noheader -p|--parsable -P|--parsable2 --delimiter="
+    " -X|--allocations -S|--starttime= -E|--endtime= -s|--state= -u|--user|--uid= -a|--allusers"
+    " --name= -A|--accounts= -r|--partition= -N|--nodelist= -b|--brief -l|--long -e|--helpformat"
+    " --units= --noconvert --array",
+    moot="-M|--clusters= -L|--allclusters --local -D|--duplicates -T|--truncate",
+)
+_USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
+_LONG = (
+    "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,"
+    "AllocTRES"
+)
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+class Field(NamedTuple):
+    width: int  # below zero: to the left
+    of_job: Callable[[Row], object]
+    of_script: Callable[[Row], object] | None = None  # for the step `batch`; None: the same
+
+
+def _blank(row: Row) -> str:
+    return ""
+
+
+def _limit(row: Row) -> float | None:
+    return row.job.resources.time_limit
+
+
+def _cpu_time(row: Row) -> str:
+    if 0 < row.cpu_seconds < 3600:
+        return f"{int(row.cpu_seconds // 60):02}:{row.cpu_seconds % 60:06.3f}"
+    return terms.duration(row.cpu_seconds)
+
+
+def _script_state(row: Row) -> str:
+    return {"TIMEOUT": "CANCELLED", "NODE_FAIL": "CANCELLED"}.get(terms.state(row), terms.state(row))
+
+
+def _directive(width: int, option: str) -> Field:
+    return Field(width, lambda row: terms.directive(row, option), _blank)
+
+
+def _fields(units: str) -> dict[str, Field]:
+    def size(amount: int | None, usual: str) -> str:
+        if not amount or not units:
+            return usual if amount else ""
+        return f"{amount / KIB ** ('KMGTP'.index(units) + 1):.2f}".removesuffix(".00") + units
+
+    def peak(row: Row) -> str:
+        return size(row.peak_memory, f"{row.peak_memory // KIB}K")
+
+    return {
+        "JobID": Field(-12, terms.job_id, lambda row: f"{terms.job_id(row)}.batch"),
+        "JobIDRaw": Field(-12, terms.raw_id, lambda row: f"{terms.raw_id(row)}.batch"),
+        "JobName": Field(10, lambda row: row.name, lambda row: "batch"),
+        "Partition": Field(10, lambda row: row.queue, _blank),
+        "Account": Field(10, lambda row: one_line(row.job.account or "")),
+        "User": Field(9, lambda row: row.user, _blank),
+        "UID": Field(6, lambda row: row.job.owner.uid, _blank),
+        "Group": Field(9, lambda row: row.job.owner.group, _blank),
+        "Cluster": Field(10, lambda row: QUEUE),
+        "State": Field(10, terms.state, _script_state),
+        "Reason": Field(22, lambda row: "None" if row.run else terms.reason(row), _blank),
+        "ExitCode": Field(8, lambda row: f"{row.exit_code}:{row.signal}"),
+        "DerivedExitCode": Field(15, lambda row: f"{row.exit_code}:{row.signal}", _blank),
+        "Submit": Field(19, lambda row: terms.date(row.job.submitted_at, "Unknown")),
+        "Eligible": Field(19, lambda row: terms.date(row.job.submitted_at, "Unknown")),
+        "Start": Field(19, lambda row: terms.date(row.started_at, "Unknown")),
+        "End": Field(19, lambda row: terms.date(row.ended_at, "Unknown")),
+        "Elapsed": Field(10, lambda row: terms.duration(row.elapsed)),
+        "ElapsedRaw": Field(10, lambda row: int(row.elapsed)),
+        "Timelimit": Field(10, lambda row: terms.duration(_limit(row)), _blank),
+        "TimelimitRaw": Field(10, lambda r: int((_limit(r) or 0) // 60) or "UNLIMITED", _blank),
+        "CPUTime": Field(10, lambda row: terms.duration(int(row.elapsed) * row.cpus)),
+        "CPUTimeRAW": Field(10, lambda row: int(row.elapsed) * row.cpus),
+        "TotalCPU": Field(10, _cpu_time),
+        "AllocCPUS": Field(10, lambda row: row.cpus),
+        "NCPUS": Field(10, lambda row: row.cpus),
+        "ReqCPUS": Field(8, lambda row: row.job.resources.total_cpus),
+        "NNodes": Field(8, lambda row: row.node_count),
+        "AllocNodes": Field(10, lambda row: len(row.nodes)),
+        "ReqNodes": Field(8, lambda row: row.job.resources.nodes or 1),
+        "NTasks": Field(8, _blank, lambda row: row.job.resources.total_ranks),
+        "NodeList": Field(15, lambda row: hostlist.compress(row.nodes) or "None assigned"),
+        "ReqMem": Field(10, lambda row: size(row.memory, terms.size(row.memory)), _blank),
+        "MaxRSS": Field(10, _blank, peak),
+        **dict.fromkeys(("AveRSS", "MaxVMSize", "AveVMSize"), Field(10, _blank)),
+        "AllocTRES": Field(10, lambda row: terms.tres(row) if row.run else ""),
+        "ReqTRES": Field(10, terms.tres, _blank),
+        "WorkDir": Field(20, lambda row: one_line(row.job.cwd), _blank),
+        "Comment": _directive(14, "--comment"),
+        "QOS": _directive(10, "--qos"),
+        "WCKey": _directive(10, "--wckey"),
+        "Constraints": _directive(19, "--constraint"),
+        "Reservation": _directive(20, "--reservation"),
+    }
+
+
+def sacct(call: Call) -> int:
+    flags = call.parse(OPTIONS, version=terms.VERSION)
+    units = flags.last("--units").upper()
+    if units not in ("", *"KMGTP"):
+        raise InvalidRequest(f"Invalid unit type '{units}'. Possible options are 'KMGTP'")
+    fields = _fields(units)
+    if "-e" in flags:
+        print("\n".join(sorted(fields)))
+        return 0
+    usual = "JobID,State,ExitCode" if "-b" in flags else _LONG if "-l" in flags else _USUAL
+    chosen = [_column(fields, item) for item in flags.items("-o") or usual.split(",")]
+    parsable = "-p" in flags or "-P" in flags
+    lines = [] if "-n" in flags else [[name for name, _ in chosen]]
+    if lines and not parsable:
+        lines.append(["-" * abs(field.width) for _, field in chosen])
+    for row in _chosen(call, flags):
+        lines.append([str(field.of_job(row)) for _, field in chosen])
+        if row.run and "-X" not in flags:
+            lines.append([str((field.of_script or field.of_job)(row)) for _, field in chosen])
+    for line in lines:
+        if parsable:
+            print(flags.last("--delimiter", "|").join([*line, *([] if "-P" in flags else [""])]))
+        else:
+            print("".join(_cell(c, f.width) for c, (_, f) in zip(line, chosen, strict=True)))
+    return 0
+
+
+def sacctmgr(call: Call) -> int:
+    """The pool takes any account and keeps no list of them, so every listing is empty."""
+    options = table("getopt", "", "-n|--noheader -p|--parsable -P|--parsable2 -s|--associations")
+    action = call.parse(options, version=terms.VERSION).operands[:1]
+    if action not in (["list"], ["show"]):
+        raise InvalidRequest(f"Only list and show are supported, not {''.join(action) or 'nothing'}.")
+    return 0
+
+
+def sshare(call: Call) -> int:
+    """As `sacctmgr`."""
+    moot = "-U|--Users -a|--all -o|--format= -n|--noheader -p|--parsable -P|--parsable2 -u|--users="
+    call.parse(table("getopt", "", moot), version=terms.VERSION)
+    return 0
+
+
+def _column(fields: dict[str, Field], item: str) -> tuple[str, Field]:
+    name, _, width = item.partition("%")
+    starts = [known for known in fields if known.lower().startswith(name.lower())]
+    exact = [known for known in starts if len(known) == len(name)]
+    if not starts or not name or not re.fullmatch("(?:-?[1-9][0-9]{0,3})?", width):
+        raise InvalidRequest(f'Invalid field requested: "{item}".{suggestion(name, fields)}')
+    name = (exact or starts)[0]
+    return name, fields[name]._replace(width=int(width or fields[name].width))
+
+
+def _cell(value: str, width: int) -> str:
+    if len(value) > abs(width):
+        value = value[: abs(width) - 1] + "+"
+    return (value.rjust(width) if width > 0 else value.ljust(-width)) + " "
+
+
+def _chosen(call: Call, flags: Flags) -> list[Row]:
+    targets, wanted = terms.targets(flags.all("-j")), terms.states(flags.items("-s"))
+    start = moment(flags.last("-S", "today")) if "-S" in flags or not targets else EVER
+    end = moment(flags.last("-E")) + 1 if "-E" in flags else None
+    names = list(map(clean, flags.items("--name")))
+    if len(names) == 1 and not targets:
+        rows = all_rows(call.pool, start, names[0])
+    else:
+        rows = listed(call.pool, targets, start)
+    everyone = "-a" in flags or targets or call.user == "root"
+    users = flags.items("-u") or ([] if everyone else [call.user])
+    nodes = set(hostlist.expand(",".join(flags.all("-N"))))
+    rows = [
+        row
+        for row in rows
+        if (not wanted or terms.state(row) in wanted)
+        and (not users or row.user in users or str(row.job.owner.uid) in users)
+        and (not names or row.job.name in names)
+        and (not nodes or nodes.intersection(row.nodes))
+        and (end is None or row.job.submitted_at <= end)
+        and row.queue in (flags.items("-r") or [row.queue])
+        and row.job.account in (flags.items("-A") or [row.job.account])
+    ]
+    return singly(rows) if "--array" in flags else rows
+
+
+def moment(word: str) -> float:
+    """A time as Slurm's commands take it."""
+    now, lower = datetime.now(), word.lower()
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    if match := re.fullmatch(r"now(?:([+-][0-9]{1,9})(?:([smhdw])[a-z]*)?)?", lower):
+        return time.time() + int(match[1] or 0) * _SECONDS[match[2] or ""]
+    if lower in ("today", "midnight"):
+        return midnight.timestamp()
+    american = r"(?P<month>[0-9]{2})[/.]?(?P<day>[0-9]{2})(?:[/.]?(?P<year>[0-9]{2}))?"
+    clock = r"(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}))?"
+    iso = r"(?P<year>[0-9]{4})-(?P<month>[0-9]{1,2})-(?P<day>[0-9]{1,2})"
+    for layout in (clock, f"{iso}(?:T{clock})?", f"{american}(?:-{clock})?"):
+        if match := re.fullmatch(layout, word):
+            given: dict[str, Any] = {k: int(v) for k, v in match.groupdict().items() if v}
+            if given.get("year", now.year) < 100:
+                given["year"] += 2000
+            with contextlib.suppress(ValueError):
+                return midnight.replace(**given).timestamp()
+    raise InvalidRequest(f"Invalid time specification: {word}")
