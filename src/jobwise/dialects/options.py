@@ -90,7 +90,8 @@ class Table:
 
     def parse(self, words: Sequence[str], *, mixed: bool = False) -> tuple[list[Flag], list[str]]:
         """The flags, and the words from the first operand on. `mixed`: flags may follow those."""
-        flags, operands, rest = [], [], list(reversed(words))
+        operands: list[str] = []
+        flags, rest = [], list(reversed(words))
         while rest and (mixed or not operands):
             word = rest.pop()
             if word == "--":

@@ -170,7 +170,9 @@ class Row:
 
 
 def rows_of(job: SurveyedJob, tasks: Array | None = None) -> list[Row]:
-    rows = [Row(job, run.state, RangeSet([run.position, run.position + 1]), run) for run in job.runs]
+    rows = [
+        Row(job, run.state, RangeSet([run.position, run.position + 1]), run) for run in job.runs
+    ]
     rows += [Row(job, state, at, grouped=bool(job.array)) for state, at in job.unstarted.items()]
     if tasks is None:
         return rows
@@ -188,6 +190,12 @@ def rows_of(job: SurveyedJob, tasks: Array | None = None) -> list[Row]:
         if bounds := [edge for part in parts for edge in (part.start, part.stop)]:
             chosen.append(Row(job, row.state, RangeSet(bounds), row.run, sum(map(len, parts)) > 1))
     return chosen
+
+
+def whole_array(job: SurveyedJob) -> Row:
+    states: tuple[State, ...] = ("running", "pending", "held", *FINISHED)
+    state = next(state for state in states if state in job.counts)
+    return Row(job, state, RangeSet([0, sum(job.counts.values())]), grouped=True)
 
 
 def survey(
@@ -233,7 +241,9 @@ def ids_of(rows: Iterable[Row]) -> tuple[JobId, ...]:
     for number, own in by_job.items():
         counts = own[0].job.counts
         unfinished = sum(count for state, count in counts.items() if state not in FINISHED)
-        if not any(row.finished for row in own) and unfinished == sum(len(r.positions) for r in own):
+        if not any(row.finished for row in own) and unfinished == sum(
+            len(r.positions) for r in own
+        ):
             ids.append(JobId(number))
         else:
             ids += [JobId(number, row.index) for row in singly(own)]

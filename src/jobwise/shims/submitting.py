@@ -36,9 +36,11 @@ def load(path: str | None) -> bytes:
 
 
 def read_job(
-    dialect: Dialect, data: bytes, path: str, arguments: Sequence[str], flags: Sequence[Flag]
+    dialect: Dialect, data: bytes, path: str, arguments: Sequence[str], flags: Sequence[Flag],
+    defaults: dict[bytes, bytes] | None = None,
 ) -> JobFile:
-    here, env = working_directory(), procfs.environment("self")
+    """`defaults` are for variables that this shell lacks."""
+    here, env = working_directory(), (defaults or {}) | procfs.environment("self")
     file = read_text(
         data,
         path,
@@ -67,7 +69,9 @@ def command_script(words: Sequence[str]) -> bytes:
 
 def for_the_command(spec: JobSpec, options: Table) -> Flags:
     """Such flags as -terse and --wait, which may also be directives."""
-    known = (line for line in spec.site.directives if line.split()[0].split("=")[0] in options.options)
+    known = (
+        line for line in spec.site.directives if line.split()[0].split("=")[0] in options.options
+    )
     flags: list[Flag] = []
     for line in known:
         name, _, value = line.replace("=", " ", line.startswith("--")).partition(" ")

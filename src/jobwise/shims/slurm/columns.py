@@ -36,7 +36,9 @@ def parse_short(fields: Sequence[Field[T]], layout: str) -> tuple[str, list[Colu
     if layout == "%all":
         layout = "|".join(f"%{field.letter}" for field in fields if field.letter)
     columns = [
-        Column(by_letter(fields, letter), None if width == "#" else int(width or 0), bool(dot), rest)
+        Column(
+            by_letter(fields, letter), None if width == "#" else int(width or 0), bool(dot), rest
+        )
         for dot, width, letter, rest in re.findall(r"%(\.?)(#|[0-9]{0,4})([^%]?)([^%]*)", layout)
     ]
     return layout.partition("%")[0], columns
@@ -81,4 +83,4 @@ def sort(fields: Sequence[Field[T]], items: list[T], keys: Sequence[str]) -> Non
 
     for key in reversed(keys):
         value = by_letter(fields, key.lstrip("+-")).value
-        items.sort(key=lambda item: order(value(item)), reverse=key.startswith("-"))  # noqa: B023
+        items.sort(key=lambda item: order(value(item)), reverse=key.startswith("-"))

@@ -53,7 +53,9 @@ def _cpu_time(row: Row) -> str:
 
 
 def _script_state(row: Row) -> str:
-    return {"TIMEOUT": "CANCELLED", "NODE_FAIL": "CANCELLED"}.get(terms.state(row), terms.state(row))
+    return {"TIMEOUT": "CANCELLED", "NODE_FAIL": "CANCELLED"}.get(
+        terms.state(row), terms.state(row)
+    )
 
 
 def _directive(width: int, option: str) -> Field:
@@ -148,7 +150,9 @@ def sacctmgr(call: Call) -> int:
     options = table("getopt", "", "-n|--noheader -p|--parsable -P|--parsable2 -s|--associations")
     action = call.parse(options, version=terms.VERSION).operands[:1]
     if action not in (["list"], ["show"]):
-        raise InvalidRequest(f"Only list and show are supported, not {''.join(action) or 'nothing'}.")
+        raise InvalidRequest(
+            f"Only list and show are supported, not {''.join(action) or 'nothing'}."
+        )
     return 0
 
 
@@ -196,7 +200,7 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
         and (not nodes or nodes.intersection(row.nodes))
         and (end is None or row.job.submitted_at <= end)
         and row.queue in (flags.items("-r") or [row.queue])
-        and row.job.account in (flags.items("-A") or [row.job.account])
+        and ("-A" not in flags or row.job.account in flags.items("-A"))
     ]
     return singly(rows) if "--array" in flags else rows
 

@@ -25,7 +25,9 @@ def sbatch(call: Call) -> int:
     else:
         data = _script(path)
         path = "sbatch" if path == "-" else path
-    file = submitting.read_job("slurm", data, path, arguments, flags.without("--wrap", "--test-only"))
+    file = submitting.read_job(
+        "slurm", data, path, arguments, flags.without("--wrap", "--test-only")
+    )
     if "--test-only" in flags:
         say(f"sbatch: Job can be submitted, using {file.spec.resources.total_cpus} processors")
         return 0

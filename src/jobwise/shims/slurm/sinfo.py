@@ -58,7 +58,9 @@ def _node_counts(line: Line) -> str:
     return f"{busy}/{idle}/{len(states) - busy - idle}/{len(states)}"
 
 
-def _each(letter: str, names: str, title: str, value: Callable[[NodeStatus], object]) -> Field[Line]:
+def _each(
+    letter: str, names: str, title: str, value: Callable[[NodeStatus], object]
+) -> Field[Line]:
     return Field(letter, names, title, lambda line: value(line.nodes[0]) if line.nodes else "n/a")
 
 

@@ -144,7 +144,7 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
         and (not names or row.job.name in names)
         and (not nodes or nodes.intersection(row.nodes))
         and row.queue in (flags.items("-p") or [row.queue])
-        and row.job.account in (flags.items("-A") or [row.job.account])
+        and ("-A" not in flags or row.job.account in flags.items("-A"))
         and ("-q" not in flags or terms.directive(row, "--qos") in flags.items("-q"))
     ]
     rows = singly(rows) if "-r" in flags else rows

@@ -104,7 +104,9 @@ def claim(job: Allocation, flags: Flags) -> tuple[int, list[Task]]:
     pause = 0.0
     while not (tasks := _try_to_claim(file, request, job.nodes)):
         if "--immediate" in flags:
-            raise InvalidRequest(f"Unable to create step for job {job.job}: Requested nodes are busy")
+            raise InvalidRequest(
+                f"Unable to create step for job {job.job}: Requested nodes are busy"
+            )
         if not pause and "--quiet" not in flags:
             say(
                 f"srun: Job {job.job} step creation temporarily disabled, retrying"
@@ -200,9 +202,7 @@ def _place(request: Request, free: list[Node]) -> tuple[list[Task], set[int]] | 
     rooms = list(map(room, nodes))
     if len(nodes) < count or sum(rooms) < request.tasks:
         return None
-    dealt = (
-        (at, local) for local in range(max(rooms)) for at in range(count) if local < rooms[at]
-    )
+    dealt = ((at, local) for local in range(max(rooms)) for at in range(count) if local < rooms[at])
     seats = [seat for _, seat in zip(range(request.tasks), dealt, strict=False)]
     tasks, used = [], set()
     for rank, (at, local) in enumerate(seats if request.cyclic else sorted(seats)):

@@ -72,7 +72,9 @@ def run_ranks(step: Step, launcher: bytes) -> int:
     program = step_tasks.find_program(step.argv[0], step.env) or step.argv[0]
     wrapped = b"/bin/sh", b"-c", os.fsencode(script), b"srun", program, *step.argv[1:]
     argv = launcher, b"-n", b"%d" % len(step.tasks), *options, *wrapped
-    stdout, stderr = (paths[0] if len(set(paths)) == 1 else None for paths in (step.stdout, step.stderr))
+    stdout, stderr = (
+        paths[0] if len(set(paths)) == 1 else None for paths in (step.stdout, step.stderr)
+    )
     stdin = os.devnull if step.stdin == "none" else step.stdin
     streams = (
         0 if stdin == "all" or stdin.isdecimal() else os.open(stdin, os.O_RDONLY),

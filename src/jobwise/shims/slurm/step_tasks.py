@@ -104,7 +104,9 @@ class Supervisor:
 
     def output(self, path: str | None, default: int) -> int:
         if path and path not in self._files:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if self._step.append else os.O_TRUNC)
+            flags = (
+                os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if self._step.append else os.O_TRUNC)
+            )
             self._files[path] = os.open(path, flags, 0o666)
         return self._files[path] if path else default
 
@@ -273,7 +275,9 @@ def inputs(step: Step) -> list[int]:
     is_device = stat.S_ISCHR(os.fstat(0).st_mode)  # a terminal, or /dev/null
     if step.stdin != "all" or is_device or len(step.tasks) == 1:
         reader = "0" if step.stdin == "all" else step.stdin
-        return [0 if str(t.rank) == reader else os.open(os.devnull, os.O_RDONLY) for t in step.tasks]
+        return [
+            0 if str(t.rank) == reader else os.open(os.devnull, os.O_RDONLY) for t in step.tasks
+        ]
     pipes = [os.pipe() for _ in step.tasks]
     threading.Thread(target=_broadcast, args=([end for _, end in pipes],), daemon=True).start()
     return [end for end, _ in pipes]

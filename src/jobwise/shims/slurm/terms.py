@@ -15,12 +15,28 @@ from jobwise.shims.slurm.hostlist import number_list
 VERSION = slurm.VERSION
 MIN_JOB_AGE = 300  # for which `squeue` still knows a job that has ended
 CODES = {
-    **{"PENDING": "PD", "RUNNING": "R", "COMPLETED": "CD", "CANCELLED": "CA", "FAILED": "F"},
-    **{"TIMEOUT": "TO", "NODE_FAIL": "NF", "OUT_OF_MEMORY": "OOM"},
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETED": "CD",
+    "CANCELLED": "CA",
+    "FAILED": "F",
+    "TIMEOUT": "TO",
+    "NODE_FAIL": "NF",
+    "OUT_OF_MEMORY": "OOM",
     # No job here is ever in one of these.
-    **{"SUSPENDED": "S", "PREEMPTED": "PR", "BOOT_FAIL": "BF", "DEADLINE": "DL", "STOPPED": "ST"},
-    **{"COMPLETING": "CG", "CONFIGURING": "CF", "RESIZING": "RS", "REQUEUED": "RQ"},
-    **{"REQUEUE_HOLD": "RH", "REVOKED": "RV", "SIGNALING": "SI", "SPECIAL_EXIT": "SE"},
+    "SUSPENDED": "S",
+    "PREEMPTED": "PR",
+    "BOOT_FAIL": "BF",
+    "DEADLINE": "DL",
+    "STOPPED": "ST",
+    "COMPLETING": "CG",
+    "CONFIGURING": "CF",
+    "RESIZING": "RS",
+    "REQUEUED": "RQ",
+    "REQUEUE_HOLD": "RH",
+    "REVOKED": "RV",
+    "SIGNALING": "SI",
+    "SPECIAL_EXIT": "SE",
 }
 _REASONS = {
     "held": "JobHeldUser",
@@ -38,7 +54,7 @@ _DEPENDENCIES = {"completed": "afterok", "ended": "afterany", "failed": "afterno
 def targets(words: Iterable[str], complaint: str = "Invalid job id: {}") -> list[Target]:
     """12, 12_3, 12_[1-5,9] or a task's own number. A step, as in 12.batch, stands for its job."""
     found = []
-    for word in (item for word in words for item in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", word)):
+    for word in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", ",".join(words)):
         match = re.fullmatch(r"([0-9]{1,18})(?:_(?:\*|([0-9]+)|\[(.+)\]))?(?:\.\w+)?", word)
         if not match:
             raise InvalidRequest(complaint.format(word))

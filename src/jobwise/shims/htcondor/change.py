@@ -1,0 +1,78 @@
+"""`condor_rm`, `condor_hold` and `condor_release`."""
+
+from typing import NamedTuple
+
+from jobwise.shims.call import Call, Exit, say, table
+from jobwise.shims.htcondor import ads, arguments
+from jobwise.shims.rows import Row, all_rows, change, look_up, singly
+from jobwise.transport.requests import Action
+
+_OPTIONS = table("words", "-all -constraint=", "-forcex -reason= -subcode=")
+
+
+class Verb(NamedTuple):
+    action: Action
+    name: str
+    done: str
+    states: tuple[str, ...]  # that it applies to
+    otherwise: str = ""
+
+
+def condor_rm(call: Call) -> int:
+    states = ("pending", "running", "held")
+    return _act(call, Verb("cancel", "remove", "marked for removal", states))
+
+
+def condor_hold(call: Call) -> int:
+    return _act(call, Verb("hold", "hold", "held", ("pending", "running"), "already held"))
+
+
+def condor_release(call: Call) -> int:
+    return _act(call, Verb("release", "release", "released", ("held",), "not held to be released"))
+
+
+def _act(call: Call, verb: Verb) -> int:
+    flags = arguments.parse(call, _OPTIONS)
+    targets, users = arguments.restriction(flags.operands)
+    by_rule = "-all" in flags or "-constraint" in flags
+    if not (targets or users or by_rule):
+        raise Exit(1, "You did not specify any jobs")
+    rows = all_rows(call.pool) if users or by_rule else []
+    own = [row for row in rows if call.user in (row.user, "root")]
+    groups = [(f' of user "{user}"', [row for row in rows if row.user == user]) for user in users]
+    if "-all" in flags:
+        groups.append(("", own))
+    if "-constraint" in flags:
+        tasks = singly(own)
+        verdicts = ads.meeting(flags, list(map(ads.job_ad, tasks)))
+        met = [row for row, meets in zip(tasks, verdicts, strict=True) if meets]
+        groups.append((f" matching constraint ({' && '.join(flags.all('-constraint'))})", met))
+    chosen: list[Row] = []
+    done, failed = [], []
+    for target, found in look_up(call.pool, targets, None):
+        if not target.tasks:
+            groups.append((f" in cluster {target.job}", found))
+        elif found and found[0].state in verb.states:
+            chosen += found
+            done.append(f"Job {target.word} {verb.done}")
+        else:
+            failed.append(f"Job {target.word} {verb.otherwise if found else 'not found'}")
+    for which, found in groups:
+        if fitting := [row for row in found if row.state in verb.states]:
+            chosen += fitting
+            done.append(f"All jobs{which} have been {verb.done}")
+        else:
+            failed.append(f"Couldn't find/{verb.name} all jobs{which}")
+    _apply(call, verb.action, chosen)
+    for line in done:
+        print(line)
+    for line in failed:
+        say("", line)
+    return int(bool(failed))
+
+
+def _apply(call: Call, action: Action, rows: list[Row]) -> None:
+    change(call, action, rows)
+    if action == "hold":  # HTCondor takes a running job off its node
+        running = [row for row in rows if row.state == "running"]
+        change(call, "requeue", running)

@@ -1,0 +1,49 @@
+"""A job's id, name and state in LSF's terms."""
+
+import fnmatch
+import re
+
+from jobwise.model.arrays import parse_array
+from jobwise.shims.call import Call, Exit, Flags
+from jobwise.shims.rows import Row, Target
+
+VERSION = "IBM Spectrum LSF 10.1.0.0"
+FAILURE = 255
+_STATES = {"pending": "PEND", "held": "PSUSP", "running": "RUN", "completed": "DONE"}
+
+
+def target(word: str) -> Target:
+    """12, 12[3] or 12[1-5]."""
+    match = re.fullmatch(r"([0-9]{1,18})(?:\[([-0-9:,]+)\])?", word)
+    if not match:
+        raise Exit(FAILURE, f"{word}: Illegal job ID.")
+    return Target(int(match[1]), parse_array(match[2]) if match[2] else None, word)
+
+
+def job_id(row: Row) -> str:
+    return str(row.job.id) + _task(row)
+
+
+def name(row: Row) -> str:
+    return row.name + _task(row)
+
+
+def _task(row: Row) -> str:
+    return "" if row.index is None else f"[{row.index}]"
+
+
+def state(row: Row) -> str:
+    return _STATES.get(row.state, "EXIT")
+
+
+def is_chosen(call: Call, flags: Flags, row: Row, *, by_id: bool) -> bool:
+    """By -u, -q, -m, -P and -J."""
+    user = flags.last("-u", "all" if by_id else call.user)
+    pattern = flags.last("-J", "*").replace("[", "[[]")
+    return (
+        user in ("all", row.user)
+        and row.queue == flags.last("-q", row.queue)
+        and ("-P" not in flags or row.job.account == flags.last("-P"))
+        and ("-m" not in flags or flags.last("-m") in row.nodes)
+        and any(fnmatch.fnmatchcase(text, pattern) for text in (row.name, name(row)))
+    )

@@ -1,0 +1,59 @@
+"""`qdel`, `qhold`, `qrls` and `qsig`."""
+
+from collections.abc import Callable
+
+from jobwise.shims.call import Call, Exit, Flags, say, table
+from jobwise.shims.pbs import terms
+from jobwise.shims.rows import Row, all_rows, change, look_up, send_signal
+from jobwise.shims.text import signal_number
+
+
+def qdel(call: Call) -> int:
+    flags = call.parse(table("getopt", "", "-W= -x -p -m= -a"), version=terms.VERSION)
+    if [word.lower() for word in flags.operands] == ["all"]:  # Torque's
+        change(call, "cancel", [row for row in all_rows(call.pool) if row.user == call.user])
+        return 0
+    rows, status = _chosen(call, flags, lambda row: True)
+    change(call, "cancel", rows)
+    return status
+
+
+def qhold(call: Call) -> int:
+    flags = call.parse(table("getopt", "", "-h="), version=terms.VERSION)
+    rows, status = _chosen(call, flags, lambda row: row.state != "running")
+    change(call, "hold", rows)
+    return status
+
+
+def qrls(call: Call) -> int:
+    flags = call.parse(table("getopt", "", "-h="), version=terms.VERSION)
+    rows, status = _chosen(call, flags, lambda row: True)
+    change(call, "release", rows)
+    return status
+
+
+def qsig(call: Call) -> int:
+    flags = call.parse(table("getopt", "-s="), version=terms.VERSION)
+    number = signal_number(flags.last("-s", "TERM"))
+    rows, status = _chosen(call, flags, lambda row: row.state == "running")
+    send_signal(call, rows, number)
+    return status
+
+
+def _chosen(call: Call, flags: Flags, fits: Callable[[Row], bool]) -> tuple[list[Row], int]:
+    if not flags.operands:
+        raise Exit(2, f"usage: {call.name} job_identifier...")
+    chosen, status = [], 0
+    for target, rows in look_up(call.pool, list(map(terms.target, flags.operands))):
+        fitting = [row for row in rows if not row.finished and fits(row)]
+        chosen += fitting
+        if not rows:
+            status, problem = terms.UNKNOWN_JOB, "Unknown Job Id"
+        elif all(row.finished for row in rows):
+            status, problem = terms.JOB_FINISHED, "Job has finished"
+        elif not fitting:
+            status, problem = terms.WRONG_STATE, "Request invalid for state of job"
+        else:
+            continue
+        say(f"{call.name}: {problem} {target.word}")
+    return chosen, status

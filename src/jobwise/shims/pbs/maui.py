@@ -1,0 +1,125 @@
+"""Maui's `showq`, `checkjob` and `showstart`."""
+
+import time
+
+from jobwise.model.ids import JobId
+from jobwise.model.text import one_line
+from jobwise.shims.call import Call, Exit, Flags, table
+from jobwise.shims.pbs import terms
+from jobwise.shims.rows import Row, all_rows, listed, nodes_of, singly
+from jobwise.shims.text import clock, date
+
+_DATE = "%a %b %e %H:%M:%S"
+_NEVER_ENDS = "INFINITY"
+_BLOCKED = {"held": "Hold", "dependency": "Hold", "unsatisfiable": "Deferred", "limit": "Idle"}
+
+
+def _span(seconds: float | None) -> str:
+    return _NEVER_ENDS if seconds is None else clock(max(seconds, 0), days=":")
+
+
+def _name(row: Row) -> str:
+    return terms.job_id(row).partition(".")[0]
+
+
+def _state(row: Row) -> str:
+    if row.finished:
+        return "Removed" if row.state == "cancelled" else "Completed"
+    return "Running" if row.state == "running" else _BLOCKED.get(row.reason or "", "Idle")
+
+
+def showq(call: Call) -> int:
+    flags = call.parse(table("getopt", "-r -i -b -u=", moot="-v"))
+    rows = [row for row in all_rows(call.pool) if row.user == flags.last("-u", row.user)]
+    active = [row for row in rows if row.state == "running"]
+    blocked = singly(row for row in rows if row.reason in _BLOCKED)
+    idle = singly(row for row in rows if row.reason and row.reason not in _BLOCKED)
+    wanted = [name for name in ("-r", "-i", "-b") if name in flags] or ["-r", "-i", "-b"]
+    if "-r" in wanted:
+        _print_section("ACTIVE JOBS--------------------", "REMAINING", "STARTTIME", active)
+        _print_use(call, len(active))
+    if "-i" in wanted:
+        _print_section("IDLE JOBS----------------------", "WCLIMIT", "QUEUETIME", idle)
+        print(f"{len(idle)} Idle Job{'s' * (len(idle) != 1)}\n")
+    if "-b" in wanted:
+        _print_section("BLOCKED JOBS----------------", "WCLIMIT", "QUEUETIME", blocked)
+    print(
+        f"\nTotal Jobs: {len(active) + len(idle) + len(blocked)}   Active Jobs: {len(active)}"
+        f"   Idle Jobs: {len(idle)}   Blocked Jobs: {len(blocked)}"
+    )
+    return 0
+
+
+def _print_section(title: str, time_title: str, date_title: str, rows: list[Row]) -> None:
+    line = "{:18} {:>8} {:>10} {:>5} {:>11} {:>20}"
+    print(title)
+    print(line.format("JOBNAME", "USERNAME", "STATE", "PROC", time_title, date_title), end="\n\n")
+    for row in rows:
+        limit, since = row.job.resources.time_limit, row.started_at or row.job.submitted_at
+        left = _span(limit and limit - row.elapsed)
+        print(line.format(_name(row), row.user, _state(row), row.cpus, left, date(since, _DATE)))
+    print()
+
+
+def _print_use(call: Call, jobs: int) -> None:
+    nodes = [node for node in nodes_of(call.pool) if node.state != "down"]
+    cpus, busy = sum(node.cpus for node in nodes), [n.cpus - n.free_cpus for n in nodes]
+    used = sum(map(bool, busy))
+    print(
+        f"{jobs:6} Active Job{'s' if jobs != 1 else ' '}   {sum(busy):4} of {cpus:4}"
+        f" Processors Active ({sum(busy) / (cpus or 1):.2%})"
+    )
+    print(f"{'':21}{used:4} of {len(nodes):4} Nodes Active      ({used / (len(nodes) or 1):.2%})\n")
+
+
+def _the_job(call: Call, flags: Flags) -> Row:
+    if len(flags.operands) != 1:
+        raise Exit(1, f"ERROR:    {call.name} needs one job id")
+    rows = listed(call.pool, [terms.target(flags.operands[0])], since=0)
+    if not rows:
+        raise Exit(1, f"ERROR:    '{call.name}' failed", f"ERROR:  cannot locate job '{flags.operands[0]}'")
+    return next(min(rows, key=lambda row: (row.finished, row.run is not None)).each())
+
+
+def checkjob(call: Call) -> int:
+    from jobwise.investigate.explain import explanation
+
+    row = _the_job(call, call.parse(table("getopt", "", moot="-v")))
+    job, limit = row.job, row.job.resources.time_limit
+    account = f"  account:{one_line(job.account)}" if job.account else ""
+    print(f"\n\nchecking job {_name(row)}\n\nState: {_state(row)}")
+    print(f"Creds:  user:{row.user}  group:{job.owner.group}{account}  class:{row.queue}")
+    print(f"WallTime: {_span(row.elapsed)} of {_span(limit)}")
+    print(f"SubmitTime: {date(job.submitted_at, _DATE)}")
+    print(f"  (Time Queued  Total: {_span((row.started_at or time.time()) - job.submitted_at)})\n")
+    if row.started_at:
+        print(f"StartTime: {date(row.started_at, _DATE)}")
+    print(f"Total Tasks: {row.cpus}\n")
+    if row.nodes:
+        print("Allocated Nodes:")
+        print("".join(f"[{node}:{cpus}]" for node, cpus in row.cpus_by_node.items()), end="\n\n")
+    if row.state == "held":
+        print("Holds:    User")
+    if row.state != "running":
+        print(one_line(explanation(call.pool.evidence(JobId(job.id, row.index))).summary))
+    return 0
+
+
+def showstart(call: Call) -> int:
+    row = _the_job(call, call.parse(table("getopt", "")))
+    start, limit, now = row.started_at, row.job.resources.time_limit, time.time()
+    if row.reason:
+        waiting = call.pool.evidence(JobId(row.job.id, row.index), sample=False).waiting
+        start = now if not waiting or waiting.reason == "starting" else waiting.starts_at
+    if start is None or row.finished:
+        raise Exit(
+            1,
+            "ERROR:    'showstart' failed",
+            f"ERROR:  cannot determine start time for job '{_name(row)}'",
+        )
+    print(f"job {_name(row)} requires {row.cpus} proc{'s' * (row.cpus > 1)} for {_span(limit)}")
+    print(f"Earliest start in      {_span(start - now):>11} on {date(start, _DATE)}")
+    end = f"{_span(start + limit - now):>11} on {date(start + limit, _DATE)}" if limit else ""
+    print(f"Earliest completion in {end or _NEVER_ENDS:>11}")
+    print("Best Partition: DEFAULT\n")
+    return 0

@@ -1,0 +1,207 @@
+"""`qstat`, as PBS Pro prints it."""
+
+import json
+import time
+from collections import Counter
+
+from jobwise.dialects.runtime import QUEUE
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.text import one_line
+from jobwise.model.units import KIB, MIB
+from jobwise.shims.call import Call, Flags, say, table
+from jobwise.shims.pbs import terms
+from jobwise.shims.rows import EVER, Row, all_rows, look_up, queues_of, singly, whole_array
+from jobwise.shims.text import clock, date
+
+_OPTIONS = table("getopt", "-f -F= -x -H -a -u= -n -1 -t -r -i -w -B -Q -q", moot="-E")
+HISTORY = 14 * 86400  # as job_history_duration has it
+Attributes = dict[str, object]
+
+
+def qstat(call: Call) -> int:
+    flags = call.parse(_OPTIONS, version=terms.VERSION)
+    if flags.last("-F", "json").lower() != "json":
+        raise InvalidRequest(f"-F {flags.last('-F')} is not supported.", "Use -F json.")
+    if any(name in flags for name in ("-B", "-Q", "-q")):
+        _print_totals(call, flags)
+        return 0
+    rows, status = _chosen(call, flags)
+    if "-f" in flags:
+        print_full(flags, "Jobs", "Job Id: ", {terms.job_id(row): _full(row) for row in rows})
+    elif rows and any(name in flags for name in ("-a", "-u", "-n", "-r", "-i", "-H")):
+        _print_alternative(rows, flags)
+    elif rows:
+        _print_usual(rows, wide="-w" in flags)
+    return status
+
+
+def _chosen(call: Call, flags: Flags) -> tuple[list[Row], int]:
+    history, status = "-x" in flags or "-H" in flags, 0
+    ids = [word for word in flags.operands if word[:1].isdigit()]
+    queues = [word.partition("@")[0] for word in flags.operands if word not in ids]
+    rows: list[Row] = []
+    if queues or not ids:
+        everything = all_rows(call.pool, time.time() - HISTORY if history else None)
+        own = [row for row in everything if not queues or "" in queues or row.queue in queues]
+        rows += _with_parents(own, tasks="-t" in flags)
+    for target, found in look_up(call.pool, list(map(terms.target, ids))):
+        if not found:
+            say(f"qstat: Unknown Job Id {target.word}")
+            status = terms.UNKNOWN_JOB
+        elif not history and all(terms.state(row) == "F" for row in found):
+            hint = "use -x or -H to obtain historical job information"
+            say(f"qstat: {target.word} Job has finished, {hint}")
+            status = terms.JOB_FINISHED
+        else:
+            rows += singly(found) if target.tasks else _with_parents(found, tasks="-t" in flags)
+    states = "F" * ("-H" in flags) + "RB" * ("-r" in flags) + "QH" * ("-i" in flags)
+    users = [user.partition("@")[0] for user in flags.items("-u")]
+    rows = [row for row in rows if not states or terms.state(row) in states]
+    return [row for row in rows if not users or row.user in users], status
+
+
+def _with_parents(rows: list[Row], *, tasks: bool) -> list[Row]:
+    by_job: dict[int, list[Row]] = {}
+    for row in rows:
+        by_job.setdefault(row.job.id, []).append(row)
+    shown = []
+    for own in by_job.values():
+        job = own[0].job
+        shown += [whole_array(job), *(singly(own) if tasks else ())] if job.array else own
+    return shown
+
+
+def _cut(text: str, width: int) -> str:
+    return f"{text[: width - 1]}*" if len(text) > width else text.ljust(width)
+
+
+def _word(text: str) -> str:
+    """Clients count the words of a line."""
+    return text.replace(" ", "_")
+
+
+def _print_usual(rows: list[Row], *, wide: bool) -> None:
+    width = 30 if wide else 16
+    print(f"{'Job id':{width}}  {'Name':16} {'User':16}  Time Use S Queue")
+    print(f"{'-' * width}  {'-' * 16} {'-' * 16}  -------- - -----")
+    for row in rows:
+        used = clock(row.cpu_seconds) if row.run else "0"
+        print(
+            f"{terms.job_id(row):{width + 1}} {_cut(_word(row.name), 16)} {_cut(row.user, 16)}"
+            f"  {used:>8} {terms.state(row)} {row.queue:16}"
+        )
+
+
+def _print_alternative(rows: list[Row], flags: Flags) -> None:
+    print(f"\n{QUEUE}: \n{'':60}Req'd  Req'd   Elap")
+    print("Job ID          Username Queue    Jobname    SessID NDS TSK Memory Time  S Time")
+    print("--------------- -------- -------- ---------- ------ --- --- ------ ----- - -----")
+    for row in rows:
+        limit = row.job.resources.time_limit
+        hosts = terms.exec_host(row) or " -- "
+        print(
+            f"{terms.job_id(row):15} {_cut(row.user, 8)} {_cut(row.queue, 8)}"
+            f" {_cut(_word(row.name), 10)} {'-- ':>6} {row.node_count:3} {row.cpus:3}"
+            f" {_size(row.memory) if row.memory else '-- ':>6}"
+            f" {clock(limit)[:-3] if limit else '-- ':>5} {terms.state(row)}"
+            f" {clock(row.elapsed)[:-3] if row.run else '-- ':>5}"
+            + ("" if "-n" not in flags else f" {hosts}" if "-1" in flags else f"\n   {hosts}")
+        )
+
+
+def _size(amount: int) -> str:
+    return f"{amount // (KIB * MIB)}gb" if amount % (KIB * MIB) == 0 else f"{-(-amount // MIB)}mb"
+
+
+def _full(row: Row) -> Attributes:
+    job, asked, ran = row.job, row.job.resources, row.run is not None
+    wanted = {
+        "mem": row.memory and _size(row.memory),
+        "ncpus": row.cpus,
+        "ngpus": int(asked.gpus * row.node_count) or None,
+        "nodect": row.node_count,
+        "select": f"{row.node_count}:ncpus={-(-row.cpus // row.node_count)}",
+        "walltime": asked.time_limit and clock(asked.time_limit),
+    }
+    used = {
+        "cput": clock(row.cpu_seconds),
+        "mem": f"{row.peak_memory // KIB}kb",
+        "ncpus": row.cpus,
+        "walltime": clock(row.elapsed),
+    }
+    waiting = job.waiting.detail if job.waiting and row.reason else None
+    attributes = {
+        "Job_Name": row.name,
+        "Job_Owner": f"{row.user}@{job.submit_host}",
+        "resources_used": used if ran else None,
+        "job_state": terms.state(row),
+        "queue": row.queue,
+        "server": QUEUE,
+        "Account_Name": job.account and one_line(job.account),
+        "ctime": date(job.submitted_at),
+        "Error_Path": f"{job.submit_host}:{row.path(job.stderr)}",
+        "exec_host": terms.exec_host(row) or None,
+        "Hold_Types": {"held": "u", "dependency": "s"}.get(row.reason or "", "n"),
+        "Join_Path": "oe" if job.stdout == job.stderr else "n",
+        "mtime": date(row.ended_at or row.started_at or job.submitted_at),
+        "Output_Path": f"{job.submit_host}:{row.path(job.stdout)}",
+        "qtime": date(job.submitted_at),
+        "Resource_List": {name: value for name, value in wanted.items() if value},
+        "stime": date(row.started_at) or None,
+        "comment": f"Not Running: {one_line(waiting)}" if waiting else None,
+        "Exit_status": terms.exit_status(row) if row.finished else None,
+        "run_count": row.run.attempts if row.run else None,
+        "array": "True" if row.grouped else None,
+        "array_index": None if row.grouped else row.index,
+    }
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def print_full(flags: Flags, kind: str, title: str, items: dict[str, Attributes]) -> None:
+    if "-F" in flags:
+        version = terms.VERSION.rpartition(" ")[2]
+        head = {"timestamp": int(time.time()), "pbs_version": version, "pbs_server": QUEUE}
+        print(json.dumps(head | {kind: items}, indent=4, separators=(",", ":")))
+        return
+    indent = " " * (4 if title else 5)
+    for name, attributes in items.items():
+        print(title + name)
+        for key, value in attributes.items():
+            parts = value.items() if isinstance(value, dict) else [("", value)]
+            for part, amount in parts:
+                print(f"{indent}{key}{part and '.'}{part} = {amount}")
+        print()
+
+
+def _print_totals(call: Call, flags: Flags) -> None:
+    rows, of_server = _with_parents(all_rows(call.pool), tasks=False), "-B" in flags
+    counts = {
+        name: Counter(terms.state(row) for row in rows if of_server or row.queue == name)
+        for name in ([QUEUE] if of_server else flags.operands or queues_of(rows))
+    }
+    if "-f" in flags:
+        kind = "Server" if of_server else "Queue"
+        own: Attributes = {"queue_type": "Execution", "enabled": "True", "started": "True"}
+        own = {"server_state": "Active", "default_queue": QUEUE} if of_server else own
+        items = {name: own | {"total_jobs": n.total()} for name, n in counts.items()}
+        print_full(flags, kind, f"{kind}: ", items)
+    elif of_server:
+        print("Server             Max   Tot   Que   Run   Hld   Wat   Trn   Ext Status")
+        print("---------------- ----- ----- ----- ----- ----- ----- ----- ----- -----------")
+        print(f"{QUEUE:16} {0:5} {len(rows):5} {_counts(counts[QUEUE])} Active")
+    elif "-Q" in flags:
+        print("Queue              Max   Tot Ena Str   Que   Run   Hld   Wat   Trn   Ext Type")
+        print("---------------- ----- ----- --- --- ----- ----- ----- ----- ----- ----- ----")
+        for name, n in counts.items():
+            print(f"{name:16} {0:5} {n.total():5} yes yes {_counts(n)} Exec")
+    else:
+        print(f"\nserver: {QUEUE}\n")
+        print("Queue            Memory CPU Time Walltime Node   Run   Que   Lm  State")
+        print("---------------- ------ -------- -------- ---- ----- ----- ----  -----")
+        for name, n in counts.items():
+            running, queued = n["R"] + n["B"], n["Q"] + n["H"]
+            print(f"{name:16}   --      --       --     --  {running:5} {queued:5}   --   E R")
+
+
+def _counts(n: Counter[str]) -> str:
+    return " ".join(f"{count:5}" for count in (n["Q"], n["R"] + n["B"], n["H"], 0, 0, 0))

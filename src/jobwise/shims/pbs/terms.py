@@ -1,0 +1,47 @@
+"""A job's id and state in the terms of PBS Pro."""
+
+import re
+
+from jobwise.dialects.runtime import QUEUE
+from jobwise.model.arrays import parse_array
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.queue import FINISHED
+from jobwise.shims.rows import Row, Target
+
+VERSION = "pbs_version = 20.0.1"
+UNKNOWN_JOB, JOB_FINISHED, WRONG_STATE = 153, 35, 168  # exit statuses
+DELETED = 265  # as the Exit_status of a job
+
+
+def target(word: str) -> Target:
+    """12, 12.server, 12[] or 12[3].server."""
+    match = re.fullmatch(r"([0-9]{1,18})(?:\[([-0-9:,]*)\])?(?:[.@].*)?", word)
+    if not match:
+        raise InvalidRequest(f"illegally formed job identifier: {word}")
+    shown = word if "." in word else f"{word}.{QUEUE}"
+    return Target(int(match[1]), parse_array(match[2]) if match[2] else None, shown)
+
+
+def job_id(row: Row) -> str:
+    task = "" if not row.job.array else "[]" if row.grouped else f"[{row.index}]"
+    return f"{row.job.id}{task}.{QUEUE}"
+
+
+def state(row: Row) -> str:
+    others_go_on = not set(row.job.counts).issubset(FINISHED)
+    if row.finished:
+        return "X" if others_go_on else "F"
+    if row.grouped and set(row.job.counts) - {"pending", "held"}:
+        return "B"
+    return "R" if row.state == "running" else "H" if row.reason in ("held", "dependency") else "Q"
+
+
+def exit_status(row: Row) -> int:
+    if row.state == "cancelled":
+        return DELETED
+    return 256 + row.signal if row.signal else row.exit_code or int(row.state != "completed")
+
+
+def exec_host(row: Row) -> str:
+    held = row.cpus_by_node.items()
+    return "+".join(f"{node}/0" + (f"*{cpus}" if cpus > 1 else "") for node, cpus in held)
