@@ -12,6 +12,7 @@ import select
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from msgspec.structs import replace
@@ -52,6 +53,13 @@ class _Ends(Generic[T]):
     def items(self) -> list[T]:
         return [*self._first, *self._last]
 
+    def keep(self, wanted: Callable[[T], bool]) -> None:
+        items = self.items()
+        self._first.clear()
+        self._last.clear()
+        for item in filter(wanted, items):
+            self.add(item)
+
 
 class _Slot:
     """A snapshot's place, which it keeps when its stacks arrive."""
@@ -66,6 +74,7 @@ class _Job:
     def __init__(self) -> None:
         self.crashes = _Ends[_Slot](12, 4)
         self.signalled = _Ends[_Slot](60, 4)
+        self.stopped = _Ends[_Slot](4, 4)
         self.killed = _Ends[ProcessEnd](192, 32)
         self.failed = _Ends[ProcessEnd](128, 32)
         self.finished = _Ends[ProcessEnd](256, 32)
@@ -84,13 +93,20 @@ class _Job:
         elif isinstance(news, messages.Captured):
             slot = self.pending[news.id] = _Slot(news.snapshot)
             if news.round is None:
-                (self.signalled if news.snapshot.reason == "signalled" else self.crashes).add(slot)
+                kinds = {"signalled": self.signalled, "sample": self.stopped}
+                kinds.get(news.snapshot.reason, self.crashes).add(slot)
             else:
                 self.rounds.setdefault(news.round, []).append(slot)
                 if len(self.rounds) > SAMPLE_ROUNDS:
                     del self.rounds[min(self.rounds)]
         elif isinstance(news, messages.Completed) and news.id in self.pending:
             self.pending.pop(news.id).snapshot = news.snapshot
+
+    def forget(self, before: float) -> None:
+        for slots in (self.crashes, self.signalled, self.stopped):
+            slots.keep(lambda slot: slot.snapshot.at > before)
+        for ends in (self.killed, self.failed, self.finished):
+            ends.keep(lambda end: end.at > before)
 
     def trace(self) -> Trace:
         snapshots = [slot.snapshot for slot in self.crashes.items() + self.signalled.items()]
@@ -100,6 +116,7 @@ class _Job:
             ends=tuple(sorted(ends, key=lambda end: end.at)),
             samples=tuple(tuple(s.snapshot for s in slots) for slots in self.rounds.values()),
             untraced=tuple(self.untraced.items()),
+            stopped=tuple(slot.snapshot for slot in self.stopped.items()),
         )
 
 
@@ -205,6 +222,10 @@ class Recorder:
         """The Trace so far; what comes afterwards belongs to the next job."""
         trace, self._job = self.peek(), None
         return trace
+
+    def forget(self, before: float) -> None:
+        if self._job:
+            self._job.forget(before)
 
     def close(self) -> None:
         """End the tracer. Processes that still run go on, untraced."""
