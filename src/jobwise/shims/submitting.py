@@ -36,7 +36,11 @@ def load(path: str | None) -> bytes:
 
 
 def read_job(
-    dialect: Dialect, data: bytes, path: str, arguments: Sequence[str], flags: Sequence[Flag],
+    dialect: Dialect,
+    data: bytes,
+    path: str,
+    arguments: Sequence[str],
+    flags: Sequence[Flag],
     defaults: dict[bytes, bytes] | None = None,
 ) -> JobFile:
     """`defaults` are for variables that this shell lacks."""

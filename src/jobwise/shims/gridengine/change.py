@@ -25,7 +25,9 @@ def _deletions(user: str, target: Target, rows: list[Row]) -> list[str]:
         if row.state == "running":
             lines.append(f"{user} has registered the {what} for deletion")
         elif target.tasks and row.grouped:
-            lines.append(f"{user} has deleted job-array tasks {terms.task_ids(row)} of job {job.id}")
+            lines.append(
+                f"{user} has deleted job-array tasks {terms.task_ids(row)} of job {job.id}"
+            )
         else:
             lines.append(f"{user} has deleted {what if target.tasks else f'job {job.id}'}")
     return list(dict.fromkeys(lines))

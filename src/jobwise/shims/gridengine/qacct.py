@@ -22,7 +22,9 @@ def qacct(call: Call) -> int:
     found = terms.find(call, flags.operands, since, flags.last("-t"))
     rows = [
         row
-        for row in ([row for _, own in found for row in own] if found else all_rows(call.pool, since))
+        for row in (
+            [row for _, own in found for row in own] if found else all_rows(call.pool, since)
+        )
         if row.run
         and row.finished
         and row.user == flags.last("-o", row.user)

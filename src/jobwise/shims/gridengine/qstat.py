@@ -95,7 +95,10 @@ def _print_by_node(call: Call, rows: list[Row]) -> None:
     print("queuename                      qtype resv/used/tot. load_avg arch          states")
     arch = "lx-" + os.uname().machine.replace("x86_64", "amd64").replace("aarch64", "arm64")
     for node in nodes_of(call.pool):
-        name, slots = f"{queues_of([])[0]}@{node.name}", f"0/{node.cpus - node.free_cpus}/{node.cpus}"
+        name, slots = (
+            f"{queues_of([])[0]}@{node.name}",
+            f"0/{node.cpus - node.free_cpus}/{node.cpus}",
+        )
         state = {"up": "", "down": "au"}.get(node.state, "d")
         print(f"{'-' * 81}\n{name:30.30} BIP   {slots:14} {'-NA-':8} {arch:13} {state}")
         for row in rows:

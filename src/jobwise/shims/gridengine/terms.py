@@ -23,7 +23,9 @@ def find(
             target = Target(int(match[1]), parse_array(chosen) if chosen else None, word)
             found += look_up(call.pool, [target], since)
         else:
-            rows = [row for row in all_rows(call.pool, since) if fnmatch.fnmatchcase(row.name, word)]
+            rows = [
+                row for row in all_rows(call.pool, since) if fnmatch.fnmatchcase(row.name, word)
+            ]
             found.append((Target(0, None, word), rows))
     return found
 

@@ -28,7 +28,9 @@ def proc_id(row: Row) -> str:
 
 
 def hold_reason(row: Row) -> str:
-    detail = row.job.waiting.detail if row.job.waiting and row.job.waiting.reason == "held" else None
+    detail = (
+        row.job.waiting.detail if row.job.waiting and row.job.waiting.reason == "held" else None
+    )
     return one_line(detail or "held at user's request")
 
 
@@ -107,7 +109,9 @@ def print_formatted(flags: Flags, ads: Sequence[Attributes]) -> bool:
             print("[\n" + "\n,\n".join(json.dumps(ad, indent=2) for ad in ads) + "\n]")
     elif "-long" in flags:
         for ad in ads:
-            lines = (f"{name} = {_text(ad[name], quoted=True)}" for name in sorted(ad, key=str.lower))
+            lines = (
+                f"{name} = {_text(ad[name], quoted=True)}" for name in sorted(ad, key=str.lower)
+            )
             print("\n".join(lines), end="\n\n")
     elif "-autoformat" in flags:
         _print_automatically(*autoformat(flags), ads)

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from jobwise.shims.call import Call, Exit, say, table
 from jobwise.shims.htcondor import ads, arguments
-from jobwise.shims.rows import Row, all_rows, change, look_up, singly
+from jobwise.shims.rows import Row, all_rows, change, ids_of, look_up, singly
 from jobwise.transport.requests import Action
 
+EVICTION_PATIENCE = 15.0
 _OPTIONS = table("words", "-all -constraint=", "-forcex -reason= -subcode=")
 
 
@@ -76,3 +77,5 @@ def _apply(call: Call, action: Action, rows: list[Row]) -> None:
     if action == "hold":  # HTCondor takes a running job off its node
         running = [row for row in rows if row.state == "running"]
         change(call, "requeue", running)
+        if running:
+            call.pool.wait(ids_of(running), EVICTION_PATIENCE)

@@ -11,7 +11,9 @@ from jobwise.shims.call import Call, Exit, table
 from jobwise.shims.htcondor import arguments
 
 _OPTIONS = table(
-    "words", "-terse -append= -queue= -batch-name= -file=", "-verbose -debug -disable -unused -spool"
+    "words",
+    "-terse -append= -queue= -batch-name= -file=",
+    "-verbose -debug -disable -unused -spool",
 )
 LOG_PATIENCE = 10.0
 LOG_TAIL = 1 << 20
@@ -26,7 +28,9 @@ def condor_submit(call: Call) -> int:
         raise InvalidRequest(f"Only one submit file is allowed, not also {paths[1]}.")
     path = next(iter(paths), "-")
     if path != "-" and not os.path.exists(path):
-        raise Exit(1, "", f"ERROR: Failed to open command file ({path}) (No such file or directory)")
+        raise Exit(
+            1, "", f"ERROR: Failed to open command file ({path}) (No such file or directory)"
+        )
     data = submitting.load(path) if paths or "-queue" not in flags else b""
     data += b"".join(os.fsencode(f"\nqueue {text}\n") for text in flags.all("-queue"))
     pairs = (setting.partition("=") for setting in settings)
@@ -52,6 +56,8 @@ def _await_log(spec: JobSpec, job: int, last: int) -> None:
                 log.seek(max(os.fstat(log.fileno()).st_size - LOG_TAIL, 0))
                 if event in log.read():
                     return
-        elif os.path.exists(condor.event_log) or not os.path.isdir(os.path.dirname(condor.event_log)):
+        elif os.path.exists(condor.event_log) or not os.path.isdir(
+            os.path.dirname(condor.event_log)
+        ):
             return
         time.sleep(0.02)

@@ -60,7 +60,7 @@ def _read(call: Call, flags: Flags) -> JobFile:
         unit = {b"LSF_UNIT_FOR_LIMITS": b"KB"}
         in_kb = submitting.read_job("lsf", data, path, arguments, given, unit)
         if (less := in_kb.spec.resources.memory) and less != memory:
-            say(f"bsub: warning: No node has that many MB, so the size is in kB: {format_size(less)}.")
+            say(f"bsub: warning: No node has that many MB, so it means kB: {format_size(less)}.")
             return in_kb
     return file
 

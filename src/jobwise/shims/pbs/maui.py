@@ -77,7 +77,9 @@ def _the_job(call: Call, flags: Flags) -> Row:
         raise Exit(1, f"ERROR:    {call.name} needs one job id")
     rows = listed(call.pool, [terms.target(flags.operands[0])], since=0)
     if not rows:
-        raise Exit(1, f"ERROR:    '{call.name}' failed", f"ERROR:  cannot locate job '{flags.operands[0]}'")
+        raise Exit(
+            1, f"ERROR:    '{call.name}' failed", f"ERROR:  cannot locate job '{flags.operands[0]}'"
+        )
     return next(min(rows, key=lambda row: (row.finished, row.run is not None)).each())
 
 

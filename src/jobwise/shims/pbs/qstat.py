@@ -10,7 +10,7 @@ from jobwise.model.text import one_line
 from jobwise.model.units import KIB, MIB
 from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.pbs import terms
-from jobwise.shims.rows import EVER, Row, all_rows, look_up, queues_of, singly, whole_array
+from jobwise.shims.rows import Row, all_rows, look_up, queues_of, singly, whole_array
 from jobwise.shims.text import clock, date
 
 _OPTIONS = table("getopt", "-f -F= -x -H -a -u= -n -1 -t -r -i -w -B -Q -q", moot="-E")
@@ -64,7 +64,7 @@ def _with_parents(rows: list[Row], *, tasks: bool) -> list[Row]:
     by_job: dict[int, list[Row]] = {}
     for row in rows:
         by_job.setdefault(row.job.id, []).append(row)
-    shown = []
+    shown: list[Row] = []
     for own in by_job.values():
         job = own[0].job
         shown += [whole_array(job), *(singly(own) if tasks else ())] if job.array else own

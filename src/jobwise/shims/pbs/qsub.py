@@ -20,7 +20,9 @@ def qsub(call: Call) -> int:
     call.words, command = call.words[:at], call.words[at + 1 :]
     flags = call.parse(_OPTIONS, version=terms.VERSION)
     if len(flags.operands) + bool(command) > 1:
-        raise InvalidRequest("Give one script.", "Its arguments go in -F, and a program's after --.")
+        raise InvalidRequest(
+            "Give one script.", "Its arguments go in -F, and a program's after --."
+        )
     if "-I" in flags:
         return _interactive(call, flags, command or (flags.operands if "-x" in flags else []))
     path = next(iter(flags.operands), "-")
@@ -33,7 +35,9 @@ def qsub(call: Call) -> int:
         print(f"{job}{'[]' if file.spec.array else ''}.{QUEUE}", flush=True)
     if "block=true" not in map(str.lower, asked.all("-W")):
         return 0
-    return max(row.shell_status or int(row.state != "completed") for row in wait_for_end(call.pool, job))
+    return max(
+        row.shell_status or int(row.state != "completed") for row in wait_for_end(call.pool, job)
+    )
 
 
 def _interactive(call: Call, flags: Flags, command: list[str]) -> int:
