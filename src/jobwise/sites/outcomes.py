@@ -2,17 +2,12 @@
 
 import os
 import time
-import traceback
 import zipfile
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from jobwise.execution.postmortem import is_clean
 from jobwise.model.evidence import Step, Stop, StopReason, Verdict
-from jobwise.model.journal import Ended
-from jobwise.model.task import Task
-from jobwise.model.trace import Trace
 from jobwise.sites.adapter import Report
 from jobwise.sites.folder import Folder, parcel_of
 from jobwise.system.files import write_private
@@ -55,25 +50,6 @@ def with_verdict(steps: Sequence[Step], report: Report, title: str, job: str) ->
         step = replace(step, stop=Stop(_STOPS.get(cause, "site"), at, detail))
     verdict = Verdict(title, job, report.words, cause)
     return replace(step, verdict=verdict, time_limit=report.time_limit), *steps[1:]
-
-
-def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
-    if all(map(is_clean, steps)):
-        return Ended(task.position, steps[0], others=steps[1:])
-    from jobwise.diagnosis.engine import diagnose
-
-    try:
-        verdict = diagnose(task.evidence(steps))
-        cause, place = verdict.cause, verdict.place
-    except Exception:  # a fault in explaining an outcome must not lose it
-        traceback.print_exc()
-        cause, place = "unknown", None
-    if cause == "ok":
-        steps = tuple(
-            replace(step, trace=Trace(untraced=step.trace.untraced), output=(), context=None)
-            for step in steps
-        )
-    return Ended(task.position, steps[0], cause, place, steps[1:])
 
 
 def unpacked(folder: Folder, slot: int) -> tuple[Step, ...] | None:
