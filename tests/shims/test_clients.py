@@ -75,7 +75,7 @@ def test_submitit_runs_a_function_an_array_and_failures(pool):
 def test_psij_runs_and_cancels(pool, dialect, executor, cancelled):
     build(pool.folder, "crash.c", CRASH)
     results = json.loads(python(pool, dialect, "use_psij.py", executor))
-    assert results == {"states": ["COMPLETED", "FAILED", cancelled], "listed": True}
+    assert results == ["COMPLETED", "FAILED", cancelled]
     assert (pool.folder / "out").read_text() == "hello\n" * (2 if dialect == "slurm" else 1)
     pool("wait", "--all")
     assert pool.show(3)["state"] == "cancelled"

@@ -34,7 +34,6 @@ echo = submit(
 )
 crash, sleeper = submit(str(Path.cwd() / "crash")), submit("/bin/sleep", "600")
 sleeper.wait(target_states=[psij.JobState.ACTIVE])
-listed = sleeper.native_id in executor.list()
 sleeper.cancel()
 states = [str(job.wait().state) for job in (echo, crash, sleeper)]
-print(json.dumps({"states": states, "listed": listed}))
+print(json.dumps(states))

@@ -10,6 +10,10 @@ from jobwise.shims.rows import EVER, Row, all_rows
 from jobwise.shims.text import date
 
 _OPTIONS = table("words", "-j -t= -o= -q= -d=")
+_NAMES = (
+    *("qname", "hostname", "group", "owner", "project", "department", "jobname", "account"),
+    "granted_pe",
+)
 _TOTALS = (
     "    WALLCLOCK         UTIME         STIME           CPU             MEMORY"
     "                 IO                IOW"
@@ -56,7 +60,7 @@ def _print_record(row: Row) -> None:
     failure = "100 : assumedly after job" if row.signal else "0    "
     if row.state == "failed" and row.cause in ("time-limit", "out-of-memory"):
         failure = "37  : qmaster enforced h_rt, h_cpu, or h_vmem limit"
-    padded = {
+    fields = {
         "qname": row.queue,
         "hostname": next(iter(row.nodes), "UNKNOWN"),
         "group": job.owner.group,
@@ -81,5 +85,6 @@ def _print_record(row: Row) -> None:
         "maxvmem": _size(row.peak_memory),
     }
     print("=" * 62)
-    for name, value in padded.items():
-        print(f"{name:13}{value}")
+    for name, value in fields.items():
+        is_padded = isinstance(value, int) or name in _NAMES
+        print(f"{name:13}{value!s:{20 if is_padded else 1}}")

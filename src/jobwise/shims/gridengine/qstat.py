@@ -35,7 +35,7 @@ def qstat(call: Call) -> int:
     elif "-f" in flags:
         _print_by_node(call, _chosen(call, flags))
     elif rows := _chosen(call, flags):
-        print(f"{_HEADER}\n{'-' * len(_HEADER)}")
+        print(f"{_HEADER}\n{'-' * (len(_HEADER) - 1)}")
         for row in rows:
             print(_line(row, f"{_queue(row):30.30} "))
             if "-r" in flags:

@@ -137,6 +137,7 @@ def _print_automatically(letters: str, expressions: list[str], ads: Sequence[Att
         lines.insert(0, [" ID"] * ("j" in letters) + expressions)
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines = [list(map(str.ljust, line, widths)) for line in lines]
+        lines[0][-1] = lines[0][-1].rstrip()
     between = "," * ("," in letters) + ("\n" if "n" in letters else "\t" if "t" in letters else " ")
     for line in lines:
         print("\n" * ("g" in letters) + between.join(line))

@@ -73,7 +73,7 @@ def condor_history(call: Call) -> int:
         removed = _letter(row) == "X"
         print(
             f"{ads.proc_id(row):7} {row.user:14} {date(row.job.submitted_at, _DATE):>11}"
-            f" {_run_time(row) if row.run else '':>12} {_letter(row):2}"
+            f" {_run_time(row) if row.elapsed >= 1 else '':>12} {_letter(row):2}"
             f" {'' if removed else date(row.ended_at, _DATE):>11}"
             f" {one_line(' '.join(row.job.argv)):15}"
         )

@@ -15,6 +15,7 @@ class Field(NamedTuple, Generic[T]):
     names: str  # for -O
     title: str
     value: Callable[[T], object]
+    whole: bool = False  # its value is never cut to the width
 
 
 class Column(NamedTuple, Generic[T]):
@@ -66,11 +67,11 @@ def print_table(layout: tuple[str, list[Column[T]]], items: Iterable[T], *, head
         for at, column in enumerate(columns)
     ]
     for line in lines[0 if header else 1 :]:
-        cells = (
-            (f"{cell:{'>' if column.right else '<'}{width}.{width}}" if width else cell)
-            + column.suffix
-            for cell, column, width in zip(line, columns, widths, strict=True)
-        )
+        cells = []
+        for cell, column, width in zip(line, columns, widths, strict=True):
+            if width and (line is lines[0] or not column.field.whole):
+                cell = cell[:width]
+            cells += [cell.rjust(width) if column.right else cell.ljust(width), column.suffix]
         print(prefix + "".join(cells))
 
 

@@ -2,7 +2,6 @@
 
 import os
 import time
-from itertools import count
 
 from jobwise.dialects.runtime import QUEUE
 from jobwise.dialects.source import clean
@@ -31,6 +30,10 @@ def _nodes_or_reason(row: Row) -> str:
     if row.state in ("pending", "held", "failed"):
         return f"({terms.reason(row)})"
     return hostlist.compress(row.nodes)
+
+
+def _time_limit(row: Row) -> str:
+    return terms.short_duration(row.job.resources.time_limit)
 
 
 def _time_left(row: Row) -> str:
@@ -64,11 +67,9 @@ FIELDS: list[Field[Row]] = [
     Field("N", "nodelist", "NODELIST", lambda row: hostlist.compress(row.nodes)),
     Field("B", "batchhost", "EXEC_HOST", lambda row: next(iter(row.nodes), "n/a")),
     Field("Y", "schednodes", "SCHEDNODES", lambda row: _NULL),
-    Field("M", "timeused", "TIME", lambda row: terms.short_duration(row.elapsed)),
-    Field(
-        "l", "timelimit", "TIME_LIMIT", lambda r: terms.short_duration(r.job.resources.time_limit)
-    ),
-    Field("L", "timeleft", "TIME_LEFT", _time_left),
+    Field("M", "timeused", "TIME", lambda row: terms.short_duration(row.elapsed), whole=True),
+    Field("l", "timelimit", "TIME_LIMIT", _time_limit, whole=True),
+    Field("L", "timeleft", "TIME_LEFT", _time_left, whole=True),
     Field("V", "submittime", "SUBMIT_TIME", lambda row: terms.date(row.job.submitted_at, "N/A")),
     Field("S", "starttime", "START_TIME", lambda r: terms.date(terms.expected_start(r), "N/A")),
     Field("e", "endtime", "END_TIME", lambda row: terms.date(terms.expected_end(row), "N/A")),
@@ -109,16 +110,15 @@ def squeue(call: Call) -> int:
         usual = _START if "--start" in flags else _LONG if "-l" in flags else None
         chosen = flags.last("-o") or usual or os.environ.get("SQUEUE_FORMAT") or _SHORT
         layout = columns.parse_short(FIELDS, chosen)
-    for _ in count():
+    while True:
         rows = _chosen(call, flags)
         if "-h" not in flags and ("-l" in flags or "-i" in flags):
             print(text.date(time.time(), "%a %b %d %H:%M:%S %Y"))
         columns.print_table(layout, rows, header="-h" not in flags)
         if "-i" not in flags:
-            break
+            return 0
         print(flush=True)
         time.sleep(positive(flags.last("-i")))
-    return 0
 
 
 def _chosen(call: Call, flags: Flags) -> list[Row]:
