@@ -16,6 +16,11 @@ SCRIPT = """#!/bin/sh
 pwd; tr a-z A-Z < $1.txt > $1.result
 [ $1 = good ] || ./crash
 """
+# It stands in for the real one, as far as to run the words that follow the image.
+APPTAINER = """#!/bin/sh
+until [ "${1%.sif}" != "$1" ]; do shift; done
+export IMAGE="$1"; shift; exec "$@"
+"""
 
 
 @pytest.mark.xdist_group("htcondor")
@@ -41,10 +46,28 @@ def test_evidence_comes_back_by_file_transfer(at_htcondor):
 
 
 @pytest.mark.xdist_group("htcondor")
-def test_an_evicted_job_does_not_start_again(at_htcondor):
+def test_a_command_can_be_transferred_too_and_a_missing_output_is_explained(at_htcondor):
     site = at_htcondor
-    job = site.hand_over("--", "sh", "-c", "echo $$ >> pid; sleep 600")
+    flags = "--site-flags=should_transfer_files=YES"
+    job = site.hand_over(flags, "--output", "a $(b), c", "--", "sh", "-c", "pwd; echo 1 > made")
+    site.write("job.sub", "shell = true\ntransfer_output_files = absent\nqueue\n")
+    lacking = site.hand_over("job.sub")
+    assert site.ended(job)["state"] == "completed"
+    assert "/execute/dir_" in site.read("a $(b), c")
+    assert site.read("made") == "1\n"
+    assert site.ended(lacking)["cause"] == "transfer-failed"
+    eventually(lambda: not site.has_jobs_at_site())
+
+
+@pytest.mark.xdist_group("htcondor")
+def test_a_file_keeps_its_requests_and_is_not_started_again_after_eviction(at_htcondor):
+    site = at_htcondor
+    site.write(
+        "job.sub", 'shell = echo 1 >> pid; sleep 600\nrequest_disk = 7M\n+Team = "ice"\nqueue'
+    )
+    job = site.hand_over("job.sub")
     site.pid_from("pid")
+    assert "7168 ice" in site.native("condor_q", "-af", "RequestDisk", "Team")
     site.native("condor_vacate_job", "-constraint", f'regexp("{site.root}", Cmd)')
     assert site.ended(job)["cause"] == "preempted"
     eventually(lambda: not site.has_jobs_at_site())
@@ -67,6 +90,19 @@ def test_a_file_keeps_its_own_requests_and_may_follow_another_job(at_gridengine)
     *words, number = site("logs", f"{job}.6").stdout.split()
     assert words == ["6", "smp", "3", "1"]
     assert (site.folder / f"job.sh.o{number}.6").exists()
+
+
+@pytest.mark.xdist_group("gridengine")
+def test_the_wrapper_gives_the_warning_and_starts_the_container(at_gridengine):
+    site = at_gridengine
+    site.write("image.sif", "")
+    site.write("apptainer", APPTAINER)
+    script = 'trap "echo saved in $IMAGE; exit" USR1; while :; do sleep 0.1; done'
+    options = ("--time", "60s", "--signal", "USR1@57s", "--container", "image.sif")
+    path = {"PATH": f"{site.folder}:{site.env['PATH']}"}
+    job = site.hand_over(*options, "--", "sh", "-c", script, env=path)
+    site.ended(job)
+    assert site("logs", job).stdout == f"saved in {site.folder}/image.sif\n"
 
 
 @pytest.mark.xdist_group("gridengine")

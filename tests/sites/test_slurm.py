@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support.machine import eventually, line_of
+from support.machine import eventually, line_of, need
 from support.sites import CRASH
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -35,6 +35,18 @@ def test_a_crash_in_an_srun_task_on_the_second_node_needs_no_edit(at_slurm):
     (output,) = at_slurm.folder.glob("slurm-*.out")
     assert output.read_text().startswith(f"{output.stem.removeprefix('slurm-')} n[1-2]\n")
     assert "task 3: Segmentation fault" in at_slurm("logs", job).stdout
+
+
+def test_mpirun_under_slurm_is_recorded_on_both_nodes(at_slurm):
+    need("mpirun.mpich")
+    at_slurm.write("rank.sh", "#!/bin/sh\n[ $PMI_RANK = 0 ] || exec ./crash\n")
+    at_slurm.crasher()
+    job = at_slurm.hand_over(
+        "--nodes", "2", "--", "mpirun.mpich", "-localhost", "127.0.0.1", "./rank.sh"
+    )
+    at_slurm.ended(job)
+    told = at_slurm.why(job)
+    assert (told["cause"], told["rank"], told["node"]) == ("null-dereference", 1, "n2")
 
 
 def test_dependencies_are_slurms_own(at_slurm):
@@ -88,6 +100,22 @@ def test_record_under_srun_explains_once_and_leaves_nothing_of_a_healthy_step(at
     for target in (f"jobwise-record-slurm-{job}", f"slurm:{job}"):
         told = at_slurm.why(target)
         assert (told["rank"], told["frames"][0]["line"]) == (2, line_of(CRASH, "here"))
+
+
+def test_a_ticket_joins_the_record_with_slurms_verdict(at_slurm):
+    at_slurm.write(
+        "job.sh", "#!/bin/sh\nsrun jobwise record -- sh -c 'echo $$ >> pid; exec sleep 600'\n"
+    )
+    job = at_slurm.native("sbatch", "--parsable", "--hold", "-n2", "job.sh").strip()
+    assert "is waiting: Slurm says 'JobHeldUser'" in at_slurm.why(f"slurm:{job}")["summary"]
+    at_slurm.native("scontrol", "release", job)
+    eventually(lambda: len(at_slurm.await_file("pid").split()) == 2)
+    assert at_slurm.why(f"slurm:{job}")["summary"] == f"Slurm job {job} (job.sh) is running."
+    at_slurm.native("scancel", job)
+    eventually(lambda: not at_slurm.has_jobs_at_site())
+    told = at_slurm.why(f"slurm:{job}")
+    assert told["cause"] == "cancelled"
+    assert any(f"jobwise-record-slurm-{job}" in fact for fact in told["evidence"])
 
 
 def test_a_ticket_covers_an_array_and_says_what_it_could_not_read(at_slurm):

@@ -19,6 +19,7 @@ from jobwise.model.secrets import Secrets
 from jobwise.sites import scripts
 from jobwise.sites.adapter import Listing, Request
 from jobwise.sites.commands import SiteError
+from jobwise.sites.flags import losses
 from jobwise.sites.folder import ORDER, REFUSED, Claim, Folder, Order
 from jobwise.sites.following import Follower
 from jobwise.sites.schedulers import ADAPTERS
@@ -106,7 +107,9 @@ def _handed_over(consignment: Consignment) -> Follower | Tidings:
                 return all_back
             receipt = receipt or submit(adapter, request)
         except (Refused, InvalidRequest) as error:
-            refusal = Secrets(order.spec.submitter.env).hide(str(error))
+            guesses = [] if order.dialect == "htcondor" else losses(order.spec, order.dialect)
+            said = " ".join([str(error).rstrip(".") + ".", *guesses])
+            refusal = Secrets(order.spec.submitter.env).hide(said)
             folder.write(REFUSED, refusal)
             return Tidings(refusal=refusal)
     return Follower(consignment, order, receipt, adapter)

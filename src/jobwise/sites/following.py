@@ -38,6 +38,7 @@ class Follower:
     ) -> None:
         self.consignment, self.receipt, self.adapter = consignment, receipt, adapter
         self._order, self._folder = order, Folder(consignment.folder)
+        self._said = os.fsencode(output_of(consignment.folder, order.tag))
         every = order.slots()
         self._slots = {p: every[p] for p in consignment.tasks if p in every}
         self._unwanted = {*consignment.cancelled, *consignment.withdrawn} & self._slots.keys()
@@ -138,8 +139,8 @@ class Follower:
             return True
         if steps:
             return report is not None or not outcomes.was_interrupted(steps)
-        said = Path(output_of(self._folder.path, self._order.tag))
-        return report is not None and bool(report.signal or (said.exists() and said.stat().st_size))
+        has_spoken = os.path.exists(self._said) and os.path.getsize(self._said)
+        return report is not None and bool(report.signal or has_spoken)
 
     def _over(self, slot: int, report: Report | None) -> _Over:
         """Writing to the folder also makes a network file system look at it afresh."""
@@ -198,7 +199,9 @@ class Follower:
             remove_scratch(os.fsencode(f"{self._folder.path}/{slot}.work"))
             begun = Step(next(iter(claim.nodes), ""), claim.at)
             step = self._folder.read(f"{slot}.sample", Step) or begun
-            steps = (replace(step, output=self._tails(*claim.outputs)),)
+            # With no word from the site, it may be the wrapper that failed.
+            outputs = (*claim.outputs, *([] if report.cause else [self._said]))
+            steps = (replace(step, output=self._tails(*outputs)),)
         late = rank_steps(f"{self._folder.path}/{slot}.ranks").values()
         steps = outcomes.with_verdict(
             (*steps, *condensed(late)), report, self.adapter.title, self._label(slot)
@@ -226,7 +229,7 @@ class Follower:
             exit_code=report.exit_code or None,
             stop=Stop("site", now) if tried else Stop("cancelled", now, detail),
             verdict=Verdict(title, self._label(slot), report.words, cause),
-            output=self._tails(os.fsencode(output_of(self._folder.path, self._order.tag))),
+            output=self._tails(self._said),
         )
         return judged(self._task(position), (step,))
 

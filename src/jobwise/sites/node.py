@@ -132,11 +132,7 @@ class Attempt:
             watch.sample_before(deadline, self._keep_sample)
         if deadline and spec.warning and not order.is_native:
             watch.warn_before(deadline, spec.warning)
-        step = watch.run()
-        if not step.context:
-            return step
-        own = without_our_srun(step.context.env, self._folder.path)
-        return replace(step, context=replace(step.context, env=own))
+        return watch.run(shown=replace(launch, env=without_our_srun(env, self._folder.path)))
 
     def _deadline(self) -> float | None:
         if (end := self._given.get(b"SLURM_JOB_END_TIME", b"")).isdigit():

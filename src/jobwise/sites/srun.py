@@ -4,6 +4,7 @@ Wherever it is not sure of the command line, the real `srun` gets it unchanged.
 """
 
 import os
+import re
 import shlex
 import signal
 import sys
@@ -56,9 +57,9 @@ def with_our_srun(
 
 
 def without_our_srun(env: dict[bytes, bytes], folder: str) -> dict[bytes, bytes]:
-    shims = os.fsencode(f"{folder}/{SHIMS}:")
+    ours = re.compile(re.escape(os.fsencode(folder)) + rb"/[^:]*:")
     return {
-        name: value.replace(shims, b"") if name == b"PATH" else value
+        name: ours.sub(b"", value) if name == b"PATH" else value
         for name, value in env.items()
         if name not in (_FUNCTION, _RECORDS, _DEADLINE)
     }

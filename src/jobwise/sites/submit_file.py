@@ -6,6 +6,7 @@ import re
 
 from jobwise.dialects.htcondor import syntax
 from jobwise.dialects.htcondor.commands import POLICY
+from jobwise.dialects.htcondor.tasks import task_at
 from jobwise.dialects.sheet import mebibytes
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.htcondor import Condor, Transfer
@@ -16,6 +17,15 @@ from jobwise.system.files import write_private
 
 TAG = "JobwiseTag"
 KEPT_POLICY = ("PeriodicHold", "PeriodicHoldReason", "PeriodicHoldSubCode", "PeriodicRemove")
+_BETWEEN_ITEMS = "\x1f"
+# Commands that mean nothing in a pool, and go to the site as the file has them.
+_THE_SITES = (
+    "request_disk require_gpus gpus_minimum_capability gpus_maximum_capability gpus_minimum_memory"
+    " gpus_minimum_runtime priority nice_user accounting_group_user concurrency_limits notification"
+    " notify_user x509userproxy use_x509userproxy use_oauth_services use_scitokens scitokens_file"
+    " job_max_vacate_time want_graceful_removal job_lease_duration coresize stack_size"
+    " max_transfer_input_mb max_transfer_output_mb"
+)
 
 
 def submit_file(request: Request) -> bytes:
@@ -24,6 +34,11 @@ def submit_file(request: Request) -> bytes:
     os.chmod(script, 0o700)
     values = {f"MY.{name}": value for name, value in condor.attributes.items()}
     values |= {c: condor.policy[a] for c, a in POLICY.items() if a in condor.policy}
+    if condor.batches:
+        first = task_at(condor.batches, spec.submitter, 0, 0)
+        values |= {
+            command: first.text(command).replace("\n", " ") for command in _THE_SITES.split()
+        }
     values |= {"rank": condor.rank or "", f"MY.{TAG}": f'"{request.tag}"', **_size(spec)}
     values |= {
         # An evicted job would otherwise start again.
@@ -38,8 +53,10 @@ def submit_file(request: Request) -> bytes:
     lines = [f"{key} = {value}" for key, value in values.items() if value]
     if request.transfers:
         lines += ["should_transfer_files = YES", "when_to_transfer_output = ON_EXIT"]
-        for proc, task in enumerate(request.transfers):
-            lines += [*(f"{k} = {v}" for k, v in _files(request, proc, task).items()), "queue"]
+        rows = [_files(request, proc, task) for proc, task in enumerate(request.transfers)]
+        lines += [f"{key} = $(its_{key})" for key in rows[0]]
+        lines.append(f"queue {','.join(f'its_{key}' for key in rows[0])} from (")
+        lines += [*(_BETWEEN_ITEMS.join(row.values()) for row in rows), ")"]
     else:
         lines += ["should_transfer_files = NO", f"initialdir = {request.folder}"]
         lines += [f"output = {request.output}", f"error = {request.output}"]
@@ -61,7 +78,7 @@ def _size(spec: JobSpec) -> dict[str, str]:
 
 
 def _files(request: Request, proc: int, task: JobSpec) -> dict[str, str]:
-    """Every key, as each statement inherits from the one before. `task` has whole paths."""
+    """`task` has whole paths."""
     transfer = (task.condor and task.condor.transfer) or Transfer()
     inputs = [f"{request.folder}/{ORDER}", *map(_item, transfer.inputs)]
     inputs += [_item(transfer.executable)] if transfer.executable else []
@@ -90,6 +107,6 @@ def _item(path: bytes) -> str:
 def _text(value: str | bytes) -> str:
     """Users' text as a value in which nothing is expanded."""
     text = os.fsdecode(value)
-    if re.search(r'[\n\r"]|\$\$\(|^\s|[\s\\]$', text):
+    if re.search(r'[\n\r\x1f"]|\$\$\(|^\s|[\s\\]$', text):
         raise InvalidRequest(f"HTCondor cannot be given the text {text!r}.")
     return text.replace("$", "$(DOLLAR)")

@@ -15,6 +15,7 @@ from jobwise.model.spec import Dialect
 from jobwise.model.units import MIB
 from jobwise.sites.adapter import Dossier
 from jobwise.sites.commands import SiteError
+from jobwise.sites.folder import ORDER
 from jobwise.sites.vetting import installed
 
 MOST_TASKS = 2000
@@ -53,6 +54,8 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
     read += [path for papers in tasks.values() for path in papers.outputs]
     notes = [_facts(dossier), *_mistakes(dossier, dialect), f"Read: {_some(read, 6)}."]
     notes += [f"Could not read {_some(unread, _MOST_NAMED)}."] * bool(unread)
+    if os.path.exists(f"{dossier.directory}/{ORDER}"):
+        notes.append("jobwise handed it over: see its owner's `jobwise list` and `jobwise why`.")
     running = tuple(task for task, papers in tasks.items() if papers.running)
     waiting = {task: papers.waiting for task, papers in tasks.items() if papers.waiting}
     sentences = tuple(filter(None, [*notes, *dossier.gaps]))
@@ -97,7 +100,7 @@ def _find_script(dossier: Dossier) -> str | None:
 
 def _facts(dossier: Dossier) -> str:
     # In an array these are of one task only.
-    own = ("name",) if len(dossier.tasks) == 1 else ("name", "nodes", "ran for")
+    own = ("name",) if len(dossier.tasks) == 1 else ("name", "nodes", "ran for", "memory asked")
     facts = [f"{name} {value}" for name, value in dossier.facts.items() if name not in own]
     return f"The job: {', '.join(facts)}." if facts else ""
 

@@ -61,8 +61,13 @@ class Watch:
 
         self._keeper.call_after(deadline - warning.lead - time.time(), warn)
 
-    def run(self, on_failure: Callable[[], None] | None = None) -> Step:
-        """`on_failure` is called at once, well before the stacks have their symbols."""
+    def run(
+        self, on_failure: Callable[[], None] | None = None, shown: Launch | None = None
+    ) -> Step:
+        """`on_failure` is called at once, well before the stacks have their symbols.
+
+        `shown` is the launch without what only serves the recording, for the step's context.
+        """
 
         def command_ended() -> None:
             trace = self._keeper.trace_so_far()
@@ -78,7 +83,7 @@ class Watch:
             self._streams.drain(self._keeper)
             if is_clean(step):
                 return step
-            return examine(step, self._launch, self._streams, memory.pressure(kills))
+            return examine(step, shown or self._launch, self._streams, memory.pressure(kills))
         finally:
             self._keeper.close()
             self._streams.close()

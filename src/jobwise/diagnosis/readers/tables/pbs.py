@@ -41,6 +41,7 @@ PBS = [
         r"<<job killed:>> (?:walltime|p?cput)",
         r"(?:walltime|cput)(?: job total)? \d+(?: secs)? <<exceeded limit>>",
         r"<<Job exceeded its>> (?:walltime|cpu ?time|cput)",
+        r"<<exceeded resource >>(?:walltime|cput)\b",
         "exceeded wallclock limit",
         r"<<exceeds WC>> ?(?:limit|LIMIT)",
         "exceeded its wallclock limit",
@@ -52,6 +53,7 @@ PBS = [
         r"mem(?: job total)? \d+ ?\w{0,3} <<exceeded limit>>",
         r"<<Job exceeded>> (?:its|a) memory",
         r"<<exceeded >>(?:MEM|SWAP) usage (?:hard|soft) limit",
+        r"<<exceeded resource >>v?mem\b",
         r"<<Cgroup mem>>(?:ory|sw)? limit exceeded",
     ),
     *ends(
