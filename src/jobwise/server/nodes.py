@@ -13,8 +13,8 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.settings import Home, Runtime, ServerSettings
 from jobwise.model.text import counted
 from jobwise.model.units import MAX_SIZE, format_duration
-from jobwise.model.validation import MAX_CPUS
 from jobwise.model.users import User
+from jobwise.model.validation import MAX_CPUS
 from jobwise.server.ledger import Ledger
 from jobwise.server.listening import Listening
 from jobwise.server.local_worker import LocalWorker

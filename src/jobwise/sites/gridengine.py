@@ -149,7 +149,9 @@ def _outputs(task: str, told: dict[str, str], dossier: Dossier) -> list[str]:
             named = told.get(key, "").rpartition(":")[2]
             path = os.path.join(folder, Template(named).safe_substitute(values, HOME=home))
             paths.append(
-                os.path.join(path, f"{name}.{letter}{task}") if not named or os.path.isdir(path) else path
+                os.path.join(path, f"{name}.{letter}{task}")
+                if not named or os.path.isdir(path)
+                else path
             )
     return list(filter(os.path.exists, paths)) or paths[:1]
 

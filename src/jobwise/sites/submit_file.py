@@ -17,7 +17,6 @@ from jobwise.system.files import write_private
 
 TAG = "JobwiseTag"
 KEPT_POLICY = ("PeriodicHold", "PeriodicHoldReason", "PeriodicHoldSubCode", "PeriodicRemove")
-_BETWEEN_ITEMS = "\x1f"
 # Commands that mean nothing in a pool, and go to the site as the file has them.
 _THE_SITES = (
     "request_disk require_gpus gpus_minimum_capability gpus_maximum_capability gpus_minimum_memory"
@@ -54,13 +53,15 @@ def submit_file(request: Request) -> bytes:
     if request.transfers:
         lines += ["should_transfer_files = YES", "when_to_transfer_output = ON_EXIT"]
         rows = [_files(request, proc, task) for proc, task in enumerate(request.transfers)]
-        lines += [f"{key} = $(its_{key})" for key in rows[0]]
-        lines.append(f"queue {','.join(f'its_{key}' for key in rows[0])} from (")
-        lines += [*(_BETWEEN_ITEMS.join(row.values()) for row in rows), ")"]
+        # A table of items could not hold commas, and several `queue` lines are deprecated.
+        lines += [
+            f"of{n}_{key} = {text}" for n, row in enumerate(rows) for key, text in row.items()
+        ]
+        lines += [f"{key} = $(of$(Process)_{key})" for key in rows[0]]
     else:
         lines += ["should_transfer_files = NO", f"initialdir = {request.folder}"]
         lines += [f"output = {request.output}", f"error = {request.output}"]
-        lines.append(f"queue {len(request.array) if request.array else 1}")
+    lines.append(f"queue {len(request.array) if request.array else 1}")
     return os.fsencode("\n".join([*lines, ""]))
 
 
@@ -107,6 +108,6 @@ def _item(path: bytes) -> str:
 def _text(value: str | bytes) -> str:
     """Users' text as a value in which nothing is expanded."""
     text = os.fsdecode(value)
-    if re.search(r'[\n\r\x1f"]|\$\$\(|^\s|[\s\\]$', text):
+    if re.search(r'[\n\r"]|\$\$\(|^\s|[\s\\]$', text):
         raise InvalidRequest(f"HTCondor cannot be given the text {text!r}.")
     return text.replace("$", "$(DOLLAR)")
