@@ -35,9 +35,11 @@ def test_under_a_flood_anothers_share_converges_on_its_target(policy, due, flood
     assert parts(bench, since=8 * 3600)["bob"] == pytest.approx(due, abs=0.05)
 
 
-def test_a_newcomer_gets_the_next_free_cpu_however_old_the_flood():
+@pytest.mark.parametrize("tasks", [10**5, 150])
+def test_a_newcomer_gets_the_next_free_cpu_however_old_the_flood(tasks):
     bench = Bench()
-    bench.submit(3600, tasks=10**5)
+    bench.scheduler.estimates.observe(bench.submit(0), 40 * 3600, 0)
+    bench.submit(3600, tasks=tasks)
     bench.run(30 * 3600 + 5)
     newcomer = bench.submit(owner=BOB, time_limit=86400)
     bench.run(32 * 3600)

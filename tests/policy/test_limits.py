@@ -176,3 +176,29 @@ def test_a_refused_update_changes_nothing():
     with pytest.raises(InvalidRequest, match="max_time"):
         bench.scheduler.update(job, 0, resources=Resources(time_limit=7200), array_limit=1)
     assert (job.resources.time_limit, job.array.limit) == (3600, None)
+
+
+@pytest.mark.parametrize("obstacle", ["allocation", "reservation"])
+def test_an_old_job_that_room_would_not_help_does_not_take_the_promise(obstacle):
+    kept = {"r": Reservation(0, 10**6, ("big",))} if obstacle == "reservation" else {}
+    big = node("big", 8, until=None if kept else 5000)
+    bench = Bench(node(), big, policy=Policy(reservations=kept))
+    bench.submit(cpus=8, time_limit=10**4)
+    for number in range(100):
+        bench.run(number * 30)
+        bench.submit(100, time_limit=6000)
+        if number == 5:
+            wide = bench.submit(cpus=4, time_limit=6000)
+    assert bench.starts[wide.id] < 600
+
+
+def test_at_its_limit_of_nodes_an_owner_is_moved_to_the_node_that_its_oldest_job_needs():
+    bench = Bench(node("a"), node("b", gpus=CARDS), policy="users.default.max_nodes = 1")
+    for number in range(100):
+        bench.run(number * 30)
+        small = bench.submit(100)
+        if number == 5:
+            needs_a_card = bench.submit(gpus=1)
+        if number == 6:
+            assert f"job {needs_a_card.id} is next in line" in bench.why(small).detail
+    assert bench.starts[needs_a_card.id] == 250

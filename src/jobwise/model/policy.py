@@ -105,9 +105,10 @@ class Policy(Value, frozen=True):
 
 
 def _by_arrival(order: Literal["priority", "shortest", "none"]) -> Policy:
+    look_ahead = 1 if order == "none" else 1_000_000  # each owner's oldest is always seen
     return Policy(
         priority=Priority(waiting=1, expansion=0, width=0, fair_share=0),
-        backfill=Backfill(order, patience="never", look_ahead=1_000_000),
+        backfill=Backfill(order, patience="never", look_ahead=look_ahead),
     )
 
 

@@ -85,7 +85,7 @@ def _hint(line: str) -> str | None:
             tomllib.loads(line)
             return None
         return f'Words, times and sizes need quotes: {found[1]} = "{found[2]}".'
-    return None
+    return f"The line is {line[:80]!r}."
 
 
 def _line_of(keys: Keys, lines: list[str]) -> int:

@@ -86,6 +86,9 @@ class Pass:
         self.ranks = [rank for rank in self.ranks if rank.kind is not without]
         self.run()
         self._make_promises()
+        # One that could start at once has only been waiting behind those.
+        for promise in [one for one in self.calendar.promises if one.start <= self._now]:
+            self.calendar.unbook(promise)
 
     def limit_in_the_way(self, job: Job, needs: Amounts) -> Breach | None:
         """A job that waits at a limit is not overtaken there, or small jobs could starve it."""
@@ -141,7 +144,7 @@ class Pass:
             kind, job = rank.kind, self._state.jobs[rank.job]
             contest = _contest(kind)
             deserves_promise = self._depths[contest] < self._rules.depth
-            outcome = self._try(rank, explain=deserves_promise)
+            outcome = self._try(rank, is_in_line=deserves_promise)
             if outcome == "started" and kind.jobs:
                 rank = self.ranking.of(kind, kind.jobs[0])
                 heappush(heap, (key(rank), rank))
@@ -154,7 +157,8 @@ class Pass:
                     by_length = True
                     heap = sorted((key(other), other) for _, other in heap)
 
-    def _try(self, rank: Rank, *, may_start: bool = True, explain: bool = True) -> Outcome:
+    def _try(self, rank: Rank, *, may_start: bool = True, is_in_line: bool = True) -> Outcome:
+        """Only for one in line for a promise is it worth finding out whether it is barred."""
         state, job, wanted = self._state, self._state.jobs[rank.job], rank.kind.traits.wanted
         try:
             needs = state.needs(job, wanted) if state.quotas.apply else None
@@ -164,15 +168,18 @@ class Pass:
             if might_fit and not self._is_trial and (claims := self._fit(job, rank.kind)):
                 nodes = [claim.node for claim in claims]
                 if needs and (breach := state.quotas.breach(job, Amounts.claimed(claims), nodes)):
-                    return self._bar(job, breach, may_jam=False)
+                    return self._bar(job, breach, may_jam=True)
                 self._withdraw(job)
                 state.grant(job, claims)
                 self.calendar.note_start(claims)
                 return "started"
-            survey, preferences = state.cluster.survey, state.preferences(job)
-            if explain and not survey.plan_when_empty(job, wanted, preferences, as_it_is=True):
-                return "barred"
-            return "waits"
+            if not is_in_line or self.calendar.lacks_only_room(self.calendar.ask(job, wanted)):
+                return "waits"
+            if confined := state.quotas.confinement(job):
+                anywhere = self.calendar.ask(job, wanted)._replace(only_on=None)
+                if self.calendar.lacks_only_room(anywhere):
+                    return self._bar(job, confined[1], may_jam=may_start)
+            return "barred"
         except JobFault:
             raise
         except Exception as error:
@@ -181,7 +188,8 @@ class Pass:
     def _bar(self, job: Job, breach: Breach, *, may_jam: bool) -> Outcome:
         self.breaches[job.id] = breach
         if may_jam:
-            self._jammed[breach.holder, breach.what] = breach
+            first = breach._replace(first_in_line=job.id)
+            self._jammed.setdefault((breach.holder, breach.what), first)
         return "barred"
 
     def _fit(self, job: Job, kind: Kind) -> list[Claim] | None:

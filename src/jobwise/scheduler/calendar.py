@@ -64,6 +64,7 @@ class Calendar:
         self._promised: dict[str, list[tuple[Promise, Claim]]] = {}
         self._timelines: dict[str, tuple[list[float], list[Room]]] = {}
         self._leftovers: dict[object, _Leftovers] = {}
+        self._empty: dict[object, _Leftovers] = {}
         self.reservations = {
             name: one for name, one in state.policy.reservations.items() if one.end > now
         }
@@ -108,6 +109,19 @@ class Calendar:
         if claims is None:
             self._leftovers[outlook] = _leftovers(found)
         return claims
+
+    def lacks_only_room(self, ask: Ask) -> bool:
+        """It could start now if the nodes were empty. Else a promise would be wasted on it."""
+        survey = self._survey
+        if not survey.plan_when_empty(ask.job, ask.wanted, ask.preferences, as_it_is=True):
+            return False
+        if not (self.reservations or survey.allocation_ends or ask.only_on is not None):
+            return True
+        if (outlook := self._outlook(ask)) not in self._empty:
+            nodes = (n for n in self._cluster.nodes.values() if self.may_use(ask, n.name, self.now))
+            self._empty[outlook] = _leftovers([node.room(when_empty=True) for node in nodes])
+        empty = self._empty[outlook]
+        return empty.might_hold(ask.wanted) and bool(plan(ask.wanted, empty.rooms, ask.preferences))
 
     def earliest(self, ask: Ask, not_before: float = 0) -> tuple[float, list[Claim]] | None:
         """When and where it could start, were nothing else to start meanwhile."""

@@ -52,11 +52,13 @@ class Breach(NamedTuple):
     what: str  # a field of `Amounts`
     limit: float
     in_use: float
+    first_in_line: int | None = None  # the job that waits for what is left
 
     def __str__(self) -> str:
         who, most = " ".join(self.holder), in_words(self.what, self.limit)
         in_use = in_words(self.what, self.in_use)
-        return f"{who} may have {most} at once (max_{self.what}), and has {in_use}"
+        rival = f"; job {self.first_in_line} is next in line" if self.first_in_line else ""
+        return f"{who} may have {most} at once (max_{self.what}), and has {in_use}{rival}"
 
 
 def in_words(what: str, amount: float) -> str:
