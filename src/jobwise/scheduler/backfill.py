@@ -2,7 +2,8 @@
 
 1. The job that has waited longest is promised a start by the time its patience runs out. Once it
    has run out, that job goes first.
-2. The others are tried by priority, and the first that does not fit is promised its earliest start.
+2. The others are tried by priority. Unless an overdue job is waiting, the first that does not fit
+   is promised its earliest start.
 3. The rest start only where they delay no promise.
 
 Promises last for one pass, and are worked out only when some job could start in their way.
@@ -17,7 +18,7 @@ from heapq import heapify, heappop, heappush
 from typing import Literal
 
 from jobwise.model.queue import Job
-from jobwise.scheduler.calendar import Ask, Calendar, Promise
+from jobwise.scheduler.calendar import MOMENT, Ask, Calendar, Promise
 from jobwise.scheduler.effects import JobFault
 from jobwise.scheduler.estimates import SHORTEST_GUESS, Doubt
 from jobwise.scheduler.limits import Amounts, Breach, terms_for
@@ -28,6 +29,7 @@ from jobwise.scheduler.state import State, Vigil
 
 # Where owners compete, they are ranked again after this part of the free CPUs has been handed out.
 RERANK_PART = 1 / 8
+SHORTEST_PAUSE = 0.1  # between passes that no event calls for
 
 Outcome = Literal["started", "waits", "barred"]  # barred: more room would not help it
 
@@ -38,8 +40,13 @@ def schedule(state: State) -> float:
     while state.ready and state.cluster.free_cpus:
         one = Pass(state, state.now)
         if not one.run():
-            return one.next_look
+            return one.next_look if state.ready else math.inf
     return math.inf
+
+
+def _contest(kind: Kind) -> tuple[str, bool]:
+    """GPUs, and each queue's nodes, are fought over by different jobs. Each gets its promises."""
+    return kind.traits.queue, wants_gpus(kind.traits.wanted)
 
 
 class Pass:
@@ -59,10 +66,12 @@ class Pass:
     @property
     def next_look(self) -> float:
         calendar = self.calendar
-        times = [self._overdue_at, *(promise.start for promise in calendar.promises)]
+        times = [promise.start for promise in calendar.promises]
         times += [edge for one in calendar.reservations.values() for edge in (one.start, one.end)]
-        soonest = min((at for at in times if at > self._now), default=math.inf)
-        return max(soonest, self._now + SHORTEST_GUESS / 10)
+        soonest = min((at for at in times if at > self._now + MOMENT), default=math.inf)
+        if self._now < self._overdue_at:
+            soonest = min(soonest, self._overdue_at)
+        return max(soonest, self._now + SHORTEST_PAUSE)
 
     def run(self) -> bool:
         """True if another pass might start more."""
@@ -77,6 +86,9 @@ class Pass:
         self.ranks = [rank for rank in self.ranks if rank.kind is not without]
         self.run()
         self._make_promises()
+        # One that could start at once has only been waiting behind those.
+        for promise in [one for one in self.calendar.promises if one.start <= self._now]:
+            self.calendar.unbook(promise)
 
     def limit_in_the_way(self, job: Job, needs: Amounts) -> Breach | None:
         """A job that waits at a limit is not overtaken there, or small jobs could starve it."""
@@ -115,6 +127,7 @@ class Pass:
             elif outcome == "waits":
                 self._owed.append((self._state.jobs[rank.job], rank.kind, due))
                 self._overdue_at = due
+                self._depths[_contest(rank.kind)] += due <= self._now
                 break
         self.ranks = list(current.values())
 
@@ -122,16 +135,16 @@ class Pass:
         def key(rank: Rank) -> float:
             return rank.kind.traits.wanted.time_limit or math.inf if by_length else 0
 
-        by_length = False
-        heap = [(0.0, rank) for rank in self.ranks]
+        is_promised = self._rules.depth in self._depths.values()
+        by_length = self._rules.order == "shortest" and is_promised
+        heap = [(key(rank), rank) for rank in self.ranks]
         heapify(heap)
         while heap and not self._has_handed_out_enough:
             _, rank = heappop(heap)
             kind, job = rank.kind, self._state.jobs[rank.job]
-            # GPUs, and each queue's nodes, are fought over by different jobs.
-            contest = kind.traits.queue, wants_gpus(kind.traits.wanted)
+            contest = _contest(kind)
             deserves_promise = self._depths[contest] < self._rules.depth
-            outcome = self._try(rank, explain=deserves_promise)
+            outcome = self._try(rank, is_in_line=deserves_promise)
             if outcome == "started" and kind.jobs:
                 rank = self.ranking.of(kind, kind.jobs[0])
                 heappush(heap, (key(rank), rank))
@@ -144,7 +157,8 @@ class Pass:
                     by_length = True
                     heap = sorted((key(other), other) for _, other in heap)
 
-    def _try(self, rank: Rank, *, may_start: bool = True, explain: bool = True) -> Outcome:
+    def _try(self, rank: Rank, *, may_start: bool = True, is_in_line: bool = True) -> Outcome:
+        """Only for one in line for a promise is it worth finding out whether it is barred."""
         state, job, wanted = self._state, self._state.jobs[rank.job], rank.kind.traits.wanted
         try:
             needs = state.needs(job, wanted) if state.quotas.apply else None
@@ -154,15 +168,18 @@ class Pass:
             if might_fit and not self._is_trial and (claims := self._fit(job, rank.kind)):
                 nodes = [claim.node for claim in claims]
                 if needs and (breach := state.quotas.breach(job, Amounts.claimed(claims), nodes)):
-                    return self._bar(job, breach, may_jam=False)
+                    return self._bar(job, breach, may_jam=True)
                 self._withdraw(job)
                 state.grant(job, claims)
                 self.calendar.note_start(claims)
                 return "started"
-            survey, preferences = state.cluster.survey, state.preferences(job)
-            if explain and not survey.plan_when_empty(job, wanted, preferences, as_it_is=True):
-                return "barred"
-            return "waits"
+            if not is_in_line or self.calendar.lacks_only_room(self.calendar.ask(job, wanted)):
+                return "waits"
+            if confined := state.quotas.confinement(job):
+                anywhere = self.calendar.ask(job, wanted)._replace(only_on=None)
+                if self.calendar.lacks_only_room(anywhere):
+                    return self._bar(job, confined[1], may_jam=may_start)
+            return "barred"
         except JobFault:
             raise
         except Exception as error:
@@ -171,7 +188,8 @@ class Pass:
     def _bar(self, job: Job, breach: Breach, *, may_jam: bool) -> Outcome:
         self.breaches[job.id] = breach
         if may_jam:
-            self._jammed[breach.holder, breach.what] = breach
+            first = breach._replace(first_in_line=job.id)
+            self._jammed.setdefault((breach.holder, breach.what), first)
         return "barred"
 
     def _fit(self, job: Job, kind: Kind) -> list[Claim] | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jobwise.model.policy import DEFAULT, Policy, Queue, Terms
+from jobwise.model.policy import DEFAULT, Account, Policy, Queue, Terms
 from jobwise.model.queue import Job, Share
 from jobwise.model.spec import Resources
 from jobwise.model.text import counted
@@ -52,11 +52,13 @@ class Breach(NamedTuple):
     what: str  # a field of `Amounts`
     limit: float
     in_use: float
+    first_in_line: int | None = None  # the job that waits for what is left
 
     def __str__(self) -> str:
         who, most = " ".join(self.holder), in_words(self.what, self.limit)
         in_use = in_words(self.what, self.in_use)
-        return f"{who} may have {most} at once (max_{self.what}), and has {in_use}"
+        rival = f"; job {self.first_in_line} is next in line" if self.first_in_line else ""
+        return f"{who} may have {most} at once (max_{self.what}), and has {in_use}{rival}"
 
 
 def in_words(what: str, amount: float) -> str:
@@ -89,7 +91,7 @@ def objection(policy: Policy, job: Job, wanted: Resources, needs: Amounts) -> st
     """Why the policy would never let it start."""
     for holder, terms in terms_for(policy, job):
         who = " ".join(holder)
-        if isinstance(terms, Queue) and not terms.admits(job):
+        if isinstance(terms, Account) and not terms.admits(job):
             return f"{who} is not open to {job.owner.user or job.owner.uid}"
         if terms.max_time and (wanted.time_limit or 0) > terms.max_time:
             times = format_duration(wanted.time_limit or 0), format_duration(terms.max_time)
