@@ -105,8 +105,8 @@ def test_submit_warns_as_check_does_and_refuses_what_it_cannot_honour(pool):
     write(pool, "late.sh", "#!/bin/sh\n#SBATCH -J a\ntrue\n#SBATCH -t 1\n")
     (warning,) = pool.json("check", "late.sh")["warnings"]
     assert warning in pool("submit", "late.sh", status=0).stderr
-    write(pool, "srun.sh", "#!/bin/sh\n#SBATCH -H\n# srun a\nsrun hostname\n")
-    assert "srun.sh, line 4: jobwise has no srun" in pool("submit", "srun.sh", status=0).stderr
+    write(pool, "srun.sh", "#!/bin/sh\n#PBS -h\n# srun a\nsrun hostname\n")
+    assert "srun.sh, line 4: This job has no srun" in pool("submit", "srun.sh", status=0).stderr
     write(pool, "both.sh", "#!/bin/sh\n#SBATCH -J a\n#PBS -N b\ntrue\n")
     assert "--dialect" in pool("submit", "both.sh", status=2).stderr
     assert pool.show(pool.submit("--dialect", "pbs", "both.sh"))["name"] == "b"

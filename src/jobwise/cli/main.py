@@ -47,7 +47,7 @@ OWN_FAILURE = 125
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if os.path.exists(f"{os.path.dirname(__file__)}/{COMMANDS[name].partition(':')[0]}.py")]  # noqa: E501 # fmt: skip
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -56,6 +56,10 @@ class _Commands(click.Group):
         command: click.Command = getattr(
             importlib.import_module(f"jobwise.cli.{module}"), name or "command"
         )
+        if ctx.resilient_parsing:  # the shell is asking for completions
+            from jobwise.cli.completion import prepare
+
+            prepare(command)
         return command
 
 
