@@ -148,3 +148,14 @@ def test_no_timer_runs_while_nothing_waits():
     bench = Bench(policy='[reservations.x]\nstart = 2100-01-01\nduration = "1h"')
     bench.submit(owner=ADA)
     assert bench.scheduler.next_look == math.inf
+
+
+def test_first_come_first_served_is_exact_however_few_jobs_a_pass_sees():
+    bench = Bench(node(cpus=8), policy=NAMED_POLICIES["fcfs"])
+    bench.submit(cpus=8)
+    jobs = [
+        bench.submit(owner=BOB if n % 5 == 4 else ADA, cpus=1 + n % 3, time_limit=900 - n)
+        for n in range(30)
+    ]
+    bench.run()
+    assert [job for _, job, _ in bench.leases[1:]] == jobs

@@ -102,6 +102,8 @@ class Pass:
     def _has_handed_out_enough(self) -> bool:
         free = self._state.cluster.free_cpus
         is_dated = self.ranking.is_contested and free <= self._free_at_first * (1 - RERANK_PART)
+        if self._is_partial and self._rules.order == "none":  # the next may be one not yet seen
+            is_dated = free < self._free_at_first
         return not self._is_trial and (is_dated or not free)
 
     @property
