@@ -21,7 +21,11 @@ def through_pilot(login: Login, tasks: int) -> tuple[float, float]:
     size = "--pilots", 1, "--cpus", SLOTS, "--idle-time", "1s", "--listen", "127.0.0.1"
     login("site", "add", login.dialect, *size, status=0)
     began = time.perf_counter()
-    login("wait", login.submit("--array", f"1-{tasks}", "--output", "none", "--", "/bin/true"), status=0)
+    login(
+        "wait",
+        login.submit("--array", f"1-{tasks}", "--output", "none", "--", "/bin/true"),
+        status=0,
+    )
     ended = time.perf_counter()
     eventually(lambda: not login.has_jobs_at_site())
     return ended - began, time.perf_counter() - ended

@@ -97,7 +97,7 @@ def test_a_shell_on_two_other_machines_explains_a_crash_on_the_second(cluster):
         user.expect(r"40 120\s+n1\s")
         user.enter("mpirun.openmpi ./ranks")
         shown = user.expect(r"jobwise debug 1[\s\S]*" + INNER)
-        assert "Rank 1 on n2 dereferenced a null pointer." in shown
+        assert "Rank 1 on n2 dereferenced a null pointer." in shown, shown
         assert f"ranks.c:{line_of(RANK_CRASHES, 'here')}" in shown
         user.enter("mpirun.openmpi hostname | sort; exit")
         shown, status = user.finish()

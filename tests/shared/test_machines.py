@@ -59,7 +59,11 @@ def test_a_users_mpi_job_runs_as_that_user_on_every_node(cluster):
     done = ada("run", "--nodes", 2, "--", "mpirun.openmpi", solver, shell=f"cd {ada.folder}")
     assert done.stdout.split() == [str(ADA)] * 2, done
     why = ada.why(1)
-    assert (why["cause"], why["node"], why["frames"][0]["function"]) == ("null-dereference", "n2", "main")
+    assert (why["cause"], why["node"], why["frames"][0]["function"]) == (
+        "null-dereference",
+        "n2",
+        "main",
+    )
     assert ada("logs", 1, status=0).stdout.split()[:2] == [str(ADA)] * 2
 
     (bob.folder / "in").write_text("carried\n")

@@ -21,7 +21,9 @@ pool = Pool(Home.locate())
 
 def test_a_job_has_its_owners_user_groups_and_limits(lab):
     script = "id -u; id -g; id -G; ulimit -Hn; ulimit -Sn; touch made $TMPDIR/made"
-    done = lab.ada("run", "--", "sh", "-ec", script, shell="ulimit -n 900; ulimit -Sn 800", status=0)
+    done = lab.ada(
+        "run", "--", "sh", "-ec", script, shell="ulimit -n 900; ulimit -Sn 800", status=0
+    )
     assert done.stdout.split("\n")[:5] == [f"{ADA}", f"{ADA}", f"{ADA} {LAB_GROUP}", "900", "800"]
     assert (lab.ada.folder / "made").stat().st_uid == ADA
     assert lab.bob("run", "--", "id", "-G", status=0).stdout == f"{BOB}\n"
@@ -59,9 +61,13 @@ def test_users_see_the_queue_and_nothing_of_each_others_jobs(lab):
     assert "Only root" in bob("worker", "drain", os.uname().nodename, status=2).stderr
     assert is_running(pid)
 
-    files = [path for path in lab.root.rglob("*") if path.is_file() and lab.folder not in path.parents]
+    files = [
+        path for path in lab.root.rglob("*") if path.is_file() and lab.folder not in path.parents
+    ]
     assert any("core" in path.name for path in files)
-    readable = bob.python(f"import os; print(*filter(lambda p: os.access(p, 4), {list(map(str, files))}))")
+    readable = bob.python(
+        f"import os; print(*filter(lambda p: os.access(p, 4), {list(map(str, files))}))"
+    )
     assert readable.stdout.split() == [str(lab.home / "owner.json")]
 
     lab("cancel", "--user", ADA, status=0)
@@ -167,9 +173,16 @@ def test_usage_is_kept_for_each_user_across_a_restart(lab):
 
 
 def test_sharing_is_refused_where_it_cannot_work(lab):
-    assert "Only root" in lab.ada("server", "start", "--shared", env={"JOBWISE_HOME": str(lab.ada.folder / "p")}, status=2).stderr
+    assert (
+        "Only root"
+        in lab.ada(
+            "server", "start", "--shared", env={"JOBWISE_HOME": str(lab.ada.folder / "p")}, status=2
+        ).stderr
+    )
     hidden = lab.root / "hidden"
     hidden.mkdir(0o700)
     for home, reason in ((lab.ada.folder, "other than root"), (hidden, "cannot pass through")):
-        refused = lab("server", "start", "--shared", env={"JOBWISE_HOME": str(home / "p")}, status=2)
+        refused = lab(
+            "server", "start", "--shared", env={"JOBWISE_HOME": str(home / "p")}, status=2
+        )
         assert reason in refused.stderr

@@ -112,7 +112,7 @@ class ShellWatch:
         found = Secrets(spec.env, spec.submitter.env).hide_in(diagnose(evidence))
         # It is not the job that has failed.
         _, failed, clause = found.summary.partition(" failed: ")
-        if not clause.startswith(name):
+        if clause.startswith(("it ", "its ", "the ", "a ", "rank ")):  # a name keeps its case
             clause = clause[:1].upper() + clause[1:]
         return replace(found, summary=clause if failed else found.summary, usage=None)
 

@@ -27,7 +27,8 @@ def under_dead_loader(case: Case, faults: list[Finding]) -> list[Finding]:
     who = "a data loader" + (f" of {words.who(end.process, case.step.node)}" if end else "")
     if end is None:
         return faults or [_unseen(case, said, who)]
-    if end.signal is None or end.at >= case.interrupted_at:
+    # With SIGTERM it was only stopped, along with the program that it served.
+    if end.signal is None or end.signal.number == words.SIGTERM or end.at >= case.interrupted_at:
         return faults
     fault = next((fault for fault in faults if fault.at == end.at), None)
     if end.signal.number == words.SIGBUS and _was_in_shared_memory(case, end):
