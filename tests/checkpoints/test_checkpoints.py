@@ -1,6 +1,8 @@
 import sys
 
 import pytest
+from support.cluster import Cluster
+from support.machine import build, need
 
 # Its first attempt works until it is told to stop. The second needs what that one saved.
 CHECKPOINTS = """\
@@ -19,6 +21,15 @@ def save(*_):
 signal.signal(signal.SIGUSR1, save)
 while True:
     signal.pause()
+"""
+COUNTS_WARNINGS = """\
+#include <signal.h>
+#include <unistd.h>
+static void note(int number) { write(1, "warned\\n", 7); }
+int main(void) {
+    signal(SIGUSR1, note);
+    for (;;) pause();
+}
 """
 WARNED = "--time", "3s", "--signal", "USR1@1s"
 
@@ -51,6 +62,21 @@ def test_the_attempts_run_out_and_an_unheeded_warning_is_pointed_out(pool):
     done = pool("run", *options, "--", "sleep", 600, status=124)
     assert "This was attempt 2." in done.stderr
     assert "none of its processes handled SIGUSR2" in done.stderr
+
+
+def test_every_rank_on_every_node_is_warned_once():
+    need("mpirun.openmpi")
+    cluster = Cluster()
+    try:
+        program = build(cluster.folder, "counts.c", COUNTS_WARNINGS)
+        cluster.listen()
+        cluster.add("n1", "n2", cpus=1)
+        options = "--nodes", 2, "--time", "4s", "--signal", "USR1@1s"
+        job = cluster.finish(*options, "--", "mpirun.openmpi", program)
+        assert cluster("logs", job).stdout.count("warned") == 2
+        assert cluster.show(job)["cause"] == "time-limit"
+    finally:
+        cluster.close()
 
 
 def test_a_script_that_dies_of_its_schedulers_warning_is_told_so(pool):

@@ -103,7 +103,7 @@ def test_with_mpi_each_rank_has_its_own_container(pool, image):
 def test_a_missing_image_or_runtime_is_named(pool, image):
     refused = pool("submit", "--container", "none.sif", "--", "true", status=2)
     assert f"There is no image at {pool.folder}/none.sif" in refused.stderr
-    done = pool("run", "--container", image, "--env", "PATH=/none", "--", "true", status=127)
+    done = pool("run", "--container", image, "--", "true", shell="PATH=/none", status=127)
     assert "A container needs Apptainer" in done.stderr
 
 

@@ -42,9 +42,9 @@ def misfit_text(why: Waiting) -> str:
 
 
 def container_warnings(spec: JobSpec) -> list[str]:
-    if spec.container is None or find_runtime(spec.cwd, spec.env):
+    if spec.container is None or find_runtime(spec.cwd, spec.env, spec.submitter.env):
         return []
-    return ["A container needs Apptainer, which is not on the job's PATH here."]
+    return ["A container needs Apptainer, which is not on the PATH here."]
 
 
 def _sweep_warnings(spec: JobSpec) -> Iterator[str]:

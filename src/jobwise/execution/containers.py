@@ -14,8 +14,8 @@ def in_container(spec: JobSpec, launch: Launch, binds: Iterable[bytes] = ()) -> 
     stays outside, and each rank has a container of its own."""
     if spec.container is None or not launch.argv:
         return launch
-    # Where there is none, the job then fails as for any command that is missing.
-    runtime = find_runtime(launch.cwd, launch.env) or b"apptainer"
+    # An HTCondor job has no PATH of its own. With no runtime, it fails as for any missing command.
+    runtime = find_runtime(launch.cwd, launch.env, spec.submitter.env) or b"apptainer"
     words = [runtime, b"--quiet", b"exec", *([b"--nv"] if launch.cards else [])]
     for folder in dict.fromkeys((launch.cwd, *binds)):
         words += [b"--mount", _mount(folder)]

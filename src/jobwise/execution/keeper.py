@@ -158,7 +158,8 @@ class Keeper(Loop):
         self.cancel_call(self._warn)
         if seconds is not None:
             left = running.began + seconds - time.monotonic()
-            self.call_after(left, self._reach_time_limit)
+            if running.launch.keeps_time:
+                self.call_after(left, self._reach_time_limit)
             # A job that has been warned is warned again only if its new limit is far enough off.
             if (warning := running.launch.warning) and (left > warning.lead or not running.warned):
                 running.warned = None
@@ -176,8 +177,8 @@ class Keeper(Loop):
             return 0
         script = [running.pid] if running.pid and running.status is None else []
         pids = script if script_only else tree.descendants()
-        if handlers_only:  # one that blocks it may be waiting for it
-            pids = [pid for pid in pids if tree.has_signal(pid, number, b"SigCgt", b"SigBlk")]
+        if handlers_only:
+            pids = [pid for pid in pids if tree.wants_signal(pid, number)]
         elif running.launch.spares_script and not script_only:
             # As Slurm does unless asked, since a shell would die of the signal.
             pids = [pid for pid in pids if pid not in script]

@@ -48,6 +48,7 @@ class Launch(Value, frozen=True):
     cards: tuple[Gpu, ...] = ()
     cpus: tuple[int, ...] = ()  # empty: those of the keeper
     time_limit: float | None = None
+    keeps_time: bool = True  # False: another node stops it at the limit, and we only warn it
     memory_limit: int | None = None
     snapshot_folder: str | None = None  # None: run untraced
     # Like a command typed in a shell: same session, and what it leaves running goes on.

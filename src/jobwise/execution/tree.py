@@ -2,11 +2,16 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable
 
 from jobwise.system import procfs
 
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
+_FORWARDER = re.compile(
+    r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|orted|prterun|prted?|hydra_\w+_proxy|timeout"
+    r"|starter(?:-suid)?"  # Apptainer's
+)
 
 
 def descendants() -> list[int]:
@@ -27,6 +32,13 @@ def has_signal(pid: int, number: int, *masks: bytes) -> bool:
     """Whether it is in any of those lines of the process's status, such as SigCgt."""
     lines = (line.partition(b":") for line in procfs.read(pid, "status").splitlines())
     return any(int(bits, 16) >> (number - 1) & 1 for name, _, bits in lines if name in masks)
+
+
+def wants_signal(pid: int, number: int) -> bool:
+    """It handles it, or blocks it to wait for it, and not merely to pass it on."""
+    if not has_signal(pid, number, b"SigCgt", b"SigBlk"):
+        return False
+    return not _FORWARDER.fullmatch(os.path.basename(procfs.describe(pid).executable or ""))
 
 
 def send(pids: Iterable[int], *signals: int) -> None:

@@ -10,6 +10,7 @@ from jobwise.model.spec import Resources
 from jobwise.model.status import JobStatus, NodeStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import format_duration, format_size
+from jobwise.render.table import table
 
 MAX_NAME_WIDTH = 28
 MAX_AXIS_WIDTH = 80
@@ -57,7 +58,7 @@ def job_table(jobs: Sequence[JobStatus], *, color: bool) -> str:
         ("RESULT", [result_text(job) for job in jobs]),
     ]
     rows = zip(*([title, *cells] for title, cells in columns), strict=True)
-    return _table(list(rows), color=color)
+    return table(list(rows), _STATE_COLOURS if color else None)
 
 
 def parameter_names(jobs: Sequence[JobStatus]) -> list[str]:
@@ -81,18 +82,7 @@ def node_table(nodes: Sequence[NodeStatus]) -> str:
         cpus, gpus = f"{node.free_cpus} of {node.cpus}", f"{node.free_gpus:g} of {node.gpus}"
         figures = cpus, gpus if node.gpus else "", format_size(node.memory_bytes)
         rows.append((one_line(node.name), node.state, *figures, " ".join(node.jobs)))
-    return _table(rows, color=False)
-
-
-def _table(rows: Sequence[tuple[str, ...]], *, color: bool) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        if color and row[2] in _STATE_COLOURS:
-            cells[2] = f"\x1b[{_STATE_COLOURS[row[2]]}m{cells[2]}\x1b[0m"
-        lines.append("  ".join(cells).rstrip())
-    return "\n".join(lines)
+    return table(rows)
 
 
 def asked_text(job: Resources) -> str:

@@ -6,7 +6,6 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import (
     ArrayEvidence,
     Evidence,
@@ -59,10 +58,10 @@ class Views:
             statuses = (status for one in selection.ids for status in self._tasks(one, selection))
             found = list(islice(statuses, beyond))
             return Listing(tuple(found[:limit]), len(found) == beyond)
-        ids = self._store.find(selection.states, selection.name, beyond)
+        ids = self._store.find(selection.states, selection.name, beyond, selection.user)
         if len(ids) == beyond and not selection.states:
             # A long job matters more than the short ones that have come since.
-            running = self._store.find(["running"], selection.name, limit)
+            running = self._store.find(["running"], selection.name, limit, selection.user)
             shown = list(dict.fromkeys(running + ids))[:limit]
         else:
             shown = ids[:limit]
@@ -127,14 +126,6 @@ class Views:
                 if scheduler.jobs[job_id].phase_of(task) == "running"
             )
         )
-
-    def latest_troubled(self) -> JobId:
-        if (job := self._store.latest_troubled()) is None:
-            raise InvalidRequest(
-                "No job in this pool has failed.",
-                "Name a job or a log, as in `jobwise why 12`; `jobwise why -` reads pasted text.",
-            )
-        return JobId(job)
 
     def task_evidence(self, job: Job, position: int, live: tuple[Step, ...] = ()) -> Evidence:
         if job.hold_reason and job.phase_of(position) == "held":  # its spec may be the trouble
@@ -204,7 +195,10 @@ class Views:
             if not selection.states or shown_as(phase) in selection.states
             for part in tasks.within(span)
         )
-        if selection.name not in (None, listed.name):
+        if selection.name not in (None, listed.name) or selection.user not in (
+            None,
+            job.owner.user,
+        ):
             return
         spec = self._store.spec(job.id)
         hide = Secrets(spec.env, spec.submitter.env).hide

@@ -112,8 +112,7 @@ class Attempts:
         """From the start of the running attempt, and for the lease's later tasks."""
         resources = replace(self._spec.resources, time_limit=seconds)
         self._spec = replace(self._spec, resources=resources)
-        if not self._order.place:  # the head keeps the time for all
-            self._keeper.set_time_limit(seconds)
+        self._keeper.set_time_limit(seconds)
 
     def send_signal(self, number: int, script_only: bool) -> None:
         """To the running attempt's processes on this node, without ending it."""
@@ -125,7 +124,9 @@ class Attempts:
         if self._member:
             self._member.dismiss("when the job had ended")
 
-    def answer(self, question: calls.ForKeeper, reply: Callable[[calls.Result], None]) -> None:
+    def answer(
+        self, question: calls.Inspect | calls.Exchange, reply: Callable[[calls.Result], None]
+    ) -> None:
         def inspected(step: Step | None) -> None:
             steps = (step, *(self._head.samples() if self._head else ())) if step else ()
             reply(calls.Inspected(Secrets(self._spec.env).hide_in(steps)))
@@ -243,7 +244,7 @@ class Attempts:
             self._scratch.stand_in_for(self._member.head_scratch)
         assert self._planner is not None
         launch, watch = self._planner.wrapped(plan.launch), self._watch(task, plan, streams)
-        if not self._order.place and launch.time_limit != self._spec.resources.time_limit:
+        if launch.time_limit != self._spec.resources.time_limit:
             launch = replace(launch, time_limit=self._spec.resources.time_limit)
         try:
             step = self._keeper.run(
@@ -259,7 +260,9 @@ class Attempts:
                 return step
             pressure = self._memory.pressure(self._kills)
             self._kills += pressure.kills
-            return examine(step, plan.launch, streams, pressure)
+            step = examine(step, plan.launch, streams, pressure)
+            # This machine's programs and libraries say nothing about those in an image.
+            return replace(step, context=None) if self._spec.container else step
         finally:
             self._keeper.on_trace = None
             self._keeper.cancel_call(self._report_progress)

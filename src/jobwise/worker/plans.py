@@ -47,7 +47,7 @@ class Planner:
 
     def __init__(self, order: Run, head_address: str, port: int | None) -> None:
         self._order, self._lease, self._spec = order, order.assignment.lease, order.assignment.spec
-        spec, shares = self._spec, self._lease.shares
+        spec, shares, warning = self._spec, self._lease.shares, self._spec.warning
         self._on_several = len(shares) > 1
         self._own = {
             **gpu_variables(order.cards),
@@ -85,13 +85,14 @@ class Planner:
             nice=spec.submitter.nice,
             cpus=order.cpus,
             cards=order.cards,
-            # The head keeps the time for all.
-            time_limit=None if order.place else spec.resources.time_limit,
+            time_limit=spec.resources.time_limit,
+            keeps_time=not order.place,
             memory_limit=order.share.memory,
             snapshot_folder=order.site.files.files_of(self._lease.job) if spec.record else None,
             lingers=order.place > 0
             or bool(self._on_several and spec.condor and spec.condor.wait_for_all),
-            warning=spec.warning,
+            # A job file's warning reaches the other nodes through its launcher.
+            warning=warning if warning and (warning.handlers_only or not order.place) else None,
             spares_script=spec.dialect == "slurm",
             terminal=spec.terminal is not None and not order.place,
             is_shell=spec.is_shell and not order.place,

@@ -11,7 +11,7 @@ from jobwise.execution.keeper import Keeper
 from jobwise.execution.terminal import TerminalStreams
 from jobwise.execution.terminal_messages import Explained
 from jobwise.model.diagnosis import Diagnosis
-from jobwise.model.evidence import Evidence, Step
+from jobwise.model.evidence import Evidence, Step, Usage
 from jobwise.model.secrets import Secrets
 from jobwise.model.task import Task
 from jobwise.model.trace import Snapshot, Trace
@@ -95,6 +95,7 @@ class ShellWatch:
         command = replace(
             first,
             started_at=None,
+            usage=Usage(),
             ended_at=end.at if end else crash.at,
             pid=end.process.pid if end else None,
             exit_code=end.exit_code if end else 128 + number,
@@ -102,12 +103,10 @@ class ShellWatch:
             stop=None,
             leftovers=(),
         )
-        name = next(iter(crash.process.argv), "").rpartition("/")[2]
         evidence = Evidence(
             job=self._task.id,
-            name=name,
             resources=spec.resources,
-            steps=(command, *(replace(step, stop=None) for step in steps[1:])),
+            steps=(command, *(replace(step, stop=None, usage=Usage()) for step in steps[1:])),
         )
         found = Secrets(spec.env, spec.submitter.env).hide_in(diagnose(evidence))
         # It is not the job that has failed.
