@@ -28,7 +28,7 @@ COUNTS_WARNINGS = """\
 static void note(int number) { write(1, "warned\\n", 7); }
 int main(void) {
     signal(SIGUSR1, note);
-    for (;;) pause();
+    for (;;) sleep(1);
 }
 """
 WARNED = "--time", "3s", "--signal", "USR1@1s"

@@ -34,15 +34,16 @@ _CAUSES = {
     "RecursionError": "stack-overflow",
 }
 _DEAD_LOADER = re.compile(r"DataLoader worker \(pid \d+\) is killed by signal: (Killed|Bus error)")
+_FROM_A_LOADER = re.compile(r"Caught \w+ in DataLoader worker")
 _LOADERS_END = {
     "Killed": (
         "out-of-memory",
-        "a data loader of {who} was killed, probably for lack of memory",
+        "a data loader was killed, probably for lack of memory",
         "Ask for more memory, or lower `num_workers` or `prefetch_factor`.",
     ),
     "Bus error": (
         "disk-full",
-        "a data loader of {who} had a bus error, probably because /dev/shm is full",
+        "a data loader had a bus error, probably because /dev/shm is full",
         "Enlarge /dev/shm, or lower `num_workers`, `prefetch_factor` or the batch size.",
     ),
 }
@@ -147,6 +148,10 @@ def _message(
         if loader := _DEAD_LOADER.match(text):
             cause, meaning, advice = _LOADERS_END[loader[1]]
             message = replace(message, cause=cause, meaning=meaning, advice=advice, subject=None)
+            # A bare "Bus error" is a cause of its own, and this says more.
+            message = replace(message, weight="fatal") if cause == "disk-full" else message
+    elif _FROM_A_LOADER.match(text):  # the loader's own traceback follows
+        message = replace(message, cause="uncaught-exception", weight="symptom")
     elif "maximum recursion depth" in text:
         message = replace(message, cause="stack-overflow")
     else:

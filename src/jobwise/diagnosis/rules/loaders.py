@@ -45,6 +45,10 @@ def under_dead_loader(case: Case, faults: list[Finding]) -> list[Finding]:
     return [found, *(other for other in faults if other is not fault)]
 
 
+def is_about_a_loader(finding: Finding) -> bool:
+    return any(_DIED.search(quote) for quote in finding.quotes)
+
+
 def _reports(case: Case) -> Iterator[tuple[Message, int]]:
     for said in case.messages:
         if said.source == "python" and not said.excused and (match := _DIED.search(said.quote[0])):

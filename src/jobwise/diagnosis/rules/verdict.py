@@ -15,7 +15,7 @@ from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import crashes
 from jobwise.diagnosis.rules.hangs import activity
 from jobwise.diagnosis.rules.limits import limit_name, limit_value
-from jobwise.diagnosis.rules.loaders import under_dead_loader
+from jobwise.diagnosis.rules.loaders import is_about_a_loader, under_dead_loader
 from jobwise.diagnosis.rules.merging import SKEW
 from jobwise.model.units import format_duration
 
@@ -135,7 +135,7 @@ def _relate(case: Case, fault: Finding, ending: Finding | None) -> None:
         fault.at and fault.rank is None and step.exit_code not in (None, 128 + (fault.signal or 0))
     ):
         later = exits.exited(case)
-        if later.cause not in (fault.cause, "nonzero-exit"):
+        if later.cause not in (fault.cause, "nonzero-exit") and not is_about_a_loader(later):
             fault.also.append(later)
         fault.notes.append(f"The job's own exit status was {step.exit_code}.")
 

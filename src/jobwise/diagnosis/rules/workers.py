@@ -40,10 +40,13 @@ def first_failed(case: Case) -> ProcessEnd | None:
 
 def root_failure(case: Case, crashes: list[Finding]) -> Finding | None:
     """None where a crash or a kill came first. A worker aborts when its collective times out."""
-    if case.succeeded or case.running or not worker_ends(case):
+    if case.succeeded or case.running:
         return None
     first, exceptions = first_failed(case), _exceptions(case)
     prefixed = [said for said in exceptions if said.rank is not None]
+    if not worker_ends(case):  # perhaps they ran untraced
+        gave_up = any(said.subject == "ChildFailedError" for said in case.messages)
+        return _raised(case, prefixed[0], prefixed[0].rank) if gave_up and prefixed else None
     has_raised = first is not None and first.process.rank in _ranks(prefixed)
     earlier = [crash for crash in crashes if first is None or (crash.at or 0) <= first.at]
     if any(crash.signal != words.SIGABRT for crash in earlier):
@@ -119,8 +122,11 @@ def _exited(case: Case, end: ProcessEnd) -> Finding:
         rank=end.process.rank,
         node=end.process.node or case.step.node,
         place=f"status {end.exit_code}",
-        notes=["Nothing crashed: that status was the program's own choice."],
     )
+    if end.exit_code == 1:  # Python's for any exception, and its traceback may be too far back
+        finding.confidence = "likely"
+    else:
+        finding.notes.append("Nothing crashed: that status was the program's own choice.")
     if job := case.evidence.job:
         finding.advice.append(f"Look for its reason with `jobwise logs {job}`.")
     return finding
