@@ -44,6 +44,7 @@ def told_within(
         other
         for other in said
         if start <= other.position < end
+        and page.label(other.position) in (None, page.label(start))  # ranks' lines are mixed
         and other.weight in ("fatal", "secondary", "error", "symptom")
         if other.source == "cuda" or (quotes_system and other.source in _SYSTEMS_WORDS)
     )
