@@ -6,6 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from jobwise.execution.judging import judged
+from jobwise.execution.scratch import remove_scratch
 from jobwise.execution.streams import Streams, Written
 from jobwise.model.base import Value
 from jobwise.model.consignments import Consignment, Tidings
@@ -36,6 +38,7 @@ class Follower:
     ) -> None:
         self.consignment, self.receipt, self.adapter = consignment, receipt, adapter
         self._order, self._folder = order, Folder(consignment.folder)
+        self._said = os.fsencode(output_of(consignment.folder, order.tag))
         every = order.slots()
         self._slots = {p: every[p] for p in consignment.tasks if p in every}
         self._unwanted = {*consignment.cancelled, *consignment.withdrawn} & self._slots.keys()
@@ -46,10 +49,17 @@ class Follower:
     def call_off(self) -> None:
         """End the tasks that are cancelled, and take back what has not started."""
         slots, cancelled = self._slots, self.consignment.cancelled.keys() & self._slots.keys()
+        # What was once asked back stays so, even if its owner has released it since.
+        folder, names = self._folder, self._folder.names()
         if isinstance(self.adapter, HtCondor) and self._order.carried:
+            for position in self._unwanted:
+                Path(folder.path, f"{slots[position]}.back").touch(0o600)
+            self._unwanted |= {p for p, slot in slots.items() if f"{slot}.back" in names}
             self.adapter.take_back(self.receipt, [slots[p] for p in self._unwanted - cancelled])
         else:
-            self._taken_back = {p for p in self._unwanted if self._folder.take_back(slots[p])}
+            claimed = (p for p, slot in slots.items() if f"{slot}.claim" in names)
+            self._taken_back = {p for p in claimed if folder.is_taken_back(slots[p])}
+            self._taken_back |= {p for p in self._unwanted if folder.take_back(slots[p])}
         if doomed := sorted(cancelled | self._taken_back):
             whole = len(doomed) == len(slots)
             self.adapter.cancel(self.receipt, None if whole else [slots[p] for p in doomed])
@@ -63,6 +73,7 @@ class Follower:
             self._order.key(slot) not in self._queue and not self._is_yet_to_come(slot)
             for position, slot in self._slots.items()
             if position not in self._taken_back
+            if self._order.carried or position not in self.consignment.cancelled
             if not (steps := self._steps(slot)) or outcomes.was_interrupted(steps)
         )
 
@@ -100,9 +111,8 @@ class Follower:
             if f"{slot}.over" in self._names:
                 self._folder.remove(f"{slot}.over")
             # A node that hangs while it cleans up must not keep the outcome from its owner.
-            if not steps or (steps[0].exit_code != 0 and time.time() - _end(steps) < 2 * LAG):
-                return start
-            if outcomes.was_interrupted(steps) and time.time() - _end(steps) < 2 * LAG:
+            is_plain = steps and steps[0].exit_code == 0 and not outcomes.was_interrupted(steps)
+            if not steps or not (is_plain or time.time() - (steps[0].ended_at or 0) > 2 * LAG):
                 return start
             report = None
         elif self._order.carried and position in self._unwanted and not claim:
@@ -113,7 +123,7 @@ class Follower:
                 return start
             report = report or over.report
         if not claim:
-            never_ran = self._order.carried or self._folder.take_back(slot)
+            never_ran = self._order.carried or self._folder.give_up_on(slot)
             return [self._unstarted(position, slot, report)] if never_ran else []
         return [*start, self._ended(position, slot, claim, steps, report)]
 
@@ -129,8 +139,8 @@ class Follower:
             return True
         if steps:
             return report is not None or not outcomes.was_interrupted(steps)
-        said = Path(output_of(self._folder.path, self._order.tag))
-        return report is not None and bool(report.signal or (said.exists() and said.stat().st_size))
+        has_spoken = os.path.exists(self._said) and os.path.getsize(self._said)
+        return report is not None and bool(report.signal or has_spoken)
 
     def _over(self, slot: int, report: Report | None) -> _Over:
         """Writing to the folder also makes a network file system look at it afresh."""
@@ -186,9 +196,12 @@ class Follower:
         if is_cancelled and (not report.cause or report.cause == "killed"):
             report = replace(report, cause="cancelled")
         if not steps:
+            remove_scratch(os.fsencode(f"{self._folder.path}/{slot}.work"))
             begun = Step(next(iter(claim.nodes), ""), claim.at)
             step = self._folder.read(f"{slot}.sample", Step) or begun
-            steps = (replace(step, output=self._tails(*claim.outputs)),)
+            # With no word from the site, it may be the wrapper that failed.
+            outputs = (*claim.outputs, *([] if report.cause else [self._said]))
+            steps = (replace(step, output=self._tails(*outputs)),)
         late = rank_steps(f"{self._folder.path}/{slot}.ranks").values()
         steps = outcomes.with_verdict(
             (*steps, *condensed(late)), report, self.adapter.title, self._label(slot)
@@ -199,7 +212,7 @@ class Follower:
                 head, stop=replace(head.stop, detail=self.consignment.cancelled[position])
             )
         steps = tuple(outcomes.with_cores_in(self._folder.path, s) for s in (head, *steps[1:]))
-        return outcomes.judged(self._task(position), steps)
+        return judged(self._task(position), steps)
 
     def _unstarted(self, position: int, slot: int, report: Report | None) -> Ended:
         """The site is done with a task that our wrapper never claimed."""
@@ -216,9 +229,9 @@ class Follower:
             exit_code=report.exit_code or None,
             stop=Stop("site", now) if tried else Stop("cancelled", now, detail),
             verdict=Verdict(title, self._label(slot), report.words, cause),
-            output=self._tails(os.fsencode(output_of(self._folder.path, self._order.tag))),
+            output=self._tails(self._said),
         )
-        return outcomes.judged(self._task(position), (step,))
+        return judged(self._task(position), (step,))
 
     def _tails(self, *paths: bytes) -> tuple[Output, ...]:
         streams = Streams()
@@ -230,7 +243,3 @@ class Follower:
         finally:
             for file in streams.written:
                 os.close(file.fd)
-
-
-def _end(steps: tuple[Step, ...]) -> float:
-    return steps[0].ended_at or 0
