@@ -105,7 +105,7 @@ def test_csv_has_the_parameters_and_no_formula(pool):
         *("-0.5", "'=1+1", "' @SUM(A1)", "a;'+b", 'two\\nlines, "quoted"', "[hidden]")
     ]
     wanted = {"job": "1", "index": "2", "name": "'=cmd|x", "state": "completed", "exit_code": "0"}
-    assert rows[1].items() >= wanted.items()
+    assert rows[1].items() >= (wanted | {"command": "true =1+1"}).items()
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,10 @@ def check_resources(resources: Resources) -> None:
     _within("The number of GPUs", resources.gpus, 0, MAX_GPUS)
     if resources.gpus > 1 and not float(resources.gpus).is_integer():
         raise InvalidRequest("A job gets whole GPUs, or a part of one.", "Write 2, or 0.5.")
+    _within("The number of ranks on a node", resources.ranks_per_node, 1, MAX_CPUS)
+    _within("The number of spare CPUs", resources.spare_cpus, 0, MAX_CPUS)
+    _within("The number of GPUs for a rank", resources.gpus_per_rank, 0, MAX_GPUS)
+    _within("The memory for a CPU in bytes", resources.memory_per_cpu, 1, MAX_SIZE)
     _within("The memory in bytes", resources.memory, 1, MAX_SIZE)
     _within("The time in seconds", resources.time_limit, 0.001, MAX_DURATION)
 

@@ -23,7 +23,7 @@ from jobwise.model.settings import Home
 from jobwise.model.spec import DISCARD
 from jobwise.model.status import JobStatus
 from jobwise.model.task import Task
-from jobwise.model.text import as_text
+from jobwise.model.text import as_text, command_text
 from jobwise.scheduler.waiting import why_waiting
 from jobwise.server.ledger import Ledger
 from jobwise.server.sweeps import shared_values
@@ -216,6 +216,8 @@ class Views:
         status = replace(
             _task_status(listed, task.position, attempts), parameters=parameters or None
         )
+        if task.spec.array and not task.spec.dialect:
+            status = replace(status, command=command_text(task.argv, hide))
         return self._at_site(status, task.job, task.position)
 
     def _at_site(self, status: JobStatus, job: int, position: int | None = None) -> JobStatus:
@@ -304,7 +306,7 @@ def _task_status(listed: Listed, position: int, attempts: list[Attempt]) -> JobS
         signal=step.signal,
         cause=job.cause_of(position),
         attempts=len(attempts),
-        nodes=tuple(one.node for one in latest.steps) if latest else (),
+        nodes=tuple(dict.fromkeys(one.node for one in latest.steps)) if latest else (),
         counts=None,
         memory_limit_bytes=step.memory_limit or job.resources.memory,
         time_limit_s=step.time_limit or job.resources.time_limit,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from jobwise.execution.frameworks import Port
+from jobwise.execution.judging import judged
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.postmortem import examine, is_clean
 from jobwise.execution.relay import LentStreams
@@ -34,7 +35,7 @@ from jobwise.worker.lending import LocalLender, RemoteLender
 from jobwise.worker.plans import Plan, Planner
 from jobwise.worker.protocol import Run
 from jobwise.worker.staging import Ask, LocalStaging, RemoteStaging, sees_folder
-from jobwise.worker.verdicts import concluded, judged, with_ruling
+from jobwise.worker.verdicts import concluded, with_ruling
 
 if TYPE_CHECKING:  # ZeroMQ is loaded only for a job on several nodes
     from jobwise.execution.crew import Head, Member

@@ -1,6 +1,5 @@
 """How one task starts on this node: its command, directory, variables and streams."""
 
-import contextlib
 import os
 import sys
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from jobwise.execution import every_node, frameworks
 from jobwise.execution.containers import in_container
 from jobwise.execution.launch import Launch
 from jobwise.execution.mpi import with_launcher_settings
+from jobwise.execution.originals import unchanged_original
 from jobwise.execution.scratch import make_private
 from jobwise.gpus.visibility import gpu_variables
 from jobwise.model.defaults import with_defaults
@@ -157,7 +157,7 @@ class Planner:
         )
         remark = None
         if wants_own_folder(spec):
-            here = replace(here, original=_unchanged_original(spec))
+            here = replace(here, original=unchanged_original(spec))
             if not here.original:
                 remark = (
                     f"{as_text(spec.argv[0])} differs from the copy stored at submit, so the copy"
@@ -227,15 +227,6 @@ class Planner:
         return plan._replace(
             launch=launch, streams=streams, remark=plan.remark if start == cwd else remark
         )
-
-
-def _unchanged_original(spec: JobSpec) -> bytes | None:
-    path = os.path.join(spec.submitter.cwd, spec.argv[0].removeprefix(b"./"))
-    if spec.script and os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            if file.read(len(spec.script.text) + 1) == spec.script.text:
-                return path
-    return None
 
 
 def _with_arguments(spec: JobSpec, task: Task) -> JobSpec:

@@ -1,18 +1,14 @@
-"""From a task's steps to its journal entry: the cause, and what its policy makes of it."""
-
-import traceback
+"""What a task's ending means, by its options and by its policy."""
 
 from msgspec.structs import replace
 
 from jobwise.execution.loop import Loop
-from jobwise.execution.postmortem import is_clean
 from jobwise.model.errors import JobwiseError
 from jobwise.model.evidence import Step, Stop
 from jobwise.model.journal import Ended
 from jobwise.model.queue import Ruling, Tally
 from jobwise.model.spec import JobSpec
 from jobwise.model.task import Task
-from jobwise.model.trace import Trace
 
 
 def concluded(spec: JobSpec, steps: tuple[Step, ...]) -> tuple[Step, ...]:
@@ -27,25 +23,6 @@ def concluded(spec: JobSpec, steps: tuple[Step, ...]) -> tuple[Step, ...]:
     elif spec.is_shell and spec.terminal and first.stop:  # its crashes have been explained
         return tuple(replace(s, trace=replace(s.trace, snapshots=(), ends=())) for s in steps)
     return steps
-
-
-def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
-    if len(steps) == 1 and is_clean(steps[0]):
-        return Ended(task.position, steps[0])
-    from jobwise.diagnosis.engine import diagnose  # most keepers never need it
-
-    try:
-        verdict = diagnose(task.evidence(steps))
-        cause, place = verdict.cause, verdict.place
-    except Exception:  # a fault in explaining an outcome must not lose it
-        traceback.print_exc()
-        cause, place = "unknown", None
-    if cause == "ok":  # such as a script in which grep found nothing
-        steps = tuple(
-            replace(step, trace=Trace(untraced=step.trace.untraced), output=(), context=None)
-            for step in steps
-        )
-    return Ended(task.position, steps[0], cause, place, steps[1:])
 
 
 def with_ruling(loop: Loop, task: Task, ended: Ended, before: Tally, submitted_at: float) -> Ended:
