@@ -1,6 +1,5 @@
 """How one task starts on this node: its command, directory, variables and streams."""
 
-import contextlib
 import os
 import sys
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from jobwise.execution import every_node, frameworks
 from jobwise.execution.containers import in_container
 from jobwise.execution.launch import Launch
 from jobwise.execution.mpi import with_launcher_settings
+from jobwise.execution.originals import unchanged_original
 from jobwise.execution.scratch import make_private
 from jobwise.gpus.visibility import gpu_variables
 from jobwise.model.defaults import with_defaults
@@ -47,7 +47,7 @@ class Planner:
 
     def __init__(self, order: Run, head_address: str, port: int | None) -> None:
         self._order, self._lease, self._spec = order, order.assignment.lease, order.assignment.spec
-        spec, shares = self._spec, self._lease.shares
+        spec, shares, warning = self._spec, self._lease.shares, self._spec.warning
         self._on_several = len(shares) > 1
         self._own = {
             **gpu_variables(order.cards),
@@ -85,13 +85,14 @@ class Planner:
             nice=spec.submitter.nice,
             cpus=order.cpus,
             cards=order.cards,
-            # The head keeps the time for all.
-            time_limit=None if order.place else spec.resources.time_limit,
+            time_limit=spec.resources.time_limit,
+            keeps_time=not order.place,
             memory_limit=order.share.memory,
             snapshot_folder=order.site.files.files_of(self._lease.job) if spec.record else None,
             lingers=order.place > 0
             or bool(self._on_several and spec.condor and spec.condor.wait_for_all),
-            warning=spec.warning,
+            # A job file's warning reaches the other nodes through its launcher.
+            warning=warning if warning and (warning.handlers_only or not order.place) else None,
             spares_script=spec.dialect == "slurm",
             terminal=spec.terminal is not None and not order.place,
             is_shell=spec.is_shell and not order.place,
@@ -156,7 +157,7 @@ class Planner:
         )
         remark = None
         if wants_own_folder(spec):
-            here = replace(here, original=_unchanged_original(spec))
+            here = replace(here, original=unchanged_original(spec))
             if not here.original:
                 remark = (
                     f"{as_text(spec.argv[0])} differs from the copy stored at submit, so the copy"
@@ -226,15 +227,6 @@ class Planner:
         return plan._replace(
             launch=launch, streams=streams, remark=plan.remark if start == cwd else remark
         )
-
-
-def _unchanged_original(spec: JobSpec) -> bytes | None:
-    path = os.path.join(spec.submitter.cwd, spec.argv[0].removeprefix(b"./"))
-    if spec.script and os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            if file.read(len(spec.script.text) + 1) == spec.script.text:
-                return path
-    return None
 
 
 def _with_arguments(spec: JobSpec, task: Task) -> JobSpec:
