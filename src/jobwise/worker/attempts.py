@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from jobwise.execution.frameworks import Port
+from jobwise.execution.judging import judged
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.postmortem import examine, is_clean
 from jobwise.execution.relay import LentStreams
@@ -34,7 +35,7 @@ from jobwise.worker.lending import LocalLender, RemoteLender
 from jobwise.worker.plans import Plan, Planner
 from jobwise.worker.protocol import Run
 from jobwise.worker.staging import Ask, LocalStaging, RemoteStaging, sees_folder
-from jobwise.worker.verdicts import concluded, judged, with_ruling
+from jobwise.worker.verdicts import concluded, with_ruling
 
 if TYPE_CHECKING:  # ZeroMQ is loaded only for a job on several nodes
     from jobwise.execution.crew import Head, Member
@@ -112,8 +113,7 @@ class Attempts:
         """From the start of the running attempt, and for the lease's later tasks."""
         resources = replace(self._spec.resources, time_limit=seconds)
         self._spec = replace(self._spec, resources=resources)
-        if not self._order.place:  # the head keeps the time for all
-            self._keeper.set_time_limit(seconds)
+        self._keeper.set_time_limit(seconds)
 
     def send_signal(self, number: int, script_only: bool) -> None:
         """To the running attempt's processes on this node, without ending it."""
@@ -125,7 +125,9 @@ class Attempts:
         if self._member:
             self._member.dismiss("when the job had ended")
 
-    def answer(self, question: calls.ForKeeper, reply: Callable[[calls.Result], None]) -> None:
+    def answer(
+        self, question: calls.Inspect | calls.Exchange, reply: Callable[[calls.Result], None]
+    ) -> None:
         def inspected(step: Step | None) -> None:
             steps = (step, *(self._head.samples() if self._head else ())) if step else ()
             reply(calls.Inspected(Secrets(self._spec.env).hide_in(steps)))
@@ -243,7 +245,7 @@ class Attempts:
             self._scratch.stand_in_for(self._member.head_scratch)
         assert self._planner is not None
         launch, watch = self._planner.wrapped(plan.launch), self._watch(task, plan, streams)
-        if not self._order.place and launch.time_limit != self._spec.resources.time_limit:
+        if launch.time_limit != self._spec.resources.time_limit:
             launch = replace(launch, time_limit=self._spec.resources.time_limit)
         try:
             step = self._keeper.run(
@@ -259,7 +261,9 @@ class Attempts:
                 return step
             pressure = self._memory.pressure(self._kills)
             self._kills += pressure.kills
-            return examine(step, plan.launch, streams, pressure)
+            step = examine(step, plan.launch, streams, pressure)
+            # This machine's programs and libraries say nothing about those in an image.
+            return replace(step, context=None) if self._spec.container else step
         finally:
             self._keeper.on_trace = None
             self._keeper.cancel_call(self._report_progress)
