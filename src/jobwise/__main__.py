@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from jobwise.system.interpreter import foreign_import_paths
+from jobwise.system.interpreter import foreign_import_paths, is_another_pythons_copy
 
 
 def main() -> None:
@@ -15,6 +15,9 @@ def main() -> None:
         standard = os.path.dirname(os.__file__)
         ours = {standard, f"{standard}/lib-dynload", *site.getsitepackages(), site.USER_SITE}
         sys.path[:] = [path for path in sys.path if path in ours or path not in foreign]
+        if is_another_pythons_copy():
+            for name in [name for name in sys.modules if name.partition(".")[0] == "jobwise"]:
+                del sys.modules[name]
 
     # A short command would spend a tenth of its time collecting what loading modules has made.
     gc.set_threshold(100_000)

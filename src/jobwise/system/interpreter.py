@@ -22,7 +22,15 @@ def foreign_import_paths() -> list[str]:
     """The entries of PYTHONPATH, unless jobwise itself was found there, as Spack arranges."""
     entries = os.environ.get("PYTHONPATH")
     paths = [os.path.abspath(entry) for entry in entries.split(os.pathsep)] if entries else []
-    return [] if _INSTALLED_IN in paths else paths
+    return [] if _INSTALLED_IN in paths and not is_another_pythons_copy() else paths
+
+
+def is_another_pythons_copy() -> bool:
+    """PYTHONPATH names the packages of another version of Python, which has jobwise too."""
+    version = os.path.basename(os.path.dirname(_INSTALLED_IN))
+    return (
+        version.startswith("python3.") and version.rstrip("t") != f"python3.{sys.version_info[1]}"
+    )
 
 
 def own_command(module: str, *arguments: str) -> list[str]:
