@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import subprocess
 import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.machine import eventually
+from support.users import ADA, SharedPool
 
 from jobwise.dialects import stand_ins
 from jobwise.model.errors import InvalidRequest
@@ -190,3 +192,22 @@ def test_every_spelling_of_a_moment_agrees():
     assert moment(spellings[0]) - moment("2031-02-03") == 4 * 3600 + 300
     with pytest.raises(InvalidRequest):
         moment("2031-13-01")
+
+
+def test_in_a_shared_pool_others_jobs_are_seen_but_not_touched():
+    pool = SharedPool()
+    try:
+        pool("shims", pool.root / "slurm", "--dialect", "slurm", status=0)
+
+        def run(member, *words):
+            argv = [*member.prefix, pool.root / "slurm" / words[0], *words[1:]]
+            return subprocess.run(argv, env=member.env, cwd=member.folder, capture_output=True, text=True)
+
+        assert run(pool.ada, "sbatch", "-W", "-o", "out", "--wrap", "srun id -u").returncode == 0
+        assert (pool.ada.folder / "out").read_text() == f"{ADA}\n"
+        run(pool.ada, "sbatch", "-H", "--wrap", "true")
+        assert run(pool.bob, "squeue", "-h", "--me").stdout == ""
+        assert run(pool.bob, "scancel", "2").returncode == 1
+        assert run(pool.bob, "squeue", "-ho", "%i %U %t %Z").stdout == f"2 {ADA} PD \n"
+    finally:
+        pool.close()

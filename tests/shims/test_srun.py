@@ -1,5 +1,6 @@
 import pytest
 from support.cluster import Cluster
+from support.gpus import StandIn
 from support.machine import build, eventually, line_of
 from support.shims import CRASH, Shell
 
@@ -156,3 +157,30 @@ def test_listings_name_every_node_of_a_running_job(cluster):
     eventually(lambda: slurm(f"squeue -h -j {number} -o '%t %N %D %C'") == "R n[1-2] 2 3\n")
     assert slurm("sinfo -h -o '%N %t %C'") == "n2 mix 1/1/0/2\nn1 alloc 2/0/0/2\n"
     slurm(f"scancel {number}")
+
+
+def test_tasks_and_steps_get_gpus_of_their_own(pool, tmp_path):
+    nvml = StandIn(tmp_path, cards=2)
+    pool.env |= nvml.env
+    pool.start(4)
+    body = """
+        echo $CUDA_VISIBLE_DEVICES
+        srun -l --gpus-per-task=1 printenv CUDA_VISIBLE_DEVICES | sort
+        for step in 1 2; do srun -n1 --gres=gpu:1 sh -c 'touch card-$CUDA_VISIBLE_DEVICES
+            until [ $(ls card-* | wc -l) = 2 ]; do sleep 0.05; done' & done; wait
+        srun --gpus-per-task=2 true
+    """
+    cards, *lines = output_of(pool, "-n2 --gres=gpu:2", body)
+    first, second = cards.split(",")
+    assert lines[:2] == [f"0: {first}", f"1: {second}"]
+    assert lines[2].endswith("Invalid generic resource (gres) specification")
+
+
+def test_a_signal_reaches_tasks_on_every_node(cluster):
+    slurm = Shell(cluster, "slurm")
+    task = "trap 'echo got; exit' USR1; echo ready; while :; do sleep 0.1 & wait; done"
+    (slurm.folder / "task").write_text(task)
+    signalled = slurm("sbatch --parsable -N2 -o sent --wrap 'srun bash task'").strip()
+    slurm.until("grep -c ready sent", "2")
+    slurm(f"scancel -s USR1 {signalled}; jobwise wait {signalled}")
+    assert slurm("sort sent") == "got\ngot\nready\nready\n"

@@ -107,6 +107,7 @@ def run_interactively(
     command: Sequence[str],
     *,
     terminal: bool,
+    launcher_words: int = 0,
     on_queued: Callable[[JobId], None] | None = None,
     on_start: Callable[[JobId], None] | None = None,
     on_end: Callable[[JobId], None] | None = None,
@@ -121,7 +122,7 @@ def run_interactively(
     login = [b"-l"] if spec.script and spec.script.login else []
     argv = tuple(map(os.fsencode, command)) or (*shell_command(shell.env), *login)
     seen = {name: shell.env[name] for name in (b"TERM", b"LANG") if name in shell.env}
-    submitter = capture(argv, shell.cwd, shell.env)
+    submitter = capture(argv[launcher_words:], shell.cwd, shell.env)
     spec = replace(spec, script=None, argv=argv, env=seen | spec.env, submitter=submitter)
     check_spec(spec)
     outcome = run_attached(

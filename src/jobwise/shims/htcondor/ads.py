@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from jobwise.dialects.htcondor import classads
 from jobwise.dialects.htcondor.classads import Attributes, Scalar
@@ -100,8 +100,11 @@ def _text(value: Scalar, *, quoted: bool = False) -> str:
     return "undefined" if value is None else str(value).lower()
 
 
-def print_formatted(flags: Flags, ads: Sequence[Attributes]) -> bool:
+def print_formatted(flags: Flags, given: Iterable[Attributes]) -> bool:
     """False if no flag asks for a format."""
+    if not any(name in flags for name in ("-json", "-long", "-autoformat", "-format")):
+        return False
+    ads = list(given)
     if wanted := {name.lower() for name in flags.items("-attributes")}:
         ads = [{name: v for name, v in ad.items() if name.lower() in wanted} for ad in ads]
     if "-json" in flags:
@@ -115,10 +118,8 @@ def print_formatted(flags: Flags, ads: Sequence[Attributes]) -> bool:
             print("\n".join(lines), end="\n\n")
     elif "-autoformat" in flags:
         _print_automatically(*autoformat(flags), ads)
-    elif "-format" in flags:
-        _print_by_layouts([text.rpartition(" ")[::2] for text in flags.all("-format")], ads)
     else:
-        return False
+        _print_by_layouts([text.rpartition(" ")[::2] for text in flags.all("-format")], ads)
     return True
 
 

@@ -36,7 +36,7 @@ def condor_q(call: Call) -> int:
         if (everyones or row.user == call.user) and row.state in (states or [row.state])
     ]
     rows = rows[: whole(flags.last("-limit"))] if "-limit" in flags else rows
-    if ads.print_formatted(flags, list(map(ads.job_ad, rows))):
+    if ads.print_formatted(flags, map(ads.job_ad, rows)):
         return 0
     now = date(time.time(), "%m/%d/%y %H:%M:%S")
     print(f"\n\n-- Schedd: {os.uname().nodename} : <127.0.0.1:0?... @ {now}")
@@ -66,7 +66,7 @@ def condor_history(call: Call) -> int:
     rows.sort(key=lambda row: row.ended_at or 0, reverse="-forwards" not in flags)
     if limit := flags.last("-limit") or flags.last("-match"):
         rows = rows[: whole(limit)]
-    if ads.print_formatted(flags, list(map(ads.job_ad, rows))):
+    if ads.print_formatted(flags, map(ads.job_ad, rows)):
         return 0
     print(" ID     OWNER          SUBMITTED   RUN_TIME     ST COMPLETED   CMD            ")
     for row in rows:

@@ -63,7 +63,7 @@ _FIELDS: dict[str, Callable[[Row], object]] = {
     "start_time": lambda row: date(row.started_at, _DATE),
     "finish_time": lambda row: date(row.ended_at, _DATE),
     "run_time": lambda row: f"{row.elapsed:.0f} second(s)",
-    "cpu_used": lambda row: f"{row.cpu_seconds:.1f} second(s)" if row.run else "",
+    "cpu_used": lambda row: f"{row.cpu_seconds:.1f} second(s)" if row.finished else "",
     "runtimelimit": _minutes,
     "max_mem": lambda row: _megabytes(row.peak_memory),
     "memlimit": lambda row: _megabytes(row.job.resources.memory),

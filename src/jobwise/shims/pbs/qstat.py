@@ -85,7 +85,8 @@ def _print_usual(rows: list[Row], *, wide: bool) -> None:
     print(f"{'Job id':{width}}  {'Name':16} {'User':16}  Time Use S Queue")
     print(f"{'-' * width}  {'-' * 16} {'-' * 16}  -------- - -----")
     for row in rows:
-        used = clock(row.cpu_seconds) if row.run else "0"
+        # CPU time is known only at the end, and 00:00:00 would look like a job that hangs.
+        used = clock(row.cpu_seconds if row.finished else row.elapsed) if row.run else "0"
         print(
             f"{terms.job_id(row):{width + 1}} {_cut(_word(row.name), 16)} {_cut(row.user, 16)}"
             f"  {used:>8} {terms.state(row)} {row.queue:16}"
@@ -123,9 +124,9 @@ def _full(row: Row) -> Attributes:
         "select": f"{row.node_count}:ncpus={-(-row.cpus // row.node_count)}",
         "walltime": asked.time_limit and clock(asked.time_limit),
     }
+    measured = {"cput": clock(row.cpu_seconds), "mem": f"{row.peak_memory // KIB}kb"}
     used = {
-        "cput": clock(row.cpu_seconds),
-        "mem": f"{row.peak_memory // KIB}kb",
+        **(measured if row.finished else {}),
         "ncpus": row.cpus,
         "walltime": clock(row.elapsed),
     }
