@@ -58,6 +58,7 @@ def test_submitit_runs_a_function_an_array_and_failures(pool):
     results = json.loads(python(pool, "slurm", "use_submitit.py"))
     assert (results["single"], results["array"]) == (1024, [4, 9, 16])
     assert results["parallel"] == [[10, 2], [11, 2]]
+    assert results["resumed"] == [1, False]
     assert "ValueError: no such mesh" in results["error"]
     assert results["states"] == ["COMPLETED", "COMPLETED", "FAILED", "FAILED"]
     assert pool.why(results["crashed"])["cause"] == "null-dereference"
@@ -87,7 +88,8 @@ def test_snakemake_runs_three_rules_and_a_crashed_one_is_explained(pool):
     done = use(
         pool,
         "slurm",
-        *("snakemake", "--snakefile", SCRIPTS / "Snakefile", "--executor", "slurm", "--jobs", 2),
+        *(CLIENTS / "python", SCRIPTS / "use_snakemake.py", "--snakefile", SCRIPTS / "Snakefile"),
+        *("--executor", "slurm", "--jobs", 2),
         # A check that finds no job finished puts off the next by 10 s more.
         *("--slurm-init-seconds-before-status-checks", 5, "--seconds-between-status-checks", 5),
         *("--keep-going", "total.txt", "never.txt"),

@@ -201,7 +201,9 @@ def test_in_a_shared_pool_others_jobs_are_seen_but_not_touched():
 
         def run(member, *words):
             argv = [*member.prefix, pool.root / "slurm" / words[0], *words[1:]]
-            return subprocess.run(argv, env=member.env, cwd=member.folder, capture_output=True, text=True)
+            return subprocess.run(
+                argv, env=member.env, cwd=member.folder, capture_output=True, text=True
+            )
 
         assert run(pool.ada, "sbatch", "-W", "-o", "out", "--wrap", "srun id -u").returncode == 0
         assert (pool.ada.folder / "out").read_text() == f"{ADA}\n"

@@ -160,7 +160,7 @@ def test_listings_name_every_node_of_a_running_job(cluster):
 
 
 def test_tasks_and_steps_get_gpus_of_their_own(pool, tmp_path):
-    nvml = StandIn(tmp_path, cards=2)
+    nvml = StandIn(tmp_path / "nvml", cards=2)
     pool.env |= nvml.env
     pool.start(4)
     body = """

@@ -1,6 +1,7 @@
 """`scontrol`: show, hold, release, requeue and ping."""
 
 import os
+import signal
 import time
 
 from jobwise.dialects.runtime import QUEUE
@@ -58,6 +59,8 @@ def _change(call: Call, action: str, words: list[str]) -> int:
         elif requeues and all(row.state in ("pending", "held") for row in rows):
             problem = "Job is pending execution"
         elif requeues:
+            # A job that requeues itself, as submitit's do, must see this command succeed.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             change(call, "rerun", [row for row in rows if row.finished])
             change(call, "requeue", [row for row in rows if row.state == "running"])
         elif all(row.finished for row in rows):

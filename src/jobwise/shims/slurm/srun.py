@@ -51,7 +51,15 @@ def _ask_for_job(call: Call, flags: Flags) -> int:
 
     of_the_job = [f for f in flags.flags if slurm.OPTIONS.options.get(f.name) is f.option]
     name, command = os.path.basename(flags.operands[0]), ["srun", *call.words]
-    return run_interactively(call, "slurm", name, of_the_job, command, terminal="--pty" in flags, launcher_words=len(command) - len(flags.operands))
+    return run_interactively(
+        call,
+        "slurm",
+        name,
+        of_the_job,
+        command,
+        terminal="--pty" in flags,
+        launcher_words=len(command) - len(flags.operands),
+    )
 
 
 def _start_step(flags: Flags, job: Allocation, env: dict[bytes, bytes]) -> int:
