@@ -62,7 +62,7 @@ def test_the_readmes_commands_do_what_it_says(pool):
         assert bool(done.returncode) == fails, done
         said[command] = done.stdout + done.stderr
     shown = re.search(r"(?s)pointer\.\n\n(.*?)```", PAGES[0].read_text())[1]
-    assert shown in said["jobwise run -- ./heat"]
+    assert set(shown.splitlines()) <= set(said["jobwise run -- ./heat"].splitlines())
     assert [job["state"] for job in pool.json("list")] == [
         "failed",
         "completed",

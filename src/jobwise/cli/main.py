@@ -56,6 +56,7 @@ class _Commands(click.Group):
         command: click.Command = getattr(
             importlib.import_module(f"jobwise.cli.{module}"), name or "command"
         )
+        command.short_help = (command.help or "").partition("\n")[0]  # or click cuts it short
         if ctx.resilient_parsing:  # the shell is asking for completions
             from jobwise.cli.completion import prepare
 
