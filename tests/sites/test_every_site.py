@@ -59,7 +59,8 @@ def test_cancelling_leaves_nothing_at_the_site(site):
 
 def test_the_sites_time_limit_is_explained(site):
     slurm, sleeps = site.dialect == "slurm", "echo $$ > pid; exec sleep 600"
-    job = site.hand_over("--time", "1m" if slurm else "4s", "--", "sh", "-c", sleeps)
+    start = ("1m", "--", "srun") if slurm else ("6s", "--")
+    job = site.hand_over("--time", *start, "sh", "-c", sleeps)
     site.pid_from("pid")
     if slurm:  # whose shortest limit is a minute
         listing = site.native("squeue", "--noheader", "--format=%A %Z")
@@ -70,7 +71,7 @@ def test_the_sites_time_limit_is_explained(site):
     assert told["cause"] == "time-limit"
     words = {"slurm": "TIMEOUT", "gridengine": "enforced h_rt", "htcondor": "job duration"}
     assert any(words[site.dialect] in fact for fact in told["evidence"])
-    assert told["stacks"]
+    assert "sleep" in told["stacks"][0]["where"]
     eventually(lambda: not site.has_jobs_at_site())
 
 

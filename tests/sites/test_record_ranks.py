@@ -14,6 +14,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (rank == atoi(argv[1])) *cell = 1; /* here */
+    if (rank == -atoi(argv[1])) exit(3);
     MPI_Barrier(MPI_COMM_WORLD);
     MPI_Finalize();
 }
@@ -42,3 +43,8 @@ def test_the_ranks_share_one_folder_and_one_explanation(pool, mpi):
     (folder,) = pool.folder.glob("jobwise-*")
     told = pool.why(folder)
     assert (told["cause"], told["rank"], told["also"]) == ("null-dereference", 1, [])
+
+    assert launch("-2").stderr.count("The job (ring) failed") == 1
+    (later,) = set(pool.folder.glob("jobwise-*")) - {folder}
+    told = pool.why(later)
+    assert (told["cause"], told["rank"]) == ("nonzero-exit", 2)

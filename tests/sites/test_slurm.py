@@ -37,6 +37,16 @@ def test_a_crash_in_an_srun_task_on_the_second_node_needs_no_edit(at_slurm):
     assert "task 3: Segmentation fault" in at_slurm("logs", job).stdout
 
 
+def test_tasks_that_srun_stops_after_one_has_failed_are_not_blamed(at_slurm):
+    task = """echo $$ >> pid; [ $SLURM_PROCID = 1 ] || exec sleep 600
+        until [ $(wc -l < pid) = 3 ]; do sleep 0.1; done; exit 3"""
+    job = at_slurm.hand_over("--ranks", "3", "--", "srun", "-K", "sh", "-c", task)
+    at_slurm.ended(job)
+    told = at_slurm.why(job)
+    assert (told["cause"], told["rank"]) == ("nonzero-exit", 1)
+    assert "status 3" in told["summary"]
+
+
 def test_mpirun_under_slurm_is_recorded_on_both_nodes(at_slurm):
     need("mpirun.mpich")
     at_slurm.write("rank.sh", "#!/bin/sh\n[ $PMI_RANK = 0 ] || exec ./crash\n")

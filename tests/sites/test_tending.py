@@ -146,3 +146,24 @@ def test_a_job_gets_its_variables_whatever_python_needs(site, monkeypatch):
     script = f"{show}; PYTHONHOME=/other LD_LIBRARY_PATH=/mine srun sh -c '{show}'"
     ended = entry(handed_over(consignment(site, script)), Ended)
     assert site.read(os.fsdecode(ended.step.outputs[0])) == "unset \n/mine /other\n"
+
+
+@pytest.mark.parametrize(
+    ("state", "ending"),
+    [
+        ("OUT_OF_MEMORY|0:125", ("failed", "out-of-memory")),
+        ("NODE_FAIL|0:0", ("lost", "node-failure")),
+        ("PREEMPTED|0:15", ("failed", "preempted")),
+        ("CANCELLED by 1000|0:15", ("cancelled", "cancelled")),
+    ],
+)
+def test_accounting_tells_of_a_job_that_has_left_the_queue(site, state, ending):
+    """This Slurm has neither accounting nor cgroups, so sacct's rows are given here."""
+    one = handed_over(consignment(site, "kill -9 $PPID"))
+    eventually(lambda: not site.has_jobs_at_site())
+    site.write("bin/squeue", "#!/bin/sh\n")
+    row = f"{one.receipt}|{state}|n1|1798260910|1798260970|1-00:00:00"
+    site.write("bin/sacct", f"#!/bin/sh\necho '{row}'\n")
+    ended = entry(one, Ended)
+    assert (ended.state, ended.cause, ended.step.time_limit) == (*ending, 86400)
+    assert ended.step.exit_code is None

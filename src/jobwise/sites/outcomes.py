@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from jobwise.model.evidence import Step, Stop, StopReason, Verdict
+from jobwise.model.trace import Snapshot
 from jobwise.sites.adapter import Report
 from jobwise.sites.folder import Folder, parcel_of
 from jobwise.system.files import write_private
@@ -26,7 +27,7 @@ def was_interrupted(steps: Sequence[Step]) -> bool:
         step.received
         or step.signal in (9, 15)
         or step.exit_code in (137, 143)
-        or any(shot.reason == "signalled" for shot in step.trace.snapshots)
+        or _signalled(step)
         for step in steps
     )
 
@@ -36,7 +37,8 @@ def with_verdict(steps: Sequence[Step], report: Report, title: str, job: str) ->
     step, cause = steps[0], report.cause
     if step.ended_at is None:
         ended_at = max(report.ended_at or time.time(), step.started_at or 0)
-        step = replace(step, ended_at=ended_at, exit_code=report.exit_code, signal=report.signal)
+        code = (report.exit_code or None) if cause else report.exit_code  # 0 for want of any
+        step = replace(step, ended_at=ended_at, exit_code=code, signal=report.signal)
         if cause == "node-failure":
             step = replace(step, lost=f"{title} lost a node that it was on", node_failed=True)
         elif not cause and report.exit_code is None and report.signal is None:
@@ -44,12 +46,31 @@ def with_verdict(steps: Sequence[Step], report: Report, title: str, job: str) ->
     elif cause == "cancelled" and not was_interrupted(steps):
         cause = None  # it had ended by itself
     if cause and not step.lost:
-        told = (s.at for each in steps for s in each.trace.snapshots if s.reason == "signalled")
-        at = min(told, default=step.ended_at or 0)
+        told = [shot.at for each in steps for shot in _signalled(each)]
+        if told:
+            steps = _sampled_before((step, *steps[1:]), min(told) - 1)
+            step = steps[0]
         detail = f"at {title}" if cause == "cancelled" else None
-        step = replace(step, stop=Stop(_STOPS.get(cause, "site"), at, detail))
+        stop = Stop(_STOPS.get(cause, "site"), min(told, default=step.ended_at or 0), detail)
+        step = replace(step, stop=stop, received=(), leftovers=())
     verdict = Verdict(title, job, report.words, cause)
     return replace(step, verdict=verdict, time_limit=report.time_limit), *steps[1:]
+
+
+def _signalled(step: Step) -> tuple[Snapshot, ...]:
+    return tuple(shot for shot in step.trace.snapshots if shot.reason == "signalled")
+
+
+def _sampled_before(steps: Sequence[Step], moment: float) -> list[Step]:
+    """A sample that was taken while the site killed the job lacks those that had gone.
+
+    With no earlier one, each process was at least seen as the signal reached it.
+    """
+    whole = [tuple(r for r in step.trace.samples if r and r[0].at < moment) for step in steps]
+    return [
+        replace(step, trace=replace(step.trace, samples=own if any(whole) else (_signalled(step),)))
+        for step, own in zip(steps, whole, strict=True)
+    ]
 
 
 def unpacked(folder: Folder, slot: int) -> tuple[Step, ...] | None:

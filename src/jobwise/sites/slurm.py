@@ -33,6 +33,7 @@ _ENDINGS = {
     "BOOT_FAIL": "node-failure",
     "PREEMPTED": "preempted",
 }
+_SIGNALS = {125: 9}  # Slurm's own number for a kill for memory
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 _STUCK = re.compile(
     r"JobHeld|Partition(?:Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(?:Account|QOS)"
@@ -85,8 +86,7 @@ class Slurm(Adapter):
         for job, index, state, status, nodes, start, end, limit, reason in self._queue(_QUEUED):
             if job in receipts:
                 code = number(status) or 0
-                ending = (None, code & 0x7F) if code & 0x7F else (code >> 8, None)
-                report = _report(state, reason, ending, nodes, start, end, limit)
+                report = _report(state, reason, (code >> 8, code & 0x7F), nodes, start, end, limit)
                 listing.setdefault(job, {})[number(index)] = report
         return listing
 
@@ -99,8 +99,7 @@ class Slurm(Adapter):
         for row in (line.split("|") for line in rows.splitlines() if line.count("|") == 6):
             job, _, index = row[0].partition("_")
             code, _, signal = row[2].partition(":")
-            ending = (None, number(signal)) if number(signal) else (number(code), None)
-            report = _report(row[1], "", ending, *row[3:])
+            report = _report(row[1], "", (number(code), number(signal)), *row[3:])
             if report.phase == "over" and (index.isdecimal() or not index):
                 listing.setdefault(job, {})[number(index)] = report
         return listing
@@ -201,9 +200,18 @@ def _report(
     started = number(start) if hosts else None
     if word not in _ENDINGS:
         return Report("running", state, nodes=hosts, started_at=started)
+    code, signal = ending
     words = f"{state} ({reason})" if reason else state
     return Report(
-        "over", words, False, _ENDINGS[word], *ending, hosts, started, number(end), _seconds(limit)
+        "over",
+        words,
+        cause=_ENDINGS[word],
+        exit_code=None if signal else code,
+        signal=_SIGNALS.get(signal, signal) if signal else None,
+        nodes=hosts,
+        started_at=started,
+        ended_at=number(end),
+        time_limit=_seconds(limit),
     )
 
 

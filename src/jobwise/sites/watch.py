@@ -32,6 +32,7 @@ class Watch:
     def __init__(self, node: str, launch: Launch, streams: Streams, *, alone_warned: bool) -> None:
         """`alone_warned`: a warning comes to this process only, and not to the command as well."""
         self._launch, self._streams, self._alone_warned = launch, streams, alone_warned
+        self._is_sampled = False
         self._warned: Warned | None = None
         heeded = [n for n in (*_ENDING, *_WARNING) if signal.getsignal(n) != signal.SIG_IGN]
         signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
@@ -42,6 +43,7 @@ class Watch:
 
         def sampled(step: Step | None) -> None:
             if step:
+                self._is_sampled = True
                 step = replace(step, output=self._streams.tails())
                 keep(Secrets(self._launch.env).hide_in(step))
 
@@ -93,7 +95,7 @@ class Watch:
             sender = procfs.describe(received.sender) if received.sender else None
             self._keeper.pass_on(
                 Signal(received.number, received.code, sender=sender, sent_from="outside"),
-                sample_first=received.number == signal.SIGTERM,
+                sample_first=received.number == signal.SIGTERM and not self._is_sampled,
             )
 
 

@@ -10,10 +10,12 @@ from itertools import zip_longest
 
 from msgspec.structs import replace
 
+from jobwise.diagnosis.rules.words import SIGKILL, is_launcher
 from jobwise.model.evidence import Step, Usage, UsagePoint
 from jobwise.model.trace import Process, Signal, Snapshot, Trace
 
 SKEW = 0.05  # seconds by which the clocks of two nodes may differ
+_STAGGER = 5.0  # and by which one rank may start after another has already failed
 _PID_BITS = 32
 
 
@@ -42,7 +44,7 @@ def merged(steps: Sequence[Step]) -> Step:
     first = steps[0]
     if len(steps) == 1:
         return first
-    traces = [_Numbering(index, step).trace() for index, step in enumerate(steps)]
+    traces = [_Numbering(index, step).trace() for index, step in enumerate(_as_one_job(steps))]
     # Every node samples just before it is stopped, so the last rounds belong together.
     rounds = zip_longest(*(reversed(trace.samples) for trace in traces), fillvalue=())
     shortest = min((len(trace.samples) for trace in traces if trace.samples), default=0)
@@ -60,6 +62,43 @@ def merged(steps: Sequence[Step]) -> Step:
             tuple(dict.fromkeys(part for trace in traces for part in trace.untraced)),
         ),
     )
+
+
+def _as_one_job(steps: Sequence[Step]) -> Sequence[Step]:
+    """A rank with a recorder of its own takes its launcher's signal for one from outside.
+
+    If another rank had failed by itself meanwhile, that was only the clean-up.
+    """
+    if steps[0].stop or _was_signalled(steps[0]):
+        return steps
+    failures = [
+        end.at
+        for step in steps
+        for end in step.trace.ends
+        if end.process.rank is not None and end.exit_code != 0 and not _was_signalled(step)
+        if end.process.pid == step.pid and not (end.signal and end.signal.number == SIGKILL)
+    ]
+    return [
+        _cleaned_up(step)
+        if any((step.started_at or 0) - _STAGGER <= at <= (step.ended_at or 0) for at in failures)
+        else step
+        for step in steps
+    ]
+
+
+def _was_signalled(step: Step) -> bool:
+    return bool(step.received) or any(s.reason == "signalled" for s in step.trace.snapshots)
+
+
+def _cleaned_up(step: Step) -> Step:
+    ends = tuple(
+        replace(end, signal=replace(end.signal, sent_from="job"))
+        if end.signal and is_launcher(end.signal.sender)
+        else end
+        for end in step.trace.ends
+    )
+    snapshots = tuple(shot for shot in step.trace.snapshots if shot.reason != "signalled")
+    return replace(step, trace=replace(step.trace, snapshots=snapshots, ends=ends))
 
 
 def _usage(steps: Sequence[Step]) -> Usage:
