@@ -14,7 +14,7 @@ JOB_FILE = """#!/bin/bash
 #SBATCH --mem=300M
 #SBATCH --output=heat-%a.out
 echo "task $SLURM_ARRAY_TASK_ID of $SLURM_ARRAY_TASK_COUNT in $PWD with $MESH"
-if [ "$SLURM_ARRAY_TASK_ID" = 5 ]; then ./crash; fi
+if [ "$SLURM_ARRAY_TASK_ID" = 5 ]; then srun ./crash; fi
 """
 ODD = ["two words", "$(touch owned)", "a'b\"c", "line\n#SBATCH --hold\n#$ -h\nqueue 9", "%j \\", ""]
 WAITS = "echo $$ > pid; while [ ! -e go ]; do sleep 0.1; done"
@@ -59,7 +59,7 @@ def test_cancelling_leaves_nothing_at_the_site(site):
 
 def test_the_sites_time_limit_is_explained(site):
     slurm, sleeps = site.dialect == "slurm", "echo $$ > pid; exec sleep 600"
-    start = ("1m", "--", "srun") if slurm else ("6s", "--")
+    start = ("1m", "--", "srun") if slurm else ("10s", "--")
     job = site.hand_over("--time", *start, "sh", "-c", sleeps)
     site.pid_from("pid")
     if slurm:  # whose shortest limit is a minute

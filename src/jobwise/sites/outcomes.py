@@ -24,10 +24,7 @@ _MOST_UNPACKED = 256 << 20
 def was_interrupted(steps: Sequence[Step]) -> bool:
     """Whether the site may know more of its end than the wrapper did."""
     return any(
-        step.received
-        or step.signal in (9, 15)
-        or step.exit_code in (137, 143)
-        or _signalled(step)
+        step.received or step.signal in (9, 15) or step.exit_code in (137, 143) or _signalled(step)
         for step in steps
     )
 
