@@ -45,7 +45,6 @@ def main(dialect: Dialect, name: str, words: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
         return 128 + signal.SIGPIPE
     except OSError as error:
-        say(
-            f"{prefix}{f'{os.fsdecode(error.filename)}: ' if error.filename else ''}{error.strerror}"
-        )
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        say(f"{prefix}{where}{error.strerror}")
     return failure
