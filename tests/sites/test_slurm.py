@@ -27,7 +27,7 @@ def test_a_crash_in_an_srun_task_on_the_second_node_needs_no_edit(at_slurm):
         'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST"\nsrun -K --cpu-bind none -l ./crash 3 wait\n',
     )
     job = at_slurm.hand_over("job.sh")
-    assert set(at_slurm.ended(job)["nodes"]) == {"n1", "n2"}
+    assert at_slurm.ended(job)["nodes"] == ["n1", "n2"]
     told = at_slurm.why(job)
     assert (told["cause"], told["rank"], told["node"]) == ("null-dereference", 3, "n2")
     assert told["frames"][0]["line"] == line_of(CRASH, "here")
