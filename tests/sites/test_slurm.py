@@ -27,7 +27,7 @@ def test_a_crash_in_an_srun_task_on_the_second_node_needs_no_edit(at_slurm):
         'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST"\nsrun -K --cpu-bind none -l ./crash 3 wait\n',
     )
     job = at_slurm.hand_over("job.sh")
-    assert set(at_slurm.ended(job)["nodes"]) == {"n1", "n2"}
+    assert at_slurm.ended(job)["nodes"] == ["n1", "n2"]
     told = at_slurm.why(job)
     assert (told["cause"], told["rank"], told["node"]) == ("null-dereference", 3, "n2")
     assert told["frames"][0]["line"] == line_of(CRASH, "here")
@@ -35,6 +35,16 @@ def test_a_crash_in_an_srun_task_on_the_second_node_needs_no_edit(at_slurm):
     (output,) = at_slurm.folder.glob("slurm-*.out")
     assert output.read_text().startswith(f"{output.stem.removeprefix('slurm-')} n[1-2]\n")
     assert "task 3: Segmentation fault" in at_slurm("logs", job).stdout
+
+
+def test_tasks_that_srun_stops_after_one_has_failed_are_not_blamed(at_slurm):
+    task = """echo $$ >> pid; [ $SLURM_PROCID = 1 ] || exec sleep 600
+        until [ $(wc -l < pid) = 3 ]; do sleep 0.1; done; exit 3"""
+    job = at_slurm.hand_over("--ranks", "3", "--", "srun", "-K", "sh", "-c", task)
+    at_slurm.ended(job)
+    told = at_slurm.why(job)
+    assert (told["cause"], told["rank"]) == ("nonzero-exit", 1)
+    assert "status 3" in told["summary"]
 
 
 def test_mpirun_under_slurm_is_recorded_on_both_nodes(at_slurm):
