@@ -184,3 +184,12 @@ def test_a_signal_reaches_tasks_on_every_node(cluster):
     slurm.until("grep -c ready sent", "2")
     slurm(f"scancel -s USR1 {signalled}; jobwise wait {signalled}")
     assert slurm("sort sent") == "got\ngot\nready\nready\n"
+
+
+def test_srun_is_not_blamed_for_its_task_and_bisect_can_run_it(pool):
+    pool.start(4)
+    failed = job(pool, "-n2 --export=ALL,MESH=bad", """srun sh -c '[ "$MESH" != bad ] || exit 3'""")
+    pool("wait", failed, status=1)
+    assert "python" not in pool.why(failed)["summary"]
+    found = pool.json("bisect", "--yes", failed)["differences"]
+    assert [difference["name"] for difference in found] == ["MESH"]

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from jobwise.diagnosis.differences import Comparison, could_matter, differing_variables
+from jobwise.dialects import stand_ins
+from jobwise.dialects.runtime import STEPS_VARIABLE
 from jobwise.execution.job_files import read_piece
 from jobwise.execution.launch import Launch
 from jobwise.execution.mpi import PATH_VARIABLES, with_launcher_settings
@@ -86,6 +88,8 @@ class Plan:
                     launch = replace(launch, cpus=job.cpus)
         if b"PWD" in env and launch.cwd != shell.cwd:
             env[b"PWD"] = launch.cwd
+        if STEPS_VARIABLE.encode() in job.env:
+            _provide_srun(env, job, folder)
         return replace(launch, time_limit=self.time_limit)
 
     def _command(self, folder: bytes) -> tuple[bytes, ...]:
@@ -99,6 +103,18 @@ class Plan:
             with open(path := os.path.join(folder, os.path.basename(path)), "wb") as file:
                 file.write(script.text)
         return (*script.interpreter, path, *argv[1:])
+
+
+def _provide_srun(env: dict[bytes, bytes], job: Context, folder: bytes) -> None:
+    """The job's own has gone with it, and a real one would take its id for another job's."""
+    os.mkdir(commands := os.path.join(folder, b"commands"))
+    with open(os.path.join(commands, b"srun"), "wb") as file:
+        file.write(stand_ins.program("slurm", "srun"))
+        os.fchmod(file.fileno(), 0o700)
+    env[b"PATH"] = commands + b":" + env.get(b"PATH", b"")
+    env[STEPS_VARIABLE.encode()] = os.path.join(folder, b"steps")
+    names = (b"JOBWISE_" + name for name in (b"JOB_ID", b"NODE", b"NODES", b"RANKS", b"CPUS"))
+    env |= {name: job.env[name] for name in names}
 
 
 def make_plan(evidence: Evidence, shell: Context, time_limit: float | None = None) -> Plan:

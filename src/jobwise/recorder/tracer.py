@@ -144,8 +144,8 @@ class Tracer:
         number, pid = self._to_sample.popleft()
         if pid is None:
             self._link.post(Sampled(number))
-        elif procfs.read(pid, "comm").strip() == procfs.AGENT_NAME:
-            return  # the stacks of our own stand-in for ssh say nothing about the job
+        elif procfs.read(pid, "comm").strip() in (procfs.AGENT_NAME, b"srun"):
+            return  # the stacks of our own stand-ins for ssh and srun say nothing about the job
         elif (process := self._tree.by_thread.get(pid)) and process.threads and not process.steps:
             tids = self._tree.threads_of(process)
             with contextlib.suppress(Exception):

@@ -29,6 +29,8 @@ def signal_name(number: int) -> str:
 def program(process: Process | None) -> str:
     """The name that the user knows it by."""
     path = process and (next(iter(process.argv), None) or process.executable)
+    if process and process.argv[1:2] == ("-EPXutf8",):  # Python, running one of our stand-ins
+        path = "".join(process.argv[2:3])
     return basename(path or "") or "the program"
 
 
