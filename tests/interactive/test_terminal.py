@@ -32,9 +32,11 @@ def python(pool, source):
 
 @both
 def test_breakpoint_takes_commands_and_survives_ctrl_c(pool, user, command):
-    program = python(pool, "answer = 6\nbreakpoint()\nprint('result', answer)\n")
+    program = python(pool, "import os\nanswer = 6\nbreakpoint()\nprint('result', answer)\n")
     user.enter(f"jobwise {command} -- {program}")
     user.expect(r"\(Pdb\) ")
+    user.enter("print(f'pid={os.getpid()}')")
+    user.await_asleep()
     user.type(CTRL_C)
     user.expect(r"KeyboardInterrupt[^(]*\(Pdb\) ")
     user.enter("answer *= 8\x7f7")  # a typing error, rubbed out
@@ -72,9 +74,9 @@ def test_the_job_follows_the_size_of_the_window(pool, user, command):
 
 @both
 def test_ctrl_c_cancels_the_job_and_the_script_that_runs_it(pool, user, command):
-    job = f"jobwise {command} -- {python(pool, 'print(6 * 7); input()')}"
+    job = f'jobwise {command} -- sh -c "echo pid=\\$\\$; exec sleep 600"'
     user.enter(f"bash -c 'for i in 1 2; do {job}; touch went-on; done'")
-    user.expect("42\r")
+    user.await_asleep()
     user.type(CTRL_C)
     assert user.finish()[1] == 130
     assert not (pool.folder / "went-on").exists()
@@ -124,6 +126,23 @@ def test_nothing_is_lost_of_much_output_or_a_long_paste(pool, user):
     assert shown.split()[-30000:] == [str(number) for number in range(1, 30001)]
     user.type("a pasted line\r" * 5000 + CTRL_D)
     assert "5000\n" in user.finish()[0]
+
+
+def test_what_the_command_leaves_writing_is_not_hung_up_on(pool, user):
+    script = "exec > >(while kill -0 $$ 2>&-; do :; done; tee log); echo $((6 * 7))"
+    user.enter(f"jobwise run -- bash -c '{script}'")
+    assert "42\n" in user.finish()[0]
+    assert (pool.folder / "log").read_text() == "42\n"
+
+
+def test_each_attempt_gets_the_terminal(pool, user):
+    user.enter("jobwise run -- no-such-command")
+    assert user.finish()[1] == 127
+    user.enter("jobwise run --retries 1 -- sh -c 'echo try $JOBWISE_ATTEMPT; read n; exit $n'")
+    for attempt, answer in ((1, 3), (2, 0)):
+        user.expect(f"try {attempt}")
+        user.enter(answer)
+    assert user.finish()[1] == 0
 
 
 def test_in_a_pipeline_the_terminal_is_left_to_the_others(pool, user):

@@ -9,6 +9,8 @@ import subprocess
 import termios
 import time
 
+import psutil
+
 from support.machine import eventually, need
 
 PROMPT = "outer$ "
@@ -66,6 +68,12 @@ class Session:
     def await_raw(self):
         """Until `run` has taken the terminal. Of our programs, only it turns off ISIG."""
         eventually(lambda: not termios.tcgetattr(self._own)[3] & termios.ISIG)
+
+    def await_asleep(self):
+        """Read `pid=N` from the screen, and wait until that process blocks. Python and dash can
+        miss a Ctrl-C that comes just before."""
+        process = psutil.Process(int(self.expect(r"pid=\d+\s").rpartition("=")[2]))
+        eventually(lambda: process.status() == psutil.STATUS_SLEEPING)
 
     def hang_up(self):
         os.close(self._master)

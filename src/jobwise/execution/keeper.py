@@ -72,6 +72,7 @@ class Keeper(Loop):
         # For a job on several nodes: has the others take their stacks too, and then calls back.
         self.sample_others: Callable[[Callback], None] | None = None
         self.on_trace: Callable[[Trace], None] | None = None  # whenever the recorder has news
+        self.on_suspend: Callable[[int], None] | None = None  # the command, stopped by Ctrl-Z
         self._on_signal = on_signal
         self._launcher = Launcher()
         self._running: _Running | None = None
@@ -326,9 +327,14 @@ class Keeper(Loop):
     def _reap(self) -> None:
         if (running := self._running) is None or not running.started or running.over:
             return
+        options = os.WNOHANG | os.WUNTRACED if self.on_suspend else os.WNOHANG
         try:
-            while (child := os.wait4(-1, os.WNOHANG))[0]:
+            while (child := os.wait4(-1, options))[0]:
                 pid, status, usage = child
+                if self.on_suspend and os.WIFSTOPPED(status):
+                    if pid == running.pid and os.WSTOPSIG(status) == signal.SIGTSTP:
+                        self.on_suspend(pid)
+                    continue
                 running.meter.reaped(usage)
                 if pid in running.guests:
                     running.guests.pop(pid)(os.waitstatus_to_exitcode(status))

@@ -57,7 +57,7 @@ class Launch(Value, frozen=True):
     lingers: bool = False  # it lasts, even with no process, until the keeper is told
     warning: WarningSignal | None = None
     spares_script: bool = False  # of a warning to every process
-    terminal: bool = False  # its stdin is a terminal, which is to control its session
+    terminal: bool = False  # its stdin is a terminal, in whose foreground it is to run
     is_shell: bool = False  # an interactive one, which outlasts the commands typed into it
 
 
@@ -124,7 +124,9 @@ class Launcher:
             raise CannotLaunch(LaunchFailure("command", errno.ENOENT, as_text(name)))
         # A keeper that made itself nicer could not go back.
         is_special = self._tight_limits or launch.nice not in (None, self._own_nice)
-        start = self._fork if is_special else self._spawn
+        start = self._fork if is_special or launch.terminal else self._spawn
+        if launch.terminal:
+            _take_terminal(streams[0])
         try:
             try:
                 return start(path, launch.argv, launch, streams)
@@ -141,19 +143,14 @@ class Launcher:
     def _spawn(
         self, path: bytes, argv: tuple[bytes, ...], launch: Launch, streams: tuple[int, int, int]
     ) -> int:
-        actions: list[tuple[object, ...]] = [
-            (os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(streams) if fd != n
-        ]
-        if launch.terminal:  # the first that a session's leader opens becomes its own
-            actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(streams[0]), os.O_RDWR, 0))
         return os.posix_spawn(
             path,
             argv,
             launch.env,
-            file_actions=actions,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(streams) if fd != n],
             setsid=not launch.foreground,
             setsigmask=(),
-            setsigdef=_reset_signals(launch),
+            setsigdef=_RESET_SIGNALS,
         )
 
     def _fork(
@@ -179,10 +176,11 @@ class Launcher:
     def _become(
         self, path: bytes, argv: tuple[bytes, ...], launch: Launch, streams: tuple[int, int, int]
     ) -> None:
-        if not launch.foreground:
-            os.setsid()
         if launch.terminal:
-            fcntl.ioctl(streams[0], termios.TIOCSCTTY, 0)
+            os.setpgid(0, 0)
+            os.tcsetpgrp(streams[0], os.getpid())
+        elif not launch.foreground:
+            os.setsid()
         for number, fd in enumerate(streams):
             if fd != number:
                 os.dup2(fd, number)
@@ -202,6 +200,15 @@ def failure_at(
 ) -> LaunchFailure:
     shown = None if interpreter is None else as_text(interpreter)
     return LaunchFailure(stage, error.errno or errno.EIO, as_text(path), shown)
+
+
+def _take_terminal(fd: int) -> None:
+    """The keeper leads the session, as a shell would. If the command did, its exit would hang up
+    on what is still writing, such as the `tee` of `exec > >(tee log)`."""
+    if os.getsid(0) != os.getpid():
+        os.setsid()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])  # we work it from the background
+    fcntl.ioctl(fd, termios.TIOCSCTTY, 0)
 
 
 def _reset_signals(launch: Launch) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ The kernel does the rest: line editing, Ctrl-C, job control and the signal for a
 """
 
 import contextlib
+import fcntl
 import os
 import select
 import signal
@@ -12,7 +13,6 @@ import threading
 from collections.abc import Callable, Sequence
 
 from jobwise.execution import terminal_messages as messages
-from jobwise.execution import tree
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.relay import LentStreams, keep_copy, write_all
 from jobwise.execution.streams import FileStreams
@@ -21,6 +21,7 @@ from jobwise.model.units import KIB
 
 PIECE_SIZE = 64 * KIB
 MAX_UNREAD = 1024 * KIB  # of what was typed or pasted
+_DISABLED = b"\0"
 _MOST_LEFT = 64  # reads at the end, in case a process that we cannot stop goes on writing
 
 
@@ -40,6 +41,7 @@ class JobTerminal:
         self._reader = messages.Reader[messages.ToJob](messages.ToJob)
         self._unread, self._unshown = bytearray(), bytearray()
         keeper.watch(self._keys, self._hear)
+        keeper.on_suspend = self._suspend
         self.tell(messages.Opened())
 
     def tell(self, message: messages.ToUser) -> None:
@@ -54,6 +56,9 @@ class JobTerminal:
 
     def close(self) -> None:
         self.tell(messages.Closed())
+        self._keeper.on_suspend = None
+        with contextlib.suppress(OSError):  # or closing it would hang up on the keeper
+            fcntl.ioctl(self.fd, termios.TIOCNOTTY)
         for fd in (self._master, self._keys, self._screen):
             self._keeper.unwatch(fd)
         for fd in (self._master, self.fd, self._keys):
@@ -83,29 +88,22 @@ class JobTerminal:
 
     def _type(self, data: bytes) -> None:
         *_, local_modes, _, _, special = termios.tcgetattr(self._master)
-        if local_modes & termios.ISIG:
-            interrupt, suspend = (
-                special[key].strip(b"\0") for key in (termios.VINTR, termios.VSUSP)
-            )
-            if interrupt and interrupt in data:
-                self._keeper.note_ctrl_c()
-                # As the kernel drops what is unread, and so that the key gets past a full buffer.
-                self._unread.clear()
-                termios.tcflush(self.fd, termios.TCIFLUSH)
-                data = data[data.index(interrupt) :]
-            if suspend and suspend in data and not self._has_job_control():
-                data = data.replace(suspend, b"")
-                self.tell(messages.Suspend())
+        interrupt = special[termios.VINTR]
+        if local_modes & termios.ISIG and interrupt != _DISABLED and interrupt in data:
+            self._keeper.note_ctrl_c()
+            # As the kernel drops what is unread, and so that the key gets past a full buffer.
+            self._unread.clear()
+            termios.tcflush(self.fd, termios.TCIFLUSH)
+            data = data[data.index(interrupt) :]
         self._unread += data[: MAX_UNREAD - len(self._unread)]
         self._pass_keys()
 
-    def _has_job_control(self) -> bool:
-        """A shell ignores SIGTSTP at its prompt, and hands the terminal on to what it runs."""
-        command = self._keeper.command_pid()
-        return command is not None and (
-            os.tcgetpgrp(self._master) != command
-            or tree.has_signal(command, signal.SIGTSTP, b"SigIgn")
-        )
+    def _suspend(self, group: int) -> None:
+        """It is `run` that stops. The job goes on, since it holds its CPUs either way."""
+        self.catch_up()
+        self.tell(messages.Suspend())
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGCONT)
 
     def _pass_keys(self) -> None:
         with contextlib.suppress(BlockingIOError):

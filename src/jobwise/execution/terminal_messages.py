@@ -37,7 +37,7 @@ class Explained(Value, frozen=True, tag=True):
 
 
 class Suspend(Value, frozen=True, tag=True):
-    """Ctrl-Z was typed, and the job has no shell to return to."""
+    """Ctrl-Z has stopped the job's command, and its user wants their own prompt back."""
 
 
 class Closed(Value, frozen=True, tag=True):

@@ -28,15 +28,11 @@ def descendants() -> list[int]:
     return list(dict.fromkeys(found[1:]))
 
 
-def has_signal(pid: int, number: int, *masks: bytes) -> bool:
-    """Whether it is in any of those lines of the process's status, such as SigCgt."""
-    lines = (line.partition(b":") for line in procfs.read(pid, "status").splitlines())
-    return any(int(bits, 16) >> (number - 1) & 1 for name, _, bits in lines if name in masks)
-
-
 def wants_signal(pid: int, number: int) -> bool:
     """It handles it, or blocks it to wait for it, and not merely to pass it on."""
-    if not has_signal(pid, number, b"SigCgt", b"SigBlk"):
+    lines = (line.partition(b":") for line in procfs.read(pid, "status").splitlines())
+    masks = (int(bits, 16) for name, _, bits in lines if name in (b"SigCgt", b"SigBlk"))
+    if not any(mask >> (number - 1) & 1 for mask in masks):
         return False
     return not _FORWARDER.fullmatch(os.path.basename(procfs.describe(pid).executable or ""))
 
