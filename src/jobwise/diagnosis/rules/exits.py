@@ -120,6 +120,8 @@ def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -
         return None  # it only noticed that the first had gone
     if said.weight == "symptom" and said.rank in lost_a_peer(case):
         return None
+    if said.cause == "network-failure" and _follows_an_abort(case, said, first):
+        return None
     if said.cause == "mpi-no-finalize" and left_early(case):
         return None  # the record knows better than the launcher which rank it was
     if said.source == "mpi":
@@ -160,6 +162,17 @@ def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -
         if last and not _ambiguous(case, said):
             return "possible"
     return None
+
+
+def _follows_an_abort(case: Case, said: Message, first: int | None) -> bool:
+    """The others lose their connections to a rank that has called MPI_Abort."""
+    return any(
+        abort.cause == "mpi-abort"
+        and abort.rank not in (None, said.rank)
+        and first in (None, abort.rank)
+        and abort.position < said.position
+        for abort in case.messages
+    )
 
 
 def _ambiguous(case: Case, said: Message) -> bool:
