@@ -91,7 +91,7 @@ def test_snakemake_runs_three_rules_and_a_crashed_one_is_explained(pool):
         *(CLIENTS / "python", SCRIPTS / "use_snakemake.py", "--snakefile", SCRIPTS / "Snakefile"),
         *("--executor", "slurm", "--jobs", 2),
         # A check that finds no job finished puts off the next by 10 s more.
-        *("--slurm-init-seconds-before-status-checks", 5, "--seconds-between-status-checks", 5),
+        *("--slurm-init-seconds-before-status-checks", 8, "--seconds-between-status-checks", 8),
         *("--keep-going", "total.txt", "never.txt"),
     )
     assert "Error in rule crash" in done.stderr

@@ -95,6 +95,14 @@ def test_sacct_lists_jobs_tasks_and_their_scripts(shell):
     assert slurm("sacct -n -E 2001-02-03 -S 2001-02-01") == ""
 
 
+def test_squeue_estimates_a_start_from_the_running_jobs_limit(shell):
+    slurm = shell("slurm")
+    slurm("sbatch -c4 -t 60 --wrap 'sleep 600'; sbatch -t 1 --wrap true")
+    slurm.until("squeue -j 1", " R ")
+    start, end = slurm("squeue --start -ho %S"), slurm("squeue -j 1 -ho %e")
+    assert moment(start.strip()) == pytest.approx(moment(end.strip()), abs=60)
+
+
 def test_a_job_requeues_itself(shell):
     slurm = shell("slurm")
     body = "echo run $SLURM_RESTART_COUNT; [ $SLURM_RESTART_COUNT ] && exit"

@@ -144,6 +144,15 @@ def test_mpi_programs_form_one_world(cluster, compiler):
     ]
 
 
+def test_a_crashed_rank_is_named(cluster):
+    source = RANKS.replace("return MPI", "if (rank == 3) *(volatile int *)0 = 1;\n  return MPI")
+    build(cluster.folder, "faulty.c", source, compiler="mpicc.openmpi")
+    failed = job(cluster, "-N2 -n4", "srun ./faulty")
+    cluster("wait", failed, status=1)
+    why = cluster.why(failed)
+    assert (why["cause"], why["rank"], why["node"]) == ("null-dereference", 3, "n2")
+
+
 @pytest.mark.parametrize("compiler", ["mpicc.openmpi", "mpicc.mpich"])
 def test_mpi_on_one_node_from_outside_a_job(shell, compiler):
     slurm = shell("slurm")

@@ -3,8 +3,10 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import structs
 
 from jobwise.dialects import patterns
 from jobwise.dialects.runtime import QUEUE
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 EVER = 0.0
 STUCK_PAUSE = 0.5
+MAX_ESTIMATES = 50
 
 
 class Target(NamedTuple):
@@ -225,6 +228,16 @@ def listed(pool: "Pool", targets: Sequence[Target], since: float | None = None) 
         return all_rows(pool, since)
     unique = list(dict.fromkeys(Target(one.job, one.tasks) for one in targets))
     return [row for _, rows in look_up(pool, unique, since) for row in rows]
+
+
+def with_estimates(pool: "Pool", rows: list[Row]) -> list[Row]:
+    """The first waiting rows learn when they may start, which costs a scheduling pass each."""
+    shown = list(rows)
+    for at in [at for at, row in enumerate(rows) if row.state == "pending"][:MAX_ESTIMATES]:
+        job = rows[at].job
+        waiting = pool.evidence(JobId(job.id, rows[at].index), sample=False).waiting
+        shown[at] = replace(rows[at], job=structs.replace(job, waiting=waiting or job.waiting))
+    return shown
 
 
 def singly(rows: Iterable[Row]) -> list[Row]:

@@ -3,5 +3,5 @@
 import snakemake.cli
 import snakemake_executor_plugin_slurm
 
-snakemake_executor_plugin_slurm.common_settings.init_seconds_before_status_checks = 5
+snakemake_executor_plugin_slurm.common_settings.init_seconds_before_status_checks = 8
 snakemake.cli.main()

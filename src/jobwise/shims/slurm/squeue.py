@@ -9,7 +9,7 @@ from jobwise.dialects.values import positive
 from jobwise.model.text import one_line
 from jobwise.shims import text
 from jobwise.shims.call import Call, Exit, Flags, table
-from jobwise.shims.rows import EVER, Row, all_rows, listed, singly, survey
+from jobwise.shims.rows import EVER, Row, all_rows, listed, singly, survey, with_estimates
 from jobwise.shims.slurm import columns, hostlist, terms
 from jobwise.shims.slurm.columns import Field
 
@@ -147,6 +147,7 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
         and ("-A" not in flags or row.job.account in flags.items("-A"))
         and ("-q" not in flags or terms.directive(row, "--qos") in flags.items("-q"))
     ]
+    rows = with_estimates(call.pool, rows) if "--start" in flags else rows
     rows = singly(rows) if "-r" in flags else rows
     # Held jobs have no priority, and Slurm lists the newest of them first.
     rows.sort(key=lambda row: (1, -row.job.id) if row.state == "held" else (0, row.job.id))
