@@ -77,7 +77,7 @@ class Launcher:
 
     def __init__(self) -> None:
         self._own_cpus = tuple(sorted(os.sched_getaffinity(0)))
-        self._own_limits = {name: resource.getrlimit(n) for name, n in RESOURCE_LIMITS.items()}
+        self._own_limits = {name: resource.getrlimit(n)[0] for name, n in RESOURCE_LIMITS.items()}
         self._own_nice = os.nice(0)
         self._own_umask = os.umask(0)
         os.umask(self._own_umask)
@@ -106,7 +106,8 @@ class Launcher:
     def _adopt_limits(self, limits: dict[str, int]) -> None:
         self._limits, self._tight_limits, self.refused_limits = limits, {}, {}
         for name, number in RESOURCE_LIMITS.items():
-            own, hard = self._own_limits[name]
+            hard = resource.getrlimit(number)[1]  # lowered to the owner's, in a shared pool
+            own = min(self._own_limits[name], hard, key=_size)
             granted = wanted = limits.get(name, own)
             if _size(wanted) > _size(hard):
                 granted = hard
