@@ -41,6 +41,7 @@ class Node:
         self.access: Access = "shared"
         self.epoch: str | None = None  # None: its worker is not connected
         self.closes_at = math.inf  # to jobs with no time limit
+        self.stays_for = math.inf  # from when it joined
         # By lease. A stray is one given up as lost that turned out to be running still.
         self.shares: dict[int, Share] = {}
         self.strays: set[int] = set()
@@ -76,6 +77,7 @@ class Node:
         self.closes_at = (
             until - min(CLOSING_SECONDS, (until - now) * CLOSING_PART) if until else math.inf
         )
+        self.stays_for = max(until - now, 0) if until else math.inf
         self.epoch = epoch
         self._changed(self, True)
 
@@ -215,6 +217,7 @@ class Survey:
         self.cpus = sum(offer.cpus for offer in self.offers)
         self.most_memory = max((offer.memory for offer in self.offers), default=0)
         self.allocation_ends = sorted(offer.until for offer in self.offers if offer.until)
+        self._stays = sorted(node.stays_for for node in self._nodes)
         self.is_personal = any(node.access == "single-user" for node in self._nodes) or any(
             offer.owner is not None
             for offer in (*self.offers, *(one for one, _ in cluster.prospects.values()))
@@ -241,10 +244,13 @@ class Survey:
             if not as_it_is and self.suits(job, wanted, prospect)
         ]
         shape, queue = replace(wanted, time_limit=None), self._policy.queue_of(job)
-        key = shape, queue, self.is_personal and job.owner.uid, as_it_is, *prospects
+        # Without a site to say how long its nodes stay, a longer allocation may yet join.
+        length = (wanted.time_limit or 0) if self._cluster.prospects else 0
+        too_brief = bisect_left(self._stays, length)
+        key = shape, queue, self.is_personal and job.owner.uid, as_it_is, too_brief, *prospects
         if preferences is None and key in self._fits:
             return self._fits[key]
-        claims = plan(wanted, self._empty_rooms(job, as_it_is), preferences)
+        claims = plan(wanted, self._empty_rooms(job, length, as_it_is), preferences)
         for name in prospects:
             # What a job's own requirements make of such a node is known only once it has joined.
             claims = claims or plan(wanted, self.copies(name, wanted.total_ranks), None)
@@ -262,7 +268,8 @@ class Survey:
         room = empty_room(offer, self._cluster.access_of(offer.name))
         return (room._replace(name=str(number)) for number in range(min(count, MAX_PROSPECT_NODES)))
 
-    def _empty_rooms(self, job: Job, as_it_is: bool) -> Iterator[Room]:
+    def _empty_rooms(self, job: Job, length: float, as_it_is: bool) -> Iterator[Room]:
         for node, offer in zip(self._nodes, self.offers, strict=True):
-            if self.allows(job, offer) and (node.takes_work or not as_it_is):
+            is_open = self.allows(job, offer) and (node.takes_work or not as_it_is)
+            if is_open and node.stays_for >= length:
                 yield node.room(when_empty=True) if as_it_is else empty_room(offer, node.access)
