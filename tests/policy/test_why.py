@@ -17,6 +17,7 @@ def clause(bench, job):
         ({"ranks": 7}, "it asks for 7 CPUs, with 5 CPUs free", "--ranks 5"),
         ({"memory": 12 * GIB}, "it asks for 12 GiB of memory, with 6 GiB free", "--memory 6G"),
         ({"gpus": 2}, "it waits for a GPU", "--gpus 1"),
+        ({"cpus": 6, "gpus": 2, "memory": GIB}, "it waits for a GPU", "--cpus 5 --gpus 1"),
     ],
 )
 def test_the_binding_constraint_the_start_and_the_request_that_would_start(asks, binding, advice):
@@ -25,7 +26,11 @@ def test_the_binding_constraint_the_start_and_the_request_that_would_start(asks,
     job = bench.submit(time_limit=60, **asks)
     why = bench.why(job)
     assert binding in clause(bench, job)
-    assert (why.starts_at, why.advice) == (3600, (f"It would start now with {advice}.",))
+    assert why.starts_at == 3600
+    assert why.advice == (
+        f"It would start now with {advice}.",
+        f"Ask for that with `jobwise update 2 {advice}`.",
+    )
     assert why.notes == ("Estimated start: in 1 h (going by time limits).",)
 
 
@@ -38,7 +43,7 @@ def test_a_job_with_room_is_told_whom_it_would_delay_and_what_limit_would_fit():
     assert (why.reason, why.jobs, why.starts_at) == ("behind", (2,), 4200)
     assert why.detail == "there is room, but it would delay job 2"
     assert why.notes[1].startswith("Job 2 (bob, 4 CPUs) is ahead: it has ")
-    assert why.advice == ("It would start now with --time 57m.",)
+    assert why.advice[0] == "It would start now with --time 57m."
     bench.run()
     assert bench.starts[job.id] == why.starts_at
 
@@ -68,3 +73,32 @@ def test_a_flood_is_told_of_fair_share():
         "Other owners go first for now: among those waiting, ada has had 100% of recent use, "
         "and a fair share is 50%.",
     )
+
+
+def test_a_job_that_is_too_wide_and_too_long_for_the_gap_is_told_both():
+    bench = Bench()
+    bench.submit(3600, cpus=2, time_limit=3600)
+    bench.submit(600, BOB, cpus=4, time_limit=600)
+    why = bench.why(bench.submit(cpus=3, time_limit=7200))
+    assert why.advice[0] == "It would start now with --cpus 2 --time 57m."
+
+
+def test_a_job_with_no_limit_is_not_told_of_a_gap_that_it_may_not_have():
+    bench = Bench()
+    bench.submit(3600, cpus=3, time_limit=3600)
+    bench.submit(600, BOB, cpus=4, time_limit=600)
+    job = bench.submit()
+    estimate = bench.why(job).starts_at
+    bench.run()
+    assert estimate == bench.starts[job.id] == 4200
+
+
+def test_the_estimate_counts_the_jobs_that_will_be_overdue_by_then():
+    bench = Bench(node(cpus=1), policy='backfill.patience = "1h"')
+    for _ in range(2):
+        bench.submit(7200, time_limit=7200)
+    bench.run(60)
+    job = bench.submit(60, BOB, time_limit=60)
+    estimate = bench.why(job).starts_at
+    bench.run()
+    assert estimate == bench.starts[job.id] == 14400

@@ -4,8 +4,7 @@ It asks the same calendar and ranking as a pass does, and starts nothing.
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from heapq import merge
 from itertools import islice
 
@@ -15,13 +14,15 @@ from jobwise.model.evidence import Waiting
 from jobwise.model.queue import Job
 from jobwise.model.spec import Resources
 from jobwise.model.text import counted
-from jobwise.model.units import MIB, format_duration
+from jobwise.model.units import format_duration
 from jobwise.scheduler.backfill import Pass
 from jobwise.scheduler.calendar import Calendar, Promise
+from jobwise.scheduler.estimates import Doubt
 from jobwise.scheduler.limits import Amounts, Breach, terms_for
 from jobwise.scheduler.priority import Rank
 from jobwise.scheduler.ready import Kind
 from jobwise.scheduler.shortage import MAX_JOBS_NAMED
+from jobwise.scheduler.smaller import smaller_requests
 from jobwise.scheduler.state import State
 
 MAX_JOBS_COMPARED = 3
@@ -48,6 +49,9 @@ class Forecast:
         self._rank = self._ranking.of(kind, (job.queued_at or job.submitted_at, job.id))
         state.ends.revise(now)  # a full pool has had no pass to do so
         self._pass.rehearse(without=kind)
+        # Jobs that are not overdue yet may well be by the time that there is room.
+        alone = Calendar(state, now)
+        self._first_chance, _ = alone.earliest(alone.ask(job, self._wanted)) or (now, None)
 
     def explain(self, plain: Waiting) -> Waiting:
         """`plain` is what can be said without looking at the queue."""
@@ -102,7 +106,7 @@ class Forecast:
         return Waiting("behind", tuple(named)[:MAX_JOBS_NAMED], detail=detail)
 
     def _order(self, rank: Rank) -> tuple[float, ...]:
-        is_overdue = rank.since + self._ranking.patience <= self._now
+        is_overdue = rank.since + self._ranking.patience <= self._first_chance
         return (0, *rank.seniority) if is_overdue else (1, *rank[:4])
 
     def _ahead(self) -> Iterator[Rank]:
@@ -122,7 +126,7 @@ class Forecast:
             yield f"{'Over ' * (len(ahead) > MAX_JOBS_COUNTED)}{count} are ahead of it."
         for rank in ahead[:MAX_JOBS_COMPARED]:
             other = self._state.jobs[rank.job]
-            whose = f"{other.owner.user}, " if other.owner != self._job.owner else ""
+            whose = "" if other.owner.uid == self._job.owner.uid else f"{other.owner.user}, "
             size = counted(other.resources.total_cpus, "CPU")
             yield f"Job {other.id} ({whose}{size}) is ahead: it {self._edge(other, rank)}."
         party = self._kind.traits.party
@@ -134,12 +138,12 @@ class Forecast:
             )
 
     def _edge(self, other: Job, rank: Rank) -> str:
-        own = self._rank
-        if other.owner == self._job.owner and rank.place != own.place:
+        own, is_same_owner = self._rank, other.owner.uid == self._job.owner.uid
+        if is_same_owner and rank.place != own.place:
             return "was put before this one with `jobwise update`"
         if rank.favour > own.favour:
             return _EDGES["credentials"]
-        if other.owner != self._job.owner and self._ranking.is_flooding(self._kind.traits.party):
+        if not is_same_owner and self._ranking.is_flooding(self._kind.traits.party):
             return _EDGES["fair share"]
         if rank.kind is own.kind or rank.demerit == own.demerit or not self._order(rank)[0]:
             return _EDGES["waiting"]
@@ -152,19 +156,19 @@ class Forecast:
         """Book each job ahead at its earliest, and then this one. Later submissions are unknown."""
         state, calendar = self._state, Calendar(self._state, self._now)
         is_guess, unplayed, last_start = False, 0.0, self._now
+        tolerances = {one.job.id: one.tolerates for one in self._pass.calendar.promises}
         for rank in ahead:
-            other = state.jobs[rank.job]
-            ask, tasks = (
-                calendar.ask(other, rank.kind.traits.wanted),
-                state.ready.tasks_of(other.id),
-            )
+            other, tasks = state.jobs[rank.job], state.ready.tasks_of(rank.job)
+            ask = calendar.ask(other, rank.kind.traits.wanted)
             is_guess |= bool(ask.doubt)
             while tasks and len(calendar.promises) < MAX_STARTS_PLAYED:
                 if not (found := calendar.earliest(ask)):
                     tasks = 0
                     break
-                calendar.book(Promise(other, found[0], found[0] + ask.length, found[1]))
-                last_start, tasks = max(last_start, found[0]), tasks - 1
+                start, claims = found
+                tolerates = tolerances.pop(other.id, Doubt.MUCH)
+                calendar.book(Promise(other, start, start + ask.length, claims, tolerates))
+                last_start, tasks = max(last_start, start), tasks - 1
             unplayed += tasks * ask.wanted.total_cpus * ask.length
         found = calendar.earliest(calendar.ask(self._job, self._wanted))
         if not found:
@@ -192,59 +196,6 @@ class Forecast:
     def _what_would_start(self) -> Iterator[str]:
         if self._state.policy.backfill.order == "none" and self._pass.calendar.promises:
             return
-        options = []
-        for flag, amount, with_amount, in_words in _dials(self._wanted):
-            if most := _largest(amount - 1, lambda n: self._would_start(with_amount(n))):  # noqa: B023
-                options.append(f"{flag} {in_words(most)}")
-        if options:
+        if options := smaller_requests(self._wanted, self._would_start):
             yield f"It would start now with {', or with '.join(options)}."
-
-
-Dial = tuple[str, int, Callable[[int], Resources], Callable[[int], str]]
-_A_YEAR = 365 * 86400
-
-
-def _dials(wanted: Resources) -> Iterator[Dial]:
-    """Each thing that could be turned down: its flag, its amount, and the request with less."""
-    yield "--cpus", wanted.cpus, lambda n: replace(wanted, cpus=n), str
-    if wanted.ranks and wanted.nodes:
-        each = math.ceil(wanted.ranks / wanted.nodes)
-        yield (
-            "--nodes",
-            wanted.nodes,
-            lambda n: replace(wanted, nodes=n, ranks=n * each),
-            lambda n: f"{n} --ranks {n * each}",
-        )
-    elif wanted.ranks:
-        yield "--ranks", wanted.ranks, lambda n: replace(wanted, ranks=n), str
-    elif wanted.nodes:
-        yield "--nodes", wanted.nodes, lambda n: replace(wanted, nodes=n), str
-    yield "--gpus", int(wanted.gpus), lambda n: replace(wanted, gpus=n), str
-    yield (
-        "--memory",
-        (wanted.memory or 0) // MIB,
-        lambda n: replace(wanted, memory=n * MIB),
-        lambda n: f"{n // 1024}G" if n >= 4096 or not n % 1024 else f"{n}M",
-    )
-    yield (
-        "--time",
-        math.ceil(wanted.time_limit or _A_YEAR),
-        lambda n: replace(wanted, time_limit=n),
-        _round_time,
-    )
-
-
-def _round_time(seconds: int) -> str:
-    """Rounded down, since the gap shrinks while the advice is read."""
-    seconds = max(int(seconds * 0.95), 1)
-    unit, name = next(
-        one for one in ((3600, "h"), (60, "m"), (1, "s")) if seconds >= 3 * one[0] - 2
-    )
-    return f"{seconds // unit}{name}"
-
-
-def _largest(most: int, works: Callable[[int], bool]) -> int:
-    """Of the numbers from 1 to `most`; 0 if none works."""
-    if most < 1 or not works(1):
-        return 0
-    return bisect_left(range(1, most + 1), True, key=lambda number: not works(number))
+            yield f"Ask for that with `jobwise update {self._job.id} {options[0]}`."
