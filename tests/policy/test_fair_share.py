@@ -46,6 +46,40 @@ def test_a_newcomer_gets_the_next_free_cpu_however_old_the_flood(tasks):
     assert bench.starts[newcomer.id] == 31 * 3600
 
 
+@pytest.mark.parametrize(
+    ("policy", "asks"),
+    [
+        ("", {"gpus": 1}),
+        ("", {"memory": 500}),
+        ("", {"exclusive": True}),
+        ('node_access = "single-job"', {}),
+        ('queues.default.nodes = ["a"]', {"cpus": 16}),
+    ],
+)
+def test_a_flood_is_measured_by_whatever_runs_out_first(policy, asks):
+    cards = Gpu("0"), Gpu("1")
+    bench = Bench(node("a", 64, gpus=cards), node("b", 64, gpus=cards), policy=policy)
+    bench.submit(3600, CY)
+    bench.run()
+    bench.submit(3600, tasks=20, **asks)
+    bench.run(4000)
+    newcomer = bench.submit(3600, BOB, **asks)
+    bench.run()
+    assert bench.starts[newcomer.id] == 7200
+
+
+def test_a_flood_still_gets_its_share_while_others_keep_the_pool_busy():
+    bench = Bench(node(cpus=8))
+    bench.submit(600, tasks=10**5, cpus=4, time_limit=600)
+    bench.run(86400)
+    bobs = []
+    while bench.now < 86400 + 6 * 3600:
+        if sum("pending" in job.tasks for job in bobs) < 4:
+            bobs += [bench.submit(600, BOB, cpus=4, time_limit=600) for _ in range(2)]
+        bench.run(bench.now + 300)
+    assert parts(bench, since=86400)["ada"] == pytest.approx(0.5, abs=0.1)
+
+
 def test_two_floods_split_an_empty_pool_from_the_start():
     bench = Bench(node(cpus=0))
     jobs = [bench.submit(owner=owner, tasks=500) for owner in (ADA, BOB)]

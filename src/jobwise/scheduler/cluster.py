@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -207,6 +208,14 @@ class Cluster:
                 insort(self._open_order, (bool(room.cards), node.number, node.name))
 
 
+class Capacity(NamedTuple):
+    cpus: int
+    gpus: int
+    memory: int
+    nodes: int
+    is_shared: bool  # some node takes several jobs at once
+
+
 class Survey:
     """What holds until a node comes, goes or changes, whatever runs meanwhile."""
 
@@ -223,12 +232,27 @@ class Survey:
             for offer in (*self.offers, *(one for one, _ in cluster.prospects.values()))
         )
         self._fits: dict[object, list[Claim] | None] = {}
+        self._capacities: dict[str, Capacity] = {}
+
+    def capacity(self, queue: str) -> Capacity:
+        if queue not in self._capacities:
+            offers = [offer for offer in self.offers if self._serves(queue, offer)]
+            self._capacities[queue] = Capacity(
+                sum(offer.cpus for offer in offers),
+                sum(len(offer.gpus) for offer in offers),
+                sum(offer.memory for offer in offers),
+                len(offers),
+                any(self._cluster.nodes[offer.name].access != "single-job" for offer in offers),
+            )
+        return self._capacities[queue]
+
+    def _serves(self, name: str, offer: NodeOffer) -> bool:
+        queue = self._policy.queues.get(name)
+        return not (queue and queue.nodes) or matches(offer.name, queue.nodes)
 
     def allows(self, job: Job, offer: NodeOffer) -> bool:
-        queue = self._policy.queues.get(self._policy.queue_of(job))
-        return offer.owner in (None, job.owner.uid) and (
-            not (queue and queue.nodes) or matches(offer.name, queue.nodes)
-        )
+        is_open = offer.owner in (None, job.owner.uid)
+        return is_open and self._serves(self._policy.queue_of(job), offer)
 
     def suits(self, job: Job, wanted: Resources, prospect: Prospect) -> bool:
         offer, length = prospect

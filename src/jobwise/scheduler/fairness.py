@@ -14,6 +14,7 @@ from jobwise.model.policy import DEFAULT, Policy, Terms
 from jobwise.scheduler.ready import Party
 
 INNER_WEIGHT = 0.25  # of a level of shares, against the one around it
+SHORTEST_HALF_LIFE = 0.01
 Path = tuple[str, ...]
 
 
@@ -40,6 +41,11 @@ class _Meter:
     def advance(self, now: float, half_life: float) -> None:
         self.seconds, self.at = self.read(now, half_life), max(now, self.at)
 
+    def change_rate(self, change: float, at: float, half_life: float) -> None:
+        self.advance(at, half_life)
+        self.seconds = max(self.seconds + _Meter(0, at, change).read(self.at, half_life), 0)
+        self.rate = max(round(self.rate + change, 6), 0)
+
 
 class Fairness:
     def __init__(self) -> None:
@@ -47,6 +53,8 @@ class Fairness:
         self._levels = ["users"]
         self._meters: dict[Party, _Meter] = {}
         self._members: dict[Path, list[_Meter]] = {}
+        self._lately: dict[int | None, _Meter] = {None: _Meter()}  # by uid, and of the whole pool
+        self._short_half_life = SHORTEST_HALF_LIFE
         self.has_set_shares = False
 
     def set_policy(self, policy: Policy, now: float) -> None:
@@ -69,10 +77,20 @@ class Fairness:
 
     def change_rate(self, party: Party, change: float, at: float) -> None:
         """`at` may be in the past, for a lease that was running before a restart."""
-        meter, half_life = self._meter(party), self._policy.fair_share.half_life
-        meter.advance(at, half_life)
-        meter.seconds = max(meter.seconds + _Meter(0, at, change).read(meter.at, half_life), 0)
-        meter.rate = max(round(meter.rate + change, 6), 0)
+        self._meter(party).change_rate(change, at, self._policy.fair_share.half_life)
+        for whose in (party.owner.uid, None):
+            self._lately.setdefault(whose, _Meter()).change_rate(change, at, self._short_half_life)
+
+    def set_pace(self, longest_run: float) -> None:
+        self._short_half_life = max(2 * longest_run, SHORTEST_HALF_LIFE)
+
+    def part_had_lately(self, uid: int, at: float) -> float:
+        """Of all the pool's use during its last few runs."""
+        own, whole = (
+            self._lately.get(whose, _Meter()).read(at, self._short_half_life)
+            for whose in (uid, None)
+        )
+        return own / whole if whole else 1
 
     def restore(self, charge: Charge) -> None:
         meter = self._meter(Party(charge.owner, charge.account))

@@ -10,16 +10,14 @@ from jobwise.model.units import GIB
 from jobwise.scheduler.effects import JobFault
 from jobwise.scheduler.estimates import Habits
 from jobwise.scheduler.fairness import Standing
+from jobwise.scheduler.floods import is_held_back
 from jobwise.scheduler.limits import Amounts, terms_for
-from jobwise.scheduler.ready import Backlog, Kind, Party
+from jobwise.scheduler.ready import Kind, Party
 from jobwise.scheduler.state import State
 
 SHORTEST_LENGTH = 60.0  # jobs shorter than this are equally urgent
 # As a part of the longest recent run. A wide job may have to wait out a whole one under any policy.
 PATIENCE = 0.5
-# A flood is many waiting tasks; or fewer, that would fill the pool several times over; or fewer
-# still, that would fill it for several of its longest runs.
-MANY_TASKS, FEWER_TASKS, SEVERAL = 100, 20, 5
 MAX_FORESIGHT = 3600.0
 
 
@@ -47,15 +45,15 @@ class _Owner(NamedTuple):
 class Ranking:
     def __init__(self, state: State, now: float) -> None:
         self._state, self._now, self._weights = state, now, state.policy.priority
-        self._longest = longest = state.estimates.longest_run
+        longest = state.estimates.longest_run
         patience = state.policy.backfill.patience
         self.patience = math.inf if patience == "never" else PATIENCE * longest
         if not isinstance(patience, str):
             self.patience = patience
         # Looking a little ahead makes what has only just started count as well.
-        soon = now + min(max(longest, 0.01), MAX_FORESIGHT)
+        self._soon = now + min(max(longest, 0.01), MAX_FORESIGHT)
         parties = state.ready.backlogs.keys() if self._weights.fair_share else ()
-        self._standings = state.fairness.standings(parties, soon)
+        self._standings = state.fairness.standings(parties, self._soon)
         self.is_contested = len(parties) > 1
         self._owners: dict[Party, _Owner] = {}
         self._bounds: dict[int, tuple[Rank, Rank]] = {}  # by uid: the best, and the worst
@@ -130,20 +128,9 @@ class Ranking:
         if (owner := self._owners.get(party)) is None:
             state = self._state
             habits, standing = state.estimates.habits(party.owner.uid), self.standing(party)
-            backlog = state.ready.backlogs.get(party)
-            floods = standing.is_over and backlog and self._is_flood(backlog, habits)
             since = -math.inf
-            if floods:  # behind even a job that was submitted this instant
+            if is_held_back(state, party, standing, self._soon):
+                # Behind even a job that was submitted this instant.
                 since = math.nextafter(state.fairness.last_served(party, self._now), math.inf)
             owner = self._owners[party] = _Owner(habits, standing, since)
         return owner
-
-    def _is_flood(self, backlog: Backlog, habits: Habits) -> bool:
-        several_pools = SEVERAL * self._state.cluster.survey.cpus
-        work = backlog.cpu_seconds * habits.part_used + backlog.open_cpus * habits.seconds
-        return (
-            self._state.fairness.has_set_shares
-            or backlog.tasks >= MANY_TASKS
-            or (backlog.tasks >= FEWER_TASKS and backlog.cpus >= several_pools)
-            or (backlog.tasks >= SEVERAL and work > several_pools * self._longest)
-        )

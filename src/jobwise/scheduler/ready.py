@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from jobwise.model.queue import Credentials, Job
 from jobwise.model.spec import Resources
+from jobwise.scheduler.limits import Amounts
 from jobwise.scheduler.placement import wants_gpus
 
 
@@ -26,12 +27,21 @@ class Party(NamedTuple):
 class Backlog:
     tasks: int = 0
     cpus: int = 0
+    gpus: float = 0
+    memory: int = 0
+    nodes: int = 0
+    whole_nodes: int = 0
     cpu_seconds: float = 0  # of the tasks that have a time limit
     open_cpus: int = 0  # of those that have none
 
     def add(self, wanted: Resources, tasks: int) -> None:
         self.tasks += tasks
-        self.cpus += tasks * wanted.total_cpus
+        each = Amounts.at_least(wanted)
+        self.cpus += tasks * each.cpus
+        self.gpus += tasks * each.gpus
+        self.memory += tasks * each.memory
+        self.nodes += tasks * each.nodes
+        self.whole_nodes += tasks * each.nodes * wanted.exclusive
         if wanted.time_limit:
             self.cpu_seconds += tasks * wanted.total_cpus * wanted.time_limit
         else:
@@ -68,7 +78,7 @@ class Kind:
 class Ready:
     def __init__(self) -> None:
         self.kinds: dict[Traits, Kind] = {}
-        self.backlogs: dict[Party, Backlog] = {}
+        self.backlogs: dict[Party, dict[str, Backlog]] = {}  # by queue
         self.version = 0  # rises at every change
         self._filed: dict[int, tuple[Kind, float, int]] = {}  # with when queued, and its tasks
         self._lines: dict[tuple[Party, str, bool], tuple[list[tuple[Any, ...]], ...]] = {}
@@ -124,10 +134,13 @@ class Ready:
     def _count(self, kind: Kind, tasks: int) -> None:
         self.version += 1
         kind.tasks += tasks
-        backlog = self.backlogs.setdefault(kind.traits.party, Backlog())
-        backlog.add(kind.traits.wanted, tasks)
-        if not backlog.tasks:
-            del self.backlogs[kind.traits.party]
+        party, queue = kind.traits.party, kind.traits.queue
+        backlogs = self.backlogs.setdefault(party, {})
+        backlogs.setdefault(queue, Backlog()).add(kind.traits.wanted, tasks)
+        if not backlogs[queue].tasks:
+            del backlogs[queue]
+        if not backlogs:
+            del self.backlogs[party]
 
     def _list(self, kind: Kind) -> None:
         line = self._lines.setdefault(kind.traits.line, ([], [], []))

@@ -183,6 +183,7 @@ class Reports(State):
         )
         if not lease.site:
             self.estimates.observe(job, max(lengths), self.now)
+            self.fairness.set_pace(self.estimates.longest_run)
 
     def _on_late_outcome(self, job: Job, lease_id: int, entry: Ended) -> None:
         """The attempt's record is corrected; the task too, unless it has been run again since."""
