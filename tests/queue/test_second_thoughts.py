@@ -103,3 +103,11 @@ def test_the_owner_is_told_by_the_server_that_replaces_a_killed_one(pool):
     pool("wait", job, status=0)
     assert "completed" in (pool.folder / "told").read_text()
     assert "exited with status 9" in (pool.home / "server.log").read_text()
+
+
+def test_a_change_after_which_a_job_fits_nowhere_is_warned_of(pool):
+    pool.start(1)
+    job = pool.finish("--array", "1-2", "--", "false")
+    assert "Job 1 can never start" in pool("rerun", job, "--cpus", 64, status=0).stderr
+    assert "Job 1 can never start" in pool("update", job, "--cpus", 32, status=0).stderr
+    assert pool("update", job, "--cpus", 1, status=0).stderr == ""

@@ -54,17 +54,17 @@ release = _make(
 
 @click.command("rerun")
 @chooses_jobs
-@click.option("--failed", is_flag=True, help="Only what failed, as with --state failed.")
+@click.option("--failed", is_flag=True, help="Only the jobs or tasks that failed.")
 @resource_options
 def rerun(as_json: bool, failed: bool, **flags: Any) -> None:
-    """Queue jobs that have ended again, under the same id, with other resources if need be.
+    """Queue jobs that have ended again, with other resources if need be.
 
-    The new attempt's output is added to the old.
+    A job keeps its id, and the new attempt's output is added to the old.
 
     \b
     Examples:
       jobwise rerun 12
-      jobwise rerun 12 --failed --memory 16G     only the tasks of an array that failed
+      jobwise rerun 12 --failed --memory 16G
     """
     flags["states"] += ("failed",) * failed
     selection, pool = selection_from("rerun", flags), open_pool()

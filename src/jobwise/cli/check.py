@@ -1,18 +1,16 @@
 """`jobwise check`: what a job file asks for, and what would go wrong."""
 
-import json
-
 import click
 
-from jobwise.model.jobfile import DIALECTS
+from jobwise.cli.terminal import dialect_option, json_option, print_json
 from jobwise.model.spec import Dialect
 
 
 @click.command("check")
 @click.argument("file", type=click.Path())
 @click.argument("arguments", nargs=-1, metavar="[ARG]...")
-@click.option("--dialect", type=click.Choice(DIALECTS), help="Read FILE as this dialect.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@dialect_option
+@json_option
 def command(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_json: bool) -> None:
     """Show what a job file asks for, and what would go wrong.
 
@@ -27,6 +25,9 @@ def command(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_j
     from jobwise.render.check import check_json, check_text
 
     checked = check(read_file(file, this_shell(), dialect=dialect, arguments=arguments))
-    click.echo(json.dumps(check_json(checked), indent=2) if as_json else check_text(checked))
+    if as_json:
+        print_json(check_json(checked))
+    else:
+        print(check_text(checked))
     if checked.errors:
         raise click.exceptions.Exit(1)

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import click
 
 from jobwise.cli.targets import filter_options, job_ids
-from jobwise.cli.terminal import json_option, print_json, say
+from jobwise.cli.terminal import json_option, print_json, say, warn
 from jobwise.client.pool import Pool
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED, State
 from jobwise.model.text import counted
 from jobwise.transport.requests import Action, Changed, Selection
@@ -46,12 +47,12 @@ def chooses_jobs(command: F) -> F:
 
 def resource_options(command: F) -> F:
     for option in (
-        click.option("--time", metavar="TIME", help="Such as 2h, +30m or `none`."),
-        click.option("--memory", metavar="SIZE", help="On each node."),
-        click.option("--gpus", type=float, metavar="N", help="On each node."),
-        click.option("--nodes", type=int, metavar="N"),
-        click.option("--ranks", type=int, metavar="N"),
-        click.option("--cpus", type=int, metavar="N", help="For each rank."),
+        click.option("--time", metavar="TIME", help="The limit, such as 2h, +30m or `none`."),
+        click.option("--memory", metavar="SIZE", help="The limit on each node, such as 16G."),
+        click.option("--gpus", type=float, metavar="N", help="GPUs on each node."),
+        click.option("--nodes", type=int, metavar="N", help="Machines to spread the ranks over."),
+        click.option("--ranks", type=int, metavar="N", help="Ranks for the job's `mpirun`."),
+        click.option("--cpus", type=int, metavar="N", help="CPUs, for each rank."),
     ):
         command = option(command)
     return command
@@ -78,6 +79,8 @@ def report(
     else:
         for one, count in changed:
             print(f"{_DONE[action]}: job {one}{f' ({count:,} tasks)' if count > 1 else ''}.")
+    if action in ("update", "rerun"):
+        _warn_of_misfits(pool, [one for one, _ in changed[:MAX_LINES]])
     if changes.refusals:
         raise InvalidRequest("\n".join(changes.refusals[:MAX_LINES]))
     if selection.states or not selection.ids:
@@ -91,3 +94,10 @@ def report(
         if job.state not in already:
             raise InvalidRequest(message, f"`{action}` is for {_IS_FOR.get(action, 'another')}.")
         say(message)
+
+
+def _warn_of_misfits(pool: Pool, jobs: list[JobId]) -> None:
+    for one in jobs:
+        waiting = pool.evidence(one, sample=False).waiting
+        if waiting and waiting.reason == "unsatisfiable":
+            warn(f"Job {one} can never start: {waiting.detail}.")

@@ -1,9 +1,8 @@
 """`jobwise convert`: a job file in another scheduler's dialect."""
 
-import json
-
 import click
 
+from jobwise.cli.terminal import dialect_option, json_option, print_json
 from jobwise.model.jobfile import DIALECTS
 from jobwise.model.spec import Dialect
 from jobwise.model.text import as_text
@@ -13,8 +12,8 @@ from jobwise.model.text import as_text
 @click.argument("file", type=click.Path())
 @click.argument("arguments", nargs=-1, metavar="[ARG]...")
 @click.option("--to", "target", type=click.Choice(DIALECTS), required=True, help="What to write.")
-@click.option("--dialect", type=click.Choice(DIALECTS), help="Read FILE as this dialect.")
-@click.option("--json", "as_json", is_flag=True, help="Print the file and the lists as JSON.")
+@dialect_option
+@json_option
 def command(
     file: str, arguments: tuple[str, ...], target: Dialect, dialect: Dialect | None, as_json: bool
 ) -> None:
@@ -40,9 +39,7 @@ def command(
     written = convert(job_file, target)
     if as_json:
         lists = {"losses": written.losses, "variables": written.variables}
-        click.echo(
-            json.dumps({"dialect": target, "text": as_text(written.text), **lists}, indent=2)
-        )
+        print_json({"dialect": target, "text": as_text(written.text), **lists})
         return
     click.echo(written.text, nl=False)
     for title, lines in (("Not the same", written.losses), ("In the script", written.variables)):

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import click
 from msgspec.structs import replace
 
-from jobwise.cli.terminal import shell_words
+from jobwise.cli.terminal import dialect_option, prompt_for_input, shell_words
 from jobwise.client.options import (
     Options,
     Submission,
@@ -22,13 +22,13 @@ from jobwise.client.preflight import preflight
 from jobwise.context.command import find_command
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.grids import parse_axis, repeated
-from jobwise.model.jobfile import DIALECTS
 from jobwise.model.spec import JobSpec
 from jobwise.system import procfs
 
 F = TypeVar("F", bound=Callable[..., object])
 
 _YET_TO_BE_MADE = "yet to be made"  # the socket of an attached job
+_INTERPRETERS = {".py": "python3", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".m": "octave"}
 _ANY_SHELL = [b"/bin/sh", b"-c", b'exec "$(command -v bash || echo /bin/sh)"']
 
 
@@ -47,7 +47,7 @@ class TakesAJob(click.Command):
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
 _ALLOCATION = [
-    click.option("--name", metavar="NAME", help="A name to know it by. [default: the program's]"),
+    click.option("--name", metavar="NAME", help="A name to know it by. By default, the program's."),
     click.option("--cpus", type=int, metavar="N", help="CPUs, for each rank. [default: 1]"),
     click.option("--ranks", type=int, metavar="N", help="Reserve N ranks for the job's `mpirun`."),
     click.option("--nodes", type=int, metavar="N", help="Spread the ranks over N machines."),
@@ -103,7 +103,7 @@ _OPTIONS = [
     click.option("--on-end", metavar="COMMAND", help="Run this when it ends, with why on stdin."),
     click.option("--on", metavar="SITE", help="Hand it to a cluster's scheduler, such as slurm."),
     click.option("--site-flags", metavar="WORDS", help="More for that site's submit command."),
-    click.option("--dialect", type=click.Choice(DIALECTS), help="Read FILE as this dialect."),
+    dialect_option,
     click.argument(
         "words", metavar="FILE [ARG]... | -- COMMAND...", nargs=-1, type=click.UNPROCESSED
     ),
@@ -149,29 +149,89 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
     flags["site_flags"] = shell_words("--site-flags", flags["site_flags"])
     flags["each"] = _axes(flags["each"])
     if (path := flags.pop("each_line")) is not None:
+        if path == "-":
+            prompt_for_input("one line for each task")
         try:
             with click.open_file(path, "rb") as file:
                 flags["items"] = read_items(file, "The input" if path == "-" else path)
         except OSError as error:
             raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from error
     options, attach = cast(Options, flags), _YET_TO_BE_MADE if attached else None
-    if dialect or _names_a_job_file(words[0], environment):
+    after_dashes = click.get_current_context().meta.get("after_dashes")
+    warnings = [] if after_dashes else _late_options(words)
+    first, *arguments = words
+    program = None if dialect else first if after_dashes else _program(words, environment)
+    if program is None:
         from jobwise.client.job_files import file_spec
 
-        return file_spec(words[0], words[1:], dialect, options, environment, attach=attach)
-    spec, items = build_spec(words, options, environment)
-    return (spec, items), preflight(replace(spec, attach=attach))
+        submission, more = file_spec(first, arguments, dialect, options, environment, attach=attach)
+        _check_is_script(submission[0], words)
+    else:
+        submission = build_spec([program, *arguments], options, environment)
+        more = preflight(replace(submission[0], attach=attach))
+        more += _shell_syntax(program, submission[0])
+    return submission, warnings + more
 
 
-def _names_a_job_file(word: str, environment: dict[bytes, bytes]) -> bool:
-    """Without `--` it does, unless it is plainly a program."""
-    if click.get_current_context().meta.get("after_dashes"):
-        return False
-    if not os.path.isfile(word):
-        return "/" in word or not find_command(os.fsencode(word), working_directory(), environment)
-    with contextlib.suppress(OSError), open(word, "rb") as file:
-        return file.read(4) != b"\x7fELF"
-    return True
+def _program(words: Sequence[str], environment: dict[bytes, bytes]) -> str | None:
+    """What to run, if the first word is plainly a program. Without `--` it is else a job file."""
+    word = words[0]
+    on_path = "/" not in word and find_command(os.fsencode(word), working_directory(), environment)
+    if os.path.isfile(word):
+        with contextlib.suppress(OSError), open(word, "rb") as file:
+            if file.read(4) == b"\x7fELF":
+                return word if on_path or "/" in word else f"./{word}"
+    elif on_path:
+        return word
+    elif not os.path.lexists(word):
+        if "--" in words:
+            raise _stray(word)
+        raise InvalidRequest(
+            f"There is no job file or command {word!r}.",
+            "Write a command's words without quotes around them all."
+            if " " in word
+            else "Put a command that only the job will find after `--`.",
+        )
+    return None
+
+
+def _check_is_script(spec: JobSpec, words: Sequence[str]) -> None:
+    """A file with no #! line goes to the shell, which would run any line of it as a command."""
+    if spec.dialect or not spec.script or spec.script.text.startswith(b"#!"):
+        return
+    if "--" in words:
+        raise _stray(words[0])
+    if interpreter := _INTERPRETERS.get(os.path.splitext(words[0])[1].lower()):
+        raise InvalidRequest(
+            f"{words[0]} has no #! line, so a shell would run it.",
+            f"Write `-- {interpreter} {words[0]}`.",
+        )
+
+
+def _stray(word: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{word!r} comes before `--`, but belongs to no option.",
+        "An option takes one word, as in --each seed=1,2,3; a shell makes several of * or {1..3}.",
+    )
+
+
+def _late_options(words: Sequence[str]) -> list[str]:
+    ours = {name for param in click.get_current_context().command.params for name in param.opts}
+    names = dict.fromkeys(word.partition("=")[0] for word in words[1:] if word.startswith("--"))
+    if late := ", ".join(name for name in names if name in ours):
+        return [f"{words[0]} gets {late}, and jobwise does not. Its own options come first."]
+    return []
+
+
+def _shell_syntax(program: str, spec: JobSpec) -> list[str]:
+    """Says why a command is not found, if it was meant for a shell."""
+    name, equals, _ = program.partition("=")
+    is_setting = bool(equals) and name.isidentifier()
+    if not (is_setting or " " in program) or find_command(spec.argv[0], spec.cwd, spec.env):
+        return []
+    if is_setting:
+        return [f"No shell reads the command. To set a variable, write --env {name}=VALUE."]
+    return ["No shell reads the command. Leave out the quotes, or write sh -c '...'."]
 
 
 def _axes(settings: tuple[str, ...]) -> dict[str, list[str]]:

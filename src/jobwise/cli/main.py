@@ -40,6 +40,16 @@ COMMANDS = {
     "shims": "shims",
     "simulate": "simulate",
 }
+# What other tools call them. A guess by spelling would miss these.
+_KNOWN_AS = {
+    **dict.fromkeys(("ls", "ps", "status", "stat", "queue", "jobs"), "list"),
+    **dict.fromkeys(("kill", "rm", "del", "delete", "stop"), "cancel"),
+    **dict.fromkeys(("retry", "resubmit", "requeue", "restart"), "rerun"),
+    "info": "show",
+    "explain": "why",
+    "tail": "logs",
+    "version": "--version",
+}
 # These exit with their job's status, so their own failure needs a number that jobs seldom use.
 _RUNS_A_JOB = ("run", "shell", "record")
 OWN_FAILURE = 125
@@ -63,6 +73,23 @@ class _Commands(click.Group):
             prepare(command)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if name not in COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {name!r}.{_suggestion(name)}")
+        return super().resolve_command(ctx, args)
+
+
+def _suggestion(name: str) -> str:
+    from difflib import get_close_matches
+
+    meant = [_KNOWN_AS[name]] if name in _KNOWN_AS else get_close_matches(name, COMMANDS, 1, 0.7)
+    if not meant and os.path.isfile(name):
+        meant = [f"submit {name}"]
+    return f" Did you mean `jobwise {meant[0]}`?" if meant else ""
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="jobwise", message="jobwise %(version)s")
@@ -79,6 +106,8 @@ def jobwise() -> None:
 
 def run(arguments: list[str]) -> int:
     _prepare_streams()
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
     failure = OWN_FAILURE if arguments and arguments[0] in _RUNS_A_JOB else 2
     try:
         status = jobwise.main(arguments, "jobwise", standalone_mode=False)
@@ -88,7 +117,9 @@ def run(arguments: list[str]) -> int:
         error.show()
     except click.UsageError as error:
         where = error.ctx.command_path if error.ctx else "jobwise"
-        say(f"jobwise: {error.format_message()} See `{where} --help`.")
+        message = error.format_message()
+        stop = "" if message.endswith((".", "?", "?)")) else "."
+        say(f"jobwise: {message}{stop} See `{where} --help`.")
     except click.ClickException as error:
         say(f"jobwise: {error.format_message()}")
     except JobwiseError as error:

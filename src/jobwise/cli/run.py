@@ -16,10 +16,10 @@ from jobwise.client.attached import run_attached
 @click.command("run", cls=TakesAJob, context_settings=TAKES_A_COMMAND)
 @job_options
 def command(**flags: Any) -> int:
-    """Run a command or a job file through the queue, and explain it if it fails.
+    """Run a command or job file through the queue; explain a failure.
 
-    Its input and output are this shell's, and Ctrl-C cancels it. The exit status is the job's:
-    128+N for signal N, 124 at the time limit, 125 if jobwise could not run it.
+    Its input and output are this shell's, so debuggers and Ctrl-C work. The exit status is the
+    job's: 128+N for signal N, 124 at the time limit, 125 if jobwise could not run it.
 
     \b
     Examples:

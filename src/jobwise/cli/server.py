@@ -28,6 +28,10 @@ def command() -> None:
     """Start, stop or look at the pool's server.
 
     Any command starts one when it needs one, so this is seldom necessary.
+
+    \b
+    Example:
+      jobwise server status
     """
 
 

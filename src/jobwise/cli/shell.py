@@ -17,7 +17,7 @@ from jobwise.render.jobs import asked_text
 @click.command("shell")
 @shell_options
 def command(**flags: Any) -> int:
-    """Open a shell inside an allocation. A program that crashes in it is explained on the spot.
+    """Open a shell in an allocation, and explain any crash in it.
 
     It is your $SHELL, on the first of the job's nodes, where `mpirun` reaches the others. The CPUs
     and GPUs are yours until you leave it.

@@ -12,7 +12,7 @@ from jobwise.render.jobs import job_details, job_json
 @click.argument("word", metavar="ID")
 @json_option
 def command(word: str, as_json: bool) -> None:
-    """Show one job: its state, its command, and what it asked for and used.
+    """Show a job's state and command, and what it asked for and used.
 
     \b
     Examples:

@@ -17,12 +17,14 @@ def command(as_json: bool, **flags: Any) -> None:
     """Queue a command or a job file, and print its id.
 
     A command's output goes to jobwise-ID.out, in the directory where it starts. A file may be for
-    HTCondor, PBS, Grid Engine, LSF or Slurm, and options override its directives.
+    HTCondor, PBS, Grid Engine, LSF or Slurm, and options, which come before it, override its
+    directives.
 
     \b
     Examples:
       jobwise submit --cpus 4 --memory 8G --time 2h -- ./heat mesh.h5
       jobwise submit --array 1-100%4 -- python fit.py --seed {index}
+      jobwise submit --each lr=0.1,0.01 -- python train.py --lr {lr}
       jobwise submit --ranks 4 --mpi -- ./solver
       jobwise submit train.sbatch
     """

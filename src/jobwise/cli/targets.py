@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar, get_args
 
 import click
 
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId, is_job_id, parse_job_id
 from jobwise.model.queue import State
@@ -31,7 +32,15 @@ def open_pool() -> "Pool":
 def job_ids(words: tuple[str, ...]) -> tuple[JobId, ...]:
     """Also `1,2,3`, and a list that a script passed as one word."""
     parts = (part for word in words for part in word.replace(",", " ").split() or [word])
-    return tuple(dict.fromkeys(map(parse_job_id, parts)))
+    return tuple(dict.fromkeys(map(_job_id, parts)))
+
+
+def _job_id(word: str) -> JobId:
+    takes_names = "name" in click.get_current_context().params
+    if takes_names and word[:1].isalpha():
+        instead = "--all" if word == "all" else f"--name {word}"
+        raise InvalidRequest(f"{word!r} is not a job id.", f"Did you mean {instead}?")
+    return parse_job_id(word)
 
 
 def filter_options(command: F) -> F:

@@ -7,9 +7,16 @@ from typing import TextIO
 
 import click
 
+from jobwise.model.jobfile import DIALECTS
 from jobwise.model.text import one_line
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dialect_option = click.option(
+    "--dialect",
+    type=click.Choice(DIALECTS),
+    metavar="NAME",
+    help=f"Read FILE as one of {', '.join(DIALECTS)}.",
+)
 pid_file_option = click.option(
     "--pid-file", type=click.File("w"), help="Write its process id here, for a service manager."
 )
@@ -31,6 +38,12 @@ def write_error(text: str) -> None:
 
 def warn(message: str) -> None:
     say(f"Warning: {message}")
+
+
+def prompt_for_input(what: str) -> None:
+    """Or a command that reads a terminal would seem to hang."""
+    if os.isatty(0):
+        say(f"Type or paste {what}, then press Ctrl-D.")
 
 
 def shell_words(option: str, text: str | None) -> list[str]:

@@ -12,13 +12,15 @@ from jobwise.transport.requests import Revision
 @click.command("update")
 @chooses_jobs
 @resource_options
-@click.option("--array-limit", type=click.IntRange(0), metavar="N", help="Tasks at once; 0: any.")
+@click.option(
+    "--array-limit", type=click.IntRange(0), metavar="N", help="Tasks at once; 0 for no limit."
+)
 @click.option("--first", "place", flag_value="first", help="Ahead of your other waiting jobs.")
 @click.option("--last", "place", flag_value="last", help="Behind them.")
 def command(
     as_json: bool, array_limit: int | None, place: Literal["first", "last"] | None, **flags: Any
 ) -> None:
-    """Change a job's time limit, resources or place among your own jobs.
+    """Change a job's time limit, resources or place among your own.
 
     A new time limit also holds for what is running. New resources are for tasks yet to start.
 

@@ -1,6 +1,7 @@
 """`jobwise wait`."""
 
 import sys
+from collections import Counter
 
 import click
 
@@ -15,6 +16,12 @@ from jobwise.transport.requests import Progress, Selection
 REFRESH = 0.25
 MAX_JOBS_NAMED = 10
 MAX_JOBS_LOOKED_AT = 1000
+_SAID_OF = {
+    "pending": "cannot start",
+    "held": "is held",
+    "cancelled": "was cancelled",
+    "lost": "was lost",
+}
 
 
 @click.command("wait")
@@ -40,11 +47,13 @@ def command(words: tuple[str, ...], everything: bool) -> int:
         jobs = list(pool.listing(Selection(), MAX_JOBS_LOOKED_AT).jobs)
     else:
         jobs = [pool.show(one) for one in ids[-MAX_JOBS_LOOKED_AT:]]
-    for job in [job for job in jobs if job.cause != "ok"][-MAX_JOBS_NAMED:]:
-        stuck = {"pending": "cannot start", "held": "is held", "cancelled": "was cancelled"}
+    troubled = [job for job in jobs if job.cause != "ok"]
+    if len(troubled) > MAX_JOBS_NAMED:
+        say(f"Only the latest {MAX_JOBS_NAMED} are named here; `jobwise list` shows the rest.")
+    for job in troubled[-MAX_JOBS_NAMED:]:
         result = result_text(job)
         say(
-            f"Job {job.id} ({job.name}) {stuck.get(job.state, job.state)}"
+            f"Job {job.id} ({job.name}) {_SAID_OF.get(job.state, job.state)}"
             f"{': ' if result else ''}{result}. See `jobwise why {job.id}`."
         )
     return 0 if succeeded else 1
@@ -59,10 +68,11 @@ def _wait_with_bar(pool: Pool, ids: tuple[JobId, ...] | None) -> Progress:
     columns = bars.BarColumn(), bars.TimeElapsedColumn(), bars.TextColumn("{task.description}")
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         line = bar.add_task("")
+        # The pool's whole history would fill the bar before anything has happened.
+        earlier = Counter[str]({} if ids else {s: progress.counts.get(s, 0) for s in FINISHED})
         while not progress.settled:
-            counts = progress.counts
+            counts = Counter(progress.counts) - earlier
             done = sum(counts.get(state, 0) for state in FINISHED)
-            bar.update(line, completed=done, total=sum(counts.values()))
-            bar.update(line, description=counts_text(counts))
+            bar.update(line, completed=done, total=counts.total(), description=counts_text(counts))
             progress = pool.wait(ids, REFRESH)
     return progress

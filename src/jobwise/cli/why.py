@@ -6,7 +6,7 @@ import sys
 import click
 
 from jobwise.cli.targets import load_evidence
-from jobwise.cli.terminal import json_option, print_json, say, use_color
+from jobwise.cli.terminal import json_option, print_json, prompt_for_input, say, use_color
 from jobwise.investigate.explain import explanation
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
@@ -42,6 +42,8 @@ def command(
       jobwise why slurm-1234.out
       jobwise why 12 --bundle job12.zip
     """
+    if "-" in targets:
+        prompt_for_input("the log")
     if len(targets) > 1:
         from jobwise.investigate.logs import load_logs
 

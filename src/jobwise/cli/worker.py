@@ -20,13 +20,23 @@ def _named(command: F) -> F:
 
 @click.group("worker")
 def command() -> None:
-    """Add a machine to the pool, or take one out."""
+    """Add a machine to the pool, or take one out.
+
+    \b
+    Example:
+      jobwise worker start --join join.json
+    """
 
 
 @command.command()
 @click.option("--join", metavar="FILE", help="From `server start --listen`. [default: this pool]")
 @click.option("--name", metavar="NAME", help="The node's name. [default: the host's]")
-@click.option("--cpus", type=click.IntRange(1, MAX_CPUS), metavar="N", help="[default: all]")
+@click.option(
+    "--cpus",
+    type=click.IntRange(1, MAX_CPUS),
+    metavar="N",
+    help="How many CPUs jobs may use. [default: all]",
+)
 @click.option("--gpus", metavar="LIST", help="Which cards, as in 0,1 or `none`. [default: all]")
 @pid_file_option
 def start(
