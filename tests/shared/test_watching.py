@@ -15,6 +15,7 @@ def test_top_shows_nodes_queue_and_failures_and_leaves_on_q(pool):
     pool.submit("--name", "next", "--", "true")
     _, nodes, running, waiting, failed = pool("top", status=0).stdout.split("\n\n")
     assert "[############] 1 of 1  [######      ] 1 of 2" in nodes
+    assert "running  1 CPU, 1 GPU" in running
     assert ("busy" in running, "next" in waiting, "broken" in failed) == (True, True, True)
 
     ours, theirs = pty.openpty()

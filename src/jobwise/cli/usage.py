@@ -1,5 +1,6 @@
 """`jobwise usage`."""
 
+import re
 import time
 from datetime import datetime
 from typing import get_args
@@ -18,7 +19,7 @@ from jobwise.transport.requests import AskUsage, UsageShown
 @click.option(
     "--since", metavar="WHEN", default="30d", help="A date, or how long ago. [default: 30d]"
 )
-@click.option("--until", metavar="WHEN", help="The same. [default: now]")
+@click.option("--until", metavar="WHEN", help="The same; a date is left out. [default: now]")
 @click.option("--by", type=click.Choice(get_args(Grouping)), default="user", help="[default: user]")
 @click.option("--per", type=click.Choice(get_args(Period)), help="One set of rows for each.")
 @click.option("--user", metavar="NAME", help="Only this user's.")
@@ -31,11 +32,14 @@ def command(
     \b
     Examples:
       jobwise usage
-      jobwise usage --since 2026-01-01 --per month
+      jobwise usage --since 2026-01 --until 2026-07 --per month
     """
     start, end = _moment(since), time.time() if until is None else _moment(until)
     if start >= end:
-        raise InvalidRequest("--since must come before --until, and lie in the past.")
+        raise InvalidRequest(
+            "--since must come before --until, and lie in the past.",
+            "A date means the midnight at its start.",
+        )
     charges = open_pool().ask(AskUsage(start, end), UsageShown).charges
     rows = summed((one for one in charges if user in (None, one.owner.user)), by, per)
     if as_json:
@@ -43,16 +47,15 @@ def command(
     elif rows:
         print(usage_table(rows, by, per))
     else:
-        say("No job ran in that time.")
+        say(f"No job{f' of {user}' if user else ''} ran in that time.")
 
 
 def _moment(text: str) -> float:
     try:
-        return (
-            datetime.fromisoformat(text).timestamp()
-            if "-" in text
-            else time.time() - parse_duration(text)
-        )
+        if "-" not in text or re.fullmatch(r"\d+-\d+:.*", text):
+            return time.time() - parse_duration(text)
+        is_month = re.fullmatch(r"\d{4}-\d\d", text)
+        return datetime.fromisoformat(f"{text}-01" if is_month else text).timestamp()
     except (ValueError, OverflowError) as error:
         raise InvalidRequest(
             f"{text!r} is not a date or a time.", "Write it like 2026-01-31, or 7d for a week ago."

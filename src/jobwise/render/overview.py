@@ -1,17 +1,20 @@
 """The pool on one screen."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
 
+from jobwise.model.spec import Resources
 from jobwise.model.status import JobStatus, NodeStatus
 from jobwise.model.text import counted, one_line
-from jobwise.render.jobs import counts_text, job_json, job_table
+from jobwise.model.units import format_duration
+from jobwise.render.jobs import MAX_NAME_WIDTH, asked_text, counts_text, job_json, job_table
 from jobwise.render.table import table
 
 BAR_WIDTH = 12
+MAX_JOBS_NAMED = 6  # on a node
 
 
 class Overview(NamedTuple):
@@ -36,8 +39,8 @@ def overview_text(view: Overview, height: int, *, color: bool) -> str:
     failed = counts.get("failed", 0) + counts.get("lost", 0)
     parts = [
         ("Nodes", _node_table(view.nodes), len(view.nodes)),
-        ("Running", job_table(view.running, color=color), counts.get("running", 0)),
-        ("Waiting", job_table(view.waiting, color=color), waiting),
+        ("Running", _queue_table(view.running, "TIME"), counts.get("running", 0)),
+        ("Waiting", _queue_table(view.waiting, "WAITED"), waiting),
         ("Latest failures", job_table(view.failed, color=color), failed),
     ]
     parts = [part for part in parts if "\n" in part[1]]
@@ -54,6 +57,27 @@ def overview_text(view: Overview, height: int, *, color: bool) -> str:
     return "\n".join(lines)
 
 
+def _queue_table(jobs: Sequence[JobStatus], time_heading: str) -> str:
+    """The newest first, like the failures: a long queue is cut at the same end in every part."""
+    rows, now = [("ID", "NAME", "USER", "STATE", "ASKED FOR", time_heading)], datetime.now(UTC)
+    for job in reversed(jobs):
+        asked = Resources(
+            job.cpus, job.ranks, job.memory_limit_bytes, job.time_limit_s, gpus=job.gpus
+        )
+        since = job.started_at if job.state == "running" else None
+        rows.append(
+            (
+                job.id,
+                one_line(job.name)[:MAX_NAME_WIDTH],
+                one_line(job.user or ""),
+                counts_text(job.counts) if job.counts else job.state,
+                asked_text(asked),
+                format_duration(max((now - (since or job.submitted_at)).total_seconds(), 0)),
+            )
+        )
+    return table(rows)
+
+
 def _node_table(nodes: Sequence[NodeStatus]) -> str:
     rows = [("NAME", "STATE", "CPUS IN USE", "GPUS IN USE", "JOBS")]
     for node in sorted(nodes, key=lambda node: node.state == "up"):
@@ -61,7 +85,8 @@ def _node_table(nodes: Sequence[NodeStatus]) -> str:
             _bar(node.cpus - node.free_cpus, node.cpus),
             _bar(node.gpus - node.free_gpus, node.gpus),
         )
-        rows.append((one_line(node.name), node.state, *used, " ".join(node.jobs)))
+        jobs = " ".join(node.jobs[:MAX_JOBS_NAMED]) + " ..." * (len(node.jobs) > MAX_JOBS_NAMED)
+        rows.append((one_line(node.name), node.state, *used, jobs))
     return table(rows)
 
 

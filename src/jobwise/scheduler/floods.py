@@ -1,7 +1,7 @@
 """Whose waiting jobs are so many that, served by age, they would keep everybody else out.
 
-Such jobs stop ageing while their owner has more than a fair share. They have their age back when the
-owner is getting less than that, so a flood is slowed and never starved.
+Such jobs do not age while their owner has more than a fair share. They have their age back whenever
+the owner is getting less, so a flood is slowed and never starved.
 """
 
 from jobwise.scheduler.fairness import Standing
