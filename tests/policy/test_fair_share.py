@@ -5,6 +5,7 @@ from support.scheduling import ADA, BOB, CY, Bench, node
 
 from jobwise.model.charges import Charge
 from jobwise.model.gpu import Gpu
+from jobwise.model.queue import Credentials
 
 
 def parts(bench, since):
@@ -94,6 +95,14 @@ def test_a_groups_share_is_divided_among_its_members():
         bench.submit(600, owner, tasks=10**5)
     bench.run(86400)
     assert parts(bench, 0) == pytest.approx({"ada": 0.5, "bob": 0.125, "cy": 0.375}, abs=0.02)
+
+
+def test_a_share_is_of_the_first_named_group_that_its_user_is_in():
+    bench = Bench(node(cpus=8), policy="groups.lab.share = 3\ngroups.staff.share = 1")
+    for owner in (ADA, Credentials(4, "di", "di", ("sudo", "staff", "lab"))):
+        bench.submit(600, owner, tasks=10**5)
+    bench.run(86400)
+    assert parts(bench, 0)["di"] == pytest.approx(0.75, abs=0.02)
 
 
 def test_making_up_accounts_earns_no_more():

@@ -28,3 +28,23 @@ def test_the_end_of_a_reservation_wakes_the_server(pool):
     pool("server", "reload", status=0)
     job = pool.show(pool.finish("--", "true"))
     assert datetime.fromisoformat(job["started_at"]) >= end
+
+
+def test_names_that_can_have_no_effect_are_pointed_out(pool):
+    pool.start(1)
+    (pool.home / "pool.toml").write_text("""
+        users = { default.max_jobs = 9, root.share = 2, no-such-user.share = 2 }
+        queues = { debug.nodes = ["*"], gpu = { nodes = ["no-such-*"], groups = ["no-such"] } }
+        reservations.old = { start = 2020-01-01, duration = "1h", accounts = ["course"] }
+    """)
+    said = pool("server", "reload", status=0).stderr.replace("Warning: pool.toml: ", "")
+    assert said.splitlines()[1:] == [
+        "users.no-such-user: This machine has no user no-such-user.",
+        "queues.gpu: This machine has no group no-such.",
+        "queues.gpu: No node matches no-such-*.",
+        "reservations.old: It is over.",
+        "reservations.old: Anyone may name the account course, until [accounts.course] lists its "
+        "users or groups.",
+    ]
+    assert "no queue debgu" in pool("submit", "--queue=debgu", "--", "true", status=0).stderr
+    assert not pool("submit", "--queue=debug", "--", "true", status=0).stderr

@@ -169,7 +169,7 @@ def test_usage_is_kept_for_each_user_across_a_restart(lab):
     assert {user: row["attempts"] for user, row in rows.items()} == {str(ADA): 1, str(BOB): 3}
     assert rows[str(ADA)]["cpu_hours"] >= 0.6 / 3600
     assert {row["account"] for row in lab.json("usage", "--by", "account")} == {"fluids", None}
-    assert lab.json("usage", "--since", "2020-01-01", "--until", "2020-02-01") == []
+    assert lab.json("usage", "--since", "2020-01-01", "--until", "2020-02") == []
 
 
 def test_sharing_is_refused_where_it_cannot_work(lab):
@@ -186,3 +186,14 @@ def test_sharing_is_refused_where_it_cannot_work(lab):
             "server", "start", "--shared", env={"JOBWISE_HOME": str(home / "p")}, status=2
         )
         assert reason in refused.stderr
+
+
+def test_a_group_that_is_not_the_primary_one_counts(lab):
+    (lab.home / "pool.toml").write_text(
+        f'groups.{LAB_GROUP}.max_cpus = 1\nqueues.lab.groups = ["{LAB_GROUP}"]'
+    )
+    lab("server", "reload", status=0)
+    assert "not open to" in lab.bob("submit", "--queue=lab", "--", "true", status=2).stderr
+    assert "max_cpus" in lab.ada("submit", "--cpus=2", "--", "true", status=2).stderr
+    lab.ada.finish("--queue=lab", "--", "true")
+    assert [row["group"] for row in lab.json("usage", "--by=group")] == [str(LAB_GROUP)]

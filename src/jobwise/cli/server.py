@@ -9,7 +9,8 @@ import click
 import msgspec
 
 from jobwise.cli.targets import open_pool
-from jobwise.cli.terminal import json_option, pid_file_option, print_json, say
+from jobwise.cli.terminal import json_option, pid_file_option, print_json, say, warn
+from jobwise.client.pool import Pool
 from jobwise.client.starter import share
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.settings import LOST_AFTER, SHARED_HOME, Home, Runtime, ServerSettings
@@ -20,7 +21,15 @@ from jobwise.model.validation import MAX_CPUS
 from jobwise.render.jobs import counts_text
 from jobwise.system.files import is_locked
 from jobwise.transport.discovery import read_owner
-from jobwise.transport.requests import AskStatus, Reload, Status, Stopping, StopServer
+from jobwise.transport.requests import (
+    AskStatus,
+    ListNodes,
+    NodeListing,
+    Reload,
+    Status,
+    Stopping,
+    StopServer,
+)
 
 
 @click.group("server")
@@ -83,6 +92,7 @@ def start(
     if pid_file:
         print(status.pid, file=pid_file)
     say(_summary(status))
+    _voice_doubts(pool)
     if listen is not None:
         say("Copy this file, which is secret, to each machine, for `jobwise worker start --join`:")
         print(status.join_file)
@@ -104,6 +114,16 @@ def reload() -> None:
         if is_there
         else f"There is no {pool.home.policy}, so the default policy holds."
     )
+    _voice_doubts(pool)
+
+
+def _voice_doubts(pool: Pool) -> None:
+    if os.path.exists(pool.home.policy):
+        from jobwise.client.policy_doubts import doubts
+
+        nodes = [node.name for node in pool.ask(ListNodes(), NodeListing).nodes]
+        for doubt in doubts(pool.home.policy, nodes):
+            warn(f"pool.toml: {doubt}")
 
 
 def parse_address(text: str) -> tuple[str, int]:

@@ -3,10 +3,10 @@
 from typing import Literal
 
 from jobwise.model.base import Value
-from jobwise.model.queue import Job
+from jobwise.model.queue import Credentials, Job
 
 Access = Literal["shared", "single-user", "single-job"]
-DEFAULT = "default"  # stands for every user, group, account or queue that is not named
+DEFAULT = "default"  # stands for every user, group or account that is not named
 
 
 class Priority(Value, frozen=True):
@@ -53,7 +53,7 @@ class Account(Terms, frozen=True):
 
     def admits(self, job: Job) -> bool:
         is_open = not (self.users or self.groups)
-        return is_open or job.owner.user in self.users or job.owner.group in self.groups
+        return is_open or job.owner.user in self.users or job.owner.is_in(self.groups)
 
 
 class Queue(Account, frozen=True):
@@ -81,9 +81,7 @@ class Reservation(Value, frozen=True):
 
     def admits(self, job: Job) -> bool:
         owner = job.owner
-        return (
-            owner.user in self.users or owner.group in self.groups or job.account in self.accounts
-        )
+        return owner.user in self.users or owner.is_in(self.groups) or job.account in self.accounts
 
 
 class Policy(Value, frozen=True):
@@ -102,6 +100,16 @@ class Policy(Value, frozen=True):
     def queue_of(self, job: Job) -> str:
         """Job files bring the names of other clusters' queues, and must still run."""
         return job.queue if job.queue and job.queue in self.queues else self.default_queue
+
+    def group_of(self, owner: Credentials) -> str:
+        """On most systems each user's primary group is private, so the others count too."""
+        if owner.group in self.groups:
+            return owner.group
+        return next((name for name in self.groups if name in owner.other_groups), owner.group)
+
+    def charged(self, owner: Credentials) -> Credentials:
+        """As use is recorded: for one group."""
+        return Credentials(owner.uid, owner.user, self.group_of(owner))
 
 
 def _by_arrival(order: Literal["priority", "shortest", "none"]) -> Policy:

@@ -3,7 +3,7 @@
 These structs are stored, so their fields follow the rule in `Value`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Literal
 
 import msgspec
@@ -35,6 +35,10 @@ class Credentials(Value, frozen=True):
     uid: int = 0
     user: str = ""
     group: str = ""  # the primary one
+    other_groups: tuple[str, ...] = ()
+
+    def is_in(self, groups: Container[str]) -> bool:
+        return any(name in groups for name in (self.group, *self.other_groups))
 
 
 class Ending(Value, frozen=True):

@@ -149,7 +149,8 @@ class Fairness:
         owner = party.owner
         # Anyone may write any account in a job file, so an unknown one earns no share of its own.
         account = party.account if party.account in self._policy.accounts else DEFAULT
-        names = {"accounts": account, "groups": owner.group, "users": owner.user or str(owner.uid)}
+        group = self._policy.group_of(owner)
+        names = {"accounts": account, "groups": group, "users": owner.user or str(owner.uid)}
         return tuple(names[level] or DEFAULT for level in self._levels)
 
     def _meter(self, party: Party) -> _Meter:

@@ -71,7 +71,7 @@ def in_words(what: str, amount: float) -> str:
 def terms_for(policy: Policy, job: Job) -> Iterator[tuple[Holder, Terms]]:
     for kind, table, name in (
         ("user", policy.users, job.owner.user or str(job.owner.uid)),
-        ("group", policy.groups, job.owner.group),
+        ("group", policy.groups, policy.group_of(job.owner)),
         ("account", policy.accounts, job.account if job.account in policy.accounts else DEFAULT),
     ):
         if table and (terms := table.get(name or DEFAULT) or table.get(DEFAULT)):

@@ -168,7 +168,7 @@ class Reports(State):
         seconds = sum(lengths)
         self._effects.charges.append(
             Charge(
-                job.owner,
+                self.policy.charged(job.owner),
                 min(started for started, _ in runs),
                 max(ended for _, ended in runs),
                 held.cpus * seconds,

@@ -104,7 +104,7 @@ class Scheduler(Reports):
         if objection := self.objection(job, wanted):
             raise InvalidRequest(
                 f"The pool's policy does not allow this job: {objection}.",
-                "Ask for less or for another queue, or have pool.toml changed.",
+                "Change the request, or have pool.toml changed.",
             )
         return wanted
 

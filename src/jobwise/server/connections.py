@@ -49,12 +49,15 @@ class Connection:
 
     @cached_property
     def credentials(self) -> Credentials:
-        return Credentials(self.uid, user_name(self.uid), group_name(self.gid))
+        others = [gid for gid in self.user.groups if gid != self.gid] if self.user else []
+        return Credentials(
+            self.uid, user_name(self.uid), group_name(self.gid), tuple(map(group_name, others))
+        )
 
     @property
     def scope(self) -> str | None:
         """The user whose jobs "all" means. None in a personal pool, which has no others."""
-        return self.credentials.user if self.user else None
+        return user_name(self.uid) if self.user else None
 
 
 class Connections:

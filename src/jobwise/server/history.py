@@ -6,7 +6,7 @@ from collections.abc import Container
 
 from jobwise.model.charges import Charge
 from jobwise.model.units import GIB
-from jobwise.scheduler.placement import WHOLE_CARD
+from jobwise.scheduler.limits import Amounts
 from jobwise.server.ledger import Ledger
 from jobwise.store.store import Store
 
@@ -23,15 +23,21 @@ def usage_between(ledger: Ledger, since: float, until: float) -> tuple[Charge, .
         job, end = scheduler.jobs[lease.job], min(until, time.time())
         if (
             lease.tasks
+            and not lease.site
             and lease.granted_at
             and (start := max(lease.granted_at + lease.seconds, since)) < end
         ):
-            cpus = sum(len(share.slots) for share in lease.shares)
-            gpus = sum(len(share.cards) * share.card_part / WHOLE_CARD for share in lease.shares)
-            held = cpus * (end - start), gpus * (end - start)
+            held, policy = Amounts.held(lease.shares), scheduler.policy
             charges.append(
                 Charge(
-                    job.owner, start, end, *held, attempts=0, account=job.account, queue=job.queue
+                    policy.charged(job.owner),
+                    start,
+                    end,
+                    held.cpus * (end - start),
+                    held.gpus * (end - start),
+                    attempts=0,
+                    account=job.account,
+                    queue=policy.queue_of(job),
                 )
             )
     return tuple(charges)

@@ -106,7 +106,15 @@ class Ledger:
         self.restore(dependency.job for dependency in spec.after)
         now = time.time()
         self.scheduler.submit(Job.submitted(job_id, spec, now, owner), now)
-        return Submitted(job_id, misfit)
+        return Submitted(job_id, misfit, warnings=self._queue_warnings(probe))
+
+    def _queue_warnings(self, job: Job) -> tuple[str, ...]:
+        """In a pool with no queues, any name is another cluster's. In one with some, a typo."""
+        queues, used = self.policy.queues, self.policy.queue_of(job)
+        if job.site or not queues or job.queue in (None, used):
+            return ()
+        known = ", ".join(queues)
+        return (f"There is no queue {job.queue}, so it goes to {used}. The pool has {known}.",)
 
     def expect_end(self, job: int, spec: JobSpec) -> None:
         if spec.on_end:
