@@ -56,6 +56,18 @@ def test_the_answer_comes_first_and_the_next_step_last():
     assert "__libc_start_main" in explanation_text(told, verbose=True)
 
 
+def test_a_narrow_terminal_gets_whole_words_and_values():
+    variables = (Variable("cell", "NULL"), Variable("amount", "0.00152587890625"))
+    frame = Frame("warm", "/w/heat.c", 13, source="cell->heat += amount;", variables=variables)
+    assert explanation_text(crashed((frame,)), width=64).splitlines()[:5] == [
+        "Job 41 (heat) failed after 3.2 s: rank 2 on n3 dereferenced a",
+        "null pointer.",
+        "",
+        "  warm   heat.c:13    cell->heat += amount;",
+        "                      cell = NULL, amount = 0.00152587890625",
+    ]
+
+
 def test_a_record_is_named_by_its_folder():
     assert "jobwise debug 'my runs/7'" in explanation_text(
         crashed((), job=None, folder="my runs/7")

@@ -31,7 +31,7 @@ int main(int count, char **words) {
 def test_each_crash_is_explained_on_the_spot_and_the_session_goes_on(pool, user):
     build(pool.folder, "crashes.c", CRASHES)
     user.enter("jobwise shell --time 10m")
-    assert "This shell is job 1, with 1 CPU, 10 min." in user.expect(INNER)
+    assert "This shell is job 1, with 1 CPU, for 10 min." in user.expect(INNER)
     user.enter("./crashes")
     shown = user.expect(r"jobwise debug 1[\s\S]*" + INNER)
     assert "crashes dereferenced a null pointer." in shown

@@ -5,7 +5,7 @@ import select
 import signal
 import sys
 
-from jobwise.cli.terminal import use_color, write_error
+from jobwise.cli.terminal import use_color, width_of, write_error
 from jobwise.model.diagnosis import Diagnosis
 from jobwise.render.explanation import explanation_text
 from jobwise.system import procfs
@@ -31,4 +31,5 @@ def is_harmless(diagnosis: Diagnosis) -> bool:
 
 def report(diagnosis: Diagnosis) -> None:
     if not is_harmless(diagnosis):
-        write_error(f"\n{explanation_text(diagnosis, color=use_color(sys.stderr))}")
+        text = explanation_text(diagnosis, color=use_color(sys.stderr), width=width_of(sys.stderr))
+        write_error(f"\n{text}")

@@ -6,7 +6,7 @@ import sys
 import click
 
 from jobwise.cli.targets import load_evidence
-from jobwise.cli.terminal import json_option, print_json, prompt_for_input, say, use_color
+from jobwise.cli.terminal import json_option, print_json, prompt_for_input, say, use_color, width_of
 from jobwise.investigate.explain import explanation
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
@@ -56,7 +56,8 @@ def command(
     if as_json:
         print_json(explanation_json(diagnosis))
     else:
-        print(explanation_text(diagnosis, verbose=verbose, color=use_color(sys.stdout)))
+        color, width = use_color(sys.stdout), width_of(sys.stdout)
+        print(explanation_text(diagnosis, verbose=verbose, color=color, width=width))
     sys.stdout.flush()
     if page is not None:
         from jobwise.render.html import explanation_page

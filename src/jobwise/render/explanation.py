@@ -5,7 +5,8 @@ through `one_line` before any colour is added.
 """
 
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,7 +19,28 @@ from jobwise.render.explanation_stack import stack_lines
 
 WIDTH = 100
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "1;31", "1;32", "1;33", "36"
-Paint = Callable[[str, str], str]
+
+
+class _Pen(NamedTuple):
+    color: bool
+    width: int | None
+
+    def paint(self, text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if self.color and style else text
+
+    def wrap(self, text: str, label: str = "") -> list[str]:
+        """A command in backquotes stays on one line, so that it can be copied."""
+        pieces = one_line(text).split("`")
+        pieces[1::2] = [piece.replace(" ", "\0") for piece in pieces[1::2]]
+        lines = textwrap.wrap(
+            "`".join(pieces),
+            min(self.width or WIDTH, WIDTH),
+            initial_indent=label,
+            subsequent_indent=" " * len(label),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        return [line.replace("\0", " ") for line in lines]
 
 
 def explanation_json(diagnosis: Diagnosis) -> dict[str, object]:
@@ -68,109 +90,96 @@ def _usage_json(usage: UsageReport) -> dict[str, object]:
     }
 
 
-def explanation_text(diagnosis: Diagnosis, *, verbose: bool = False, color: bool = False) -> str:
-    """The explanation, without a final newline."""
-
-    def paint(text: str, style: str) -> str:
-        return f"\x1b[{style}m{text}\x1b[0m" if color and style else text
-
+def explanation_text(
+    diagnosis: Diagnosis, *, verbose: bool = False, color: bool = False, width: int | None = None
+) -> str:
+    """Without a final newline. `width` is a terminal's; elsewhere the summary stays one line."""
+    pen, summary = _Pen(color, width), diagnosis.summary
     tone = {"ok": GREEN, "waiting": YELLOW, "cancelled": YELLOW}.get(diagnosis.cause, RED)
     groups = [other for other in diagnosis.also if other.count is not None]
-    blocks = [[paint(one_line(diagnosis.summary), tone)]]
+    opening = pen.wrap(summary) if width else [one_line(summary)]
+    blocks = [[pen.paint(line, tone) for line in opening]]
     if groups:
         shown = groups if verbose else groups[:3]
-        blocks += [_task_group(group, verbose, paint) for group in shown]
+        blocks += [_task_group(group, verbose, pen) for group in shown]
         if len(shown) < len(groups):
             blocks.append([f"--verbose shows {counted(len(groups) - len(shown), 'more group')}."])
     else:
         if diagnosis.cause != "hang":  # whose frames are those of one of its groups
-            blocks.append(_stack(diagnosis, verbose, paint))
-        blocks.append(_quotes(diagnosis, verbose, paint))
-        blocks.append(list(_stack_groups(diagnosis, verbose, paint)))
-    blocks.append(list(_remarks(diagnosis, verbose, paint)))
+            blocks.append(_stack(diagnosis, verbose, pen))
+        blocks.append(_quotes(diagnosis, verbose, pen))
+        blocks.append(list(_stack_groups(diagnosis, verbose, pen)))
+    blocks.append(list(_remarks(diagnosis, verbose, pen)))
     if verbose and not groups:
         for other in diagnosis.also:
-            detail = _stack(other, False, paint) if other.frames != diagnosis.frames else []
-            blocks.append(
-                [*_wrapped(other.summary, "Also: "), *detail, *_quotes(other, True, paint)]
-            )
-    blocks.append(list(_next_steps(diagnosis, paint)))
+            detail = _stack(other, False, pen) if other.frames != diagnosis.frames else []
+            blocks.append([*pen.wrap(other.summary, "Also: "), *detail, *_quotes(other, True, pen)])
+    blocks.append(list(_next_steps(diagnosis, pen)))
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _wrapped(text: str, label: str = "") -> list[str]:
-    """A command in backquotes stays on one line, so that it can be copied."""
-    pieces = one_line(text).split("`")
-    pieces[1::2] = [piece.replace(" ", "\0") for piece in pieces[1::2]]
-    lines = textwrap.wrap(
-        "`".join(pieces),
-        WIDTH,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return [line.replace("\0", " ") for line in lines]
-
-
-def _stack(diagnosis: Diagnosis, verbose: bool, paint: Paint, most: int = 8) -> list[str]:
-    lines = stack_lines(diagnosis.frames, diagnosis.python_frames, None if verbose else most)
+def _stack(diagnosis: Diagnosis, verbose: bool, pen: _Pen, most: int = 8) -> list[str]:
+    room = pen.width and pen.width - 2
+    lines = stack_lines(diagnosis.frames, diagnosis.python_frames, None if verbose else most, room)
     styles = {"lead": BOLD, "own": "", "folded": DIM}
-    return [paint(f"  {text}", styles[role]) for text, role in lines]
+    return [pen.paint(f"  {text}", styles[role]) for text, role in lines]
 
 
-def _quotes(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> list[str]:
+def _quotes(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> list[str]:
     quotes = diagnosis.quotes if verbose else diagnosis.quotes[-5:]
-    return [f"  {paint('>', DIM)} {one_line(quote.expandtabs())}" for quote in quotes]
+    return [f"  {pen.paint('>', DIM)} {one_line(quote.expandtabs())}" for quote in quotes]
 
 
-def _stack_groups(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator[str]:
+def _stack_groups(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> Iterator[str]:
     groups = diagnosis.stacks if verbose else diagnosis.stacks[:6]
     for group in groups:
-        yield f"  {paint(one_line(group.who), BOLD)} {one_line(group.where)}"
+        yield f"  {pen.paint(one_line(group.who), BOLD)} {one_line(group.where)}"
         own = [frame for frame in group.frames if frame.line and is_own(frame)]
         if verbose or len(groups) <= 3:
             for text, _ in stack_lines(
                 group.frames if verbose else own[:3], (), None if verbose else 3
             ):
-                yield paint(f"      {text}", DIM)
+                yield pen.paint(f"      {text}", DIM)
     if len(groups) < len(diagnosis.stacks):
         yield f"  and {counted(len(diagnosis.stacks) - len(groups), 'more place')} (see --verbose)"
 
 
-def _task_group(group: Diagnosis, verbose: bool, paint: Paint) -> list[str]:
+def _task_group(group: Diagnosis, verbose: bool, pen: _Pen) -> list[str]:
     others = (group.count or 1) - 1
     like = (
         f" Likewise {counted(others, 'other task' if group.indices else 'other job')}."
         if others
         else ""
     )
-    stack = _stack(group, False, paint, most=8 if verbose else 2)
-    return [*_wrapped(group.summary + like), *(stack or _quotes(group, verbose, paint)[-2:])]
+    stack = _stack(group, False, pen, most=8 if verbose else 2)
+    quotes = _quotes(group, verbose, pen)[-2:]
+    if stack:  # an exception's text says as much as its place
+        quotes = quotes[-1:] if group.cause == "uncaught-exception" else []
+    return [*pen.wrap(group.summary + like), *stack, *quotes]
 
 
-def _remarks(diagnosis: Diagnosis, verbose: bool, paint: Paint) -> Iterator[str]:
+def _remarks(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> Iterator[str]:
     if diagnosis.confidence != "certain":
         yield f"This cause is {diagnosis.confidence}, not certain."
     for note in (*(diagnosis.evidence if verbose else ()), *diagnosis.notes):
-        yield from _wrapped(note)
+        yield from pen.wrap(note)
     every = [difference.text for difference in diagnosis.differences]
     differences = every if verbose else diagnosis.difference_lines
     for difference in differences if verbose else differences[:3]:
-        yield from _wrapped(difference)
+        yield from pen.wrap(difference)
     if not verbose and (more := len(differences[3:])):
         yield f"--verbose shows {counted(more, 'more difference')} from your shell."
     if not verbose:
         for other in [other for other in diagnosis.also if _says_more(other, diagnosis)][:2]:
             place = f" at {other.place}" if other.frames and other.place else ""
             label = "Perhaps related: " if other.confidence == "possible" else "Also: "
-            yield from _wrapped(f"{other.summary.removesuffix('.')}{place}.", label)
+            yield from pen.wrap(f"{other.summary.removesuffix('.')}{place}.", label)
     usage = diagnosis.usage
     slight = (
         usage and diagnosis.cause != "ok" and (usage.elapsed or 0) < 1 and not usage.peak_memory
     )
     if usage and (verbose or not slight) and (used := usage_text(usage)):
-        yield paint(used, DIM)
+        yield pen.paint(used, DIM)
 
 
 def _says_more(other: Diagnosis, main: Diagnosis) -> bool:
@@ -198,12 +207,12 @@ def usage_text(usage: UsageReport) -> str | None:
     return f"Used {' and '.join(parts)}." if parts else None
 
 
-def _next_steps(diagnosis: Diagnosis, paint: Paint) -> Iterator[str]:
+def _next_steps(diagnosis: Diagnosis, pen: _Pen) -> Iterator[str]:
     margin = " " * len("Next: ")
-    lines = [line for advice in diagnosis.advice for line in _wrapped(advice, margin)]
+    lines = [line for advice in diagnosis.advice for line in pen.wrap(advice, margin)]
     commands = [one_line(each.command) for each in diagnosis.suggestions]
     width = max(map(len, commands), default=0)
     for command, each in zip(commands, diagnosis.suggestions, strict=True):
-        lines.append(f"{margin}{paint(command.ljust(width), CYAN)}    {each.purpose}")
+        lines.append(f"{margin}{pen.paint(command.ljust(width), CYAN)}    {each.purpose}")
     for number, line in enumerate(lines):
-        yield line if number else paint("Next:", BOLD) + line[len("Next:") :]
+        yield line if number else pen.paint("Next:", BOLD) + line[len("Next:") :]

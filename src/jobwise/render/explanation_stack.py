@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby, takewhile
 from typing import Literal, NamedTuple
 
+from jobwise.diagnosis.rules.words import shortened
 from jobwise.model.frames import is_own, location, mpi_call, own_frame
 from jobwise.model.text import counted, one_line
 from jobwise.model.trace import Frame
@@ -21,12 +22,19 @@ class _Row(NamedTuple):
     place: str = ""
     detail: str = ""
     role: Role = "folded"
+    values: str = ""
 
 
 def stack_lines(
-    frames: Sequence[Frame], python_frames: Sequence[Frame], most: int | None
+    frames: Sequence[Frame],
+    python_frames: Sequence[Frame],
+    most: int | None,
+    width: int | None = None,
 ) -> list[tuple[str, Role]]:
-    """At most about `most` lines; with None, every frame but those that a recursion repeats."""
+    """At most about `most` lines; with None, every frame but those that a recursion repeats.
+
+    Variables that would not fit in `width` get a line of their own.
+    """
     if most is None:
         rows = _rows(frames, everything=True)
         if python_frames:
@@ -39,11 +47,16 @@ def stack_lines(
             rows = [*rows[:most], _Row("...")]
     columns = [row for row in rows if row.place]
     names = max((len(row.name) for row in columns), default=0)
-    places = max((len(row.place) for row in columns if row.detail), default=0)
-    return [
-        (f"{row.name:{names}}   {row.place:{places}}    {row.detail}".rstrip(), row.role)
-        for row in rows
-    ]
+    places = max((len(row.place) for row in columns if row.detail or row.values), default=0)
+    lines = []
+    for row in rows:
+        start = f"{row.name:{names}}   {row.place:{places}}    "
+        texts = [start + f"{row.detail}     {row.values}".strip()]
+        if width and len(texts[0]) > width and row.detail and row.values:
+            indent = min(len(start), max(width - len(row.values), 2))
+            texts = [start + row.detail, " " * indent + row.values]
+        lines += [(text.rstrip(), row.role) for text in texts]
+    return lines
 
 
 def _above_main(frames: Sequence[Frame]) -> Sequence[Frame]:
@@ -99,8 +112,8 @@ def _nameless_in(item: Frame | str) -> str | None:
 def _row(frame: Frame, is_lead: bool, everything: bool) -> _Row:
     name = one_line(frame.function or "??")
     if not everything:
-        name = _cut(_bare(name), 40)
-    detail = ""
+        name = shortened(_bare(name), 40)
+    detail = values = ""
     if is_lead or everything:
         source = " ".join((frame.source or "").split())
         used = set(re.findall(r"\w+", source.lower()))
@@ -109,11 +122,11 @@ def _row(frame: Frame, is_lead: bool, everything: bool) -> _Row:
         if not everything:
             variables = variables[:3]
         values = ", ".join(
-            f"{v.name} = {_cut(v.value, 200 if everything else 32)}" for v in variables
+            f"{v.name} = {shortened(v.value, 200 if everything else 32)}" for v in variables
         )
-        detail = one_line(f"{_cut(source, 200 if everything else 72)}     {values}".strip())
+        detail = one_line(shortened(source, 200 if everything else 72))
     role: Role = "lead" if is_lead else "own" if is_own(frame) else "folded"
-    return _Row(name, one_line(location(frame) or "?"), detail, role)
+    return _Row(name, one_line(location(frame) or "?"), detail, role, one_line(values))
 
 
 def _folded(run: list[Frame]) -> _Row:
@@ -123,7 +136,7 @@ def _folded(run: list[Frame]) -> _Row:
     name = call[1] if call else _PRIVATE_PREFIX.sub("", _bare(entry.function or "??"))
     place = (entry.module or "").rpartition("/")[2] or location(entry) or "?"
     inside = f"({counted(len(run), 'frame')})" if len(run) > 1 else ""
-    return _Row(_cut(one_line(name), 40), one_line(place), inside)
+    return _Row(shortened(one_line(name), 40), one_line(place), inside)
 
 
 def _without_recursion(frames: Sequence[Frame]) -> list[Frame | str]:
@@ -156,7 +169,3 @@ def _bare(name: str) -> str:
             kept.append(character)
         depth -= depth > 0 and character in ">)"
     return name if "operator" in name else "".join(kept).removesuffix(" const") or name
-
-
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."

@@ -92,10 +92,14 @@ def asked_text(job: Resources) -> str:
         else counted(job.cpus, "CPU"),
         job.gpus and f"{job.gpus:g} GPU{'s' * (job.gpus > 1)}",
         job.nodes and job.nodes > 1 and counted(job.nodes, "node"),
-        job.memory and format_size(job.memory),
-        job.time_limit and format_duration(job.time_limit),
+        job.memory and f"{format_size(job.memory)} of memory",
+        job.time_limit and f"for {format_duration(job.time_limit)}",
     ]
-    return ", ".join(filter(None, asked))  # type: ignore[arg-type]
+    return _joined(asked)
+
+
+def _joined(parts: Sequence[object]) -> str:
+    return ", ".join(str(part) for part in parts if part)
 
 
 def job_details(job: JobStatus) -> str:
@@ -123,7 +127,7 @@ def job_details(job: JobStatus) -> str:
         "Output": job.output,
         "Errors": job.error != job.output and job.error,
         "Asked for": asked_text(asked),
-        "Most used" if job.counts else "Used": ", ".join(filter(None, used)),  # type: ignore[arg-type]
+        "Most used" if job.counts else "Used": _joined(used),
         "Node": ", ".join(job.nodes),
         "Attempts": job.attempts > 1 and not job.counts and str(job.attempts),
         "Submitted": _moment(job.submitted_at),
