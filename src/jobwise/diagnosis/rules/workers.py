@@ -4,8 +4,11 @@ The order of their ends does not tell. A worker closes its connections well befo
 its peers can fail sooner, and torchrun then stops the very worker that began it.
 """
 
+import re
 from collections.abc import Iterable
 
+from jobwise.diagnosis.readers.output import last_lines
+from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.messages import explain_message
@@ -15,6 +18,8 @@ from jobwise.model.messages import Message
 from jobwise.model.trace import Frame, ProcessEnd
 
 _LOST_CONTACT = ("DistBackendError", "DistNetworkError", "DistStoreError")
+_TORCH_LOG = re.compile(r"^\[?[IWE]\d{4} \d\d:.*", re.MULTILINE)
+_TORCHRUNS_REPORT = re.compile(r"^[WE]\d{4} .{0,200}elastic/multiprocessing/api\.py", re.MULTILINE)
 
 
 def worker_ends(case: Case) -> list[ProcessEnd]:
@@ -122,6 +127,7 @@ def _exited(case: Case, end: ProcessEnd) -> Finding:
         rank=end.process.rank,
         node=end.process.node or case.step.node,
         place=f"status {end.exit_code}",
+        quotes=_last_words(case),
     )
     if end.exit_code == 1:  # Python's for any exception, and its traceback may be too far back
         finding.confidence = "likely"
@@ -130,6 +136,15 @@ def _exited(case: Case, end: ProcessEnd) -> Finding:
     if job := case.evidence.job:
         finding.advice.append(f"Look for its reason with `jobwise logs {job}`.")
     return finding
+
+
+def _last_words(case: Case) -> list[str]:
+    """What the workers wrote before torchrun's long report, such as argparse's complaint."""
+    lines = []
+    for output in case.step.output:
+        if report := _TORCHRUNS_REPORT.search(output.tail):
+            lines += last_lines(Page.of(_TORCH_LOG.sub("", output.tail[: report.start()])))
+    return [words.shortened(line) for line in dict.fromkeys(lines)]
 
 
 def _left_waiting(case: Case) -> Finding | None:
