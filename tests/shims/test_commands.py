@@ -46,10 +46,11 @@ def test_a_python_with_a_space_in_its_path_still_starts(shell, monkeypatch):
     [
         ("slurm", {"sbatch --bb=x --wrap true": "--bb", "squeue --json": "--json"}),
         ("slurm", {"srun --multi-prog x": "--multi-prog", "sacct -o Energy": "Energy"}),
-        ("pbs", {"echo true | qsub -a 1200": "-a", "qstat -G": "-G"}),
-        ("gridengine", {"qstat -ext": "-ext"}),
+        ("pbs", {"echo true | qsub -a 1200": "-a", "qstat -aGw": " -G "}),
+        ("slurm", {"printf '#!/bin/sh\\n#PBS -l ncpus=2\\n:' | sbatch": "#PBS"}),
+        ("gridengine", {"qstat -ext": "-ext", "qstat -g t": "-g t", "qdel 1 -t 1 2 -t 3": "-t"}),
         ("lsf", {"bsub -E true true": "-E", "bjobs -o gpu_num": "gpu_num"}),
-        ("htcondor", {"condor_submit -remote a": "-remote", "condor_q -dag": "-dag"}),
+        ("htcondor", {"condor_submit -remote a": "-remote", "condor_q -io": "-io"}),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(shell, dialect, refusals):
@@ -90,6 +91,8 @@ def test_sacct_lists_jobs_tasks_and_their_scripts(shell):
     assert slurm("sacct -nXP -S now-1hour -o jobid,jobidraw,state") == (
         "1_1|10000001|FAILED\n1_2|10000002|FAILED\n2_[4-9%2]|2|PENDING\n"
     )
+    assert slurm("sacct -nP -j 1_2.batch", env={"SACCT_FORMAT": "jobid,avecpu"}) == "1_2.batch|\n"
+    assert {"JobID", "State"} <= set(slurm("sacct -P -j 2 -o ALL").split("|"))
     slurm("scancel '2_[5-6]' 20000009")
     assert slurm("sacct -nXP -j 2 -s CA -o jobid") == "2_[5-6,9%2]\n"
     assert slurm("sacct -n -E 2001-02-03 -S 2001-02-01") == ""
@@ -101,6 +104,46 @@ def test_squeue_estimates_a_start_from_the_running_jobs_limit(shell):
     slurm.until("squeue -j 1", " R ")
     start, end = slurm("squeue --start -ho %S"), slurm("squeue -j 1 -ho %e")
     assert moment(start.strip()) == pytest.approx(moment(end.strip()), abs=60)
+
+
+def test_a_test_or_a_request_that_cannot_be_met_leaves_no_job_waiting(shell):
+    slurm, gridengine = shell("slurm"), shell("gridengine")
+    for flags in ("-c5", "-c5 --test-only"):
+        assert "the largest has 4" in slurm.run(f"sbatch {flags} --wrap true", status=1).stderr
+    slurm("sbatch --test-only --wrap 'touch ran'")
+    assert "found suitable" in gridengine("qsub -w v -cwd -b y touch ran")
+    gridengine("qsub -w e -pe smp 5 -b y true", status=1)
+    assert slurm("srun -I echo free") == "free\n"
+    slurm("sbatch -c4 --wrap 'sleep 600'")
+    assert "nodes are busy" in slurm.run("srun -I touch ran", status=1).stderr
+    gridengine("qsub -now y -cwd -b y touch ran", status=1)
+    assert slurm("squeue -ho %t") == "R\n"
+    assert not (slurm.folder / "ran").exists()
+
+
+def test_a_choice_of_jobs_never_widens(shell):
+    slurm, pbs, gridengine, lsf = map(shell, ("slurm", "pbs", "gridengine", "lsf"))
+    slurm("sbatch -H -J sweep -a 1-9 --wrap true")
+    for flag in ("-t", "-w"):  # as from an unset variable
+        slurm(f"scancel {flag} ''", status=1)
+    gridengine("qdel sweep -t 1; qdel -u $(id -un) -t 2")
+    pbs("qdel -t 3-4 '1[]'")
+    assert lsf("bkill -J 'sw*[5-6]'") == "Job <1[5-6]> is being terminated\n"
+    assert slurm("squeue -ho %i") == "1_[7-9]\n"
+    assert lsf("bjobs -A").split()[-8:] == ["9", "0", "0", "0", "6", "0", "0", "3"]
+
+
+def test_each_dialect_says_why_a_job_waits(shell):
+    shell("slurm")("sbatch -c4 --wrap 'sleep 600'; sbatch --wrap true")
+    asking = {"pbs": "qstat -s 2", "gridengine": "qstat -j 2", "htcondor": "condor_q -better 2"}
+    for dialect, line in asking.items():
+        assert "it asks for 1 CPU, with 0 CPUs free" in shell(dialect)(line)
+
+
+def test_help_lists_a_flag_by_what_it_does_here(shell):
+    honoured, moot = map(str.split, shell("slurm")("sbatch --help").split("no effect"))
+    assert {"--wait", "--parsable"} <= set(honoured)
+    assert {"--mail-type", "--verbose"} <= set(moot)
 
 
 def test_a_job_requeues_itself(shell):
@@ -128,6 +171,7 @@ def test_pbs_and_maui(shell):
     assert f"   {os.uname().nodename}/0*4\n" in pbs("qstat -n 1")
     assert "Server: jobwise\n" in pbs("qstat -B -f")
     assert "state = job-busy\n" in pbs("pbsnodes -a")
+    assert pbs("pbsnodes -aSj").split()[-4:] == ["0/4", "0/0", "0/0", "1"]
     assert pbs("showq").endswith(
         "Total Jobs: 5   Active Jobs: 1   Idle Jobs: 1   Blocked Jobs: 3\n"
     )
@@ -155,7 +199,9 @@ def test_lsf(shell):
         ("PSUSP", "sweep[1]"),
         ("PSUSP", "sweep[2]"),
     ]
+    assert lsf.run("bresume 1", status=255).stderr == "Job <1>: Job is not suspended\n"
     assert lsf("bkill '2[1]' 1") == "Job <2[1]> is being terminated\nJob <1> is being terminated\n"
+    assert "Command <echo $LSB_JOBID; sleep 600>" in lsf("bjobs -al -uall")
     lsf("bresume 2; jobwise wait 2", status=1)
     assert lsf("bjobs -noheader -o \"id stat exit_code delimiter='|'\" '2[2]'") == "2|EXIT|2\n"
     assert lsf.run("bjobs").stderr == "No unfinished job found\n"
@@ -164,6 +210,10 @@ def test_lsf(shell):
     lsf("bsub -K -o out printf '%s,' 'two words' '$LSB_JOBID'")
     assert (lsf.folder / "out").read_text() == "two words,3,"
     assert lsf("bsub -I sh -c 'cat; exit 3'", input="in\n", status=3).endswith(">.\nin\n")
+    assert lsf("bsub -I echo '$LSB_JOBID'").endswith(">.\n5\n")
+    lsf("bsub -K '. /dev/null; test $# = 0'")
+    lsf("bsub -n 4 sleep 600; bsub true; bstop 8")
+    assert lsf("bjobs -noheader -o stat 8") == "PSUSP\n"
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,9 @@ x scontrol show hostlist n1,n2,n3,a,n08,n09,n10
 x scontrol uhold $C; x squeue -h -j $C -o %r
 x scontrol release $C
 x scontrol hold $E; x scontrol hold 99999; x scontrol requeue $C
+x scontrol update JobId=$C TimeLimit=90; x scontrol update job $A timelimit=+5
+x scontrol update JobId=$B ArrayTaskThrottle=3; x squeue -h -j $A,$B,$C -o '%i %l'
+x scontrol update JobId=$E TimeLimit=5; x scontrol update JobId=99999 TimeLimit=5
 x scancel ${D}_3; x squeue -h -t PD -j $D -o %K
 x scancel -v 99999; x scancel $E; x scancel -s USR1 99999; x scancel; x scancel foo
 x scancel $B $C $D $A
@@ -62,6 +65,7 @@ x eval "qstat -j $A | grep -E '^(job_number|owner|job_name|script_file|submissio
 await jobnumber qacct -j $E
 x eval "qacct -j $E | grep -E '^(=|jobname|jobnumber|owner|slots|failed|exit_status|taskid)'"
 x qstat -j 99999; x qacct -j 99999; x qhold $D; x qrls $D
+x qsub -w v long.sh; x qdel all
 x qdel 99999; x qdel nameless; x qsub nonesuch
 x qdel $D $C $B $A
 """

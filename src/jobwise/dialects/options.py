@@ -21,6 +21,7 @@ SITE = "it belongs to the site's own configuration"
 PLACEMENT = "jobwise chooses nodes and CPUs itself"
 NO_REQUEUE = "jobwise runs a job again only with --retries"
 SUBMIT_ONLY = "it only changes what the submit command prints or waits for"
+NOTHING_TO_CHANGE = "jobwise has nothing that it would change"
 NO_LIMIT = "jobwise does not set that limit"
 NO_DEFERRAL = "Submit with --hold, and release the job when its time has come."
 NO_STAGING = "Copy the files in the script."
@@ -91,7 +92,7 @@ class Table:
     def parse(self, words: Sequence[str], *, mixed: bool = False) -> tuple[list[Flag], list[str]]:
         """The flags, and the words from the first operand on. `mixed`: flags may follow those."""
         operands: list[str] = []
-        flags, rest = [], list(reversed(words))
+        flags, rest, clustered = [], list(reversed(words)), False
         while rest and (mixed or not operands):
             word = rest.pop()
             if word == "--":
@@ -99,13 +100,16 @@ class Table:
             if word == "-" or not word.startswith("-"):
                 operands.append(word)
                 continue
-            name, attached = self._split(word)
+            if clustered and word[:2] not in self.options:  # the -s of -asw
+                raise UnknownOption(word[:2], "")
+            (name, attached), clustered = self._split(word), False
             option = self.options[name]
             values = [] if attached is None else [attached]
             if values and not option.values and not option.optional:
                 if name.startswith("--"):
                     raise InvalidRequest(f"{name} takes no value.")
                 rest.append(f"-{values.pop()}")
+                clustered = self.style == "getopt"
             while len(values) < option.values:
                 if not rest:
                     raise InvalidRequest(f"{name} needs a value.")

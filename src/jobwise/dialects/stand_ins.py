@@ -22,7 +22,7 @@ COMMANDS: dict[Dialect, list[str]] = {
         *("showq", "checkjob", "showstart"),
     ],
     "gridengine": ["qsub", "qstat", "qdel", "qhold", "qrls", "qacct"],
-    "lsf": ["bsub", "bjobs", "bkill", "bpeek", "bresume"],
+    "lsf": ["bsub", "bjobs", "bkill", "bpeek", "bstop", "bresume"],
     "htcondor": [
         f"condor_{name}"
         for name in ("submit", "q", "rm", "hold", "release", "history", "status", "wait")

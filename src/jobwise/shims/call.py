@@ -8,7 +8,16 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from jobwise.dialects.options import SUBMIT_ONLY, Flag, Table, honoured, noted
+from jobwise.dialects.options import (
+    NOTHING_TO_CHANGE,
+    SUBMIT_ONLY,
+    Flag,
+    Option,
+    Table,
+    honoured,
+    noted,
+)
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
 
 if TYPE_CHECKING:
@@ -31,6 +40,7 @@ def say(*lines: str) -> None:
 
 
 def user_name(uid: int) -> str:
+    """As in `system.users`, whose imports would slow every command."""
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
@@ -54,7 +64,10 @@ class Flags:
 
     def items(self, name: str) -> list[str]:
         """Of values that are lists with commas."""
-        return [item.strip() for text in self.all(name) for item in text.split(",") if item.strip()]
+        items = [item.strip() for text in self.all(name) for item in text.split(",")]
+        if items and not any(items):  # as from an unset variable; it must not come to mean "all"
+            raise InvalidRequest(f"{name} needs a value.")
+        return list(filter(None, items))
 
     def without(self, *names: str) -> list[Flag]:
         return [flag for flag in self.flags if set(names).isdisjoint(flag.option.names)]
@@ -68,7 +81,7 @@ def table(
         style,
         base.options.values() if base else (),
         honoured(spellings, lambda draft, value: None),
-        noted(moot, SUBMIT_ONLY),
+        noted(moot, NOTHING_TO_CHANGE),
         attached=base.attached if base else style == "getopt",
     )
 
@@ -99,9 +112,14 @@ class Call:
     def _help(self, options: Table) -> str:
         import textwrap
 
+        def effect_of(option: Option) -> str:
+            return "honoured" if option.reason == SUBMIT_ONLY else option.effect
+
         lines = [f"{self.name}: jobwise's stand-in. Flags mean what they do in the original."]
         for effect, title in (("honoured", "Honoured"), ("noted", "Accepted, with no effect")):
-            names = [name for name, option in options.options.items() if option.effect == effect]
+            names = [
+                name for name, option in options.options.items() if effect_of(option) == effect
+            ]
             if names:
                 names.sort(key=lambda name: re.sub("^-+", "", name).lower())
                 lines += ["", f"{title}:"]

@@ -14,7 +14,7 @@ from jobwise.shims.call import Call, Exit, say
 _MODULES = {
     "salloc": "sbatch",
     **dict.fromkeys(("sacctmgr", "sshare"), "sacct"),
-    **dict.fromkeys(("qdel", "qhold", "qrls", "qsig", "bkill", "bresume"), "change"),
+    **dict.fromkeys(("qdel", "qhold", "qrls", "qsig", "bkill", "bstop", "bresume"), "change"),
     **dict.fromkeys(("showq", "checkjob", "showstart"), "maui"),
     **dict.fromkeys(("condor_rm", "condor_hold", "condor_release"), "change"),
     "condor_history": "condor_q",

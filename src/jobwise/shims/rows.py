@@ -109,6 +109,10 @@ class Row:
         return max((self.ended_at or time.time()) - self.started_at, 0) if self.started_at else 0
 
     @property
+    def waited(self) -> float:
+        return max((self.started_at or self.ended_at or time.time()) - self.job.submitted_at, 0)
+
+    @property
     def exit_code(self) -> int:
         """Never 0 for a task that failed, unless a signal ended it."""
         code = self.run.exit_code if self.run else None
@@ -238,6 +242,13 @@ def with_estimates(pool: "Pool", rows: list[Row]) -> list[Row]:
         waiting = pool.evidence(JobId(job.id, rows[at].index), sample=False).waiting
         shown[at] = replace(rows[at], job=structs.replace(job, waiting=waiting or job.waiting))
     return shown
+
+
+def why(pool: "Pool", row: Row) -> str:
+    """In a sentence, why it waits or how it ended."""
+    from jobwise.investigate.explain import explanation
+
+    return one_line(explanation(pool.evidence(JobId(row.job.id, row.index), sample=False)).summary)
 
 
 def singly(rows: Iterable[Row]) -> list[Row]:

@@ -1,8 +1,9 @@
 """What the five submit commands share."""
 
 import os
-import shlex
+import re
 import sys
+import time
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -23,6 +24,9 @@ from jobwise.model.spec import Dialect, JobSpec
 from jobwise.model.validation import MAX_NAME_LENGTH, check_spec
 from jobwise.shims.call import Call, Flags, say
 from jobwise.system import procfs
+from jobwise.transport.requests import Selection
+
+START_PAUSE = 0.1
 
 
 def load(path: str | None) -> bytes:
@@ -65,10 +69,12 @@ def read_job(
     return replace(file, spec=spec)
 
 
-def command_script(words: Sequence[str]) -> bytes:
-    """For a command that its scheduler hands to a shell. A lone word is a whole line of shell."""
-    quoted = (shlex.quote(word) if len(word.split()) != 1 else word for word in words)
-    return os.fsencode(f"#!/bin/sh\n{words[0] if len(words) == 1 else ' '.join(quoted)}\n")
+def command_script(line: str) -> tuple[bytes, str, list[str]]:
+    """A script that runs a line of shell, and a name and arguments that show it in listings."""
+    first, *others = line.split(None, 1) or [""]
+    name = os.path.basename(first)
+    shown = [name, *others] if re.fullmatch(r"\w[\w.+-]{0,99}", name) else ["sh", line]
+    return os.fsencode(f"#!/bin/sh\nset --\n{line}\n"), shown[0], shown[1:]
 
 
 def for_the_command(spec: JobSpec, options: Table) -> Flags:
@@ -83,7 +89,7 @@ def for_the_command(spec: JobSpec, options: Table) -> Flags:
     return Flags(flags, [])
 
 
-def submit(call: Call, file: JobFile) -> int:
+def submit(call: Call, file: JobFile, *, must_fit: bool = False) -> int:
     """Warnings are for people: some clients take all that the command prints for the job's id."""
     check_spec(file.spec)
     if os.isatty(2):
@@ -93,10 +99,30 @@ def submit(call: Call, file: JobFile) -> int:
         for problem in check(file).problems:
             if problem.severity != "note":
                 say(f"{call.name}: warning: {hide(file.locate(problem))}")
-    answer = call.pool.submit(file.spec, ())
+    answer = call.pool.submit(file.spec, (), refuse_unsatisfiable=must_fit)
+    if answer.unsatisfiable and must_fit:
+        raise InvalidRequest(misfit_text(answer.unsatisfiable))
     if answer.unsatisfiable:
         say(f"{call.name}: warning: {misfit_text(answer.unsatisfiable)}")
     return answer.job or 0
+
+
+def verify(call: Call, file: JobFile) -> int:
+    """Raises if the pool would not take it. Only the server knows, so it is held and cancelled."""
+    job = submit(call, replace(file, spec=replace(file.spec, hold=True)), must_fit=True)
+    call.pool.change("cancel", Selection((JobId(job),)), "because it was only a test")
+    return job
+
+
+def cancel_unless_starting(call: Call, job: JobId, patience: float = 0) -> None:
+    deadline = time.monotonic() + patience
+    while (waiting := call.pool.evidence(job, sample=False).waiting) and (
+        waiting.reason != "starting"
+    ):
+        if time.monotonic() >= deadline:
+            call.pool.change("cancel", Selection((job,)), "because it could not start at once")
+            raise InvalidRequest("Unable to allocate resources: Requested nodes are busy")
+        time.sleep(START_PAUSE)
 
 
 def run_interactively(

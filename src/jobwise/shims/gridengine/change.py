@@ -1,8 +1,9 @@
 """`qdel`, `qhold` and `qrls`. Grid Engine prints even their refusals on stdout."""
 
-from jobwise.shims.call import Call, Exit, Flags, table
+from jobwise.model.errors import InvalidRequest
+from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.gridengine import terms
-from jobwise.shims.rows import Row, Target, all_rows, change
+from jobwise.shims.rows import Row, Target, change
 from jobwise.transport.requests import Action
 
 _OPTIONS = table("words", "-u= -t=", moot="-f -h=")
@@ -47,20 +48,26 @@ def _modify(call: Call, action: Action, state: str) -> int:
     change(call, action, rows)
     for job in dict.fromkeys(row.job.id for row in rows):
         print(f"modified hold of job {job}")
+    if action == "hold":
+        for job in dict.fromkeys(r.job.id for _, own in found for r in own if r.state == "running"):
+            say(f"qhold: what is running of job {job} goes on")
     return 0 if complete else 3
 
 
 def _chosen(call: Call, flags: Flags) -> tuple[list[tuple[Target, list[Row]]], bool]:
     """And whether every job was found."""
     users = terms.users(call, flags.items("-u"))
-    if not flags.operands:
-        if "-u" not in flags:
-            raise Exit(1, f"usage: {call.name} [options] job_task_list")
-        return [(Target(0), [r for r in all_rows(call.pool) if terms.is_owned(r, users)])], True
+    if not flags.operands and "-u" not in flags:
+        raise Exit(1, f"usage: {call.name} [options] job_task_list")
+    if len(flags.all("-t")) > 1:
+        raise InvalidRequest("A second -t is not supported.", "Name tasks as in 12.1-5 13.2.")
+    tasks = ",".join(flags.items("-t"))
     found = [
         (target, [row for row in rows if target.job or terms.is_owned(row, users)])
-        for target, rows in terms.find(call, flags.operands, tasks=flags.last("-t"))
+        for target, rows in terms.find(call, flags.operands or ["*"], tasks=tasks)
     ]
+    if not flags.operands:
+        return found, True
     for target in (target for target, rows in found if not rows):
         by_name = f"The job {target.word} of user(s) {','.join(users)} does not exist"
         print(f'denied: job "{target.word}" does not exist' if target.job else by_name)

@@ -4,14 +4,15 @@ import os
 import time
 from xml.sax.saxutils import escape
 
+from jobwise.dialects.runtime import QUEUE
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
 from jobwise.shims.call import Call, Exit, Flags, table
 from jobwise.shims.gridengine import terms
-from jobwise.shims.rows import Row, all_rows, nodes_of, queues_of
+from jobwise.shims.rows import Row, all_rows, nodes_of, queues_of, why
 from jobwise.shims.text import date
 
-_OPTIONS = table("words", "-u= -s= -q= -g= -j= -f -r -xml", moot="-ne")
+_OPTIONS = table("words", "-u= -s= -q= -g= -j= -f -r -xml", moot="-ne -explain=")
 _HEADER = (
     "job-ID  prior   name       user         state submit/start at     queue"
     "                          slots ja-task-ID "
@@ -26,6 +27,9 @@ def qstat(call: Call) -> int:
         raise InvalidRequest(f'invalid option argument "{flags.operands[0]}"')
     if "-xml" in flags and (other := next((n for n in ("-j", "-f", "-r") if n in flags), None)):
         raise InvalidRequest(f"-xml is not supported together with {other}.")
+    if "t" in flags.last("-g") or set(flags.last("-s")) - set("prszhaujod"):
+        name = "-g" if "t" in flags.last("-g") else "-s"
+        raise InvalidRequest(f"{name} {flags.last(name)} is not supported.")
     if "-j" in flags:
         _print_details(call, flags.all("-j"))
     elif "c" in flags.last("-g"):
@@ -96,7 +100,7 @@ def _print_by_node(call: Call, rows: list[Row]) -> None:
     arch = "lx-" + os.uname().machine.replace("x86_64", "amd64").replace("aarch64", "arm64")
     for node in nodes_of(call.pool):
         name, slots = (
-            f"{queues_of([])[0]}@{node.name}",
+            f"{QUEUE}@{node.name}",
             f"0/{node.cpus - node.free_cpus}/{node.cpus}",
         )
         state = {"up": "", "down": "au"}.get(node.state, "d")
@@ -151,7 +155,7 @@ def _print_details(call: Call, words: list[str]) -> None:
     if not jobs:
         raise Exit(1, "Following jobs do not exist: ", ", ".join(one.word for one, _ in found))
     for row in jobs.values():
-        job, waiting = row.job, row.job.waiting
+        job = row.job
         fields = {
             "job_number": job.id,
             "submission_time": date(job.submitted_at),
@@ -167,7 +171,7 @@ def _print_details(call: Call, words: list[str]) -> None:
             "script_file": job.argv[0],
             "jid_predecessor_list": ",".join(str(one.job) for one in job.awaiting),
             "job-array tasks": job.array and "{}-{}:{}".format(*job.array.ranges[0]),
-            "scheduling info": waiting and (waiting.detail or waiting.reason),
+            "scheduling info": row.reason and why(call.pool, row),
         }
         print("=" * 62)
         for name, value in fields.items():

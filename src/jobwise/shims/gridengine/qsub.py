@@ -6,6 +6,7 @@ import signal
 from jobwise.dialects import gridengine
 from jobwise.dialects.values import yes
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.ids import JobId
 from jobwise.model.text import one_line
 from jobwise.shims import submitting
 from jobwise.shims.call import Call, Exit, say
@@ -22,21 +23,27 @@ def qsub(call: Call) -> int:
         if not flags.operands:
             raise InvalidRequest("command required for a binary job")
         # As Grid Engine does, a shell reads the words again.
-        data, arguments = submitting.command_script([" ".join(flags.operands)]), []
-        path = os.path.basename(next(iter(path.split()), "")) or "command"
+        data, path, arguments = submitting.command_script(" ".join(flags.operands))
     elif path != "-" and not os.path.exists(path):
         reason = f"error opening {path}: No such file or directory"
         raise Exit(CANNOT_READ, f"Unable to read script file because of error: {reason}")
     else:
         data, path = submitting.load(path), "STDIN" if path == "-" else path
     file = submitting.read_job("gridengine", data, path, arguments, flags.without("-b"))
-    spec, job = file.spec, submitting.submit(call, file)
-    asked = submitting.for_the_command(spec, gridengine.OPTIONS)
+    spec, asked = file.spec, submitting.for_the_command(file.spec, gridengine.OPTIONS)
+    if asked.last("-w") in ("v", "p"):
+        submitting.verify(call, file)
+        print("verification: found suitable queue(s)")
+        return 0
+    at_once, waits = yes(asked.last("-now", "n")), yes(asked.last("-sync", "n"))
+    job = submitting.submit(call, file, must_fit=asked.last("-w") == "e")
+    if at_once:
+        submitting.cancel_unless_starting(call, JobId(job))
     shown = "{}.{}-{}:{}".format(job, *spec.array.ranges[0]) if spec.array else str(job)
     kind = "job-array" if spec.array else "job"
     sentence = f'Your {kind} {shown} ("{one_line(spec.name)}") has been submitted'
     print(shown if "-terse" in asked else sentence, flush=True)
-    if not yes(asked.last("-sync", "n")):
+    if not waits:
         return 0
     statuses = [_report(row) for row in wait_for_end(call.pool, job)]
     return next(filter(None, statuses), 0)

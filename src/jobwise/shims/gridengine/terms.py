@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable
 
 from jobwise.model.arrays import parse_array
+from jobwise.model.text import one_line
 from jobwise.shims import text
 from jobwise.shims.call import Call
-from jobwise.shims.rows import Row, Target, all_rows, look_up
+from jobwise.shims.rows import Row, Target, look_up, rows_of, survey
 
 VERSION = "SGE 8.1.9"
 
@@ -23,10 +24,10 @@ def find(
             target = Target(int(match[1]), parse_array(chosen) if chosen else None, word)
             found += look_up(call.pool, [target], since)
         else:
-            rows = [
-                row for row in all_rows(call.pool, since) if fnmatch.fnmatchcase(row.name, word)
-            ]
-            found.append((Target(0, None, word), rows))
+            target = Target(0, parse_array(tasks) if tasks else None, word)
+            jobs = survey(call.pool, since=since)
+            named = (job for job in jobs if fnmatch.fnmatchcase(one_line(job.name), word))
+            found.append((target, [row for job in named for row in rows_of(job, target.tasks)]))
     return found
 
 

@@ -21,7 +21,7 @@ def parse(call: Call, options: Table) -> Flags:
         name = "-autoformat" if name == "-af" else name.lower()
         full = next((known for known in options.options if known.startswith(name)), None)
         full = name if name in options.options else full
-        if not (full and word.startswith("-") and len(name) > 1):
+        if not (full and word.startswith("-") and len(name) > 1) or name == "-h":
             words.append(word)
         elif full == "-autoformat":
             values = [letters]

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from jobwise.shims.call import Call, Exit, say, table
+from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.htcondor import ads, arguments
-from jobwise.shims.rows import Row, all_rows, change, ids_of, look_up, singly
+from jobwise.shims.rows import EVER, Row, all_rows, change, ids_of, look_up, singly
 from jobwise.transport.requests import Action
 
 EVICTION_PATIENCE = 15.0
-_OPTIONS = table("words", "-all -constraint=", "-forcex -reason= -subcode=")
+_OPTIONS = table("words", "-all -constraint= -forcex", "-reason= -subcode=")
 
 
 class Verb(NamedTuple):
@@ -20,20 +20,24 @@ class Verb(NamedTuple):
 
 
 def condor_rm(call: Call) -> int:
-    states = ("pending", "running", "held")
-    return _act(call, Verb("cancel", "remove", "marked for removal", states))
+    flags, states = arguments.parse(call, _OPTIONS), ("pending", "running", "held")
+    if "-forcex" in flags:  # for a job that is being removed, and here has gone already
+        done = "removed locally (remote state unknown)"
+        return _act(call, flags, Verb("cancel", "remove", done, (*states, "cancelled")))
+    return _act(call, flags, Verb("cancel", "remove", "marked for removal", states))
 
 
 def condor_hold(call: Call) -> int:
-    return _act(call, Verb("hold", "hold", "held", ("pending", "running"), "already held"))
+    verb = Verb("hold", "hold", "held", ("pending", "running"), "already held")
+    return _act(call, arguments.parse(call, _OPTIONS), verb)
 
 
 def condor_release(call: Call) -> int:
-    return _act(call, Verb("release", "release", "released", ("held",), "not held to be released"))
+    verb = Verb("release", "release", "released", ("held",), "not held to be released")
+    return _act(call, arguments.parse(call, _OPTIONS), verb)
 
 
-def _act(call: Call, verb: Verb) -> int:
-    flags = arguments.parse(call, _OPTIONS)
+def _act(call: Call, flags: Flags, verb: Verb) -> int:
     targets, users = arguments.restriction(flags.operands)
     by_rule = "-all" in flags or "-constraint" in flags
     if not (targets or users or by_rule):
@@ -50,7 +54,7 @@ def _act(call: Call, verb: Verb) -> int:
         groups.append((f" matching constraint ({' && '.join(flags.all('-constraint'))})", met))
     chosen: list[Row] = []
     done, failed = [], []
-    for target, found in look_up(call.pool, targets, None):
+    for target, found in look_up(call.pool, targets, EVER if "-forcex" in flags else None):
         if not target.tasks:
             groups.append((f" in cluster {target.job}", found))
         elif found and found[0].state in verb.states:
@@ -64,7 +68,7 @@ def _act(call: Call, verb: Verb) -> int:
             done.append(f"All jobs{which} have been {verb.done}")
         else:
             failed.append(f"Couldn't find/{verb.name} all jobs{which}")
-    _apply(call, verb.action, chosen)
+    _apply(call, verb.action, [row for row in chosen if not row.finished])
     for line in done:
         print(line)
     for line in failed:

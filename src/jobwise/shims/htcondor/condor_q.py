@@ -11,13 +11,14 @@ from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.htcondor import ads, arguments
-from jobwise.shims.rows import EVER, Row, all_rows, listed, singly
+from jobwise.shims.rows import EVER, MAX_ESTIMATES, Row, all_rows, listed, singly, why
 from jobwise.shims.text import clock, date
 
 _QUEUE_OPTIONS = table(
     "words",
-    f"-allusers {arguments.FORMATS} -nobatch -batch -hold -held -run -idle -totals -limit=",
-    "-global -wide",
+    f"-allusers {arguments.FORMATS} -nobatch -batch -hold -held -run -idle -totals -limit="
+    " -analyze -better-analyze -submitter=",
+    "-global -wide -dag",
 )
 _HISTORY_OPTIONS = table(
     "words", f"{arguments.FORMATS} -limit= -match= -forwards -completedsince=", "-backwards -wide"
@@ -28,6 +29,7 @@ _ONLY = {"-hold": "held", "-held": "held", "-run": "running", "-idle": "pending"
 
 def condor_q(call: Call) -> int:
     flags = arguments.parse(call, _QUEUE_OPTIONS)
+    flags.operands += flags.all("-submitter")
     everyones = "-allusers" in flags or bool(flags.operands) or call.user == "root"
     states = [state for name, state in _ONLY.items() if name in flags]
     rows = [
@@ -40,6 +42,11 @@ def condor_q(call: Call) -> int:
         return 0
     now = date(time.time(), "%m/%d/%y %H:%M:%S")
     print(f"\n\n-- Schedd: {os.uname().nodename} : <127.0.0.1:0?... @ {now}")
+    if "-analyze" in flags or "-better-analyze" in flags:
+        for row in rows[:MAX_ESTIMATES]:
+            said = "Job is running." if row.state == "running" else why(call.pool, row)
+            print(f"\n{row.job.id:03}.{row.index or 0:03}:  {said}")
+        return 0
     if "-totals" not in flags:
         if "held" in states:
             _print_held(rows)

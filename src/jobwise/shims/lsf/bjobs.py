@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from jobwise.dialects.source import suggestion
@@ -11,10 +12,14 @@ from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.lsf import terms
-from jobwise.shims.rows import Row, all_rows, look_up, singly
+from jobwise.shims.rows import Row, look_up, singly
 from jobwise.shims.text import date
 
-_OPTIONS = table("words", "-a -d -p -r -s -w -l -UF -o= -json -noheader -u= -q= -J= -P= -m=", "-X")
+_OPTIONS = table(
+    "words",
+    "-a -A -d -p|-p0|-p1|-p2|-p3 -r -s -w -l -UF -o= -json -noheader -u= -q= -J= -P= -m=",
+    "-X",
+)
 CLEAN_PERIOD = 3600  # for which an ended job is listed
 _DATE = "%b %e %H:%M"
 _REASONS = {
@@ -43,6 +48,12 @@ def _minutes(row: Row) -> str:
     return f"{limit / 60:.1f}" if limit else ""
 
 
+def _time_left(row: Row) -> str:
+    limit = row.job.resources.time_limit
+    minutes = max(limit - row.elapsed, 0) // 60 if limit and row.state == "running" else None
+    return "" if minutes is None else f"{minutes // 60:.0f}:{minutes % 60:.0f} L"
+
+
 # Each has its names, of which the first gives the heading.
 _FIELDS: dict[str, Callable[[Row], object]] = {
     "jobid id": lambda row: row.job.id,
@@ -65,6 +76,8 @@ _FIELDS: dict[str, Callable[[Row], object]] = {
     "run_time": lambda row: f"{row.elapsed:.0f} second(s)",
     "cpu_used": lambda row: f"{row.cpu_seconds:.1f} second(s)" if row.finished else "",
     "runtimelimit": _minutes,
+    "time_left": _time_left,
+    "mem": lambda row: _megabytes(row.peak_memory),
     "max_mem": lambda row: _megabytes(row.peak_memory),
     "memlimit": lambda row: _megabytes(row.job.resources.memory),
     "exit_code": lambda row: row.shell_status or "",
@@ -78,11 +91,15 @@ _FIELDS: dict[str, Callable[[Row], object]] = {
 
 
 def bjobs(call: Call) -> int:
+    call.words = [part for word in call.words for part in _apart(word)]
     flags = call.parse(_OPTIONS, version=terms.VERSION)
     if "-json" in flags and "-o" not in flags:
         raise InvalidRequest("-json needs -o.")
     rows, missing = _chosen(call, flags)
-    if "-o" in flags:
+    if "-A" in flags:
+        rows = list({row.job.id: row for row in rows if row.job.array}.values())
+        _print_arrays(rows)
+    elif "-o" in flags:
         _print_fields(flags, rows, missing)
     elif "-l" in flags or "-UF" in flags:
         for row in rows:
@@ -98,19 +115,23 @@ def bjobs(call: Call) -> int:
     return terms.FAILURE if missing else 0
 
 
+def _apart(word: str) -> list[str]:
+    """As in -aw, -lp and -uall."""
+    if re.fullmatch("-[aAdprswl]{2,}", word):
+        return [f"-{letter}" for letter in word[1:]]
+    return [word[:2], word[2:]] if re.fullmatch(r"-[uq]\S+", word) else [word]
+
+
 def _chosen(call: Call, flags: Flags) -> tuple[list[Row], list[str]]:
     targets = [target for target in map(terms.target, flags.operands) if target.job]
     found = look_up(call.pool, targets)
     since = time.time() - CLEAN_PERIOD if "-a" in flags or "-d" in flags else None
-    rows = [row for _, own in found for row in own] if targets else all_rows(call.pool, since)
+    rows = [row for _, own in found for row in own if terms.is_chosen(call, flags, row, by_id=True)]
+    rows = rows if targets else terms.chosen_rows(call, flags, since)
     kinds = {"-d": "DONE EXIT", "-p": "PEND PSUSP", "-r": "RUN", "-s": "PSUSP"}
     states = " ".join(kinds[name] for name in kinds if name in flags and "-a" not in flags).split()
-    rows = [
-        row
-        for row in singly(rows)
-        if terms.is_chosen(call, flags, row, by_id=bool(targets))
-        and (not states or terms.state(row) in states)
-    ]
+    rows = [row for row in rows if not states or terms.state(row) in states]
+    rows = rows if "-A" in flags else singly(rows)
     rows.sort(key=lambda row: (row.finished, row.state != "running"))
     return rows, [target.word for target, own in found if not own]
 
@@ -131,6 +152,20 @@ def _print_usual(flags: Flags, rows: list[Row]) -> None:
             print(f"{'':45}{host}")
         if "-p" in flags and row.reason:
             print(f" {_reason(row)}")
+
+
+def _print_arrays(rows: list[Row]) -> None:
+    line = "{:<8} {:10.10} {:>7.7} {:>7} {:>4} {:>4} {:>4} {:>4} {:>5} {:>5} {:>5}"
+    states = ("PEND", "DONE", "RUN", "EXIT", "SSUSP", "USUSP", "PSUSP")
+    if rows:
+        print(line.format("JOBID", "ARRAY_SPEC", "OWNER", "NJOBS", *states))
+    for row in rows:
+        counts: Counter[str] = Counter()
+        for state, count in row.job.counts.items():
+            counts[terms.STATES.get(state, "EXIT")] += count
+        ranges = row.job.array.ranges if row.job.array else ()
+        spec = f"{row.name}[{','.join(f'{first}-{last}' for first, last, _ in ranges)}]"
+        print(line.format(row.job.id, spec, row.user, counts.total(), *(counts[s] for s in states)))
 
 
 def _print_long(row: Row) -> None:

@@ -14,8 +14,7 @@ FOLLOW_PAUSE = 0.25
 def bpeek(call: Call) -> int:
     flags = call.parse(table("words", "-f -J= -q= -m="), version=terms.VERSION)
     targets = list(map(terms.target, flags.operands[:1]))
-    rows = listed(call.pool, targets, EVER if targets else None)
-    rows = [row for row in rows if terms.is_chosen(call, flags, row, by_id=bool(targets))]
+    rows = listed(call.pool, targets, EVER) if targets else terms.chosen_rows(call, flags)
     if not rows:
         missing = f"Job <{targets[0].word}> is not found" if targets else "No job found"
         raise Exit(terms.FAILURE, missing)

@@ -1,6 +1,8 @@
 """`bsub`."""
 
 import os
+import re
+import shlex
 
 from jobwise.dialects import lsf, source
 from jobwise.dialects.runtime import QUEUE
@@ -49,7 +51,7 @@ def _read(call: Call, flags: Flags) -> JobFile:
     elif script := _script_with_directives(words[0]):
         data, path, arguments = script, words[0], words[1:]
     else:
-        data, path, arguments = submitting.command_script(words), "command", []
+        data, path, arguments = submitting.command_script(_line(words))
         if "-J" not in flags:  # brackets would make an array of it
             name = " ".join(words).replace("[", "(").replace("]", ")")
             given = [*_OPTIONS.parse(["-J", name])[0], *given]
@@ -63,6 +65,12 @@ def _read(call: Call, flags: Flags) -> JobFile:
             say(f"bsub: warning: No node has that many MB, so it means kB: {format_size(less)}.")
             return in_kb
     return file
+
+
+def _line(words: list[str]) -> str:
+    """LSF hands the command to a shell. A lone word is a whole line."""
+    quoted = (shlex.quote(word) if len(word.split()) != 1 else word for word in words)
+    return words[0] if len(words) == 1 else " ".join(quoted)
 
 
 def _script_with_directives(path: str) -> bytes | None:
@@ -91,7 +99,7 @@ def _interactive(call: Call, flags: Flags) -> int:
         "lsf",
         os.path.basename(words[0]),
         flags.without(*_INTERACTIVE),
-        ["/bin/sh", "-c", words[0]] if len(words) == 1 and len(words[0].split()) > 1 else words,
+        words if re.fullmatch(r"[\w./+,:@-]+", "".join(words)) else ["/bin/sh", "-c", _line(words)],
         terminal="-I" not in flags,
         on_queued=queued,
         on_start=started,

@@ -1,10 +1,10 @@
-"""`bkill` and `bresume`."""
+"""`bkill`, `bstop` and `bresume`."""
 
 import signal
 
 from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.lsf import terms
-from jobwise.shims.rows import Row, all_rows, change, look_up, send_signal
+from jobwise.shims.rows import Row, change, look_up, send_signal
 from jobwise.shims.text import signal_number
 
 _FILTERS = "-J= -q= -u= -m="
@@ -13,7 +13,7 @@ _FILTERS = "-J= -q= -u= -m="
 def bkill(call: Call) -> int:
     flags = call.parse(table("words", f"-s= {_FILTERS}", "-b -r -d -C="), version=terms.VERSION)
     number = signal_number(flags.last("-s", "KILL"))
-    rows, shown, status = _chosen(call, flags)
+    rows, shown, status = _chosen(call, flags, ("pending", "held", "running"))
     if number == signal.SIGKILL:
         change(call, "cancel", rows)
     else:
@@ -23,31 +23,47 @@ def bkill(call: Call) -> int:
     return status
 
 
+def bstop(call: Call) -> int:
+    flags = call.parse(table("words", _FILTERS), version=terms.VERSION)
+    rows, shown, status = _chosen(call, flags, ("pending", "held"), "Job has already started")
+    change(call, "hold", rows)
+    for job in shown:
+        print(f"Job <{job}> is being stopped")
+    return status
+
+
 def bresume(call: Call) -> int:
-    rows, shown, status = _chosen(call, call.parse(table("words", _FILTERS), version=terms.VERSION))
+    flags = call.parse(table("words", _FILTERS), version=terms.VERSION)
+    rows, shown, status = _chosen(call, flags, ("held",), "Job is not suspended")
     change(call, "release", rows)
     for job in shown:
         print(f"Job <{job}> is being resumed")
     return status
 
 
-def _chosen(call: Call, flags: Flags) -> tuple[list[Row], list[str], int]:
-    """The unfinished rows, the ids to report, and the exit status."""
+def _chosen(
+    call: Call, flags: Flags, states: tuple[str, ...], otherwise: str = ""
+) -> tuple[list[Row], list[str], int]:
+    """The rows in these states, the ids to report, and the exit status."""
     targets = list(map(terms.target, flags.operands))
     if not targets and not any(name in flags for name in ("-J", "-q", "-u", "-m")):
         raise Exit(terms.FAILURE, "Job ID or one of '-m', '-u', '-q' and '-J' must be specified.")
     if not targets or any(target.job == 0 for target in targets):
-        rows = [r for r in all_rows(call.pool) if terms.is_chosen(call, flags, r, by_id=False)]
+        rows = [row for row in terms.chosen_rows(call, flags) if row.state in states]
         if not rows:
             raise Exit(terms.FAILURE, "No matching job found")
         if not targets and "-J" not in flags:  # without 0, only the latest job
             rows = [row for row in rows if row.job.id == rows[-1].job.id]
-        return rows, list(dict.fromkeys(str(row.job.id) for row in rows)), 0
+        _, bracket, tasks = flags.last("-J").rpartition("[")
+        ids = (f"{row.job.id}[{tasks}" if bracket else str(row.job.id) for row in rows)
+        return rows, list(dict.fromkeys(ids)), 0
     rows, shown = [], []
     for target, found in look_up(call.pool, targets):
-        if unfinished := [row for row in found if not row.finished]:
-            rows += unfinished
+        if fitting := [row for row in found if row.state in states]:
+            rows += fitting
             shown.append(target.word)
+        elif not all(row.finished for row in found):
+            say(f"Job <{target.word}>: {otherwise}")
         else:
             problem = "Job has already finished" if found else "No matching job found"
             say(f"Job <{target.word}>: {problem}")

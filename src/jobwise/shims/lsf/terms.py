@@ -3,13 +3,13 @@
 import fnmatch
 import re
 
-from jobwise.model.arrays import parse_array
+from jobwise.model.arrays import Array, parse_array
 from jobwise.shims.call import Call, Exit, Flags
-from jobwise.shims.rows import Row, Target
+from jobwise.shims.rows import Row, Target, rows_of, survey
 
 VERSION = "IBM Spectrum LSF 10.1.0.0"
 FAILURE = 255
-_STATES = {"pending": "PEND", "held": "PSUSP", "running": "RUN", "completed": "DONE"}
+STATES = {"pending": "PEND", "held": "PSUSP", "running": "RUN", "completed": "DONE"}
 
 
 def target(word: str) -> Target:
@@ -33,17 +33,31 @@ def _task(row: Row) -> str:
 
 
 def state(row: Row) -> str:
-    return _STATES.get(row.state, "EXIT")
+    return STATES.get(row.state, "EXIT")
+
+
+def _name_and_tasks(flags: Flags) -> tuple[str, Array | None]:
+    """-J takes name, name* or name[1-5]."""
+    text = flags.last("-J", "*")
+    match = re.fullmatch(r"(.*)\[([-0-9:,]+)\]", text)
+    return (match[1], parse_array(match[2])) if match else (text, None)
+
+
+def chosen_rows(call: Call, flags: Flags, since: float | None = None) -> list[Row]:
+    """Where no id is given."""
+    _, tasks = _name_and_tasks(flags)
+    rows = (row for job in survey(call.pool, since=since) for row in rows_of(job, tasks))
+    return [row for row in rows if is_chosen(call, flags, row, by_id=False)]
 
 
 def is_chosen(call: Call, flags: Flags, row: Row, *, by_id: bool) -> bool:
     """By -u, -q, -m, -P and -J."""
     user = flags.last("-u", "all" if by_id else call.user)
-    pattern = flags.last("-J", "*").replace("[", "[[]")
+    pattern, _ = _name_and_tasks(flags)
     return (
         user in ("all", row.user)
         and row.queue == flags.last("-q", row.queue)
         and ("-P" not in flags or row.job.account == flags.last("-P"))
         and ("-m" not in flags or flags.last("-m") in row.nodes)
-        and any(fnmatch.fnmatchcase(text, pattern) for text in (row.name, name(row)))
+        and fnmatch.fnmatchcase(row.name, pattern.replace("[", "[[]"))
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from jobwise.model.arrays import parse_array
 from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.pbs import terms
 from jobwise.shims.rows import Row, all_rows, change, look_up, send_signal
@@ -9,8 +10,8 @@ from jobwise.shims.text import signal_number
 
 
 def qdel(call: Call) -> int:
-    flags = call.parse(table("getopt", "", "-W= -x -p -m= -a"), version=terms.VERSION)
-    if [word.lower() for word in flags.operands] == ["all"]:  # Torque's
+    flags = call.parse(table("getopt", "-t=", "-W= -x -p -m= -a"), version=terms.VERSION)
+    if [word.lower() for word in flags.operands] == ["all"] and "-t" not in flags:  # Torque's
         change(call, "cancel", [row for row in all_rows(call.pool) if row.user == call.user])
         return 0
     rows, status = _chosen(call, flags, lambda row: True)
@@ -19,14 +20,14 @@ def qdel(call: Call) -> int:
 
 
 def qhold(call: Call) -> int:
-    flags = call.parse(table("getopt", "", "-h="), version=terms.VERSION)
+    flags = call.parse(table("getopt", "-t=", "-h="), version=terms.VERSION)
     rows, status = _chosen(call, flags, lambda row: row.state != "running")
     change(call, "hold", rows)
     return status
 
 
 def qrls(call: Call) -> int:
-    flags = call.parse(table("getopt", "", "-h="), version=terms.VERSION)
+    flags = call.parse(table("getopt", "-t=", "-h="), version=terms.VERSION)
     rows, status = _chosen(call, flags, lambda row: True)
     change(call, "release", rows)
     return status
@@ -34,7 +35,8 @@ def qrls(call: Call) -> int:
 
 def qsig(call: Call) -> int:
     flags = call.parse(table("getopt", "-s="), version=terms.VERSION)
-    number = signal_number(flags.last("-s", "TERM"))
+    name = flags.last("-s", "TERM")
+    number = signal_number({"suspend": "STOP", "resume": "CONT"}.get(name, name))
     rows, status = _chosen(call, flags, lambda row: row.state == "running")
     send_signal(call, rows, number)
     return status
@@ -43,8 +45,13 @@ def qsig(call: Call) -> int:
 def _chosen(call: Call, flags: Flags, fits: Callable[[Row], bool]) -> tuple[list[Row], int]:
     if not flags.operands:
         raise Exit(2, f"usage: {call.name} job_identifier...")
+    targets = list(map(terms.target, flags.operands))
+    if "-t" in flags:  # Torque's
+        targets = [
+            one._replace(tasks=one.tasks or parse_array(flags.last("-t"))) for one in targets
+        ]
     chosen, status = [], 0
-    for target, rows in look_up(call.pool, list(map(terms.target, flags.operands))):
+    for target, rows in look_up(call.pool, targets):
         fitting = [row for row in rows if not row.finished and fits(row)]
         chosen += fitting
         if not rows:

@@ -6,7 +6,7 @@ from jobwise.model.ids import JobId
 from jobwise.model.text import one_line
 from jobwise.shims.call import Call, Exit, Flags, table
 from jobwise.shims.pbs import terms
-from jobwise.shims.rows import Row, all_rows, listed, nodes_of, singly
+from jobwise.shims.rows import EVER, Row, all_rows, listed, nodes_of, singly, why
 from jobwise.shims.text import clock, date
 
 _DATE = "%a %b %e %H:%M:%S"
@@ -75,7 +75,7 @@ def _print_use(call: Call, jobs: int) -> None:
 def _the_job(call: Call, flags: Flags) -> Row:
     if len(flags.operands) != 1:
         raise Exit(1, f"ERROR:    {call.name} needs one job id")
-    rows = listed(call.pool, [terms.target(flags.operands[0])], since=0)
+    rows = listed(call.pool, [terms.target(flags.operands[0])], EVER)
     if not rows:
         raise Exit(
             1, f"ERROR:    '{call.name}' failed", f"ERROR:  cannot locate job '{flags.operands[0]}'"
@@ -84,8 +84,6 @@ def _the_job(call: Call, flags: Flags) -> Row:
 
 
 def checkjob(call: Call) -> int:
-    from jobwise.investigate.explain import explanation
-
     row = _the_job(call, call.parse(table("getopt", "", moot="-v")))
     job, limit = row.job, row.job.resources.time_limit
     account = f"  account:{one_line(job.account)}" if job.account else ""
@@ -93,7 +91,7 @@ def checkjob(call: Call) -> int:
     print(f"Creds:  user:{row.user}  group:{job.owner.group}{account}  class:{row.queue}")
     print(f"WallTime: {_span(row.elapsed)} of {_span(limit)}")
     print(f"SubmitTime: {date(job.submitted_at, _DATE)}")
-    print(f"  (Time Queued  Total: {_span((row.started_at or time.time()) - job.submitted_at)})\n")
+    print(f"  (Time Queued  Total: {_span(row.waited)})\n")
     if row.started_at:
         print(f"StartTime: {date(row.started_at, _DATE)}")
     print(f"Total Tasks: {row.cpus}\n")
@@ -103,7 +101,7 @@ def checkjob(call: Call) -> int:
     if row.state == "held":
         print("Holds:    User")
     if row.state != "running":
-        print(one_line(explanation(call.pool.evidence(JobId(job.id, row.index))).summary))
+        print(why(call.pool, row))
     return 0
 
 

@@ -1,7 +1,7 @@
 """`pbsnodes`."""
 
 from jobwise.model.status import NodeStatus
-from jobwise.model.units import KIB
+from jobwise.model.units import GIB, KIB
 from jobwise.shims.call import Call, Exit, table
 from jobwise.shims.pbs import terms
 from jobwise.shims.pbs.qstat import Attributes, print_full
@@ -9,7 +9,7 @@ from jobwise.shims.rows import Row, all_rows, nodes_of
 
 
 def pbsnodes(call: Call) -> int:
-    flags = call.parse(table("getopt", "-a -l -F=", moot="-v"), version=terms.VERSION)
+    flags = call.parse(table("getopt", "-a -l -F= -S", moot="-v -j -n"), version=terms.VERSION)
     nodes = {node.name: node for node in nodes_of(call.pool)}
     if "-l" in flags:  # Torque takes a state after it
         wanted = {"all": "", "up": "free job-busy", "active": "job-busy"}
@@ -21,9 +21,30 @@ def pbsnodes(call: Call) -> int:
     if missing := [name for name in flags.operands if name not in nodes]:
         raise Exit(1, f"Node: {missing[0]},  Error: Unknown node")
     rows = all_rows(call.pool)
+    if "-S" in flags and "-F" not in flags:
+        _print_summary([nodes[name] for name in flags.operands or nodes], rows)
+        return 0
     items = {name: _attributes(nodes[name], rows) for name in flags.operands or nodes}
     print_full(flags, "nodes", "", items)
     return 0
+
+
+def _print_summary(nodes: list[NodeStatus], rows: list[Row]) -> None:
+    line = "{:15} {:15} {:>6} {:>5} {:>6} {:>12} {:>7} {:>7} {:>7} {}"
+    print(f"{'':56}mem       ncpus   nmics   ngpus")
+    print(line.format("vnode", "state", "njobs", "run", "susp", *["f/t"] * 4, "jobs"))
+    print(line.format(*("-" * width for width in (15, 15, 6, 5, 6, 12, 7, 7, 7, 7))))
+    for node in nodes:
+        here = [row for row in rows if node.name in row.nodes]
+        free = node.memory_bytes - sum((row.memory or 0) // row.node_count for row in here)
+        amounts = (
+            f"{max(free, 0) // GIB}gb/{node.memory_bytes // GIB}gb",
+            f"{node.free_cpus}/{node.cpus}",
+            "0/0",
+            f"{int(node.free_gpus)}/{node.gpus}",
+        )
+        jobs = ",".join(terms.job_id(row).partition(".")[0] for row in here) or "--"
+        print(line.format(node.name, _state(node), len(here), len(here), 0, *amounts, jobs))
 
 
 def _state(node: NodeStatus) -> str:

@@ -10,10 +10,19 @@ from jobwise.model.text import one_line
 from jobwise.model.units import KIB, MIB
 from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.pbs import terms
-from jobwise.shims.rows import Row, all_rows, look_up, queues_of, singly, whole_array
+from jobwise.shims.rows import (
+    MAX_ESTIMATES,
+    Row,
+    all_rows,
+    look_up,
+    queues_of,
+    singly,
+    whole_array,
+    why,
+)
 from jobwise.shims.text import clock, date
 
-_OPTIONS = table("getopt", "-f -F= -x -H -a -u= -n -1 -t -r -i -w -B -Q -q", moot="-E")
+_OPTIONS = table("getopt", "-f -F= -x -H -a -u= -n -1 -t -r -i -s -J -w -B -Q -q", moot="-E -e")
 HISTORY = 14 * 86400  # as job_history_duration has it
 Attributes = dict[str, object]
 
@@ -28,8 +37,8 @@ def qstat(call: Call) -> int:
     rows, status = _chosen(call, flags)
     if "-f" in flags:
         print_full(flags, "Jobs", "Job Id: ", {terms.job_id(row): _full(row) for row in rows})
-    elif rows and any(name in flags for name in ("-a", "-u", "-n", "-r", "-i", "-H")):
-        _print_alternative(rows, flags)
+    elif rows and any(name in flags for name in ("-a", "-u", "-n", "-r", "-i", "-s", "-H")):
+        _print_alternative(call, rows, flags)
     elif rows:
         _print_usual(rows, wide="-w" in flags)
     return status
@@ -57,6 +66,7 @@ def _chosen(call: Call, flags: Flags) -> tuple[list[Row], int]:
     states = "F" * ("-H" in flags) + "RB" * ("-r" in flags) + "QH" * ("-i" in flags)
     users = [user.partition("@")[0] for user in flags.items("-u")]
     rows = [row for row in rows if not states or terms.state(row) in states]
+    rows = [row for row in rows if row.job.array or "-J" not in flags]
     return [row for row in rows if not users or row.user in users], status
 
 
@@ -93,20 +103,23 @@ def _print_usual(rows: list[Row], *, wide: bool) -> None:
         )
 
 
-def _print_alternative(rows: list[Row], flags: Flags) -> None:
+def _print_alternative(call: Call, rows: list[Row], flags: Flags) -> None:
     print(f"\n{QUEUE}: \n{'':60}Req'd  Req'd   Elap")
     print("Job ID          Username Queue    Jobname    SessID NDS TSK Memory Time  S Time")
     print("--------------- -------- -------- ---------- ------ --- --- ------ ----- - -----")
-    for row in rows:
+    for number, row in enumerate(rows):
         limit = row.job.resources.time_limit
-        hosts = terms.exec_host(row) or " -- "
+        more = [terms.exec_host(row) or " -- "] * ("-n" in flags)
+        if "-s" in flags:
+            is_explained = row.state != "running" and number < MAX_ESTIMATES
+            more.append(why(call.pool, row) if is_explained else " -- ")
         print(
             f"{terms.job_id(row):15} {_cut(row.user, 8)} {_cut(row.queue, 8)}"
             f" {_cut(_word(row.name), 10)} {'-- ':>6} {row.node_count:3} {row.cpus:3}"
             f" {_size(row.memory) if row.memory else '-- ':>6}"
             f" {clock(limit)[:-3] if limit else '-- ':>5} {terms.state(row)}"
             f" {clock(row.elapsed)[:-3] if row.run else '-- ':>5}"
-            + ("" if "-n" not in flags else f" {hosts}" if "-1" in flags else f"\n   {hosts}")
+            + "".join(f" {text}" if "-1" in flags else f"\n   {text}" for text in more)
         )
 
 

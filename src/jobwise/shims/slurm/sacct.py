@@ -1,6 +1,7 @@
 """`sacct`, and the two commands with which clients look for accounts."""
 
 import contextlib
+import os
 import re
 import time
 from collections.abc import Callable
@@ -29,6 +30,8 @@ _LONG = (
     "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,"
     "AllocTRES"
 )
+# Slurm too leaves these empty where nothing gathers them.
+_NOT_MEASURED = "AveRSS MaxVMSize AveVMSize AveCPU UserCPU SystemCPU MaxRSSNode MaxRSSTask MaxPages"
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -106,7 +109,11 @@ def _fields(units: str) -> dict[str, Field]:
         "NodeList": Field(15, lambda row: hostlist.compress(row.nodes) or "None assigned"),
         "ReqMem": Field(10, lambda row: size(row.memory, terms.size(row.memory)), _blank),
         "MaxRSS": Field(10, _blank, peak),
-        **dict.fromkeys(("AveRSS", "MaxVMSize", "AveVMSize"), Field(10, _blank)),
+        **dict.fromkeys(_NOT_MEASURED.split(), Field(10, _blank)),
+        **dict.fromkeys(("MaxDiskRead", "MaxDiskWrite"), Field(12, _blank)),
+        **dict.fromkeys(("AveDiskRead", "AveDiskWrite"), Field(14, _blank)),
+        "Reserved": Field(10, lambda row: terms.duration(row.waited), _blank),
+        "Priority": Field(10, lambda row: int(row.state != "held"), _blank),
         "AllocTRES": Field(10, lambda row: terms.tres(row) if row.run else ""),
         "ReqTRES": Field(10, terms.tres, _blank),
         "WorkDir": Field(20, lambda row: one_line(row.job.cwd), _blank),
@@ -127,14 +134,20 @@ def sacct(call: Call) -> int:
     if "-e" in flags:
         print("\n".join(sorted(fields)))
         return 0
-    usual = "JobID,State,ExitCode" if "-b" in flags else _LONG if "-l" in flags else _USUAL
-    chosen = [_column(fields, item) for item in flags.items("-o") or usual.split(",")]
+    usual = "JobID,State,ExitCode" if "-b" in flags else _LONG if "-l" in flags else None
+    items = flags.items("-o") or (usual or os.environ.get("SACCT_FORMAT") or _USUAL).split(",")
+    items = sorted(fields) if "ALL" in map(str.upper, items) else items
+    chosen = [_column(fields, item.strip()) for item in items if item.strip()]
+    named = terms.targets(flags.all("-j"))
+    only_script = {one.job for one in named if one.word.endswith(".batch")}
+    only_script -= {one.job for one in named if not one.word.endswith(".batch")}
     parsable = "-p" in flags or "-P" in flags
     lines = [] if "-n" in flags else [[name for name, _ in chosen]]
     if lines and not parsable:
         lines.append(["-" * abs(field.width) for _, field in chosen])
     for row in _chosen(call, flags):
-        lines.append([str(field.of_job(row)) for _, field in chosen])
+        if row.job.id not in only_script or "-X" in flags:
+            lines.append([str(field.of_job(row)) for _, field in chosen])
         if row.run and "-X" not in flags:
             lines.append([str((field.of_script or field.of_job)(row)) for _, field in chosen])
     for line in lines:
@@ -168,7 +181,8 @@ def _column(fields: dict[str, Field], item: str) -> tuple[str, Field]:
     starts = [known for known in fields if known.lower().startswith(name.lower())]
     exact = [known for known in starts if len(known) == len(name)]
     if not starts or not name or not re.fullmatch("(?:-?[1-9][0-9]{0,3})?", width):
-        raise InvalidRequest(f'Invalid field requested: "{item}".{suggestion(name, fields)}')
+        hint = suggestion(name, fields) or " `sacct -e` lists those that are."
+        raise InvalidRequest(f"The field {item} is not supported.{hint}")
     name = (exact or starts)[0]
     return name, fields[name]._replace(width=int(width or fields[name].width))
 

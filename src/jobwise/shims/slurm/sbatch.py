@@ -1,17 +1,23 @@
 """`sbatch` and `salloc`."""
 
 import os
+from collections.abc import Callable
 
 from jobwise.dialects import slurm, source
+from jobwise.dialects.script import PREFIXES, directives
+from jobwise.dialects.values import whole
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.ids import JobId
 from jobwise.shims import submitting
-from jobwise.shims.call import Call, Exit, say, table
+from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.rows import wait_for_end
 from jobwise.shims.slurm import terms
 
-_OWN = "--wrap= --test-only"
+_OWN = "--wrap= --test-only --ignore-pbs"
 _BATCH = table("getopt", _OWN, base=slurm.OPTIONS)
-_ALLOCATION = table("getopt", "", "--no-bell --bell -K|--kill-command?", base=slurm.OPTIONS)
+_ALLOCATION = table(
+    "getopt", "-I|--immediate?", "--no-bell --bell -K|--kill-command?", base=slurm.OPTIONS
+)
 
 
 def sbatch(call: Call) -> int:
@@ -25,13 +31,17 @@ def sbatch(call: Call) -> int:
     else:
         data = _script(path)
         path = "sbatch" if path == "-" else path
+        if "--ignore-pbs" not in flags:
+            _refuse_foreign(data, path)
     file = submitting.read_job(
         "slurm", data, path, arguments, flags.without("--wrap", "--test-only")
     )
     if "--test-only" in flags:
-        say(f"sbatch: Job can be submitted, using {file.spec.resources.total_cpus} processors")
+        job, cpus = submitting.verify(call, file), file.spec.resources.total_cpus
+        say(f"sbatch: Job {job} can be submitted, using {cpus} processors")
         return 0
-    job, asked = submitting.submit(call, file), submitting.for_the_command(file.spec, _BATCH)
+    job = submitting.submit(call, file, must_fit=True)
+    asked = submitting.for_the_command(file.spec, _BATCH)
     if "--parsable" in asked:
         print(job, flush=True)
     elif "--quiet" not in asked:
@@ -58,6 +68,24 @@ def _script(path: str) -> bytes:
     return data
 
 
+def _refuse_foreign(data: bytes, path: str) -> None:
+    """Slurm would obey these lines, so the job must not run without them."""
+    found = {one.dialect for one in directives(source.decode(data).split("\n")) if not one.late}
+    if "slurm" not in found and (foreign := found & {"pbs", "lsf"}):
+        raise InvalidRequest(
+            f"{PREFIXES[min(foreign)]} lines are not supported by jobwise's sbatch.",
+            f"Use `jobwise submit {source.shown(path)}`, or --ignore-pbs.",
+        )
+
+
+def if_immediate(call: Call, flags: Flags) -> Callable[[JobId], None] | None:
+    """What --immediate does once the job is queued."""
+    if "-I" not in flags:
+        return None
+    patience = whole(flags.last("-I") or "1")
+    return lambda job: submitting.cancel_unless_starting(call, job, patience)
+
+
 def salloc(call: Call) -> int:
     flags = call.parse(_ALLOCATION, mixed=False, version=terms.VERSION)
 
@@ -69,9 +97,10 @@ def salloc(call: Call) -> int:
         call,
         "slurm",
         os.path.basename(flags.operands[0]) if flags.operands else "interactive",
-        flags.flags,
+        flags.without("-I"),
         flags.operands,
         terminal=True,
+        on_queued=if_immediate(call, flags),
         on_start=lambda job: tell(f"Granted job allocation {job}"),
         on_end=lambda job: tell(f"Relinquishing job allocation {job}"),
     )

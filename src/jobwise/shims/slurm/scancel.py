@@ -49,7 +49,7 @@ def scancel(call: Call) -> int:
 def _is_chosen(row: Row, flags: Flags, user: str, *, named: bool) -> bool:
     anyones = (named or user == "root") and "--me" not in flags
     users = flags.all("-u") or [row.user if anyones else user]
-    nodes = hostlist.expand(",".join(flags.all("-w")))
+    nodes = hostlist.expand(",".join(flags.items("-w")))
     return (
         (row.user in users or str(row.job.owner.uid) in users)
         and row.job.name == clean(flags.last("-n", row.job.name))

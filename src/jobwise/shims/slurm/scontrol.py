@@ -1,18 +1,22 @@
-"""`scontrol`: show, hold, release, requeue and ping."""
+"""`scontrol`: show, hold, release, requeue, update, top and ping."""
 
 import os
 import signal
 import time
 
+from jobwise.dialects import slurm
 from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.values import whole
 from jobwise.model.arrays import MAX_TASKS
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.ids import JobId
 from jobwise.model.status import NodeStatus
 from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, Exit, say, table
 from jobwise.shims.rows import EVER, Row, all_rows, change, listed, look_up, nodes_of, queues_of
 from jobwise.shims.slurm import hostlist, sinfo, terms
+from jobwise.transport.requests import Revision, Selection
 
 OPTIONS = table(
     "getopt",
@@ -41,11 +45,13 @@ def scontrol(call: Call) -> int:
         case "version":
             print(terms.VERSION)
             return 0
-        case "update":
-            raise InvalidRequest("update is not supported.", "Use `jobwise update`.")
+        case "update" if words:
+            return _update(call, words)
+        case "top" if words:
+            return _revise(call, words, {}, Revision(place="first"))
     raise InvalidRequest(
         f"{' '.join(flags.operands) or 'The interactive mode'} is not supported.",
-        "Use show, hold, release or requeue, with what they act on.",
+        "Use show, hold, release, requeue, update or top, with what they act on.",
     )
 
 
@@ -72,6 +78,46 @@ def _change(call: Call, action: str, words: list[str]) -> int:
         elif not requeues:
             change(call, "release" if action == "release" else "hold", listed(call.pool, [target]))
     return status
+
+
+def _update(call: Call, words: list[str]) -> int:
+    if words[0].lower() in ("job", "jobid"):  # as in `update job 12 TimeLimit=30`
+        words = ["=".join(words[:2]), *words[2:]]
+    ids, options, limit = [], {}, None
+    for word in words:
+        name, _, value = word.replace("+=", "=+").partition("=")
+        match name.lower():
+            case "job" | "jobid":
+                ids.append(value)
+            case "timelimit":
+                seconds = slurm.parse_time(value.removeprefix("+"))
+                plus = "+" * value.startswith("+")
+                options["time"] = f"{plus}{seconds or 0:.0f}s" if seconds or plus else "none"
+            case "arraytaskthrottle":
+                limit = whole(value)
+            case _:
+                raise InvalidRequest(
+                    f"update {name} is not supported.",
+                    "Use TimeLimit, ArrayTaskThrottle or `jobwise update`.",
+                )
+    if not ids or (not options and limit is None):
+        raise InvalidRequest("update needs a job and a change, as in JobId=12 TimeLimit=2:00:00.")
+    return _revise(call, ids, options, Revision(array_limit=limit))
+
+
+def _revise(call: Call, ids: list[str], options: dict[str, str], revision: Revision) -> int:
+    problems: list[str] = []
+    for target, rows in look_up(call.pool, terms.targets(ids)):
+        if target.tasks:
+            problems.append(f"Only a whole job can be changed, not {target.word}")
+        elif all(row.finished for row in rows):
+            problem = "Job has already finished" if rows else "Invalid job id specified"
+            problems.append(f"{problem} for job {target.word}")
+        else:
+            chosen = Selection((JobId(target.job),))
+            problems += call.pool.revise("update", chosen, options, revision).refusals
+    say(*problems)
+    return int(bool(problems))
 
 
 def _show(call: Call, kind: str, words: list[str]) -> list[Record]:
@@ -164,7 +210,7 @@ def _job(row: Row) -> Record:
 
 
 def _node(node: NodeStatus) -> Record:
-    busy = node.cpus - node.free_cpus
+    busy, memory = node.cpus - node.free_cpus, terms.size(node.memory_bytes // MIB * MIB)
     states = {"draining": "MIXED+DRAIN", "drained": "IDLE+DRAIN"}
     cards = f",gres/gpu={node.gpus}" if node.gpus else ""
     return [
@@ -178,14 +224,14 @@ def _node(node: NodeStatus) -> Record:
         f"State={states.get(node.state, sinfo.state(node).upper())} ThreadsPerCore=1 TmpDisk=0"
         " Weight=1 Owner=N/A MCS_label=N/A",
         f"Partitions={QUEUE} ",
-        f"CfgTRES=cpu={node.cpus},mem={terms.size(node.memory_bytes)},billing={node.cpus}{cards}",
+        f"CfgTRES=cpu={node.cpus},mem={memory},billing={node.cpus}{cards}",
         f"AllocTRES={f'cpu={busy}' if busy else ''}",
     ]
 
 
 def _partition(name: str, nodes: tuple[NodeStatus, ...]) -> Record:
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
-    memory = terms.size(sum(node.memory_bytes for node in nodes))
+    memory = terms.size(sum(node.memory_bytes // MIB for node in nodes) * MIB)
     cards = f",gres/gpu={gpus}" if gpus else ""
     return [
         f"PartitionName={one_line(name)}",

@@ -1,5 +1,6 @@
 """`sinfo`."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -121,7 +122,9 @@ def _usual_layout(flags: Flags) -> str:
         long = "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E"
         return long if "-l" in flags else "%#N %.6D %.#P %6t"
     long = "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N"
-    return long if "-l" in flags else "%#P %.5a %.10l %.6D %.6t %N"
+    return (
+        long if "-l" in flags else os.environ.get("SINFO_FORMAT") or "%#P %.5a %.10l %.6D %.6t %N"
+    )
 
 
 def sinfo(call: Call) -> int:

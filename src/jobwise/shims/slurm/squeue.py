@@ -80,6 +80,9 @@ FIELDS: list[Field[Row]] = [
     Field("", "cpus-per-task", "CPUS_PER_TASK", lambda row: row.job.resources.cpus),
     Field("m", "minmemory", "MIN_MEMORY", _memory),
     Field("b", "tres-per-node gres", "TRES_PER_NODE", lambda row: terms.gres(row) or "N/A"),
+    Field("d", "mintmpdisk", "MIN_TMP_DISK", lambda row: 0),
+    Field("z", "sct", "S:C:T", lambda row: "*:*:*"),
+    Field("", "pendingtime", "PENDING_TIME", lambda row: int(row.waited)),
     Field("", "tres-alloc tres", "TRES_ALLOC", terms.tres),
     Field("E", "dependency", "DEPENDENCY", lambda row: terms.dependency(row) or _NULL),
     Field("Z", "workdir", "WORK_DIR", lambda row: one_line(row.job.cwd)),
@@ -104,12 +107,15 @@ FIELDS: list[Field[Row]] = [
 
 def squeue(call: Call) -> int:
     flags = call.parse(OPTIONS, version=terms.VERSION)
+    usual = _START if "--start" in flags else _LONG if "-l" in flags else None
     if "-O" in flags:
         layout = columns.parse_long(FIELDS, flags.last("-O"))
-    else:
-        usual = _START if "--start" in flags else _LONG if "-l" in flags else None
-        chosen = flags.last("-o") or usual or os.environ.get("SQUEUE_FORMAT") or _SHORT
+    elif chosen := flags.last("-o") or usual or os.environ.get("SQUEUE_FORMAT"):
         layout = columns.parse_short(FIELDS, chosen)
+    elif chosen := os.environ.get("SQUEUE_FORMAT2"):
+        layout = columns.parse_long(FIELDS, chosen)
+    else:
+        layout = columns.parse_short(FIELDS, _SHORT)
     while True:
         rows = _chosen(call, flags)
         if "-h" not in flags and ("-l" in flags or "-i" in flags):

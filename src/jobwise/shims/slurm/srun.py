@@ -47,6 +47,7 @@ def srun(call: Call) -> int:
 
 
 def _ask_for_job(call: Call, flags: Flags) -> int:
+    from jobwise.shims.slurm.sbatch import if_immediate
     from jobwise.shims.submitting import run_interactively
 
     of_the_job = [f for f in flags.flags if slurm.OPTIONS.options.get(f.name) is f.option]
@@ -59,6 +60,7 @@ def _ask_for_job(call: Call, flags: Flags) -> int:
         command,
         terminal="--pty" in flags,
         launcher_words=len(command) - len(flags.operands),
+        on_queued=if_immediate(call, flags),
     )
 
 
