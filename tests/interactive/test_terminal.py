@@ -155,3 +155,15 @@ def test_closing_the_window_cancels_the_job(pool, user):
     user.await_raw()
     user.hang_up()
     eventually(lambda: pool.show(1)["state"] == "cancelled")
+
+
+def test_one_ctrl_d_ends_what_is_pasted(user):
+    for command, text, answer in [
+        ("why -", "Segmentation fault (core dumped)", "Next: "),
+        ("run --each-line - -- echo [{item}]", "a b", r"\[a b\]"),
+    ]:
+        user.enter(f"jobwise {command}")
+        user.expect("then press Ctrl-D")
+        user.type(f"{text}\r{CTRL_D}")
+        user.expect(answer)
+        assert user.finish()[1] == 0

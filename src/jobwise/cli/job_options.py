@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import click
 from msgspec.structs import replace
 
-from jobwise.cli.terminal import dialect_option, prompt_for_input, shell_words
+from jobwise.cli.terminal import dialect_option, say, shell_words
 from jobwise.client.options import (
     Options,
     Submission,
@@ -149,8 +149,8 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
     flags["site_flags"] = shell_words("--site-flags", flags["site_flags"])
     flags["each"] = _axes(flags["each"])
     if (path := flags.pop("each_line")) is not None:
-        if path == "-":
-            prompt_for_input("one line for each task")
+        if path == "-" and os.isatty(0):
+            say("Type one line for each task, then press Ctrl-D.")
         try:
             with click.open_file(path, "rb") as file:
                 flags["items"] = read_items(file, "The input" if path == "-" else path)

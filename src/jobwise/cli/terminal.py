@@ -47,12 +47,6 @@ def warn(message: str) -> None:
     say(f"Warning: {message}")
 
 
-def prompt_for_input(what: str) -> None:
-    """Or a command that reads a terminal would seem to hang."""
-    if os.isatty(0):
-        say(f"Type or paste {what}, then press Ctrl-D.")
-
-
 def shell_words(option: str, text: str | None) -> list[str]:
     if not text:
         return []

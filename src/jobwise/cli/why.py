@@ -2,11 +2,12 @@
 
 import os
 import sys
+import tempfile
 
 import click
 
 from jobwise.cli.targets import load_evidence
-from jobwise.cli.terminal import json_option, print_json, prompt_for_input, say, use_color, width_of
+from jobwise.cli.terminal import json_option, print_json, say, use_color, width_of
 from jobwise.investigate.explain import explanation
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
@@ -42,8 +43,8 @@ def command(
       jobwise why slurm-1234.out
       jobwise why 12 --bundle job12.zip
     """
-    if "-" in targets:
-        prompt_for_input("the log")
+    if "-" in targets and os.isatty(0):
+        _take_pasted_text()
     if len(targets) > 1:
         from jobwise.investigate.logs import load_logs
 
@@ -69,6 +70,15 @@ def command(
 
         write_bundle(evidence, bundle, explanation=explanation_text(diagnosis, verbose=True))
         say(f"Wrote {bundle}. Secret-looking values are removed; read it before you send it.")
+
+
+def _take_pasted_text() -> None:
+    """Makes a file of it, since each further read of a terminal would want another Ctrl-D."""
+    say("Paste the log, then press Ctrl-D.")
+    with tempfile.TemporaryFile() as file:
+        file.write(sys.stdin.buffer.read())
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
 
 
 def _write_page(path: str, html: str) -> None:

@@ -12,6 +12,7 @@ from jobwise.model.trace import Frame
 
 Role = Literal["lead", "own", "folded"]
 LONGEST_CYCLE = 8
+LEAST_SOURCE = 40
 _FORTRAN = (".f", ".f90", ".f03", ".f08")
 _PYTHON = ("Py", "_Py")
 _PRIVATE_PREFIX = re.compile(r"^_+(?:(?:GI|libc|IO)_+)*")
@@ -51,6 +52,8 @@ def stack_lines(
     lines = []
     for row in rows:
         start = f"{row.name:{names}}   {row.place:{places}}    "
+        if width and most is not None:
+            row = row._replace(detail=shortened(row.detail, max(width - len(start), LEAST_SOURCE)))
         texts = [start + f"{row.detail}     {row.values}".strip()]
         if width and len(texts[0]) > width and row.detail and row.values:
             indent = min(len(start), max(width - len(row.values), 2))
