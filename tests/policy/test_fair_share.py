@@ -62,9 +62,18 @@ def test_a_flood_is_measured_by_whatever_runs_out_first(policy, asks):
     bench = Bench(node("a", 64, gpus=cards), node("b", 64, gpus=cards), policy=policy)
     bench.submit(3600, CY)
     bench.run()
-    bench.submit(3600, tasks=20, **asks)
+    bench.submit(3600, tasks=30, **asks)
     bench.run(4000)
     newcomer = bench.submit(3600, BOB, **asks)
+    bench.run()
+    assert bench.starts[newcomer.id] == 7200
+
+
+def test_with_a_share_in_the_file_even_a_few_jobs_give_way():
+    bench = Bench(node(cpus=1), policy="users.default.share = 1")
+    bench.submit(3600, tasks=4)
+    bench.run(4000)
+    newcomer = bench.submit(3600, BOB)
     bench.run()
     assert bench.starts[newcomer.id] == 7200
 

@@ -85,3 +85,7 @@ def test_a_bad_trace_is_refused_with_the_cause(tmp_path, data, message):
     (tmp_path / "bad").write_bytes(data)
     with pytest.raises(InvalidRequest, match=message):
         read_trace(tmp_path / "bad")
+
+
+def test_a_trace_may_come_from_a_pipe(pool):
+    assert "4 jobs on 4 CPUs" in pool("simulate", "-", input=TRACE, status=0).stdout

@@ -37,7 +37,12 @@ _COUNT = click.IntRange(1, MAX_CPUS)
     "--node-cpus", type=_COUNT, metavar="N", help="Split them into nodes n1, n2, ... of this size."
 )
 @click.option("--no-limits", is_flag=True, help="As if no job had given a time limit.")
-@click.option("--plot", metavar="FILE.svg", help="Draw the load, the queue and the waits.")
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, writable=True),
+    metavar="FILE.svg",
+    help="Draw the load, the queue and the waits.",
+)
 @json_option
 def command(
     trace_path: str,
@@ -50,7 +55,7 @@ def command(
 ) -> None:
     """Replay a workload trace through the scheduler.
 
-    TRACE is in Standard Workload Format, and may be gzipped. Nothing is run, and no pool is needed.
+    TRACE is in Standard Workload Format, and may be gzipped; - reads stdin. No pool is needed.
 
     \b
     Examples:
@@ -60,7 +65,7 @@ def command(
     policy = _policy(name)
     if plot:
         _check_plot(plot)
-    trace = read_trace(trace_path)
+    trace = read_trace("/dev/stdin" if trace_path == "-" else trace_path)
     arrivals = trace.arrivals
     if no_limits:
         arrivals = [

@@ -102,8 +102,8 @@ class Fairness:
         meter.advance(charge.end, half_life)
         meter.seconds += _Meter(seconds, charge.end).read(meter.at, half_life)
 
-    def last_served(self, party: Party, now: float) -> float:
-        meter = self._meter(party)
+    def last_served(self, uid: int, now: float) -> float:
+        meter = self._lately.get(uid, _Meter())
         return now if meter.rate else min(meter.at, now)
 
     def standings(self, waiting: Collection[Party], at: float) -> dict[Party, Standing]:

@@ -12,7 +12,7 @@ FEWEST_TASKS = 5
 LASTING = 5  # of the pool's longest runs
 # A brief flood has that many tasks, or would fill the pool that many times. Its owner may keep
 # that part of the pool: it is soon over, and holding it back further only drags it out.
-BRIEF_TASKS, BRIEF_ROUNDS, BRIEF_PART = 100, 3, 0.5
+BRIEF_TASKS, BRIEF_ROUNDS, BRIEF_PART = 100, 5, 0.5
 
 
 def is_held_back(state: State, party: Party, standing: Standing, at: float) -> bool:

@@ -131,6 +131,7 @@ class Ranking:
             since = -math.inf
             if is_held_back(state, party, standing, self._soon):
                 # Behind even a job that was submitted this instant.
-                since = math.nextafter(state.fairness.last_served(party, self._now), math.inf)
+                served = state.fairness.last_served(party.owner.uid, self._now)
+                since = math.nextafter(served, math.inf)
             owner = self._owners[party] = _Owner(habits, standing, since)
         return owner
