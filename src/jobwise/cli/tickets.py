@@ -13,12 +13,11 @@ from jobwise.model.evidence import Evidence, Ticket
 from jobwise.model.jobfile import DIALECTS
 from jobwise.model.settings import Home
 from jobwise.model.spec import Dialect
-from jobwise.sites.adapter import Report
+from jobwise.sites.adapter import SITE_ENDINGS, Report
 from jobwise.sites.outcomes import was_interrupted, with_verdict
 from jobwise.sites.tickets import gather, is_owners
 
 _NICKNAMES: dict[str, Dialect] = {"condor": "htcondor", "sge": "gridengine"}
-_SITES_OWN = ("time-limit", "out-of-memory", "cancelled", "preempted", "node-failure")
 
 
 def load_ticket(site: str, job: str) -> Evidence:
@@ -41,7 +40,7 @@ def load_ticket(site: str, job: str) -> Evidence:
 def _joined(record: Evidence, logs: Evidence, ticket: Ticket) -> Evidence:
     """`jobwise record` saw where it was, and the site knows why it was stopped."""
     told, steps = explanation(logs), record.steps
-    if told.cause in _SITES_OWN:
+    if told.cause in SITE_ENDINGS:
         if not was_interrupted(steps):
             earlier = f"A command had failed before that: see `jobwise why {record.folder}`."
             return replace(logs, ticket=_noting(ticket, earlier))

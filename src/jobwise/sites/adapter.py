@@ -6,20 +6,25 @@ a job that is missing from an answer is missing, not finished.
 
 import os
 import pwd
+import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
 
+from jobwise.diagnosis.readers.output import read_page
+from jobwise.diagnosis.readers.page import Page
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
 from jobwise.model.jobfile import TITLES
+from jobwise.model.messages import Message
 from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dependency, Dialect, JobSpec, Until
 from jobwise.sites.commands import Commands, SiteError, find_real
 
 _MOST_AT_ONCE = 500  # ids on one command line
+SITE_ENDINGS = ("time-limit", "out-of-memory", "cancelled", "node-failure", "preempted")
 
 
 class Report(Value, frozen=True):
@@ -35,7 +40,7 @@ class Report(Value, frozen=True):
     started_at: float | None = None
     ended_at: float | None = None
     time_limit: float | None = None
-    lingers: bool = False  # it is over, but stays in the queue until it is removed
+    lingers: bool = False  # it is over or failed to start, but stays queued until it is removed
 
 
 # By receipt, then by the site's index for the task, which is None outside an array.
@@ -96,6 +101,7 @@ class Dossier:
 class Adapter(ABC):
     dialect: ClassVar[Dialect]
     programs: ClassVar[tuple[str, ...]]  # that show the scheduler to be installed
+    canceller: ClassVar[tuple[str, ...]]
     settings: ClassVar[tuple[bytes, ...]]  # start the variables that say which cluster is meant
     ignored: ClassVar[tuple[bytes, ...]] = ()
     waits_until: ClassVar[tuple[Until, ...]] = ("completed", "ended", "failed", "started")
@@ -139,9 +145,15 @@ class Adapter(ABC):
         """Those that have left it, from the site's accounting."""
         return {}
 
-    @abstractmethod
+    def task_id(self, receipt: str, index: int) -> str:
+        """As the site's own commands take it."""
+        return f"{receipt}.{index}"
+
     def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
         """With None, all of it. Only the next `look` says whether it worked."""
+        jobs = [receipt] if indices is None else [self.task_id(receipt, i) for i in indices]
+        for batch in in_batches(jobs):
+            self.commands.run(*self.canceller, *batch)
 
     @abstractmethod
     def investigate(self, job: str, dossier: Dossier) -> None:
@@ -166,6 +178,18 @@ def in_batches(words: Sequence[str]) -> Iterator[Sequence[str]]:
 
 def number(text: str | None) -> int | None:
     return int(text) if text and text.removeprefix("-").isdecimal() else None
+
+
+def seconds(limit: str) -> float | None:
+    """Of `[DAYS-][HOURS:]MINUTES:SECONDS`."""
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
+    parts = zip(found.groups(), (86400, 3600, 60, 1), strict=True) if found else ()
+    return sum(int(part or 0) * unit for part, unit in parts) or None
+
+
+def ending_in(text: str, causes: Collection[str] = SITE_ENDINGS) -> Message | None:
+    """Where a scheduler's own words say that it ended the job."""
+    return next((said for said in read_page(Page.of(text)) if said.cause in causes), None)
 
 
 def site_flags(site: Site, queue: str, account: str) -> list[str]:

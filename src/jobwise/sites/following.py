@@ -181,13 +181,8 @@ class Follower:
         return Task(self._order.spec, self._order.job, position, self._order.items.get(position))
 
     def _label(self, slot: int) -> str:
-        """As the site's own commands take it."""
-        if self._order.key(slot) is None:
-            return self.receipt
-        forms = {"slurm": "{}_{}", "lsf": "{}[{}]"}
-        if self._order.dialect == "pbs":
-            return self.receipt.replace("[]", f"[{slot}]")
-        return forms.get(self._order.dialect, "{}.{}").format(self.receipt, slot)
+        is_whole = self._order.key(slot) is None
+        return self.receipt if is_whole else self.adapter.task_id(self.receipt, slot)
 
     def _ended(
         self, position: int, slot: int, claim: Claim, steps: tuple[Step, ...], report: Report | None

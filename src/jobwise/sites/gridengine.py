@@ -9,8 +9,6 @@ from xml.etree import ElementTree
 
 from msgspec.structs import replace
 
-from jobwise.diagnosis.readers.output import read_page
-from jobwise.diagnosis.readers.page import Page
 from jobwise.dialects.sheet import array_text
 from jobwise.model.ranges import runs_of
 from jobwise.sites.adapter import (
@@ -19,6 +17,7 @@ from jobwise.sites.adapter import (
     Listing,
     Report,
     Request,
+    ending_in,
     in_batches,
     number,
     own_name,
@@ -27,12 +26,11 @@ from jobwise.sites.adapter import (
 from jobwise.sites.commands import SiteError, failure, in_brief
 from jobwise.sites.flags import plain_name, size_flags
 
-_ENDINGS = ("time-limit", "out-of-memory", "cancelled", "node-failure", "preempted")
-
 
 class GridEngine(Adapter):
     dialect = "gridengine"
     programs = ("qsub", "qstat", "qdel", "qconf")
+    canceller = ("qdel",)
     settings = (b"SGE_ROOT", b"SGE_CELL", b"SGE_QMASTER_PORT")
     waits_until = ("ended",)
     launcher = "qrsh"
@@ -87,7 +85,7 @@ class GridEngine(Adapter):
     def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
         runs = [f"{receipt}.{run[0]}-{run[-1]}" for run in runs_of(sorted(indices or ()))]
         for batch in in_batches([receipt] if indices is None else runs):
-            self.commands.run("qdel", *batch)
+            self.commands.run(*self.canceller, *batch)
 
     def investigate(self, job: str, dossier: Dossier) -> None:
         whole, _, task = job.partition(".")
@@ -193,12 +191,12 @@ def _accounted(record: str) -> Report:
     failed, status = fields.get("failed", "0"), fields.get("exit_status", "").partition(" ")[0]
     code = number(status)
     signal = code - 128 if code and 128 < code <= 192 and failed != "0" else None
-    said = read_page(Page.of(record))
+    said = ending_in(record)
     limit = re.search(r"h_rt=(\d+)\b(?!:)", record)
     return Report(
         "over",
         in_brief(f"failed {failed}, exit_status {status}"),
-        cause=next((message.cause for message in said if message.cause in _ENDINGS), None),
+        cause=said.cause if said else None,
         exit_code=None if signal else code,
         signal=signal,
         nodes=tuple(filter(None, [fields.get("hostname")])),

@@ -6,9 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from jobwise.diagnosis.readers.output import read_page
-from jobwise.diagnosis.readers.page import Page
-from jobwise.sites.adapter import Adapter, Dossier, Listing, Report, Request, in_batches
+from jobwise.sites.adapter import Adapter, Dossier, Listing, Report, Request, ending_in, in_batches
 from jobwise.sites.commands import SiteError, in_brief
 from jobwise.sites.submit_file import TAG, submit_file
 
@@ -30,6 +28,7 @@ _TOLD = (
 class HtCondor(Adapter):
     dialect = "htcondor"
     programs = ("condor_submit", "condor_q", "condor_rm")
+    canceller = ("condor_rm",)
     settings = (b"CONDOR_CONFIG", b"_CONDOR_", b"_condor_")
     waits_until = ()
     least_index = 0
@@ -55,11 +54,6 @@ class HtCondor(Adapter):
         return _listing(
             self._ads("condor_history", _among("ClusterId", receipts), _QUEUED, *recent)
         )
-
-    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
-        jobs = [receipt] if indices is None else [f"{receipt}.{index}" for index in indices]
-        for batch in in_batches(jobs):
-            self.commands.run("condor_rm", *batch)
 
     def take_back(self, receipt: str, indices: Sequence[int]) -> None:
         """Only those that have not started, which the queue alone can tell without a race."""
@@ -121,8 +115,8 @@ def _report(ad: Ad) -> Report:
         return Report("waiting", in_brief(ad.get("LastRejMatchReason") or "idle"))
     if status not in (_IDLE, _REMOVED, _COMPLETED, _HELD):
         return Report("running", nodes=nodes, started_at=started)
-    said = read_page(Page.of(f'HoldReason = "{reason}"'))
-    cause = next((message.cause for message in said if message.cause in _ENDINGS), None)
+    said = ending_in(f'HoldReason = "{reason}"', _ENDINGS)
+    cause = said.cause if said else None
     if status == _HELD and ad.get("HoldReasonCode") in _TIME_HOLDS:
         cause = "time-limit"
     elif status == _IDLE:

@@ -3,18 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from jobwise.diagnosis.readers.output import read_page
-from jobwise.diagnosis.readers.page import Page
 from jobwise.dialects.sheet import array_text
 from jobwise.sites.adapter import (
+    SITE_ENDINGS,
     Adapter,
     Dossier,
     Listing,
     Report,
     Request,
-    in_batches,
+    ending_in,
     number,
     site_flags,
 )
@@ -22,10 +21,7 @@ from jobwise.sites.commands import SiteError, failure, in_brief
 from jobwise.sites.flags import plain_name, size_flags
 
 _CONDITIONS = {"completed": "done", "ended": "ended", "failed": "exit", "started": "started"}
-_ENDINGS = (
-    *("time-limit", "out-of-memory", "resource-limit"),
-    *("cancelled", "node-failure", "preempted"),
-)
+_ENDINGS = (*SITE_ENDINGS, "resource-limit")
 _QUEUED = "jobid jobindex stat exit_code exit_reason pend_reason exec_host runtimelimit"
 _TOLD = "jobid jobindex stat job_name user queue exec_host sub_cwd exec_cwd output_file error_file"
 
@@ -33,6 +29,7 @@ _TOLD = "jobid jobindex stat job_name user queue exec_host sub_cwd exec_cwd outp
 class Lsf(Adapter):
     dialect = "lsf"
     programs = ("bsub", "bjobs", "bkill")
+    canceller = ("bkill",)
     settings = (b"LSF_ENVDIR",)
     ignored = (b"LSB_BJOBS_FORMAT", b"BSUB_QUIET", b"BSUB_STDERR")
     one_range = False
@@ -68,10 +65,8 @@ class Lsf(Adapter):
             listing.setdefault(record["JOBID"], {})[index] = _report(record)
         return listing
 
-    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
-        jobs = [receipt] if indices is None else [f"{receipt}[{index}]" for index in indices]
-        for batch in in_batches(jobs):
-            self.commands.run("bkill", *batch)
+    def task_id(self, receipt: str, index: int) -> str:
+        return f"{receipt}[{index}]"
 
     def investigate(self, job: str, dossier: Dossier) -> None:
         try:
@@ -128,8 +123,8 @@ def _report(record: dict[str, str]) -> Report:
     if state not in ("DONE", "EXIT", "ZOMBI"):  # UNKWN too: the node may yet come back
         return Report("running", state, nodes=_hosts(record))
     reason = in_brief(record.get("EXIT_REASON", ""))
-    said = (message.cause for message in read_page(Page.of(reason)))
-    cause = "node-failure" if state == "ZOMBI" else next((c for c in said if c in _ENDINGS), None)
+    said = ending_in(reason, _ENDINGS)
+    cause = "node-failure" if state == "ZOMBI" else said.cause if said else None
     minutes = re.match(r"\d+(?:\.\d+)?(?![\d:])", record.get("RUNTIMELIMIT", ""))
     return Report(
         "over",

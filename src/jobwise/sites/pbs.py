@@ -11,9 +11,9 @@ from jobwise.sites.adapter import (
     Listing,
     Report,
     Request,
-    in_batches,
     number,
     own_name,
+    seconds,
     site_flags,
 )
 from jobwise.sites.commands import SiteError, failure, in_brief
@@ -28,6 +28,7 @@ _TERMINATED = "91"  # the substate of a job that was deleted
 class Pbs(Adapter):
     dialect = "pbs"
     programs = ("qsub", "qstat", "qdel", "pbsnodes")
+    canceller = ("qdel",)
     settings = (b"PBS_CONF_FILE", b"PBS_SERVER", b"PBS_DEFAULT")
     pairs_tasks = False
     least_index = 0
@@ -65,10 +66,8 @@ class Pbs(Adapter):
                 listing.setdefault(by_number[found[1]], {})[number(found[2])] = _report(told)
         return listing
 
-    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
-        jobs = [receipt] if indices is None else [receipt.replace("[]", f"[{i}]") for i in indices]
-        for batch in in_batches(jobs):
-            self.commands.run("qdel", *batch)
+    def task_id(self, receipt: str, index: int) -> str:
+        return receipt.replace("[]", f"[{index}]")
 
     def investigate(self, job: str, dossier: Dossier) -> None:
         try:
@@ -133,7 +132,6 @@ def _report(told: dict[str, str]) -> Report:
     cause = CODES.get(-status) if status else None
     if not cause and (told.get("substate") == _TERMINATED or "terminated" in comment):
         cause = "cancelled"
-    limit = re.fullmatch(r"(\d+):(\d\d):(\d\d)", told.get("Resource_List.walltime", ""))
     return Report(
         "over",
         ", ".join(filter(None, [comment, None if status is None else f"Exit_status = {status}"])),
@@ -141,5 +139,5 @@ def _report(told: dict[str, str]) -> Report:
         exit_code=status if status is not None and 0 <= status < 256 else None,
         signal=status - 256 if status and status > 256 else None,
         nodes=_hosts(told),
-        time_limit=int(limit[1]) * 3600 + int(limit[2]) * 60 + int(limit[3]) if limit else None,
+        time_limit=seconds(told.get("Resource_List.walltime", "")),
     )

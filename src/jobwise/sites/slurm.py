@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from jobwise.dialects.sheet import array_text
 from jobwise.model.spec import Dependency
@@ -13,8 +13,8 @@ from jobwise.sites.adapter import (
     Listing,
     Report,
     Request,
-    in_batches,
     number,
+    seconds,
     site_flags,
 )
 from jobwise.sites.commands import failure
@@ -50,6 +50,7 @@ _SHOWN = "scontrol"
 class Slurm(Adapter):
     dialect = "slurm"
     programs = ("sbatch", "squeue", "scancel")
+    canceller = ("scancel", "--quiet")
     settings = (b"SLURM_CONF", b"SLURM_CLUSTERS")
     ignored = (
         *(b"SQUEUE_", b"SCANCEL_", b"SACCT_", b"SLURM_TIME_FORMAT", b"SBATCH_WAIT"),
@@ -104,10 +105,8 @@ class Slurm(Adapter):
                 listing.setdefault(job, {})[number(index)] = report
         return listing
 
-    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
-        jobs = [receipt] if indices is None else [f"{receipt}_{index}" for index in indices]
-        for batch in in_batches(jobs):
-            self.commands.run("scancel", "--quiet", *batch)
+    def task_id(self, receipt: str, index: int) -> str:
+        return f"{receipt}_{index}"
 
     def investigate(self, job: str, dossier: Dossier) -> None:
         shown = self.commands.run("scontrol", "show", "job", job)
@@ -211,11 +210,5 @@ def _report(
         nodes=hosts,
         started_at=started,
         ended_at=number(end),
-        time_limit=_seconds(limit),
+        time_limit=seconds(limit),
     )
-
-
-def _seconds(limit: str) -> float | None:
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
-    parts = zip(found.groups(), (86400, 3600, 60, 1), strict=True) if found else ()
-    return sum(int(part or 0) * unit for part, unit in parts) or None

@@ -86,9 +86,8 @@ def submit(adapter: Adapter, request: Request) -> str:
 
 
 def _files(request: Request) -> tuple[Path, Path]:
-    return Path(request.folder, f"{request.tag}.intent"), Path(
-        request.folder, f"{request.tag}.said"
-    )
+    stem = Path(request.folder, request.tag)
+    return stem.with_suffix(".intent"), stem.with_suffix(".said")
 
 
 def _birth(pid: int) -> str | None:
