@@ -110,3 +110,12 @@ def test_a_job_in_the_error_state_says_why(at_gridengine):
     job = at_gridengine.hand_over("--site-flags=-wd /no/such/folder", "--", "true")
     at_gridengine("wait", job, status=1)
     assert "can't chdir to /no/such/folder" in at_gridengine.why(job)["summary"]
+
+
+@pytest.mark.xdist_group("gridengine")
+def test_a_ticket_says_why_grid_engine_has_not_started_a_job(at_gridengine):
+    site = at_gridengine
+    job = site.native("qsub", "-terse", "-pe", "smp", "999", "-b", "y", "true").strip()
+    summary = site.why(f"gridengine:{job}")["summary"]
+    site.native("qdel", job)
+    assert 'cannot run in PE "smp"' in summary

@@ -180,6 +180,25 @@ def test_lsf_endings(site, state, reason, phase, cause):
     assert (got.phase, got.cause, got.nodes) == (phase, cause, ("hostA", "hostB"))
 
 
+def test_lsf_endings_that_only_its_history_has(site):
+    site.says(
+        "bhist",
+        "\nJob <7[2]>, Job Name <heat[2]>, User <ada>, Project <default>, Command <./heat>\n"
+        "Wed Jul 22 07:48:02: Dispatched 2 Task(s) on Host(s) <hostA> <hostB>, Allocated\n"
+        "Wed Jul 22 08:48:09: Exited with exit code 140. The CPU time used is 9 seconds;\n"
+        "Wed Jul 22 08:48:09: Completed <exit>; TERM_RUNLIMIT: job killed after reaching\n"
+        "                      LSF run time limit;\n\n"
+        "Job <8>, User <ada>\nWed Jul 22 07:48:09: Done successfully.\n\n"
+        "Job <9>, User <ada>\nWed Jul 22 07:48:02: Dispatched to <hostA>;\n",
+    )
+    listing = Lsf(site.env).look_back(["7", "8", "9"])
+    assert list(listing) == ["7", "8"]
+    got = listing["7"][2]
+    assert (got.cause, got.exit_code, got.nodes) == ("time-limit", 140, ("hostA", "hostB"))
+    assert got.words == "EXIT, TERM_RUNLIMIT: job killed after reaching LSF run time limit"
+    assert listing["8"][None].exit_code == 0
+
+
 @pytest.mark.parametrize(
     ("dialect", "commands", "receipt", "complaint"),
     [

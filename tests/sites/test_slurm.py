@@ -87,6 +87,12 @@ def test_a_held_job_is_taken_back_and_a_rerun_has_only_the_failed_tasks(at_slurm
     assert sorted(at_slurm.read("runs").split()) == ["1", "1", "2", "3", "3"]
 
 
+def test_a_size_that_slurm_refuses_but_still_lists_is_the_submits_error(at_slurm):
+    at_slurm.start(0)
+    for option, words in (("--memory=900G", "Memory spec"), ("--array=20000", "MaxArraySize")):
+        assert words in at_slurm("submit", "--on", "slurm", option, "--", "true", status=2).stderr
+
+
 def test_scancel_ends_it_as_cancelled(at_slurm):
     job = at_slurm.hand_over("--", "sh", "-c", WAITS)
     at_slurm.pid_from("pid")
@@ -142,3 +148,4 @@ def test_a_ticket_covers_an_array_and_says_what_it_could_not_read(at_slurm):
     assert "sacct failed: Slurm accounting storage is disabled" in text
     assert "Line 3 of its script: #SBATCH --mem=1G is ignored" in text
     assert at_slurm.why(f"slurm:{job}_1")["cause"] == "ok"
+    assert at_slurm.why(f"slurm:{job}.2")["cause"] == "command-not-found"

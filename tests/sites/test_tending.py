@@ -113,10 +113,21 @@ def test_a_running_job_that_the_site_has_forgotten_is_lost_and_not_completed(sit
     site.write("go", "")
 
 
+def test_a_site_with_no_accounts_is_heard_in_what_it_printed(site):
+    one = handed_over(consignment(site, WAITS))
+    site.pid_from("pid")
+    site.native("scancel", one.receipt)
+    eventually(lambda: not site.has_jobs_at_site())
+    site.write("bin/squeue", "#!/bin/sh\n")
+    ended = told(one).entries[-1]
+    assert (ended.state, ended.cause) == ("cancelled", "cancelled")
+    assert f"JOB {one.receipt} ON n" in ended.step.verdict.words
+
+
 def test_only_a_task_that_has_not_started_is_taken_back(site):
     running = handed_over(consignment(site, WAITS))
     waiting = handed_over(consignment(site, COUNTS, 2, ("--hold",)))
-    assert (told(waiting).remark, told(waiting).stuck) == ("JobHeldUser", True)
+    assert (told(waiting).remark.split()[0], told(waiting).stuck) == ("JobHeldUser", True)
     told(replace(waiting, withdrawn=(0,)))  # and this answer is lost
     assert entry(waiting, Returned).positions == (0,)
     site.pid_from("pid")

@@ -15,6 +15,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from jobwise.diagnosis.readers.output import read_page
 from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.readers.phrases import SCHEDULERS
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
 from jobwise.model.jobfile import TITLES
@@ -189,7 +190,8 @@ def seconds(limit: str) -> float | None:
 
 def ending_in(text: str, causes: Collection[str] = SITE_ENDINGS) -> Message | None:
     """Where a scheduler's own words say that it ended the job."""
-    return next((said for said in read_page(Page.of(text)) if said.cause in causes), None)
+    own = (said for said in read_page(Page.of(text)) if said.source in SCHEDULERS)
+    return next((said for said in own if said.cause in causes), None)
 
 
 def site_flags(site: Site, queue: str, account: str) -> list[str]:

@@ -107,12 +107,19 @@ def _handed_over(consignment: Consignment) -> Follower | Tidings:
                 return all_back
             receipt = receipt or submit(adapter, request)
         except (Refused, InvalidRequest) as error:
-            guesses = [] if order.dialect == "htcondor" else losses(order.spec, order.dialect)
-            said = " ".join([str(error).rstrip(".") + ".", *guesses])
+            said = " ".join([str(error).rstrip(".") + ".", *_remedies(order, str(error))])
             refusal = Secrets(order.spec.submitter.env).hide(said)
             folder.write(REFUSED, refusal)
             return Tidings(refusal=refusal)
     return Follower(consignment, order, receipt, adapter)
+
+
+def _remedies(order: Order, complaint: str) -> list[str]:
+    if order.dialect == "htcondor":
+        return []
+    if "Invalid job array specification" in complaint:
+        return ["Its indices must be below the site's MaxArraySize. Pilots have no such limit."]
+    return losses(order.spec, order.dialect)
 
 
 def _orphaned(consignment: Consignment) -> Tidings:

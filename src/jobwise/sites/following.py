@@ -16,7 +16,7 @@ from jobwise.model.journal import Ended, Entry, Returned, Started
 from jobwise.model.secrets import Secrets
 from jobwise.model.task import Task
 from jobwise.sites import outcomes
-from jobwise.sites.adapter import Adapter, Report, output_of
+from jobwise.sites.adapter import Adapter, Report, ending_in, output_of
 from jobwise.sites.folder import Claim, Folder, Order
 from jobwise.sites.gathering import condensed, rank_steps
 from jobwise.sites.htcondor import HtCondor
@@ -30,6 +30,10 @@ Reports = dict[int | None, Report]
 class _Over(Value, frozen=True):
     since: float
     report: Report | None = None
+
+
+def _is_old(steps: tuple[Step, ...]) -> bool:
+    return time.time() - (steps[0].ended_at or 0) > 2 * LAG
 
 
 class Follower:
@@ -104,6 +108,8 @@ class Follower:
         if report is None and self._is_yet_to_come(slot):
             return []
         claim, steps = self._claim(position, slot, report), self._steps(slot)
+        if report is None and (not steps or outcomes.was_interrupted(steps)):
+            report = self._parting_words(claim)
         start: list[Entry] = (
             [Started(position, claim.at, claim.outputs, claim.nodes)] if claim else []
         )
@@ -112,7 +118,7 @@ class Follower:
                 self._folder.remove(f"{slot}.over")
             # A node that hangs while it cleans up must not keep the outcome from its owner.
             is_plain = steps and steps[0].exit_code == 0 and not outcomes.was_interrupted(steps)
-            if not steps or not (is_plain or time.time() - (steps[0].ended_at or 0) > 2 * LAG):
+            if not steps or not (is_plain or _is_old(steps)):
                 return start
             report = None
         elif self._order.carried and position in self._unwanted and not claim:
@@ -127,6 +133,13 @@ class Follower:
             return [self._unstarted(position, slot, report)] if never_ran else []
         return [*start, self._ended(position, slot, claim, steps, report)]
 
+    def _parting_words(self, claim: Claim | None) -> Report | None:
+        """What a site that keeps no accounts printed as it ended the job. An array's are mixed."""
+        if not claim or self._order.spec.array:
+            return None
+        said = ending_in("".join(output.tail for output in self._tails(self._said)))
+        return Report("over", said.quote[0], cause=said.cause) if said else None
+
     def _is_yet_to_come(self, slot: int) -> bool:
         """HTCondor lists the tasks of a limited array only as their turn comes."""
         array = self._order.spec.array
@@ -138,7 +151,7 @@ class Follower:
         if position in self.consignment.cancelled or (report and report.cause):
             return True
         if steps:
-            return report is not None or not outcomes.was_interrupted(steps)
+            return report is not None or not outcomes.was_interrupted(steps) or _is_old(steps)
         has_spoken = os.path.exists(self._said) and os.path.getsize(self._said)
         return report is not None and bool(report.signal or has_spoken)
 

@@ -97,6 +97,8 @@ class GridEngine(Adapter):
             script = told.get("script_file", "")
             dossier.script_path = os.path.join(told.get("sge_o_workdir", ""), script)
             states = [e for e in self._queue(told["owner"]) if e.findtext("JB_job_number") == whole]
+            waits = any(_queued(entry).phase == "waiting" for entry in states)
+            reason = (_reason(shown) or self._verified(whole)) if waits else ""
             for entry in states:
                 for index in _indices(entry.findtext("tasks")):
                     if task in ("", str(index)):
@@ -105,7 +107,8 @@ class GridEngine(Adapter):
                         papers.accounts["qstat"] = re.sub(r"(?m)^env_list:.*$", "", shown)
                         report = _queued(entry)
                         papers.running = report.phase == "running"
-                        papers.waiting = None if papers.running or report.stuck else report.words
+                        if not (papers.running or report.stuck):
+                            papers.waiting = ": ".join(filter(None, [report.words, reason]))
         accounted = self.commands.run("qacct", "-j", whole, *["-t", task] * bool(task))
         if accounted.status and "not found" not in accounted.err + accounted.out:
             dossier.gaps.append(str(failure("qacct", accounted)))
@@ -129,6 +132,11 @@ class GridEngine(Adapter):
         if answer.status or root.tag != "job_info":
             raise SiteError(f"qstat failed: {in_brief(answer.err or ' '.join(root.itertext()))}.")
         return root.iter("job_list")
+
+    def _verified(self, job: str) -> str:
+        """Most sites keep no reasons for waiting. This asks for them, and alters nothing."""
+        report = self.commands.run("qalter", "-w", "p", job).out
+        return in_brief(" ".join(re.findall(r"(?m)^Job \d+ (.*)$", report)))
 
     def _details(self, jobs: Collection[str]) -> dict[str, str]:
         shown = self.commands.run("qstat", "-j", ",".join(jobs)).out if jobs else ""
@@ -172,7 +180,7 @@ def _indices(tasks: str | None) -> Iterator[int | None]:
 def _queued(entry: ElementTree.Element) -> Report:
     state = entry.findtext("state", "")
     if "q" in state or "E" in state:
-        return Report("waiting", state, stuck="E" in state)
+        return Report("waiting", state, stuck="E" in state, lingers="E" in state)
     host = entry.findtext("queue_name", "").partition("@")[2]
     return Report("running", state, nodes=(host,) if host else ())
 

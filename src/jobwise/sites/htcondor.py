@@ -13,6 +13,7 @@ from jobwise.sites.submit_file import TAG, submit_file
 Ad = dict[str, Any]
 
 _IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
+_HELD_ON_REQUEST = (1, 15)
 _TIME_HOLDS = (46, 47)
 _ENDINGS = ("time-limit", "out-of-memory", "disk-full", "transfer-failed")
 _QUEUED = (
@@ -110,7 +111,8 @@ def _report(ad: Ad) -> Report:
     nodes, started = tuple(filter(None, [_node(ad)])), ad.get("JobCurrentStartDate")
     reason = in_brief(ad.get("HoldReason" if status == _HELD else "RemoveReason") or "")
     if status == _HELD and not has_run:
-        return Report("waiting", f"held: {reason}", stuck=True)
+        has_failed = ad.get("HoldReasonCode") not in _HELD_ON_REQUEST
+        return Report("waiting", f"held: {reason}", stuck=True, lingers=has_failed)
     if status == _IDLE and not has_run:
         return Report("waiting", in_brief(ad.get("LastRejMatchReason") or "idle"))
     if status not in (_IDLE, _REMOVED, _COMPLETED, _HELD):

@@ -22,6 +22,7 @@ from jobwise.sites.flags import plain_name, size_flags
 
 _CONDITIONS = {"completed": "done", "ended": "ended", "failed": "exit", "started": "started"}
 _ENDINGS = (*SITE_ENDINGS, "resource-limit")
+_HISTORY = ("bhist", "-l", "-n", "0")  # bjobs forgets a finished job after an hour or so
 _QUEUED = "jobid jobindex stat exit_code exit_reason pend_reason exec_host runtimelimit"
 _TOLD = "jobid jobindex stat job_name user queue exec_host sub_cwd exec_cwd output_file error_file"
 
@@ -65,6 +66,23 @@ class Lsf(Adapter):
             listing.setdefault(record["JOBID"], {})[index] = _report(record)
         return listing
 
+    def look_back(self, receipts: Collection[str]) -> Listing:
+        listing: Listing = {}
+        for block in _blocks(_unfolded(self.commands.run(*_HISTORY, *receipts).out)):
+            job = re.match(r"Job <(\d+)(?:\[(\d+)\])?>", block)
+            end = re.search(r"Done successfully|Exited (?:by signal|with exit code (\d+))", block)
+            reason = re.search(r"Completed <exit>(?:; (TERM_[^;.\n]*))?", block)
+            if job and (end or reason):
+                placed = re.search(r"(?:[Dd]ispatched|Started)[^<\n]*((?:<[^<>]+> ?)+)", block)
+                record = {
+                    "STAT": "DONE" if end and end[0].startswith("Done") else "EXIT",
+                    "EXIT_CODE": (end and end[1]) or "",
+                    "EXIT_REASON": (reason and reason[1]) or "",
+                    "EXEC_HOST": ":".join(re.findall(r"<(.*?)>", placed[1] if placed else "")),
+                }
+                listing.setdefault(job[1], {})[number(job[2])] = _report(record)
+        return listing
+
     def task_id(self, receipt: str, index: int) -> str:
         return f"{receipt}[{index}]"
 
@@ -74,9 +92,8 @@ class Lsf(Adapter):
         except SiteError as error:
             dossier.gaps.append(str(error))
             records = []
-        # bjobs forgets a finished job after an hour or so.
-        source = ("bjobs", "-l") if records else ("bhist", "-l", "-n", "0")
-        shown = re.sub(r"\n {20,}", "", self.consult(dossier, *source, job))
+        source = ("bjobs", "-l") if records else _HISTORY
+        shown = _unfolded(self.consult(dossier, *source, job))
         if "Job <" not in shown:
             return
         told = dict(re.findall(r", ([A-Z][\w ]*?)(?: \(overwrite\))? <([^<>]*)>", shown))
@@ -84,10 +101,10 @@ class Lsf(Adapter):
         labels = ("Job Name", "User", "Queue", "CWD", "Output File", "Error File")
         whole, _, index = job.rstrip("]").partition("[")
         from_history = {key: told.get(label, "") for key, label in zip(keys, labels, strict=True)}
+        blocks = _blocks(shown)
         for record in records or [from_history | {"JOBINDEX": index or "0"}]:
             task = number(record.get("JOBINDEX")) or None
             papers, heading = dossier.of(whole, task), f"Job <{whole}[{task}]>"
-            blocks = re.split(r"(?m)^(?=Job <)", shown)
             papers.accounts[source[0]] = next((b for b in blocks if b.startswith(heading)), shown)
             papers.running = record.get("STAT") == "RUN"
             dossier.note(name=record.get("JOB_NAME"), owner=record.get("USER"))
@@ -108,6 +125,14 @@ class Lsf(Adapter):
         except (ValueError, KeyError) as error:
             raise failure("bjobs", answer) from error
         return [record for record in records if "JOBID" in record and "ERROR" not in record]
+
+
+def _unfolded(text: str) -> str:
+    return re.sub(r"\n {21}", "", text)
+
+
+def _blocks(text: str) -> list[str]:
+    return re.split(r"(?m)^(?=Job <)", text)
 
 
 def _hosts(record: dict[str, str]) -> tuple[str, ...]:

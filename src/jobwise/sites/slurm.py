@@ -34,11 +34,24 @@ _ENDINGS = {
     "PREEMPTED": "preempted",
 }
 _SIGNALS = {125: 9}  # Slurm's own number for a kill for memory
+_LAUNCH_FAILED = 53  # in place of a signal
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 _STUCK = re.compile(
     r"JobHeld|Partition(?:Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(?:Account|QOS)"
     r"|Max\w*Per(?:Job|Node)|NotAllowed|requeued[ _]held"
 )
+# Slurm's reasons that do not speak for themselves.
+_MEANINGS = {
+    "Priority": "other jobs are ahead of it",
+    "Resources": "the nodes that it needs are busy",
+    "BeginTime": "it may not start yet",
+    "JobHeldUser": "`scontrol release` lets it start",
+    "JobHeldAdmin": "an administrator holds it",
+    "PartitionConfig": "it asks for more than its partition has",
+    "PartitionNodeLimit": "its partition does not offer that many nodes",
+    "PartitionTimeLimit": "it asks for more time than its partition allows",
+    "BadConstraints": "no node has all that it asks for",
+}
 _QUEUED = "ArrayJobID ArrayTaskID State exit_code NodeList StartTime EndTime TimeLimit Reason"
 _ACCOUNTED = "JobID,State,ExitCode,NodeList,Start,End,Timelimit"
 _TOLD = (
@@ -79,8 +92,10 @@ class Slurm(Adapter):
         return found[1] if found else None
 
     def find(self, request: Request) -> str | None:
-        rows = self._queue("ArrayJobID STDOUT")
-        return next((job for job, output in rows if request.tag in output), None)
+        rows = self._queue("ArrayJobID State NodeList STDOUT")
+        # Slurm also lists a job that it has refused for its size, as failed on no node.
+        taken = ((job, out) for job, state, nodes, out in rows if nodes or state != "FAILED")
+        return next((job for job, output in taken if request.tag in output), None)
 
     def look(self, receipts: Collection[str]) -> Listing:
         listing: Listing = {}
@@ -194,12 +209,16 @@ def _report(
 ) -> Report:
     word, reason = state.partition(" ")[0], "" if reason == "None" else reason
     if word in _WAITING:
-        return Report("waiting", reason, stuck=bool(_STUCK.search(reason)))
+        words = f"{reason} ({_MEANINGS[reason]})" if reason in _MEANINGS else reason
+        stuck = _STUCK.search(reason)
+        return Report("waiting", words, bool(stuck), lingers=bool(stuck and "requeued" in reason))
     hosts = () if nodes.startswith(("None", "(null)")) else slurm_hosts(nodes)
     started = number(start) if hosts else None
     if word not in _ENDINGS:
         return Report("running", state, nodes=hosts, started_at=started)
     code, signal = ending
+    if reason == "JobLaunchFailure" and signal and signal < _LAUNCH_FAILED:
+        reason = ""  # some versions say so of any script that a signal has ended
     words = f"{state} ({reason})" if reason else state
     return Report(
         "over",

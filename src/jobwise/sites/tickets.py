@@ -25,6 +25,9 @@ _MOST_NAMED = 3
 def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Ticket, Dossier]:
     """The outputs that are left in the dossier can be read."""
     adapter, dossier = installed(Site(dialect, dialect), env), Dossier()
+    # As answers name a task of an array. With PBS, what follows the dot is a server.
+    if dialect in ("slurm", "lsf") and (task := re.fullmatch(r"(\d+)\.(\d{1,9})", job, re.ASCII)):
+        job = adapter.task_id(task[1], int(task[2]))
     if not re.fullmatch(adapter.job_id, job, re.ASCII):
         raise InvalidRequest(
             f"{job!r} is not an id of {adapter.title}'s.", f"Write {dialect}:1234."
@@ -54,8 +57,9 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
     read += [path for papers in tasks.values() for path in papers.outputs]
     notes = [_facts(dossier), *_mistakes(dossier, dialect), f"Read: {_some(read, 6)}."]
     notes += [f"Could not read {_some(unread, _MOST_NAMED)}."] * bool(unread)
-    if os.path.exists(f"{dossier.directory}/{ORDER}"):
-        notes.append("jobwise handed it over: see its owner's `jobwise list` and `jobwise why`.")
+    ours = re.search(r"/(\d+)/site-\d+$", dossier.directory or "")
+    if ours and os.path.exists(f"{dossier.directory}/{ORDER}"):
+        notes.append(f"jobwise handed it over, and its owner's `jobwise why {ours[1]}` says more.")
     running = tuple(task for task, papers in tasks.items() if papers.running)
     waiting = {task: papers.waiting for task, papers in tasks.items() if papers.waiting}
     sentences = tuple(filter(None, [*notes, *dossier.gaps]))
