@@ -100,6 +100,44 @@ def test_a_pilot_that_waits_says_why_and_is_withdrawn_with_the_job(at_slurm):
 
 
 @with_slurm
+def test_a_pilot_that_waits_is_replaced_when_its_site_is_changed(at_slurm):
+    site = at_slurm
+    add_site(site, "--cpus", 500)
+    job = site.submit("--", "true")
+    eventually(lambda: "more than its partition has" in " ".join(site("why", job).stdout.split()))
+    add_site(site)
+    site("wait", job, status=0)
+
+
+@with_slurm
+def test_no_more_pilots_come_for_a_job_that_needs_more_memory_than_they_have(at_slurm):
+    site = at_slurm
+    add_site(site, "--idle-time", "1s")
+    job = site.submit("--memory", "900T", "--", "true")
+    site("wait", job, status=1)
+    assert site.why(job)["cause"] == "unsatisfiable-request"
+    eventually(lambda: is_given_back(site))
+
+
+@with_slurm
+def test_a_pilot_that_no_waiting_job_can_use_counts_as_failed(at_slurm):
+    site = at_slurm
+    add_site(site, "--idle-time", "1s")
+    site.write("job.sub", 'shell = true\nrequirements = Machine == "elsewhere"\nqueue\n')
+    job = site.submit("job.sub")
+    eventually(lambda: "no waiting job could run" in " ".join(site("why", job).stdout.split()))
+
+
+@pytest.mark.xdist_group("gridengine")
+def test_a_pilot_that_the_site_keeps_in_an_error_state_is_removed(at_gridengine):
+    site = at_gridengine
+    add_site(site, "--site-flags", "-wd /no/such/folder")
+    job = site.submit("--", "true")
+    eventually(lambda: "A pilot at gridengine failed" in site("why", job).stdout)
+    assert "/no/such/folder" in site.json("site", "list")[0]["message"]
+
+
+@with_slurm
 def test_nothing_outlives_an_allocation_that_the_site_ends(at_slurm):
     site = at_slurm
     add_site(site)

@@ -7,9 +7,10 @@ from jobwise.client.options import build_spec
 from jobwise.dialects.read import read_text
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Step, Usage
-from jobwise.model.site_settings import Site
+from jobwise.model.site_settings import Pilots, Site
 from jobwise.model.spec import Dependency
 from jobwise.model.trace import Process, Snapshot, Trace
+from jobwise.sites.allocations import check_site
 from jobwise.sites.direct import vet
 from jobwise.sites.flags import size_flags
 from jobwise.sites.gathering import MOST_IN_FULL, condensed
@@ -44,6 +45,17 @@ def job(tmp_path):
 def test_what_cannot_be_mapped_is_refused(job, dialect, changes, words):
     with pytest.raises(InvalidRequest, match=words):
         vet(replace(job(), **changes), Site(dialect, dialect))
+
+
+@pytest.mark.parametrize(
+    ("dialect", "flags"),
+    [("slurm", "--time-min=5"), ("slurm", "-t5"), ("gridengine", "-l a=1,h_rt=9"), ("lsf", "-W 5")],
+)
+def test_flags_may_not_shorten_a_pilot_behind_its_back(job, dialect, flags):
+    site, env = Site(dialect, dialect, flags=tuple(flags.split())), job().submitter.env
+    check_site(site, env)
+    with pytest.raises(InvalidRequest, match="--time"):
+        check_site(replace(site, pilots=Pilots(1)), env)
 
 
 def test_shims_are_no_scheduler(job, tmp_path):

@@ -86,9 +86,11 @@ def add(
     pool.ask(AddSite(SiteEntry(site, env if pilots else {}, listen)), SiteListing)
     say(f"Added {name}. `jobwise submit --on {name}` hands it a job.")
     if site.pilots:
-        address = pool.ask(AskStatus(), Status).status.address
+        server = pool.ask(AskStatus(), Status).status
         say(f"While jobs wait, the pool asks it for up to {_pilots_text(site.pilots)}.")
-        say(f"They connect to {address}, encrypted and each with a key of its own.")
+        say(f"They connect to {server.address}, encrypted and each with a key of its own.")
+        if server.cpus:
+            say("Jobs also run on this machine. On a login node, `jobwise server start --cpus 0`.")
 
 
 def _pilots(most: int | None, given: dict[str, str | int]) -> Pilots | None:
@@ -128,14 +130,8 @@ def list_sites(as_json: bool) -> None:
     if as_json:
         print_json(list(map(_site_json, sites)))
     elif sites:
-        print(
-            table(
-                [
-                    ("NAME", "DIALECT", "QUEUE", "ACCOUNT", "FLAGS", "AT MOST", "NOW"),
-                    *map(_row, sites),
-                ]
-            )
-        )
+        heading = ("NAME", "DIALECT", "QUEUE", "ACCOUNT", "FLAGS", "AT MOST", "NOW")
+        print(table([heading, *map(_row, sites)]))
         for status in (one for one in sites if one.remark):
             print(one_line(f"{status.site.name} says: {status.remark}"))
     else:

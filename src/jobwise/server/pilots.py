@@ -4,17 +4,20 @@ import logging
 import math
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest, JobwiseError
 from jobwise.model.gpu import Gpu
 from jobwise.model.pilots import Pilot
 from jobwise.model.settings import NodeOffer
 from jobwise.model.site_settings import Pilots as Size
-from jobwise.model.site_settings import SiteEntry, SiteStatus
+from jobwise.model.site_settings import Site, SiteEntry, SiteStatus
 from jobwise.model.text import counted
-from jobwise.model.units import MAX_SIZE, format_duration
+from jobwise.model.units import MAX_SIZE, format_duration, format_size
 from jobwise.model.users import User
 from jobwise.scheduler.effects import Effects
 from jobwise.server.desk import Desk
@@ -42,11 +45,15 @@ class _Supply:
     is_asking: bool = False
     look_at: float = 0
     look_interval: float = MIN_LOOK_INTERVAL
-    failures: int = 0  # in a row
+    failures: int = 0  # since a pilot last ran a job
+    is_in_doubt: bool = False  # none has joined since one failed
     retry_at: float = 0
     failure: str | None = None
     remark: str | None = None  # on a pilot that waits
     wanted_at: float = field(default_factory=time.monotonic)
+    # The most that its pilots have had, which may be less than was asked for.
+    memory: int = 0
+    length: float = 0
 
 
 class Pilots(Desk):
@@ -56,6 +63,7 @@ class Pilots(Desk):
         self._tables = ledger.store.sites
         self._supplies: dict[Key, _Supply] = {}
         self._busy_at: dict[str, float] = {}  # by pilot
+        self._unused: dict[str, _Supply] = {}  # by pilot, until it gets its first job
         self._review_at = 0.0
         self._stop_by = math.inf
         self.reset()
@@ -77,9 +85,10 @@ class Pilots(Desk):
         if entry.site.pilots:
             self._nodes.listen(entry.listen)  # now, so that a bad address is refused
         self._tables.add(uid, user, entry)
-        self._load_sites()
         if supply := self._supplies.get((uid, entry.site.name)):
-            supply.failures, supply.retry_at, supply.failure = 0, 0, None
+            supply.failures, supply.is_in_doubt, supply.retry_at, supply.failure = 0, False, 0, None
+            supply.memory = supply.length = 0
+        self._load_sites()
 
     def remove(self, uid: int, name: str) -> None:
         """Its pilots finish what they are running."""
@@ -119,8 +128,10 @@ class Pilots(Desk):
         return tuple(notes)
 
     def note(self, effects: Effects) -> None:
-        if self._busy_at:
+        if self._nodes.pilots:
             for _, node in effects.assign:
+                if supply := self._unused.pop(node, None):
+                    supply.failures = 0
                 if node in self._busy_at:
                     self._busy_at[node] = time.monotonic()
 
@@ -147,8 +158,8 @@ class Pilots(Desk):
         prospects = {}
         for key, (entry, _) in self._entries.items():
             if size := entry.site.pilots:
-                self._supplies.setdefault(key, _Supply())
-                prospects[str(key)] = _offer(key, size), size.time_limit
+                supply = self._supplies.setdefault(key, _Supply())
+                prospects[str(key)] = _offer(key, size, supply), supply.length or size.time_limit
         self._ledger.scheduler.set_prospects(prospects)
 
     def _size(self, key: Key) -> Size | None:
@@ -170,13 +181,13 @@ class Pilots(Desk):
 
     def _review(self, key: Key) -> None:
         supply, size, now = self._supplies[key], self._size(key), time.monotonic()
+        for pilot in supply.pilots.values():
+            if pilot.name in self._nodes.joined and not pilot.joined:
+                self._welcome(key, pilot)
         demand, cluster = self._demand(key), self._ledger.scheduler.cluster
         supply.wanted_at = now if demand else supply.wanted_at
         waiting = 0
         for pilot in supply.pilots.values():
-            if pilot.name in self._nodes.joined and not pilot.joined:
-                pilot.joined, supply.failures, supply.failure = True, 0, None
-                self._tables.save_pilot(pilot)
             patience = size.idle_seconds if size else 0
             if pilot.joined:
                 is_busy = bool(cluster.node(pilot.name).shares)
@@ -186,24 +197,41 @@ class Pilots(Desk):
                     cluster.node(pilot.name).draining = True
                 is_spare = not is_busy and now - self._busy_at[pilot.name] >= patience
             else:
-                is_spare = not demand and now - supply.wanted_at >= min(patience, FIRST_BACK_OFF)
+                is_needless = now - supply.wanted_at >= min(patience, FIRST_BACK_OFF) and not demand
+                is_spare = is_needless or not self._is_current(key, pilot)
                 waiting += not pilot.unwanted
             if is_spare and not pilot.unwanted:
                 pilot.unwanted, supply.look_at, supply.look_interval = True, 0, MIN_LOOK_INTERVAL
                 self._tables.save_pilot(pilot)
+                if demand and pilot.joined and pilot.name in self._unused:
+                    self._back_off(pilot, _of_no_use(cluster.node(pilot.name).offer))
             if pilot.unwanted:
                 self._nodes.dismiss(pilot.name)
         if size and supply.retry_at <= now:
-            # After a failure, one pilot has to succeed before more are asked for.
-            wanted = min(demand, 1) if supply.failures else demand
+            wanted = min(demand, 1) if supply.is_in_doubt else demand
             for _ in range(min(wanted - waiting, size.most - len(supply.pilots))):
                 self._add_pilot(key)
+
+    def _is_current(self, key: Key, pilot: Pilot) -> bool:
+        """It was asked for as one would be now."""
+        site = self._entries[key][0].site if key in self._entries else None
+        return site is not None and _request_of(site) == _request_of(pilot.entry.site)
+
+    def _welcome(self, key: Key, pilot: Pilot) -> None:
+        supply, node = self._supplies[key], self._ledger.scheduler.cluster.node(pilot.name)
+        pilot.joined, supply.is_in_doubt, supply.failure = True, False, None
+        self._tables.save_pilot(pilot)
+        if node.offer and self._is_current(key, pilot):
+            supply.memory = max(supply.memory, node.offer.memory)
+            supply.length = max(supply.length, node.stays_for)
+            self._load_sites()
 
     def _add_pilot(self, key: Key) -> None:
         entry, user = self._entries[key]
         stem = re.sub(r"[^A-Za-z0-9-]", "-", key[1])
         pilot = Pilot(f"{stem}-pilot{self._tables.next_pilot_number()}", key[0], user, entry)
         self._tables.save_pilot(pilot)
+        self._unused[pilot.name] = self._supplies[key]
         self._track(pilot)
 
     def _folder(self, pilot: Pilot) -> str:
@@ -214,6 +242,7 @@ class Pilots(Desk):
         if not pilots or not listening or self.results:
             return
         question: calls.Question
+        apply: Callable[[_Supply, calls.Result], None]
         first = next((pilot for pilot in pilots if pilot.receipt is None), None)
         entry, user = (first or pilots[-1]).entry, (first or pilots[-1]).user
         if first and (size := entry.site.pilots):
@@ -227,7 +256,7 @@ class Pilots(Desk):
             unwanted = (p for p in pilots if p.unwanted and p.name not in self._nodes.joined)
             give_back = tuple(pilot.receipt or "" for pilot in unwanted)
             question = calls.TendPilots(entry.site, entry.env, folders, give_back)
-            apply = partial(self._seen)
+            apply = self._seen
         else:
             return
 
@@ -269,17 +298,35 @@ class Pilots(Desk):
         supply = self._supplies[pilot.uid, pilot.entry.site.name]
         supply.pilots.pop(pilot.name, None)
         self._busy_at.pop(pilot.name, None)
+        self._unused.pop(pilot.name, None)
         self._tables.remove_pilot(pilot.name)
         self._nodes.drop_pilot(pilot.name, f"its allocation at {pilot.entry.site.name} ended")
         if failure:
-            log.warning("The pilot %s failed: %s", pilot.name, failure)
-            supply.failure = failure
-            if supply.retry_at <= time.monotonic():  # several that fail together count as one
-                pause = min(FIRST_BACK_OFF * 2 ** min(supply.failures, 20), MAX_BACK_OFF)
-                supply.failures, supply.retry_at = supply.failures + 1, time.monotonic() + pause
+            self._back_off(pilot, failure)
+
+    def _back_off(self, pilot: Pilot, failure: str) -> None:
+        log.warning("The pilot %s failed: %s", pilot.name, failure)
+        supply = self._supplies[pilot.uid, pilot.entry.site.name]
+        supply.failure, supply.is_in_doubt = failure, True
+        if supply.retry_at <= time.monotonic():  # several that fail together count as one
+            pause = min(FIRST_BACK_OFF * 2 ** min(supply.failures, 20), MAX_BACK_OFF)
+            supply.failures, supply.retry_at = supply.failures + 1, time.monotonic() + pause
 
 
-def _offer(key: Key, size: Size) -> NodeOffer:
+def _request_of(site: Site) -> Site:
+    """Without the settings of which the site hears nothing."""
+    return replace(site, pilots=site.pilots and replace(site.pilots, most=1, idle_seconds=0))
+
+
+def _of_no_use(offer: NodeOffer | None) -> str:
+    if offer is None:
+        return "it left before it ran a job"
+    size = f"{counted(offer.cpus, 'CPU')}, {counted(len(offer.gpus), 'GPU')}"
+    return f"it had {size} and {format_size(offer.memory)}, and no waiting job could run on it"
+
+
+def _offer(key: Key, size: Size, supply: _Supply) -> NodeOffer:
     """Where no memory is asked for, only the node can tell how much it has."""
     cards = tuple(Gpu(str(number)) for number in range(size.gpus))
-    return NodeOffer(key[1], size.cpus, size.memory or MAX_SIZE, cards, owner=key[0])
+    memory = supply.memory or size.memory or MAX_SIZE
+    return NodeOffer(key[1], size.cpus, memory, cards, owner=key[0])

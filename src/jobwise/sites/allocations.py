@@ -1,31 +1,45 @@
 """Allocations for pilots: ask a site for one, see how they stand, and give them back."""
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from jobwise.dialects.sheet import shell_word
 from jobwise.model.base import Value
 from jobwise.model.context import Context
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.site_settings import Pilots, Site
-from jobwise.model.spec import JobSpec, Resources
+from jobwise.model.spec import Dialect, JobSpec, Resources
 from jobwise.sites.adapter import Report, Request
 from jobwise.sites.schedulers import ADAPTERS
 from jobwise.sites.submitting import submit
 from jobwise.sites.vetting import check_flags, installed
 from jobwise.system.files import private_folder
 
+_SETS_TIME: dict[Dialect, str] = {
+    "slurm": r"^(?:-t|--time(?:-min)?(?:=|$))",
+    "htcondor": r"(?i)allowed_\w+_duration",
+    "gridengine": r"\b[hs]_rt=",
+    "pbs": r"walltime=",
+    "lsf": r"^-W$",
+}
+
 
 class Standing(Value, frozen=True):
     phase: Literal["waiting", "running", "gone"]
     remark: str | None = None  # the site's words on why it waits, or how it ended
-    stuck: bool = False  # it cannot start until somebody acts
 
 
 def check_site(site: Site, env: Mapping[bytes, bytes]) -> None:
     """Raises `InvalidRequest` if the site cannot be used from here."""
     installed(site, env)
     check_flags(site)
+    for word in site.flags if site.pilots else ():
+        if re.search(_SETS_TIME[site.dialect], word):
+            raise InvalidRequest(
+                f"With {word}, a pilot would not know when its allocation ends.", "Use --time."
+            )
 
 
 def request(
@@ -59,7 +73,7 @@ def give_back(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes])
 
 
 def _standing(report: Report | None) -> Standing:
-    if report is None or report.phase == "over":
+    if report is None or report.phase == "over" or report.lingers:
         return Standing("gone", (report and report.words) or None)
     remark = report.words if report.phase == "waiting" else None
-    return Standing(report.phase, remark or None, report.stuck)
+    return Standing(report.phase, remark or None)
