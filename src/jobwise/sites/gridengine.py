@@ -9,8 +9,6 @@ from xml.etree import ElementTree
 
 from msgspec.structs import replace
 
-from jobwise.diagnosis.readers.output import read_page
-from jobwise.diagnosis.readers.page import Page
 from jobwise.dialects.sheet import array_text
 from jobwise.model.ranges import runs_of
 from jobwise.sites.adapter import (
@@ -19,6 +17,7 @@ from jobwise.sites.adapter import (
     Listing,
     Report,
     Request,
+    ending_in,
     in_batches,
     number,
     own_name,
@@ -27,12 +26,11 @@ from jobwise.sites.adapter import (
 from jobwise.sites.commands import SiteError, failure, in_brief
 from jobwise.sites.flags import plain_name, size_flags
 
-_ENDINGS = ("time-limit", "out-of-memory", "cancelled", "node-failure", "preempted")
-
 
 class GridEngine(Adapter):
     dialect = "gridengine"
     programs = ("qsub", "qstat", "qdel", "qconf")
+    canceller = ("qdel",)
     settings = (b"SGE_ROOT", b"SGE_CELL", b"SGE_QMASTER_PORT")
     waits_until = ("ended",)
     launcher = "qrsh"
@@ -87,7 +85,7 @@ class GridEngine(Adapter):
     def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
         runs = [f"{receipt}.{run[0]}-{run[-1]}" for run in runs_of(sorted(indices or ()))]
         for batch in in_batches([receipt] if indices is None else runs):
-            self.commands.run("qdel", *batch)
+            self.commands.run(*self.canceller, *batch)
 
     def investigate(self, job: str, dossier: Dossier) -> None:
         whole, _, task = job.partition(".")
@@ -99,6 +97,8 @@ class GridEngine(Adapter):
             script = told.get("script_file", "")
             dossier.script_path = os.path.join(told.get("sge_o_workdir", ""), script)
             states = [e for e in self._queue(told["owner"]) if e.findtext("JB_job_number") == whole]
+            waits = any(_queued(entry).phase == "waiting" for entry in states)
+            reason = (_reason(shown) or self._verified(whole)) if waits else ""
             for entry in states:
                 for index in _indices(entry.findtext("tasks")):
                     if task in ("", str(index)):
@@ -107,7 +107,8 @@ class GridEngine(Adapter):
                         papers.accounts["qstat"] = re.sub(r"(?m)^env_list:.*$", "", shown)
                         report = _queued(entry)
                         papers.running = report.phase == "running"
-                        papers.waiting = None if papers.running or report.stuck else report.words
+                        if not (papers.running or report.stuck):
+                            papers.waiting = ": ".join(filter(None, [report.words, reason]))
         accounted = self.commands.run("qacct", "-j", whole, *["-t", task] * bool(task))
         if accounted.status and "not found" not in accounted.err + accounted.out:
             dossier.gaps.append(str(failure("qacct", accounted)))
@@ -131,6 +132,11 @@ class GridEngine(Adapter):
         if answer.status or root.tag != "job_info":
             raise SiteError(f"qstat failed: {in_brief(answer.err or ' '.join(root.itertext()))}.")
         return root.iter("job_list")
+
+    def _verified(self, job: str) -> str:
+        """Most sites keep no reasons for waiting. This asks for them, and alters nothing."""
+        report = self.commands.run("qalter", "-w", "p", job).out
+        return in_brief(" ".join(re.findall(r"(?m)^Job \d+ (.*)$", report)))
 
     def _details(self, jobs: Collection[str]) -> dict[str, str]:
         shown = self.commands.run("qstat", "-j", ",".join(jobs)).out if jobs else ""
@@ -174,7 +180,7 @@ def _indices(tasks: str | None) -> Iterator[int | None]:
 def _queued(entry: ElementTree.Element) -> Report:
     state = entry.findtext("state", "")
     if "q" in state or "E" in state:
-        return Report("waiting", state, stuck="E" in state)
+        return Report("waiting", state, stuck="E" in state, lingers="E" in state)
     host = entry.findtext("queue_name", "").partition("@")[2]
     return Report("running", state, nodes=(host,) if host else ())
 
@@ -193,12 +199,12 @@ def _accounted(record: str) -> Report:
     failed, status = fields.get("failed", "0"), fields.get("exit_status", "").partition(" ")[0]
     code = number(status)
     signal = code - 128 if code and 128 < code <= 192 and failed != "0" else None
-    said = read_page(Page.of(record))
+    said = ending_in(record)
     limit = re.search(r"h_rt=(\d+)\b(?!:)", record)
     return Report(
         "over",
         in_brief(f"failed {failed}, exit_status {status}"),
-        cause=next((message.cause for message in said if message.cause in _ENDINGS), None),
+        cause=said.cause if said else None,
         exit_code=None if signal else code,
         signal=signal,
         nodes=tuple(filter(None, [fields.get("hostname")])),
