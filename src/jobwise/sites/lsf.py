@@ -3,18 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from jobwise.diagnosis.readers.output import read_page
-from jobwise.diagnosis.readers.page import Page
 from jobwise.dialects.sheet import array_text
 from jobwise.sites.adapter import (
+    SITE_ENDINGS,
     Adapter,
     Dossier,
     Listing,
     Report,
     Request,
-    in_batches,
+    ending_in,
     number,
     site_flags,
 )
@@ -22,10 +21,8 @@ from jobwise.sites.commands import SiteError, failure, in_brief
 from jobwise.sites.flags import plain_name, size_flags
 
 _CONDITIONS = {"completed": "done", "ended": "ended", "failed": "exit", "started": "started"}
-_ENDINGS = (
-    *("time-limit", "out-of-memory", "resource-limit"),
-    *("cancelled", "node-failure", "preempted"),
-)
+_ENDINGS = (*SITE_ENDINGS, "resource-limit")
+_HISTORY = ("bhist", "-l", "-n", "0")  # bjobs forgets a finished job after an hour or so
 _QUEUED = "jobid jobindex stat exit_code exit_reason pend_reason exec_host runtimelimit"
 _TOLD = "jobid jobindex stat job_name user queue exec_host sub_cwd exec_cwd output_file error_file"
 
@@ -33,6 +30,7 @@ _TOLD = "jobid jobindex stat job_name user queue exec_host sub_cwd exec_cwd outp
 class Lsf(Adapter):
     dialect = "lsf"
     programs = ("bsub", "bjobs", "bkill")
+    canceller = ("bkill",)
     settings = (b"LSF_ENVDIR",)
     ignored = (b"LSB_BJOBS_FORMAT", b"BSUB_QUIET", b"BSUB_STDERR")
     one_range = False
@@ -68,10 +66,25 @@ class Lsf(Adapter):
             listing.setdefault(record["JOBID"], {})[index] = _report(record)
         return listing
 
-    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
-        jobs = [receipt] if indices is None else [f"{receipt}[{index}]" for index in indices]
-        for batch in in_batches(jobs):
-            self.commands.run("bkill", *batch)
+    def look_back(self, receipts: Collection[str]) -> Listing:
+        listing: Listing = {}
+        for block in _blocks(_unfolded(self.commands.run(*_HISTORY, *receipts).out)):
+            job = re.match(r"Job <(\d+)(?:\[(\d+)\])?>", block)
+            end = re.search(r"Done successfully|Exited (?:by signal|with exit code (\d+))", block)
+            reason = re.search(r"Completed <exit>(?:; (TERM_[^;.\n]*))?", block)
+            if job and (end or reason):
+                placed = re.search(r"(?:[Dd]ispatched|Started)[^<\n]*((?:<[^<>]+> ?)+)", block)
+                record = {
+                    "STAT": "DONE" if end and end[0].startswith("Done") else "EXIT",
+                    "EXIT_CODE": (end and end[1]) or "",
+                    "EXIT_REASON": (reason and reason[1]) or "",
+                    "EXEC_HOST": ":".join(re.findall(r"<(.*?)>", placed[1] if placed else "")),
+                }
+                listing.setdefault(job[1], {})[number(job[2])] = _report(record)
+        return listing
+
+    def task_id(self, receipt: str, index: int) -> str:
+        return f"{receipt}[{index}]"
 
     def investigate(self, job: str, dossier: Dossier) -> None:
         try:
@@ -79,9 +92,8 @@ class Lsf(Adapter):
         except SiteError as error:
             dossier.gaps.append(str(error))
             records = []
-        # bjobs forgets a finished job after an hour or so.
-        source = ("bjobs", "-l") if records else ("bhist", "-l", "-n", "0")
-        shown = re.sub(r"\n {20,}", "", self.consult(dossier, *source, job))
+        source = ("bjobs", "-l") if records else _HISTORY
+        shown = _unfolded(self.consult(dossier, *source, job))
         if "Job <" not in shown:
             return
         told = dict(re.findall(r", ([A-Z][\w ]*?)(?: \(overwrite\))? <([^<>]*)>", shown))
@@ -89,10 +101,10 @@ class Lsf(Adapter):
         labels = ("Job Name", "User", "Queue", "CWD", "Output File", "Error File")
         whole, _, index = job.rstrip("]").partition("[")
         from_history = {key: told.get(label, "") for key, label in zip(keys, labels, strict=True)}
+        blocks = _blocks(shown)
         for record in records or [from_history | {"JOBINDEX": index or "0"}]:
             task = number(record.get("JOBINDEX")) or None
             papers, heading = dossier.of(whole, task), f"Job <{whole}[{task}]>"
-            blocks = re.split(r"(?m)^(?=Job <)", shown)
             papers.accounts[source[0]] = next((b for b in blocks if b.startswith(heading)), shown)
             papers.running = record.get("STAT") == "RUN"
             dossier.note(name=record.get("JOB_NAME"), owner=record.get("USER"))
@@ -115,6 +127,14 @@ class Lsf(Adapter):
         return [record for record in records if "JOBID" in record and "ERROR" not in record]
 
 
+def _unfolded(text: str) -> str:
+    return re.sub(r"\n {21}", "", text)
+
+
+def _blocks(text: str) -> list[str]:
+    return re.split(r"(?m)^(?=Job <)", text)
+
+
 def _hosts(record: dict[str, str]) -> tuple[str, ...]:
     slots = filter(None, record.get("EXEC_HOST", "").split(":"))
     return tuple(dict.fromkeys(slot.rpartition("*")[2] for slot in slots))
@@ -128,8 +148,8 @@ def _report(record: dict[str, str]) -> Report:
     if state not in ("DONE", "EXIT", "ZOMBI"):  # UNKWN too: the node may yet come back
         return Report("running", state, nodes=_hosts(record))
     reason = in_brief(record.get("EXIT_REASON", ""))
-    said = (message.cause for message in read_page(Page.of(reason)))
-    cause = "node-failure" if state == "ZOMBI" else next((c for c in said if c in _ENDINGS), None)
+    said = ending_in(reason, _ENDINGS)
+    cause = "node-failure" if state == "ZOMBI" else said.cause if said else None
     minutes = re.match(r"\d+(?:\.\d+)?(?![\d:])", record.get("RUNTIMELIMIT", ""))
     return Report(
         "over",
