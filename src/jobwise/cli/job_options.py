@@ -181,7 +181,7 @@ def _program(words: Sequence[str], environment: dict[bytes, bytes]) -> str | Non
         with contextlib.suppress(OSError), open(word, "rb") as file:
             if file.read(4) == b"\x7fELF":
                 return word if on_path or "/" in word else f"./{word}"
-    elif on_path:
+    elif on_path and os.path.isfile(on_path):
         return word
     elif not os.path.lexists(word):
         if "--" in words:

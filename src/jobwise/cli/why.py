@@ -11,6 +11,7 @@ from jobwise.cli.terminal import json_option, print_json, say, use_color, width_
 from jobwise.investigate.explain import explanation
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.ids import is_job_id
 from jobwise.render.explanation import explanation_json, explanation_text
 
 
@@ -46,6 +47,8 @@ def command(
     if "-" in targets and os.isatty(0):
         _take_pasted_text()
     if len(targets) > 1:
+        if any(is_job_id(word) and not os.path.exists(word) for word in targets):
+            raise click.UsageError("Name one job at a time; only logs are read together.")
         from jobwise.investigate.logs import load_logs
 
         evidence: Evidence | ArrayEvidence = load_logs(targets)
