@@ -62,12 +62,12 @@ def test_what_a_worker_said_as_it_exited_is_quoted_from_before_torchruns_report(
     complaint = "train.py: error: unrecognized arguments: --epoch 3"
     output = (
         "[W1226 08:43:53.125791568 socket.cpp:207] [c10d] The hostname cannot be retrieved.\n"
-        f"{complaint}\n{complaint}\n"
+        f"usage\n{complaint}\nusage\n{complaint}\n"
         "E1226 08:43:53.299000 22589 torch/distributed/elastic/multiprocessing/api.py:1002] "
         "failed (exitcode: 2) local_rank: 0 (pid: 20) of binary: python3\n"
     )
     found = judged(output + traceback(GAVE_UP), worker(0, 1, 2), worker(1, 2, 2))
-    assert (found.cause, found.quotes) == ("nonzero-exit", (complaint,))
+    assert (found.cause, found.quotes) == ("nonzero-exit", ("usage", complaint))
 
 
 @pytest.mark.parametrize(

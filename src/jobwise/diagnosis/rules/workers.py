@@ -144,7 +144,8 @@ def _last_words(case: Case) -> list[str]:
     for output in case.step.output:
         if report := _TORCHRUNS_REPORT.search(output.tail):
             lines += last_lines(Page.of(_TORCH_LOG.sub("", output.tail[: report.start()])))
-    return [words.shortened(line) for line in dict.fromkeys(lines)]
+    # Every worker says the same. Of each line we keep the last, so that the end stays the end.
+    return [words.shortened(line) for line in dict.fromkeys(reversed(lines))][::-1]
 
 
 def _left_waiting(case: Case) -> Finding | None:
