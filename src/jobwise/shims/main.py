@@ -12,8 +12,7 @@ from jobwise.shims.call import Call, Exit, say
 
 # A command is the function of its name, in the module of its name unless it is listed here.
 _MODULES = {
-    "salloc": "sbatch",
-    **dict.fromkeys(("sacctmgr", "sshare"), "sacct"),
+    **dict.fromkeys(("sacctmgr", "sshare"), "accounts"),
     **dict.fromkeys(("qdel", "qhold", "qrls", "qsig", "bkill", "bstop", "bresume"), "change"),
     **dict.fromkeys(("showq", "checkjob", "showstart"), "maui"),
     **dict.fromkeys(("condor_rm", "condor_hold", "condor_release"), "change"),

@@ -3,7 +3,8 @@
 from jobwise.model.errors import InvalidRequest
 from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.gridengine import terms
-from jobwise.shims.rows import Row, Target, change
+from jobwise.shims.queries import change
+from jobwise.shims.rows import Row, Target
 from jobwise.transport.requests import Action
 
 _OPTIONS = table("words", "-u= -t=", moot="-f -h=")

@@ -6,7 +6,8 @@ from jobwise.dialects.values import positive
 from jobwise.model.text import one_line
 from jobwise.shims.call import Call, Exit, table
 from jobwise.shims.gridengine import terms
-from jobwise.shims.rows import EVER, Row, all_rows
+from jobwise.shims.queries import EVER, all_rows
+from jobwise.shims.rows import Row
 from jobwise.shims.text import date
 
 _OPTIONS = table("words", "-j -t= -o= -q= -d=")

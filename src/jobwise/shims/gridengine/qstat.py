@@ -9,7 +9,8 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
 from jobwise.shims.call import Call, Exit, Flags, table
 from jobwise.shims.gridengine import terms
-from jobwise.shims.rows import Row, all_rows, nodes_of, queues_of, why
+from jobwise.shims.queries import all_rows, nodes_of, queues_of, why
+from jobwise.shims.rows import Row
 from jobwise.shims.text import date
 
 _OPTIONS = table("words", "-u= -s= -q= -g= -j= -f -r -xml", moot="-ne -explain=")

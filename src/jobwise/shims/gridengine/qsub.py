@@ -11,7 +11,8 @@ from jobwise.model.text import one_line
 from jobwise.shims import submitting
 from jobwise.shims.call import Call, Exit, say
 from jobwise.shims.gridengine import terms
-from jobwise.shims.rows import Row, wait_for_end
+from jobwise.shims.queries import wait_for_end
+from jobwise.shims.rows import Row
 
 CANNOT_READ = 14
 

@@ -8,7 +8,8 @@ from jobwise.model.arrays import parse_array
 from jobwise.model.text import one_line
 from jobwise.shims import text
 from jobwise.shims.call import Call
-from jobwise.shims.rows import Row, Target, look_up, rows_of, survey
+from jobwise.shims.queries import look_up, survey
+from jobwise.shims.rows import Row, Target, rows_of
 
 VERSION = "SGE 8.1.9"
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.htcondor import ads, arguments
-from jobwise.shims.rows import EVER, Row, all_rows, change, ids_of, look_up, singly
+from jobwise.shims.queries import EVER, all_rows, change, ids_of, look_up
+from jobwise.shims.rows import Row, singly
 from jobwise.transport.requests import Action
 
 EVICTION_PATIENCE = 15.0

@@ -11,7 +11,8 @@ from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.htcondor import ads, arguments
-from jobwise.shims.rows import EVER, MAX_ESTIMATES, Row, all_rows, listed, singly, why
+from jobwise.shims.queries import EVER, MAX_ESTIMATES, all_rows, listed, why
+from jobwise.shims.rows import Row, singly
 from jobwise.shims.text import clock, date
 
 _QUEUE_OPTIONS = table(

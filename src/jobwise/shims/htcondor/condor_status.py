@@ -7,7 +7,7 @@ from jobwise.model.status import NodeStatus
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, table
 from jobwise.shims.htcondor import ads, arguments
-from jobwise.shims.rows import nodes_of
+from jobwise.shims.queries import nodes_of
 
 _OPTIONS = table(
     "words", f"-available {arguments.FORMATS} -claimed -run -total", "-startd -compact -wide"

@@ -12,7 +12,8 @@ from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.lsf import terms
-from jobwise.shims.rows import Row, look_up, singly
+from jobwise.shims.queries import look_up
+from jobwise.shims.rows import Row, singly
 from jobwise.shims.text import date
 
 _OPTIONS = table(

@@ -5,7 +5,7 @@ import sys
 from jobwise.model.ids import JobId
 from jobwise.shims.call import Call, Exit, table
 from jobwise.shims.lsf import terms
-from jobwise.shims.rows import EVER, listed
+from jobwise.shims.queries import EVER, listed
 from jobwise.transport.requests import OutputFile
 
 FOLLOW_PAUSE = 0.25

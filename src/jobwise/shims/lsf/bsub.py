@@ -15,7 +15,8 @@ from jobwise.model.units import format_size
 from jobwise.shims import submitting
 from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.lsf import terms
-from jobwise.shims.rows import Target, listed, nodes_of, wait_for_end
+from jobwise.shims.queries import listed, nodes_of, wait_for_end
+from jobwise.shims.rows import Target
 
 _INTERACTIVE = ("-I", "-Ip", "-Is")
 _OPTIONS = table("words", " ".join(_INTERACTIVE), base=lsf.OPTIONS)

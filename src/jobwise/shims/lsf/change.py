@@ -4,7 +4,8 @@ import signal
 
 from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.lsf import terms
-from jobwise.shims.rows import Row, change, look_up, send_signal
+from jobwise.shims.queries import change, look_up, send_signal
+from jobwise.shims.rows import Row
 from jobwise.shims.text import signal_number
 
 _FILTERS = "-J= -q= -u= -m="

@@ -5,7 +5,8 @@ import re
 
 from jobwise.model.arrays import Array, parse_array
 from jobwise.shims.call import Call, Exit, Flags
-from jobwise.shims.rows import Row, Target, rows_of, survey
+from jobwise.shims.queries import survey
+from jobwise.shims.rows import Row, Target, rows_of
 
 VERSION = "IBM Spectrum LSF 10.1.0.0"
 FAILURE = 255

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from jobwise.model.arrays import parse_array
 from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.pbs import terms
-from jobwise.shims.rows import Row, all_rows, change, look_up, send_signal
+from jobwise.shims.queries import all_rows, change, look_up, send_signal
+from jobwise.shims.rows import Row
 from jobwise.shims.text import signal_number
 
 

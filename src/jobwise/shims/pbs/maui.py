@@ -6,7 +6,8 @@ from jobwise.model.ids import JobId
 from jobwise.model.text import one_line
 from jobwise.shims.call import Call, Exit, Flags, table
 from jobwise.shims.pbs import terms
-from jobwise.shims.rows import EVER, Row, all_rows, listed, nodes_of, singly, why
+from jobwise.shims.queries import EVER, all_rows, listed, nodes_of, why
+from jobwise.shims.rows import Row, singly
 from jobwise.shims.text import clock, date
 
 _DATE = "%a %b %e %H:%M:%S"

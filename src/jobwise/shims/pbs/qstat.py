@@ -1,6 +1,5 @@
 """`qstat`, as PBS Pro prints it."""
 
-import json
 import time
 from collections import Counter
 
@@ -10,21 +9,13 @@ from jobwise.model.text import one_line
 from jobwise.model.units import KIB, MIB
 from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.pbs import terms
-from jobwise.shims.rows import (
-    MAX_ESTIMATES,
-    Row,
-    all_rows,
-    look_up,
-    queues_of,
-    singly,
-    whole_array,
-    why,
-)
+from jobwise.shims.pbs.attributes import Attributes, print_full
+from jobwise.shims.queries import MAX_ESTIMATES, all_rows, look_up, queues_of, why
+from jobwise.shims.rows import Row, singly, whole_array
 from jobwise.shims.text import clock, date
 
 _OPTIONS = table("getopt", "-f -F= -x -H -a -u= -n -1 -t -r -i -s -J -w -B -Q -q", moot="-E -e")
 HISTORY = 14 * 86400  # as job_history_duration has it
-Attributes = dict[str, object]
 
 
 def qstat(call: Call) -> int:
@@ -169,22 +160,6 @@ def _full(row: Row) -> Attributes:
         "array_index": None if row.grouped else row.index,
     }
     return {name: value for name, value in attributes.items() if value is not None}
-
-
-def print_full(flags: Flags, kind: str, title: str, items: dict[str, Attributes]) -> None:
-    if "-F" in flags:
-        version = terms.VERSION.rpartition(" ")[2]
-        head = {"timestamp": int(time.time()), "pbs_version": version, "pbs_server": QUEUE}
-        print(json.dumps(head | {kind: items}, indent=4, separators=(",", ":")))
-        return
-    indent = " " * (4 if title else 5)
-    for name, attributes in items.items():
-        print(title + name)
-        for key, value in attributes.items():
-            parts = value.items() if isinstance(value, dict) else [("", value)]
-            for part, amount in parts:
-                print(f"{indent}{key}{part and '.'}{part} = {amount}")
-        print()
 
 
 def _print_totals(call: Call, flags: Flags) -> None:

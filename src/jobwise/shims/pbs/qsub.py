@@ -9,7 +9,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.shims import submitting
 from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.pbs import terms
-from jobwise.shims.rows import wait_for_end
+from jobwise.shims.queries import wait_for_end
 
 _OPTIONS = table("getopt", "-I -x", "-X", base=pbs.OPTIONS)
 

@@ -1,21 +1,21 @@
-"""`sacct`, and the two commands with which clients look for accounts."""
+"""`sacct`."""
 
-import contextlib
 import os
 import re
-import time
 from collections.abc import Callable
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jobwise.dialects.runtime import QUEUE
-from jobwise.dialects.source import clean, suggestion
+from jobwise.dialects.source import suggestion
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
 from jobwise.model.units import KIB
 from jobwise.shims.call import Call, Flags, table
-from jobwise.shims.rows import EVER, Row, all_rows, listed, singly
+from jobwise.shims.queries import EVER
+from jobwise.shims.rows import Row, singly
 from jobwise.shims.slurm import hostlist, terms
+from jobwise.shims.slurm.filters import Filter
+from jobwise.shims.slurm.moments import moment
 
 OPTIONS = table(
     "getopt",
@@ -32,7 +32,6 @@ _LONG = (
 )
 # Slurm too leaves these empty where nothing gathers them.
 _NOT_MEASURED = "AveRSS MaxVMSize AveVMSize AveCPU UserCPU SystemCPU MaxRSSNode MaxRSSTask MaxPages"
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class Field(NamedTuple):
@@ -158,24 +157,6 @@ def sacct(call: Call) -> int:
     return 0
 
 
-def sacctmgr(call: Call) -> int:
-    """The pool takes any account and keeps no list of them, so every listing is empty."""
-    options = table("getopt", "", "-n|--noheader -p|--parsable -P|--parsable2 -s|--associations")
-    action = call.parse(options, version=terms.VERSION).operands[:1]
-    if action not in (["list"], ["show"]):
-        raise InvalidRequest(
-            f"Only list and show are supported, not {''.join(action) or 'nothing'}."
-        )
-    return 0
-
-
-def sshare(call: Call) -> int:
-    """As `sacctmgr`."""
-    moot = "-U|--Users -a|--all -o|--format= -n|--noheader -p|--parsable -P|--parsable2 -u|--users="
-    call.parse(table("getopt", "", moot), version=terms.VERSION)
-    return 0
-
-
 def _column(fields: dict[str, Field], item: str) -> tuple[str, Field]:
     name, _, width = item.partition("%")
     starts = [known for known in fields if known.lower().startswith(name.lower())]
@@ -197,44 +178,9 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
     targets, wanted = terms.targets(flags.all("-j")), terms.states(flags.items("-s"))
     start = moment(flags.last("-S", "today")) if "-S" in flags or not targets else EVER
     end = moment(flags.last("-E")) + 1 if "-E" in flags else None
-    names = list(map(clean, flags.items("--name")))
-    if len(names) == 1 and not targets:
-        rows = all_rows(call.pool, start, names[0])
-    else:
-        rows = listed(call.pool, targets, start)
     everyone = "-a" in flags or targets or call.user == "root"
     users = flags.items("-u") or ([] if everyone else [call.user])
-    nodes = set(hostlist.expand(",".join(flags.all("-N"))))
-    rows = [
-        row
-        for row in rows
-        if (not wanted or terms.state(row) in wanted)
-        and (not users or row.user in users or str(row.job.owner.uid) in users)
-        and (not names or row.job.name in names)
-        and (not nodes or nodes.intersection(row.nodes))
-        and (end is None or row.job.submitted_at <= end)
-        and row.queue in (flags.items("-r") or [row.queue])
-        and ("-A" not in flags or row.job.account in flags.items("-A"))
-    ]
+    chosen = Filter(wanted, users, *map(flags.items, ("--name", "-N", "-r", "-A")))
+    rows = chosen.rows(call, targets, start)
+    rows = [row for row in rows if end is None or row.job.submitted_at <= end]
     return singly(rows) if "--array" in flags else rows
-
-
-def moment(word: str) -> float:
-    """A time as Slurm's commands take it."""
-    now, lower = datetime.now(), word.lower()
-    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
-    if match := re.fullmatch(r"now(?:([+-][0-9]{1,9})(?:([smhdw])[a-z]*)?)?", lower):
-        return time.time() + int(match[1] or 0) * _SECONDS[match[2] or ""]
-    if lower in ("today", "midnight"):
-        return midnight.timestamp()
-    american = r"(?P<month>[0-9]{2})[/.]?(?P<day>[0-9]{2})(?:[/.]?(?P<year>[0-9]{2}))?"
-    clock = r"(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}))?"
-    iso = r"(?P<year>[0-9]{4})-(?P<month>[0-9]{1,2})-(?P<day>[0-9]{1,2})"
-    for layout in (clock, f"{iso}(?:T{clock})?", f"{american}(?:-{clock})?"):
-        if match := re.fullmatch(layout, word):
-            given: dict[str, Any] = {k: int(v) for k, v in match.groupdict().items() if v}
-            if given.get("year", now.year) < 100:
-                given["year"] += 2000
-            with contextlib.suppress(ValueError):
-                return midnight.replace(**given).timestamp()
-    raise InvalidRequest(f"Invalid time specification: {word}")

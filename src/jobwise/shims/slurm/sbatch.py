@@ -1,23 +1,17 @@
-"""`sbatch` and `salloc`."""
+"""`sbatch`."""
 
 import os
-from collections.abc import Callable
 
 from jobwise.dialects import slurm, source
 from jobwise.dialects.script import PREFIXES, directives
-from jobwise.dialects.values import whole
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.ids import JobId
 from jobwise.shims import submitting
-from jobwise.shims.call import Call, Exit, Flags, say, table
-from jobwise.shims.rows import wait_for_end
+from jobwise.shims.call import Call, Exit, say, table
+from jobwise.shims.queries import wait_for_end
 from jobwise.shims.slurm import terms
 
 _OWN = "--wrap= --test-only --ignore-pbs"
 _BATCH = table("getopt", _OWN, base=slurm.OPTIONS)
-_ALLOCATION = table(
-    "getopt", "-I|--immediate?", "--no-bell --bell -K|--kill-command?", base=slurm.OPTIONS
-)
 
 
 def sbatch(call: Call) -> int:
@@ -76,31 +70,3 @@ def _refuse_foreign(data: bytes, path: str) -> None:
             f"{PREFIXES[min(foreign)]} lines are not supported by jobwise's sbatch.",
             f"Use `jobwise submit {source.shown(path)}`, or --ignore-pbs.",
         )
-
-
-def if_immediate(call: Call, flags: Flags) -> Callable[[JobId], None] | None:
-    """What --immediate does once the job is queued."""
-    if "-I" not in flags:
-        return None
-    patience = whole(flags.last("-I") or "1")
-    return lambda job: submitting.cancel_unless_starting(call, job, patience)
-
-
-def salloc(call: Call) -> int:
-    flags = call.parse(_ALLOCATION, mixed=False, version=terms.VERSION)
-
-    def tell(message: str) -> None:
-        if "--quiet" not in flags:
-            say(f"salloc: {message}")
-
-    return submitting.run_interactively(
-        call,
-        "slurm",
-        os.path.basename(flags.operands[0]) if flags.operands else "interactive",
-        flags.without("-I"),
-        flags.operands,
-        terminal=True,
-        on_queued=if_immediate(call, flags),
-        on_start=lambda job: tell(f"Granted job allocation {job}"),
-        on_end=lambda job: tell(f"Relinquishing job allocation {job}"),
-    )

@@ -14,7 +14,8 @@ from jobwise.model.status import NodeStatus
 from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, Exit, say, table
-from jobwise.shims.rows import EVER, Row, all_rows, change, listed, look_up, nodes_of, queues_of
+from jobwise.shims.queries import EVER, all_rows, change, listed, look_up, nodes_of, queues_of
+from jobwise.shims.rows import Row
 from jobwise.shims.slurm import hostlist, sinfo, terms
 from jobwise.transport.requests import Revision, Selection
 

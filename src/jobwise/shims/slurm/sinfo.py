@@ -10,7 +10,7 @@ from jobwise.model.status import NodeStatus
 from jobwise.model.units import MIB
 from jobwise.shims import text
 from jobwise.shims.call import Call, Flags, table
-from jobwise.shims.rows import all_rows, nodes_of, queues_of
+from jobwise.shims.queries import all_rows, nodes_of, queues_of
 from jobwise.shims.slurm import columns, hostlist, terms
 from jobwise.shims.slurm.columns import Field
 

@@ -4,14 +4,15 @@ import os
 import time
 
 from jobwise.dialects.runtime import QUEUE
-from jobwise.dialects.source import clean
 from jobwise.dialects.values import positive
 from jobwise.model.text import one_line
 from jobwise.shims import text
 from jobwise.shims.call import Call, Exit, Flags, table
-from jobwise.shims.rows import EVER, Row, all_rows, listed, singly, survey, with_estimates
+from jobwise.shims.queries import EVER, survey, with_estimates
+from jobwise.shims.rows import Row, singly
 from jobwise.shims.slurm import columns, hostlist, terms
 from jobwise.shims.slurm.columns import Field
+from jobwise.shims.slurm.filters import Filter
 
 OPTIONS = table(
     "getopt",
@@ -130,29 +131,16 @@ def squeue(call: Call) -> int:
 def _chosen(call: Call, flags: Flags) -> list[Row]:
     wanted = terms.states(flags.items("-t") or ["PD", *([] if "--start" in flags else ["R"])])
     targets = terms.targets([*flags.all("-j"), *flags.operands])
-    names = list(map(clean, flags.items("-n")))
     since = None if wanted <= {"PENDING", "RUNNING"} else time.time() - terms.MIN_JOB_AGE
-    if targets or names:  # a job that is asked for is shown however long ago it ended
+    if targets or "-n" in flags:  # a job that is asked for is shown however long ago it ended
         since = since and EVER
-    if len(names) == 1 and not targets:
-        rows = all_rows(call.pool, since, names[0])
-    else:
-        rows = listed(call.pool, targets, since)
+    users = [call.user] if "--me" in flags else flags.items("-u")
+    chosen = Filter(wanted, users, *map(flags.items, ("-n", "-w", "-p", "-A")))
+    rows = chosen.rows(call, targets, since)
     if len(targets) == 1 and not rows and not survey(call.pool, [targets[0].job]):
         raise Exit(1, "slurm_load_jobs error: Invalid job id specified")
-    users = [call.user] if "--me" in flags else flags.items("-u")
-    nodes = set(hostlist.expand(",".join(flags.all("-w"))))
-    rows = [
-        row
-        for row in rows
-        if terms.state(row) in wanted
-        and (not users or row.user in users or str(row.job.owner.uid) in users)
-        and (not names or row.job.name in names)
-        and (not nodes or nodes.intersection(row.nodes))
-        and row.queue in (flags.items("-p") or [row.queue])
-        and ("-A" not in flags or row.job.account in flags.items("-A"))
-        and ("-q" not in flags or terms.directive(row, "--qos") in flags.items("-q"))
-    ]
+    if "-q" in flags:
+        rows = [row for row in rows if terms.directive(row, "--qos") in flags.items("-q")]
     rows = with_estimates(call.pool, rows) if "--start" in flags else rows
     rows = singly(rows) if "-r" in flags else rows
     # Held jobs have no priority, and Slurm lists the newest of them first.

@@ -47,7 +47,7 @@ def srun(call: Call) -> int:
 
 
 def _ask_for_job(call: Call, flags: Flags) -> int:
-    from jobwise.shims.slurm.sbatch import if_immediate
+    from jobwise.shims.slurm.salloc import if_immediate
     from jobwise.shims.submitting import run_interactively
 
     of_the_job = [f for f in flags.flags if slurm.OPTIONS.options.get(f.name) is f.option]

@@ -1,0 +1,116 @@
+"""What the stand-ins ask of the pool, and tell it, in rows."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from jobwise.dialects.runtime import QUEUE
+from jobwise.model.ids import JobId
+from jobwise.model.queue import FINISHED
+from jobwise.model.status import NodeStatus
+from jobwise.model.survey import SurveyedJob
+from jobwise.model.text import one_line
+from jobwise.shims.call import Call
+from jobwise.shims.rows import Row, Target, rows_of, singly
+from jobwise.transport import requests
+
+if TYPE_CHECKING:
+    from jobwise.client.pool import Pool
+
+EVER = 0.0
+STUCK_PAUSE = 0.5
+MAX_ESTIMATES = 50
+
+
+def survey(
+    pool: "Pool", jobs: Iterable[int] = (), since: float | None = None, name: str | None = None
+) -> tuple[SurveyedJob, ...]:
+    request = requests.Survey(tuple(dict.fromkeys(jobs)), name, since)
+    return pool.ask(request, requests.Surveyed).jobs
+
+
+def all_rows(pool: "Pool", since: float | None = None, name: str | None = None) -> list[Row]:
+    """Of unfinished tasks, and of those that have ended `since`."""
+    return [row for job in survey(pool, (), since, name) for row in rows_of(job)]
+
+
+def look_up(
+    pool: "Pool", targets: Sequence[Target], since: float | None = EVER
+) -> list[tuple[Target, list[Row]]]:
+    """Each with its rows, of which an unknown job or task has none."""
+    found = survey(pool, (one.job for one in targets), since) if targets else ()
+    jobs = {job.id: job for job in found}
+    return [(one, rows_of(jobs[one.job], one.tasks) if one.job in jobs else []) for one in targets]
+
+
+def listed(pool: "Pool", targets: Sequence[Target], since: float | None = None) -> list[Row]:
+    """The rows of these targets or, with none, of every job."""
+    if not targets:
+        return all_rows(pool, since)
+    unique = list(dict.fromkeys(Target(one.job, one.tasks) for one in targets))
+    return [row for _, rows in look_up(pool, unique, since) for row in rows]
+
+
+def with_estimates(pool: "Pool", rows: list[Row]) -> list[Row]:
+    """The first waiting rows learn when they may start, which costs a scheduling pass each."""
+    shown = list(rows)
+    for at in [at for at, row in enumerate(rows) if row.state == "pending"][:MAX_ESTIMATES]:
+        job = rows[at].job
+        waiting = pool.evidence(JobId(job.id, rows[at].index), sample=False).waiting
+        shown[at] = replace(rows[at], job=structs.replace(job, waiting=waiting or job.waiting))
+    return shown
+
+
+def why(pool: "Pool", row: Row) -> str:
+    """In a sentence, why it waits or how it ended."""
+    from jobwise.investigate.explain import explanation
+
+    return one_line(explanation(pool.evidence(JobId(row.job.id, row.index), sample=False)).summary)
+
+
+def ids_of(rows: Iterable[Row]) -> tuple[JobId, ...]:
+    """A job whose unfinished tasks are all here is named as a whole, however many they are."""
+    by_job: dict[int, list[Row]] = {}
+    for row in rows:
+        by_job.setdefault(row.job.id, []).append(row)
+    ids: list[JobId] = []
+    for number, own in by_job.items():
+        counts = own[0].job.counts
+        unfinished = sum(count for state, count in counts.items() if state not in FINISHED)
+        if not any(row.finished for row in own) and unfinished == sum(
+            len(r.positions) for r in own
+        ):
+            ids.append(JobId(number))
+        else:
+            ids += [JobId(number, row.index) for row in singly(own)]
+    return tuple(ids)
+
+
+def change(call: Call, action: requests.Action, rows: Iterable[Row]) -> None:
+    if ids := ids_of(rows):
+        call.pool.change(action, requests.Selection(ids), f"with `{call.name}`")
+
+
+def send_signal(call: Call, rows: Iterable[Row], number: int, *, script_only: bool = False) -> None:
+    for row in rows:
+        if row.state == "running":
+            call.pool.signal(JobId(row.job.id, row.index), number, script_only)
+
+
+def wait_for_end(pool: "Pool", job: int) -> list[Row]:
+    """Even through a hold."""
+    while not set(pool.wait([JobId(job)]).counts).issubset(FINISHED):
+        time.sleep(STUCK_PAUSE)
+    return singly(listed(pool, [Target(job)], EVER))
+
+
+def nodes_of(pool: "Pool") -> tuple[NodeStatus, ...]:
+    return pool.ask(requests.ListNodes(), requests.NodeListing).nodes
+
+
+def queues_of(rows: Iterable[Row]) -> list[str]:
+    """The default, and any other that a job has named. Each has all the nodes."""
+    return list(dict.fromkeys([QUEUE, *(row.queue for row in rows)]))
