@@ -17,6 +17,7 @@ from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.htcondor import Transfer
 from jobwise.model.jobfile import JobFileError
+from jobwise.model.queue import HELD_BY_OWNER
 from jobwise.model.spec import JobSpec
 from jobwise.model.units import GIB
 
@@ -123,7 +124,7 @@ def test_periodic_expressions():
     ).accepted()
     assert policy.periodic(spec, history()) == ("hold", "too long", 4)
     assert policy.periodic(spec, history("held", hold_code=3)).action == "release"
-    assert policy.periodic(spec, history("held", hold_code=policy.HELD_BY_USER)).action == "none"
+    assert policy.periodic(spec, history("held", hold_code=HELD_BY_OWNER)).action == "none"
 
 
 def test_the_library_is_never_loaded_in_the_caller():

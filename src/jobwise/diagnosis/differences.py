@@ -6,60 +6,18 @@ No I/O. Every text is one printable line, and none holds a secret's value.
 import re
 from collections.abc import Iterator, Sequence
 
+from jobwise.diagnosis.rules.limits import LIMITS_THAT_MATTER, limit_title, limit_value
+from jobwise.diagnosis.variables import in_a_pool, suspects
 from jobwise.model.context import UNLIMITED, Context, Difference, DifferenceKind, Program
-from jobwise.model.defaults import defaults_in
-from jobwise.model.gpu import DRIVER_LIBRARY, VISIBILITY_VARIABLES
-from jobwise.model.jobfile import DESCRIBES_THE_JOB
+from jobwise.model.gpu import DRIVER_LIBRARY
 from jobwise.model.secrets import HIDDEN, Secrets, is_secret
 from jobwise.model.text import as_text, counted, one_line
-from jobwise.model.units import format_duration, format_size
 
 MAX_VALUE_LENGTH = 80
 MAX_LISTED = 4
 
-_SET_BY_JOBWISE = re.compile(
-    rb"JOBWISE_.*|TMPDIR|I_MPI_PIN.*|I_MPI_GTOOL"
-    rb"|(?:I_MPI_)?HYDRA_(?:HOST_FILE|BINDING|IFACE|LAUNCHER.*|BOOTSTRAP.*|RMK|ENV|BRANCH_COUNT)"
-    rb"|(?:OMPI|PRTE)_MCA_(?:ras|plm.*|orte_leave_session_attached)"
-    rb"|(?:OMPI|PRTE)_MCA_.*(?:hostfile|bind|mapping|oversubscribe|yield_when_idle).*"
-)
-# HTCondor sets a dozen of these for every job.
-_THREAD_COUNT = re.compile(
-    rb".*_THREAD(?:S|_LIMIT)|CUBACORES|GOMAXPROCS|PYTHON_CPU_COUNT|TF_LOOP_.*"
-)
-_CHOOSING_CARDS = (*VISIBILITY_VARIABLES, b"CUDA_DEVICE_ORDER")
-_OF_THE_SESSION = re.compile(
-    rb"_|PWD|OLDPWD|SHLVL|HOSTNAME|HOST|MAIL|COLUMNS|LINES|PS[0-4]|R?PROMPT.*|HIST(?:FILE|FILESIZE"
-    rb"|SIZE|CONTROL|IGNORE|TIMEFORMAT)|TERM|TERM_.*|TERMCAP|TERMINFO.*|COLORTERM|COLORFGBG"
-    rb"|LS_COLORS|LSCOLORS|CLICOLOR|LESS.*|PAGER|EDITOR|VISUAL|BROWSER|TMUX.*|STY|WINDOW|WINDOWID"
-    rb"|SSH_(?:CLIENT|CONNECTION|TTY|AGENT_PID)|GPG_TTY|MOTD_SHOWN|SESSION_MANAGER|DESKTOP_.*"
-    rb"|XDG_(?:SESSION_.*|SEAT.*|VTNR|CURRENT_DESKTOP|MENU_PREFIX)|DBUS_.*|INVOCATION_ID"
-    rb"|JOURNAL_STREAM|SYSTEMD_EXEC_PID|(?:VSCODE|ITERM|KITTY|KONSOLE|GNOME|VTE|WT|STARSHIP)_.*"
-    rb"|CONDA_PROMPT_MODIFIER|VIRTUAL_ENV_PROMPT|_ModuleTable.*|__LMOD_.*|__MODULES_.*"
-)
-# Those that decide which code runs, in the order in which to suspect them.
-_SEARCH_VARIABLES = (
-    *(b"LD_LIBRARY_PATH", b"PATH", b"LD_PRELOAD", b"PYTHONPATH", b"PYTHONHOME", b"VIRTUAL_ENV"),
-    *(b"CONDA_PREFIX", b"LOADEDMODULES", b"R_LIBS", b"PERL5LIB", b"CLASSPATH"),
-)
-# Those that nearly every shell has and few programs need.
-_COMMONPLACE = re.compile(
-    rb"USER|LOGNAME|SHELL|LANG|LANGUAGE|LC_.*|TZ|MANPATH|INFOPATH|DISPLAY|_.*"
-    rb"|(?:XDG|SSH|GIT|BASH_FUNC|LMOD|CONDA)_.*"
-)
-_OWN_COMMANDS = re.compile(rb"^[^:]*/job/\.commands:")  # where a Slurm job finds our `srun`
 _PATH_LIST = re.compile(rb".*(?:PATH|_DIRS|LIBS?)|LD_PRELOAD|LOADEDMODULES")
 
-LIMIT_NAMES = {
-    "stack": "stack size (ulimit -s)",
-    "as": "address space (ulimit -v)",
-    "data": "data size (ulimit -d)",
-    "memlock": "locked memory (ulimit -l)",
-    "fsize": "file size (ulimit -f)",
-    "nofile": "open files (ulimit -n)",
-    "nproc": "processes (ulimit -u)",
-    "cpu": "CPU time (ulimit -t)",
-}
 _PLENTY = 1 << 16  # of files or processes; above it the figure merely follows a machine's memory
 # Flags for instructions that compilers emit; most others concern the kernel alone.
 _INSTRUCTION_SETS = re.compile(
@@ -71,22 +29,14 @@ _INSTRUCTION_SETS = re.compile(
 def differences(shell: Context, job: Context, *, gpu: bool = False) -> tuple[Difference, ...]:
     """The most relevant come first. `gpu`: the job wanted a card, even if its programs hide it."""
     compare = Comparison(shell, job)
-    names = [name for name in differing_variables(shell, job) if could_matter(name)]
-    ours = defaults_in(job.env) | defaults_in(shell.env)
-    names = [name for name in names if name not in ours]
-    if _in_a_pool(job):
-        names = [name for name in names if name not in _CHOOSING_CARDS]
-    if job.env.get(b"BATCH_SYSTEM") == b"HTCondor":
-        names = [name for name in names if name in shell.env or not _THREAD_COUNT.fullmatch(name)]
-    commonplace = [name for name in names if _COMMONPLACE.fullmatch(name)]
-    others = [name for name in names if name not in _SEARCH_VARIABLES and name not in commonplace]
+    search, others, commonplace = suspects(shell, job)
     return (
         *compare.programs(),
         *compare.libraries(),
         *(compare.gpus() if gpu or job.uses_cuda else ()),
         *(compare.variable(name) for name in others if as_text(name) in job.mentioned),
-        *(compare.variable(name) for name in names if name in _SEARCH_VARIABLES),
-        *(compare.limit(name) for name in LIMIT_NAMES if _limit_matters(name, shell, job)),
+        *map(compare.variable, search),
+        *(compare.limit(name) for name in LIMITS_THAT_MATTER if _limit_matters(name, shell, job)),
         *compare.directory(),
         *(compare.variable(name) for name in others if as_text(name) not in job.mentioned),
         *compare.machine(),
@@ -106,23 +56,6 @@ def summarise(found: Sequence[Difference]) -> list[str]:
             names = [other.name for other in found if other.only_in == difference.only_in]
             lines.append(f"{_ONLY_IN[difference.only_in]}: {_listed(names)}")
     return lines
-
-
-def could_matter(variable: bytes) -> bool:
-    unlikely = _SET_BY_JOBWISE, _OF_THE_SESSION, DESCRIBES_THE_JOB
-    return not any(names.fullmatch(variable) for names in unlikely)
-
-
-def differing_variables(shell: Context, job: Context) -> list[bytes]:
-    """All of them, the most suspect first."""
-
-    def suspicion(name: bytes) -> tuple[int, bool, bytes]:
-        known = name in _SEARCH_VARIABLES
-        rank = _SEARCH_VARIABLES.index(name) if known else len(_SEARCH_VARIABLES)
-        return rank, name in job.env, name
-
-    env = {n: _OWN_COMMANDS.sub(b"", v) if n == b"PATH" else v for n, v in job.env.items()}
-    return sorted({name for name, _ in shell.env.items() ^ env.items()}, key=suspicion)
 
 
 _ONLY_IN = {
@@ -200,8 +133,8 @@ class Comparison:
         return f"The job's {name} has the same entries, written differently"
 
     def limit(self, name: str) -> Difference:
-        ours, theirs = (format_limit(name, side.limits[name]) for side in (self.shell, self.job))
-        subject = f"The limit on {LIMIT_NAMES.get(name, name)} is"
+        ours, theirs = (limit_value(name, side.limits[name]) for side in (self.shell, self.job))
+        subject = f"The limit on {limit_title(name)} is"
         return self._contrast("limit", name, subject, ours, theirs)
 
     def directory(self) -> Iterator[Difference]:
@@ -261,7 +194,7 @@ class Comparison:
             text = f"The job's CPU{model} lacks {_listed(lacking)}, which your shell's has"
             yield self._difference("cpu", "flags", text)
         # A pool pins each job to the CPUs that it asked for, which is no surprise.
-        if not _in_a_pool(job) and 0 < len(job.cpus) < len(shell.cpus):
+        if not in_a_pool(job) and 0 < len(job.cpus) < len(shell.cpus):
             yield self.affinity()
 
     def gpus(self) -> Iterator[Difference]:
@@ -284,7 +217,7 @@ class Comparison:
         elif usable and not job.devices:
             text = f"Your shell has {_listed(usable)}, but the job has no GPU device files"
             yield self._difference("gpu", "devices", text)
-        if usable and _in_a_pool(self.job) and self.job.hides_gpus and not self.shell.hides_gpus:
+        if usable and in_a_pool(self.job) and self.job.hides_gpus and not self.shell.hides_gpus:
             text = "CUDA_VISIBLE_DEVICES hides every GPU from the job, but not from your shell"
             yield self._difference("gpu", "visibility", text)
 
@@ -301,21 +234,6 @@ class Comparison:
     def umask(self) -> Difference:
         masks = f"{self.shell.umask:04o}", f"{self.job.umask:04o}"
         return self._contrast("user", "umask", "The umask is", *masks)
-
-
-def format_limit(name: str, value: int) -> str:
-    if value == UNLIMITED:
-        return "unlimited"
-    if name == "cpu":
-        return format_duration(value)
-    return format_size(value) if name in _SIZES else f"{value:,}"
-
-
-_SIZES = ("stack", "as", "data", "memlock", "fsize", "core", "rss", "msgqueue")
-
-
-def _in_a_pool(job: Context) -> bool:
-    return b"JOBWISE_JOB_ID" in job.env
 
 
 def _limit_matters(name: str, shell: Context, job: Context) -> bool:

@@ -32,19 +32,12 @@ def read_file(
     *,
     dialect: Dialect | None = None,
     arguments: Sequence[str] = (),
-    flags: Sequence[Flag] = (),
     run_commands: bool = False,
 ) -> JobFile:
     """Read `path`, which starts at the submitter's directory. See `read_text`."""
     data = source.load(os.path.join(os.fsdecode(submitter.cwd), path))
     return read_text(
-        data,
-        path,
-        submitter,
-        dialect=dialect,
-        arguments=arguments,
-        flags=flags,
-        run_commands=run_commands,
+        data, path, submitter, dialect=dialect, arguments=arguments, run_commands=run_commands
     )
 
 

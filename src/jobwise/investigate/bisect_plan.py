@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from jobwise.diagnosis.differences import Comparison, could_matter, differing_variables
+from jobwise.diagnosis.differences import Comparison
+from jobwise.diagnosis.variables import could_matter, differing_variables
 from jobwise.dialects import stand_ins
 from jobwise.dialects.runtime import STEPS_VARIABLE
 from jobwise.execution.job_files import read_piece

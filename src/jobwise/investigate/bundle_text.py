@@ -5,7 +5,8 @@ import platform
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from jobwise.diagnosis.differences import differences, format_limit
+from jobwise.diagnosis.differences import differences
+from jobwise.diagnosis.rules.limits import limit_value
 from jobwise.diagnosis.rules.words import signal_name
 from jobwise.investigate.bundle_privacy import contexts_of
 from jobwise.model.context import Context, Program
@@ -165,7 +166,7 @@ def _contexts(task: Evidence) -> Iterator[str]:
         yield f"\n{_title(context, task)}"
         for program in context.resolved_programs():
             yield from _program(program)
-        limits = [(name, format_limit(name, value)) for name, value in context.limits.items()]
+        limits = [(name, limit_value(name, value)) for name, value in context.limits.items()]
         yield "  Limits"
         yield from _table([*limits, ("umask", f"{context.umask:04o}")], "    ")
         yield f"  Groups: {' '.join(map(str, context.groups))}"

@@ -1,18 +1,17 @@
 """Works out how to open a job's snapshot in gdb, and what could mislead once it is open."""
 
-import math
 import mmap
 import os
 import re
 import shlex
 import shutil
-import signal
 from collections.abc import Sequence
 
+from jobwise.diagnosis.rules.case import told_to_stop_at
 from jobwise.investigate.bundle_privacy import is_from_bundle, tasks_of
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence, Step
+from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.trace import Snapshot
 
 _REASONS = ("fatal", "handled", "signalled", "sample")  # the most telling first
@@ -61,7 +60,7 @@ def _chosen(evidence: Evidence | ArrayEvidence, rank: int | None) -> tuple[Snaps
         )
     steps = [step for task in tasks for step in task.steps]
     cores = [(s, s.core, step) for step in steps for s in step.trace.snapshots if s.core]
-    kept = [(s, core, step.node) for s, core, step in cores if s.at <= _told_to_stop_at(step)]
+    kept = [(s, core, step.node) for s, core, step in cores if s.at <= told_to_stop_at(step)]
     if cores and not kept:
         late, core, _ = cores[0]
         program = late.process.executable or "PROGRAM"
@@ -97,16 +96,6 @@ def _chosen(evidence: Evidence | ArrayEvidence, rank: int | None) -> tuple[Snaps
         f"The snapshot's core file, {core} on {node}, is gone or cannot be read from here.",
         "Run the job again to get a new one.",
     )
-
-
-def _told_to_stop_at(step: Step) -> float:
-    times = [s.at for s in step.trace.snapshots if s.reason == "signalled"]
-    if step.stop:
-        times.append(step.stop.at)
-    if any(received.number == signal.SIGTERM for received in step.received):
-        # `record` samples the job just before it passes that signal on.
-        times += [s.at for samples in step.trace.samples[:1] for s in samples]
-    return min(times, default=math.inf)
 
 
 def _whose_core(evidence: Evidence | ArrayEvidence, snapshot: Snapshot) -> str:

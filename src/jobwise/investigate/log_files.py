@@ -4,18 +4,14 @@ A small log is kept whole. Of a large one we keep the start, the end, and what s
 kind of alarming line in between, so memory is bounded and time is linear.
 """
 
-import bz2
 import email.policy
-import gzip
 import io
-import lzma
 import re
-import zlib
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import BinaryIO, cast
+from collections.abc import Iterator
+from typing import cast
 
+from jobwise.investigate.text_files import DAMAGED, text_of
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.units import MIB
 
@@ -30,11 +26,6 @@ _ALARMS = (
     *("severe", "illegal", "invalid", "unable", "slots", "no such", "was held", "evict"),
 )
 _NUMBERS = re.compile(r"\d[\da-fx]*")
-_PACKED: dict[bytes, Callable[..., object]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
 _MAIL = re.compile(r"(?:From .*\n)?[\w-]+: .*\n(?:[\w-]+:.*\n|[ \t].*\n)*\r?\n")
 _CONTROLS = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 
@@ -45,14 +36,9 @@ class NotALog(InvalidRequest):
 
 def excerpts(file: io.BufferedReader, name: str) -> tuple[list[tuple[int, str]], bool]:
     """Stretches of the text with their first lines' numbers, and whether they are all of it."""
-    opener = next((o for magic, o in _PACKED.items() if file.peek(8).startswith(magic)), None)
-    source = cast(io.BufferedReader, opener(file)) if opener else file
     try:
-        is_utf16 = source.peek(2).startswith((BOM_UTF16_LE, BOM_UTF16_BE))
-        encoding = "utf-16" if is_utf16 else "utf-8-sig"
-        text = io.TextIOWrapper(cast(BinaryIO, source), encoding, "replace", newline="")
-        return _sift(_blocks(text, name))
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        return _sift(_blocks(text_of(file, newline=""), name))
+    except DAMAGED as error:
         raise NotALog(f"{name} is damaged or cut short: {error}.") from error
 
 

@@ -3,24 +3,21 @@
 import contextlib
 import io
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers.logs import read_logs
 from jobwise.diagnosis.readers.page import Page
+from jobwise.investigate.log_addresses import with_source_lines
 from jobwise.investigate.log_files import NotALog, excerpts
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence
-from jobwise.model.frames import is_runtime
 from jobwise.model.messages import Log, Message
 from jobwise.model.text import as_text, counted
-from jobwise.model.trace import Frame
 
 STDIN = "-"
 MOST_FILES = 5000
-MOST_RESOLVED = 8  # stacks
 # A job's folder also holds its scripts and sources, which quote errors that never happened.
 _NOT_OUTPUT = (
     *(".py", ".sh", ".c", ".h", ".cc", ".cpp", ".hpp", ".cu", ".f", ".f90", ".r", ".pl", ".jl"),
@@ -32,7 +29,7 @@ def load_logs(paths: Sequence[str]) -> Evidence:
     notes: list[str] = []
     evidence = read_logs(_pages(paths, notes))
     assert evidence.log is not None
-    messages = _resolved(evidence.log.messages, notes)
+    messages = with_source_lines(evidence.log.messages, notes)
     return replace(evidence, log=replace(evidence.log, messages=messages, notes=tuple(notes)))
 
 
@@ -49,7 +46,7 @@ def load_papers(tasks: Mapping[str, tuple[Mapping[str, str], Sequence[str]]]) ->
         log = read_logs(pages).log or Log(())
         messages += (replace(said, job=task) for said in log.messages if said.source != "job")
         files += log.files
-    resolved = _resolved(tuple(messages), notes)
+    resolved = with_source_lines(tuple(messages), notes)
     return Evidence(log=Log(tuple(dict.fromkeys(files)), resolved, tuple(tasks), tuple(notes)))
 
 
@@ -95,53 +92,3 @@ def _files_in(path: str) -> list[str]:
         shown = as_text(os.fsencode(path))
         raise InvalidRequest(f"Cannot read {shown}: {error.strerror}.") from error
     return sorted(file.path for file in files if not file.name.lower().endswith(_NOT_OUTPUT))
-
-
-def _resolved(messages: tuple[Message, ...], notes: list[str]) -> tuple[Message, ...]:
-    """Functions and lines for bare addresses, from the binaries that are at hand."""
-    if sys.platform != "linux":
-        return messages
-    from jobwise.symbols.logged import resolve
-    from jobwise.symbols.requests import Address
-
-    wanted: dict[tuple[int, int], Address] = {}
-    stacks = [number for number, message in enumerate(messages) if message.displacements]
-    for number in stacks[:MOST_RESOLVED]:
-        message = messages[number]
-        for depth, frame in enumerate(message.frames):
-            displacement = message.displacements[depth]
-            offset = frame.offset if displacement is None else displacement
-            if offset and not frame.line and (binary := _binary(frame, message.file or "")):
-                symbol = None if displacement is None else frame.function
-                # Beyond the first frame it is a return address, which may be on the next line.
-                wanted[number, depth] = Address(os.fsencode(binary), offset - bool(depth), symbol)
-    changed, used = list(messages), set()
-    for (number, depth), found in zip(wanted, resolve(list(wanted.values())), strict=False):
-        if found.line or found.function:
-            frames = list(changed[number].frames)
-            function = frames[depth].function or found.function
-            frames[depth] = replace(
-                frames[depth],
-                function=function,
-                file=found.file,
-                line=found.line,
-                source=found.source,
-            )
-            changed[number] = replace(changed[number], frames=tuple(frames))
-            used.add(as_text(wanted[number, depth].binary))
-    if used:
-        notes.append(
-            f"Functions and lines come from {', '.join(sorted(used))} as it is now: they are "
-            "wrong if it has been rebuilt since the job ran."
-        )
-    return tuple(changed)
-
-
-def _binary(frame: Frame, log: str) -> str | None:
-    """The system's libraries have the same paths everywhere, and are seldom the same files."""
-    module = frame.module or ""
-    if not module or is_runtime(frame) or module.startswith(("/lib", "/usr/lib")):
-        return None
-    folder = os.path.dirname(log)
-    places = (os.path.join(folder, module), module, os.path.join(folder, os.path.basename(module)))
-    return next((os.path.normpath(place) for place in places if os.path.isfile(place)), None)

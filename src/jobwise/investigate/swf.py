@@ -1,14 +1,11 @@
 """Reads a trace in the Standard Workload Format of the Parallel Workloads Archive."""
 
-import codecs
-import gzip
-import io
 import re
-import zlib
 from collections.abc import Iterable
 from functools import cache, partial
 from typing import NamedTuple
 
+from jobwise.investigate.text_files import DAMAGED, text_of
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.queue import Credentials
 from jobwise.model.validation import MAX_CPUS
@@ -33,12 +30,8 @@ class Trace(NamedTuple):
 def read_trace(path: str) -> Trace:
     try:
         with open(path, "rb") as file:
-            is_packed = file.peek(2).startswith(b"\x1f\x8b")
-            stream = gzip.GzipFile(fileobj=file) if is_packed else file
-            is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace")
-            return _parse(iter(partial(text.readline, MAX_LINE), ""), path)
-    except (OSError, EOFError, zlib.error) as error:
+            return _parse(iter(partial(text_of(file).readline, MAX_LINE), ""), path)
+    except (OSError, *DAMAGED) as error:
         reason = getattr(error, "strerror", None) or error
         raise InvalidRequest(f"Cannot read {path}: {reason}.") from error
 

@@ -272,7 +272,7 @@ class Camera:
                     else other.completed((), answer.problem)
                 )
 
-        request = Unwind(fds[0], files, root, variables=True)
+        request = Unwind(fds[0], files, root)
         self._symboliser.submit(Task(request, fds, done, time.monotonic()), crash=bool(signature))
 
 

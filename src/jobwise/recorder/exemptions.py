@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobwise.recorder import ptrace
+from jobwise.recorder.inspection import Status
 from jobwise.symbols.elf import BadElf, Elf
 from jobwise.symbols.machines import Machine
 from jobwise.system import procfs
@@ -38,8 +39,7 @@ SANITIZED = Exemption("it is built with a sanitizer, whose leak check fails unde
 
 class Exemptions:
     def __init__(self) -> None:
-        capabilities = procfs.read("self", "status").partition(b"\nCapEff:")[2].split()[0]
-        self._keeps_privilege = bool(int(capabilities, 16) >> _CAP_SYS_PTRACE & 1)
+        self._keeps_privilege = Status(os.getpid()).has_bit(b"CapEff", _CAP_SYS_PTRACE)
         self._known: dict[tuple[int, int, int], Exemption | None] = {}
 
     def decide(self, pid: int, environment: bytes) -> Exemption | None:

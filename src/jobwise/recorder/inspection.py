@@ -41,9 +41,12 @@ class Status:
         words = self._words(name)
         return int(words[0]) * 1024 if words else None
 
-    def has_signal(self, mask: bytes, number: int) -> bool:
+    def has_bit(self, mask: bytes, bit: int) -> bool:
         words = self._words(mask)
-        return bool(words and int(words[0], 16) >> (number - 1) & 1)
+        return bool(words and int(words[0], 16) >> bit & 1)
+
+    def has_signal(self, mask: bytes, number: int) -> bool:
+        return self.has_bit(mask, number - 1)
 
 
 def describe(pid: int, tid: int | None = None) -> Process:

@@ -4,17 +4,17 @@ import contextlib
 from bisect import bisect_right
 from collections.abc import Iterable
 
-from jobwise.model.units import MIB
+from jobwise.model.units import KIB, MIB
 from jobwise.recorder.inspection import Memory
 from jobwise.symbols import elf
 from jobwise.symbols.corefile import PAGE, Mapped, stack_of
 from jobwise.symbols.elf import BadElf, Elf, word
 
-KIB = 1024
 STACK_END = 64 * KIB  # kept whole at each end of a stack
 STACK_MIDDLE = 512 * KIB  # kept from between them
 GLOBALS = 256 * KIB
 POINTED_TO = 512 * KIB
+WRITABLE = 256 * MIB
 MAX_LIBRARIES = 2000
 _DT_DEBUG = 21
 
@@ -117,8 +117,9 @@ class Pages:
             if address >= PAGE and not self.code_at(address):
                 self.keep(address, 256)
 
-    def keep_writable(self, budget: int = 256 * MIB) -> None:
+    def keep_writable(self) -> None:
         """As much as fits, small regions first: the largest hold arrays and not an interpreter."""
+        budget = WRITABLE
         writable = [m for m in self._memory.mappings if m.permissions == "rw-p"]
         for mapped in sorted(writable, key=lambda m: (m.path != "[heap]", m.end - m.start)):
             size = min(budget, mapped.end - mapped.start)

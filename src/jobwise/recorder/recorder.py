@@ -1,4 +1,4 @@
-"""The keeper's side of the recorder: starts the tracer and gathers its news into a Trace.
+"""The keeper's side of the recorder: starts the tracer and takes in its news.
 
 The tracer posts what it knows of a process before the process's parent can reap it, so the
 Trace is whole once the keeper has no children left and `busy` is false.
@@ -11,113 +11,27 @@ import os
 import select
 import socket
 import time
-from collections import deque
-from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from jobwise.model.trace import ProcessEnd, Snapshot, Trace, Untraced
+from jobwise.model.trace import Trace, Untraced
 from jobwise.recorder import messages
+from jobwise.recorder.gathering import Gathering
 from jobwise.recorder.messages import COMMANDS_SENT, NEWS_POSTED, Command, News
 from jobwise.symbols.machines import this_machine
 from jobwise.system import procfs
 from jobwise.system.libc import PR_SET_PTRACER, prctl
 from jobwise.transport.framing import Channel
 
-SAMPLE_ROUNDS = 3
 PATIENCE = 30  # seconds to wait for a tracer that is alive but silent
 _NOTHING = Trace()
 _TRACER_DIED = Untraced("the recorder's tracer was killed")
-
-T = TypeVar("T")
 
 
 class TracingUnavailable(Exception):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason  # completes "It ran untraced because ..."
-
-
-class _Ends(Generic[T]):
-    """The first and the last items of a series."""
-
-    def __init__(self, first: int, last: int) -> None:
-        self._room = first
-        self._first: list[T] = []
-        self._last: deque[T] = deque(maxlen=last)
-
-    def add(self, item: T) -> None:
-        (self._first if len(self._first) < self._room else self._last).append(item)
-
-    def items(self) -> list[T]:
-        return [*self._first, *self._last]
-
-    def keep(self, wanted: Callable[[T], bool]) -> None:
-        items = self.items()
-        self._first.clear()
-        self._last.clear()
-        for item in filter(wanted, items):
-            self.add(item)
-
-
-class _Slot:
-    """A snapshot's place, which it keeps when its stacks arrive."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-
-
-class _Job:
-    """Each kind of news has its own bound, so that a flood of one cannot push out another."""
-
-    def __init__(self) -> None:
-        self.crashes = _Ends[_Slot](12, 4)
-        self.signalled = _Ends[_Slot](60, 4)
-        self.stopped = _Ends[_Slot](4, 4)
-        self.killed = _Ends[ProcessEnd](192, 32)
-        self.failed = _Ends[ProcessEnd](128, 32)
-        self.finished = _Ends[ProcessEnd](256, 32)
-        self.untraced = _Ends[Untraced](12, 4)
-        self.rounds: dict[int, list[_Slot]] = {}
-        self.pending: dict[int, _Slot] = {}
-
-    def add(self, news: News) -> None:
-        if isinstance(news, messages.Ended):
-            end = news.end
-            (self.killed if end.signal else self.failed if end.exit_code else self.finished).add(
-                end
-            )
-        elif isinstance(news, messages.Released):
-            self.untraced.add(news.note)
-        elif isinstance(news, messages.Captured):
-            slot = self.pending[news.id] = _Slot(news.snapshot)
-            if news.round is None:
-                kinds = {"signalled": self.signalled, "sample": self.stopped}
-                kinds.get(news.snapshot.reason, self.crashes).add(slot)
-            else:
-                self.rounds.setdefault(news.round, []).append(slot)
-                if len(self.rounds) > SAMPLE_ROUNDS:
-                    del self.rounds[min(self.rounds)]
-        elif isinstance(news, messages.Completed) and news.id in self.pending:
-            self.pending.pop(news.id).snapshot = news.snapshot
-
-    def forget(self, before: float) -> None:
-        for slots in (self.crashes, self.signalled, self.stopped):
-            slots.keep(lambda slot: slot.snapshot.at > before)
-        for ends in (self.killed, self.failed, self.finished):
-            ends.keep(lambda end: end.at > before)
-
-    def trace(self) -> Trace:
-        snapshots = [slot.snapshot for slot in self.crashes.items() + self.signalled.items()]
-        ends = self.killed.items() + self.failed.items() + self.finished.items()
-        return Trace(
-            snapshots=tuple(sorted(snapshots, key=lambda snapshot: snapshot.at)),
-            ends=tuple(sorted(ends, key=lambda end: end.at)),
-            samples=tuple(tuple(s.snapshot for s in slots) for slots in self.rounds.values()),
-            untraced=tuple(self.untraced.items()),
-            stopped=tuple(slot.snapshot for slot in self.stopped.items()),
-        )
 
 
 class Recorder:
@@ -130,7 +44,7 @@ class Recorder:
         self._counters = counters
         self._received = self._round_requested = self._round_captured = 0
         self._closed = False
-        self._job: _Job | None = None
+        self._job: Gathering | None = None
 
     @classmethod
     def start(cls) -> "Recorder":
@@ -186,7 +100,7 @@ class Recorder:
                     if isinstance(news, messages.Sampled):
                         self._round_captured = news.round
                     else:
-                        self._job = self._job or _Job()
+                        self._job = self._job or Gathering()
                         self._job.add(news)
                 if not self._behind:
                     break

@@ -38,7 +38,7 @@ def examine(request: ReadCore) -> Answer:
         modules.load(program)
     sent = _signal(core)
     raised = bool(sent and sent.sent_from == "itself")
-    stacks = unwinder.stacks(variables=True, raised_again=raised)
+    stacks = unwinder.stacks(raised_again=raised)
     if any("python" in os.path.basename(module.image.path) for module in modules.all):
         stacks = _with_python(stacks, core, executable)
 

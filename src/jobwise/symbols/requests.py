@@ -20,7 +20,6 @@ class Unwind(Value, frozen=True, tag=True):
     core: int
     files: dict[bytes, int] = {}  # programs and libraries, by the path in the core
     root: int | None = None  # the root folder of the process, where its sources are
-    variables: bool = False
 
 
 class ReadCore(Value, frozen=True, tag=True):

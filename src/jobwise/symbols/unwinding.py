@@ -31,7 +31,7 @@ def unwind(request: Unwind) -> Answer:
         lambda image: request.files.get(os.fsencode(image.path)),
         Sources(None if request.root is None else f"/proc/self/fd/{request.root}"),
     )
-    stacks = unwinder.stacks(variables=request.variables)
+    stacks = unwinder.stacks()
     return Answer(stacks, problem=unwinder.problem)
 
 
@@ -52,10 +52,13 @@ class Unwinder:
     def problem(self) -> str | None:
         return " ".join(list(dict.fromkeys(self.modules.problems))[:3]) or None
 
-    def stacks(self, *, variables: bool, raised_again: bool = False) -> tuple[Stack, ...]:
+    def stacks(self, *, raised_again: bool = False) -> tuple[Stack, ...]:
         """With `raised_again`, a handler on the first thread's stack is taken to be a reporter."""
         first, *others = (thread.tid for thread in self._core.threads[:MAX_THREADS])
-        return (self._stack(first, variables, raised_again), *map(self._stack, others))
+        return (
+            self._stack(first, variables=True, raised_again=raised_again),
+            *map(self._stack, others),
+        )
 
     def _stack(self, tid: int, variables: bool = False, raised_again: bool = False) -> Stack:
         try:

@@ -7,7 +7,7 @@ from posixpath import basename, splitext
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers.hearsay import without_hearsay
-from jobwise.diagnosis.readers.output import read_page
+from jobwise.diagnosis.readers.output import LAST_LINES, read_page
 from jobwise.diagnosis.readers.page import Page
 from jobwise.model.evidence import Evidence
 from jobwise.model.messages import Log, Message
@@ -23,7 +23,7 @@ _PLAIN_WORDS = re.compile(r"[\w./=:,+@% -]{1,200}")
 MOST_MESSAGES = 200_000
 
 
-def read_logs(pages: Iterable[tuple[str, Page]], notes: Sequence[str] = ()) -> Evidence:
+def read_logs(pages: Iterable[tuple[str, Page]]) -> Evidence:
     """Each page is dropped once read, so any number of files takes the memory of one."""
     files: dict[str, list[Message]] = {}
     room = MOST_MESSAGES
@@ -46,7 +46,7 @@ def read_logs(pages: Iterable[tuple[str, Page]], notes: Sequence[str] = ()) -> E
             job = message.job if message.job and len(ids) > 1 else job
             if message.source != "job" or len(jobs) > 1:
                 messages.append(replace(message, job=job))
-    return Evidence(log=Log(tuple(files), tuple(messages), tuple(jobs), tuple(notes)))
+    return Evidence(log=Log(tuple(files), tuple(messages), tuple(jobs)))
 
 
 def _messages(page: Page) -> Iterator[Message]:
@@ -56,7 +56,7 @@ def _messages(page: Page) -> Iterator[Message]:
         if _PLAIN_WORDS.fullmatch(words) and "condor_exec" not in words:
             yield Message("unknown", "command", (), "detail", subject=words.strip())
             break
-    for index in page.last_words[-3:]:
+    for index in page.last_words[-LAST_LINES:]:
         line = page.number(page.start(index))
         yield Message("unknown", "end", (page.line(index),), "detail", line=line)
 

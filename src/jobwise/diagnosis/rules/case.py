@@ -12,6 +12,7 @@ from jobwise.model.evidence import Evidence, Step
 from jobwise.model.messages import Message
 from jobwise.model.spec import Resources
 from jobwise.model.trace import Frame, Process
+from jobwise.model.units import format_duration
 
 
 @dataclass
@@ -68,13 +69,17 @@ class Case:
 
     @property
     def interrupted_at(self) -> float:
-        """When the job was told to stop. Whatever went wrong later only followed from that."""
-        step = self.step
-        times = [s.at for s in step.trace.snapshots if s.reason == "signalled"]
-        # A signal that `record` received has no time, but it samples just before passing it on.
-        if any(signal.number == SIGTERM for signal in step.received):
-            times += [s.at for snapshots in step.trace.samples[:1] for s in snapshots]
-        return min([*times, step.stop.at] if step.stop else times, default=float("inf"))
+        return told_to_stop_at(self.step)
+
+    @property
+    def status_signal(self) -> int:
+        """The signal that ended it, or that its status stands for. Not above 0: none."""
+        return self.step.signal or (self.step.exit_code or 0) - 128
+
+    @property
+    def its_time_limit(self) -> str:
+        limit = self.resources.time_limit
+        return "its time limit" + (f" of {format_duration(limit)}" if limit else "")
 
     @cached_property
     def processes(self) -> dict[int, Process]:
@@ -126,3 +131,12 @@ class Case:
         """The job's soft limit, where it is known and finite."""
         value = self.step.context.limits.get(name, -1) if self.step.context else -1
         return value if value >= 0 else None
+
+
+def told_to_stop_at(step: Step) -> float:
+    """When the job was told to stop. Whatever went wrong later only followed from that."""
+    times = [s.at for s in step.trace.snapshots if s.reason == "signalled"]
+    # A signal that `record` received has no time, but it samples just before passing it on.
+    if any(signal.number == SIGTERM for signal in step.received):
+        times += [s.at for snapshots in step.trace.samples[:1] for s in snapshots]
+    return min([*times, step.stop.at] if step.stop else times, default=float("inf"))

@@ -10,9 +10,7 @@ def after_warning(case: Case) -> Finding | None:
     step, warned = case.step, case.step.warned
     if warned is None or case.running or case.succeeded:
         return None
-    name, limit = f"SIG{warned.name}", case.resources.time_limit
-    its_limit = "its time limit" + (f" of {format_duration(limit)}" if limit else "")
-    number = step.signal or (step.exit_code or 0) - 128
+    name, number, its_limit = f"SIG{warned.name}", case.status_signal, case.its_time_limit
     if warned.processes and words.signal_name(number) == name and step.stop is None:
         return Finding(
             "time-limit",

@@ -51,7 +51,7 @@ def crashes(case: Case) -> list[Finding]:
     findings = [finding for finding, _ in found.values()]
     no_gpu = next((said for said in case.messages if said.cause in NO_GPU), None)
     if findings and no_gpu and findings[0].cause not in NO_GPU:
-        findings[0].also.append(without_gpu(no_gpu, list(no_gpu.quote)))
+        findings[0].also.append(without_gpu(list(no_gpu.quote)))
     if findings and len(snapshots) > MOST_EXPLAINED:
         findings[0].notes.append(f"At least {len(snapshots):,} processes crashed in all.")
     return findings

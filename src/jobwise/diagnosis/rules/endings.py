@@ -108,7 +108,7 @@ def told_to_stop(case: Case) -> Finding | None:
     signals = [*step.received, *(s.signal for s in snapshots if s.signal)]
     if not signals:
         return None
-    status = step.signal or (step.exit_code or 0) - 128
+    status = case.status_signal
     signal = next((s for s in signals if s.number == status), signals[-1])
     warning = signal.number not in (words.SIGHUP, words.SIGINT, words.SIGQUIT, words.SIGTERM)
     if warning and signal.number != status:
@@ -124,7 +124,7 @@ def killed(case: Case) -> Finding | None:
     """The signal that the job's status reports, or that ended the first rank to fail."""
     step = case.step
     ends = [end for end in step.trace.ends if end.at < case.interrupted_at]
-    number = step.signal or (step.exit_code or 0) - 128
+    number = case.status_signal
     victim = next((end for end in ends if end.signal and end.signal.number == number), None)
     if (step.signal is None or case.stalled) and any(end.process.rank is not None for end in ends):
         victim = first_failed_rank(case)

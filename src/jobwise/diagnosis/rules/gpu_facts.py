@@ -9,11 +9,12 @@ from collections.abc import Iterator
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.messages import NO_GPU
 from jobwise.model.context import Context
 from jobwise.model.gpu import AMD_DEVICE, DRIVER_LIBRARY, GpuAccess
 from jobwise.model.text import as_text
 
-UNAVAILABLE, MISMATCH = "gpu-unavailable", "gpu-driver-mismatch"
+UNAVAILABLE, MISMATCH = NO_GPU
 ASK_FOR_A_CARD = "Submit it with `--gpus 1`."
 
 # The first driver of each major version of CUDA, which also runs its later minor versions.
@@ -29,7 +30,7 @@ def add_gpu_facts(case: Case, finding: Finding, gpus_asked: float) -> None:
         return
     no_card = case.evidence.job is not None and not gpus_asked
     obstacles = list(_obstacles(case, no_card))
-    said = [each for each in (finding, *finding.also) if each.cause in (UNAVAILABLE, MISMATCH)]
+    said = [each for each in (finding, *finding.also) if each.cause in NO_GPU]
     could_follow = finding.signal in _CRASHES or finding.cause in _UNEXPLAINED
     if said:
         access = case.step.context and case.step.context.gpu

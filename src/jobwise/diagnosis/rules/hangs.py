@@ -6,6 +6,7 @@ call is cut off, and their CPU time proves nothing.
 """
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -203,9 +204,7 @@ def _groups(threads: Sequence[_Thread]) -> tuple[StackGroup, ...]:
         else:
             key = (thread.call, _place(own))
         alike.setdefault(key, []).append(thread)
-    per_process: dict[int, int] = {}
-    for thread in threads:
-        per_process[thread.process.pid] = per_process.get(thread.process.pid, 0) + 1
+    per_process = Counter(thread.process.pid for thread in threads)
     ordered = sorted(alike.values(), key=lambda group: -len(group))
     return tuple(
         StackGroup(_who(group, per_process), _where(group[0]), len(group), group[0].frames)

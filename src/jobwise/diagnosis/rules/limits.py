@@ -16,10 +16,17 @@ _LIMITS = {
     "nproc": ("processes and threads", "-u"),
 }
 _COUNTS = ("nofile", "nproc")
+_SIZES = ("stack", "as", "data", "memlock", "fsize", "core", "rss", "msgqueue")
+# Those that can make a program fail, in the order in which to suspect them.
+LIMITS_THAT_MATTER = ("stack", "as", "data", "memlock", "fsize", "nofile", "nproc", "cpu")
 
 
 def limit_name(name: str) -> str:
     return _LIMITS[name][0] if name in _LIMITS else name
+
+
+def limit_title(name: str) -> str:
+    return "{} (ulimit {})".format(*_LIMITS[name]) if name in _LIMITS else name
 
 
 def limit_value(name: str, value: int) -> str:
@@ -27,7 +34,7 @@ def limit_value(name: str, value: int) -> str:
         return "unlimited"
     if name == "cpu":
         return format_duration(value)
-    return f"{value:,}" if name in _COUNTS or name not in _LIMITS else format_size(value)
+    return format_size(value) if name in _SIZES else f"{value:,}"
 
 
 def _value(case: Case, name: str, snapshot: Snapshot | None) -> int | None:

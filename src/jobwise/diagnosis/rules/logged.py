@@ -52,7 +52,7 @@ def judge_log(evidence: Evidence, messages: Sequence[Message]) -> Finding:
         if other.cause not in seen and other.weight != "error" and len(finding.also) < 3:
             seen.add(other.cause)
             if root.cause == "crash" and other.cause in NO_GPU:
-                finding.also.append(without_gpu(other, _quoted([other])))
+                finding.also.append(without_gpu(_quoted([other])))
             else:
                 finding.also.append(_explain(evidence, other, [other], ()))
     return finding

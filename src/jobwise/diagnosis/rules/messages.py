@@ -37,7 +37,7 @@ def explain_message(
     return finding
 
 
-def without_gpu(message: Message, quotes: list[str]) -> Finding:
+def without_gpu(quotes: list[str]) -> Finding:
     """Before a crash. CUDA has the same words for a driver that is too old and for none at all."""
     return Finding(
         "gpu-unavailable",

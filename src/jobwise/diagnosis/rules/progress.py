@@ -19,10 +19,9 @@ _DOING = {
 
 def time_limit(case: Case) -> Finding:
     limit, seen = case.resources.time_limit, activity(case)
-    its_limit = "its time limit" + (f" of {format_duration(limit)}" if limit else "")
-    finding = Finding("time-limit", f"it reached {its_limit}", node=case.step.node)
+    finding = Finding("time-limit", f"it reached {case.its_time_limit}", node=case.step.node)
     if hang := _hang(case, seen, long_wait=min(LONG_WAIT, (limit or LONG_WAIT) / 2)):
-        hang.clause += f", and reached {its_limit}"
+        hang.clause += f", and reached {case.its_time_limit}"
         return hang
     finding.stacks = seen.groups
     if seen.doing in _DOING:

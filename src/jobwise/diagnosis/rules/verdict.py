@@ -14,12 +14,11 @@ from jobwise.diagnosis.rules import (
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import crashes
 from jobwise.diagnosis.rules.hangs import activity
-from jobwise.diagnosis.rules.limits import limit_name, limit_value
+from jobwise.diagnosis.rules.limits import LIMITS_THAT_MATTER, limit_name, limit_value
 from jobwise.diagnosis.rules.loaders import is_about_a_loader, under_dead_loader
 from jobwise.diagnosis.rules.merging import SKEW
 from jobwise.model.units import format_duration
 
-_LIMITS_THAT_MATTER = ("stack", "as", "data", "memlock", "nofile", "nproc", "fsize", "cpu")
 _SETUID_STARTER = "/starter-suid"  # of Apptainer and Singularity
 _ROUND_SETUID = (
     "To record inside the container, start it without setuid, by `apptainer exec --userns` or "
@@ -153,7 +152,7 @@ def _add_circumstances(case: Case, finding: Finding) -> None:
     if finding.cause in ("ok", "cancelled"):
         return
     for name, (wanted, granted) in step.refused_limits.items():
-        if name in _LIMITS_THAT_MATTER:
+        if name in LIMITS_THAT_MATTER:
             finding.notes.append(
                 f"Your shell's limit on {limit_name(name)} is {limit_value(name, wanted)}, but "
                 f"{step.node} could grant only {limit_value(name, granted)}."

@@ -11,11 +11,9 @@ from jobwise.dialects.htcondor import classads
 from jobwise.dialects.htcondor.classads import Attributes, Scalar
 from jobwise.model.base import Value
 from jobwise.model.htcondor import Condor
+from jobwise.model.queue import HELD_BY_OWNER
 from jobwise.model.spec import JobSpec
 from jobwise.model.units import KIB, MAX_SIZE, MIB
-
-PERIOD = 60  # seconds between evaluations of the periodic expressions
-HELD_BY_USER, HELD_BY_POLICY = 1, 3  # HoldReasonCode
 
 _STATUS = {"pending": 1, "running": 2, "held": 5}
 
@@ -89,10 +87,6 @@ def unanswerable(spec: JobSpec) -> bool:
         return False
 
 
-def is_periodic(spec: JobSpec) -> bool:
-    return bool(spec.condor and any(name.startswith("Periodic") for name in spec.condor.policy))
-
-
 def periodic(spec: JobSpec, history: History) -> Verdict:
     """For a task in any state: none, hold, release or remove."""
     return _periodic(spec, _answers(spec, history), history)
@@ -115,7 +109,7 @@ def _periodic(spec: JobSpec, answers: dict[str, Scalar], history: History) -> Ve
     held = history.state == "held"
     if not held and _is_true(answers.get("PeriodicHold")):
         return _verdict("hold", "PeriodicHold", spec, answers)
-    if held and history.hold_code != HELD_BY_USER and _is_true(answers.get("PeriodicRelease")):
+    if held and history.hold_code != HELD_BY_OWNER and _is_true(answers.get("PeriodicRelease")):
         return _verdict("release", "PeriodicRelease", spec, answers)
     if _is_true(answers.get("PeriodicRemove")):
         return _verdict("remove", "PeriodicRemove", spec, answers)

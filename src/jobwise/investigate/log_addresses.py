@@ -1,0 +1,63 @@
+"""Turns the bare addresses of a log's backtraces into functions and lines."""
+
+import os
+import sys
+
+from msgspec.structs import replace
+
+from jobwise.model.frames import is_runtime
+from jobwise.model.messages import Message
+from jobwise.model.text import as_text
+from jobwise.model.trace import Frame
+
+MOST_RESOLVED = 8  # stacks
+
+
+def with_source_lines(messages: tuple[Message, ...], notes: list[str]) -> tuple[Message, ...]:
+    """From the binaries that are at hand. What the user should know of those joins `notes`."""
+    if sys.platform != "linux":
+        return messages
+    from jobwise.symbols.logged import resolve
+    from jobwise.symbols.requests import Address
+
+    wanted: dict[tuple[int, int], Address] = {}
+    stacks = [number for number, message in enumerate(messages) if message.displacements]
+    for number in stacks[:MOST_RESOLVED]:
+        message = messages[number]
+        for depth, frame in enumerate(message.frames):
+            displacement = message.displacements[depth]
+            offset = frame.offset if displacement is None else displacement
+            if offset and not frame.line and (binary := _binary(frame, message.file or "")):
+                symbol = None if displacement is None else frame.function
+                # Beyond the first frame it is a return address, which may be on the next line.
+                wanted[number, depth] = Address(os.fsencode(binary), offset - bool(depth), symbol)
+    changed, used = list(messages), set()
+    for (number, depth), found in zip(wanted, resolve(list(wanted.values())), strict=False):
+        if found.line or found.function:
+            frames = list(changed[number].frames)
+            function = frames[depth].function or found.function
+            frames[depth] = replace(
+                frames[depth],
+                function=function,
+                file=found.file,
+                line=found.line,
+                source=found.source,
+            )
+            changed[number] = replace(changed[number], frames=tuple(frames))
+            used.add(as_text(wanted[number, depth].binary))
+    if used:
+        notes.append(
+            f"Functions and lines come from {', '.join(sorted(used))} as it is now: they are "
+            "wrong if it has been rebuilt since the job ran."
+        )
+    return tuple(changed)
+
+
+def _binary(frame: Frame, log: str) -> str | None:
+    """The system's libraries have the same paths everywhere, and are seldom the same files."""
+    module = frame.module or ""
+    if not module or is_runtime(frame) or module.startswith(("/lib", "/usr/lib")):
+        return None
+    folder = os.path.dirname(log)
+    places = (os.path.join(folder, module), module, os.path.join(folder, os.path.basename(module)))
+    return next((os.path.normpath(place) for place in places if os.path.isfile(place)), None)
