@@ -133,6 +133,14 @@ def test_a_choice_of_jobs_never_widens(shell):
     assert lsf("bjobs -A").split()[-8:] == ["9", "0", "0", "0", "6", "0", "0", "3"]
 
 
+def test_a_part_of_a_large_array_is_cancelled_and_counted(shell):
+    slurm, htcondor = shell("slurm"), shell("htcondor")
+    slurm("sbatch -H -a 0-999999 --wrap true; scancel '1_[0-2499]'")
+    assert slurm("squeue -ho %i") == "1_[2500-999999]\n"
+    assert " 2500 _ _ 997500 1000000 1.2500-999999 " in " ".join(htcondor("condor_q").split())
+    assert htcondor("condor_q -limit 2 -af ProcId") == "2500\n2501\n"
+
+
 def test_each_dialect_says_why_a_job_waits(shell):
     shell("slurm")("sbatch -c4 --wrap 'sleep 600'; sbatch --wrap true")
     asking = {"pbs": "qstat -s 2", "gridengine": "qstat -j 2", "htcondor": "condor_q -better 2"}

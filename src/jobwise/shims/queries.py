@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 EVER = 0.0
 STUCK_PAUSE = 0.5
 MAX_ESTIMATES = 50
+IDS_AT_ONCE = 2000  # between two changes, the server turns to its other clients
 
 
 def survey(
@@ -68,7 +69,9 @@ def why(pool: "Pool", row: Row) -> str:
     """In a sentence, why it waits or how it ended."""
     from jobwise.investigate.explain import explanation
 
-    return one_line(explanation(pool.evidence(JobId(row.job.id, row.index), sample=False)).summary)
+    is_whole = len(row.positions) == sum(row.job.counts.values())
+    evidence = pool.evidence(JobId(row.job.id, None if is_whole else row.index), sample=False)
+    return one_line(explanation(evidence).summary)
 
 
 def ids_of(rows: Iterable[Row]) -> tuple[JobId, ...]:
@@ -90,8 +93,10 @@ def ids_of(rows: Iterable[Row]) -> tuple[JobId, ...]:
 
 
 def change(call: Call, action: requests.Action, rows: Iterable[Row]) -> None:
-    if ids := ids_of(rows):
-        call.pool.change(action, requests.Selection(ids), f"with `{call.name}`")
+    ids = ids_of(rows)
+    for at in range(0, len(ids), IDS_AT_ONCE):
+        chosen = requests.Selection(ids[at : at + IDS_AT_ONCE])
+        call.pool.change(action, chosen, f"with `{call.name}`")
 
 
 def send_signal(call: Call, rows: Iterable[Row], number: int, *, script_only: bool = False) -> None:

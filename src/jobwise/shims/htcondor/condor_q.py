@@ -3,8 +3,10 @@
 import os
 import time
 from collections import Counter
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import groupby, islice
 
+from jobwise.dialects.htcondor.classads import Attributes
 from jobwise.dialects.values import whole
 from jobwise.model.queue import FINISHED
 from jobwise.model.text import one_line
@@ -38,8 +40,10 @@ def condor_q(call: Call) -> int:
         for row in _chosen(call, flags, None)
         if (everyones or row.user == call.user) and row.state in (states or [row.state])
     ]
-    rows = rows[: whole(flags.last("-limit"))] if "-limit" in flags else rows
-    if ads.print_formatted(flags, map(ads.job_ad, rows)):
+    if "-limit" in flags:
+        limit = whole(flags.last("-limit"))
+        rows = singly(task for row in rows for task in islice(row.each(), limit))[:limit]
+    if ads.print_formatted(flags, _ads(rows)):
         return 0
     now = date(time.time(), "%m/%d/%y %H:%M:%S")
     print(f"\n\n-- Schedd: {os.uname().nodename} : <127.0.0.1:0?... @ {now}")
@@ -50,12 +54,12 @@ def condor_q(call: Call) -> int:
         return 0
     if "-totals" not in flags:
         if "held" in states:
-            _print_held(rows)
+            _print_held(singly(rows))
         elif "running" in states:
             _print_running(rows)
             return 0
         elif "-nobatch" in flags or "-idle" in flags:
-            _print_jobs(rows)
+            _print_jobs(singly(rows))
         else:
             _print_batches(rows)
         print()
@@ -70,7 +74,7 @@ def condor_q(call: Call) -> int:
 def condor_history(call: Call) -> int:
     flags = arguments.parse(call, _HISTORY_OPTIONS)
     since = whole(flags.last("-completedsince", "0"), most=2**40) or EVER
-    rows = [row for row in _chosen(call, flags, since) if row.finished]
+    rows = singly(row for row in _chosen(call, flags, since) if row.finished)
     rows.sort(key=lambda row: row.ended_at or 0, reverse="-forwards" not in flags)
     if limit := flags.last("-limit") or flags.last("-match"):
         rows = rows[: whole(limit)]
@@ -94,11 +98,15 @@ def _chosen(call: Call, flags: Flags, since: float | None) -> list[Row]:
     if users:
         named = {row.job.id for row in rows}
         rows += [r for r in all_rows(call.pool, since) if r.user in users and r.job.id not in named]
+    if "-constraint" not in flags:  # procs that wait stay together, as there may be millions
+        return sorted(rows, key=lambda row: (row.job.id, row.index or 0))
     rows = singly(rows)
-    if "-constraint" not in flags:
-        return rows
     verdicts = ads.meeting(flags, list(map(ads.job_ad, rows)))
     return [row for row, met in zip(rows, verdicts, strict=True) if met]
+
+
+def _ads(rows: list[Row]) -> Iterator[Attributes]:
+    yield from map(ads.job_ad, singly(rows))
 
 
 def _letter(row: Row) -> str:
@@ -150,12 +158,13 @@ def _print_batches(rows: list[Row]) -> None:
     lines = [("OWNER", "BATCH_NAME", "SUBMITTED", titles, "JOB_IDS")]
     for number, group in groupby(rows, lambda row: row.job.id):
         own = list(group)
-        first, last, job = own[0], own[-1], own[0].job
+        first, job = own[0], own[0].job
+        last = max((span[-1] for row in own for span in row.indices()), default=None)
         counts = [sum(job.counts.get(state, 0) for state in FINISHED)]
         states = ["running", "pending", *["held"] * shows_held]
-        counts += [sum(row.state == state for row in own) for state in states]
+        counts += [sum(len(row.positions) for row in own if row.state == state) for state in states]
         cells = [str(count or "_") for count in (*counts, sum(job.counts.values()))]
-        ids = ads.proc_id(first) + (f"-{last.index}" if len(own) > 1 else "")
+        ids = ads.proc_id(first) + ("" if last == first.index else f"-{last}")
         name = ads.batch_name(first) or f"ID: {number}"
         lines.append((first.user, name, date(job.submitted_at, _DATE), cells, ids))
     owners = max(len(line[0]) for line in lines)
