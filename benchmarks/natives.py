@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -27,7 +27,8 @@ def login_node(dialect: str) -> Iterator[Login]:
         try:
             yield login
         finally:
-            login.close()
+            with redirect_stdout(None):  # the server's log
+                login.close()
 
 
 def await_empty_queue(login: Login) -> None:

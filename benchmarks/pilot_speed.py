@@ -16,8 +16,10 @@ def compare(dialect: str, tasks: int, native_tasks: int) -> None:
         ours = tasks / timed(lambda: login("wait", login.submit(*array), status=0))
         given_back = timed(lambda: await_empty_queue(login))
     print(
-        f"{dialect}: {theirs:.1f} tasks a second by itself, and {ours:.0f} through a pilot, its"
-        f" queueing included: {ours / theirs:.0f} times. Given back {given_back:.1f} s later."
+        f"{dialect}, {SLOTS} slots: {native_tasks} tasks by itself at {theirs:.1f} a second, and"
+        f" {tasks} through a pilot at {ours:.0f}, its queueing included: {ours / theirs:.0f} times."
+        f" Given back {given_back:.1f} s later.",
+        flush=True,
     )
 
 
