@@ -146,7 +146,8 @@ def _read_job(ad: Ad, source: str, dossier: Dossier) -> None:
     papers, report = dossier.of(ad["ClusterId"], ad["ProcId"]), _report(ad)
     # These have values before the job has ended.
     stale = ("ExitCode", "ExitSignal") if ad.get("JobStatus") != _COMPLETED else ()
-    lines = (f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in ad.items() if k not in stale)
+    facts = {k: v for k, v in ad.items() if k not in stale and not str(v).startswith("/Expr(")}
+    lines = (f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in facts.items())
     papers.accounts[source] = "\n".join(lines)
     papers.running = report.phase == "running"
     papers.waiting = report.words if ad.get("JobStatus") == _IDLE else None
