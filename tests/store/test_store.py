@@ -81,6 +81,16 @@ def test_history_drops_the_oldest_finished_jobs_and_never_reuses_an_id(path):
     assert add_job(store, "next") == jobs[-1] + 1
 
 
+def test_history_goes_on_dropping_until_it_is_under_its_limit_or_nothing_can_go(path, monkeypatch):
+    monkeypatch.setattr("jobwise.server.history.BATCH", 10)
+    store = Store(path)
+    jobs = [add_job(store, f"job{n}") for n in range(100)]
+    assert not trim_records(store, in_use=range(jobs[-1] + 1), limit=500_000)
+    batches = list(iter(lambda: trim_records(store, in_use=(), limit=500_000), False))
+    assert len(batches) > 1
+    assert store.used_bytes() <= 500_000
+
+
 def test_history_drops_the_oldest_files(tmp_path):
     home = Home(str(tmp_path))
     for job in range(1, 11):

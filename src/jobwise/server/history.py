@@ -37,11 +37,13 @@ def usage_between(ledger: Ledger, since: float, until: float) -> tuple[Charge, .
     return tuple(charges)
 
 
-def trim_records(store: Store, in_use: Container[int], limit: int = MAX_DATABASE_SIZE) -> None:
-    if store.used_bytes() <= limit:
-        return
+def trim_records(store: Store, in_use: Container[int], limit: int = MAX_DATABASE_SIZE) -> bool:
+    """Drops one batch, so that the server is not held up. True if another is called for."""
+    if (before := store.used_bytes()) <= limit:
+        return False
     for job in store.oldest_finished(BATCH):
         if job not in in_use and store.used_bytes() > 0.9 * limit:
             store.forget(job)
     store.commit()
     log.info("Dropped the oldest finished jobs, to keep the database under its limit")
+    return limit < store.used_bytes() < before

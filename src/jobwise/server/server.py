@@ -243,10 +243,10 @@ class Server:
         self._trimmed_at = time.monotonic()
         trim_files(self._home, self._ledger.scheduler.jobs)
         trim_users_files(self._home, self._ledger.scheduler.jobs)
+        in_use = self._ledger.scheduler.jobs.keys() | self._errands.unlogged
         try:
-            trim_records(
-                self._ledger.store, self._ledger.scheduler.jobs.keys() | self._errands.unlogged
-            )
+            if trim_records(self._ledger.store, in_use):
+                self._trimmed_at = -math.inf
         except StorageError:
             self._ledger.store.rollback()
 
