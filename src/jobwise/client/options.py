@@ -89,7 +89,8 @@ def build_spec(
         )
     argv, here = tuple(map(_word, command)), working_directory()
     name = as_text(os.path.basename(argv[0]) if argv else b"")[:MAX_NAME_LENGTH] or "job"
-    spec = JobSpec(name, argv, here, dict(environment), capture(argv, here, dict(environment)))
+    env = dict(environment)
+    spec = JobSpec(name, argv, here, env, capture(argv, here, env.copy()))
     spec, items = with_options(spec, options)
     if options.get("mpi"):
         from jobwise.client.launcher import find_launcher

@@ -15,7 +15,10 @@ from jobwise.model.text import as_text
 
 def preflight(spec: JobSpec) -> list[str]:
     """Returns warnings. A bad path is an error, unless an earlier job may yet make it good."""
-    hide = Secrets(spec.env, spec.submitter.env).hide
+
+    def hide(text: str) -> str:
+        return Secrets(spec.env, spec.submitter.env).hide(text)
+
     problems = list(_path_problems(spec))
     if problems and not (spec.after or spec.hold):
         raise InvalidRequest(hide(problems[0].message), problems[0].hint and hide(problems[0].hint))

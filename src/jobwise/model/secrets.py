@@ -16,8 +16,8 @@ MIN_HIDDEN_LENGTH = 6
 PREFIX_LENGTH = 12
 
 _SECRET_NAME = re.compile(
-    r"TOKEN(?!IZ|S)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|ACCESSKEY|COOKIE|WEBHOOK|BEARER"
-    r"|(?:^|_)(?:KEY|PASS|PAT|AUTH|AUTHORIZATION|JWT|DSN)(?:_|$)|_PWD$",
+    rb"TOKEN(?!IZ|S)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|ACCESSKEY|COOKIE|WEBHOOK|BEARER"
+    rb"|(?:^|_)(?:KEY|PASS|PAT|AUTH|AUTHORIZATION|JWT|DSN)(?:_|$)|_PWD$",
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 def is_secret(name: bytes, value: bytes) -> bool:
-    return bool(_SECRET_NAME.search(as_text(name)) or _URL_PASSWORD.search(as_text(value)))
+    return bool(_SECRET_NAME.search(name) or _URL_PASSWORD.search(as_text(value)))
 
 
 class Secrets:
@@ -34,12 +34,11 @@ class Secrets:
 
     def __init__(self, *environments: Mapping[bytes, bytes]) -> None:
         found: set[str] = set()
-        for env in environments:
-            for name, value in env.items():
-                text = as_text(value)
-                found.update(_URL_PASSWORD.findall(text))
-                if _SECRET_NAME.search(as_text(name)) and not _names_a_file(text):
-                    found.update(line.strip() for line in text.splitlines())
+        for name, value in {pair for env in environments for pair in env.items()}:
+            if b"@" in value:
+                found.update(_URL_PASSWORD.findall(as_text(value)))
+            if _SECRET_NAME.search(name) and not _names_a_file(text := as_text(value)):
+                found.update(line.strip() for line in text.splitlines())
         self._values = sorted(
             (value for value in found if len(value) >= MIN_HIDDEN_LENGTH), key=len, reverse=True
         )
