@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from jobwise.dialects.sheet import array_text
 from jobwise.model.spec import Dependency
@@ -13,8 +13,8 @@ from jobwise.sites.adapter import (
     Listing,
     Report,
     Request,
-    in_batches,
     number,
+    seconds,
     site_flags,
 )
 from jobwise.sites.commands import failure
@@ -34,11 +34,24 @@ _ENDINGS = {
     "PREEMPTED": "preempted",
 }
 _SIGNALS = {125: 9}  # Slurm's own number for a kill for memory
+_LAUNCH_FAILED = 53  # in place of a signal
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 _STUCK = re.compile(
     r"JobHeld|Partition(?:Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(?:Account|QOS)"
     r"|Max\w*Per(?:Job|Node)|NotAllowed|requeued[ _]held"
 )
+# Slurm's reasons that do not speak for themselves.
+_MEANINGS = {
+    "Priority": "other jobs are ahead of it",
+    "Resources": "the nodes that it needs are busy",
+    "BeginTime": "it may not start yet",
+    "JobHeldUser": "`scontrol release` lets it start",
+    "JobHeldAdmin": "an administrator holds it",
+    "PartitionConfig": "it asks for more than its partition has",
+    "PartitionNodeLimit": "its partition does not offer that many nodes",
+    "PartitionTimeLimit": "it asks for more time than its partition allows",
+    "BadConstraints": "no node has all that it asks for",
+}
 _QUEUED = "ArrayJobID ArrayTaskID State exit_code NodeList StartTime EndTime TimeLimit Reason"
 _ACCOUNTED = "JobID,State,ExitCode,NodeList,Start,End,Timelimit"
 _TOLD = (
@@ -50,6 +63,7 @@ _SHOWN = "scontrol"
 class Slurm(Adapter):
     dialect = "slurm"
     programs = ("sbatch", "squeue", "scancel")
+    canceller = ("scancel", "--quiet")
     settings = (b"SLURM_CONF", b"SLURM_CLUSTERS")
     ignored = (
         *(b"SQUEUE_", b"SCANCEL_", b"SACCT_", b"SLURM_TIME_FORMAT", b"SBATCH_WAIT"),
@@ -78,8 +92,10 @@ class Slurm(Adapter):
         return found[1] if found else None
 
     def find(self, request: Request) -> str | None:
-        rows = self._queue("ArrayJobID STDOUT")
-        return next((job for job, output in rows if request.tag in output), None)
+        rows = self._queue("ArrayJobID State NodeList STDOUT")
+        # Slurm also lists a job that it has refused for its size, as failed on no node.
+        taken = ((job, out) for job, state, nodes, out in rows if nodes or state != "FAILED")
+        return next((job for job, output in taken if request.tag in output), None)
 
     def look(self, receipts: Collection[str]) -> Listing:
         listing: Listing = {}
@@ -104,10 +120,8 @@ class Slurm(Adapter):
                 listing.setdefault(job, {})[number(index)] = report
         return listing
 
-    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
-        jobs = [receipt] if indices is None else [f"{receipt}_{index}" for index in indices]
-        for batch in in_batches(jobs):
-            self.commands.run("scancel", "--quiet", *batch)
+    def task_id(self, receipt: str, index: int) -> str:
+        return f"{receipt}_{index}"
 
     def investigate(self, job: str, dossier: Dossier) -> None:
         shown = self.commands.run("scontrol", "show", "job", job)
@@ -195,12 +209,16 @@ def _report(
 ) -> Report:
     word, reason = state.partition(" ")[0], "" if reason == "None" else reason
     if word in _WAITING:
-        return Report("waiting", reason, stuck=bool(_STUCK.search(reason)))
+        words = f"{reason} ({_MEANINGS[reason]})" if reason in _MEANINGS else reason
+        stuck = _STUCK.search(reason)
+        return Report("waiting", words, bool(stuck), lingers=bool(stuck and "requeued" in reason))
     hosts = () if nodes.startswith(("None", "(null)")) else slurm_hosts(nodes)
     started = number(start) if hosts else None
     if word not in _ENDINGS:
         return Report("running", state, nodes=hosts, started_at=started)
     code, signal = ending
+    if reason == "JobLaunchFailure" and signal and signal < _LAUNCH_FAILED:
+        reason = ""  # some versions say so of any script that a signal has ended
     words = f"{state} ({reason})" if reason else state
     return Report(
         "over",
@@ -211,11 +229,5 @@ def _report(
         nodes=hosts,
         started_at=started,
         ended_at=number(end),
-        time_limit=_seconds(limit),
+        time_limit=seconds(limit),
     )
-
-
-def _seconds(limit: str) -> float | None:
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
-    parts = zip(found.groups(), (86400, 3600, 60, 1), strict=True) if found else ()
-    return sum(int(part or 0) * unit for part, unit in parts) or None
