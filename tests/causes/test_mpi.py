@@ -31,6 +31,7 @@ int main(int argc, char **argv) {
 }
 """
 HERE = f"halo.c:{line_of(PROGRAM, '// here')}"
+SILENT_ABORT = [("mpi-abort", None), ("nonzero-exit", 2)]  # the rank may exit before it is killed
 
 
 @pytest.fixture(params=["openmpi", "mpich"])
@@ -65,9 +66,24 @@ def test_the_rank_that_crashed_is_named_and_the_others_followed(mpi):
 def test_the_rank_that_gave_up_is_named(mpi, tmp_path, statement, cause):
     told = mpi(PROGRAM % statement)
     (output,) = tmp_path.glob("*.out")
-    if "show_help.c" in output.read_text():  # Open MPI 4 sometimes loses its own message
-        cause = "nonzero-exit" if told["cause"] == "nonzero-exit" else cause
-    assert (told["cause"], told["rank"]) == (cause, 2)
+    said, right = output.read_text(), [(cause, 2)]
+    if "show_help.c" in said:  # Open MPI 4 sometimes loses its own message
+        right.append(("nonzero-exit", 2))
+    elif not said and cause in ("mpi-abort", "mpi-error"):  # and so does MPICH
+        right = SILENT_ABORT
+    assert (told["cause"], told["rank"]) in right
+
+
+@pytest.mark.parametrize(
+    ("statement", "right"),
+    [("MPI_Abort(MPI_COMM_WORLD, 7);", SILENT_ABORT), ("raise(9);", [("killed", 2)])],
+)
+def test_an_abort_whose_message_is_lost_is_told_from_a_kill(why, tmp_path, statement, right):
+    need("mpirun.mpich")
+    source = "#include <signal.h>" + PROGRAM % statement
+    program = build(tmp_path, "halo.c", source, compiler="mpicc.mpich")
+    told = why("sh", "-c", 'exec mpirun.mpich -n 3 "$0" >/dev/null 2>&1', program)
+    assert (told["cause"], told["rank"]) in right
 
 
 def test_a_crash_inside_finalize_says_that_the_work_was_done(mpi):

@@ -99,8 +99,12 @@ def test_a_remote_ranks_failure_is_the_cause(cluster, mpi, what, cause):
     solver = three_nodes(cluster, mpi)
     job = cluster.finish("--nodes", 3, "--memory", "400M", "--", f"mpirun.{mpi}", solver, what)
     why, text = cluster.why(job), cluster("why", job).stdout
-    assert (why["cause"], why["node"]) == (cause, "n3"), text
-    assert why["rank"] == 2 or what == "eat"
+    if what == "abort" and "MPI_ABORT" not in cluster("logs", job).stdout.upper():
+        # The launcher dropped the message, so the rank is known only if it got to exit.
+        assert (why["cause"], why["rank"]) in [(cause, None), ("nonzero-exit", 2)], text
+    else:
+        assert (why["cause"], why["node"]) == (cause, "n3"), text
+        assert why["rank"] == 2 or what == "eat"
     if cause == "null-dereference":
         top = why["frames"][0]
         assert (os.path.basename(top["file"]), top["line"]) == (

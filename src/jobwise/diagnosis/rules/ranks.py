@@ -11,6 +11,7 @@ from jobwise.model.trace import ProcessEnd
 
 CLEAN_UP = 3.0  # seconds in which a launcher stops the other ranks
 REORDERED = 0.5
+_AFTER_A_KILL = (None, words.SIGKILL, 128 + words.SIGKILL, 255)  # statuses of launchers
 _PEER_GONE = ("mpi-error", "network-failure")
 
 
@@ -102,6 +103,24 @@ def no_finalize(case: Case, end: ProcessEnd, response: str) -> Finding:
         node=rank.node or case.step.node,
         evidence=[f"It exited with status 0, and mpirun {response} the ranks that remained."],
         advice=["Look for an early exit or return: every rank must reach MPI_Finalize."],
+    )
+
+
+def silent_abort(case: Case) -> Finding | None:
+    """MPICH's mpirun exits with an abort's code at once, and may drop the rank's message."""
+    ends, status = _rank_ends(case), case.step.exit_code
+    if status in _AFTER_A_KILL or {_number(end) for end in ends} != {words.SIGKILL}:
+        return None
+    launchers = (end for end in case.step.trace.ends if words.is_launcher(end.process))
+    if not any(end.exit_code == status for end in launchers):
+        return None
+    return Finding(
+        "mpi-abort",
+        "a rank called MPI_Abort, or one of its MPI calls failed",
+        "likely",
+        evidence=[f"mpirun killed every rank and exited with status {status}, as it does then."],
+        notes=["The message that names the rank is not in the output: MPICH sometimes drops it."],
+        advice=["Look for its reason at the end of the output, or run the job again."],
     )
 
 

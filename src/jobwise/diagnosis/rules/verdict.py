@@ -107,7 +107,7 @@ def _outcome(case: Case) -> Finding:
     if case.succeeded:
         # MPICH sometimes exits 0 after it has killed the ranks that one left waiting.
         return ranks.left_early(case) or Finding("ok", "", node=case.step.node)
-    if not exits.mpi_gave_up(case) and (killed := endings.killed(case)):
+    if not exits.mpi_gave_up(case) and (killed := ranks.silent_abort(case) or endings.killed(case)):
         return killed
     if case.step.exit_code is None and not case.stalled:
         return Finding("unknown", "the record does not say how it ended", "possible")
