@@ -119,3 +119,23 @@ def test_a_ticket_says_why_grid_engine_has_not_started_a_job(at_gridengine):
     summary = site.why(f"gridengine:{job}")["summary"]
     site.native("qdel", job)
     assert 'cannot run in PE "smp"' in summary
+
+
+@pytest.mark.xdist_group("htcondor")
+def test_a_ticket_has_the_ending_of_a_job_that_printed_nothing(at_htcondor):
+    site = at_htcondor
+    site.write("job.sh", "#!/bin/sh\n[ $1 != 2 ] || kill -SEGV $$\nexit $1\n")
+    site.write("job.sub", "executable = job.sh\narguments = $(Process)\nqueue 3\n")
+    job = site.native("condor_submit", "-terse", "job.sub").partition(".")[0]
+    eventually(lambda: not site.has_jobs_at_site())
+    causes = [site.why(f"htcondor:{job}.{proc}")["cause"] for proc in range(3)]
+    assert causes == ["ok", "nonzero-exit", "invalid-memory-access"]
+
+
+@pytest.mark.xdist_group("gridengine")
+def test_grid_engines_limit_on_address_space_is_traced_to_the_request(at_gridengine):
+    site = at_gridengine
+    job = site.hand_over("--memory", "500M", "--", "/usr/bin/python3", "-c", "bytearray(2**30)")
+    site.ended(job)
+    assert site.why(job)["cause"] == "out-of-memory"
+    assert "ask for more with `--memory`" in " ".join(site("why", job).stdout.split())

@@ -77,8 +77,8 @@ def _missing_nodes(state: State, job: Job) -> str:
         return f"it needs more than is left with {names} down or draining"
     if foreign := _foreign_cards(state):
         return f"it waits for a GPU{foreign}"
-    prospects = cluster.prospects.items()
-    sites = [name for name, one in prospects if cluster.survey.suits(job, job.next_request, one)]
+    prospects = cluster.prospects.values()
+    sites = [one[0].name for one in prospects if cluster.survey.suits(job, job.next_request, one)]
     return f"it waits for nodes from {' or '.join(sites) or 'elsewhere'}"
 
 

@@ -43,7 +43,10 @@ def _value(case: Case, name: str, snapshot: Snapshot | None) -> int | None:
     return case.limit(name)
 
 
-def _raise_it(name: str) -> str:
+def _raise_it(case: Case, name: str) -> str:
+    site = case.step.verdict
+    if site and site.scheduler == "Grid Engine" and name in ("as", "data"):
+        return "Grid Engine sets that limit from the job's request: ask for more with `--memory`."
     flag = _LIMITS[name][1]
     value = f"$(ulimit -H {flag})" if name in _COUNTS else "unlimited"
     return f"Raise it with `ulimit {flag} {value}` before the program starts."
@@ -64,7 +67,7 @@ def limit_reached(case: Case, name: str, who: str, snapshot: Snapshot | None = N
     else:
         # A script may have changed it since, so this is not claimed as the limit that was hit.
         finding.clause += f" (ulimit {flag}, {limit_value(name, value)} when the job started)"
-    finding.advice.append(_raise_it(name))
+    finding.advice.append(_raise_it(case, name))
     if name == "nofile":
         finding.advice.append("If it should not need so many, look for files that it never closes.")
     return finding
@@ -76,7 +79,7 @@ def allocation_failed(case: Case, who: str, snapshot: Snapshot | None = None) ->
         if (value := _value(case, name, snapshot)) is not None:
             what, flag = _LIMITS[name]
             finding.clause += f" under its {format_size(value)} limit on {what} (ulimit {flag})"
-            finding.advice.append(_raise_it(name))
+            finding.advice.append(_raise_it(case, name))
             break
     else:
         finding.advice.append(

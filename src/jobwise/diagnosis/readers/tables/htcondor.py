@@ -38,7 +38,7 @@ HTCONDOR = [
         rf"<<Process exited, pid=>>\d+, signal={ANY}",
         rf"<<of its own accord at>> \S+ with signal {ANY}",
         rf"<<TerminatedBySignal>>{_VALUE}{ANY}",
-        rf"\b<<ExitSignal>>{_VALUE}{ANY}",
+        rf"(?<!\w)<<ExitSignal>>{_VALUE}{ANY}",
         rf"(?:exited abnormally with|was killed by|[Jj]ob exited with)<< signal>> {ANY}",
     ),
     *statuses(
@@ -49,7 +49,7 @@ HTCONDOR = [
         r"<<exited normally with status>> (?P<status>\d{1,3})",
         r"<<terminated: exited with status>> (?P<status>\d{1,3})",
         rf"<<ReturnValue>>{_VALUE}(?P<status>\d{{1,3}})",
-        r"\b<<ExitCode = >>(?P<status>\d{1,3})",
+        r"(?<!\w)<<ExitCode = >>(?P<status>\d{1,3})",
     ),
     *ends(
         NAME,
