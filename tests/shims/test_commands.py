@@ -15,7 +15,7 @@ from support.users import ADA, SharedPool
 from jobwise.dialects import stand_ins
 from jobwise.model.errors import InvalidRequest
 from jobwise.shims.slurm import hostlist
-from jobwise.shims.slurm.sacct import moment
+from jobwise.shims.slurm.moments import moment
 
 
 def test_a_folder_of_shims_never_takes_the_place_of_other_files(pool):
@@ -131,6 +131,14 @@ def test_a_choice_of_jobs_never_widens(shell):
     assert lsf("bkill -J 'sw*[5-6]'") == "Job <1[5-6]> is being terminated\n"
     assert slurm("squeue -ho %i") == "1_[7-9]\n"
     assert lsf("bjobs -A").split()[-8:] == ["9", "0", "0", "0", "6", "0", "0", "3"]
+
+
+def test_a_part_of_a_large_array_is_cancelled_and_counted(shell):
+    slurm, htcondor = shell("slurm"), shell("htcondor")
+    slurm("sbatch -H -a 0-999999 --wrap true; scancel '1_[0-2499]'")
+    assert slurm("squeue -ho %i") == "1_[2500-999999]\n"
+    assert " 2500 _ _ 997500 1000000 1.2500-999999 " in " ".join(htcondor("condor_q").split())
+    assert htcondor("condor_q -limit 2 -af ProcId") == "2500\n2501\n"
 
 
 def test_each_dialect_says_why_a_job_waits(shell):
