@@ -113,6 +113,7 @@ def test_a_test_or_a_request_that_cannot_be_met_leaves_no_job_waiting(shell):
     slurm("sbatch --test-only --wrap 'touch ran'")
     assert "found suitable" in gridengine("qsub -w v -cwd -b y touch ran")
     gridengine("qsub -w e -pe smp 5 -b y true", status=1)
+    assert slurm("sacct -n") == ""
     assert slurm("srun -I echo free") == "free\n"
     slurm("sbatch -c4 --wrap 'sleep 600'")
     assert "nodes are busy" in slurm.run("srun -I touch ran", status=1).stderr

@@ -36,6 +36,10 @@ class Pool(Session):
         request = requests.Submit(_token(), spec, items, refuse_unsatisfiable)
         return self.ask(request, requests.Submitted)
 
+    def try_out(self, spec: JobSpec) -> requests.Submitted:
+        """The answer that `submit` would get, with nothing queued."""
+        return self.ask(requests.Submit(_token(), spec, is_trial=True), requests.Submitted)
+
     def sites(self) -> tuple[SiteStatus, ...]:
         return self.ask(requests.ListSites(), requests.SiteListing).sites
 

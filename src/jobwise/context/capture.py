@@ -5,7 +5,6 @@ It never runs the command, and what it cannot find out stays None.
 """
 
 import os
-import pwd
 import re
 from collections.abc import Mapping, Sequence
 
@@ -15,6 +14,7 @@ from jobwise.context.libraries import library_folders, resolve_libraries
 from jobwise.model.context import Context, Program
 from jobwise.model.text import as_text
 from jobwise.system import procfs
+from jobwise.system.names import user_name
 
 MAX_PROGRAMS = 8
 
@@ -46,7 +46,7 @@ def capture(
         umask=_own_umask() if umask is None else umask,
         cpus=tuple(sorted(os.sched_getaffinity(0))) if cpus is None else cpus,
         nice=os.nice(0),
-        user=_user(),
+        user=as_text(os.fsencode(user_name(os.geteuid()))),
         groups=tuple(sorted({os.getegid(), *os.getgroups()})),
         os_release=_field(r"""PRETTY_NAME=["']?([^"'\n]+)""", release),
         kernel=system.release,
@@ -109,13 +109,6 @@ def _field(pattern: str, text: str) -> str | None:
 def _own_umask() -> int:
     """Read, not set and put back: another thread might create a file in between."""
     return int(_field(r"Umask:\s*([0-7]+)", _start_of("/proc/self/status")) or "022", 8)
-
-
-def _user() -> str:
-    try:
-        return as_text(os.fsencode(pwd.getpwuid(os.geteuid()).pw_name))
-    except KeyError:
-        return str(os.geteuid())
 
 
 def _glibc() -> str | None:

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
-from jobwise.context.elf import open_regular, read_elf
+from jobwise.context.elf import read_elf
+from jobwise.system.files import open_regular
 
 DEFAULT_PATH = b"/bin:/usr/bin"  # what execvp searches when PATH is not set
 _FIRST_LINE = 256  # the kernel reads no more of a script

@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from jobwise.context.command import find_command
-from jobwise.context.elf import open_regular, read_elf, read_sections
+from jobwise.context.elf import read_elf, read_sections
 from jobwise.context.libraries import find_loadable
 from jobwise.model.gpu import CUDA_AWARE_LIBRARY, CUDA_LIBRARY, DRIVER_LIBRARY, GpuAccess
 from jobwise.model.text import as_text
 from jobwise.model.units import KIB
 from jobwise.system import procfs
+from jobwise.system.files import open_regular
 
 MAX_CONSTANTS = 512 * KIB
 

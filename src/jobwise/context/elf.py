@@ -4,10 +4,10 @@ Any file may be handed in: one that is damaged, huge, or not a regular file is s
 """
 
 import os
-import stat
 import struct
 
 from jobwise.model.base import Value
+from jobwise.system.files import open_regular
 
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 14, 15, 29
@@ -31,16 +31,6 @@ class Elf(Value, frozen=True):
     needed: tuple[bytes, ...] = ()
     rpath: bytes | None = None
     runpath: bytes | None = None
-
-
-def open_regular(path: bytes) -> int | None:
-    """Opening anything else could block, as a FIFO does, or act, as a tape drive does."""
-    try:
-        if stat.S_ISREG(os.stat(path).st_mode):
-            return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except (OSError, ValueError):
-        pass
-    return None
 
 
 def read_elf(path: bytes) -> Elf | None:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from jobwise.context.elf import open_regular
 from jobwise.model.units import KIB, MIB
+from jobwise.system.files import open_regular
 
 MAX_NAMES = 200
 MAX_PROGRAM_SIZE = 16 * MIB

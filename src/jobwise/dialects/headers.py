@@ -15,8 +15,8 @@ from jobwise.dialects.sheet import (
 from jobwise.dialects.values import ceiling
 from jobwise.model.spec import Dependency, Dialect
 
-_AFTER = {"completed": "afterok", "ended": "afterany", "failed": "afternotok", "started": "after"}
-_CONDITIONS = {"completed": "done", "ended": "ended", "failed": "exit", "started": "started"}
+AFTER = {"completed": "afterok", "ended": "afterany", "failed": "afternotok", "started": "after"}
+CONDITIONS = {"completed": "done", "ended": "ended", "failed": "exit", "started": "started"}
 
 
 def _streams(
@@ -127,7 +127,7 @@ def _slurm(sheet: Sheet) -> None:
     def dependency(wanted: Dependency) -> str | None:
         if wanted.name:
             return "singleton" if (wanted.name, wanted.until) == (spec.name, "ended") else None
-        kind = "aftercorr" if wanted.paired else _AFTER[wanted.until]
+        kind = "aftercorr" if wanted.paired else AFTER[wanted.until]
         return f"{kind}:{wanted.job}" + ("" if wanted.index is None else f"_{wanted.index}")
 
     if after := _dependencies(sheet, dependency):
@@ -183,9 +183,7 @@ def _pbs(sheet: Sheet) -> None:
 
     def dependency(wanted: Dependency) -> str | None:
         task = "" if wanted.index is None else f"[{wanted.index}]"
-        return (
-            None if wanted.name or wanted.paired else f"{_AFTER[wanted.until]}:{wanted.job}{task}"
-        )
+        return None if wanted.name or wanted.paired else f"{AFTER[wanted.until]}:{wanted.job}{task}"
 
     if after := _dependencies(sheet, dependency):
         add(f"-W depend={','.join(after)}")
@@ -308,7 +306,7 @@ def _lsf(sheet: Sheet) -> None:
         if wanted.name and not re.fullmatch(r"[\w.*-]+", wanted.name):
             return None
         job = f"'{wanted.name}{task}'" if wanted.name else f"{wanted.job}{task}"
-        return f"{_CONDITIONS[wanted.until]}({job})"
+        return f"{CONDITIONS[wanted.until]}({job})"
 
     if after := _dependencies(sheet, dependency):
         add('-w "' + " && ".join(after) + '"')

@@ -3,11 +3,10 @@
 from jobwise.execution.launch import Launch
 from jobwise.execution.loop import Callback, Loop
 from jobwise.model.trace import Trace, Untraced
+from jobwise.recorder.gathering import SAMPLE_ROUNDS
 from jobwise.recorder.recorder import Recorder, TracingUnavailable
 from jobwise.system import libc
 
-# Several rounds tell a program that is stuck from one that happened to be waiting.
-SAMPLE_ROUNDS = 3
 SAMPLE_SPACING = 0.15
 # A tracer that is stuck must not keep a job from being stopped.
 SAMPLE_PATIENCE = 10.0

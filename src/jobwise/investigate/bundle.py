@@ -14,7 +14,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-from jobwise.context.elf import open_regular
 from jobwise.investigate import bundle_text
 from jobwise.investigate.bundle_privacy import (
     Censor,
@@ -28,7 +27,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.text import as_text, printable
 from jobwise.model.units import KIB, MIB, format_size
-from jobwise.system.files import write_private
+from jobwise.system.files import open_regular, write_private
 
 FORMAT = "jobwise-bundle"
 VERSION = 1  # rises only when an older jobwise would misread the evidence

@@ -12,7 +12,6 @@ class Transfer(Value, frozen=True):
     outputs: tuple[bytes, ...] | None = None  # None: new and changed files at the top level
     remaps: dict[bytes, bytes] = {}
     keep_paths: bool = False  # relative paths keep their folders
-    on_eviction: bool = False
     only_on_success: bool = False
 
 

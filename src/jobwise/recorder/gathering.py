@@ -8,6 +8,7 @@ from jobwise.model.trace import ProcessEnd, Snapshot, Trace, Untraced
 from jobwise.recorder import messages
 from jobwise.recorder.messages import News
 
+# Several rounds tell a program that is stuck from one that happened to be waiting.
 SAMPLE_ROUNDS = 3
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from jobwise.model.status import JobStatus
 from jobwise.model.survey import SurveyedJob
 from jobwise.server.connections import Connection
 from jobwise.server.ledger import Ledger
-from jobwise.system.users import user_name
+from jobwise.system.names import user_name
 from jobwise.transport import calls, requests
 from jobwise.transport.requests import Request
 

@@ -94,7 +94,7 @@ class Ledger:
         self.scheduler.admit(probe)
         spec = replace(spec, after=after, resources=probe.resources)
         misfit = why_unsatisfiable(self.scheduler, probe)
-        if misfit and request.refuse_unsatisfiable:
+        if request.is_trial or (misfit and request.refuse_unsatisfiable):
             return Submitted(None, misfit)
         secrets = Secrets(spec.env, spec.submitter.env)
         spec = replace(spec, name=secrets.hide(spec.name))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -19,6 +18,7 @@ from jobwise.dialects.options import (
 )
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
+from jobwise.system.names import user_name
 
 if TYPE_CHECKING:
     from jobwise.client.pool import Pool
@@ -37,14 +37,6 @@ def say(*lines: str) -> None:
     text = "".join(f"{one_line(line)}\n" for line in lines)
     with contextlib.suppress(OSError):
         os.write(2, text.encode(errors="backslashreplace"))
-
-
-def user_name(uid: int) -> str:
-    """As in `system.users`, whose imports would slow every command."""
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 class Flags:

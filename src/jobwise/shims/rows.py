@@ -13,7 +13,7 @@ from jobwise.model.queue import FINISHED, State
 from jobwise.model.ranges import RangeSet, only
 from jobwise.model.survey import Run, SurveyedJob
 from jobwise.model.text import one_line
-from jobwise.shims.call import user_name
+from jobwise.system.names import user_name
 
 
 class Target(NamedTuple):

@@ -107,11 +107,10 @@ def submit(call: Call, file: JobFile, *, must_fit: bool = False) -> int:
     return answer.job or 0
 
 
-def verify(call: Call, file: JobFile) -> int:
-    """Raises if the pool would not take it. Only the server knows, so it is held and cancelled."""
-    job = submit(call, replace(file, spec=replace(file.spec, hold=True)), must_fit=True)
-    call.pool.change("cancel", Selection((JobId(job),)), "because it was only a test")
-    return job
+def verify(call: Call, file: JobFile) -> None:
+    """Raises if the pool would not take it, or could never run it."""
+    if misfit := call.pool.try_out(file.spec).unsatisfiable:
+        raise InvalidRequest(misfit_text(misfit))
 
 
 def cancel_unless_starting(call: Call, job: JobId, patience: float = 0) -> None:

@@ -5,7 +5,6 @@ a job that is missing from an answer is missing, not finished.
 """
 
 import os
-import pwd
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -23,6 +22,7 @@ from jobwise.model.messages import Message
 from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dependency, Dialect, JobSpec, Until
 from jobwise.sites.commands import Commands, SiteError, find_real
+from jobwise.system.names import user_name
 
 _MOST_AT_ONCE = 500  # ids on one command line
 SITE_ENDINGS = ("time-limit", "out-of-memory", "cancelled", "node-failure", "preempted")
@@ -170,7 +170,7 @@ class Adapter(ABC):
 
 
 def own_name() -> str:
-    return pwd.getpwuid(os.geteuid()).pw_name
+    return user_name(os.geteuid())
 
 
 def in_batches(words: Sequence[str]) -> Iterator[Sequence[str]]:

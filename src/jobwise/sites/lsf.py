@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection
 
+from jobwise.dialects.headers import CONDITIONS
 from jobwise.dialects.sheet import array_text
 from jobwise.sites.adapter import (
     SITE_ENDINGS,
@@ -20,7 +21,6 @@ from jobwise.sites.adapter import (
 from jobwise.sites.commands import SiteError, failure, in_brief
 from jobwise.sites.flags import plain_name, size_flags
 
-_CONDITIONS = {"completed": "done", "ended": "ended", "failed": "exit", "started": "started"}
 _ENDINGS = (*SITE_ENDINGS, "resource-limit")
 _HISTORY = ("bhist", "-l", "-n", "0")  # bjobs forgets a finished job after an hour or so
 _QUEUED = "jobid jobindex stat exit_code exit_reason pend_reason exec_host runtimelimit"
@@ -45,7 +45,7 @@ class Lsf(Adapter):
         words += ["-cwd", request.folder, "-o", request.output]
         if request.after:
             awaited = (
-                f"{_CONDITIONS[wanted.until]}({job}{'[*]' * wanted.paired})"
+                f"{CONDITIONS[wanted.until]}({job}{'[*]' * wanted.paired})"
                 for wanted, job in request.after
             )
             words += ["-w", " && ".join(awaited), "-ti"]

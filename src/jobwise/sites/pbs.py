@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from jobwise.diagnosis.readers.tables.pbs import CODES
+from jobwise.dialects.headers import AFTER
 from jobwise.sites.adapter import (
     Adapter,
     Dossier,
@@ -19,7 +20,6 @@ from jobwise.sites.adapter import (
 from jobwise.sites.commands import SiteError, failure, in_brief
 from jobwise.sites.flags import plain_name, size_flags
 
-_AFTER = {"completed": "afterok", "ended": "afterany", "failed": "afternotok", "started": "after"}
 _ID = re.compile(r"(\d+)(?:\[(\d*)\])?")
 _NOT_THERE = re.compile(r"Unknown Job Id|Job has finished")
 _TERMINATED = "91"  # the substate of a job that was deleted
@@ -45,7 +45,7 @@ class Pbs(Adapter):
             last, step = (last, step) if last > first else (first + 1, 2)  # the end must be higher
             words += ["-J", f"{first}-{last}:{step}" + f"%{array.limit}" * bool(array.limit)]
         if request.after:
-            awaited = ",".join(f"{_AFTER[wanted.until]}:{job}" for wanted, job in request.after)
+            awaited = ",".join(f"{AFTER[wanted.until]}:{job}" for wanted, job in request.after)
             words += ["-W", f"depend={awaited}"]
         return [*words, *site_flags(request.site, "-q", "-A")], request.script
 

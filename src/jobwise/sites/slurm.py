@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection
 
+from jobwise.dialects.headers import AFTER
 from jobwise.dialects.sheet import array_text
 from jobwise.model.spec import Dependency
 from jobwise.model.text import one_line
@@ -21,7 +22,6 @@ from jobwise.sites.commands import failure
 from jobwise.sites.flags import size_flags
 from jobwise.sites.surroundings import slurm_hosts
 
-_AFTER = {"completed": "afterok", "ended": "afterany", "failed": "afternotok", "started": "after"}
 _ENDINGS = {
     "COMPLETED": None,
     "FAILED": None,
@@ -194,7 +194,7 @@ def _read_accounts(table: str, dossier: Dossier) -> None:
 
 
 def _dependency(wanted: Dependency, receipt: str) -> str:
-    kind = "aftercorr" if wanted.paired else _AFTER[wanted.until]
+    kind = "aftercorr" if wanted.paired else AFTER[wanted.until]
     return f"{kind}:{receipt}" + ("" if wanted.index is None else f"_{wanted.index}")
 
 

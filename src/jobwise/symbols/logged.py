@@ -25,9 +25,9 @@ def resolve(addresses: Sequence[Address]) -> tuple[Frame, ...]:
 def locate(request: Locate) -> Answer:
     import drgn
 
-    from jobwise.symbols.modules import open_regular
     from jobwise.symbols.names import function_name
     from jobwise.symbols.sources import Sources, path_text
+    from jobwise.system.files import open_regular
 
     sources = Sources()
 

@@ -6,7 +6,6 @@ memory that the crash may have overwritten. Nothing is ever fetched from the net
 
 import contextlib
 import os
-import stat
 from collections.abc import Callable
 from functools import cached_property
 
@@ -21,15 +20,6 @@ from jobwise.symbols.sources import path_text
 VDSO = "[vdso]"
 MAX_FOLDERS = 2000
 Opener = Callable[[Image], int | None]
-
-
-def open_regular(path: str | bytes) -> int | None:
-    """Never a device or a pipe, where opening has effects or waits."""
-    try:
-        regular = stat.S_ISREG(os.stat(path).st_mode)
-        return os.open(path, os.O_RDONLY | os.O_NONBLOCK) if regular else None
-    except OSError:
-        return None
 
 
 class Module:

@@ -12,11 +12,12 @@ from jobwise.symbols import elf
 from jobwise.symbols.corefile import CoreFile, Image, images, region_at, stack_of
 from jobwise.symbols.elf import BadElf, Elf
 from jobwise.symbols.glibc import Glibc, is_libc
-from jobwise.symbols.modules import Module, open_regular
+from jobwise.symbols.modules import Module
 from jobwise.symbols.requests import Answer, ReadCore, ReadPython
 from jobwise.symbols.reraised import first_fault
 from jobwise.symbols.sources import Sources, path_text
 from jobwise.symbols.unwinding import Unwinder
+from jobwise.system.files import open_regular
 from jobwise.system.procfs import rank_in
 
 

@@ -1,4 +1,4 @@
-"""Files and folders that only their owner can read."""
+"""Files and folders that only their owner can read, and opening what may not be a file."""
 
 import contextlib
 import fcntl
@@ -69,3 +69,13 @@ def is_locked(path: str) -> bool:
     if (fd := lock(path)) is not None:
         os.close(fd)
     return fd is None
+
+
+def open_regular(path: str | bytes) -> int | None:
+    """Opening anything else could block, as a FIFO does, or act, as a tape drive does."""
+    try:
+        if stat.S_ISREG(os.stat(path).st_mode):
+            return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except (OSError, ValueError):
+        pass
+    return None

@@ -2,9 +2,7 @@
 
 import array
 import contextlib
-import grp
 import os
-import pwd
 import resource
 import socket
 import subprocess
@@ -13,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from jobwise.model.users import User
 from jobwise.system import procfs
 from jobwise.system.interpreter import own_environment
+from jobwise.system.names import user_name
 
 # A process of a user's can be stopped by that user, and must not then hold up a daemon.
 PATIENCE = 5.0
@@ -51,20 +50,6 @@ def adopt_hard_limits(user: User) -> None:
         limits = (wanted if old < 0 else min(old, wanted) for old in resource.getrlimit(number))
         soft, hard = limits
         resource.setrlimit(number, (soft, hard))
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
-
-
-def group_name(gid: int) -> str:
-    try:
-        return grp.getgrgid(gid).gr_name
-    except KeyError:
-        return str(gid)
 
 
 def is_other(user: User | None) -> bool:

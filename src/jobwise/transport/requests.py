@@ -45,10 +45,11 @@ class Submit(Message, frozen=True):
     items: tuple[bytes, ...] = ()
     refuse_unsatisfiable: bool = False
     site: Site | None = None  # that `spec.site.on` names, with the job's own wishes worked in
+    is_trial: bool = False  # it is checked, and not queued
 
 
 class Submitted(Message, frozen=True):
-    job: int | None  # None: refused as unsatisfiable
+    job: int | None  # None: refused as unsatisfiable, or a trial
     unsatisfiable: Waiting | None = None
     listens: bool = False  # so the job may run on another machine
     warnings: tuple[str, ...] = ()

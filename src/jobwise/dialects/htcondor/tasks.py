@@ -211,7 +211,6 @@ def _transfer(task: Task, executable: str | None) -> Transfer | None:
         outputs=outputs,
         remaps=remaps,
         keep_paths=bool(task.get("preserve_relative_paths", syntax.boolean)),
-        on_eviction=when == "ON_EXIT_OR_EVICT",
         only_on_success=when == "ON_SUCCESS",
     )
 

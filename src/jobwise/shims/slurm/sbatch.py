@@ -31,8 +31,8 @@ def sbatch(call: Call) -> int:
         "slurm", data, path, arguments, flags.without("--wrap", "--test-only")
     )
     if "--test-only" in flags:
-        job, cpus = submitting.verify(call, file), file.spec.resources.total_cpus
-        say(f"sbatch: Job {job} can be submitted, using {cpus} processors")
+        submitting.verify(call, file)
+        say(f"sbatch: Job can be submitted, using {file.spec.resources.total_cpus} processors")
         return 0
     job = submitting.submit(call, file, must_fit=True)
     asked = submitting.for_the_command(file.spec, _BATCH)
