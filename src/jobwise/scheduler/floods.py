@@ -10,9 +10,9 @@ from jobwise.scheduler.state import State
 
 FEWEST_TASKS = 5
 LASTING = 5  # of the pool's longest runs
-# A brief flood has that many tasks, or would fill the pool that many times. Its owner may keep
-# that part of the pool: it is soon over, and holding it back further only drags it out.
-BRIEF_TASKS, BRIEF_ROUNDS, BRIEF_PART = 100, 5, 0.5
+# A brief flood is many tasks, or fewer that would fill the pool several times. Its owner may keep
+# half of the pool: it is soon over, and holding it back further only drags it out.
+MANY_TASKS, FEWER_TASKS, SEVERAL_ROUNDS, BRIEF_PART = 100, 20, 5, 0.5
 
 
 def is_held_back(state: State, party: Party, standing: Standing, at: float) -> bool:
@@ -32,7 +32,7 @@ def is_held_back(state: State, party: Party, standing: Standing, at: float) -> b
     had = state.fairness.part_had_lately(party.owner.uid, at)
     if seconds > LASTING * state.estimates.longest_run:
         return had > standing.due
-    is_brief = tasks >= BRIEF_TASKS or rounds >= BRIEF_ROUNDS
+    is_brief = tasks >= MANY_TASKS or (tasks >= FEWER_TASKS and rounds >= SEVERAL_ROUNDS)
     return is_brief and had > max(standing.due, BRIEF_PART)
 
 
