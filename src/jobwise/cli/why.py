@@ -2,14 +2,16 @@
 
 import os
 import sys
+import tempfile
 
 import click
 
 from jobwise.cli.targets import load_evidence
-from jobwise.cli.terminal import json_option, print_json, prompt_for_input, say, use_color, width_of
+from jobwise.cli.terminal import json_option, print_json, say, use_color, width_of
 from jobwise.investigate.explain import explanation
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.ids import is_job_id
 from jobwise.render.explanation import explanation_json, explanation_text
 
 
@@ -42,9 +44,11 @@ def command(
       jobwise why slurm-1234.out
       jobwise why 12 --bundle job12.zip
     """
-    if "-" in targets:
-        prompt_for_input("the log")
+    if "-" in targets and os.isatty(0):
+        _take_pasted_text()
     if len(targets) > 1:
+        if any(is_job_id(word) and not os.path.exists(word) for word in targets):
+            raise click.UsageError("Name one job at a time; only logs are read together.")
         from jobwise.investigate.logs import load_logs
 
         evidence: Evidence | ArrayEvidence = load_logs(targets)
@@ -69,6 +73,15 @@ def command(
 
         write_bundle(evidence, bundle, explanation=explanation_text(diagnosis, verbose=True))
         say(f"Wrote {bundle}. Secret-looking values are removed; read it before you send it.")
+
+
+def _take_pasted_text() -> None:
+    """Makes a file of it, since each further read of a terminal would want another Ctrl-D."""
+    say("Paste the log, then press Ctrl-D.")
+    with tempfile.TemporaryFile() as file:
+        file.write(sys.stdin.buffer.read())
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
 
 
 def _write_page(path: str, html: str) -> None:
