@@ -27,6 +27,14 @@ def copy(source: int, target: int, done: "_thread.LockType | None" = None) -> No
         done.release()
 
 
+def memory_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("request")
+    import ctypes  # conda's Python lacks that function
+
+    return int(ctypes.CDLL(None).memfd_create(b"request", 0))
+
+
 def main(address: str, *words: str) -> int:
     while words and words[0].startswith("-"):
         words = words[2 if words[0] in _OPTIONS_WITH_VALUES else 1 :]
@@ -39,7 +47,7 @@ def main(address: str, *words: str) -> int:
         name.write(b"jobwise-agent")  # by which the recorder knows it
     with open("/proc/self/environ", "rb") as environ:  # os.environ has Python's own additions
         request = words[0], os.fsencode(" ".join(words[1:])), os.getcwdb(), environ.read()
-    note = os.memfd_create("request")
+    note = memory_file()
     os.write(note, marshal.dumps(request))
     stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
     lent = note, stdin[0], stdout[1], stderr[1]

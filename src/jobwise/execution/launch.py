@@ -144,15 +144,19 @@ class Launcher:
     def _spawn(
         self, path: bytes, argv: tuple[bytes, ...], launch: Launch, streams: tuple[int, int, int]
     ) -> int:
-        return os.posix_spawn(
-            path,
-            argv,
-            launch.env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(streams) if fd != n],
-            setsid=not launch.foreground,
-            setsigmask=(),
-            setsigdef=_RESET_SIGNALS,
-        )
+        actions = [(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(streams) if fd != n]
+        try:
+            return os.posix_spawn(
+                path,
+                argv,
+                launch.env,
+                file_actions=actions,
+                setsid=not launch.foreground,
+                setsigmask=(),
+                setsigdef=_RESET_SIGNALS,
+            )
+        except NotImplementedError:  # conda's Python is built without setsid
+            return self._fork(path, argv, launch, streams)
 
     def _fork(
         self, path: bytes, argv: tuple[bytes, ...], launch: Launch, streams: tuple[int, int, int]

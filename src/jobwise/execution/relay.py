@@ -10,10 +10,12 @@ import termios
 import threading
 import tty
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from jobwise.execution.streams import FileStreams, Streams, Written
 from jobwise.model.evidence import Output
 from jobwise.model.units import MIB
+from jobwise.system.libc import memory_file
 
 MAX_COPY = 8 * MIB
 KEPT_OF_FULL_COPY = MIB
@@ -104,7 +106,11 @@ class Relay:
             (os.POSIX_SPAWN_DUP2, self._destination, 1),
             (os.POSIX_SPAWN_DUP2, 1, 2),
         ]
-        os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsid=True, setsigmask=())
+        spawn = partial(os.posix_spawnp, "cat", ["cat"], {}, file_actions=actions, setsigmask=())
+        try:
+            spawn(setsid=True)
+        except NotImplementedError:  # conda's Python is built without setsid
+            spawn(setpgroup=0)
 
 
 class RelayedStreams(Streams):
@@ -122,7 +128,7 @@ class RelayedStreams(Streams):
         try:
             copy = os.open(path or b"", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         except OSError:  # no place on disk: memory will do for the explanation
-            copy = os.memfd_create("output")
+            copy = memory_file("output")
         self.written.append(Written(copy, os.fstat(copy).st_size, None))
         self._copies.append(copy)
         return copy

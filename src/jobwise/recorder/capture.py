@@ -31,6 +31,7 @@ from jobwise.symbols.glibc import MAX_MESSAGE_SIZE, Glibc
 from jobwise.symbols.machines import Machine
 from jobwise.symbols.requests import Answer, Inquiry, ReadPython, Unwind
 from jobwise.system import procfs
+from jobwise.system.libc import memory_file
 
 Reason = Literal["fatal", "handled", "signalled", "sample"]
 
@@ -303,7 +304,7 @@ def _signature(
 
 
 def _memory_file(data: bytes) -> int:
-    with open(os.memfd_create("core"), "wb") as file:
+    with open(memory_file("core"), "wb") as file:
         file.write(data)
         file.flush()
         return os.dup(file.fileno())

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 
 from jobwise.symbols.elf import BadElf, Elf
+from jobwise.system.libc import memory_file
 
 MAX_COPY = 512 << 20
 _TAG_MODULE = 0x1E
@@ -28,7 +29,7 @@ def with_flat_modules(fd: int) -> int:
         return os.dup(fd)
     if not changes:
         return os.dup(fd)
-    copy = os.memfd_create("program")
+    copy = memory_file("program")
     os.sendfile(copy, fd, 0, size)
     for position, byte in changes.items():
         os.pwrite(copy, bytes([byte]), file.section_offset(b".debug_abbrev") + position)

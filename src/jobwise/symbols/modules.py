@@ -16,6 +16,7 @@ from jobwise.symbols.corefile import CoreFile, Image, images
 from jobwise.symbols.elf import BadElf, Elf
 from jobwise.symbols.fortran import with_flat_modules
 from jobwise.symbols.sources import path_text
+from jobwise.system.libc import memory_file
 
 VDSO = "[vdso]"
 MAX_FOLDERS = 2000
@@ -90,6 +91,6 @@ class Modules:
             self.program.load_module_debug_info(entry)
 
     def _vdso(self, image: Image) -> int:
-        fd = os.memfd_create("vdso")
+        fd = memory_file("vdso")
         os.write(fd, self._core.read(image.start, image.end - image.start))
         return fd

@@ -1,7 +1,6 @@
 """What the disposable process is asked, how it is started, and what it answers."""
 
 import contextlib
-import os
 import subprocess
 from collections.abc import Mapping
 
@@ -10,6 +9,7 @@ import msgspec
 from jobwise.model.base import Value
 from jobwise.model.trace import Frame, Snapshot, Stack
 from jobwise.system.interpreter import own_command
+from jobwise.system.libc import memory_file
 
 TIME_LIMIT = 60
 
@@ -57,10 +57,10 @@ class Inquiry:
     """One run of the disposable process. It talks through memory files, so neither side blocks."""
 
     def __init__(self, request: Request, fds: list[int], env: Mapping[str, str]) -> None:
-        with open(os.memfd_create("request"), "w+b") as question:
+        with open(memory_file("request"), "w+b") as question:
             question.write(msgspec.msgpack.encode(request))
             question.seek(0)
-            self._answer = open(os.memfd_create("answer"), "rb")  # noqa: SIM115
+            self._answer = open(memory_file("answer"), "rb")  # noqa: SIM115
             self._process = subprocess.Popen(
                 own_command("jobwise.symbols"),
                 stdin=question,

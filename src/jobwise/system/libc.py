@@ -12,6 +12,7 @@ PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_PTRACER = 0x59616D61
 
+_MFD_CLOEXEC = 1
 _SIGSET_SIZE = 128
 _SIGNALFD_RECORD = struct.Struct("=IiiI112x")
 
@@ -32,6 +33,11 @@ def prctl(option: int, value: int | bytes) -> None:
 def name_process(name: str) -> None:
     """Set what `top` and `ps -e` show; the kernel keeps 15 characters."""
     prctl(PR_SET_NAME, name.encode())
+
+
+def memory_file(name: str) -> int:
+    """`os.memfd_create`, which conda's Python lacks, as it is built against an old glibc."""
+    return checked(libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
 
 class ReceivedSignal(NamedTuple):
