@@ -167,3 +167,11 @@ def test_one_ctrl_d_ends_what_is_pasted(user):
         user.type(f"{text}\r{CTRL_D}")
         user.expect(answer)
         assert user.finish()[1] == 0
+
+
+def test_a_job_that_had_a_terminal_runs_again_without_one(pool, user):
+    user.enter("jobwise run -- echo again")
+    assert user.finish()[1] == 0
+    pool("rerun", 1, status=0)
+    pool("wait", 1, status=0)
+    assert pool("logs", 1).stdout == "again\n"

@@ -111,7 +111,7 @@ def _revise(ledger: Ledger, job: Job, revision: Revision) -> None:
 def _prepare_to_rerun(ledger: Ledger, job: Job) -> None:
     spec = ledger.store.spec(job.id)
     if job.finished and spec.attach:  # that `run` has gone, so the output now goes to files
-        ledger.store.replace_spec(job.id, replace(spec, attach=None))
+        ledger.store.replace_spec(job.id, replace(spec, attach=None, terminal=None))
     ledger.expect_end(job.id, spec)
     ledger.restore(dependency.job for dependency in job.after)
     # A job that has since been dropped from the history can no longer be waited for.
