@@ -281,3 +281,8 @@ def test_an_open_question_gets_the_line_that_would_settle_it():
 def test_the_output_of_a_job_that_we_ran_is_read_with_the_same_tables(output, cause):
     step = Step("n1", exit_code=1, output=(Output(output),))
     assert diagnose(Evidence(steps=(step,))).cause == cause
+
+
+def test_a_build_of_pytorch_without_cuda_is_not_blamed_on_the_request():
+    (advice,) = told("AssertionError: Torch not compiled with CUDA enabled").advice
+    assert "CUDA build" in advice

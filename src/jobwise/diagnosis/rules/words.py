@@ -31,6 +31,8 @@ def program(process: Process | None) -> str:
     path = process and (next(iter(process.argv), None) or process.executable)
     if process and process.argv[1:2] == ("-EPXutf8",):  # Python, running one of our stand-ins
         path = "".join(process.argv[2:3])
+    if path and path.startswith(("Apptainer runtime parent", "Singularity runtime parent")):
+        return path.split()[0].lower()
     return basename(path or "") or "the program"
 
 

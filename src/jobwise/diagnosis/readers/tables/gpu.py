@@ -87,6 +87,12 @@ GPU = [
     ),
     *_cuda(
         "gpu-unavailable",
+        "{who} uses a build of PyTorch that is for the CPU alone",
+        "Install a CUDA build of PyTorch in the environment that the job uses.",
+        "Torch not compiled with CUDA enabled",
+    ),
+    *_cuda(
+        "gpu-unavailable",
         "{who} found no GPU that it could use",
         "Ask the scheduler for a GPU, and check `nvidia-smi` and CUDA_VISIBLE_DEVICES in the job.",
         r"[Nn]<<o CUDA-capable device>>",
@@ -97,7 +103,6 @@ GPU = [
         "Found no NVIDIA driver on your system",
         "couldn't communicate with the NVIDIA driver",
         "No devices were found",
-        "Torch not compiled with CUDA enabled",
         r"<<Failed to initialize NVML>>(?!: Driver/)",
         "system not yet initialized",
         "CUDA driver initialization failed",
