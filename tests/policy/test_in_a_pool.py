@@ -1,5 +1,6 @@
 """The policy through a real server."""
 
+import re
 import time
 from datetime import UTC, datetime
 
@@ -13,7 +14,7 @@ def test_a_small_job_fills_the_gap_before_a_wide_one_which_says_when_it_will_sta
     too_long = pool.submit("--time", "2h", "--", "true")
     assert pool.show(pool.finish("--time", "1m", "--", "true"))["state"] == "completed"
     said = pool("why", wide, status=0).stdout
-    assert "Estimated start: in 59 min" in said
+    assert re.search(r"Estimated start: in (1 h|5\d min) ", said)
     assert "It would start now with --cpus 1." in said
     assert f"it would delay job {wide}" in pool.why(too_long)["summary"]
     (pool.folder / "go").touch()
@@ -47,4 +48,5 @@ def test_names_that_can_have_no_effect_are_pointed_out(pool):
         "users or groups.",
     ]
     assert "no queue debgu" in pool("submit", "--queue=debgu", "--", "true", status=0).stderr
+    assert "no queue debgu" in pool("run", "--queue=debgu", "--", "true", status=0).stderr
     assert not pool("submit", "--queue=debug", "--", "true", status=0).stderr

@@ -71,6 +71,8 @@ def test_the_api_updates_and_reruns(pool):
         assert (job.status().time_limit_s, job.status().memory_limit_bytes) == (120, 2**30)
         with pytest.raises(InvalidRequest, match="not an array"):
             job.update(array_limit=2)
+        with pytest.raises(InvalidRequest, match="must be a number"):
+            job.update(array_limit="2")
         job.release()
         job.wait()
         assert not job.update(time="1h")
@@ -111,3 +113,10 @@ def test_a_change_after_which_a_job_fits_nowhere_is_warned_of(pool):
     assert "Job 1 can never start" in pool("rerun", job, "--cpus", 64, status=0).stderr
     assert "Job 1 can never start" in pool("update", job, "--cpus", 32, status=0).stderr
     assert pool("update", job, "--cpus", 1, status=0).stderr == ""
+
+
+def test_a_job_that_cannot_be_given_more_time_does_not_hold_back_the_others(pool):
+    pool.submit("--hold", "--", "true")
+    limited = pool.submit("--hold", "--time", "1h", "--", "true")
+    assert "Job 1 was left as it is" in pool("update", "--all", "--time", "+1h", status=2).stderr
+    assert pool.show(limited)["time_limit_s"] == 7200

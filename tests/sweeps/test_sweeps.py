@@ -121,6 +121,8 @@ def test_csv_has_the_parameters_and_no_formula(pool):
         ("--each lr=1,1", "has the value '1' twice"),
         ("--each lr=1 --each LR=2", "LR is given twice"),
         ("--each learning-rate=1", "cannot be the name of a parameter"),
+        ("--each lr=1 --output runs/{lr}/log", "runs/1, or choose"),
+        ("--output {item}.log", "cannot have {item}"),
         ("--each index=1", "has a meaning already"),
         ("--each lr=1 --array 1-3", "from --array or from --each, not both"),
         (" ".join(f"--each p{n}=1,2" for n in range(30)), "the limit is 10,000,000"),
@@ -133,3 +135,6 @@ def test_a_wrong_sweep_is_refused(pool, options, message):
 def test_a_misspelt_placeholder_is_pointed_out(pool):
     done = pool("submit", "--hold", "--each", "seed=1,2", "--", "echo", "{sed}", status=0)
     assert "The command has no {seed}" in done.stderr
+    assert "has no --array" in pool("submit", "--hold", "--", "echo", "{index}").stderr
+    done = pool("submit", "--hold", "--each-line", "-", "--", "echo", "{}", input="a\n")
+    assert "Write {item}" in done.stderr

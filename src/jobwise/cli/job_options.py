@@ -168,7 +168,7 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
         _check_is_script(submission[0], words)
     else:
         submission = build_spec([program, *arguments], options, environment)
-        more = preflight(replace(submission[0], attach=attach))
+        more = preflight(replace(submission[0], attach=attach), submission[1])
         more += _shell_syntax(program, submission[0])
     return submission, warnings + more
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Literal, Self, TypedDict, Unpack, get_args
 
-from jobwise.client.options import Options, Submission, Word, build_spec, seconds
+from jobwise.client.options import Options, Submission, Word, build_spec, seconds, whole
 from jobwise.client.pool import Pool
 from jobwise.client.preflight import misfit_text, preflight
 from jobwise.investigate.explain import explanation
@@ -96,6 +96,7 @@ class Job:
         """As `jobwise update`. Returns False if the job has ended."""
         if place not in (None, "first", "last"):
             raise InvalidRequest(f'place is "first" or "last", not {place!r}.')
+        array_limit = None if array_limit is None else whole("array_limit", array_limit)
         return self._revise(
             "update", Selection((self._id,)), resources, Revision(None, array_limit, place)
         )
@@ -133,7 +134,7 @@ class Client:
     def submit(self, command: Sequence[Word], **options: Unpack[Options]) -> Job:
         """Queue a command. The options are those of `jobwise submit`; see docs/python.md."""
         submission = build_spec(command, options, os.environb)
-        return self._submit(submission, preflight(submission[0]))
+        return self._submit(submission, preflight(*submission))
 
     def submit_file(
         self,

@@ -77,6 +77,8 @@ def run_attached(
                 answer = pool.submit(spec, items, refuse_unsatisfiable=True)
                 if answer.unsatisfiable:
                     raise InvalidRequest(misfit_text(answer.unsatisfiable))
+                for warning in answer.warnings:
+                    say(warning)
                 job = queued = JobId(answer.job or 0)
                 if on_queued:
                     on_queued(job)

@@ -157,7 +157,7 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
     elif "array" in given:
         changes["array"] = _array(given["array"])
     if "retries" in given:
-        changes["retries"] = _whole("retries", given["retries"])
+        changes["retries"] = whole("retries", given["retries"])
     if "retry_memory" in given:
         changes["retry_memory_factor"] = _real("retry_memory", given["retry_memory"])
     if "on_end" in given:
@@ -165,7 +165,7 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
     if "signal" in given:
         changes["warning"] = _warning(given["signal"])
     if "requeue_at_limit" in given:
-        changes["requeue_at_limit"] = _whole("requeue_at_limit", given["requeue_at_limit"])
+        changes["requeue_at_limit"] = whole("requeue_at_limit", given["requeue_at_limit"])
     if "container" in given:
         changes["container"] = _image(_word(given["container"]), spec.submitter.cwd)
     spec = replace(
@@ -224,7 +224,7 @@ def seconds(what: str, time: object) -> float:
 
 def _resources(old: Resources, given: dict[str, Any]) -> Resources:
     new: dict[str, Any] = {
-        key: _whole(key, given[key]) for key in ("cpus", "ranks", "nodes") if key in given
+        key: whole(key, given[key]) for key in ("cpus", "ranks", "nodes") if key in given
     }
     if new:  # what a job file's reader worked out from its old shape no longer holds
         new |= {"memory": None} if old.memory_per_cpu else {}
@@ -239,7 +239,7 @@ def _resources(old: Resources, given: dict[str, Any]) -> Resources:
     if "gpus" in given:
         new |= {"gpus": _real("gpus", given["gpus"]), "gpus_per_rank": 0}
     if (memory := given.get("memory")) is not None:
-        size = parse_size(memory) if isinstance(memory, str) else _whole("memory", memory)
+        size = parse_size(memory) if isinstance(memory, str) else whole("memory", memory)
         new |= {"memory": size, "memory_per_cpu": None}
     if "time" in given:
         new["time_limit"] = seconds("time", given["time"])
@@ -262,7 +262,7 @@ def _real(what: str, value: object) -> float:
     return float(value)
 
 
-def _whole(what: str, value: object) -> int:
+def whole(what: str, value: object) -> int:
     if not (number := _real(what, value)).is_integer():
         raise InvalidRequest(f"{what} must be a whole number, not {value!r}.")
     return int(number)
@@ -273,7 +273,8 @@ def _word(word: Word | float) -> bytes:
 
 
 def _number_text(value: object) -> str:
-    _real("A word that is not text", value)
+    if not isinstance(value, numbers.Real):
+        raise InvalidRequest(f"{value!r} is neither text, a path nor a number.")
     return str(value)
 
 
@@ -292,6 +293,8 @@ def _output(path: Word) -> bytes:
             f"A job's output cannot go to {as_text(word)!r}.",
             "Name a file, or `none`; `jobwise run` connects a job to your own streams.",
         )
+    if b"{item}" in word:
+        raise InvalidRequest("An output's path cannot have {item}.", "Write {index}.")
     return DISCARD if word == b"none" else word
 
 

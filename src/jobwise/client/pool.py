@@ -52,16 +52,26 @@ class Pool(Session):
     ) -> requests.Changed:
         """`update` or `rerun`, with the resources in `options` laid over each job's own."""
         is_resized = any(value is not None for value in options.values())
-        revisions = {}
+        revisions, refusals = {}, []
         if is_resized or revision != Revision():
             asked = self.ask(requests.ShowResources(selection), requests.ResourcesShown)
             for job, old in asked.by_job.items():
-                revisions[job] = replace(
-                    revision, resources=_revised(old, options) if is_resized else None
-                )
-        return self.ask(
+                try:
+                    resources = _revised(old, options) if is_resized else None
+                except InvalidRequest as error:
+                    # `rerun` would go ahead with the old resources.
+                    if action != "update":
+                        raise
+                    refusals.append((job, error))
+                else:
+                    revisions[job] = replace(revision, resources=resources)
+        if refusals and not revisions:
+            raise refusals[0][1]
+        changed = self.ask(
             requests.Change(_token(), action, selection, revisions=revisions), requests.Changed
         )
+        own = (f"Job {job} was left as it is. {error}" for job, error in refusals)
+        return replace(changed, refusals=(*own, *changed.refusals))
 
     def change(
         self,

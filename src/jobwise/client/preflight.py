@@ -2,18 +2,18 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from jobwise.context.command import find_command, find_runtime
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Waiting
 from jobwise.model.secrets import Secrets
 from jobwise.model.spec import DISCARD, JobSpec
-from jobwise.model.task import PLACEHOLDER
+from jobwise.model.task import PLACEHOLDER, Task
 from jobwise.model.text import as_text
 
 
-def preflight(spec: JobSpec) -> list[str]:
+def preflight(spec: JobSpec, items: Sequence[bytes] = ()) -> list[str]:
     """Returns warnings. A bad path is an error, unless an earlier job may yet make it good."""
 
     def hide(text: str) -> str:
@@ -23,7 +23,7 @@ def preflight(spec: JobSpec) -> list[str]:
     if problems and not (spec.after or spec.hold):
         raise InvalidRequest(hide(problems[0].message), problems[0].hint and hide(problems[0].hint))
     warnings = [problem.message for problem in problems]
-    warnings += _sweep_warnings(spec)
+    warnings += _sweep_warnings(spec, bool(items))
     if spec.site.on:  # what is missing here may well be there
         return list(map(hide, warnings))
     warnings += container_warnings(spec)
@@ -50,7 +50,7 @@ def container_warnings(spec: JobSpec) -> list[str]:
     return ["A container needs Apptainer, which is not on the PATH here."]
 
 
-def _sweep_warnings(spec: JobSpec) -> Iterator[str]:
+def _sweep_warnings(spec: JobSpec, has_items: bool) -> Iterator[str]:
     """A parameter that nothing names is most likely misspelt."""
     text = b" ".join((*spec.argv, spec.stdout or b""))
     for axis in spec.grid:
@@ -60,10 +60,12 @@ def _sweep_warnings(spec: JobSpec) -> Iterator[str]:
         ):
             variable = as_text(axis.variable)
             yield f"The command has no {{{axis.name}}}, so it gets that only as {variable}."
-
-
-def _varies(folder: bytes) -> bool:
-    return b"%" in folder or bool(PLACEHOLDER.search(folder))
+    for mark, is_filled in ((b"{index}", spec.array), (b"{item}", has_items)):
+        if not is_filled and mark in PLACEHOLDER.findall(b" ".join(spec.argv)):
+            option = "--array" if mark == b"{index}" else "--each-line"
+            yield f"{as_text(mark)} is left as it is, since the job has no {option}."
+    if has_items and b"{}" in spec.argv and b"{item}" not in text:
+        yield "{} is left as it is. Write {item} for the line."
 
 
 def _path_problems(spec: JobSpec) -> Iterator[InvalidRequest]:
@@ -76,9 +78,12 @@ def _path_problems(spec: JobSpec) -> Iterator[InvalidRequest]:
             "Name a .sif file, or a URI such as docker://python:3.12.",
         )
     default = None if spec.attach else b"jobwise-%j.out"
-    for pattern in dict.fromkeys((spec.stdout or default, spec.stderr)):
-        if pattern is None or pattern == DISCARD or _varies(os.path.dirname(pattern)):
+    first_task = Task(spec, 0).named_outputs()
+    for pattern, first in zip((spec.stdout or default, spec.stderr), first_task, strict=True):
+        if pattern is None or pattern == DISCARD or b"%" in os.path.dirname(pattern):
             continue
+        if first and PLACEHOLDER.search(os.path.dirname(pattern)):
+            pattern = first
         path = os.path.join(spec.cwd, pattern)
         folder = os.path.dirname(path)
         if os.path.isdir(path):
