@@ -19,7 +19,8 @@ SLOTS = 2
 @contextmanager
 def pool(cpus: int = SLOTS, *options: str) -> Iterator[Client]:
     with tempfile.TemporaryDirectory(prefix="jw-") as folder:
-        os.environ.update(JOBWISE_HOME=f"{folder}/pool", JOBWISE_RUNTIME_DIR=folder)
+        own = {"JOBWISE_HOME": f"{folder}/pool", "JOBWISE_RUNTIME_DIR": folder}
+        os.environ.update(own)
         os.chdir(folder)
         subprocess.run(
             [JOBWISE, "server", "start", "--cpus", str(cpus), *options],
@@ -30,6 +31,7 @@ def pool(cpus: int = SLOTS, *options: str) -> Iterator[Client]:
             with Client() as client:
                 yield client
         finally:
+            os.environ.update(own)
             subprocess.run(
                 [JOBWISE, "server", "stop", "--cancel-jobs"], check=True, capture_output=True
             )

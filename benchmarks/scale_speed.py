@@ -7,11 +7,12 @@ import resource
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import msgspec
 import psutil
 import zmq
-from harness import JOBWISE, SLOTS, complete, pool, quietly, timed
+from harness import JOBWISE, SLOTS, complete, pool, quietly, summary, timed
 
 from jobwise import Client
 from jobwise.client.options import build_spec
@@ -24,7 +25,7 @@ from jobwise.transport.envelope import Envelope, seal
 from jobwise.transport.keys import keys_of, read_invitation
 from jobwise.transport.link import tcp_endpoint
 
-SMALL = 1000
+SMALL, BATCH, ROUNDS = 1000, 500, 7
 
 
 def resize(cpus: int) -> None:
@@ -35,53 +36,73 @@ def status() -> dict:
     return json.loads(quietly(JOBWISE, "server", "status", "--json")().stdout)
 
 
-def add_jobs(count: int) -> None:
+def add_jobs(count: int) -> int:
+    """Returns the id of the last."""
     spec, items = build_spec(["/bin/true"], {"output": "none"}, {b"PATH": b"/bin"})
     connection = Pool(Home.locate())
-    for _ in range(count):
-        connection.submit(spec, items)
+    ids = [connection.submit(spec, items).job for _ in range(count)]
     connection.close()
+    return ids[-1]
 
 
 def median_of(rounds: int, work: Callable[[], object]) -> float:
     return statistics.median(timed(work) for _ in range(rounds))
 
 
-def rate_of_separate_jobs(client: Client, first: int) -> float:
-    """Of the next few hundred in the queue, by their own times."""
-    resize(SLOTS)
-    last = client.job(first + SMALL * 8 // 10).wait()
-    resize(0)
-    began = client.job(first + SMALL // 10).status().ended_at
-    return SMALL * 0.7 / (last.ended_at - began).total_seconds()
+class Sample:
+    """One of two pools that are measured in turn, so that the machine's drift cancels out."""
 
+    def __init__(self, client: Client, jobs: int) -> None:
+        self.client, self.jobs, self._env = client, jobs, dict(os.environ)
+        add_jobs(jobs)
 
-def with_jobs(count: int) -> dict[str, float]:
-    with pool(0) as client:
-        listing = quietly(JOBWISE, "list")
-        found = {"submits a second": count / timed(lambda: add_jobs(count))}
-        found["ms for `list`, all queued"] = 1000 * median_of(9, listing)
-        found["jobs a second, all queued"] = rate_of_separate_jobs(client, 1)
+    def select(self) -> "Sample":
+        os.environ.update(self._env)
+        return self
+
+    def drain(self) -> None:
         resize(SLOTS)
         quietly(JOBWISE, "wait", "--all")()
-        found["ms for `list`, all finished"] = 1000 * median_of(9, listing)
-        found["array tasks a second, all finished"] = 3000 / median_of(
-            5, lambda: complete(client, 3000)
-        )
+
+    def ms_for_list(self) -> float:
+        return 1000 * median_of(5, quietly(JOBWISE, "list"))
+
+    def array_tasks_a_second(self) -> float:
+        resize(SLOTS)
+        return 2 * BATCH / timed(lambda: complete(self.client, 2 * BATCH))
+
+    def jobs_a_second(self) -> float:
+        """Of the next few hundred, by their own times. As many are added as will run."""
         resize(0)
-        add_jobs(SMALL)
-        found["jobs a second, all finished"] = rate_of_separate_jobs(client, count + 6)
-    return found
+        last = add_jobs(BATCH)
+        first = last - sum(status()["jobs"].get(state, 0) for state in ("pending", "running")) + 1
+        resize(SLOTS)
+        began, ended = (self.client.job(first + n).wait().ended_at for n in (50, BATCH - 50))
+        resize(0)
+        return (BATCH - 100) / (ended - began).total_seconds()
+
+
+def compare(few: Sample, many: Sample, state: str, *measures: Callable[[Sample], float]) -> None:
+    for measure in measures:
+        small, large = zip(
+            *((measure(few.select()), measure(many.select())) for _ in range(ROUNDS)), strict=True
+        )
+        print(
+            f"{measure.__name__.replace('_', ' ')}, {state}:"
+            f" {statistics.median(small):.0f} with {few.jobs:,} jobs,"
+            f" {statistics.median(large):.0f} with {many.jobs:,}:"
+            f" {summary([b / a for a, b in zip(small, large, strict=True)], '.2f')}"
+        )
 
 
 def many_jobs(count: int) -> None:
-    few, many = with_jobs(SMALL), with_jobs(count)
-    for name, small in few.items():
-        large = many[name]
-        print(
-            f"{name}: {small:.0f} with {SMALL:,} jobs, {large:.0f} with {count:,}:"
-            f" {large / small:.2f}"
-        )
+    with ExitStack() as pools:
+        few, many = (Sample(pools.enter_context(pool(0)), jobs) for jobs in (SMALL, count))
+        compare(few, many, "queued", Sample.ms_for_list, Sample.jobs_a_second)
+        few.select().drain()
+        many.select().drain()
+        measures = Sample.ms_for_list, Sample.jobs_a_second, Sample.array_tasks_a_second
+        compare(few, many, "finished", *measures)
 
 
 def huge_array() -> None:
