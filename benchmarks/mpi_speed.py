@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import pool, summary
 
-ROUNDS = 15
+ROUNDS = 61  # in a virtual machine, single rounds differ by half
 PROGRAM = r"""
 #include <mpi.h>
 #include <stdio.h>
