@@ -86,11 +86,13 @@ def test_the_faulting_thread_comes_first(keeper):
     #include <pthread.h>
     #include <unistd.h>
     void *idle(void *_) { pause(); return 0; }
-    void *work(void *p) { return *(void **)p; } /* HERE */
+    volatile int is_created; /* nothing can unwind a thread that is inside clone() */
+    void *work(void *p) { while (!is_created); return *(void **)p; } /* HERE */
     int main(void) {
         pthread_t a, b;
         pthread_create(&a, 0, idle, 0);
         pthread_create(&b, 0, work, 0);
+        is_created = 1;
         pthread_join(b, 0);
     }
     """

@@ -9,7 +9,6 @@ import msgspec
 from jobwise.model.base import Value
 from jobwise.model.trace import Frame, Snapshot, Stack
 from jobwise.system.interpreter import own_command
-from jobwise.system.libc import memory_file
 
 TIME_LIMIT = 60
 
@@ -57,6 +56,8 @@ class Inquiry:
     """One run of the disposable process. It talks through memory files, so neither side blocks."""
 
     def __init__(self, request: Request, fds: list[int], env: Mapping[str, str]) -> None:
+        from jobwise.system.libc import memory_file  # reading a log must not need Linux
+
         with open(memory_file("request"), "w+b") as question:
             question.write(msgspec.msgpack.encode(request))
             question.seek(0)
