@@ -17,6 +17,12 @@ static int tidy(MPI_Comm comm, int key, void *value, void *extra) {
     return MPI_SUCCESS;
 }
 static const char *variable(const char *name) { return getenv(name) ? getenv(name) : "-"; }
+/* A rank spins while it waits. Linux shares a CPU among sessions first, and then within each. */
+static void step_back(void) {
+    FILE *session = fopen("/proc/self/autogroup", "w");
+    if (session) fputs("10", session), fclose(session);
+    nice(10);
+}
 int main(int argc, char **argv) {
     int rank, size, key;
     char host[64], *what = argc > 1 ? argv[1] : "";
@@ -29,6 +35,7 @@ int main(int argc, char **argv) {
            access(variable("TMPDIR"), W_OK));
     fflush(stdout);
     MPI_Barrier(MPI_COMM_WORLD);
+    if (*what && (rank < size - 1 || !strcmp(what, "hang"))) step_back();
     if (rank == size - 1) {
         if (!strcmp(what, "crash")) tidy(MPI_COMM_SELF, 0, NULL, NULL);
         if (!strcmp(what, "exit")) exit(3);
@@ -95,6 +102,14 @@ def test_an_unmodified_mpirun_uses_the_jobs_nodes_and_cards(cluster, mpi):
         ("eat", "out-of-memory"),
     ],
 )
+@pytest.mark.sampled(
+    "crash-null-dereference-mpich",
+    "finalize-null-dereference-openmpi",
+    "leave-mpi-no-finalize-openmpi",
+    "abort-mpi-abort-openmpi",
+    "exit-nonzero-exit-mpich",
+    "eat-out-of-memory-mpich",
+)
 def test_a_remote_ranks_failure_is_the_cause(cluster, mpi, what, cause):
     solver = three_nodes(cluster, mpi)
     job = cluster.finish("--nodes", 3, "--memory", "400M", "--", f"mpirun.{mpi}", solver, what)
@@ -124,6 +139,7 @@ def test_a_rank_that_works_on_after_the_others_have_ended_is_left_alone(cluster)
 
 
 @each_mpi
+@pytest.mark.sampled("openmpi")
 def test_a_hang_merges_the_stacks_of_all_nodes(cluster, mpi):
     solver = three_nodes(cluster, mpi)
     expected = {
@@ -143,6 +159,7 @@ def test_a_hang_merges_the_stacks_of_all_nodes(cluster, mpi):
 
 
 @each_mpi
+@pytest.mark.sampled("openmpi")
 def test_the_wrong_launcher_is_named_although_it_exits_with_zero(pool, mpi):
     other = "mpich" if mpi == "openmpi" else "openmpi"
     solver = build(pool.folder, "solver.c", PROGRAM, compiler=f"mpicc.{mpi}")
@@ -171,6 +188,7 @@ def test_too_many_ranks_for_the_job(pool):
         ('#BSUB -n 4 -R "span[ptile=2]"', "echo $LSB_HOSTS", "n1 n1 n2 n2"),
     ],
 )
+@pytest.mark.sampled("#SBATCH", "#PBS")
 def test_each_dialects_script_sees_its_nodes_and_mpirun_is_not_misled(
     cluster, header, shows, expected
 ):

@@ -74,6 +74,7 @@ def assert_explained(why, source):
     )
 
 
+@pytest.mark.sampled("ordinary user")
 def test_a_null_dereference_has_its_file_and_line(anyones_pool):
     pool = anyones_pool
     crash = build(pool.folder, "crash.c", CRASHER, "-pthread")
@@ -103,6 +104,7 @@ def test_a_crash_in_a_daemons_child(anyones_pool):
 
 
 @each_mpi
+@pytest.mark.sampled("root-openmpi", "ordinary user-mpich")
 def test_the_rank_that_failed_first_is_named(anyones_pool, mpi):
     pool = anyones_pool
     crash = build(pool.folder, "crash.c", MPI_CRASHER, compiler=f"mpicc.{mpi}")
@@ -169,6 +171,7 @@ int main(void) {
 """
 
 
+@pytest.mark.sampled("ordinary user")
 def test_healthy_programs_are_unharmed_and_called_ok(anyones_pool):
     need("gdb")
     pool = anyones_pool

@@ -42,10 +42,11 @@ def line_of(source, marker):
 
 def eventually(condition, timeout=60):
     """Wait until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
-        time.sleep(0.02)
+        waited = time.monotonic() - started
+        assert waited < timeout, f"still false after {timeout} s: {condition}"
+        time.sleep(min(0.02 + waited / 10, 0.5))  # asking often takes the CPU from what is awaited
     return value
 
 
