@@ -104,6 +104,14 @@ CRASHES = [
         HUGE_FRAME + "int main(void) { return fill(); }",
         before="ulimit -s 2048",
     ),
+    # This frame would fit in the recorder's own stack limit, so its reading could grow the stack.
+    case(
+        "inside-a-frame-just-too-large",
+        "stack-overflow",
+        "1 MiB stack",
+        "int main(void) { volatile char grid[3 << 20]; return grid[100000] = 0; } // here",
+        before="ulimit -s 1024",
+    ),
     case(
         "thread-huge-frame",
         "stack-overflow",

@@ -15,7 +15,7 @@ from jobwise.model.context import UNLIMITED
 from jobwise.model.secrets import Secrets
 from jobwise.model.trace import Process, Region
 from jobwise.symbols import elf
-from jobwise.symbols.corefile import Image, Mapped, images
+from jobwise.symbols.corefile import Image, Mapped, images, region_at
 from jobwise.symbols.elf import BadElf, Elf
 from jobwise.symbols.glibc import Glibc, is_libc
 from jobwise.symbols.machines import Machine
@@ -101,6 +101,15 @@ class Memory:
             return b"" if self._fd is None else os.pread(self._fd, size, address)
         except (OSError, OverflowError):
             return b""
+
+    def read_stack(self, address: int, size: int) -> bytes:
+        """Empty past the end of a stack.
+
+        Reading there would make the kernel grow it, up to our limit instead of the job's, and so
+        hide an overflow. The map is slow to read, and a page that is in memory needs no check.
+        """
+        is_mapped = procfs.is_resident(self.tid, address) or region_at(self.regions, address)
+        return self.read(address, size) if is_mapped else b""
 
     @cached_property
     def mappings(self) -> list[Mapped]:

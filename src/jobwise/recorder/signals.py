@@ -49,8 +49,8 @@ class Delivery(NamedTuple):
         if stack_top(memory, then, machine) != self.stack_top:
             return False
         record = struct.pack("QQ", then[machine.sp], then[machine.pc])
-        return record in memory.read(now[machine.sp], HANDLER_REACH)
+        return record in memory.read_stack(now[machine.sp], HANDLER_REACH)
 
 
 def stack_top(memory: Memory, registers: tuple[int, ...], machine: Machine) -> bytes:
-    return memory.read(registers[machine.sp] - machine.red_zone, machine.red_zone + 16)
+    return memory.read_stack(registers[machine.sp] - machine.red_zone, machine.red_zone + 16)

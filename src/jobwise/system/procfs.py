@@ -35,6 +35,16 @@ def read(pid: int | str, name: str) -> bytes:
         return b""
 
 
+def is_resident(pid: int, address: int) -> bool:
+    """Whether that page is in memory: the top bit of its 8 bytes in the page map."""
+    try:
+        with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as file:
+            entry = os.pread(file.fileno(), 8, address // os.sysconf("SC_PAGE_SIZE") * 8)
+    except OSError:
+        return False
+    return bool(int.from_bytes(entry, "little") >> 63)
+
+
 def stat_fields(pid: int) -> list[bytes]:
     """The fields after the command's name: field N of proc_pid_stat(5) is at N - 3."""
     return read(pid, "stat").rpartition(b") ")[2].split()
