@@ -94,11 +94,10 @@ def test_a_job_that_jobwise_never_ran_is_explained_by_its_id(site):
         job = site.native("condor_submit", "-terse", "job.sub").split()[0]
 
     def explained():
-        done = site("why", f"{site.dialect}:{job}")
-        return "nosuchmodule" in done.stdout and " failed" in done.stdout and done.stdout
+        text = site("why", f"{site.dialect}:{job}").stdout
+        return "nosuchmodule" in text and f"job {job} (job.sh) failed" in text and text
 
     text = eventually(explained)
-    assert f"job {job} (job.sh) failed" in text
     assert site.why(f"{site.dialect}:{job}")["cause"] == "missing-module"
     assert ("Could not read its script" in text) == (site.dialect == "gridengine")
     assert "job 999999" in site("why", f"{site.dialect}:999999", status=2).stderr
