@@ -4,7 +4,7 @@ JOBS ?= $(shell echo $$(($$(nproc) < 4 ? 2 * $$(nproc) : 8)))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-all soak lint benchmark
+.PHONY: demo test soak lint benchmark
 
 # A pool of its own, so that the demo leaves nothing in yours.
 demo: export JOBWISE_HOME := $(CURDIR)/build/demo-pool
@@ -16,9 +16,6 @@ demo: $(INSTALLED) build/heat
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n $(JOBS)
-
-test-all: export THOROUGH := 1
-test-all: test
 
 soak: $(INSTALLED)
 	SOAK_ROUNDS=$${SOAK_ROUNDS:-1000} $(BIN)/pytest -rP tests/faults/test_soak.py

@@ -1,37 +1,18 @@
-import itertools
 import os
 import signal
 import subprocess
 
 import pytest
 from hypothesis import settings
-from support.depth import IS_THOROUGH, examples
 from support.machine import need, need_root
 from support.pool import AS_NOBODY, JOBWISE, Pool
 
 # The same examples on every run, and no clock in the verdict.
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=examples(100)
-)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # A run that was started in the background ignores Ctrl-C, and so would all that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    """Apply `sampled`. If its words match no case, all the cases run."""
-    if IS_THOROUGH:
-        return
-    kept = []
-    for _, group in itertools.groupby(items, lambda item: (item.path, item.originalname)):
-        cases = list(group)
-        marker = cases[0].get_closest_marker("sampled")
-        words = marker.args if marker else ()
-        kept += [case for case in cases if any(w in case.callspec.id for w in words)] or cases
-    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
-    items[:] = kept
 
 
 @pytest.hookimpl(wrapper=True)

@@ -108,7 +108,6 @@ def test_a_crash_of_the_launcher_is_not_blamed_on_the_program(why, tmp_path):
     assert "in the launcher itself" in told.text
 
 
-@pytest.mark.sampled("mpich")
 def test_a_deadlock_groups_the_ranks(mpi):
     receive = "MPI_Recv(&key, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);"
     told = mpi(PROGRAM % receive, time="5s")
@@ -117,12 +116,10 @@ def test_a_deadlock_groups_the_ranks(mpi):
     assert f"rank 2 in MPI_Recv at {HERE}" in told.text
 
 
-@pytest.mark.sampled("openmpi")
 def test_ranks_that_wait_for_a_working_one_are_no_hang(mpi):
     assert mpi(PROGRAM % "for (;;);", ranks=3, time="3s")["cause"] == "time-limit"
 
 
-@pytest.mark.sampled("mpich")
 def test_ranks_that_only_trade_messages_are_never_called_a_likely_hang(mpi):
     told = mpi(EXCHANGE, ranks=2, time="2s")
     assert (told["cause"], told["confidence"]) in [("time-limit", "certain"), ("hang", "possible")]

@@ -1,6 +1,5 @@
 """Asking `why` about a running job changes nothing for the job."""
 
-import pytest
 from support.machine import build, eventually, line_of
 
 WORKER = r"""
@@ -26,7 +25,6 @@ int main(void) {
 """
 
 
-@pytest.mark.sampled("ordinary user")
 def test_a_sampled_job_goes_on_and_its_blocked_call_is_not_interrupted(anyones_pool):
     pool = anyones_pool
     program = build(pool.folder, "worker.c", WORKER, "-pthread")

@@ -90,7 +90,6 @@ def test_an_earlier_kill_in_the_cgroup_is_not_blamed(pool, cgroup):
 
 @pytest.mark.parametrize("whom", ["record alone", "record first", "record last"])
 @pytest.mark.parametrize("script", ["exec ./solver", "./solver; exit"])
-@pytest.mark.sampled("exit-record first", "solver-record last", "exit-record alone")
 def test_a_schedulers_sigterm_gives_the_stacks_and_the_sender(pool, whom, script):
     build(pool.folder, "solver.c", SOLVER)
     record = pool.spawn("record", "--dir", "run", "--", "sh", "-c", script)

@@ -7,7 +7,6 @@ from pathlib import Path
 import msgspec.inspect as kinds
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support.depth import examples
 
 from jobwise.diagnosis.engine import diagnose, diagnose_array
 from jobwise.diagnosis.readers.formats import TABLE
@@ -141,14 +140,14 @@ def check(diagnosis):
         assert not re.search("[\0-\t\v-\x1f]", explanation_text(diagnosis, verbose=verbose))
 
 
-@settings(max_examples=examples(120), suppress_health_check=list(HealthCheck))
+@settings(max_examples=120, suppress_health_check=list(HealthCheck))
 @given(anything(kinds.type_info(Evidence)), anything(kinds.type_info(Step)))
 def test_any_evidence_gets_a_documented_cause_in_plain_text(evidence, step):
     check(diagnose(evidence))
     check(diagnose(Evidence(steps=(step,))))
 
 
-@settings(max_examples=examples(50), suppress_health_check=list(HealthCheck))
+@settings(max_examples=50, suppress_health_check=list(HealthCheck))
 @given(anything(kinds.type_info(ArrayEvidence)))
 def test_any_array_gets_a_documented_cause_in_plain_text(evidence):
     check(diagnose_array(evidence))

@@ -2,7 +2,6 @@ import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.depth import examples
 from support.jobfiles import launch_of, read, shell
 
 from jobwise.dialects.htcondor import commands, syntax
@@ -64,7 +63,7 @@ def meaning(spec):
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
-@settings(max_examples=examples(60))
+@settings(max_examples=60)
 @given(data=st.data())
 def test_write_then_read_gives_the_same_job(dialect, data):
     spec = data.draw(specs(dialect))
@@ -100,7 +99,7 @@ def files(dialect):
 
 
 @pytest.mark.parametrize("dialect", [*DIALECTS, None])
-@settings(max_examples=examples(250))
+@settings(max_examples=250)
 @given(data=st.data())
 def test_any_text_gives_a_job_or_an_error_with_its_line(dialect, data):
     try:

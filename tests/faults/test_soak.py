@@ -16,12 +16,10 @@ from pathlib import Path
 import psutil
 import pytest
 from support.cluster import SERVER, Cluster
-from support.depth import IS_THOROUGH
 from support.machine import build, eventually
 from support.pool import tracer_of
 
-ROUNDS = int(os.environ.get("SOAK_ROUNDS", 40 if IS_THOROUGH else 24))
-SEED = int(os.environ.get("SOAK_SEED", 1))
+ROUNDS, SEED = int(os.environ.get("SOAK_ROUNDS", 40)), int(os.environ.get("SOAK_SEED", 1))
 NODES = ("n1", "n2")
 SINGLES, ARRAY = 50, 25  # in each round
 # A task's status follows from its number, and every twentieth lingers.

@@ -75,7 +75,6 @@ int main(void) {
 
 
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
-@pytest.mark.sampled("openmpi")
 def test_each_rank_that_crashed_can_be_opened(shell, mpi):
     need("gdb")
     program = build(shell.folder, "ranks.c", RANKS, compiler=f"mpicc.{mpi}")

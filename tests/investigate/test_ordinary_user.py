@@ -15,7 +15,6 @@ int main(void) {
 
 
 @pytest.mark.parametrize("way", ["run", "record"])
-@pytest.mark.sampled("ordinary user-run", "root-record")
 def test_a_crash_is_bisected_in_a_copy_and_opened_in_gdb(anyones_pool, way):
     need("gdb")
     pool = anyones_pool

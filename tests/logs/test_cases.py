@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.depth import examples
 
 from jobwise import explain
 from jobwise.diagnosis.engine import diagnose
@@ -89,7 +88,6 @@ def run_together(lines, chance):
     ],
     ids=lambda changes: "-".join(change.__name__ for change in changes),
 )
-@pytest.mark.sampled("interleaved-prefixed", "rewrapped-quoted", "run_together")
 def test_the_cause_survives_what_happens_to_text(changes):
     wrong = []
     for name, (path, _) in CASES.items():
@@ -109,7 +107,7 @@ WORDS = sorted(
 )
 
 
-@settings(max_examples=examples(300), deadline=None, derandomize=True)
+@settings(max_examples=300)
 @given(
     st.lists(st.sampled_from(WORDS) | st.text(max_size=8) | st.integers(0).map(str)),
     st.sampled_from(["", " ", "\n"]),

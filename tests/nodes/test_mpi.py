@@ -102,14 +102,6 @@ def test_an_unmodified_mpirun_uses_the_jobs_nodes_and_cards(cluster, mpi):
         ("eat", "out-of-memory"),
     ],
 )
-@pytest.mark.sampled(
-    "crash-null-dereference-mpich",
-    "finalize-null-dereference-openmpi",
-    "leave-mpi-no-finalize-openmpi",
-    "abort-mpi-abort-openmpi",
-    "exit-nonzero-exit-mpich",
-    "eat-out-of-memory-mpich",
-)
 def test_a_remote_ranks_failure_is_the_cause(cluster, mpi, what, cause):
     solver = three_nodes(cluster, mpi)
     job = cluster.finish("--nodes", 3, "--memory", "400M", "--", f"mpirun.{mpi}", solver, what)
@@ -139,7 +131,6 @@ def test_a_rank_that_works_on_after_the_others_have_ended_is_left_alone(cluster)
 
 
 @each_mpi
-@pytest.mark.sampled("openmpi")
 def test_a_hang_merges_the_stacks_of_all_nodes(cluster, mpi):
     solver = three_nodes(cluster, mpi)
     expected = {
@@ -159,7 +150,6 @@ def test_a_hang_merges_the_stacks_of_all_nodes(cluster, mpi):
 
 
 @each_mpi
-@pytest.mark.sampled("openmpi")
 def test_the_wrong_launcher_is_named_although_it_exits_with_zero(pool, mpi):
     other = "mpich" if mpi == "openmpi" else "openmpi"
     solver = build(pool.folder, "solver.c", PROGRAM, compiler=f"mpicc.{mpi}")
@@ -188,7 +178,6 @@ def test_too_many_ranks_for_the_job(pool):
         ('#BSUB -n 4 -R "span[ptile=2]"', "echo $LSB_HOSTS", "n1 n1 n2 n2"),
     ],
 )
-@pytest.mark.sampled("#SBATCH", "#PBS")
 def test_each_dialects_script_sees_its_nodes_and_mpirun_is_not_misled(
     cluster, header, shows, expected
 ):

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from support.depth import examples
 from support.scheduling import ADA, BOB, CY, Bench, node
 
 from jobwise.model.errors import InvalidRequest
@@ -95,7 +94,7 @@ def check(bench, policy):
 
 
 @pytest.mark.parametrize("access", ["shared", "single-user", "single-job"])
-@settings(max_examples=examples(200))
+@settings(max_examples=200)
 @given(policies, workloads)
 def test_every_rule_holds_and_every_job_ends_or_says_why_it_never_will(access, policy, workload):
     policy = replace(policy, node_access=access)
@@ -118,7 +117,7 @@ def test_every_rule_holds_and_every_job_ends_or_says_why_it_never_will(access, p
 
 
 @pytest.mark.parametrize("access", ["shared", "single-user", "single-job"])
-@settings(max_examples=examples(100))
+@settings(max_examples=100)
 @given(workloads)
 def test_under_easy_the_head_of_the_queue_starts_no_later_than_it_was_told(access, workload):
     bench = Bench(*NODES, policy=replace(NAMED_POLICIES["easy"], node_access=access))

@@ -162,7 +162,6 @@ def test_hold_release_and_cancel(pool):
 
 
 @pytest.mark.parametrize("too_much", [("--cpus", 3), ("--ranks", 3), ("--memory", "900T")])
-@pytest.mark.sampled("too_much0")
 def test_a_job_that_can_never_fit(pool, too_much):
     pool.start(2)
     assert "can never start" in pool("submit", *too_much, "--", "true", status=0).stderr

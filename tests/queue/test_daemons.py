@@ -96,7 +96,6 @@ def test_resizing_keeps_running_jobs_and_survives_a_kill(pool):
 
 @pytest.mark.parametrize("victims", ["server", "worker", "tracer", "server worker tracer"])
 @pytest.mark.parametrize("ends_meanwhile", [False, True])
-@pytest.mark.sampled("True-", "False-server worker")
 def test_killing_daemons_loses_no_job_and_no_status(pool, victims, ends_meanwhile):
     pool.start(2)
     endings = ["exit 7", "kill -SEGV $$", "exit 0", "exit 9"]

@@ -74,7 +74,6 @@ def assert_explained(why, source):
     )
 
 
-@pytest.mark.sampled("ordinary user")
 def test_a_null_dereference_has_its_file_and_line(anyones_pool):
     pool = anyones_pool
     crash = build(pool.folder, "crash.c", CRASHER, "-pthread")
@@ -104,7 +103,6 @@ def test_a_crash_in_a_daemons_child(anyones_pool):
 
 
 @each_mpi
-@pytest.mark.sampled("root-openmpi", "ordinary user-mpich")
 def test_the_rank_that_failed_first_is_named(anyones_pool, mpi):
     pool = anyones_pool
     crash = build(pool.folder, "crash.c", MPI_CRASHER, compiler=f"mpicc.{mpi}")
@@ -127,13 +125,23 @@ def test_the_rank_that_failed_first_is_named(anyones_pool, mpi):
 def test_a_crash_of_the_launcher_is_not_blamed_on_the_program(pool, mpi):
     need(f"mpirun.{mpi}")
     pool.start(2)
-    # A real fault inside mpirun, set off by a signal that it does not forward.
+    # A real fault inside mpirun, set off by a signal that it does not forward. It has a thread to
+    # itself: on top of an interrupted fork or malloc, Open MPI's own crash handler deadlocks.
     trap = """
+        #include <pthread.h>
+        #include <semaphore.h>
         #include <signal.h>
-        static void fault(int number) { *(volatile int *)0 = number; }
-        __attribute__((constructor)) static void arm(void) { signal(40, fault); }
+        static sem_t signalled;
+        static void wake(int number) { sem_post(&signalled); }
+        static void *fault(void *null) { while (sem_wait(&signalled)); return *(void **)null; }
+        __attribute__((constructor)) static void arm(void) {
+            pthread_t thread;
+            sem_init(&signalled, 0, 0);
+            signal(40, wake);
+            pthread_create(&thread, 0, fault, 0);
+        }
     """
-    library = build(pool.folder, "trap.c", trap, "-shared", "-fPIC")
+    library = build(pool.folder, "trap.c", trap, "-shared", "-fPIC", "-pthread")
     rank = "sh -c 'kill -40 $LAUNCHER; sleep 600'"
     script = f"export LAUNCHER=$$; LD_PRELOAD={library} exec mpirun.{mpi} {rank}"
     pool("run", "--ranks", 2, "--", "sh", "-c", script, status=139)
@@ -171,7 +179,6 @@ int main(void) {
 """
 
 
-@pytest.mark.sampled("ordinary user")
 def test_healthy_programs_are_unharmed_and_called_ok(anyones_pool):
     need("gdb")
     pool = anyones_pool

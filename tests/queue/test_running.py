@@ -193,7 +193,6 @@ int main(int argc, char **argv) {
 """
 
 
-@pytest.mark.sampled("ordinary user")
 def test_the_memory_limit_counts_the_whole_tree_and_shared_pages_once(anyones_pool):
     pool = anyones_pool
     eater = build(pool.folder, "eater.c", EATER)

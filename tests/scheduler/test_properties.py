@@ -9,7 +9,6 @@ import msgspec
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
-from support.depth import examples
 
 from jobwise.model.arrays import Array
 from jobwise.model.context import Context
@@ -359,4 +358,4 @@ class Queue(RuleBasedStateMachine):
 
 
 TestQueue = Queue.TestCase
-TestQueue.settings = settings(max_examples=examples(250), stateful_step_count=60)
+TestQueue.settings = settings(max_examples=250, stateful_step_count=60)

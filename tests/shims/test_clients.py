@@ -48,7 +48,6 @@ def assert_crash_is_explained(pool, job):
         ("htcondor", "HTCondorCluster"),
     ],
 )
-@pytest.mark.sampled("slurm", "pbs", "htcondor")
 def test_dask_computes_and_a_crashed_worker_is_explained(pool, dialect, kind):
     assert python(pool, dialect, "use_dask.py", kind) == "285\nlost the worker\n"
     pool("wait", "--all")
@@ -74,7 +73,6 @@ def test_submitit_runs_a_function_an_array_and_failures(pool):
         ("lsf", "lsf", "FAILED"),  # LSF has one state, EXIT, for both
     ],
 )
-@pytest.mark.sampled("slurm", "lsf")
 def test_psij_runs_and_cancels(pool, dialect, executor, cancelled):
     build(pool.folder, "crash.c", CRASH)
     results = json.loads(python(pool, dialect, "use_psij.py", executor))

@@ -22,7 +22,6 @@ int main(int argc, char **argv) {
 
 
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
-@pytest.mark.sampled("mpich")
 def test_the_ranks_share_one_folder_and_one_explanation(pool, mpi):
     need(f"mpirun.{mpi}")
     build(pool.folder, "ring.c", PROGRAM, compiler=f"mpicc.{mpi}")

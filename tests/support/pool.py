@@ -1,6 +1,5 @@
 """A throw-away pool, driven through the real command."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -11,12 +10,6 @@ from pathlib import Path
 
 import psutil
 
-from jobwise.client.session import Session
-from jobwise.model.errors import JobwiseError
-from jobwise.model.settings import Home, Runtime
-from jobwise.system.files import is_locked
-from jobwise.transport.discovery import read_owner
-from jobwise.transport.requests import Stopping, StopServer
 from support.machine import eventually, is_running
 
 JOBWISE = str(Path(sys.executable).with_name("jobwise"))
@@ -130,24 +123,11 @@ class Pool:
         for process in self._started:
             process.kill()
             process.communicate()
-        try:
-            self._stop_server()
-        finally:
-            log = self.home / "server.log"
-            print(log.read_text(errors="replace") if log.exists() else "")  # shown on a failure
-            shutil.rmtree(self.root, ignore_errors=True)
-
-    def _stop_server(self):
-        """Ask it from here where possible, which spares each test the start of a Python."""
-        home = Home(str(self.home))
-        if not self.prefix and self.env.get("JOBWISE_HOME") == home.path:
-            with contextlib.suppress(JobwiseError), contextlib.closing(Session(home)) as session:
-                if (owner := read_owner(home)) is None:
-                    return
-                if session.ask_if_running(StopServer(True), Stopping):
-                    eventually(lambda: not is_locked(Runtime(owner.runtime).server_lock))
-                    return
-        self("server", "stop", "--cancel-jobs", status=0)
+        stopped = self("server", "stop", "--cancel-jobs")
+        log = self.home / "server.log"
+        print(log.read_text(errors="replace") if log.exists() else "")  # shown if the test failed
+        shutil.rmtree(self.root, ignore_errors=True)
+        assert stopped.returncode == 0, stopped
 
 
 def keeper_of(pid):
