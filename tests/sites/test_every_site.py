@@ -93,11 +93,15 @@ def test_a_job_that_jobwise_never_ran_is_explained_by_its_id(site):
         site.write("job.sub", "executable = job.sh\noutput = out\nerror = err\nqueue\n")
         job = site.native("condor_submit", "-terse", "job.sub").split()[0]
 
-    def explained():
-        text = site("why", f"{site.dialect}:{job}").stdout
-        return "nosuchmodule" in text and f"job {job} (job.sh) failed" in text and text
+    def answer():
+        return site("why", f"{site.dialect}:{job}").stdout
 
-    text = eventually(explained)
+    def explains(text):
+        return "nosuchmodule" in text and f"job {job} (job.sh) failed" in text
+
+    eventually(lambda: explains(answer()))
+    text = answer()  # the first may have been begun while the queue still had the job's script
+    assert explains(text)
     assert site.why(f"{site.dialect}:{job}")["cause"] == "missing-module"
     assert ("Could not read its script" in text) == (site.dialect == "gridengine")
     assert "job 999999" in site("why", f"{site.dialect}:999999", status=2).stderr
