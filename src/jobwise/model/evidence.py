@@ -34,6 +34,13 @@ class LaunchFailure(Value, frozen=True):
     interpreter: str | None = None  # the command exists, but this, its #! line or loader, fails
 
 
+class LostOutput(Value, frozen=True):
+    """The file that is the step's stdout or stderr did not take all that was written to it."""
+
+    errno: int
+    path: str
+
+
 class UsagePoint(Value, frozen=True, array_like=True):
     elapsed: float
     memory: int
@@ -45,6 +52,7 @@ class Usage(Value, frozen=True):
     peak_memory: int | None = None  # None: it ended too soon to be measured
     timeline: tuple[UsagePoint, ...] = ()
     gpus: tuple[GpuUsage, ...] = ()
+    memory_in_files: int = 0  # the part of the peak that was in /dev/shm, another tmpfs or memfds
 
     @property
     def gpu_peak_memory(self) -> int | None:
@@ -115,6 +123,8 @@ class Step(Value, frozen=True):
     launch_failure: LaunchFailure | None = None
     received: tuple[Signal, ...] = ()  # sent to `record` from outside, and passed on
     leftovers: tuple[str, ...] = ()  # commands that outlived the main process and were ended
+    unfinished: tuple[str, ...] = ()  # those of them that were still at work
+    lost_output: LostOutput | None = None
     refused_limits: dict[str, tuple[int, int]] = {}  # wanted, granted
     transfer_failure: str | None = None
     refused_hosts: tuple[str, ...] = ()  # mpirun asked for them, and they are not the job's
@@ -132,6 +142,11 @@ class Step(Value, frozen=True):
     output: tuple[Output, ...] = ()
     full_filesystems: tuple[Filesystem, ...] = ()
     context: Context | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """None of its work was cut short or lost, whatever its exit status."""
+        return not (self.unfinished or self.lost_output)
 
 
 def total_usage(steps: Sequence[Step]) -> Usage:

@@ -30,7 +30,8 @@ class Ended(Value, frozen=True, tag=True):
             return "lost"
         if step.stop and step.stop.reason == "cancelled":
             return "cancelled"
-        if step.exit_code == 0 and not (step.stop or step.transfer_failure):
+        is_whole = step.is_whole and all(other.is_whole for other in self.others)
+        if step.exit_code == 0 and is_whole and not (step.stop or step.transfer_failure):
             return "completed"
         return "lost" if any(other.lost for other in self.others) else "failed"
 
