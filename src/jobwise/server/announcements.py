@@ -1,6 +1,7 @@
-"""Runs the command that a job's owner gave for its end: at least once, and seldom twice."""
+"""Runs the command that a job's owner gave for its end. The clerk sees that it runs once."""
 
 import logging
+from collections import Counter
 from functools import partial
 from itertools import islice
 
@@ -12,6 +13,7 @@ from jobwise.server.switchboard import Switchboard
 from jobwise.transport import calls
 
 MAX_AT_ONCE = 4
+MAX_RETRIES = 3  # with a new clerk
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +23,8 @@ class Announcements(Desk):
         super().__init__()
         self._ledger, self._switchboard = ledger, switchboard
         self._asked: set[int] = set()
+        self._retries = Counter[int]()
+        self._spent: list[tuple[int, str]] = []  # jobs and spools, to discard after the commit
         self.reset()
 
     @property
@@ -36,9 +40,14 @@ class Announcements(Desk):
     def note(self, effects: Effects) -> None:
         for job in self._ledger.to_announce.intersection(effects.jobs):
             (self.owed.add if effects.jobs[job].finished else self.owed.discard)(job)
+        for job, spool in self._spent:
+            user = self._ledger.user_of(job)
+            self._switchboard.call_clerk(user, calls.Discard(spool), lambda _: None)
+        self._spent.clear()
 
     def reset(self) -> None:
         self._asked.clear()
+        self._spent.clear()
         jobs = self._ledger.scheduler.jobs
         self.owed = {
             job for job in self._ledger.to_announce if job not in jobs or jobs[job].finished
@@ -48,16 +57,29 @@ class Announcements(Desk):
         ledger = self._ledger
         for job in islice(sorted(self.owed - self._asked), MAX_AT_ONCE - len(self._asked)):
             self._asked.add(job)
-            state = ledger.find(JobId(job))[0].state
-            question = calls.Announce(ledger.store.spec(job), job, state, ledger.home.path)
-            self._switchboard.call_clerk(ledger.user_of(job), question, partial(self._arrived, job))
+            ended, spool = ledger.find(JobId(job))[0], self._spool_of(job)
+            question = calls.Announce(
+                ledger.store.spec(job), job, ended.state, ledger.home.path, spool
+            )
+            arrived = partial(self._arrived, job, spool)
+            self._switchboard.call_clerk(ledger.user_of(job), question, arrived)
 
-    def _arrived(self, job: int, result: calls.Result) -> None:
+    def _spool_of(self, job: int) -> str:
+        """Each rerun has an end of its own."""
+        reruns = self._ledger.find(JobId(job))[0].reruns
+        return f"on-end-{self._ledger.store.pool_id}-{job}-{reruns}"
+
+    def _arrived(self, job: int, spool: str, result: calls.Result) -> None:
         def take_in() -> None:
-            if isinstance(result, calls.Failed):
-                log.warning("The --on-end command of job %d failed: %s", job, result.reason)
             self._asked.discard(job)
-            if job in self.owed:  # else it has been queued again meanwhile
+            if isinstance(result, calls.Failed):
+                if result.again and self._retries[job] < MAX_RETRIES:
+                    self._retries[job] += 1
+                    return
+                log.warning("The --on-end command of job %d failed: %s", job, result.reason)
+            del self._retries[job]
+            self._spent.append((job, spool))
+            if job in self.owed and spool == self._spool_of(job):  # else it has been queued again
                 self.owed.remove(job)
                 self._ledger.announced(job)
 

@@ -5,12 +5,9 @@ and sites' commands.
 import contextlib
 import os
 import shutil
-import signal
 import socket
 import stat
-import subprocess
 import sys
-import tempfile
 import threading
 import traceback
 from collections.abc import Iterable
@@ -20,16 +17,12 @@ from jobwise.dialects.htcondor import rulings
 from jobwise.execution.job_files import read_piece
 from jobwise.execution.transfer import listing, stage_in, stage_out
 from jobwise.model.errors import JobwiseError
-from jobwise.model.secrets import Secrets
 from jobwise.model.task import Task
-from jobwise.model.text import as_text, one_line
-from jobwise.system.interpreter import own_command, own_environment
+from jobwise.server import on_end
 from jobwise.system.libc import name_process
 from jobwise.transport import calls
 from jobwise.transport.calls import Answer, Call
 from jobwise.transport.framing import Channel
-
-ANNOUNCE_PATIENCE = 60.0
 
 
 class Clerk:
@@ -45,7 +38,9 @@ class Clerk:
             for call in self._server.receive(wait=True):
                 if call.ticket not in self._working_on:  # else the caller has only grown impatient
                     self._working_on.add(call.ticket)
-                    threading.Thread(target=self._answer, args=[call], daemon=True).start()
+                    # Should the server die, we stay for a command that is under way.
+                    may_be_cut = not isinstance(call.question, calls.Announce)
+                    threading.Thread(target=self._answer, args=[call], daemon=may_be_cut).start()
 
     def _answer(self, call: Call) -> None:
         try:
@@ -55,7 +50,7 @@ class Clerk:
         except Exception as error:
             traceback.print_exc()
             result = calls.Failed(f"jobwise failed ({type(error).__name__}).")
-        with self._sending:
+        with self._sending, contextlib.suppress(ConnectionError):
             self._server.send(Answer(call.ticket, result))
         self._working_on.discard(call.ticket)
 
@@ -91,7 +86,7 @@ class Clerk:
                 }
                 return calls.Reviewed({position: one for position, one in found.items() if one})
             case calls.Announce():
-                _announce(question)
+                on_end.run_once(question, self._spool(question.spool))
             case calls.Tend() | calls.RequestPilot() | calls.TendPilots():
                 from jobwise.server.site_errands import at_site
 
@@ -111,44 +106,6 @@ def _write(path: bytes, piece: calls.WriteFile) -> None:
         mode = stat.S_IMODE(piece.mode) | stat.S_IWUSR
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             os.pwrite(file.fileno(), piece.data, piece.offset)
-
-
-def _announce(end: calls.Announce) -> None:
-    """Nothing of the job's is put into the command's text: it comes in variables."""
-    spec, job = end.spec, str(end.job)
-    why = subprocess.run(
-        own_command("jobwise", "why", job),
-        env=own_environment() | {"JOBWISE_HOME": end.home},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-    told = {"HOME": end.home, "JOB_ID": job, "JOB_NAME": spec.name, "JOB_STATE": end.state}
-    env = spec.submitter.env | {
-        os.fsencode(f"JOBWISE_{k}"): os.fsencode(v) for k, v in told.items()
-    }
-    with tempfile.TemporaryFile() as text, tempfile.TemporaryFile() as said:
-        text.write(why.stdout)
-        text.seek(0)
-        command = subprocess.Popen(
-            [b"/bin/sh", b"-c", spec.on_end or b""],
-            cwd=spec.submitter.cwd if os.path.isdir(spec.submitter.cwd) else "/",
-            env=env,
-            stdin=text,
-            stdout=said,
-            stderr=said,
-            umask=spec.submitter.umask,
-            start_new_session=True,
-        )
-        try:
-            status = command.wait(ANNOUNCE_PATIENCE)
-        except subprocess.TimeoutExpired:
-            os.killpg(command.pid, signal.SIGKILL)
-            command.wait()
-            raise JobwiseError(f"it was ended after {ANNOUNCE_PATIENCE:.0f} s") from None
-        if status:
-            said.seek(0)
-            words = Secrets(env).hide(one_line(as_text(said.read(300)).strip()))
-            raise JobwiseError(f"it exited with status {status}: {words}")
 
 
 def _append(events: Iterable[tuple[bytes, bytes]], umask: int) -> None:

@@ -161,6 +161,7 @@ class Announce(Message, frozen=True):
     job: int
     state: str
     home: str
+    spool: str  # where the clerk notes that it has run
 
 
 class Tend(Message, frozen=True):
