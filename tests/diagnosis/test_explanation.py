@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jobwise.diagnosis.engine import diagnose, diagnose_array
-from jobwise.diagnosis.readers.formats import TABLE
+from jobwise.diagnosis.signatures.library import built_in
 from jobwise.model.context import Context
 from jobwise.model.evidence import ArrayEvidence, Evidence, Step
 from jobwise.model.trace import Frame, Process, ProcessEnd, Signal, Snapshot, Stack, Trace, Variable
@@ -94,7 +94,7 @@ WORDS = st.sampled_from(
         *("PMPI_Recv", "/lib/libmpi.so.40", "/lib/libc.so.6", "pthread_mutex_lock", "read"),
         *('  File "a", line 1, in <module>\n', "KeyError: 1\n", "sh: 1: x", "sh: line 1: x: "),
         *("==1==ERROR: AddressSanitizer: SEGV", "Fortran runtime error: "),
-        *(form.literal for form in TABLE),
+        *(each.text for each in built_in().signatures),
     ]
 )
 
@@ -103,8 +103,8 @@ def anything(kind):
     """Any value of a type, with few enough numbers and words that the rules' cases come up."""
     match kind:
         case kinds.StructType():
-            fields = {field.name: anything(field.type) for field in kind.fields}
-            fields.pop("log", None)  # never stored: only the readers make one
+            # A log is never stored: only the readers make one.
+            fields = {f.name: anything(f.type) for f in kind.fields if f.name != "log"}
             required = {f.name: fields.pop(f.name) for f in kind.fields if f.required}
             given_fields = st.fixed_dictionaries(required, optional=fields)
             return given_fields.map(lambda values: kind.cls(**values))

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from jobwise import explain
 from jobwise.diagnosis.engine import diagnose
-from jobwise.diagnosis.readers.formats import TABLE
 from jobwise.diagnosis.readers.logs import read_logs
 from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.signatures.library import built_in
 from jobwise.render.explanation import explanation_json, explanation_text
 
 CASES = {
@@ -103,7 +103,7 @@ def test_the_cause_survives_what_happens_to_text(changes):
 
 WORDS = sorted(
     {word for path, _ in CASES.values() for word in path.read_text().splitlines()}
-    | {phrase.literal for phrase in TABLE}
+    | {each.text for each in built_in().signatures}
 )
 
 

@@ -5,7 +5,6 @@ import re
 import pytest
 
 from jobwise.diagnosis.engine import diagnose
-from jobwise.diagnosis.readers.formats import TABLE
 from jobwise.diagnosis.readers.logs import read_logs
 from jobwise.diagnosis.readers.page import Page
 from jobwise.model.evidence import Evidence, Output, Step
@@ -239,13 +238,6 @@ def test_a_format(label, text):
         "-" if x is None else str(x) for x in (found.cause, found.signal, function, found.rank)
     ]
     assert facts == [*label.split(), "-", "-", "-"][:4]
-
-
-def test_every_entry_of_the_tables_is_well_formed():
-    for phrase in TABLE:
-        assert phrase.literal.strip()
-        re.compile(phrase.before), re.compile(phrase.after)
-        (phrase.message.meaning or "").format(who="it", subject="", detail="")
 
 
 def test_many_jobs_are_summed_up_by_cause():

@@ -22,6 +22,7 @@ from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
 from jobwise.diagnosis.rules.words import shortened
 from jobwise.diagnosis.wording import as_diagnosis, cause_name
+from jobwise.model.causes import Cause
 from jobwise.model.context import Difference
 from jobwise.model.diagnosis import Diagnosis, Suggestion, UsageReport
 from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup, total_usage
@@ -31,7 +32,15 @@ from jobwise.model.units import format_duration
 
 # Causes that a difference between the shell and the job cannot explain.
 _NOT_THE_CONTEXT = frozenset(
-    {"ok", "waiting", "cancelled", "killed", "time-limit", "lost-exit-status", "node-failure"}
+    {
+        Cause.OK,
+        Cause.WAITING,
+        Cause.CANCELLED,
+        Cause.KILLED,
+        Cause.TIME_LIMIT,
+        Cause.LOST_EXIT_STATUS,
+        Cause.NODE_FAILURE,
+    }
 )
 
 
@@ -95,7 +104,7 @@ def diagnose_array(evidence: ArrayEvidence) -> Diagnosis:
             result = Diagnosis(cause, f"{title}: {text}.")
         return msgspec.structs.replace(result, job=evidence.job, usage=usage)
     # Cancelling the rest of an array is a response to its failures, however many tasks that is.
-    groups.sort(key=lambda group: group.cause == "cancelled")
+    groups.sort(key=lambda group: group.cause == Cause.CANCELLED)
     lead = groups[0]
     first = f"{evidence.job}.{lead.indices[0]}" if lead.indices else evidence.job
     return msgspec.structs.replace(
@@ -135,7 +144,7 @@ def _tally(groups: list[Diagnosis], ungrouped: int, total: int) -> str:
         affected += count
     if ungrouped:
         parts.append(f"{ungrouped:,} in other ways")
-    verb = "did not complete" if "cancelled" in by_cause else "failed"
+    verb = "did not complete" if Cause.CANCELLED in by_cause else "failed"
     return f"{affected:,} of {total:,} {verb}: {', '.join(parts)}"
 
 
@@ -153,13 +162,13 @@ def _not_started(evidence: Evidence, title: str) -> Diagnosis:
         finding = waiting(evidence.waiting, asked, evidence.job or "ID")
         summary = _waiting_summary(title, finding)
     else:
-        finding = Finding("unknown", "", "possible")
+        finding = Finding(Cause.UNKNOWN, "", "possible")
         summary = f"{title} left no record of how it ended."
     return msgspec.structs.replace(as_diagnosis(finding, summary), job=evidence.job)
 
 
 def _waiting_summary(title: str, finding: Finding) -> str:
-    state = "is waiting" if finding.cause == "waiting" else "can never start"
+    state = "is waiting" if finding.cause == Cause.WAITING else "can never start"
     return f"{title} {state}: {finding.clause}."
 
 
@@ -168,14 +177,14 @@ def _summary(title: str, case: Case, finding: Finding) -> str:
     elapsed = _elapsed(step)
     took = "" if elapsed is None else format_duration(elapsed)
     after = took and f" after {took}"
-    if finding.cause == "cancelled":
+    if finding.cause == Cause.CANCELLED:
         return f"{title} was cancelled{clause and ' '}{clause}{after and ','}{after}."
     if case.running:
         state = f"has been running for {took}" if took else "is running"
-        joint = ": " if finding.cause == "ok" else ", but "
+        joint = ": " if finding.cause == Cause.OK else ", but "
     elif case.succeeded:
         state = "completed" + (took and f" in {took}")
-        joint = ": " if finding.cause == "ok" else ", but "
+        joint = ": " if finding.cause == Cause.OK else ", but "
     elif step.launch_failure or (step.verdict and step.started_at is None):
         state, joint = "could not start", ": "
     elif any(part.lost is not None for part in case.evidence.steps):
@@ -227,6 +236,6 @@ def _suggestions(
 
 def _matters(difference: Difference, finding: Finding) -> bool:
     """A library that is known to be missing leaves only the question of where it is looked for."""
-    if finding.cause == "missing-library" and finding.confidence == "certain":
+    if finding.cause == Cause.MISSING_LIBRARY and finding.confidence == "certain":
         return difference.name == "LD_LIBRARY_PATH" or difference.kind in ("system", "directory")
     return difference.name != finding.place

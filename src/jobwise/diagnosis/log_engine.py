@@ -7,20 +7,26 @@ from msgspec.structs import replace
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.logged import UNSETTLED, command_of, judge_log
 from jobwise.diagnosis.wording import as_diagnosis, cause_name
+from jobwise.model.causes import Cause
+from jobwise.model.clues import Clue, Log
 from jobwise.model.diagnosis import Diagnosis, Suggestion
 from jobwise.model.evidence import Evidence
-from jobwise.model.messages import Log, Message
 
-_CRASHES = ("invalid-memory-access", "null-dereference", "bus-error", "arithmetic-error")
+_CRASHES = (
+    Cause.INVALID_MEMORY_ACCESS,
+    Cause.NULL_DEREFERENCE,
+    Cause.BUS_ERROR,
+    Cause.ARITHMETIC_ERROR,
+)
 _NO_FAILURE = "The log shows no failure"
 _RUNNING = " is running."
-_FINE = ("ok", "waiting")
+_FINE = (Cause.OK, Cause.WAITING)
 
 
 def diagnose_log(evidence: Evidence, log: Log) -> Diagnosis:
-    by_job: dict[str | None, list[Message]] = {}
-    for message in log.messages:
-        by_job.setdefault(message.job, []).append(message)
+    by_job: dict[str | None, list[Clue]] = {}
+    for clue in log.clues:
+        by_job.setdefault(clue.job, []).append(clue)
     ticket = evidence.ticket
     for task in log.jobs if ticket else ():
         by_job.setdefault(task, [])
@@ -30,31 +36,31 @@ def diagnose_log(evidence: Evidence, log: Log) -> Diagnosis:
     return replace(told, notes=(*told.notes, *(ticket.notes if ticket else ()), *log.notes))
 
 
-def _one(evidence: Evidence, job: str | None, messages: list[Message]) -> Diagnosis:
-    finding = judge_log(evidence, messages)
+def _one(evidence: Evidence, job: str | None, clues: list[Clue]) -> Diagnosis:
+    finding = judge_log(evidence, clues)
     title = f"Job {job}" if job else "The job"
     if (ticket := evidence.ticket) and job:
         name = f" ({words.shortened(evidence.name, 40)})" if evidence.name else ""
         alone = evidence.log and len(evidence.log.jobs) == 1
         title = f"{ticket.scheduler} job {ticket.job if alone else job}{name}"
         if job in ticket.running:
-            so_far = () if finding.cause in ("ok", "unknown") else tuple(finding.quotes)
-            return Diagnosis("ok", title + _RUNNING, job=job, quotes=so_far)
-        if job in ticket.waiting and finding.cause != "unsatisfiable-request":
+            so_far = () if finding.cause in (Cause.OK, Cause.UNKNOWN) else tuple(finding.quotes)
+            return Diagnosis(Cause.OK, title + _RUNNING, job=job, quotes=so_far)
+        if job in ticket.waiting and finding.cause != Cause.UNSATISFIABLE_REQUEST:
             reason = f"{ticket.scheduler} says {ticket.waiting[job]!r}"
             return Diagnosis("waiting", f"{title} is waiting: {reason}.", job=job)
-    state = {"ok": "completed", "waiting": "is waiting", "cancelled": "was cancelled"}
-    state |= {"unsatisfiable-request": "cannot start", "lost-exit-status": "is lost"}
+    state = {Cause.OK: "completed", Cause.WAITING: "is waiting", Cause.CANCELLED: "was cancelled"}
+    state |= {Cause.UNSATISFIABLE_REQUEST: "cannot start", Cause.LOST_EXIT_STATUS: "is lost"}
     summary = (
         f"{title} {state.get(finding.cause, 'failed')}{finding.clause and ': '}{finding.clause}."
     )
-    if finding.cause == "unknown" and not finding.clause:
+    if finding.cause == Cause.UNKNOWN and not finding.clause:
         summary = f"{_NO_FAILURE}{f' of job {job}' if job else ''}, nor how it ended."
     suggestions = []
     has_line = any(frame.line for frame in finding.frames)
     if finding.cause in UNSETTLED or (finding.cause in _CRASHES and not has_line):
         # The command holds only plain words, so it needs no quoting.
-        line = f"jobwise record -- {command_of(messages) or 'YOUR COMMAND'}"
+        line = f"jobwise record -- {command_of(clues) or 'YOUR COMMAND'}"
         suggestions.append(Suggestion(line, "in the job's script, records how it ends and where"))
     return replace(as_diagnosis(finding, summary), job=job, suggestions=tuple(suggestions))
 
@@ -64,19 +70,19 @@ def _many(jobs: list[Diagnosis]) -> Diagnosis:
     silent = [job for job in jobs if job.summary.startswith(_NO_FAILURE)]
     failed = [j for j in jobs if j.cause not in _FINE and not j.summary.startswith(_NO_FAILURE)]
     counts = Counter(job.cause for job in jobs if job.cause in _FINE)
-    running = sum(job.cause == "ok" and job.summary.endswith(_RUNNING) for job in jobs)
-    rest = [f"{counts['ok'] - running:,} completed"] * (counts["ok"] > running)
+    running = sum(job.cause == Cause.OK and job.summary.endswith(_RUNNING) for job in jobs)
+    rest = [f"{counts['ok'] - running:,} completed"] * (counts[Cause.OK] > running)
     rest += [f"{running:,} running"] * bool(running)
-    rest += [f"{counts['waiting']:,} waiting"] * bool(counts["waiting"])
+    rest += [f"{counts['waiting']:,} waiting"] * bool(counts[Cause.WAITING])
     rest += [f"{len(silent):,} with no end in the log"] * bool(silent)
     if not failed:
-        cause = "ok" if counts["ok"] else "waiting" if counts else "unknown"
+        cause = Cause.OK if counts[Cause.OK] else Cause.WAITING if counts else Cause.UNKNOWN
         return Diagnosis(cause, f"None of {len(jobs):,} jobs failed: {words.listed(rest)}.")
     by_cause: dict[str, list[Diagnosis]] = {}
     for job in failed:
         by_cause.setdefault(job.cause, []).append(job)
     groups = sorted(
-        by_cause.values(), key=lambda g: (g[0].cause in ("cancelled", "unknown"), -len(g))
+        by_cause.values(), key=lambda g: (g[0].cause in (Cause.CANCELLED, Cause.UNKNOWN), -len(g))
     )
     parts = [
         f"{len(group):,} {cause_name(group[0].cause)} "

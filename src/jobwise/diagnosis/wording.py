@@ -1,12 +1,13 @@
 """A rule's finding as the `Diagnosis` that users get."""
 
 from jobwise.diagnosis.rules.case import Finding
+from jobwise.model.causes import Cause
 from jobwise.model.diagnosis import Diagnosis
 
-_CAUSE_NAMES = {
-    "nonzero-exit": "non-zero exit",
-    "null-dereference": "null dereference",
-    "unknown": "of unknown cause",
+_CAUSE_NAMES: dict[str, str] = {
+    Cause.NONZERO_EXIT: "non-zero exit",
+    Cause.NULL_DEREFERENCE: "null dereference",
+    Cause.UNKNOWN: "of unknown cause",
 }
 
 
@@ -16,7 +17,7 @@ def cause_name(cause: str) -> str:
 
 def as_diagnosis(finding: Finding, summary: str) -> Diagnosis:
     return Diagnosis(
-        cause=finding.cause,
+        cause=finding.cause.value,
         summary=summary,
         confidence=finding.confidence,
         signal=finding.signal,
@@ -36,7 +37,7 @@ def as_diagnosis(finding: Finding, summary: str) -> Diagnosis:
 
 def _sentence(finding: Finding) -> str:
     clause = finding.clause
-    if finding.cause == "cancelled":
+    if finding.cause == Cause.CANCELLED:
         clause = f"it was cancelled {clause}".rstrip()
     # A program's name keeps its case.
     if clause.startswith(("it ", "its ", "the ", "a ", "rank", "there ")):

@@ -5,33 +5,33 @@ import sys
 
 from msgspec.structs import replace
 
+from jobwise.model.clues import Clue
 from jobwise.model.frames import is_runtime
-from jobwise.model.messages import Message
 from jobwise.model.text import as_text
 from jobwise.model.trace import Frame
 
 MOST_RESOLVED = 8  # stacks
 
 
-def with_source_lines(messages: tuple[Message, ...], notes: list[str]) -> tuple[Message, ...]:
+def with_source_lines(clues: tuple[Clue, ...], notes: list[str]) -> tuple[Clue, ...]:
     """From the binaries that are at hand. What the user should know of those joins `notes`."""
     if sys.platform != "linux":
-        return messages
+        return clues
     from jobwise.symbols.logged import resolve
     from jobwise.symbols.requests import Address
 
     wanted: dict[tuple[int, int], Address] = {}
-    stacks = [number for number, message in enumerate(messages) if message.displacements]
+    stacks = [number for number, clue in enumerate(clues) if clue.displacements]
     for number in stacks[:MOST_RESOLVED]:
-        message = messages[number]
-        for depth, frame in enumerate(message.frames):
-            displacement = message.displacements[depth]
+        clue = clues[number]
+        for depth, frame in enumerate(clue.frames):
+            displacement = clue.displacements[depth]
             offset = frame.offset if displacement is None else displacement
-            if offset and not frame.line and (binary := _binary(frame, message.file or "")):
+            if offset and not frame.line and (binary := _binary(frame, clue.file or "")):
                 symbol = None if displacement is None else frame.function
                 # Beyond the first frame it is a return address, which may be on the next line.
                 wanted[number, depth] = Address(os.fsencode(binary), offset - bool(depth), symbol)
-    changed, used = list(messages), set()
+    changed, used = list(clues), set()
     for (number, depth), found in zip(wanted, resolve(list(wanted.values())), strict=False):
         if found.line or found.function:
             frames = list(changed[number].frames)

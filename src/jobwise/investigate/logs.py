@@ -11,9 +11,9 @@ from jobwise.diagnosis.readers.logs import read_logs
 from jobwise.diagnosis.readers.page import Page
 from jobwise.investigate.log_addresses import with_source_lines
 from jobwise.investigate.log_files import NotALog, excerpts
+from jobwise.model.clues import Clue, Log
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence
-from jobwise.model.messages import Log, Message
 from jobwise.model.text import as_text, counted
 
 STDIN = "-"
@@ -29,14 +29,14 @@ def load_logs(paths: Sequence[str]) -> Evidence:
     notes: list[str] = []
     evidence = read_logs(_pages(paths, notes))
     assert evidence.log is not None
-    messages = with_source_lines(evidence.log.messages, notes)
-    return replace(evidence, log=replace(evidence.log, messages=messages, notes=tuple(notes)))
+    clues = with_source_lines(evidence.log.clues, notes)
+    return replace(evidence, log=replace(evidence.log, clues=clues, notes=tuple(notes)))
 
 
 def load_papers(tasks: Mapping[str, tuple[Mapping[str, str], Sequence[str]]]) -> Evidence:
     """For each task, a scheduler's accounts of it by their sources, and its output files."""
     notes: list[str] = []
-    messages: list[Message] = []
+    clues: list[Clue] = []
     files: list[str] = []
     for task, (accounts, outputs) in tasks.items():
         pages = [(source, Page.of(text)) for source, text in accounts.items()]
@@ -44,9 +44,9 @@ def load_papers(tasks: Mapping[str, tuple[Mapping[str, str], Sequence[str]]]) ->
             with contextlib.suppress(NotALog):
                 pages += _pages([path], notes)
         log = read_logs(pages).log or Log(())
-        messages += (replace(said, job=task) for said in log.messages if said.source != "job")
+        clues += (replace(said, job=task) for said in log.clues if said.source != "job")
         files += log.files
-    resolved = with_source_lines(tuple(messages), notes)
+    resolved = with_source_lines(tuple(clues), notes)
     return Evidence(log=Log(tuple(dict.fromkeys(files)), resolved, tuple(tasks), tuple(notes)))
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from jobwise.model.base import Value
+from jobwise.model.clues import Log
 from jobwise.model.context import Context
 from jobwise.model.gpu import GpuUsage
-from jobwise.model.messages import Log
 from jobwise.model.spec import Resources, Script
 from jobwise.model.trace import Signal, Trace
 

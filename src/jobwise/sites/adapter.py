@@ -14,11 +14,10 @@ from typing import ClassVar, Literal, NamedTuple
 
 from jobwise.diagnosis.readers.output import read_page
 from jobwise.diagnosis.readers.page import Page
-from jobwise.diagnosis.readers.phrases import SCHEDULERS
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
+from jobwise.model.clues import SCHEDULERS, Clue
 from jobwise.model.jobfile import TITLES
-from jobwise.model.messages import Message
 from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dependency, Dialect, JobSpec, Until
 from jobwise.sites.commands import Commands, SiteError, find_real
@@ -188,7 +187,7 @@ def seconds(limit: str) -> float | None:
     return sum(int(part or 0) * unit for part, unit in parts) or None
 
 
-def ending_in(text: str, causes: Collection[str] = SITE_ENDINGS) -> Message | None:
+def ending_in(text: str, causes: Collection[str] = SITE_ENDINGS) -> Clue | None:
     """Where a scheduler's own words say that it ended the job."""
     own = (said for said in read_page(Page.of(text)) if said.source in SCHEDULERS)
     return next((said for said in own if said.cause in causes), None)

@@ -118,7 +118,7 @@ def _report(ad: Ad) -> Report:
     if status not in (_IDLE, _REMOVED, _COMPLETED, _HELD):
         return Report("running", nodes=nodes, started_at=started)
     said = ending_in(f'HoldReason = "{reason}"', _ENDINGS)
-    cause = said.cause if said else None
+    cause: str | None = said.cause if said else None
     if status == _HELD and ad.get("HoldReasonCode") in _TIME_HOLDS:
         cause = "time-limit"
     elif status == _IDLE:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from jobwise.diagnosis.readers.tables.pbs import CODES
+from jobwise.diagnosis.readers.schedulers import PBS_CODES
 from jobwise.dialects.headers import AFTER
 from jobwise.sites.adapter import (
     Adapter,
@@ -129,7 +129,7 @@ def _report(told: dict[str, str]) -> Report:
     if state not in ("F", "X"):
         return Report("running", state, nodes=_hosts(told))
     status = number(told.get("Exit_status"))
-    cause = CODES.get(-status) if status else None
+    cause: str | None = PBS_CODES.get(-status) if status else None
     if not cause and (told.get("substate") == _TERMINATED or "terminated" in comment):
         cause = "cancelled"
     return Report(

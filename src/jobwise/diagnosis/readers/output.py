@@ -5,12 +5,11 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers import python, runtimes
-from jobwise.diagnosis.readers.formats import TABLE
 from jobwise.diagnosis.readers.page import REACH, Page
-from jobwise.diagnosis.readers.phrases import SCHEDULERS, read_phrases
 from jobwise.diagnosis.readers.stacks import read_stacks
+from jobwise.diagnosis.signatures.library import built_in
+from jobwise.model.clues import SCHEDULERS, Clue, Role
 from jobwise.model.evidence import Output
-from jobwise.model.messages import Message
 
 _REPORTS = (
     runtimes.read_sanitizer_reports,
@@ -22,23 +21,23 @@ LAST_LINES = 3
 _STACK_FOLLOWS = 12  # lines after the report that it belongs to
 
 
-def read_page(page: Page) -> list[Message]:
+def read_page(page: Page) -> list[Clue]:
     """In the order of the text."""
-    said = list(read_phrases(page, TABLE))
-    quoting = [message for message in said if message.source not in (*SCHEDULERS, "job")]
+    said = built_in().read(page)
+    quoting = [clue for clue in said if clue.source not in (*SCHEDULERS, "job")]
     stacks = sorted(read_stacks(page), key=lambda stack: stack.position)
     reports = [_with_stack(report, stacks) for read in _REPORTS for report in read(page, quoting)]
     # A report's lines are its own to explain.
-    rest = [message for message in said if not any(_quotes(r, message) for r in reports)]
-    return sorted([*reports, *rest, *stacks], key=lambda message: message.position)
+    rest = [clue for clue in said if not any(_quotes(r, clue) for r in reports)]
+    return sorted([*reports, *rest, *stacks], key=lambda clue: clue.position)
 
 
-def _quotes(report: Message, said: Message) -> bool:
+def _quotes(report: Clue, said: Clue) -> bool:
     inside = 0 <= said.position - report.position < 2 * REACH and said.quote[0] in report.quote
     return inside and (said.source == "strerror" or said.cause == report.cause)
 
 
-def _with_stack(report: Message, stacks: Sequence[Message]) -> Message:
+def _with_stack(report: Clue, stacks: Sequence[Clue]) -> Clue:
     if report.source in ("gfortran", "sanitizer"):
         for stack in stacks:
             near = stack.position > report.position and stack.line - report.line < _STACK_FOLLOWS
@@ -47,26 +46,32 @@ def _with_stack(report: Message, stacks: Sequence[Message]) -> Message:
     return report
 
 
+def read_line(text: str) -> Clue | None:
+    """The meaning of words that are known to be a failure's reason, such as an abort's."""
+    clues = built_in().read(Page.of(text[:2000]))
+    return next((said for said in clues if said.role in (Role.REASON, Role.ERROR)), None)
+
+
 def last_lines(page: Page) -> list[str]:
     return [page.line(index) for index in page.last_words[-LAST_LINES:]]
 
 
-def read_output(outputs: Iterable[Output]) -> tuple[tuple[Message, ...], tuple[str, ...]]:
+def read_output(outputs: Iterable[Output]) -> tuple[tuple[Clue, ...], tuple[str, ...]]:
     """The messages, those nearest the end first, and the last lines that say anything.
 
     How each process ended was recorded, so what the output says of that is left out.
     """
-    messages: list[Message] = []
+    clues: list[Clue] = []
     last: list[str] = []
     for output in outputs:
         page = Page.of(output.tail)
-        messages += (
-            message
-            for message in read_page(page)
-            if message.weight in ("verdict", "fatal", "secondary", "error", "symptom")
-            or message.source == "python"
-            if message.source != "launcher"
+        clues += (
+            clue
+            for clue in read_page(page)
+            if clue.role in (Role.VERDICT, Role.REASON, Role.CONSEQUENCE, Role.ERROR, Role.CLOSING)
+            or clue.source == "python"
+            if clue.source != "launcher"
         )
         last += last_lines(page)
-    messages.sort(key=lambda message: message.lines_after)
-    return tuple(messages), tuple(last)
+    clues.sort(key=lambda clue: clue.lines_after)
+    return tuple(clues), tuple(last)

@@ -87,10 +87,11 @@ class Page:
     def __init__(self, parts: Iterable[tuple[int, str]]) -> None:
         self._starts, self._numbers, self._ranks = array("l"), array("l"), array("l")
         self._indented = bytearray()
+        self._printed: list[str] = []
         joined, size, previous = io.StringIO(), 0, ""
         squeezed, repeats = io.StringIO(), 0
         for number, line in _lines(parts):
-            rank = _NO_RANK
+            rank, printed = _NO_RANK, line
             for _ in range(12):
                 prefix = _PREFIX.match(line)
                 if not prefix or (prefix["slurm"] and _WANTS_A_NUMBER.search(previous[-8:])):
@@ -102,6 +103,7 @@ class Page:
                 self._starts.append(size)
                 self._numbers.append(number)
                 self._ranks.append(rank)
+                self._printed.append(printed[: 2 * REACH])
                 self._indented.append(line[0].isspace())
                 size += joined.write(words + " ")
                 repeats = repeats + 1 if words == previous else 0
@@ -110,7 +112,7 @@ class Page:
                 previous = words
         self._starts.append(size)
         self.text = joined.getvalue()
-        self._squeezed = squeezed.getvalue()
+        self.squeezed = squeezed.getvalue()
 
     @classmethod
     def of(cls, text: str) -> "Page":
@@ -120,12 +122,12 @@ class Page:
         return len(self._numbers)
 
     def find(self, literal: str) -> Iterator[re.Match[str]]:
-        if literal.replace(" ", "") in self._squeezed:
+        if literal.replace(" ", "") in self.squeezed:
             yield from _wrapped(literal).finditer(self.text)
 
     def find_either_case(self, literal: str) -> Iterator[re.Match[str]]:
         """Versions of a tool differ in whether a message starts with a capital."""
-        if literal[1:].replace(" ", "") in self._squeezed:
+        if literal[1:].replace(" ", "") in self.squeezed:
             spellings = {literal, literal[0].swapcase() + literal[1:]}
             yield from heapq.merge(*map(self.find, spellings), key=re.Match.start)
 
@@ -141,6 +143,10 @@ class Page:
             return ""
         start = self._starts[index]
         return self.text[start : min(self._starts[index + 1] - 1, start + 2 * REACH)]
+
+    def as_printed(self, index: int) -> str:
+        """With its prefixes and its own spacing."""
+        return self._printed[index]
 
     def around(self, start: int, end: int) -> tuple[int, int]:
         """A span, widened to whole lines as far as they are near."""

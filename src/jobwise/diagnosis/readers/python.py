@@ -7,10 +7,11 @@ from itertools import islice, pairwise
 
 from msgspec.structs import replace
 
+from jobwise.diagnosis.readers.matching import MOST_KEPT, placed
 from jobwise.diagnosis.readers.page import Page
-from jobwise.diagnosis.readers.phrases import MOST_KEPT, placed
 from jobwise.diagnosis.readers.runtimes import told_within
-from jobwise.model.messages import Message
+from jobwise.model.causes import Cause
+from jobwise.model.clues import Clue, Role
 from jobwise.model.trace import Frame
 
 MOST_FRAMES = 1024
@@ -25,24 +26,24 @@ _REPEATED = re.compile(r"\[Previous line repeated (\d{1,9}) more time")
 _HANDLED = re.compile(r"During handling of the above|The above exception was the (direct) cause")
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
 _CAUSES = {
-    "AssertionError": "assertion-failed",
-    "FileNotFoundError": "missing-file",
-    "MemoryError": "out-of-memory",
-    "ArrayMemoryError": "out-of-memory",
-    "_ArrayMemoryError": "out-of-memory",
-    "PermissionError": "permission-denied",
-    "RecursionError": "stack-overflow",
+    "AssertionError": Cause.ASSERTION_FAILED,
+    "FileNotFoundError": Cause.MISSING_FILE,
+    "MemoryError": Cause.OUT_OF_MEMORY,
+    "ArrayMemoryError": Cause.OUT_OF_MEMORY,
+    "_ArrayMemoryError": Cause.OUT_OF_MEMORY,
+    "PermissionError": Cause.PERMISSION_DENIED,
+    "RecursionError": Cause.STACK_OVERFLOW,
 }
 _DEAD_LOADER = re.compile(r"DataLoader worker \(pid \d+\) is killed by signal: (Killed|Bus error)")
 _FROM_A_LOADER = re.compile(r"Caught \w+ in DataLoader worker")
 _LOADERS_END = {
     "Killed": (
-        "out-of-memory",
+        Cause.OUT_OF_MEMORY,
         "a data loader was killed, probably for lack of memory",
         "Ask for more memory, or lower `num_workers` or `prefetch_factor`.",
     ),
     "Bus error": (
-        "disk-full",
+        Cause.DISK_FULL,
         "a data loader had a bus error, probably because /dev/shm is full",
         "Enlarge /dev/shm, or lower `num_workers`, `prefetch_factor` or the batch size.",
     ),
@@ -59,13 +60,13 @@ _QUOTES_THE_SYSTEM = re.compile(
 )
 
 
-def read_tracebacks(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+def read_tracebacks(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
     """In a chain of exceptions, the last is the one that nothing caught."""
     hits = page.find('File "')
     tried = [*islice(hits, 4 * MOST_FRAMES), *deque(hits, 4 * MOST_FRAMES)]
     matches = [match for hit in tried if (match := _FRAME.match(page.text, hit.start()))]
     frames: list[Frame] = []
-    found: list[Message] = []
+    found: list[Clue] = []
     root, first = None, 0
     for match, following in pairwise([*matches, None]):
         assert match is not None
@@ -76,15 +77,15 @@ def read_tracebacks(page: Page, said: Sequence[Message]) -> Iterator[Message]:
         count = min(1 + int(repeated[1]) if repeated else 1, max(MOST_FRAMES - len(frames), 1))
         frames += [_frame(page, match, raised.start() if raised else stop)] * count
         if raised:
-            message = _message(page, raised, said, tuple(frames[::-1][:MOST_FRAMES]))
+            clue = _clue(page, raised, said, tuple(frames[::-1][:MOST_FRAMES]))
             excused = page.excuses(page.index(first) - 2, page.index(raised.start()) + 1)
-            if root and message.cause == "uncaught-exception":
-                quote = (*root.quote, *message.quote)
-                message = replace(root, quote=quote, lines_after=message.lines_after)
+            if root and clue.cause == Cause.UNCAUGHT_EXCEPTION:
+                quote = (*root.quote, *clue.quote)
+                clue = replace(root, quote=quote, lines_after=clue.lines_after)
             handled = _HANDLED.search(page.text, raised.end(), stop)
-            specific = handled and handled[1] and message.cause != "uncaught-exception"
-            root = message if specific else None
-            found += [] if handled else [replace(message, excused=excused)]
+            specific = handled and handled[1] and clue.cause != Cause.UNCAUGHT_EXCEPTION
+            root = clue if specific else None
+            found += [] if handled else [replace(clue, excused=excused)]
         if raised or not following or stop < following.start():
             frames = []
     yield from found if len(found) <= 2 * MOST_KEPT else found[:MOST_KEPT] + found[-MOST_KEPT:]
@@ -92,15 +93,15 @@ def read_tracebacks(page: Page, said: Sequence[Message]) -> Iterator[Message]:
         yield from _without_traceback(page, said)
 
 
-def _without_traceback(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+def _without_traceback(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
     """People paste only the last line."""
     for hit in deque(page.find("Error"), MOST_KEPT):
         start = page.start(page.index(hit.start()))
         raised = _NAMED.match(page.text, start, hit.end() + 2)
         if raised and raised[1] != "Error" and (raised[2] or raised[1] in _CAUSES):
-            message = _message(page, raised, said, ())
+            clue = _clue(page, raised, said, ())
             if not raised[1].startswith(("java.", "Conda", "CommandNotFound")):
-                yield replace(message, weight="error")
+                yield replace(clue, role=Role.ERROR)
 
 
 def _frame(page: Page, match: re.Match[str], stop: int) -> Frame:
@@ -124,17 +125,17 @@ def _exception(page: Page, frame: re.Match[str], stop: int) -> re.Match[str] | N
     return named_freely if named_freely and not named_freely[1].islower() else None
 
 
-def _message(
-    page: Page, raised: re.Match[str], said: Sequence[Message], frames: tuple[Frame, ...]
-) -> Message:
+def _clue(
+    page: Page, raised: re.Match[str], said: Sequence[Clue], frames: tuple[Frame, ...]
+) -> Clue:
     name, start = raised[1].rpartition(".")[2], raised.start()
     end = page.around(start, raised.end(1))[1]
     text = page.text[raised.end() : end]
-    message = Message(
-        _CAUSES.get(name, "uncaught-exception"),
+    clue = Clue(
+        _CAUSES.get(name, Cause.UNCAUGHT_EXCEPTION),
         "python",
         (),
-        "symptom" if name in _SECOND_HAND else "fatal",
+        Role.CLOSING if name in _SECOND_HAND else Role.REASON,
         subject=None if name in _CAUSES else name,
         detail=text or None,
         statuses=(1,),
@@ -142,20 +143,20 @@ def _message(
     )
     quotes_system = bool(_QUOTES_THE_SYSTEM.fullmatch(name))
     if module := _MISSING_MODULE.match(page.text, raised.end()):
-        message = replace(message, cause="missing-module", subject=module[1], detail=None)
+        clue = replace(clue, cause=Cause.MISSING_MODULE, subject=module[1], detail=None)
     elif "is killed by signal" in text:
-        message = replace(message, weight="symptom")
+        clue = replace(clue, role=Role.CLOSING)
         if loader := _DEAD_LOADER.match(text):
             cause, meaning, advice = _LOADERS_END[loader[1]]
-            message = replace(message, cause=cause, meaning=meaning, advice=advice, subject=None)
+            clue = replace(clue, cause=cause, meaning=meaning, advice=advice, subject=None)
             # A bare "Bus error" is a cause of its own, and this says more.
-            message = replace(message, weight="fatal") if cause == "disk-full" else message
+            clue = replace(clue, role=Role.REASON) if cause == Cause.DISK_FULL else clue
     elif _FROM_A_LOADER.match(text):  # the loader's own traceback follows
-        message = replace(message, cause="uncaught-exception", weight="symptom")
+        clue = replace(clue, cause=Cause.UNCAUGHT_EXCEPTION, role=Role.CLOSING)
     elif "maximum recursion depth" in text:
-        message = replace(message, cause="stack-overflow")
+        clue = replace(clue, cause=Cause.STACK_OVERFLOW)
     else:
-        message = told_within(page, message, said, start, quotes_system=quotes_system)
-    if message.weight == "symptom" and message.cause == "uncaught-exception":
-        message = replace(message, weight="status")
-    return placed(page, message, start, raised.end(1))
+        clue = told_within(page, clue, said, start, quotes_system=quotes_system)
+    if clue.role == Role.CLOSING and clue.cause == Cause.UNCAUGHT_EXCEPTION:
+        clue = replace(clue, role=Role.STATUS)
+    return placed(page, clue, start, raised.end(1))

@@ -6,10 +6,11 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from jobwise.diagnosis.readers.matching import MOST_KEPT, placed
 from jobwise.diagnosis.readers.page import REACH, Page
-from jobwise.diagnosis.readers.phrases import MOST_KEPT, placed
 from jobwise.diagnosis.readers.signals import SIGABRT
-from jobwise.model.messages import Message
+from jobwise.model.causes import Cause
+from jobwise.model.clues import Clue, Role
 from jobwise.model.trace import Frame
 
 _THROWN = re.compile(r" ?(?:an instance of '([^']{1,300})'|of type (\S{1,300}?):? )")
@@ -23,21 +24,21 @@ _FORTRAN_BOUNDS = re.compile(
 _SANITIZER = re.compile(r" ?(\w{1,30}Sanitizer):? (?:attempting )?([\w-]{1,60})")
 _ADDRESS = re.compile(r" on unknown address (0x[0-9a-f]{1,16})")
 _SANITIZER_CAUSES = {
-    **dict.fromkeys(("double-free", "free", "alloc-dealloc-mismatch"), "heap-corruption"),
-    **dict.fromkeys(("allocator", "out", "requested", "failed"), "out-of-memory"),
-    "stack-overflow": "stack-overflow",
-    "FPE": "arithmetic-error",
-    "BUS": "bus-error",
-    "ILL": "illegal-instruction",
-    "ABRT": "aborted",
-    "detected": "nonzero-exit",  # memory leaks
+    **dict.fromkeys(("double-free", "free", "alloc-dealloc-mismatch"), Cause.HEAP_CORRUPTION),
+    **dict.fromkeys(("allocator", "out", "requested", "failed"), Cause.OUT_OF_MEMORY),
+    Cause.STACK_OVERFLOW: Cause.STACK_OVERFLOW,
+    "FPE": Cause.ARITHMETIC_ERROR,
+    "BUS": Cause.BUS_ERROR,
+    "ILL": Cause.ILLEGAL_INSTRUCTION,
+    "ABRT": Cause.ABORTED,
+    "detected": Cause.NONZERO_EXIT,  # memory leaks
 }
 _SYSTEMS_WORDS = ("strerror", "loader", "network")
 
 
 def told_within(
-    page: Page, message: Message, said: Sequence[Message], start: int, *, quotes_system: bool
-) -> Message:
+    page: Page, clue: Clue, said: Sequence[Clue], start: int, *, quotes_system: bool
+) -> Clue:
     """An exception that carries a known message takes its meaning. The text may be wrapped."""
     end = min(page.start(page.index(start) + 4), start + 2 * REACH)
     known = (
@@ -45,16 +46,16 @@ def told_within(
         for other in said
         if start <= other.position < end
         and page.label(other.position) in (None, page.label(start))  # ranks' lines are mixed
-        and other.weight in ("fatal", "secondary", "error", "symptom")
+        and other.role in (Role.REASON, Role.CONSEQUENCE, Role.ERROR, Role.CLOSING)
         if other.source == "cuda" or (quotes_system and other.source in _SYSTEMS_WORDS)
     )
-    if not (inner := min(known, key=lambda m: (m.weight == "symptom", m.position), default=None)):
-        return message
+    if not (inner := min(known, key=lambda m: (m.role == Role.CLOSING, m.position), default=None)):
+        return clue
     return replace(
-        message,
+        clue,
         cause=inner.cause,
         # A lost connection is often the end of the peer, which is then the better answer.
-        weight="secondary" if inner.source == "network" else message.weight,
+        role=Role.CONSEQUENCE if inner.source == "network" else clue.role,
         meaning=inner.meaning,
         advice=inner.advice,
         subject=inner.subject,
@@ -68,7 +69,7 @@ def _hits(page: Page, *literals: str) -> Iterator[re.Match[str]]:
         yield from islice(page.find(literal), MOST_KEPT)
 
 
-def read_cpp_exceptions(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+def read_cpp_exceptions(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
     for hit in _hits(page, "terminate called after throwing", "uncaught exception"):
         if not (thrown := _THROWN.match(page.text, hit.end())):
             continue
@@ -76,14 +77,14 @@ def read_cpp_exceptions(page: Page, said: Sequence[Message]) -> Iterator[Message
         quote = [page.quote(hit.start(), end)]
         if (what := page.text.find("what():", end, end + REACH)) >= 0:
             quote += {page.quote(what, what + 1)} - {*quote}
-        cause = "out-of-memory" if "bad_alloc" in name else "uncaught-exception"
-        message = Message(cause, "c++", tuple(quote), subject=name, signal=SIGABRT)
+        cause = Cause.OUT_OF_MEMORY if "bad_alloc" in name else Cause.UNCAUGHT_EXCEPTION
+        clue = Clue(cause, "c++", tuple(quote), subject=name, signal=SIGABRT)
         system = name.endswith(("system_error", "failure", "Error")) or "failure[" in name
-        message = told_within(page, message, said, end, quotes_system=system)
-        yield placed(page, message, hit.start(), max(end, what + 1))
+        clue = told_within(page, clue, said, end, quotes_system=system)
+        yield placed(page, clue, hit.start(), max(end, what + 1))
 
 
-def read_fortran_errors(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+def read_fortran_errors(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
     for hit in _hits(
         page, "Fortran runtime error:", "Operating system error:", ": Error allocating"
     ):
@@ -97,34 +98,34 @@ def read_fortran_errors(page: Page, said: Sequence[Message]) -> Iterator[Message
             frames = (Frame(None, file, line),)
             quote = quote if place[0].strip() in quote[0] else (place[0].strip(), *quote)
         bounds = _FORTRAN_BOUNDS.search(page.text, hit.end(), hit.end() + REACH // 2)
-        message = Message(
-            "invalid-memory-access" if bounds else "nonzero-exit",
+        clue = Clue(
+            Cause.INVALID_MEMORY_ACCESS if bounds else Cause.NONZERO_EXIT,
             "gfortran",
             quote,
             detail=text,
             statuses=(2,) if hit[0].startswith("F") else (1,),
             frames=frames,
         )
-        message = told_within(page, message, said, hit.start(), quotes_system=True)
-        yield placed(page, message, *hit.span())
+        clue = told_within(page, clue, said, hit.start(), quotes_system=True)
+        yield placed(page, clue, *hit.span())
 
 
-def read_sanitizer_reports(page: Page, said: Sequence[Message]) -> Iterator[Message]:
+def read_sanitizer_reports(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
     for hit in _hits(page, "==ERROR:"):
         if not (report := _SANITIZER.match(page.text, hit.end())):
             continue
         tool, kind = report.groups()
-        cause = _SANITIZER_CAUSES.get(kind, "invalid-memory-access")
+        cause = _SANITIZER_CAUSES.get(kind, Cause.INVALID_MEMORY_ACCESS)
         address = _ADDRESS.match(page.text, report.end())
         high = "high value address" in page.text[report.end() : report.end() + 2 * REACH]
         if kind == "SEGV" and address and int(address[1], 16) < 4096 and not high:
-            cause = "null-dereference"
+            cause = Cause.NULL_DEREFERENCE
         quote = [page.quote(hit.start(), report.end())]
         if (summary := page.text.find(f"SUMMARY: {tool}", report.end())) >= 0:
             quote.append(page.quote(summary, summary + 1))
         pid = re.search(r"==(\d{1,9})==", quote[0])
         what = page.text[report.end(1) + 1 : page.around(*report.span())[1]].strip()
-        message = Message(
+        clue = Clue(
             cause,
             "sanitizer",
             tuple(quote),
@@ -134,4 +135,4 @@ def read_sanitizer_reports(page: Page, said: Sequence[Message]) -> Iterator[Mess
             signal={"SEGV": 11, "FPE": 8, "BUS": 7, "ILL": 4}.get(kind),
             pid=int(pid[1]) if pid else None,
         )
-        yield replace(placed(page, message, hit.start(), report.end()), lines_after=0)
+        yield replace(placed(page, clue, hit.start(), report.end()), lines_after=0)

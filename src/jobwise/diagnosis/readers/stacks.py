@@ -6,9 +6,10 @@ from itertools import islice
 from posixpath import basename
 from typing import NamedTuple
 
+from jobwise.diagnosis.readers.matching import placed
 from jobwise.diagnosis.readers.page import Page
-from jobwise.diagnosis.readers.phrases import placed
-from jobwise.model.messages import Message
+from jobwise.model.causes import Cause
+from jobwise.model.clues import Clue, Role
 from jobwise.model.trace import Frame
 
 MOST_FRAMES = 256
@@ -170,22 +171,22 @@ _FORMATS: tuple[tuple[str, str, Callable[[Page, re.Match[str]], _Entry | None]],
 )
 
 
-def read_stacks(page: Page) -> Iterator[Message]:
+def read_stacks(page: Page) -> Iterator[Clue]:
     for literal, pattern, read in _FORMATS:
         if literal in page.text:
             matches = islice(re.finditer(pattern, page.text), 8 * MOST_STACKS * MOST_FRAMES)
             entries = ((match, entry) for match in matches if (entry := read(page, match)))
             for start, end, stack in islice(_split(page, entries), MOST_STACKS):
                 stack = stack[_handlers([entry.frame for entry in stack]) :]
-                message = Message(
-                    "unknown",
+                clue = Clue(
+                    Cause.UNKNOWN,
                     "debugger" if literal == "signal SIG" else "backtrace",
                     (),
-                    "stack",
+                    Role.STACK,
                     frames=tuple(entry.frame for entry in stack),
                     displacements=tuple(entry.displacement for entry in stack),
                 )
-                yield placed(page, message, start, end)
+                yield placed(page, clue, start, end)
 
 
 def _split(

@@ -7,9 +7,10 @@ import msgspec
 
 from jobwise.diagnosis.rules.merging import step_index
 from jobwise.diagnosis.rules.words import SIGTERM
+from jobwise.model.causes import Cause
+from jobwise.model.clues import Clue
 from jobwise.model.diagnosis import Confidence, StackGroup
 from jobwise.model.evidence import Evidence, Step
-from jobwise.model.messages import Message
 from jobwise.model.spec import Resources
 from jobwise.model.trace import Frame, Process
 from jobwise.model.units import format_duration
@@ -17,7 +18,7 @@ from jobwise.model.units import format_duration
 
 @dataclass
 class Finding:
-    cause: str
+    cause: Cause
     clause: str  # completes "Job 41 failed: ...", with no full stop
     confidence: Confidence = "certain"
     at: float | None = None
@@ -42,7 +43,7 @@ class Case:
 
     evidence: Evidence
     step: Step
-    messages: tuple[Message, ...] = ()  # those nearest the end first
+    clues: tuple[Clue, ...] = ()  # those nearest the end first
     last_lines: tuple[str, ...] = ()
 
     @property

@@ -2,6 +2,7 @@
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.model.causes import Cause
 from jobwise.model.units import format_duration
 
 
@@ -13,7 +14,7 @@ def after_warning(case: Case) -> Finding | None:
     name, number, its_limit = f"SIG{warned.name}", case.status_signal, case.its_time_limit
     if warned.processes and words.signal_name(number) == name and step.stop is None:
         return Finding(
-            "time-limit",
+            Cause.TIME_LIMIT,
             f"it died of {name}, the warning before {its_limit}",
             signal=number,
             node=step.node,
@@ -23,7 +24,7 @@ def after_warning(case: Case) -> Finding | None:
         )
     if step.stop and step.stop.reason == "time-limit" and step.stop.at == step.ended_at:
         return Finding(
-            "time-limit",
+            Cause.TIME_LIMIT,
             f"it exited with status {step.exit_code} when {name} warned it of {its_limit}",
             node=step.node,
             advice=["Give it longer with `--time`, or more attempts with `--requeue-at-limit`."],
@@ -33,9 +34,13 @@ def after_warning(case: Case) -> Finding | None:
 
 def mention_warning(case: Case, finding: Finding) -> None:
     step, warned = case.step, case.step.warned
-    if finding.cause == "time-limit" and case.evidence.attempt > 1:
+    if finding.cause == Cause.TIME_LIMIT and case.evidence.attempt > 1:
         finding.notes.append(f"This was attempt {case.evidence.attempt}.")
-    if warned is None or finding.cause in ("ok", "cancelled") or warned.name in finding.clause:
+    if (
+        warned is None
+        or finding.cause in (Cause.OK, Cause.CANCELLED)
+        or warned.name in finding.clause
+    ):
         return
     if not warned.processes:
         finding.notes.append(

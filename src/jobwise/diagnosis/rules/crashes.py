@@ -5,9 +5,10 @@ from posixpath import basename
 from jobwise.diagnosis.rules import faults, words
 from jobwise.diagnosis.rules.aborts import aborted
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.clues import NO_GPU, without_gpu
 from jobwise.diagnosis.rules.instructions import illegal_instruction
 from jobwise.diagnosis.rules.merging import real_pid
-from jobwise.diagnosis.rules.messages import NO_GPU, without_gpu
+from jobwise.model.causes import Cause
 from jobwise.model.frames import is_mpi, is_own, is_runtime, location, mpi_call, own_frame
 from jobwise.model.text import counted
 from jobwise.model.trace import Process, Signal, Snapshot
@@ -49,7 +50,7 @@ def crashes(case: Case) -> list[Finding]:
             subject = words.ranks(ranks) if ranks else counted(len(others), "other run")
             finding.notes.append(f"The same happened in {subject}.")
     findings = [finding for finding, _ in found.values()]
-    no_gpu = next((said for said in case.messages if said.cause in NO_GPU), None)
+    no_gpu = next((said for said in case.clues if said.cause in NO_GPU), None)
     if findings and no_gpu and findings[0].cause not in NO_GPU:
         findings[0].also.append(without_gpu(list(no_gpu.quote)))
     if findings and len(snapshots) > MOST_EXPLAINED:
@@ -107,7 +108,7 @@ def explain_crash(case: Case, snapshot: Snapshot) -> Finding:
     for each in (finding, *finding.also):
         each.at, each.signal, each.rank, each.node = snapshot.at, signal.number, process.rank, node
         each.frames = faults.frames_of(snapshot) or each.frames
-    finding.has_core = snapshot.core is not None and finding.cause != "resource-limit"
+    finding.has_core = snapshot.core is not None and finding.cause != Cause.RESOURCE_LIMIT
     finding.evidence.insert(0, _signal_fact(snapshot, signal))
     if snapshot.stacks:
         finding.python_frames = snapshot.stacks[0].python_frames
@@ -171,7 +172,7 @@ def _say_whose_code(finding: Finding) -> None:
 
 
 def _say_what_is_missing(case: Case, snapshot: Snapshot, finding: Finding) -> None:
-    if finding.cause == "resource-limit":
+    if finding.cause == Cause.RESOURCE_LIMIT:
         return
     own = [frame for frame in finding.frames if is_own(frame)]
     if snapshot.problem:

@@ -6,6 +6,7 @@ from jobwise.diagnosis.rules.crashes import is_crash
 from jobwise.diagnosis.rules.limits import limit_reached
 from jobwise.diagnosis.rules.merging import limited_first, real_pid
 from jobwise.diagnosis.rules.ranks import first_failed_rank
+from jobwise.model.causes import Cause
 from jobwise.model.evidence import Step, Stop
 from jobwise.model.trace import Signal
 from jobwise.model.units import format_size
@@ -24,13 +25,13 @@ _MEMORY_WATCHERS = ("earlyoom", "systemd-oomd", "oomd", "nohang")
 
 
 def cancelled(stop: Stop) -> Finding:
-    return Finding("cancelled", (stop.detail or "").rstrip("."), at=stop.at)
+    return Finding(Cause.CANCELLED, (stop.detail or "").rstrip("."), at=stop.at)
 
 
 def lost(case: Case) -> Finding:
     reason = (case.step.lost or "").rstrip(".")
     return Finding(
-        "node-failure" if case.step.node_failed else "lost-exit-status",
+        Cause.NODE_FAILURE if case.step.node_failed else Cause.LOST_EXIT_STATUS,
         f"its outcome is unknown because {reason}",
         node=case.step.node,
         notes=["It may have finished its work. It is not run again unless you ask."],
@@ -41,7 +42,7 @@ def lost(case: Case) -> Finding:
 def over_memory_limit(case: Case) -> Finding:
     step = limited_first(case.evidence.steps) or case.step
     limit, peak = step.memory_limit or case.resources.memory, step.usage.peak_memory
-    finding = Finding("out-of-memory", "it went over its memory limit", node=step.node)
+    finding = Finding(Cause.OUT_OF_MEMORY, "it went over its memory limit", node=step.node)
     if limit:
         finding.clause += f" of {format_size(limit)}"
         more = words.size_option(2 * limit if 2 * limit > (peak or 0) else 1.5 * (peak or 0))
@@ -74,7 +75,7 @@ def killed_for_memory(case: Case, step: Step) -> Finding | None:
     who = words.who(victim.process, step.node) if victim else "it"
     own_cgroup = pressure.scope == "cgroup"
     finding = Finding(
-        "out-of-memory",
+        Cause.OUT_OF_MEMORY,
         f"the kernel killed {who} because {step.node or 'the machine'} ran out of memory",
         "certain" if own_cgroup else "likely",
         at=victim.at if victim else step.ended_at,
@@ -157,14 +158,14 @@ def killed(case: Case) -> Finding | None:
 
 def _killed(case: Case, signal: Signal, who: str) -> Finding:
     name, sender = words.signal_name(signal.number), signal.sender
-    finding = Finding("killed", f"{who} was killed by {name}", signal=signal.number)
+    finding = Finding(Cause.KILLED, f"{who} was killed by {name}", signal=signal.number)
     finding.node = case.step.node
     program = words.program(sender).partition(":")[0]
     if signal.number == words.SIGPIPE:
         finding.clause += ": it wrote to a pipe or socket that nothing reads any more"
         finding.advice.append("Find out why the program at the other end stopped reading.")
     elif signal.number == words.SIGINT and (signal.code or 0) > 0:
-        finding.cause, finding.clause = "cancelled", "with Ctrl-C"
+        finding.cause, finding.clause = Cause.CANCELLED, "with Ctrl-C"
     elif signal.number == words.SIGALRM and sender is None:
         finding.clause += ": a timer that it had set itself ran out"
         finding.advice.append("Look for a call of alarm() or setitimer(), and raise its time.")
@@ -176,10 +177,10 @@ def _killed(case: Case, signal: Signal, who: str) -> Finding:
         finding.notes.append("A scheduler does so at a time limit, a cancellation or a preemption.")
         finding.advice.append(f"Ask {scheduler} for its reason with `{command}`.")
     elif sender and program == "timeout":
-        finding.cause, finding.clause = "time-limit", f"`timeout` stopped {who} with {name}"
+        finding.cause, finding.clause = Cause.TIME_LIMIT, f"`timeout` stopped {who} with {name}"
         finding.advice.append(f"Give it longer in `{words.shortened(' '.join(sender.argv), 80)}`.")
     elif sender and program in _MEMORY_WATCHERS:
-        finding.cause = "out-of-memory"
+        finding.cause = Cause.OUT_OF_MEMORY
         finding.clause = f"{program} killed {who} because the machine was running out of memory"
         finding.advice.append("Use less memory or a larger machine.")
     elif sender:

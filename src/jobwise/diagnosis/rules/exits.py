@@ -6,21 +6,26 @@ its being the job's last word bears it out. Any other is offered as perhaps rela
 
 import re
 
-from jobwise.diagnosis.readers.phrases import SCHEDULERS
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.clues import explain_clue
 from jobwise.diagnosis.rules.merging import real_pid
-from jobwise.diagnosis.rules.messages import explain_message
 from jobwise.diagnosis.rules.ranks import first_failed_rank, left_early, lost_a_peer
+from jobwise.model.causes import Cause
+from jobwise.model.clues import SCHEDULERS, Clue, Role
 from jobwise.model.diagnosis import Confidence
-from jobwise.model.messages import Message
 from jobwise.model.trace import ProcessEnd
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 NEAR = 12  # lines from the end
 # After these the process that printed them always ends.
 _FATAL_SOURCES = ("loader", "gfortran", "sanitizer")
-FOLLOW_FROM_SETUP = ("command-not-found", "missing-module", "missing-library", "library-mismatch")
+FOLLOW_FROM_SETUP = (
+    Cause.COMMAND_NOT_FOUND,
+    Cause.MISSING_MODULE,
+    Cause.MISSING_LIBRARY,
+    Cause.LIBRARY_MISMATCH,
+)
 _SHELLS_OWN = re.compile(r"\S+: (?:(?:line )?\d+|fork): ")
 _ORDER: tuple[Confidence, ...] = ("certain", "likely", "possible")
 
@@ -30,13 +35,13 @@ def exited(case: Case) -> Finding:
     case = case.where(culprit.process if culprit else None)
     status = culprit.exit_code if culprit and culprit.process.rank is not None else None
     status = status or case.step.exit_code or 0
-    weighed = [(m, weight) for m in case.messages if (weight := _weigh(case, m, status, culprit))]
+    weighed = [(m, weight) for m in case.clues if (weight := _weigh(case, m, status, culprit))]
     # MPI_Abort is how a program gives up, so what it said just before is the better answer.
     weighed.sort(key=lambda pair: (_vagueness(pair[0]), _ORDER.index(pair[1])))
     if weighed:
-        message, confidence = weighed[0]
+        clue, confidence = weighed[0]
         rank = next((m.rank for m, _ in weighed if m.rank is not None), None)
-        finding = explain_message(case, message, _who(case, culprit, message, rank))
+        finding = explain_clue(case, clue, _who(case, culprit, clue, rank))
         finding.confidence, finding.rank = confidence, rank
     elif status == NOT_FOUND and (library := setup.unresolved_library(case)):
         finding = library
@@ -52,29 +57,27 @@ def exited(case: Case) -> Finding:
     return under_its_root(case, finding)
 
 
-def _vagueness(message: Message) -> int:
-    if message.cause == "mpi-abort":
+def _vagueness(clue: Clue) -> int:
+    if clue.cause == Cause.MPI_ABORT:
         return 2
-    return message.weight == "symptom" and message.cause != "mpi-error"
+    return clue.role == Role.CLOSING and clue.cause != Cause.MPI_ERROR
 
 
 def mpi_gave_up(case: Case) -> bool:
     """MPICH then kills every rank, the one that asked for it too."""
     return bool(case.step.exit_code or case.stalled) and any(
-        message.cause in ("mpi-abort", "mpi-error") and message.rank is not None
-        for message in case.messages
+        clue.cause in (Cause.MPI_ABORT, Cause.MPI_ERROR) and clue.rank is not None
+        for clue in case.clues
     )
 
 
 def hidden_sanitizer_report(case: Case) -> Finding | None:
     """A sanitized program runs untraced, so its report is the only sign that it crashed."""
     untraced = {real_pid(u.process): u.process for u in case.step.trace.untraced if u.process}
-    for message in case.messages:
-        if message.pid in untraced and message.cause != "nonzero-exit":
-            process = untraced[message.pid or 0]
-            finding = explain_message(
-                case.where(process), message, words.who(process, case.step.node)
-            )
+    for clue in case.clues:
+        if clue.pid in untraced and clue.cause != Cause.NONZERO_EXIT:
+            process = untraced[clue.pid or 0]
+            finding = explain_clue(case.where(process), clue, words.who(process, case.step.node))
             finding.rank = process.rank
             return finding
     return None
@@ -97,44 +100,42 @@ def _culprit(case: Case) -> ProcessEnd | None:
     return culprit
 
 
-def _who(case: Case, culprit: ProcessEnd | None, message: Message, rank: int | None) -> str:
+def _who(case: Case, culprit: ProcessEnd | None, clue: Clue, rank: int | None) -> str:
     if rank is not None:
         return words.rank_on(rank, case.node_of(rank))
     if culprit and (culprit.process.rank is not None or not words.is_wrapper(culprit.process)):
         return words.who(culprit.process, case.step.node)
-    if message.source == "loader" and message.speaker:
-        return message.speaker
+    if clue.source == "loader" and clue.speaker:
+        return clue.speaker
     untraced = (part.process for part in case.step.trace.untraced if part.process)
-    return next(
-        (words.who(p, case.step.node) for p in untraced if real_pid(p) == message.pid), "it"
-    )
+    return next((words.who(p, case.step.node) for p in untraced if real_pid(p) == clue.pid), "it")
 
 
-def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -> Confidence | None:
+def _weigh(case: Case, said: Clue, status: int, culprit: ProcessEnd | None) -> Confidence | None:
     last = said.lines_after == 0
     first = culprit.process.rank if culprit else None
     from_another = first is not None and (
         said.rank not in (None, first) or said.source == "network"
     )
-    if said.weight == "symptom" and from_another and said.cause != "mpi-abort":
+    if said.role == Role.CLOSING and from_another and said.cause != Cause.MPI_ABORT:
         return None  # it only noticed that the first had gone
-    if said.weight == "symptom" and said.rank in lost_a_peer(case):
+    if said.role == Role.CLOSING and said.rank in lost_a_peer(case):
         return None
-    if said.cause == "network-failure" and _follows_an_abort(case, said, first):
+    if said.cause == Cause.NETWORK_FAILURE and _follows_an_abort(case, said, first):
         return None
-    if said.cause == "mpi-no-finalize" and left_early(case):
+    if said.cause == Cause.MPI_NO_FINALIZE and left_early(case):
         return None  # the record knows better than the launcher which rank it was
     if said.source == "mpi":
         if any(words.is_launcher(end.process) for end in case.step.trace.ends):
             return "certain"
         # A program can use MPI without a launcher, and one that is untraced shows us none.
         return "likely" if last or (not case.traced and said.lines_after <= NEAR) else None
-    if said.weight == "error" and not said.statuses:
+    if said.role == Role.ERROR and not said.statuses:
         return _weigh_errno(case, said, status, culprit)
     if said.source in SCHEDULERS and not said.speaker:
         return None  # a scheduler's tools name themselves
     if not said.statuses and not said.signal:
-        near = said.lines_after <= (0 if said.weight == "symptom" else NEAR)
+        near = said.lines_after <= (0 if said.role == Role.CLOSING else NEAR)
         return "likely" if near and not said.excused and not said.outlived else None
     if said.signal and said.source != "sanitizer":
         return None  # it would have ended in that signal, which crashes.py would have seen
@@ -164,25 +165,25 @@ def _weigh(case: Case, said: Message, status: int, culprit: ProcessEnd | None) -
     return None
 
 
-def _follows_an_abort(case: Case, said: Message, first: int | None) -> bool:
+def _follows_an_abort(case: Case, said: Clue, first: int | None) -> bool:
     """The others lose their connections to a rank that has called MPI_Abort."""
     return any(
-        abort.cause == "mpi-abort"
+        abort.cause == Cause.MPI_ABORT
         and abort.rank not in (None, said.rank)
         and first in (None, abort.rank)
         and abort.position < said.position
-        for abort in case.messages
+        for abort in case.clues
     )
 
 
-def _ambiguous(case: Case, said: Message) -> bool:
-    return any(other is not said and other.quote == said.quote for other in case.messages)
+def _ambiguous(case: Case, said: Clue) -> bool:
+    return any(other is not said and other.quote == said.quote for other in case.clues)
 
 
 def _weigh_errno(
-    case: Case, said: Message, status: int, culprit: ProcessEnd | None
+    case: Case, said: Clue, status: int, culprit: ProcessEnd | None
 ) -> Confidence | None:
-    if said.cause == "disk-full" and case.step.full_filesystems:
+    if said.cause == Cause.DISK_FULL and case.step.full_filesystems:
         return "certain"
     if said.excused or said.lines_after or _spoke_and_was_survived(case, said, culprit):
         return None
@@ -196,7 +197,7 @@ def _weigh_errno(
     return "likely" if speakers or len(case.step.output) == 1 else "possible"
 
 
-def _spoke_and_was_survived(case: Case, said: Message, culprit: ProcessEnd | None) -> bool:
+def _spoke_and_was_survived(case: Case, said: Clue, culprit: ProcessEnd | None) -> bool:
     """The message came from one program, and the job failed later through another."""
     if culprit is None or _only_a_shell(culprit):
         return False
@@ -231,7 +232,7 @@ def _plain_exit(case: Case, culprit: ProcessEnd | None, status: int) -> Finding:
     named = culprit and (culprit.process.rank is not None or not _only_a_shell(culprit))
     who = words.who(culprit.process, case.step.node) if culprit and named else "it"
     finding = Finding(
-        "nonzero-exit", f"{who} exited with status {status}", place=f"status {status}"
+        Cause.NONZERO_EXIT, f"{who} exited with status {status}", place=f"status {status}"
     )
     finding.quotes = [words.shortened(line) for line in case.last_lines]
     if status in (NOT_EXECUTABLE, NOT_FOUND):
@@ -246,12 +247,12 @@ def _plain_exit(case: Case, culprit: ProcessEnd | None, status: int) -> Finding:
         )
     elif not finding.quotes:
         finding.advice.append(f"Look up what status {status} means for this program.")
-    for message in case.messages:
-        if not message.excused and message.lines_after <= NEAR and not message.signal:
+    for clue in case.clues:
+        if not clue.excused and clue.lines_after <= NEAR and not clue.signal:
             # perror() puts the file's name where other tools put their own.
-            is_file = (message.subject or "").endswith(message.speaker or "")
-            speaker = None if is_file else message.speaker
-            related = explain_message(case, message, speaker or "it")
+            is_file = (clue.subject or "").endswith(clue.speaker or "")
+            speaker = None if is_file else clue.speaker
+            related = explain_clue(case, clue, speaker or "it")
             related.confidence = "possible"
             finding.also.append(related)
             break
@@ -262,11 +263,11 @@ def under_its_root(case: Case, finding: Finding) -> Finding:
     """What a failed `module load` or `conda activate` would have provided is then missing."""
     if finding.cause not in FOLLOW_FROM_SETUP:
         return finding
-    for message in reversed(case.messages):
-        if message.cause not in ("environment-setup", "command-not-found"):
+    for clue in reversed(case.clues):
+        if clue.cause not in (Cause.ENVIRONMENT_SETUP, Cause.COMMAND_NOT_FOUND):
             continue
-        root = explain_message(case, message, "it")
-        if root.cause == "environment-setup":
+        root = explain_clue(case, clue, "it")
+        if root.cause == Cause.ENVIRONMENT_SETUP:
             root.clause += f", and then {finding.clause}"
             root.confidence, root.rank, root.at = "likely", finding.rank, finding.at
             root.quotes += finding.quotes

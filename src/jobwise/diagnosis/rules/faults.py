@@ -7,6 +7,7 @@ from posixpath import basename
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.limits import allocation_failed, limit_reached
+from jobwise.model.causes import Cause
 from jobwise.model.frames import is_runtime
 from jobwise.model.trace import Frame, Signal, Snapshot
 from jobwise.model.units import GIB, KIB, MIB, format_size
@@ -60,7 +61,7 @@ def segmentation_fault(case: Case, snapshot: Snapshot, signal: Signal, who: str)
         return _stack_overflow(snapshot, who)
     if in_allocator(frames[:3]):
         return Finding(
-            "heap-corruption",
+            Cause.HEAP_CORRUPTION,
             f"{who} crashed inside the memory allocator, on a damaged heap or a bad pointer",
             "likely",
             notes=["The damage was probably done earlier, somewhere else."],
@@ -93,7 +94,7 @@ def segmentation_fault(case: Case, snapshot: Snapshot, signal: Signal, who: str)
 def _null_dereference(frames: tuple[Frame, ...], address: int, who: str) -> Finding:
     if frames and frames[0].module is None and frames[0].function is None and len(frames) > 1:
         return Finding(
-            "null-dereference",
+            Cause.NULL_DEREFERENCE,
             f"{who} called a function through a null pointer",
             advice=["Find where that function pointer should have been set."],
         )
@@ -106,7 +107,7 @@ def _null_dereference(frames: tuple[Frame, ...], address: int, who: str) -> Find
     ]
     pointer = f"`{nulls[0]}`" if nulls else "the pointer"
     return Finding(
-        "null-dereference",
+        Cause.NULL_DEREFERENCE,
         f"{who} dereferenced a null pointer",
         advice=[f"Find where {pointer} should have been set or allocated, and check it there."],
     )
@@ -114,7 +115,9 @@ def _null_dereference(frames: tuple[Frame, ...], address: int, who: str) -> Find
 
 def _invalid_access(snapshot: Snapshot, signal: Signal, who: str) -> Finding:
     address, region = fault_address(signal), snapshot.fault_region
-    finding = Finding("invalid-memory-access", f"{who} had a segmentation fault", advice=[SANITIZE])
+    finding = Finding(
+        Cause.INVALID_MEMORY_ACCESS, f"{who} had a segmentation fault", advice=[SANITIZE]
+    )
     if signal.code == SI_KERNEL:
         finding.clause = f"{who} used a pointer that is garbage, or misaligned for a vector load"
     elif signal.code is not None and signal.code <= 0:
@@ -162,7 +165,7 @@ def _stack_overflow(snapshot: Snapshot, who: str) -> Finding:
         size = region.end - region.start
     stack = f"{format_size(size)} stack" if size else "stack"
     subject = f"a thread of {who}" if in_thread else who
-    finding = Finding("stack-overflow", f"{subject} overflowed its {stack}")
+    finding = Finding(Cause.STACK_OVERFLOW, f"{subject} overflowed its {stack}")
     if in_thread:
         openmp = any(
             "omp" in f"{frame.function} {basename(frame.module or '')}" for frame in frames
@@ -195,7 +198,7 @@ def bus_error(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Findi
     if _ran_off_its_stack(snapshot, signal) and snapshot.stack_region:
         return _stack_overflow(snapshot, who)
     path = snapshot.fault_region.path if snapshot.fault_region else None
-    finding = Finding("bus-error", f"{who} had a bus error")
+    finding = Finding(Cause.BUS_ERROR, f"{who} had a bus error")
     full = [fs for fs in case.step.full_filesystems if (path or "").startswith(f"{fs.path}/")]
     if signal.code in (4, 5):  # BUS_MCEERR_AR, BUS_MCEERR_AO
         finding.clause += ": the machine's memory reported a hardware error"
@@ -205,7 +208,7 @@ def bus_error(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Findi
         finding.advice.append(SANITIZE)
     elif path and full:
         finding = Finding(
-            "disk-full",
+            Cause.DISK_FULL,
             f"{who} wrote to the mapped file {path}, and {full[0].path} is full",
             "likely",
             advice=[f"Free some room in {full[0].path}, or write somewhere else."],
@@ -224,7 +227,7 @@ def bus_error(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Findi
 
 def arithmetic_error(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Finding:
     what = _ARITHMETIC.get(signal.code or 0, "had an arithmetic error")
-    finding = Finding("arithmetic-error", f"{who} {what}")
+    finding = Finding(Cause.ARITHMETIC_ERROR, f"{who} {what}")
     if signal.code in (1, None):
         finding.advice.append("Check the divisor of the `/`, `%` or `mod` at that place.")
     else:
@@ -239,7 +242,7 @@ def limit_signal(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Fi
 
 def forbidden_call(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Finding:
     return Finding(
-        "killed",
+        Cause.KILLED,
         f"{who} was killed by the kernel for a system call that this machine forbids",
         "likely",
         advice=["A container or sandbox filters system calls here (seccomp): ask its owner."],

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.messages import NO_GPU
+from jobwise.diagnosis.rules.clues import NO_GPU
+from jobwise.model.causes import Cause
 from jobwise.model.context import Context
 from jobwise.model.gpu import AMD_DEVICE, DRIVER_LIBRARY, GpuAccess
 from jobwise.model.text import as_text
@@ -20,7 +21,7 @@ ASK_FOR_A_CARD = "Submit it with `--gpus 1`."
 # The first driver of each major version of CUDA, which also runs its later minor versions.
 _OLDEST_DRIVER = {"10": 410, "11": 450, "12": 525, "13": 580}
 _CRASHES = (words.SIGSEGV, words.SIGBUS, words.SIGABRT, words.SIGFPE)
-_UNEXPLAINED = ("nonzero-exit", "unknown")
+_UNEXPLAINED = (Cause.NONZERO_EXIT, Cause.UNKNOWN)
 _CARD = re.compile(r"/dev/nvidia\d+")
 
 
@@ -44,7 +45,7 @@ def add_gpu_facts(case: Case, finding: Finding, gpus_asked: float) -> None:
         # Frameworks load CUDA whether or not they are going to use it.
         lead.confidence = "likely" if _built_with_cuda(case) else "possible"
         lead.node = case.step.node
-        if finding.cause == "null-dereference":
+        if finding.cause == Cause.NULL_DEREFERENCE:
             lead.notes.append(
                 "Without a GPU, calls such as cudaMallocHost return an error and give no memory."
             )
@@ -78,7 +79,7 @@ def _bear_out(finding: Finding, obstacles: list[Finding]) -> None:
         finding.advice += [step for step in obstacle.advice if step not in finding.advice]
 
 
-def _obstacle(cause: str, clause: str, fact: str, advice: str) -> Finding:
+def _obstacle(cause: Cause, clause: str, fact: str, advice: str) -> Finding:
     return Finding(cause, clause, evidence=[fact], advice=[advice])
 
 

@@ -2,6 +2,7 @@
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.model.causes import Cause
 from jobwise.model.trace import Signal, Snapshot
 
 _X86_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF2, 0xF3, *range(64, 80)])
@@ -37,8 +38,8 @@ def illegal_instruction(case: Case, snapshot: Snapshot, signal: Signal, who: str
     is_arm = context is not None and context.architecture == "aarch64"
     if signal.number == words.SIGTRAP:
         advice = "Look at the check at that place: a failed one, or a leftover breakpoint, traps."
-        return Finding("aborted", f"{who} stopped at a trap or breakpoint", advice=[advice])
-    finding = Finding("illegal-instruction", f"{who} ran an instruction that this CPU refuses")
+        return Finding(Cause.ABORTED, f"{who} stopped at a trap or breakpoint", advice=[advice])
+    finding = Finding(Cause.ILLEGAL_INSTRUCTION, f"{who} ran an instruction that this CPU refuses")
     if code:
         finding.evidence.append(f"The instruction begins {code[:8].hex(' ')}.")
     if not is_arm and code.lstrip(_X86_PREFIXES).startswith(_X86_TRAPS):

@@ -1,13 +1,15 @@
 """The limits that `ulimit` sets, and allocations that failed under them."""
 
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.model.causes import Cause
+from jobwise.model.clues import Role
 from jobwise.model.trace import Snapshot
 from jobwise.model.units import format_duration, format_size
 
 _LIMITS = {
     "as": ("address space", "-v"),
     "data": ("data size", "-d"),
-    "stack": ("stack size", "-s"),
+    Role.STACK: ("stack size", "-s"),
     "memlock": ("locked memory", "-l"),
     "fsize": ("file size", "-f"),
     "core": ("core file size", "-c"),
@@ -55,7 +57,7 @@ def _raise_it(case: Case, name: str) -> str:
 def limit_reached(case: Case, name: str, who: str, snapshot: Snapshot | None = None) -> Finding:
     what, flag = _LIMITS[name]
     finding = Finding(
-        "resource-limit", f"{who} reached its limit on {what}", place=f"ulimit {flag}"
+        Cause.RESOURCE_LIMIT, f"{who} reached its limit on {what}", place=f"ulimit {flag}"
     )
     value = _value(case, name, snapshot)
     if value is None:
@@ -74,7 +76,7 @@ def limit_reached(case: Case, name: str, who: str, snapshot: Snapshot | None = N
 
 
 def allocation_failed(case: Case, who: str, snapshot: Snapshot | None = None) -> Finding:
-    finding = Finding("out-of-memory", f"{who} could not allocate memory")
+    finding = Finding(Cause.OUT_OF_MEMORY, f"{who} could not allocate memory")
     for name in ("as", "data"):
         if (value := _value(case, name, snapshot)) is not None:
             what, flag = _LIMITS[name]

@@ -9,7 +9,8 @@ from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.endings import killed
 from jobwise.diagnosis.rules.merging import real_pid
-from jobwise.model.messages import Message
+from jobwise.model.causes import Cause
+from jobwise.model.clues import Clue
 from jobwise.model.trace import ProcessEnd, Trace
 
 _DIED = re.compile(r"DataLoader worker \(pid(?:\(s\))? (\d{1,9})[\d, ]*\) (?:is killed|exited)")
@@ -37,7 +38,7 @@ def under_dead_loader(case: Case, faults: list[Finding]) -> list[Finding]:
     elif fault:
         found = fault
         found.clause = found.clause.replace(words.who(end.process, case.step.node), who, 1)
-        found.advice += [_USE_LESS] if found.cause == "out-of-memory" else []
+        found.advice += [_USE_LESS] if found.cause == Cause.OUT_OF_MEMORY else []
     else:
         found = _killed(case.where(end.process), end, who)
     found.at, found.rank, found.quotes = end.at, end.process.rank, [said.quote[0]]
@@ -49,8 +50,8 @@ def is_about_a_loader(finding: Finding) -> bool:
     return any(_DIED.search(quote) for quote in finding.quotes)
 
 
-def _reports(case: Case) -> Iterator[tuple[Message, int]]:
-    for said in case.messages:
+def _reports(case: Case) -> Iterator[tuple[Clue, int]]:
+    for said in case.clues:
         if said.source == "python" and not said.excused and (match := _DIED.search(said.quote[0])):
             yield said, int(match[1])
 
@@ -65,20 +66,20 @@ def _was_in_shared_memory(case: Case, end: ProcessEnd) -> bool:
 def _killed(case: Case, end: ProcessEnd, who: str) -> Finding:
     assert end.signal is not None
     alone = replace(case.step, signal=end.signal.number, trace=Trace(ends=(end,)))
-    finding = killed(Case(case.evidence, alone)) or Finding("killed", f"{who} was killed")
+    finding = killed(Case(case.evidence, alone)) or Finding(Cause.KILLED, f"{who} was killed")
     finding.clause = finding.clause.replace(words.who(end.process, case.step.node), who, 1)
     return finding
 
 
-def _unseen(case: Case, said: Message, who: str) -> Finding:
+def _unseen(case: Case, said: Clue, who: str) -> Finding:
     """Without the recorder, there are only PyTorch's words and the kernel's count."""
     pressure = case.step.memory_pressure
-    if said.cause == "disk-full":
+    if said.cause == Cause.DISK_FULL:
         finding = setup.shared_memory_full(who)
-    elif said.cause == "out-of-memory" and not (pressure and not pressure.kills):
-        finding = Finding("out-of-memory", f"{who} was killed, probably for lack of memory")
+    elif said.cause == Cause.OUT_OF_MEMORY and not (pressure and not pressure.kills):
+        finding = Finding(Cause.OUT_OF_MEMORY, f"{who} was killed, probably for lack of memory")
         finding.advice.append(_USE_LESS)
     else:
-        finding = Finding("killed", f"{who} died")
+        finding = Finding(Cause.KILLED, f"{who} died")
     finding.confidence, finding.quotes = "likely", [said.quote[0]]
     return finding

@@ -2,10 +2,21 @@
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.model.causes import Cause
 from jobwise.model.mpi import FAMILY_TITLES, family_of_library
 
 # What a job comes to, as far as the other rules can tell, when it was set up wrongly.
-_SYMPTOMS = frozenset({"ok", "nonzero-exit", "unknown", "hang", "killed", "aborted", "time-limit"})
+_SYMPTOMS = frozenset(
+    {
+        Cause.OK,
+        Cause.NONZERO_EXIT,
+        Cause.UNKNOWN,
+        Cause.HANG,
+        Cause.KILLED,
+        Cause.ABORTED,
+        Cause.TIME_LIMIT,
+    }
+)
 
 
 def under_set_up(case: Case, finding: Finding) -> Finding:
@@ -13,12 +24,12 @@ def under_set_up(case: Case, finding: Finding) -> Finding:
     if root is None:
         return finding
     # A job that failed by itself has, for that very reason, no output to send back.
-    is_first = root.cause != "transfer-failed" or (
+    is_first = root.cause != Cause.TRANSFER_FAILED or (
         case.step.exit_code in (0, None) and not case.step.signal
     )
     # No rank ever ran where a host was refused, and a launcher may even crash as it gives up.
     follows = finding.cause in _SYMPTOMS or finding.cause.startswith("mpi-")
-    if is_first and (follows or (root.cause == "mpi-launch-failed" and finding.rank is None)):
+    if is_first and (follows or (root.cause == Cause.MPI_LAUNCH_FAILED and finding.rank is None)):
         return root
     finding.also.append(root)
     return finding
@@ -30,7 +41,7 @@ def _transfer_failed(case: Case) -> Finding | None:
         return None
     has_run = step.pid is not None
     return Finding(
-        "transfer-failed",
+        Cause.TRANSFER_FAILED,
         f"its {'output' if has_run else 'input'} files could not all be transferred",
         node=step.node,
         notes=[step.transfer_failure],
@@ -48,7 +59,7 @@ def _host_refused(case: Case) -> Finding | None:
         return None
     nodes = words.listed([step.node for step in case.evidence.steps])
     return Finding(
-        "mpi-launch-failed",
+        Cause.MPI_LAUNCH_FAILED,
         f"mpirun asked for {words.listed(head.refused_hosts)}, but the job has only {nodes}",
         node=head.node,
         advice=["Drop the host file or host list: a plain `mpirun` uses the job's own nodes."],
@@ -69,7 +80,7 @@ def _wrong_launcher(case: Case) -> Finding | None:
             if family and rank.launcher and family != rank.launcher:
                 built, started = FAMILY_TITLES[family], FAMILY_TITLES[rank.launcher]
                 return Finding(
-                    "mpi-mismatch",
+                    Cause.MPI_MISMATCH,
                     f"{words.program(rank)} is built with {built}, but was started by the mpirun "
                     f"of {started}",
                     evidence=[f"It is linked with {library.path or library.name}."],

@@ -3,12 +3,21 @@
 from jobwise.diagnosis.rules import ranks, setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.merging import SKEW
+from jobwise.model.causes import Cause
 from jobwise.model.evidence import Step
 
 # How ranks and launchers end when a part of their job has gone.
 _SYMPTOMS = frozenset(
-    {"nonzero-exit", "unknown", "aborted", "killed", "hang", "time-limit", "network-failure"}
-    | {"mpi-error", "mpi-abort", "mpi-no-finalize", "mpi-launch-failed"}
+    {
+        Cause.NONZERO_EXIT,
+        Cause.UNKNOWN,
+        Cause.ABORTED,
+        Cause.KILLED,
+        Cause.HANG,
+        Cause.TIME_LIMIT,
+        Cause.NETWORK_FAILURE,
+    }
+    | {Cause.MPI_ERROR, Cause.MPI_ABORT, Cause.MPI_NO_FINALIZE, Cause.MPI_LAUNCH_FAILED}
 )
 
 
@@ -17,8 +26,10 @@ def under_other_nodes(case: Case, finding: Finding) -> Finding:
     for step in case.evidence.steps[1:]:
         if not (root := _trouble(case, step)):
             continue
-        if finding.cause in _SYMPTOMS or (step.launch_failure and finding.cause != "cancelled"):
-            root.also += [finding] if finding.cause not in ("nonzero-exit", "unknown") else []
+        if finding.cause in _SYMPTOMS or (step.launch_failure and finding.cause != Cause.CANCELLED):
+            root.also += (
+                [finding] if finding.cause not in (Cause.NONZERO_EXIT, Cause.UNKNOWN) else []
+            )
             return root
         if finding.cause != root.cause:
             finding.notes.append(f"Besides, {root.clause}.")
@@ -33,7 +44,7 @@ def _trouble(case: Case, step: Step) -> Finding | None:
     if step.lost is not None:
         what = f"its node {step.node} failed" if step.node_failed else f"{step.node} lost its ranks"
         return Finding(
-            "node-failure" if step.node_failed else "lost-exit-status",
+            Cause.NODE_FAILURE if step.node_failed else Cause.LOST_EXIT_STATUS,
             what,
             node=step.node,
             notes=[f"What became of the ranks there is unknown because {step.lost.rstrip('.')}."],
@@ -43,7 +54,7 @@ def _trouble(case: Case, step: Step) -> Finding | None:
         )
     if step.signal and not step.stop and _daemon_went_first(case, step):
         return Finding(
-            "killed",
+            Cause.KILLED,
             f"the MPI daemon on {step.node} was killed by {words.signal_name(step.signal)}",
             signal=step.signal,
             node=step.node,

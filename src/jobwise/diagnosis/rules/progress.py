@@ -5,6 +5,7 @@ import re
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.hangs import Activity, activity, idle_for
+from jobwise.model.causes import Cause
 from jobwise.model.frames import location, own_frame
 from jobwise.model.units import format_duration
 
@@ -19,7 +20,7 @@ _DOING = {
 
 def time_limit(case: Case) -> Finding:
     limit, seen = case.resources.time_limit, activity(case)
-    finding = Finding("time-limit", f"it reached {case.its_time_limit}", node=case.step.node)
+    finding = Finding(Cause.TIME_LIMIT, f"it reached {case.its_time_limit}", node=case.step.node)
     if hang := _hang(case, seen, long_wait=min(LONG_WAIT, (limit or LONG_WAIT) / 2)):
         hang.clause += f", and reached {case.its_time_limit}"
         return hang
@@ -39,7 +40,7 @@ def still_running(case: Case) -> Finding:
         if job:
             hang.advice.append(f"It is still running: end it with `jobwise cancel {job}`.")
         return hang
-    finding = Finding("ok", f"it is {_DOING[seen.doing]}" if seen.doing in _DOING else "")
+    finding = Finding(Cause.OK, f"it is {_DOING[seen.doing]}" if seen.doing in _DOING else "")
     finding.stacks, finding.node = seen.groups, case.step.node
     _mention_idleness(case, finding)
     return finding
@@ -64,7 +65,7 @@ def _hang(case: Case, seen: Activity, long_wait: float) -> Finding | None:
         advice = "Check what should be at the other end of the pipe, socket or file that it awaits."
     else:
         return None
-    finding = Finding("hang", clause, "likely", node=case.step.node, stacks=seen.groups)
+    finding = Finding(Cause.HANG, clause, "likely", node=case.step.node, stacks=seen.groups)
     if seen.could_be_trading:
         finding.confidence = "possible"
         finding.clause = clause.replace("it hung", "it may have hung")

@@ -7,12 +7,13 @@ sender, and does so fast enough for their ends to be seen before the one that ca
 from jobwise.diagnosis.rules import words, workers
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.merging import SKEW
+from jobwise.model.causes import Cause
 from jobwise.model.trace import ProcessEnd
 
 CLEAN_UP = 3.0  # seconds in which a launcher stops the other ranks
 REORDERED = 0.5
 _AFTER_A_KILL = (None, words.SIGKILL, 128 + words.SIGKILL, 255)  # statuses of launchers
-_PEER_GONE = ("mpi-error", "network-failure")
+_PEER_GONE = (Cause.MPI_ERROR, Cause.NETWORK_FAILURE)
 
 
 def _rank_ends(case: Case) -> list[ProcessEnd]:
@@ -30,7 +31,7 @@ def _number(end: ProcessEnd) -> int | None:
 def lost_a_peer(case: Case) -> set[int]:
     """Ranks that gave up over a closed connection, after another had ended by itself."""
     ends = _rank_ends(case)
-    cut_off = {said.rank for said in case.messages if said.cause == "network-failure"}
+    cut_off = {said.rank for said in case.clues if said.cause == Cause.NETWORK_FAILURE}
     went = [
         end.at
         for end in ends
@@ -56,7 +57,7 @@ def first_failed_rank(case: Case) -> ProcessEnd | None:
     # call, or aborts, has then probably lost its peer.
     first = failed[0]
     tied = [e for e in failed if e.process.node != first.process.node and e.at - first.at <= SKEW]
-    complained = {said.rank for said in case.messages if said.cause in _PEER_GONE}
+    complained = {said.rank for said in case.clues if said.cause in _PEER_GONE}
     return min(
         [first, *tied],
         key=lambda e: (e.process.rank in complained, _number(e) in (None, words.SIGABRT)),
@@ -95,7 +96,7 @@ def left_early(case: Case) -> Finding | None:
 def no_finalize(case: Case, end: ProcessEnd, response: str) -> Finding:
     rank = end.process
     return Finding(
-        "mpi-no-finalize",
+        Cause.MPI_NO_FINALIZE,
         f"{words.who(rank, case.step.node)} exited without calling MPI_Finalize",
         "likely",
         at=end.at,
@@ -115,7 +116,7 @@ def silent_abort(case: Case) -> Finding | None:
     if not any(end.exit_code == status for end in launchers):
         return None
     return Finding(
-        "mpi-abort",
+        Cause.MPI_ABORT,
         "a rank called MPI_Abort, or one of its MPI calls failed",
         "likely",
         evidence=[f"mpirun killed every rank and exited with status {status}, as it does then."],

@@ -7,6 +7,7 @@ from posixpath import basename, dirname
 
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.limits import allocation_failed, limit_reached
+from jobwise.model.causes import Cause
 from jobwise.model.context import Context
 from jobwise.model.evidence import LaunchFailure
 from jobwise.model.text import as_text
@@ -53,7 +54,7 @@ def _launch_failed(case: Case, failure: LaunchFailure) -> Finding:
     if code == errno.E2BIG:
         advice = "Pass the list in a file, or split it with `--each-line`."
         return Finding(
-            "resource-limit", "its arguments and variables are too long", advice=[advice]
+            Cause.RESOURCE_LIMIT, "its arguments and variables are too long", advice=[advice]
         )
     if failure.stage == "command":
         if failure.interpreter is not None and code != errno.ENOEXEC:
@@ -68,19 +69,19 @@ def _launch_failed(case: Case, failure: LaunchFailure) -> Finding:
         if failure.stage == "output":
             advice = f"Create it first, with `mkdir -p {dirname(path)}`."
             clause = f"the folder of its output file, {path}, does not exist"
-            return Finding("missing-file", clause, advice=[advice])
+            return Finding(Cause.MISSING_FILE, clause, advice=[advice])
         advice = "Check the path, and that this node has the file system that it is on."
         return Finding(
-            "missing-file", f"{what} does not exist on {case.step.node}", advice=[advice]
+            Cause.MISSING_FILE, f"{what} does not exist on {case.step.node}", advice=[advice]
         )
     elif code in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR):
         reason = {errno.EROFS: "is on a read-only file system", errno.EISDIR: "is a folder"}
         return Finding(
-            "permission-denied",
+            Cause.PERMISSION_DENIED,
             f"{what} {reason.get(code, 'is not open to ' + _user(case))}",
             advice=[f"Choose another path, or see what bars it with `namei -l {path}`."],
         )
-    return Finding("unknown", f'{what} could not be opened: "{os.strerror(code)}"')
+    return Finding(Cause.UNKNOWN, f'{what} could not be opened: "{os.strerror(code)}"')
 
 
 def _user(case: Case) -> str:
@@ -91,16 +92,18 @@ def _user(case: Case) -> str:
 def command_not_found(case: Case, name: str | None) -> Finding:
     if name is None:
         advice = "Check the program's path after mpirun, and that it is executable on every node."
-        return Finding("command-not-found", "mpirun could not find the program", advice=[advice])
+        return Finding(
+            Cause.COMMAND_NOT_FOUND, "mpirun could not find the program", advice=[advice]
+        )
     if name.endswith(("\r", "\\r", "\\r'")):
         return Finding(
-            "bad-interpreter", "the script has Windows line ends", advice=[_UNIX_LINE_ENDS]
+            Cause.BAD_INTERPRETER, "the script has Windows line ends", advice=[_UNIX_LINE_ENDS]
         )
     if name in _SETUP_COMMANDS:
         advice = _SETUP_ADVICE[_SETUP_COMMANDS[name]]
         clause = f"`{name}` is not defined in the job's shell"
-        return Finding("environment-setup", clause, place=name, advice=[advice])
-    finding = Finding("command-not-found", f"the command {name} was not found", place=name)
+        return Finding(Cause.ENVIRONMENT_SETUP, clause, place=name, advice=[advice])
+    finding = Finding(Cause.COMMAND_NOT_FOUND, f"the command {name} was not found", place=name)
     shell = case.evidence.submitter
     known = (
         [p.path for p in shell.resolved_programs() if p.name == name and p.path] if shell else []
@@ -118,7 +121,7 @@ def command_not_found(case: Case, name: str | None) -> Finding:
 
 
 def bad_interpreter(script: str | None, interpreter: str | None) -> Finding:
-    finding = Finding("bad-interpreter", "", place=interpreter or script)
+    finding = Finding(Cause.BAD_INTERPRETER, "", place=interpreter or script)
     path, script = shlex.quote(script or "FILE"), script or "the script"
     if interpreter is None:
         finding.clause = f"{script} is not a program that this machine can run"
@@ -137,7 +140,7 @@ def bad_interpreter(script: str | None, interpreter: str | None) -> Finding:
 
 def not_executable(path: str) -> Finding:
     return Finding(
-        "permission-denied",
+        Cause.PERMISSION_DENIED,
         f"{path} may not be executed",
         place=path,
         advice=[f"Run `chmod +x {path}`. If it has that, see whether its disk is mounted noexec."],
@@ -147,7 +150,7 @@ def not_executable(path: str) -> Finding:
 def permission_denied(case: Case, who: str, path: str | None) -> Finding:
     look = f"See what bars {_user(case)} with `namei -l {path or 'PATH'}`"
     return Finding(
-        "permission-denied",
+        Cause.PERMISSION_DENIED,
         f"{who} was refused access to {path or 'a file'}",
         place=path,
         advice=[f"{look}, or use another place, such as $TMPDIR."],
@@ -156,7 +159,7 @@ def permission_denied(case: Case, who: str, path: str | None) -> Finding:
 
 def missing_file(case: Case, who: str, path: str | None) -> Finding:
     return Finding(
-        "missing-file",
+        Cause.MISSING_FILE,
         f"{who} could not find {path or 'a file'}",
         place=path and basename(path),
         advice=[f"Check the path{_relative_to(case, path or '')}, and that this node can see it."],
@@ -175,7 +178,7 @@ def disk_full(case: Case, who: str, path: str | None, *, quota: bool = False) ->
     where = path or (full[0].path if full else None)
     reason = "your disk quota is used up" if quota else "the disk is full"
     finding = Finding(
-        "disk-full", f"{who} could not write{f' to {where}' if where else ''}: {reason}"
+        Cause.DISK_FULL, f"{who} could not write{f' to {where}' if where else ''}: {reason}"
     )
     for place in full:
         lacks = "no free inodes" if place.free_inodes == 0 else f"{place.free_bytes:,} bytes free"
@@ -197,7 +200,7 @@ def unresolved_library(case: Case) -> Finding | None:
 
 def missing_library(case: Case, who: str, name: str) -> Finding:
     clause = f"{who} needs the library {name}, which was not found"
-    finding = Finding("missing-library", clause, place=name)
+    finding = Finding(Cause.MISSING_LIBRARY, clause, place=name)
     shell, job = case.evidence.submitter, case.step.context
     found = shell.find_library(name) if shell else None
     if found and found.path:
@@ -231,7 +234,7 @@ def _library_path(context: Context | None) -> list[str]:
 
 
 def library_mismatch(case: Case, who: str, library: str, problem: str) -> Finding:
-    finding = Finding("library-mismatch", "", place=basename(library))
+    finding = Finding(Cause.LIBRARY_MISMATCH, "", place=basename(library))
     shell, job = case.evidence.submitter, case.step.context
     if problem.startswith("undefined symbol: "):
         symbol = problem.removeprefix("undefined symbol: ").rstrip(",")
@@ -258,7 +261,9 @@ def library_mismatch(case: Case, who: str, library: str, problem: str) -> Findin
 def missing_module(case: Case, language: str, name: str) -> Finding:
     if language == "Perl":
         name = name.removesuffix(".pm").replace("/", "::")
-    finding = Finding("missing-module", f"{language} could not find the module {name}", place=name)
+    finding = Finding(
+        Cause.MISSING_MODULE, f"{language} could not find the module {name}", place=name
+    )
     if language != "Python":
         where = "PERL5LIB" if language == "Perl" else "R_LIBS"
         finding.advice.append(f"Install it, load its environment in the job, or add it to {where}.")
@@ -293,12 +298,12 @@ def setup_failed(tool: str, subject: str | None) -> Finding:
         advice = "See the names with `conda env list`."
     else:
         clause, advice = "`conda activate` is not set up in the job's shell", _SETUP_ADVICE["conda"]
-    return Finding("environment-setup", clause, place=subject or tool, advice=[advice])
+    return Finding(Cause.ENVIRONMENT_SETUP, clause, place=subject or tool, advice=[advice])
 
 
 def shared_memory_full(who: str) -> Finding:
     return Finding(
-        "disk-full",
+        Cause.DISK_FULL,
         f"{who} ran out of shared memory: /dev/shm is full",
         place="/dev/shm",
         advice=[

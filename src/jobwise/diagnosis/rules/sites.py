@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import msgspec
 
-from jobwise.diagnosis.readers.tables.reasons import ending_words
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import crashes
 from jobwise.diagnosis.rules.verdict import judge
+from jobwise.diagnosis.site_endings import ENDINGS
+from jobwise.model.causes import Cause
 from jobwise.model.evidence import Verdict
 
 
@@ -22,7 +23,7 @@ def judge_at_site(case: Case, verdict: Verdict) -> Finding:
         )
     else:
         finding = judge(case)
-    if finding.cause != "ok":
+    if finding.cause != Cause.OK:
         said = f": {verdict.words.rstrip('.')}" if verdict.words else ""
         known = "says of" if said else "had it as"
         finding.notes.append(f"{verdict.scheduler} {known} its job {verdict.job}{said}.")
@@ -30,9 +31,9 @@ def judge_at_site(case: Case, verdict: Verdict) -> Finding:
 
 
 def _ended(case: Case, verdict: Verdict) -> Finding:
-    cause = verdict.cause or "killed"
-    clause, advice = ending_words(cause, verdict.scheduler)
-    if cause == "killed":
+    cause = Cause(verdict.cause or Cause.KILLED)
+    clause, advice = ENDINGS[cause].clause.format(verdict.scheduler), ENDINGS[cause].advice
+    if cause == Cause.KILLED:
         clause = f"{verdict.scheduler} stopped it"
     finding = Finding(cause, clause, node=case.step.node, advice=list(filter(None, [advice])))
     faults = [fault for fault in crashes(case) if (fault.at or 0) <= case.interrupted_at]
@@ -43,11 +44,11 @@ def _ended(case: Case, verdict: Verdict) -> Finding:
 
 
 def _unstarted(case: Case, verdict: Verdict) -> Finding:
-    if verdict.cause != "environment-setup":
+    if verdict.cause != Cause.ENVIRONMENT_SETUP:
         return _ended(case, verdict)
     node = case.step.node or "the node"
     return Finding(
-        "environment-setup",
+        Cause.ENVIRONMENT_SETUP,
         f"{verdict.scheduler} gave it {node}, but jobwise's own wrapper did not start there",
         "likely",
         node=case.step.node,

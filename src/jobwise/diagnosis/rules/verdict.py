@@ -17,6 +17,7 @@ from jobwise.diagnosis.rules.hangs import activity
 from jobwise.diagnosis.rules.limits import LIMITS_THAT_MATTER, limit_name, limit_value
 from jobwise.diagnosis.rules.loaders import is_about_a_loader, under_dead_loader
 from jobwise.diagnosis.rules.merging import SKEW
+from jobwise.model.causes import Cause
 from jobwise.model.units import format_duration
 
 _SETUID_STARTER = "/starter-suid"  # of Apptainer and Singularity
@@ -30,7 +31,7 @@ def judge(case: Case) -> Finding:
     if failure := case.step.launch_failure:
         return setup.launch_failed(case, failure)
     faults, ending = _faults(case), _ending(case)
-    if faults and not (ending and ending.cause == "out-of-memory"):
+    if faults and not (ending and ending.cause == Cause.OUT_OF_MEMORY):
         finding = faults[0]
         finding.also += faults[1:]
         _relate(case, finding, ending)
@@ -101,15 +102,17 @@ def _outcome(case: Case) -> Finding:
         if left := ranks.first_to_leave(case):
             return ranks.no_finalize(case, left, "went on waiting for")
         if case.step.stop and case.step.stop.detail:
-            return Finding("unknown", "its part on another node ended before it did", "possible")
-        return Finding("hang", "mpirun hung after a rank had ended", "likely")
+            return Finding(
+                Cause.UNKNOWN, "its part on another node ended before it did", "possible"
+            )
+        return Finding(Cause.HANG, "mpirun hung after a rank had ended", "likely")
     if case.succeeded:
         # MPICH sometimes exits 0 after it has killed the ranks that one left waiting.
-        return ranks.left_early(case) or Finding("ok", "", node=case.step.node)
+        return ranks.left_early(case) or Finding(Cause.OK, "", node=case.step.node)
     if not exits.mpi_gave_up(case) and (killed := ranks.silent_abort(case) or endings.killed(case)):
         return killed
     if case.step.exit_code is None and not case.stalled:
-        return Finding("unknown", "the record does not say how it ended", "possible")
+        return Finding(Cause.UNKNOWN, "the record does not say how it ended", "possible")
     return exits.exited(case)
 
 
@@ -134,7 +137,7 @@ def _relate(case: Case, fault: Finding, ending: Finding | None) -> None:
         fault.at and fault.rank is None and step.exit_code not in (None, 128 + (fault.signal or 0))
     ):
         later = exits.exited(case)
-        if later.cause not in (fault.cause, "nonzero-exit") and not is_about_a_loader(later):
+        if later.cause not in (fault.cause, Cause.NONZERO_EXIT) and not is_about_a_loader(later):
             fault.also.append(later)
         fault.notes.append(f"The job's own exit status was {step.exit_code}.")
 
@@ -144,12 +147,12 @@ def _add_circumstances(case: Case, finding: Finding) -> None:
     if step.leftovers:
         names = words.listed(sorted(set(step.leftovers)))
         finding.notes.append(f"Still running when the command ended: {names}.")
-        if finding.cause == "ok":
+        if finding.cause == Cause.OK:
             finding.advice.append(
                 "If their work matters, end the script with `wait`"
                 + ("." if case.evidence.job else ", or use `jobwise record --wait-all`.")
             )
-    if finding.cause in ("ok", "cancelled"):
+    if finding.cause in (Cause.OK, Cause.CANCELLED):
         return
     for name, (wanted, granted) in step.refused_limits.items():
         if name in LIMITS_THAT_MATTER:
@@ -157,7 +160,9 @@ def _add_circumstances(case: Case, finding: Finding) -> None:
                 f"Your shell's limit on {limit_name(name)} is {limit_value(name, wanted)}, but "
                 f"{step.node} could grant only {limit_value(name, granted)}."
             )
-    if not finding.frames and (finding.signal or finding.cause in ("nonzero-exit", "time-limit")):
+    if not finding.frames and (
+        finding.signal or finding.cause in (Cause.NONZERO_EXIT, Cause.TIME_LIMIT)
+    ):
         for part in step.trace.untraced[:2]:
             who = words.program(part.process) if part.process else "It"
             finding.notes.append(f"{who} ran untraced because {part.reason}, so there is no stack.")

@@ -2,6 +2,7 @@
 
 from jobwise.diagnosis.rules.case import Finding
 from jobwise.diagnosis.rules.words import listed
+from jobwise.model.causes import Cause
 from jobwise.model.evidence import Waiting
 from jobwise.model.spec import Resources
 from jobwise.model.text import counted
@@ -12,7 +13,7 @@ def waiting(wait: Waiting, asked: Resources, job: str) -> Finding:
     if wait.reason == "unsatisfiable":
         return _unsatisfiable(wait, asked, job)
     jobs = f"job{'' if len(wait.jobs) == 1 else 's'} {listed([str(n) for n in wait.jobs])}"
-    finding = Finding("waiting", "it is about to start")
+    finding = Finding(Cause.WAITING, "it is about to start")
     match wait.reason:
         case "held":
             finding.clause = "it is held"
@@ -60,7 +61,7 @@ def _unsatisfiable(wait: Waiting, asked: Resources, job: str) -> Finding:
         options.append(f"--memory below {format_size(wait.memory)}")
     smaller = f"with {listed(options)}" if options else "with a smaller request"
     return Finding(
-        "unsatisfiable-request",
+        Cause.UNSATISFIABLE_REQUEST,
         shortage or wait.detail or "no single node has all that it asks for",
         advice=[f"Cancel it with `jobwise cancel {job}` and submit it again {smaller}."],
     )

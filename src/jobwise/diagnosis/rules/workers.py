@@ -11,10 +11,11 @@ from jobwise.diagnosis.readers.output import last_lines
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.messages import explain_message
+from jobwise.diagnosis.rules.clues import explain_clue
+from jobwise.model.causes import Cause
+from jobwise.model.clues import Clue, Role
 from jobwise.model.diagnosis import StackGroup
 from jobwise.model.frames import location, own_frame
-from jobwise.model.messages import Message
 from jobwise.model.trace import Frame, ProcessEnd
 
 _LOST_CONTACT = ("DistBackendError", "DistNetworkError", "DistStoreError")
@@ -50,7 +51,7 @@ def root_failure(case: Case, crashes: list[Finding]) -> Finding | None:
     first, exceptions = first_failed(case), _exceptions(case)
     prefixed = [said for said in exceptions if said.rank is not None]
     if not worker_ends(case):  # perhaps they ran untraced
-        gave_up = any(said.subject == "ChildFailedError" for said in case.messages)
+        gave_up = any(said.subject == "ChildFailedError" for said in case.clues)
         return _raised(case, prefixed[0], prefixed[0].rank) if gave_up and prefixed else None
     has_raised = first is not None and first.process.rank in _ranks(prefixed)
     earlier = [crash for crash in crashes if first is None or (crash.at or 0) <= first.at]
@@ -77,31 +78,31 @@ def root_failure(case: Case, crashes: list[Finding]) -> Finding | None:
     return finding
 
 
-def _said(case: Case) -> list[Message]:
+def _said(case: Case) -> list[Clue]:
     """Tracebacks, in the order of the output. torchrun's own has the weight of a mere status."""
-    found = (said for said in case.messages if said.source == "python" and said.frames)
-    kept = (said for said in found if said.weight != "status" and not said.excused)
+    found = (said for said in case.clues if said.source == "python" and said.frames)
+    kept = (said for said in found if said.role != Role.STATUS and not said.excused)
     return sorted(kept, key=lambda said: -said.lines_after)
 
 
-def _is_complaint(said: Message) -> bool:
+def _is_complaint(said: Clue) -> bool:
     """A worker's own download can lose its connection too, which is a failure of its own."""
-    is_lost = said.cause == "network-failure" and any(
+    is_lost = said.cause == Cause.NETWORK_FAILURE and any(
         sign in said.quote[-1] for sign in ("gloo", "NCCL", "nccl", "Dist")
     )
-    return is_lost or said.cause == "hang" or said.subject in _LOST_CONTACT
+    return is_lost or said.cause == Cause.HANG or said.subject in _LOST_CONTACT
 
 
-def _exceptions(case: Case) -> list[Message]:
+def _exceptions(case: Case) -> list[Clue]:
     return [said for said in _said(case) if not _is_complaint(said)]
 
 
-def _complaints(case: Case) -> list[Message]:
+def _complaints(case: Case) -> list[Clue]:
     return [said for said in _said(case) if _is_complaint(said)]
 
 
-def _ranks(messages: Iterable[Message]) -> set[int]:
-    return {said.rank for said in messages if said.rank is not None}
+def _ranks(clues: Iterable[Clue]) -> set[int]:
+    return {said.rank for said in clues if said.rank is not None}
 
 
 def _was_stopped(end: ProcessEnd, ends: list[ProcessEnd]) -> bool:
@@ -113,16 +114,16 @@ def _was_stopped(end: ProcessEnd, ends: list[ProcessEnd]) -> bool:
     return end.signal.sent_from == "jobwise" or bool(sender and sender.pid == end.process.parent)
 
 
-def _raised(case: Case, said: Message, rank: int | None) -> Finding:
+def _raised(case: Case, said: Clue, rank: int | None) -> Finding:
     node = case.node_of(rank or 0)
-    finding = explain_message(case.named(node), said, words.rank_on(rank or 0, node))
+    finding = explain_clue(case.named(node), said, words.rank_on(rank or 0, node))
     finding.rank, finding.node = rank, node
     return finding
 
 
 def _exited(case: Case, end: ProcessEnd) -> Finding:
     finding = Finding(
-        "nonzero-exit",
+        Cause.NONZERO_EXIT,
         f"{words.who(end.process, case.step.node)} exited with status {end.exit_code}",
         rank=end.process.rank,
         node=end.process.node or case.step.node,
@@ -157,9 +158,9 @@ def _left_waiting(case: Case) -> Finding | None:
     said = complaints[0]
     finding = _raised(case, said, failed.process.rank if said.rank is None else said.rank)
     finding.at, finding.stacks = failed.at, _whereabouts(case, _ranks(complaints))
-    if left := [end for end in ends if end.exit_code == 0 and said.cause != "hang"]:
+    if left := [end for end in ends if end.exit_code == 0 and said.cause != Cause.HANG]:
         waiting, gone = words.rank_on(finding.rank or 0, None), left[0].process
-        finding.cause, finding.confidence = "uncaught-exception", "likely"
+        finding.cause, finding.confidence = Cause.UNCAUGHT_EXCEPTION, "likely"
         finding.clause = (
             f"{words.who(gone, case.step.node)} finished while {waiting} still expected it in a "
             "collective operation"

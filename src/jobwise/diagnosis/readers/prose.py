@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from jobwise.diagnosis.readers.page import REACH, Page
 from jobwise.diagnosis.readers.signals import in_status
-from jobwise.model.messages import Message
+from jobwise.model.clues import Clue, Role
 
 # These tables hold phrases that are short enough to turn up in a sentence.
 _EVERYDAY = ("strerror", "network", "shell", "handler", "cuda", "status")
@@ -22,16 +22,16 @@ _TAKEN_AS_FACT = re.compile(r"(?i)\b(?:why|what|how)\b")
 _TITLE = re.compile(r"(?:Subject|Re|RE|Fwd): |\[[\w -]{0,20}(?:users|devel|discuss|forum)\] ")
 _PRINTING = re.compile(r"\b(?:echo|printf|grep)(?: -\w+)* [\"'][^\"']*\Z")
 _SCRIPT = re.compile(r"LSBATCH: User input .{0,4000}?-{30}")  # LSF's report repeats it
-_NO_OUTCOME = ("harmless", "stack", "detail", "restart")
+_NO_OUTCOME = (Role.NOISE, Role.STACK, Role.DETAIL, Role.RESTART)
 
 
-def without_hearsay(page: Page, said: Sequence[Message]) -> list[Message]:
+def without_prose(page: Page, said: Sequence[Clue]) -> list[Clue]:
     script = _SCRIPT.match(page.text, max(page.text.find("LSBATCH: User input"), 0))
-    kept: list[tuple[Message, bool]] = []
-    for message in said:
-        at = message.position
-        if message.source not in _EVERYDAY or message.weight in _NO_OUTCOME:
-            kept.append((message, False))
+    kept: list[tuple[Clue, bool]] = []
+    for clue in said:
+        at = clue.position
+        if clue.source not in _EVERYDAY or clue.role in _NO_OUTCOME:
+            kept.append((clue, False))
             continue
         before = _sentence_before(page, at)
         clause = _CLAUSE_START.split(before)[-1]
@@ -43,9 +43,9 @@ def without_hearsay(page: Page, said: Sequence[Message]) -> list[Message]:
         if not (
             doubted or _PRINTING.search(before) or (script and script.start() < at < script.end())
         ):
-            kept.append((message, is_told))
-    settled = any(_settles(message) for message, is_told in kept if not is_told)
-    return [message for message, is_told in kept if not (is_told and settled)]
+            kept.append((clue, is_told))
+    settled = any(_settles(clue) for clue, is_told in kept if not is_told)
+    return [clue for clue, is_told in kept if not (is_told and settled)]
 
 
 def _sentence_before(page: Page, position: int) -> str:
@@ -58,9 +58,9 @@ def _sentence_before(page: Page, position: int) -> str:
     return page.text[max(start, position - REACH) : position]
 
 
-def _settles(message: Message) -> bool:
-    if message.weight in _NO_OUTCOME or message.excused:
+def _settles(clue: Clue) -> bool:
+    if clue.role in _NO_OUTCOME or clue.excused:
         return False
-    if message.weight in ("status", "symptom"):
-        return message.status == 0 or in_status(message.status or 0) is not None
+    if clue.role in (Role.STATUS, Role.CLOSING):
+        return in_status(clue.status or 0) is not None
     return True

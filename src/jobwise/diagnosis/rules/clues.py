@@ -8,31 +8,34 @@ from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.faults import SANITIZE
 from jobwise.diagnosis.rules.limits import allocation_failed, limit_reached
+from jobwise.diagnosis.site_endings import ENDINGS
+from jobwise.model.causes import Cause
+from jobwise.model.clues import SCHEDULERS, Clue
 from jobwise.model.frames import location, own_frame
-from jobwise.model.messages import Message
 from jobwise.model.trace import Frame, Snapshot
 
-NO_GPU = ("gpu-unavailable", "gpu-driver-mismatch")
+NO_GPU = (Cause.GPU_UNAVAILABLE, Cause.GPU_DRIVER_MISMATCH)
 _IN_MODULE = re.compile(r"^__(\w+?)_MOD_")
 _NO_INPUT = "A job's standard input is empty: give it a file, as in `sh -c 'program < input'`."
 _LANGUAGES = {"python": "Python", "r": "R", "perl": "Perl"}
 
 
-def explain_message(
-    case: Case, message: Message, who: str, snapshot: Snapshot | None = None
-) -> Finding:
-    if message.meaning:
-        values = {"who": who, "subject": message.subject, "detail": message.detail}
-        clause = re.sub(r"\{(who|subject|detail)\}", lambda m: values[m[1]] or "", message.meaning)
-        finding = Finding(message.cause, clause, advice=[message.advice] if message.advice else [])
-    elif message.source == "sanitizer":
-        finding = _sanitizer(message, who)
+def explain_clue(case: Case, clue: Clue, who: str, snapshot: Snapshot | None = None) -> Finding:
+    if clue.source in SCHEDULERS and (ending := ENDINGS.get(clue.cause)):
+        meaning = clue.meaning or ending.clause.format(clue.source)
+        clue = replace(clue, meaning=meaning, advice=clue.advice or ending.advice)
+    if clue.meaning:
+        values = {"who": who, "subject": clue.subject, "detail": clue.detail}
+        clause = re.sub(r"\{(who|subject|detail)\}", lambda m: values[m[1]] or "", clue.meaning)
+        finding = Finding(clue.cause, clause, advice=[clue.advice] if clue.advice else [])
+    elif clue.source == "sanitizer":
+        finding = _sanitizer(clue, who)
     else:
-        finding = _setup(case, message, who) or _failure(case, message, who, snapshot)
-    finding.quotes = [words.shortened(line, 300) for line in message.quote]
-    finding.frames, finding.signal = _as_recorded(case, message.frames), message.signal
-    finding.rank, finding.node = message.rank, case.step.node
-    lead = own_frame(message.frames) or next(iter(message.frames), None)
+        finding = _setup(case, clue, who) or _failure(case, clue, who, snapshot)
+    finding.quotes = [words.shortened(line, 300) for line in clue.quote]
+    finding.frames, finding.signal = _as_recorded(case, clue.frames), clue.signal
+    finding.rank, finding.node = clue.rank, case.step.node
+    lead = own_frame(clue.frames) or next(iter(clue.frames), None)
     finding.place = (lead and location(lead)) or finding.place
     return finding
 
@@ -40,7 +43,7 @@ def explain_message(
 def without_gpu(quotes: list[str]) -> Finding:
     """Before a crash. CUDA has the same words for a driver that is too old and for none at all."""
     return Finding(
-        "gpu-unavailable",
+        Cause.GPU_UNAVAILABLE,
         "it could not use a GPU, and probably went on with what the failed CUDA call left unset",
         "likely",
         quotes=[words.shortened(line, 300) for line in quotes],
@@ -58,69 +61,69 @@ def _as_recorded(case: Case, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
     )
 
 
-def _setup(case: Case, message: Message, who: str) -> Finding | None:
-    subject, line = message.subject, message.quote[-1]
-    match message.cause:
-        case "missing-library" if subject:
+def _setup(case: Case, clue: Clue, who: str) -> Finding | None:
+    subject, line = clue.subject, clue.quote[-1]
+    match clue.cause:
+        case Cause.MISSING_LIBRARY if subject:
             return setup.missing_library(case, who, subject)
-        case "library-mismatch" if subject:
-            return setup.library_mismatch(case, who, subject, message.detail or "")
-        case "missing-module" if subject:
-            return setup.missing_module(case, _LANGUAGES.get(message.source, who), subject)
-        case "environment-setup":
-            return setup.setup_failed(message.source, subject)
-        case "command-not-found":
+        case Cause.LIBRARY_MISMATCH if subject:
+            return setup.library_mismatch(case, who, subject, clue.detail or "")
+        case Cause.MISSING_MODULE if subject:
+            return setup.missing_module(case, _LANGUAGES.get(clue.source, who), subject)
+        case Cause.ENVIRONMENT_SETUP:
+            return setup.setup_failed(clue.source, subject)
+        case Cause.COMMAND_NOT_FOUND:
             finding = setup.command_not_found(case, subject)
             if "/" in (subject or "") and line.endswith(": not found"):
                 finding.advice.append(
                     "If the file is there, its #! line names something that is not."
                 )
             return finding
-        case "bad-interpreter" if "required file not found" in line:
+        case Cause.BAD_INTERPRETER if "required file not found" in line:
             clause = f"{subject} names an interpreter or loader that this machine lacks"
             advice = f"Check its #! line, also for Windows line ends: `head -1 {subject} | cat -A`."
-            return Finding("bad-interpreter", clause, place=subject, advice=[advice])
-        case "bad-interpreter" if "Exec format" in line or "binary file" in line:
+            return Finding(Cause.BAD_INTERPRETER, clause, place=subject, advice=[advice])
+        case Cause.BAD_INTERPRETER if "Exec format" in line or "binary file" in line:
             return setup.bad_interpreter(subject, None)
-        case "bad-interpreter":
+        case Cause.BAD_INTERPRETER:
             return setup.bad_interpreter(None, subject)
-        case "permission-denied" if subject and message.source in (
+        case Cause.PERMISSION_DENIED if subject and clue.source in (
             "shell",
             "mpi",
             "Slurm",
             "HTCondor",
         ):
             return setup.not_executable(subject)
-        case "permission-denied":
+        case Cause.PERMISSION_DENIED:
             return setup.permission_denied(case, who, subject)
-        case "missing-file":
+        case Cause.MISSING_FILE:
             return setup.missing_file(case, who, subject)
-        case "disk-full" if any("</torch_" in q or "shared memory" in q for q in message.quote):
+        case Cause.DISK_FULL if any("</torch_" in q or "shared memory" in q for q in clue.quote):
             return setup.shared_memory_full(who)
-        case "disk-full":
+        case Cause.DISK_FULL:
             return setup.disk_full(case, who, subject, quota="quota" in line)
     return None
 
 
-def _failure(case: Case, message: Message, who: str, snapshot: Snapshot | None) -> Finding:
-    subject, detail = message.subject, words.shortened(message.detail or "", 80)
-    finding = Finding(message.cause, f"{who} stopped with an error")
-    match message.cause:
-        case "out-of-memory":
+def _failure(case: Case, clue: Clue, who: str, snapshot: Snapshot | None) -> Finding:
+    subject, detail = clue.subject, words.shortened(clue.detail or "", 80)
+    finding = Finding(clue.cause, f"{who} stopped with an error")
+    match clue.cause:
+        case Cause.OUT_OF_MEMORY:
             return allocation_failed(case, who, snapshot)
-        case "resource-limit" if subject:
+        case Cause.RESOURCE_LIMIT if subject:
             return limit_reached(case, subject, who, snapshot)
-        case "uncaught-exception":
+        case Cause.UNCAUGHT_EXCEPTION:
             finding.clause = f"{who} did not catch the exception {subject}"
             finding.advice.append("Correct what raised it at that place, or catch it.")
             if subject == "EOFError" and "reading a line" in detail:
                 finding.advice = [_NO_INPUT]
-        case "assertion-failed":
+        case Cause.ASSERTION_FAILED:
             what = f" `{words.shortened(subject, 80)}`" if subject else ""
             finding.clause = f"{who} failed {'the' if what else 'an'} assertion{what}"
             finding.advice.append("Find out which input or earlier step broke that assumption.")
-        case "heap-corruption":
-            twice = "double free detected" in message.quote[0]
+        case Cause.HEAP_CORRUPTION:
+            twice = "double free detected" in clue.quote[0]
             what = (
                 "freed the same memory twice"
                 if twice
@@ -129,45 +132,45 @@ def _failure(case: Case, message: Message, who: str, snapshot: Snapshot | None) 
             finding.clause = f"{who} {what}"
             finding.notes.append("This is where it was noticed; the mistake may have come earlier.")
             finding.advice.append(SANITIZE)
-        case "invalid-memory-access" if message.source == "gfortran":
+        case Cause.INVALID_MEMORY_ACCESS if clue.source == "gfortran":
             finding.clause = f"{who} used an array index that is out of bounds"
             finding.advice.append("Correct the index, or the size of the array.")
-        case "invalid-memory-access":
+        case Cause.INVALID_MEMORY_ACCESS:
             where = " on the stack" if subject == "stack smashing" else ""
             finding.clause = f"{who} wrote past the end of a buffer{where}"
             finding.advice.append(SANITIZE)
-        case "stack-overflow":
+        case Cause.STACK_OVERFLOW:
             finding.clause = f"{who} went over Python's limit on recursion"
             finding.advice.append("Check that the recursion ends, or call sys.setrecursionlimit.")
-        case "illegal-instruction":
+        case Cause.ILLEGAL_INSTRUCTION:
             finding.clause = (
                 f"{subject} was built for a newer CPU than {case.step.node or 'the node'} has"
             )
             finding.advice.append("Rebuild it on this node, or with a lower `-march`.")
-        case "mpi-abort":
+        case Cause.MPI_ABORT:
             finding.clause = f"{who} called MPI_Abort"
             finding.advice.append(
                 "It gave up by itself: look for its reason in the output before that."
             )
-        case "mpi-error":
+        case Cause.MPI_ERROR:
             call = f"MPI_{(subject or '').removeprefix('MPI_')}"
             finding.clause, finding.place = f"a call of {call} failed in {who}", call
             finding.advice.append("Check that call's ranks, counts and types on both sides.")
-        case "nonzero-exit":
+        case Cause.NONZERO_EXIT:
             finding.clause = f"{who} stopped with a Fortran runtime error: {detail}"
             finding.advice.append("Check the statement at that place, and the data that it reads.")
-            if "End of file" in detail and "(unit = 5," in message.quote[0]:
+            if "End of file" in detail and "(unit = 5," in clue.quote[0]:
                 finding.advice = [_NO_INPUT]
     return finding
 
 
-def _sanitizer(message: Message, who: str) -> Finding:
+def _sanitizer(clue: Clue, who: str) -> Finding:
     what = {
-        "null-dereference": "a null dereference",
-        "arithmetic-error": "an arithmetic error",
-    }.get(message.cause, "a segmentation fault" if message.detail == "SEGV" else message.detail)
+        Cause.NULL_DEREFERENCE: "a null dereference",
+        Cause.ARITHMETIC_ERROR: "an arithmetic error",
+    }.get(clue.cause, "a segmentation fault" if clue.detail == "SEGV" else clue.detail)
     return Finding(
-        message.cause,
-        f"{message.subject} found {what} in {who}",
+        clue.cause,
+        f"{clue.subject} found {what} in {who}",
         advice=["Read its full report in the output: it says where the memory came from."],
     )

@@ -1,0 +1,112 @@
+"""All signatures in force: a user's and a site's files first, and then those of jobwise."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+
+from jobwise.diagnosis.readers.matching import read_signatures
+from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.readers.refinements import REFINEMENTS
+from jobwise.diagnosis.readers.scanner import Scanner
+from jobwise.diagnosis.signatures.format import BadSignature, Signature, parse_signatures
+from jobwise.model.clues import Clue
+from jobwise.model.units import MIB
+
+LARGEST_FILE = MIB
+
+
+class Library:
+    """Where two signatures match the same words, the earlier one has them."""
+
+    def __init__(self, signatures: Sequence[Signature], problems: Sequence[str] = ()) -> None:
+        self.signatures = tuple(signatures)
+        self.problems = tuple(problems)  # of the files that were left out
+
+    @cached_property
+    def _scanner(self) -> Scanner:
+        return Scanner(literals=[each.text.replace(" ", "") for each in self.signatures])
+
+    def read(self, page: Page) -> list[Clue]:
+        present = sorted(self._scanner.present(page.squeezed.encode(errors="replace")))
+        return list(read_signatures(page, [self.signatures[number] for number in present]))
+
+
+@cache
+def built_in() -> Library:
+    files = sorted(Path(__file__).parent.glob("*.toml"))
+    return Library([s for f in files for s in parse_signatures(f.read_text("utf-8"), f.name)])
+
+
+def load_library(env: Mapping[str, str] = os.environ) -> Library:
+    """A file with a mistake is left out, so that it costs no job its explanation."""
+    own: dict[str, Signature] = {}
+    problems = [
+        f"JOBWISE_SIGNATURES names {folder}, which is not a folder."
+        for folder in _named_folders(env)
+        if not os.path.isdir(folder)
+    ]
+    for path in signature_files(env):
+        try:
+            for signature in read_signature_file(path):
+                own.setdefault(signature.id, signature)
+        except BadSignature as error:
+            problems.append(str(error))
+    if not own and not problems:
+        return built_in()
+    rest = (each for each in built_in().signatures if each.id not in own)
+    return Library([*own.values(), *rest], problems)
+
+
+def _named_folders(env: Mapping[str, str]) -> list[str]:
+    named = env.get("JOBWISE_SIGNATURES", "").split(os.pathsep)
+    return [os.path.expanduser(folder) for folder in named if folder]
+
+
+def signature_folders(env: Mapping[str, str]) -> list[str]:
+    from jobwise.model.settings import Home
+
+    settings = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME') or Path.home()}/.config"
+    pool = Home.locate(env.get("JOBWISE_HOME")).path
+    return [*_named_folders(env), f"{settings}/jobwise/signatures", f"{pool}/signatures"]
+
+
+def signature_files(env: Mapping[str, str]) -> Iterator[Path]:
+    for folder in dict.fromkeys(signature_folders(env)):
+        if os.path.isdir(folder):
+            yield from sorted(Path(folder).glob("[!.]*.toml"))
+
+
+def read_signature_file(path: Path) -> list[Signature]:
+    """Each signature must match its example, and not its counter-example."""
+    try:
+        if not path.is_file() or path.stat().st_size > LARGEST_FILE:
+            raise BadSignature(f"{path} is not a file of at most 1 MiB.")
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise BadSignature(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise BadSignature(f"{path} is not UTF-8.", "Save it again as that.") from error
+    signatures = parse_signatures(text, str(path))
+    for number, signature in enumerate(signatures):
+        if mistake := mistake_in(signature):
+            raise BadSignature.at(str(path), text, number, *mistake)
+    return signatures
+
+
+def mistake_in(signature: Signature) -> tuple[str, str] | None:
+    """The key that is wrong, and how."""
+    for key in ("pattern", "before", "after"):
+        try:
+            re.compile(getattr(signature, key))
+            re.compile(f"(?:{signature.before})")
+        except re.error as error:
+            return key, f"`{key}` is not a regular expression: {error.msg}"
+    if signature.refine and signature.refine not in REFINEMENTS:
+        return "refine", f"jobwise has no refinement {signature.refine!r}"
+    if not any(read_signatures(Page.of(signature.example), [signature])):
+        return "example", f"{signature.id} does not match its example"
+    if any(read_signatures(Page.of(signature.counter_example or ""), [signature])):
+        return "counter_example", f"{signature.id} matches its counter-example"
+    return None
