@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from jobwise.diagnosis.differences import differences, summarise
 from jobwise.model.context import UNLIMITED, Context, Library, LibraryFolder, Program
+from jobwise.model.secrets import hidden
 from jobwise.model.units import KIB, MIB
 
 TOKEN = "ghp_4f9a1c7e2b8d4036a5c1"
@@ -118,6 +119,6 @@ def test_a_library_that_the_program_pins_is_not_blamed_on_the_shell():
 @given(st.text(max_size=120), st.text(max_size=120), st.sampled_from(["ARGS", "MY_PATH"]))
 def test_a_secret_inside_another_value_never_shows(before, after, name):
     shell = context({"API_TOKEN": TOKEN, name: before + TOKEN + after}, cwd=TOKEN.encode())
-    found = differences(shell, context({name: before + ":"}, cwd=b"/"))
+    found = hidden(differences(shell, context({name: before + ":"}, cwd=b"/")), shell)
     assert len(found) == 3
     assert not any(TOKEN[at : at + 8] in repr(found) for at in range(len(TOKEN) - 7))

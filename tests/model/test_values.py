@@ -120,7 +120,7 @@ def test_secrets_are_hidden_whole_cut_short_and_inside_addresses():
         == "[hidden], [hidden]..."
     )
     assert secrets.hide("sometimes /tmp/ssh-x/agent.1") == "sometimes /tmp/ssh-x/agent.1"
-    assert command_text([b"psql", b"it's-secret"], secrets.hide) == "psql '[hidden]'"
+    assert secrets.hide(command_text([b"psql", b"it's-secret"])) == "psql '[hidden]'"
 
 
 def test_hiding_leaves_our_own_words_alone():

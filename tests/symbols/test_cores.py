@@ -13,6 +13,7 @@ from support.machine import build, line_of, need
 from support.recording import Keeper, own_frames, values
 
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.secrets import hidden
 from jobwise.symbols.corefile import CoreFile
 from jobwise.symbols.cores import read_core
 from jobwise.symbols.elf import BadElf
@@ -59,7 +60,8 @@ def test_a_full_core(program):
     assert (snapshot.signal.number, snapshot.signal.address) == (signal.SIGSEGV, 0)
     assert (snapshot.process.executable, snapshot.problem) == (str(program), None)
     assert (frame.line, snapshot.stack_region.path) == (line_of(SOURCE, "HERE"), "[stack]")
-    assert (values(frame)["cell"], values(frame)["token"]) == ("NULL", '"[hidden]"')
+    assert values(frame)["cell"] == "NULL"
+    assert values(hidden(snapshot).stacks[0].frames[0])["token"] == '"[hidden]"'
 
 
 def test_a_handler_that_raised_the_signal_again_is_left_out(program):

@@ -15,10 +15,10 @@ from jobwise.investigate.bisect import Bisection, Run, bisect
 from jobwise.investigate.bisect_plan import Plan, make_plan
 from jobwise.investigate.bisect_scratch import check_size, outermost
 from jobwise.investigate.bisect_search import runs_for_one
-from jobwise.investigate.bundle_privacy import Censor, tasks_of
+from jobwise.investigate.bundle_privacy import tasks_of
+from jobwise.investigate.scripts import secrets_of
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence
-from jobwise.model.secrets import Secrets
 from jobwise.model.text import as_text, command_text, counted, one_line
 from jobwise.model.units import format_duration, parse_duration
 from jobwise.system import procfs
@@ -91,7 +91,7 @@ def _announce(plan: Plan, scratch: bool) -> None:
         f"{runs_for_one(len(plan.candidates))} times, for up to "
         f"{format_duration(plan.time_limit)} each.",
         "",
-        f"  Command   {command_text(Censor(task).evidence(task).argv)}",
+        f"  Command   {command_text(task.argv)}",
         f"  Machine   {plan.shell.host} (this one, outside any queue)",
         f"  In        {places}",
         f"  Varying   {', '.join(varied) or 'nothing: this shell and the job are alike'}",
@@ -101,9 +101,8 @@ def _announce(plan: Plan, scratch: bool) -> None:
         if scratch
         else "Each run can overwrite the files that the job writes.",
     ]
-    secrets = Secrets(plan.shell.env, plan.job.env)
-    for line in lines:
-        say(secrets.hide(line))
+    for line in secrets_of(task).hide_in(lines):
+        say(line)
 
 
 def _check_scratch(plan: Plan) -> None:

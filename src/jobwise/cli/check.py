@@ -22,9 +22,11 @@ def command(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_j
     """
     from jobwise.dialects.read import read_file
     from jobwise.investigate.check import check, this_shell
+    from jobwise.model.secrets import hidden
     from jobwise.render.check import check_json, check_text
 
     checked = check(read_file(file, this_shell(), dialect=dialect, arguments=arguments))
+    checked = hidden(checked)
     if as_json:
         print_json(check_json(checked))
     else:

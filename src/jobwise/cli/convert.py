@@ -29,19 +29,23 @@ def command(
     from jobwise.dialects.read import read_file
     from jobwise.dialects.write import convert
     from jobwise.investigate.check import this_shell
+    from jobwise.model.secrets import Secrets
     from jobwise.render.check import problem_line
 
     job_file = read_file(file, this_shell(), dialect=dialect, arguments=arguments)
+    secrets = Secrets(job_file)
     if job_file.errors:
         for error in job_file.errors:
-            click.echo(problem_line(job_file, error), err=True)
+            click.echo(secrets.hide(problem_line(job_file, error)), err=True)
         raise click.exceptions.Exit(1)
     written = convert(job_file, target)
+    # The new file is to be run, so it keeps its secrets. The remarks on it do not.
+    losses, variables = secrets.hide_in((written.losses, written.variables))
     if as_json:
-        lists = {"losses": written.losses, "variables": written.variables}
+        lists = {"losses": losses, "variables": variables}
         print_json({"dialect": target, "text": as_text(written.text), **lists})
         return
     click.echo(written.text, nl=False)
-    for title, lines in (("Not the same", written.losses), ("In the script", written.variables)):
+    for title, lines in (("Not the same", losses), ("In the script", variables)):
         if lines:
             click.echo("\n  ".join([f"{title}:", *lines]), err=True)

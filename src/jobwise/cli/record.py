@@ -21,7 +21,6 @@ from jobwise.investigate.explain import explanation
 from jobwise.investigate.records import read_record, write_record
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence, Step
-from jobwise.model.secrets import Secrets
 from jobwise.model.text import as_text, command_text
 from jobwise.system import procfs
 
@@ -137,12 +136,11 @@ def _record_rank(launch: "Launch", rank: "Rank", place: str, *, always: bool) ->
 
 
 def _evidence(launch: "Launch", place: str, step: Step) -> Evidence:
-    hide = Secrets(launch.env).hide
     return Evidence(
         folder=as_text(os.fsencode(place)),
-        name=hide(as_text(os.path.basename(launch.argv[0]))),
+        name=as_text(os.path.basename(launch.argv[0])),
         argv=launch.argv,
-        command=command_text(launch.argv, hide),
+        command=command_text(launch.argv),
         steps=(step,),
     )
 

@@ -34,7 +34,9 @@ def width_of(stream: TextIO) -> int | None:
 
 
 def say(message: str) -> None:
-    write_error(one_line(message))
+    from jobwise.model.secrets import hidden
+
+    write_error(one_line(hidden(message, os.environ, sys.argv)))
 
 
 def write_error(text: str) -> None:

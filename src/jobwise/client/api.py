@@ -15,6 +15,7 @@ from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId, parse_job_id
 from jobwise.model.queue import State
+from jobwise.model.secrets import hidden, sources_of
 from jobwise.model.settings import Home
 from jobwise.model.spec import Dialect
 from jobwise.model.status import JobStatus
@@ -152,7 +153,7 @@ class Client:
         answer = self._pool.submit(*submission)
         if answer.unsatisfiable:
             notes.append(misfit_text(answer.unsatisfiable))
-        for note in (*notes, *answer.warnings):
+        for note in hidden((*notes, *answer.warnings), *sources_of(submission[0])):
             warnings.warn(note, stacklevel=3)
         return Job(self._pool, JobId(answer.job or 0))
 

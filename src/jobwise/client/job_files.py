@@ -13,7 +13,6 @@ from jobwise.dialects.read import read_file
 from jobwise.investigate.check import check
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.jobfile import DIALECTS
-from jobwise.model.secrets import Secrets
 from jobwise.model.spec import Dialect, JobSpec
 
 
@@ -42,8 +41,7 @@ def file_spec(
         spec = replace(spec, submitter=capture(spec.argv, here, env))
     spec, items = _overridden(replace(spec, attach=attach), options)
     file = check(replace(file, spec=spec))
-    hide = Secrets(env).hide
-    warnings = [hide(file.locate(problem)) for problem in file.warnings]
+    warnings = [file.locate(problem) for problem in file.warnings]
     if not spec.site.on:
         warnings += container_warnings(spec)
     return (file.accepted(), items), warnings

@@ -1,6 +1,6 @@
 """Compares a shell's context with a job's, and keeps the differences that could matter.
 
-No I/O. Every text is one printable line, and none holds a secret's value.
+No I/O. Every text is one printable line.
 """
 
 import re
@@ -10,7 +10,7 @@ from jobwise.diagnosis.rules.limits import LIMITS_THAT_MATTER, limit_title, limi
 from jobwise.diagnosis.variables import in_a_pool, suspects
 from jobwise.model.context import UNLIMITED, Context, Difference, DifferenceKind, Program
 from jobwise.model.gpu import DRIVER_LIBRARY
-from jobwise.model.secrets import HIDDEN, Secrets, is_secret
+from jobwise.model.secrets import is_secret
 from jobwise.model.text import as_text, counted, one_line
 
 MAX_VALUE_LENGTH = 80
@@ -70,13 +70,9 @@ class Comparison:
     def __init__(self, shell: Context, job: Context) -> None:
         self.shell = shell
         self.job = job
-        self._secrets = Secrets(shell.env, job.env)
-
-    def _shown(self, text: str) -> str:
-        return one_line(self._secrets.hide(text))
 
     def _difference(self, kind: DifferenceKind, name: str, text: str) -> Difference:
-        return Difference(kind, self._shown(name), self._shown(text))
+        return Difference(kind, one_line(name), one_line(text))
 
     def _contrast(
         self, kind: DifferenceKind, name: str, subject: str, shell: str | None, job: str | None
@@ -85,21 +81,17 @@ class Comparison:
         return self._difference(kind, name, f"{subject} {shell} in your shell, {job} in the job")
 
     def variable(self, variable: bytes) -> Difference:
-        name = self._shown(as_text(variable))
+        name = one_line(as_text(variable))
         ours, theirs = self.shell.env.get(variable), self.job.env.get(variable)
         if theirs is None:
             return Difference("variable", name, f"{_ONLY_IN['shell']}: {name}", "shell")
         if ours is None:
             return Difference("variable", name, f"{_ONLY_IN['job']}: {name}", "job")
-        if self._holds_secret(variable, ours) or self._holds_secret(variable, theirs):
+        if is_secret(variable, ours) or is_secret(variable, theirs):
             return self._difference("variable", name, f"{name} has another value in the job")
         if _PATH_LIST.fullmatch(variable) and b":" in ours + theirs:
             return self._difference("variable", name, self._path_list(name, ours, theirs))
         return self._contrast("variable", name, f"{name} is", *self._values(ours, theirs))
-
-    def _holds_secret(self, variable: bytes, value: bytes) -> bool:
-        """Or held one, before it went into a bundle."""
-        return is_secret(variable, value) or HIDDEN[:-1] in self._secrets.hide(as_text(value))
 
     def _values(self, ours: bytes, theirs: bytes) -> tuple[str, str]:
         """Quoted, and cut down to where they part."""

@@ -9,7 +9,6 @@ from jobwise.context.capture import capture
 from jobwise.execution.launch import Launch
 from jobwise.execution.streams import Streams
 from jobwise.model.evidence import Filesystem, MemoryPressure, Step
-from jobwise.model.secrets import Secrets
 from jobwise.model.text import as_text
 from jobwise.model.units import MIB
 
@@ -32,7 +31,7 @@ def examine(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressu
         step = _gather(step, launch, streams, pressure)
     except Exception:  # the outcome matters more than its circumstances
         traceback.print_exc()
-    return Secrets(launch.env).hide_in(step)
+    return step
 
 
 def _gather(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressure) -> Step:

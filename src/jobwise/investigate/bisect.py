@@ -18,10 +18,10 @@ from jobwise.execution.streams import FileStreams
 from jobwise.investigate.bisect_plan import Plan
 from jobwise.investigate.bisect_scratch import outermost, redirected, scratch_copy
 from jobwise.investigate.bisect_search import PASSED, TIMED_OUT, Mix, Result, Verdict, search
+from jobwise.investigate.scripts import secrets_of
 from jobwise.model.base import Value
 from jobwise.model.context import Difference
 from jobwise.model.evidence import Evidence, Step
-from jobwise.model.secrets import Secrets
 from jobwise.model.spec import Resources
 from jobwise.model.text import as_text
 from jobwise.model.units import format_duration
@@ -50,7 +50,6 @@ class Bisection(Value, frozen=True):
 
 def bisect(plan: Plan, *, scratch: bool, on_run: Callable[[Run], None]) -> Bisection:
     """Raises KeyboardInterrupt when a signal cancels a run, once its processes have gone."""
-    secrets = Secrets(plan.shell.env, plan.job.env)
     runs: list[Run] = []
     refused: dict[str, None] = {}
 
@@ -61,7 +60,8 @@ def bisect(plan: Plan, *, scratch: bool, on_run: Callable[[Run], None]) -> Bisec
         refused.update(dict.fromkeys(step.refused_limits))
         outcome, described = _judged(Evidence(resources=resources, steps=(step,)))
         seconds = (step.ended_at or 0) - (step.started_at or 0)
-        runs.append(Run(len(runs) + 1, mix, outcome, secrets.hide(described), seconds))
+        shown = secrets_of(plan.evidence, step).hide(described)
+        runs.append(Run(len(runs) + 1, mix, outcome, shown, seconds))
         on_run(runs[-1])
         return outcome
 
@@ -69,13 +69,14 @@ def bisect(plan: Plan, *, scratch: bool, on_run: Callable[[Run], None]) -> Bisec
     notes = [*_notes(plan, result, runs, scratch)]
     if refused:
         notes.append(f"This shell may not raise these limits to the job's: {', '.join(refused)}.")
-    return Bisection(
+    found = Bisection(
         result.verdict,
         _summary(plan, result, runs),
         tuple(plan.candidates[position].difference for position in result.culprits),
-        tuple(map(secrets.hide, notes)),
+        tuple(notes),
         len(runs),
     )
+    return secrets_of(plan.evidence, plan.shell).hide_in(found)
 
 
 def _trial(plan: Plan, mix: Mix, scratch: bool) -> tuple[Step, Resources]:

@@ -10,32 +10,24 @@ import re
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
 
 import msgspec
 
 from jobwise.investigate import bundle_text
-from jobwise.investigate.bundle_privacy import (
-    Censor,
-    contexts_of,
-    is_from_bundle,
-    tasks_of,
-    without_values,
-)
+from jobwise.investigate.bundle_privacy import Censor, tasks_of, without_values
+from jobwise.investigate.scripts import script_of, secrets_of
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.secrets import Secrets
 from jobwise.model.text import as_text, printable
-from jobwise.model.units import KIB, MIB, format_size
-from jobwise.system.files import open_regular, write_private
+from jobwise.model.units import MIB, format_size
+from jobwise.system.files import write_private
 
 FORMAT = "jobwise-bundle"
 VERSION = 1  # rises only when an older jobwise would misread the evidence
 EVIDENCE_FILE = "evidence.json"
 MAX_SIZE = 64 * MIB  # of the zip file, and of the evidence inside it
-MAX_SCRIPT_SIZE = 256 * KIB
-
-_INTERPRETERS = re.compile(rb"(?:ba|da|t?c|k|z)?sh|(?:python|pypy|perl)[0-9.]*|Rscript|julia|ruby")
 
 
 class _Header(Value, frozen=True):
@@ -51,19 +43,18 @@ class _Contents(_Header, frozen=True):
 
 def write_bundle(evidence: Evidence | ArrayEvidence, path: str, *, explanation: str) -> None:
     _check_replaceable(path)
-    scripts = [_script_of(task) for task in tasks_of(evidence)]
-    censor = Censor(evidence, [script[1] for script in scripts if script])
-    shared = censor.evidence(evidence)
+    secrets = secrets_of(evidence)
+    shared = Censor(evidence, secrets).evidence
     # The explanation may show a value as it was, or with a secret inside it hidden.
-    explanation = without_values(explanation, evidence, censor.secrets.hide_in(evidence))
-    explanation = censor.secrets.hide(explanation).rstrip() + "\n"
+    explanation = without_values(explanation, evidence, secrets.hide_in(evidence))
+    explanation = secrets.hide(explanation).rstrip() + "\n"
     texts = {"README.txt": bundle_text.README, "explanation.txt": explanation}
-    for task, script in zip(tasks_of(shared), scripts, strict=True):
+    for task, script in zip(tasks_of(shared), map(script_of, tasks_of(evidence)), strict=True):
         folder = "" if task is shared else f"task-{_file_name(task.job or '')}/"
         texts.update({folder + name: text for name, text in bundle_text.files(task).items()})
         if script:
-            name = _file_name(censor.secrets.hide(as_text(os.path.basename(script[0]))))
-            texts[f"{folder}script/{name}"] = censor.secrets.hide(as_text(script[1]))
+            name = _file_name(secrets.hide(as_text(os.path.basename(script[0]))))
+            texts[f"{folder}script/{name}"] = secrets.hide(as_text(script[1]))
     contents = _Contents(
         FORMAT,
         VERSION,
@@ -100,7 +91,7 @@ def read_bundle(path: str) -> Evidence | ArrayEvidence:
     if (evidence := contents.evidence or contents.array) is None:
         raise _damaged(path, "it holds no evidence")
     # Whoever made it, nothing in it may point at a core file on this machine.
-    return Censor(evidence).evidence(evidence)
+    return Censor(evidence, Secrets(evidence)).evidence
 
 
 def _check_replaceable(path: str) -> None:
@@ -163,35 +154,6 @@ def _not_ours(path: str) -> InvalidRequest:
 
 def _damaged(path: str, reason: str) -> InvalidRequest:
     return InvalidRequest(f"Cannot read the bundle {path}: {reason}.", "Ask for it again.")
-
-
-def _script_of(task: Evidence) -> tuple[bytes, bytes] | None:
-    """The path and text of the script that the job ran. Its data files are never taken."""
-    if task.script:
-        return task.argv[0], task.script.text
-    for path in _possible_scripts(task):
-        if (fd := open_regular(path)) is not None:
-            with open(fd, "rb") as file:
-                text = file.read(MAX_SCRIPT_SIZE + 1)
-            if len(text) <= MAX_SCRIPT_SIZE and b"\0" not in text:
-                return path, text
-    return None
-
-
-def _possible_scripts(task: Evidence) -> Iterator[bytes]:
-    contexts = contexts_of(task)
-    if not task.argv or not contexts or is_from_bundle(task):
-        return
-    context = contexts[-1]
-    if _INTERPRETERS.fullmatch(os.path.basename(task.argv[0])):
-        for word in task.argv[1:]:
-            if re.fullmatch(rb"-\w*[cm]|-|-s", word):  # the program is not in a file
-                return
-            if not word.startswith(b"-"):
-                yield os.path.join(context.cwd, word)
-                return
-    elif context.command and context.command.path:
-        yield os.fsencode(context.command.path)
 
 
 def _file_name(name: str) -> str:

@@ -1,36 +1,19 @@
 """Makes evidence fit to send to strangers: no secrets, and nothing from a program's memory."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from jobwise.model.context import Context
 from jobwise.model.evidence import ArrayEvidence, Evidence
-from jobwise.model.secrets import HIDDEN, Secrets, is_secret
-from jobwise.model.text import as_text, one_line
+from jobwise.model.secrets import HIDDEN, Secrets
+from jobwise.model.text import one_line
 from jobwise.model.trace import Snapshot, Stack, Variable
 
 _LONGEST_VALUE = 4096
-
-AnyEvidence = TypeVar("AnyEvidence", bound=Evidence | ArrayEvidence)
-
-# Secrets that no environment shows, as a script or a command line spells them out.
-_LITERAL = (
-    rb"""(?:"(?P<double>[^"$`\n]{1,4096})"|'(?P<single>[^'\n]{1,4096})'"""
-    rb"""|(?!-)(?P<bare>[^\s"'$`;&|()]{1,4096}+)(?![$`(]))"""
-)
-_ASSIGNMENTS = tuple(
-    re.compile(start + _LITERAL)
-    for start in (
-        rb"\b(?P<name>[A-Z][A-Z0-9_]{0,80})=",
-        rb"\bsetenv[ \t]+(?P<name>\w{1,80})[ \t]+",
-        rb"(?<!\S)--(?P<name>[\w-]{1,80})(?:=|[ \t]+)",
-        rb"""\b(?P<name>\w{1,80})["']?\]?[ \t]*[=:][ \t]*(?=["'])""",
-    )
-)
 
 
 def tasks_of(evidence: Evidence | ArrayEvidence) -> tuple[Evidence, ...]:
@@ -48,28 +31,17 @@ def is_from_bundle(task: Evidence) -> bool:
 
 
 class Censor:
-    """Knows the secrets in a job's environments, its command and its `scripts`."""
+    """Its `evidence` is the copy that may be sent."""
 
-    def __init__(self, evidence: Evidence | ArrayEvidence, scripts: Iterable[bytes] = ()) -> None:
+    def __init__(self, evidence: Evidence | ArrayEvidence, secrets: Secrets) -> None:
         tasks = tasks_of(evidence)
-        texts = [*scripts, *(b" ".join(task.argv) for task in tasks)]
-        self.secrets = Secrets(
-            *(context.env for task in tasks for context in contexts_of(task)),
-            *({name: value} for text in texts for name, value in _spelled_out(text)),
-            *({b"": text} for text in texts),  # for passwords in URLs
-        )
+        self._secrets = secrets
         self._names = {name for task in tasks for each in contexts_of(task) for name in each.env}
         self._numbers: dict[bytes, int] = {}
         self._values: dict[str, int] = {}
-
-    def evidence(self, evidence: AnyEvidence) -> AnyEvidence:
-        cleaned: AnyEvidence = self._clean(self.secrets.hide_in(evidence))
-        return cleaned
+        self.evidence: Evidence | ArrayEvidence = secrets.hide_in(self._clean(evidence))
 
     def _clean(self, value: Any) -> Any:
-        if isinstance(value, bytes):
-            hidden = self.secrets.hide(as_text(value))
-            return value if hidden == as_text(value) else hidden.encode()
         if isinstance(value, tuple):
             return tuple(map(self._clean, value))
         if isinstance(value, Variable):
@@ -84,7 +56,7 @@ class Censor:
             if value.reason in ("fatal", "handled"):
                 fields["stacks"] = tuple(map(_without_variables, fields["stacks"]))
         if isinstance(value, Context):
-            fields["env"] = {self._clean(n): self._variable(n, v) for n, v in value.env.items()}
+            fields["env"] = {n: self._variable(n, v) for n, v in value.env.items()}
             # The rest are mere strings from the program's file.
             fields["mentioned"] = tuple(n for n in fields["mentioned"] if n.encode() in self._names)
             fields["censored"] = True
@@ -92,7 +64,7 @@ class Censor:
 
     def _variable(self, name: bytes, value: bytes) -> bytes:
         """Hidden values are numbered, so that those that differed still differ."""
-        hidden: bytes = HIDDEN.encode() if value and is_secret(name, value) else self._clean(value)
+        hidden = self._secrets.hide_in({name: value})[name]
         if hidden == value:
             return value
         number = self._numbers.setdefault(value, len(self._numbers) + 1)
@@ -137,10 +109,3 @@ def _variables(value: Any) -> Iterator[Variable]:
     elif isinstance(value, tuple | msgspec.Struct):
         for item in value if isinstance(value, tuple) else msgspec.structs.astuple(value):
             yield from _variables(item)
-
-
-def _spelled_out(text: bytes) -> Iterator[tuple[bytes, bytes]]:
-    for pattern in _ASSIGNMENTS:
-        for match in pattern.finditer(text):
-            value = match["double"] or match["single"] or match["bare"]
-            yield match["name"].replace(b"-", b"_"), value

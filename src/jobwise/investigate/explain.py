@@ -6,7 +6,6 @@ import os
 from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence, Step
-from jobwise.model.secrets import Secrets
 from jobwise.model.text import as_text
 
 _ELF, _ZIP = b"\x7fELF", (b"PK\x03\x04", b"PK\x05\x06")
@@ -18,18 +17,12 @@ def explain(path: str | os.PathLike[str]) -> Diagnosis:
 
 
 def explanation(evidence: Evidence | ArrayEvidence) -> Diagnosis:
-    """With every secret that the evidence knows of hidden, whichever rule quoted it."""
+    """A diagnosis that is fit to be shown: every secret is hidden, whichever rule quoted it."""
     from jobwise.diagnosis.engine import diagnose, diagnose_array
-
-    if isinstance(evidence, Evidence) and evidence.log:
-        return Secrets({os.fsencode(k): os.fsencode(v) for k, v in os.environ.items()}).hide_in(
-            diagnose(evidence)
-        )
-    from jobwise.investigate.bundle_privacy import contexts_of, tasks_of
+    from jobwise.investigate.scripts import secrets_of
 
     found = diagnose_array(evidence) if isinstance(evidence, ArrayEvidence) else diagnose(evidence)
-    contexts = (context for task in tasks_of(evidence) for context in contexts_of(task))
-    return Secrets(*(context.env for context in contexts)).hide_in(found)
+    return secrets_of(evidence, found).hide_in(found)
 
 
 def load(path: str, program: str | None = None) -> Evidence | ArrayEvidence:

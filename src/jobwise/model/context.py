@@ -108,7 +108,7 @@ DifferenceKind = Literal[
 
 
 class Difference(Value, frozen=True):
-    """One way in which a job's context is not the shell's. It never holds a secret's value."""
+    """One way in which a job's context is not the shell's."""
 
     kind: DifferenceKind
     name: str

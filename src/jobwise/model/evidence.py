@@ -196,12 +196,12 @@ class Ticket(Value, frozen=True):
 
 
 class Evidence(Value, frozen=True):
-    """One attempt at one task. Secret values are already hidden, except inside a `Context`."""
+    """One attempt at one task. It holds secrets: show it through `Secrets.hide_in`."""
 
     job: str | None = None  # "41" or "41.3"; None outside a pool
     folder: str | None = None  # the record's folder, for a job run by `record`
     name: str | None = None
-    argv: tuple[bytes, ...] = ()  # exact, to run it again; show `command` instead
+    argv: tuple[bytes, ...] = ()  # exact, to run it again
     script: Script | None = None  # ran in place of `argv[0]`
     command: str | None = None
     attempt: int = 1

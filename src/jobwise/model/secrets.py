@@ -1,100 +1,287 @@
-"""Finds the values of secret-looking variables, and hides them wherever they turn up."""
+"""Hides secrets in whatever is about to be shown or sent.
+
+Nothing is hidden while it is gathered or explained. A value that leaves for a screen, a page, a
+hook or a bundle goes through `Secrets.hide_in`, whole, so a new field needs no thought.
+"""
 
 import os
 import re
-from collections.abc import Mapping
-from typing import Any, TypeVar
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from itertools import islice, pairwise
+from typing import Any, Literal, TypeVar, get_args, get_origin
+from urllib.parse import quote, unquote
 
 import msgspec
 
-from jobwise.model.text import as_text
+from jobwise.model.secret_names import (
+    Grade,
+    could_be_secret,
+    grade_of,
+    is_secret_in_program,
+    is_secret_setting,
+)
+from jobwise.model.secret_patterns import find_secrets
+from jobwise.model.spec import JobSpec
+from jobwise.model.text import as_text, one_line
 
 HIDDEN = "[hidden]"
-# Hiding a shorter value would also blank ordinary words and numbers, such as "true" or "512".
-MIN_HIDDEN_LENGTH = 6
-# A debugger or a log may cut a secret short, so this much of its start is enough to hide it.
+# A shorter secret is hidden only beside its name: elsewhere it is far more likely something else.
+SHORTEST = 4
+# From this length it is hidden inside a longer word as well.
+SHORTEST_INSIDE_WORDS = 6
+# A debugger or a log may cut or wrap a secret, so this much of either end is enough to hide it.
 PREFIX_LENGTH = 12
+# A log may hold any number. Those beyond are still hidden wherever a pattern finds them.
+MOST_FROM_A_TEXT = 500
 
-_SECRET_NAME = re.compile(
-    rb"TOKEN(?!IZ|S)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|ACCESSKEY|COOKIE|WEBHOOK|BEARER"
-    rb"|(?:^|_)(?:KEY|PASS|PAT|AUTH|AUTHORIZATION|JWT|DSN)(?:_|$)|_PWD$",
-    re.IGNORECASE,
-)
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_ELLIPSIS = re.compile(r"\.\.\.+|…")
+_SHORTEST_CUT = 4
+_LONGEST_CUT = 200
+_LONGEST_CACHED = 4096
+_SETTING = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
+_ADDRESS = re.compile(r"\w+://[^/]*/?")
+# Fields that we fill and read back: a password that happens to be "killed" must not alter them.
+_OUR_OWN_WORDS = frozenset({"cause", "id", "job", "node", "nodes", "core", "folder"})
 
 T = TypeVar("T")
+Span = tuple[int, int]
+
+
+def hidden(value: T, *sources: object) -> T:
+    """`value` without the secrets that it gives away itself, or that `sources` do."""
+    return Secrets(value, *sources).hide_in(value)
+
+
+def sources_of(spec: JobSpec) -> tuple[object, ...]:
+    """Where a job's secrets are. A sweep's values are secret where they fill a secret's place."""
+    sample = b"4sample8value"
+    values: list[dict[str, tuple[bytes, ...]]] = []
+    for axis in spec.grid:
+        filled = [word.replace(b"{%s}" % axis.name.encode(), sample) for word in spec.argv]
+        is_password = sample.decode() in secrets_in(filled)
+        values.append({"password" if is_password else axis.name: axis.values})
+    return spec.env, spec.submitter.env, spec.argv, *values
 
 
 def is_secret(name: bytes, value: bytes) -> bool:
-    return bool(_SECRET_NAME.search(name) or _URL_PASSWORD.search(as_text(value)))
+    """Whether a variable of the environment is or holds a secret, or did before it was hidden."""
+    return bool(_in_setting(name, value)) or HIDDEN[:-1].encode() in value
+
+
+def secrets_in(*sources: object) -> tuple[str, ...]:
+    """A source is a text, an environment, a command's words, or a struct that holds any of them."""
+    found = (secret for source in sources for secret in _learn(source, "argv"))
+    return tuple(dict.fromkeys(found))
 
 
 class Secrets:
-    """The secret values of some environments."""
+    """Hides the secrets of some sources wherever they turn up, and any that a pattern finds."""
 
-    def __init__(self, *environments: Mapping[bytes, bytes]) -> None:
-        found: set[str] = set()
-        for name, value in {pair for env in environments for pair in env.items()}:
-            if b"@" in value:
-                found.update(_URL_PASSWORD.findall(as_text(value)))
-            if _SECRET_NAME.search(name) and not _names_a_file(text := as_text(value)):
-                found.update(line.strip() for line in text.splitlines())
-        self._values = sorted(
-            (value for value in found if len(value) >= MIN_HIDDEN_LENGTH), key=len, reverse=True
-        )
-        starts = dict.fromkeys(re.escape(value[:PREFIX_LENGTH]) for value in self._values)
-        self._starts = re.compile("|".join(starts)) if starts else None
+    def __init__(self, *sources: object) -> None:
+        self._values = {form for secret in secrets_in(*sources) for form in _spellings(secret)}
 
     def hide(self, text: str) -> str:
-        if self._starts is None:
-            return text
-        pieces, done = [], 0
-        while match := self._starts.search(text, done):
-            start = match.start()
-            pieces += [text[done:start], HIDDEN]
-            done = start + max(
-                len(os.path.commonprefix([value, text[start : start + len(value)]]))  # noqa: RUF071
-                for value in self._values
-            )
+        spans = [(found.start, found.end) for found in find_secrets(text)]
+        for value in self._values:
+            if value[:PREFIX_LENGTH] in text:
+                spans += _occurrences(value, text)
+            if len(value) > PREFIX_LENGTH and value[-PREFIX_LENGTH:] in text:
+                backwards = _occurrences(value[::-1], text[::-1])
+                spans += ((len(text) - end, len(text) - start) for start, end in backwards)
+        if self._values:
+            for ellipsis in _ELLIPSIS.finditer(text):
+                spans += self._cut_at(text, *ellipsis.span())
+        pieces: list[str] = []
+        done = 0
+        for start, end in sorted(spans):
+            if start > done or not pieces:
+                pieces += [text[done:start], HIDDEN]
+            done = max(done, end)
         return "".join([*pieces, text[done:]])
 
     def hide_in(self, value: T) -> T:
-        """A copy of a struct with every string hidden; bytes, which we never show, are kept."""
-        return value if self._starts is None else self._walk(value)
+        """A copy with every string hidden, at any depth."""
+        copy: T = self._walk(value)
+        return copy
 
-    def _walk(self, value: Any) -> Any:
-        if isinstance(value, str):
+    def _cut_at(self, text: str, start: int, end: int) -> Iterator[Span]:
+        """What is left of a secret on either side of an ellipsis."""
+        before, after = text[max(start - PREFIX_LENGTH, 0) : start], text[end : end + _LONGEST_CUT]
+        for value in self._values:
+            at = before.find(value[:_SHORTEST_CUT])
+            if at >= 0 and value.startswith(before[at:]):
+                yield start - len(before) + at, start
+            if len(after) >= _SHORTEST_CUT and (at := value.find(after[:_SHORTEST_CUT])) > 0:
+                length = _common_length(value[at : at + _LONGEST_CUT], after)
+                if at + length == len(value) or length >= PREFIX_LENGTH:
+                    yield end, end + length
+
+    def _walk(self, value: Any, field: str = "") -> Any:
+        if type(value) is str:  # and no member of an enumeration
             return self.hide(value)
-        if isinstance(value, tuple):
-            return tuple(map(self._walk, value))
+        if isinstance(value, bytes):
+            text = self.hide(as_text(value))
+            return value if text == as_text(value) else text.encode()
+        if isinstance(value, dict):
+            return {name: self._named(name, item) for name, item in value.items()}
+        if isinstance(value, tuple | list):
+            options = ["", *value] if field == "argv" else [""] * len(value)
+            items = list(map(self._argument, options, value))
+            return getattr(value, "_make", type(value))(items)
         if isinstance(value, msgspec.Struct):
-            fields = msgspec.structs.asdict(value)
-            return type(value)(
-                **{
-                    name: field if name in _OUR_OWN_WORDS else self._walk(field)
-                    for name, field in fields.items()
-                }
-            )
+            names = _fields_with_text(type(value))
+            fields = {name: self._walk(getattr(value, name), name) for name in names}
+            if "secrets" in fields:
+                fields["secrets"] = ()
+            if _held_by(value):
+                fields["value"] = f'"{HIDDEN}"' if fields["value"].startswith('"') else HIDDEN
+            return msgspec.structs.replace(value, **fields)
         return value
 
+    def _argument(self, before: Any, word: Any) -> Any:
+        return self._named(before, word) if before and _is_option(before) else self._walk(word)
 
-# Fields that we fill and read back: a password that happens to be "output" must not alter them.
-_OUR_OWN_WORDS = frozenset(
-    {
-        "reason",
-        "stage",
-        "scope",
-        "sent_from",
-        "cause",
-        "confidence",
-        "core",
-        "node",
-        "job",
-        "folder",
-    }
-)
+    def _named(self, name: Any, value: Any) -> Any:
+        if isinstance(value, tuple) and all(isinstance(item, str | bytes) for item in value):
+            return tuple(self._named(name, item) for item in value)
+        if _is_text(name, value) and _is_value_of(_text(name), _text(value)):
+            return HIDDEN if isinstance(value, str) else HIDDEN.encode()
+        return self._walk(value)
 
 
-def _names_a_file(value: str) -> bool:
-    """As in SSH_AUTH_SOCK or TOKEN_FILE: hiding such a path would hide its whole folder's name."""
-    return bool(re.fullmatch(r"/(?:[a-z][a-z0-9_.-]*|Users)(?:/[\w.@-]+)+", value))
+def _learn(source: Any, field: str = "") -> Iterator[str]:
+    if isinstance(source, str | bytes):
+        yield from _in_text(_text(source))
+    elif isinstance(source, Mapping):
+        for name, value in source.items():
+            if _is_text(name, value):
+                cached = len(value) <= _LONGEST_CACHED
+                yield from (_in_setting if cached else _in_setting.__wrapped__)(name, value)
+            elif isinstance(value, tuple):
+                yield from _learn([{name: item} for item in value])
+            else:
+                yield from _learn(value)
+    elif isinstance(source, tuple | list):
+        if field == "secrets":
+            yield from source
+        elif not _is_text(*source):
+            for item in source:
+                yield from _learn(item)
+        elif field == "argv":
+            yield from _in_command(list(map(_text, source)))
+        else:
+            yield from _in_text("\n".join(map(_text, source)))
+    elif isinstance(source, msgspec.Struct):
+        yield from _held_by(source)
+        for name in _fields_with_text(type(source)):
+            if value := getattr(source, name):
+                yield from _learn(value, name)
+
+
+def _in_text(text: str) -> Iterator[str]:
+    sure = (text[found.start : found.end] for found in find_secrets(text) if found.is_sure)
+    return islice(dict.fromkeys(sure), MOST_FROM_A_TEXT)
+
+
+@lru_cache(maxsize=2048)  # one job's environment is much like the next one's
+def _in_setting(name: str | bytes, value: str | bytes) -> tuple[str, ...]:
+    text = _text(value)
+    found = tuple(_in_text(text))
+    if not is_secret_setting(_text(name), text):
+        return found
+    # The host of a webhook is no secret, and helps to explain a failure to reach it.
+    address = _ADDRESS.match(text)
+    return (found or (text[address.end() :],)) if address else (*found, text)
+
+
+def _in_command(words: Sequence[str]) -> Iterator[str]:
+    for before, word in pairwise(["", *words]):
+        if _is_option(before) and _is_value_of(before, word):
+            yield word
+        elif setting := _SETTING.fullmatch(word):
+            yield from _in_setting.__wrapped__(*setting.groups())
+    yield from _in_text("\n".join(words))
+    line = shlex.join(words)  # for what takes several words to tell, such as `curl -u`
+    whole = set(words)
+    for found in islice(find_secrets(line), MOST_FROM_A_TEXT):
+        if found.is_sure or line[found.start : found.end] in whole:
+            yield line[found.start : found.end]
+
+
+def _held_by(struct: Any) -> tuple[str, ...]:
+    """The secret in a struct of a name and a value, such as a program's variable."""
+    name, value = getattr(struct, "name", None), getattr(struct, "value", None)
+    if not (isinstance(name, str) and isinstance(value, str) and grade_of(name)):
+        return ()
+    if value.startswith('"'):
+        text = value[1:].removesuffix('"').removesuffix("...")
+        return (text,) if is_secret_in_program(name, text) else ()
+    is_scalar = value.startswith(("0x", "{", "[")) or value.lstrip("-").isdigit()
+    is_sure = grade_of(name) == Grade.SURE and could_be_secret(value)
+    return (value,) if is_sure and not is_scalar else ()
+
+
+def _is_option(word: str | bytes) -> bool:
+    return _text(word[:1]) == "-" and "=" not in _text(word)
+
+
+def _is_value_of(name: str, value: str) -> bool:
+    is_next_option = name.startswith("-") and value.startswith("-") and not value[-1].isdigit()
+    return not is_next_option and is_secret_setting(name, value)
+
+
+def _spellings(secret: str) -> Iterable[str]:
+    """Each line as it is, and as a shell, a URL, JSON or our own escaping would write it."""
+    for line in map(str.strip, secret.splitlines()):
+        if len(line) >= SHORTEST and not line.startswith("-----") and could_be_secret(line):
+            yield line
+            if not line.isalnum():
+                forms = (
+                    line.replace("'", "'\"'\"'"),
+                    line.replace("'", "'\\''"),
+                    line.replace("\\", "\\\\").replace('"', '\\"'),
+                    quote(line, safe="", errors="replace"),
+                    unquote(line),
+                    one_line(line),
+                )
+                yield from (form for form in forms if len(form) >= SHORTEST)
+
+
+def _occurrences(value: str, text: str) -> Iterator[Span]:
+    prefix, end = value[:PREFIX_LENGTH], 0
+    while (start := text.find(prefix, end)) >= 0:
+        end = start + len(prefix)
+        while end - start < len(value) and text[end : end + 1] == value[end - start]:
+            end += 1
+        neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
+        if len(value) >= SHORTEST_INSIDE_WORDS or not re.search(r"[\w/]", neighbours):
+            yield start, end
+
+
+def _common_length(one: str, other: str) -> int:
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
+
+
+@cache
+def _fields_with_text(kind: type[msgspec.Struct]) -> tuple[str, ...]:
+    """All but those that hold one of a fixed set of words."""
+    return tuple(
+        field.name
+        for field in msgspec.structs.fields(kind)
+        if not any(get_origin(part) is Literal for part in (field.type, *get_args(field.type)))
+        and not (field.name in _OUR_OWN_WORDS and _is_words(field.type))
+    )
+
+
+def _is_words(annotation: object) -> bool:
+    return annotation is str or str in get_args(annotation)
+
+
+def _is_text(*values: object) -> bool:
+    return all(isinstance(value, str | bytes) for value in values)
+
+
+def _text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else as_text(value)

@@ -39,6 +39,7 @@ class Process(Value, frozen=True):
     launcher: Family | None = None  # by the same
     node: str | None = None  # set when the steps of several nodes are read together
     is_worker: bool = False  # its rank is from RANK, as under torchrun, and it is no MPI process
+    secrets: tuple[str, ...] = ()  # from its own environment, to be hidden in whatever is shown
 
 
 class Signal(Value, frozen=True):

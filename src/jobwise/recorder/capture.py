@@ -14,7 +14,6 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from jobwise.model.secrets import Secrets
 from jobwise.model.trace import Frame, Snapshot, Stack
 from jobwise.model.units import MIB
 from jobwise.recorder import ptrace
@@ -62,7 +61,6 @@ class Capture:
         self.number = number
         self.snapshot = snapshot
         self.tid = tid
-        self.secrets = Secrets(procfs.environment(tid))
         self.python: Mapping[int, tuple[Frame, ...]] = {}
         self.problems: list[str] = []
 
@@ -73,7 +71,7 @@ class Capture:
         stacks = tuple(replace(s, python_frames=self.python.get(s.thread, ())) for s in stacks)
         problem = " ".join(filter(None, [problem, *self.problems])) or None
         snapshot = replace(self.snapshot, stacks=stacks[:MAX_THREADS], problem=problem)
-        return Completed(self.number, self.secrets.hide_in(snapshot))
+        return Completed(self.number, snapshot)
 
     def shared(self, stack: Stack, core: str | None, problem: str | None = None) -> Completed:
         self.snapshot = replace(self.snapshot, core=core, shared=True)
@@ -264,7 +262,7 @@ class Camera:
         def done(answer: Answer) -> None:
             stack = answer.stacks[0] if answer.stacks else None
             if signature and stack and not answer.problem:
-                folder.keep_stack(signature, capture.secrets.hide_in(stack))
+                folder.keep_stack(signature, stack)
             self._link.post(capture.completed(answer.stacks, answer.problem))
             for other in self._followers.pop((folder.path, signature)) if signature else ():
                 self._link.post(

@@ -12,7 +12,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from jobwise.model.context import UNLIMITED
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets import secrets_in
 from jobwise.model.trace import Process, Region
 from jobwise.symbols import elf
 from jobwise.symbols.corefile import Image, Mapped, images, region_at
@@ -56,7 +56,7 @@ def describe(pid: int, tid: int | None = None) -> Process:
     env = procfs.environment(tid or pid)
     if process.rank is None and (rank := worker_rank(env)) is not None:
         process = replace(process, rank=rank, is_worker=True)
-    return Secrets(env).hide_in(process)
+    return replace(process, secrets=secrets_in(env))
 
 
 def worker_rank(env: dict[bytes, bytes]) -> int | None:

@@ -9,8 +9,9 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from jobwise.investigate.bundle_privacy import Censor, tasks_of
+from jobwise.investigate.bundle_privacy import tasks_of
 from jobwise.investigate.bundle_text import job_facts, jobwise_version, machine_facts
+from jobwise.investigate.scripts import secrets_of
 from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.evidence import ArrayEvidence, Evidence, Output
 from jobwise.model.text import printable
@@ -24,8 +25,7 @@ _TONES = {"ok": "good", "waiting": "neutral", "cancelled": "neutral"}
 
 
 def explanation_page(diagnosis: Diagnosis, evidence: Evidence | ArrayEvidence) -> str:
-    secrets = Censor(evidence).secrets
-    diagnosis, evidence = secrets.hide_in(diagnosis), secrets.hide_in(evidence)
+    diagnosis, evidence = secrets_of(evidence).hide_in((diagnosis, evidence))
     if isinstance(evidence, Evidence):
         tasks = [(diagnosis, evidence)]
     else:
@@ -33,7 +33,7 @@ def explanation_page(diagnosis: Diagnosis, evidence: Evidence | ArrayEvidence) -
         tasks = [(group, examples[group.job]) for group in diagnosis.also if group.job in examples]
 
     def as_text(value: object) -> object:
-        return value if isinstance(value, Markup) else printable(secrets.hide(str(value)))
+        return value if isinstance(value, Markup) else printable(str(value))
 
     environment = jinja2.Environment(
         autoescape=True,

@@ -12,7 +12,7 @@ from jobwise.model.ids import JobId
 from jobwise.model.policy_file import read_policy
 from jobwise.model.queue import Credentials, Job
 from jobwise.model.ranges import only
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets import hidden, sources_of
 from jobwise.model.settings import Home
 from jobwise.model.spec import Dependency, JobSpec
 from jobwise.model.text import command_text
@@ -96,9 +96,8 @@ class Ledger:
         misfit = why_unsatisfiable(self.scheduler, probe)
         if request.is_trial or (misfit and request.refuse_unsatisfiable):
             return Submitted(None, misfit)
-        secrets = Secrets(spec.env, spec.submitter.env)
-        spec = replace(spec, name=secrets.hide(spec.name))
-        command = command_text(spec.argv, secrets.hide)[:MAX_COMMAND_SHOWN]
+        name, command = hidden((spec.name, command_text(spec.argv)), *sources_of(spec))
+        spec, command = replace(spec, name=name), command[:MAX_COMMAND_SHOWN]
         job_id = self.store.add_submission(
             token, owner.user, spec, command, request.items, Origin(user, request.site)
         )

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -34,7 +35,9 @@ class Exit(Exception):
 
 
 def say(*lines: str) -> None:
-    text = "".join(f"{one_line(line)}\n" for line in lines)
+    from jobwise.model.secrets import hidden
+
+    text = "".join(f"{one_line(line)}\n" for line in hidden(lines, os.environ, sys.argv))
     with contextlib.suppress(OSError):
         os.write(2, text.encode(errors="backslashreplace"))
 

@@ -19,7 +19,6 @@ from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId
 from jobwise.model.jobfile import JobFile
-from jobwise.model.secrets import Secrets
 from jobwise.model.spec import Dialect, JobSpec
 from jobwise.model.validation import MAX_NAME_LENGTH, check_spec
 from jobwise.shims.call import Call, Flags, say
@@ -60,7 +59,7 @@ def read_job(
     )
     if file.errors:
         lines = (file.locate(error) if error.line else error.message for error in file.errors)
-        raise InvalidRequest(Secrets(env).hide("\n".join(lines)))
+        raise InvalidRequest("\n".join(lines))
     spec = replace(file.spec, name=file.spec.name[:MAX_NAME_LENGTH])
     if spec.site.queue == QUEUE:  # which the listings show for a job that named none
         spec = replace(spec, site=replace(spec.site, queue=None))
@@ -95,10 +94,9 @@ def submit(call: Call, file: JobFile, *, must_fit: bool = False) -> int:
     if os.isatty(2):
         from jobwise.investigate.check import check
 
-        hide = Secrets(file.spec.submitter.env).hide
         for problem in check(file).problems:
             if problem.severity != "note":
-                say(f"{call.name}: warning: {hide(file.locate(problem))}")
+                say(f"{call.name}: warning: {file.locate(problem)}")
     answer = call.pool.submit(file.spec, (), refuse_unsatisfiable=must_fit)
     if answer.unsatisfiable and must_fit:
         raise InvalidRequest(misfit_text(answer.unsatisfiable))

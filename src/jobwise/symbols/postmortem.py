@@ -6,6 +6,7 @@ import signal
 
 from msgspec.structs import replace
 
+from jobwise.model.secrets import secrets_in
 from jobwise.model.text import as_text
 from jobwise.model.trace import Process, Region, Signal, Snapshot, Stack
 from jobwise.symbols import elf
@@ -64,6 +65,7 @@ def examine(request: ReadCore) -> Answer:
             path_text(executable) or None,
             tuple(as_text(core.command).split()),
             rank_in(core.environment()),
+            secrets=secrets_in(core.environment()),
         ),
         at=os.fstat(core.fd).st_mtime,
         reason="fatal" if sent else "sample",
@@ -77,7 +79,7 @@ def examine(request: ReadCore) -> Answer:
         errno=glibc.errno(core.read, registers, core.machine),
         problem=unwinder.problem,
     )
-    return Answer(snapshot=unwinder.secrets.hide_in(snapshot))
+    return Answer(snapshot=snapshot)
 
 
 def _signal(core: CoreFile) -> Signal | None:

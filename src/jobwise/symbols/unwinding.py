@@ -10,7 +10,6 @@ from signal import SIGSEGV
 import drgn
 from msgspec.structs import replace
 
-from jobwise.model.secrets import Secrets
 from jobwise.model.trace import Frame, Stack
 from jobwise.symbols.corefile import CoreFile
 from jobwise.symbols.modules import Modules, Opener
@@ -41,7 +40,6 @@ class Unwinder:
         self._sources = sources
         self._open_image = open_image
         self.modules = Modules(core, open_image)
-        self.secrets = Secrets(core.environment())
         self._described: dict[tuple[int, int], Frame] = {}
         pc = core.threads[0].registers[core.machine.pc]
         not_code = core.signal and core.signal.number == SIGSEGV and core.signal.address == pc
@@ -90,7 +88,7 @@ class Unwinder:
                 if not frame.function_name and "::" in (described.function or ""):
                     frame = self._in_fortran_module(tid, frame)
                 file, source = described.file or "", described.source or ""
-                values = variables_of(frame, file, source, self.secrets)
+                values = variables_of(frame, file, source)
                 frames[index] = replace(described, variables=values)
         return Stack(tid, tuple(frames), truncated=len(trace) > MAX_FRAMES)
 

@@ -7,14 +7,13 @@ import struct
 import drgn
 from drgn import TypeKind
 
-from jobwise.model.secrets import Secrets
 from jobwise.model.text import as_text
 from jobwise.model.trace import Variable
 
 MAX_VARIABLES = 12
 MAX_VALUE_LENGTH = 80
 MAX_ELEMENTS = 4
-_STRING_READ = 256  # more than is shown, so that a secret is found before it is cut
+_STRING_READ = MAX_VALUE_LENGTH
 _EXPRESSION = re.compile(r"(?<![\w.>%])[A-Za-z_]\w*(?:(?:->|\.|%)[A-Za-z_]\w*)*")
 _NOT_CODE = re.compile(r'"(?:\\.|[^"\\])*"|/\*.*?(?:\*/|$)|//.*')
 _FORTRAN_FILE = re.compile(r"\.f(?:or|tn|\d\d)?$", re.IGNORECASE)
@@ -24,9 +23,7 @@ def is_fortran(file: str) -> bool:
     return bool(_FORTRAN_FILE.search(file))
 
 
-def variables_of(
-    frame: drgn.StackFrame, file: str, source: str, secrets: Secrets
-) -> tuple[Variable, ...]:
+def variables_of(frame: drgn.StackFrame, file: str, source: str) -> tuple[Variable, ...]:
     """Those that the line names come first, with members such as `node->next` and globals."""
     fortran = is_fortran(file)
     code = source.lower().partition("!")[0] if fortran else _NOT_CODE.sub(" ", source)
@@ -44,7 +41,6 @@ def variables_of(
             for member in members:
                 value = value.member_(member)
             if (text := _text(value, fortran)) is not None:
-                text = secrets.hide(text)
                 if len(text) > MAX_VALUE_LENGTH:
                     text = text[: MAX_VALUE_LENGTH - 3] + "..."
                 found.append(Variable(name, text))

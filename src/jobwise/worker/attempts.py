@@ -23,7 +23,6 @@ from jobwise.execution.transfer import TransferFailed
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.evidence import Step, Stop
 from jobwise.model.journal import Ended, Entry, Listening, Progress, Returned, Started
-from jobwise.model.secrets import Secrets
 from jobwise.model.spec import DISCARD
 from jobwise.model.task import Task
 from jobwise.system import procfs
@@ -130,7 +129,7 @@ class Attempts:
     ) -> None:
         def inspected(step: Step | None) -> None:
             steps = (step, *(self._head.samples() if self._head else ())) if step else ()
-            reply(calls.Inspected(Secrets(self._spec.env).hide_in(steps)))
+            reply(calls.Inspected(steps))
 
         if isinstance(question, calls.Inspect):
             self._keeper.inspect(inspected)
@@ -232,7 +231,7 @@ class Attempts:
         try:
             staging.send_back(succeeded=step.exit_code == 0 and step.stop is None)
         except TransferFailed as error:
-            return replace(step, transfer_failure=Secrets(self._spec.env).hide(str(error)))
+            return replace(step, transfer_failure=str(error))
         return step
 
     def _run(self, task: Task, plan: Plan) -> Step:

@@ -12,7 +12,7 @@ from jobwise.execution.terminal import TerminalStreams
 from jobwise.execution.terminal_messages import Explained
 from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.evidence import Evidence, Step, Usage
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets import hidden, sources_of
 from jobwise.model.task import Task
 from jobwise.model.trace import Snapshot, Trace
 
@@ -108,7 +108,7 @@ class ShellWatch:
             resources=spec.resources,
             steps=(command, *(replace(step, stop=None, usage=Usage()) for step in steps[1:])),
         )
-        found = Secrets(spec.env, spec.submitter.env).hide_in(diagnose(evidence))
+        found = hidden(diagnose(evidence), evidence, *sources_of(spec))
         # It is not the job that has failed.
         _, failed, clause = found.summary.partition(" failed: ")
         if clause.startswith(("it ", "its ", "the ", "a ", "rank ")):  # a name keeps its case
