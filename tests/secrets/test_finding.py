@@ -145,6 +145,11 @@ def test_a_programs_variables_are_judged_by_name_and_value():
     }
 
 
+def test_a_key_too_long_for_its_variable_is_hidden_to_its_end():
+    key = KEY * 4 + KEY[::-1]
+    assert hidden(f"bad {key}!", Variable("api_key", f'"{key[:76]}...')) == "bad [hidden]!"
+
+
 class Colour(enum.StrEnum):
     PURPLE = "purple"
 

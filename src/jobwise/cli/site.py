@@ -12,6 +12,7 @@ from jobwise.cli.targets import open_pool
 from jobwise.cli.terminal import json_option, print_json, say, shell_words
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.jobfile import DIALECTS
+from jobwise.model.secrets import hidden
 from jobwise.model.site_settings import Pilots, Site, SiteEntry, SiteStatus
 from jobwise.model.spec import Dialect
 from jobwise.model.text import counted, one_line
@@ -126,7 +127,7 @@ def list_sites(as_json: bool) -> None:
     Example:
       jobwise site list
     """
-    sites = open_pool().sites()
+    sites = [hidden(one, one.site.flags) for one in open_pool().sites()]
     if as_json:
         print_json(list(map(_site_json, sites)))
     elif sites:

@@ -30,7 +30,7 @@ This is a report on one job, made by jobwise. Start with explanation.txt.
 A file is left out when there is nothing to put in it. An array has a folder for one task of each
 kind of failure.
 
-Values of secret-looking variables are replaced by [hidden], and nothing from the program's memory
+Whatever looks like a secret is replaced by [hidden], and nothing from the program's memory
 is included. User names, host names, paths and single lines of source code are: look through the
 files before you post them.
 """

@@ -39,6 +39,8 @@ MOST_FROM_A_TEXT = 500
 _ELLIPSIS = re.compile(r"\.\.\.+|…")
 _SHORTEST_CUT = 4
 _LONGEST_CUT = 200
+_PERHAPS_CUT = 64  # a variable or an argument of this length may be only the start of its value
+_REST_OF_KEY = re.compile(r"[\w+/=-]+")
 _LONGEST_CACHED = 4096
 _SETTING = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 _ADDRESS = re.compile(r"\w+://[^/]*/?")
@@ -255,6 +257,8 @@ def _occurrences(value: str, text: str) -> Iterator[Span]:
         end = start + len(prefix)
         while end - start < len(value) and text[end : end + 1] == value[end - start]:
             end += 1
+        if end - start >= _PERHAPS_CUT and (rest := _REST_OF_KEY.match(text, end)):
+            end = rest.end()
         neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
         if len(value) >= SHORTEST_INSIDE_WORDS or not re.search(r"[\w/]", neighbours):
             yield start, end
