@@ -3,78 +3,23 @@
 Each prints text in the format that the scheduler documents. The wrapper, and all else, is real.
 """
 
-import json
-import os
-import pwd
-import subprocess
-
 import pytest
 from msgspec.structs import replace
+from support.stand_ins import ME, StandIns, bjobs, qstat
 
 from jobwise.client.options import build_spec
 from jobwise.dialects.read import read_text
-from jobwise.model.consignments import Consignment
 from jobwise.model.journal import Ended
-from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dependency
 from jobwise.sites.direct import tend
 from jobwise.sites.lsf import Lsf
 from jobwise.sites.pbs import Pbs
-
-STAND_IN = """#!/bin/sh
-printf '%s\\n' "$@" > "$0.argv"
-cat > "$0.stdin"
-cat "$0.out" 2> /dev/null
-[ ! -e "$0.err" ] || { cat "$0.err" >&2; exit 153; }
-"""
-ME = pwd.getpwuid(os.geteuid()).pw_name
-
-
-class StandIns:
-    def __init__(self, pool):
-        self.bin = pool.root / "bin"
-        self.bin.mkdir()
-        for name in (*Pbs.programs, *Lsf.programs, "qselect", "bhist"):
-            (self.bin / name).write_text(STAND_IN)
-            (self.bin / name).chmod(0o755)
-        pool.env["PATH"] = f"{self.bin}:{pool.env['PATH']}"
-        self.pool, self.env = pool, {k.encode(): v.encode() for k, v in pool.env.items()}
-
-    def says(self, command, out="", err=None):
-        (self.bin / f"{command}.out").write_text(out)
-        (self.bin / f"{command}.err").unlink(missing_ok=True)
-        if err:
-            (self.bin / f"{command}.err").write_text(err)
-
-    def heard(self, command):
-        return " ".join((self.bin / f"{command}.argv").read_text().splitlines())
-
-    def consignment(self, dialect, spec, **more):
-        tasks = tuple(range(len(spec.array) if spec.array else 1))
-        site = Site(dialect, dialect, "long", "ice")
-        return Consignment(1, 1, str(self.pool.root / "site-1"), site, tasks, spec=spec, **more)
-
-    def start(self, command, **variables):
-        script = (self.bin / f"{command}.stdin").read_text()
-        return subprocess.run(["sh", "-c", script], env=variables).returncode
 
 
 @pytest.fixture
 def site(pool, monkeypatch):
     monkeypatch.chdir(pool.folder)
     return StandIns(pool)
-
-
-def qstat(job, state, **more):
-    """Long values are folded, with a tab."""
-    values = {"Job_Name": "heat", "Job_Owner": f"{ME}@login1", "job_state": state} | more
-    lines = [f"    {name.replace('__', '.')} = {value}" for name, value in values.items()]
-    folded = ("\n\t".join(line[at : at + 78] for at in range(0, len(line), 78)) for line in lines)
-    return "\n".join([f"Job Id: {job}", *folded, "", ""])
-
-
-def bjobs(*records):
-    return json.dumps({"COMMAND": "bjobs", "JOBS": len(records), "RECORDS": records}, indent=2)
 
 
 RAN = "Job run at Wed Jul 22 at 07:48 on (node07:ncpus=64:mem=246415360kb:ngpus=0)"

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import msgspec
 import pytest
@@ -173,7 +174,7 @@ def test_accounting_tells_of_a_job_that_has_left_the_queue(site, state, ending):
     one = handed_over(consignment(site, "kill -9 $PPID"))
     eventually(lambda: not site.has_jobs_at_site())
     site.write("bin/squeue", "#!/bin/sh\n")
-    row = f"{one.receipt}|{state}|n1|1798260910|1798260970|1-00:00:00"
+    row = f"{one.receipt}|{state}|n1|{time.time():.0f}|{time.time():.0f}|1-00:00:00"
     site.write("bin/sacct", f"#!/bin/sh\necho '{row}'\n")
     ended = entry(one, Ended)
     assert (ended.state, ended.cause, ended.step.time_limit) == (*ending, 86400)

@@ -1,7 +1,8 @@
 """What every outside scheduler is asked, and how its answers are given.
 
 An adapter only builds commands and reads their output. A query that fails raises `SiteError`, and
-a job that is missing from an answer is missing, not finished.
+a job that is missing from an answer is missing, not finished. A report has exit code 0 only where
+the site says in so many words that the job succeeded.
 """
 
 import os
@@ -20,7 +21,7 @@ from jobwise.model.clues import SCHEDULERS, Clue
 from jobwise.model.jobfile import TITLES
 from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dependency, Dialect, JobSpec, Until
-from jobwise.sites.commands import Commands, SiteError, find_real
+from jobwise.sites.commands import Commands, SiteError, find_real, in_brief
 from jobwise.system.names import user_name
 
 _MOST_AT_ONCE = 500  # ids on one command line
@@ -63,8 +64,9 @@ class Request(NamedTuple):
         return output_of(self.folder, self.tag)
 
 
-def output_of(folder: str, tag: str) -> str:
-    return f"{folder}/site-{tag}.out"
+def output_of(folder: str, tag: str, task: int | str | None = None) -> str:
+    """Where the site's own words go. `task` is for a site that keeps each task's apart."""
+    return f"{folder}/site-{tag}.out" if task is None else f"{folder}/site-{tag}.{task}.out"
 
 
 @dataclass
@@ -119,11 +121,11 @@ class Adapter(ABC):
     def missing_program(self) -> str | None:
         return next((n for n in self.programs if not find_real(n, self.commands.env)), None)
 
-    def cluster(self) -> object:
-        """Equal for two adapters whose commands reach the same cluster."""
+    def cluster(self, receipt: str) -> object:
+        """Equal for two jobs on the same cluster, which one query can cover."""
         env = self.commands.env
         chosen = frozenset(item for item in env.items() if item[0].startswith(self.settings))
-        return find_real(self.programs[0], env), chosen
+        return find_real(self.programs[0], env), chosen, receipt.partition("@")[2]
 
     @abstractmethod
     def submission(self, request: Request) -> tuple[list[str], bytes]:
@@ -132,6 +134,10 @@ class Adapter(ABC):
     @abstractmethod
     def receipt_in(self, answer: str) -> str | None:
         """From what the submit command printed."""
+
+    def receipt_of(self, request: Request, job: str, cluster: str) -> str:
+        """From the job's id and its cluster's name, as the job itself sees them."""
+        return job
 
     @abstractmethod
     def find(self, request: Request) -> str | None:
@@ -174,6 +180,12 @@ def own_name() -> str:
 
 def in_batches(words: Sequence[str]) -> Iterator[Sequence[str]]:
     return (words[at : at + _MOST_AT_ONCE] for at in range(0, len(words), _MOST_AT_ONCE))
+
+
+def check_understood(command: str, unread: str, sought: Collection[str]) -> None:
+    """`unread` is what could not be parsed. A job that it names must not count as missing."""
+    if not set(re.findall(r"\w+", unread)).isdisjoint(sought):
+        raise SiteError(f"jobwise cannot read what {command} printed: {in_brief(unread)}")
 
 
 def number(text: str | None) -> int | None:

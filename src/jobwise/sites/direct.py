@@ -17,7 +17,7 @@ from jobwise.model.journal import Ended, Returned
 from jobwise.model.ranges import RangeSet, runs_of
 from jobwise.model.secrets import Secrets
 from jobwise.sites import scripts
-from jobwise.sites.adapter import Listing, Request
+from jobwise.sites.adapter import Adapter, Listing, Request
 from jobwise.sites.commands import SiteError
 from jobwise.sites.flags import losses
 from jobwise.sites.folder import ORDER, REFUSED, Claim, Folder, Order
@@ -42,7 +42,7 @@ def tend(consignments: Sequence[Consignment]) -> dict[int, Tidings]:
             if isinstance(found, Tidings):
                 tidings[consignment.lease] = found
                 continue
-            clusters.setdefault(found.adapter.cluster(), []).append(found)
+            clusters.setdefault(found.adapter.cluster(found.receipt), []).append(found)
             with contextlib.suppress(SiteError):  # the query will say so
                 found.call_off()
         except Exception as error:
@@ -101,7 +101,7 @@ def _handed_over(consignment: Consignment) -> Follower | Tidings:
             return Tidings(refusal=refusal) if refusal else all_back
         try:
             request = _request(consignment, order)
-            receipt = earlier_receipt(adapter, request) or _claimed_receipt(folder)
+            receipt = earlier_receipt(adapter, request) or _claimed_receipt(adapter, request)
             if not receipt and unwanted.issuperset(consignment.tasks):
                 folder.write(REFUSED, "")
                 return all_back
@@ -181,7 +181,9 @@ def _ranges(numbers: list[int]) -> tuple[tuple[int, int, int], ...]:
     return tuple(ranges)
 
 
-def _claimed_receipt(folder: Folder) -> str | None:
+def _claimed_receipt(adapter: Adapter, request: Request) -> str | None:
     """A job that has run may already be out of the site's memory."""
+    folder = Folder(request.folder)
     claims = (folder.read(name, Claim) for name in folder.names() if name.endswith(".claim"))
-    return next((claim.receipt for claim in claims if claim), None)
+    claim = next(filter(None, claims), None)
+    return adapter.receipt_of(request, claim.receipt, claim.cluster) if claim else None

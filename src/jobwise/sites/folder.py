@@ -66,6 +66,7 @@ class Claim(Value, frozen=True):
     receipt: str
     nodes: tuple[str, ...]
     outputs: tuple[bytes, ...]
+    cluster: str = ""  # Slurm's name for it
 
 
 def parcel_of(folder: str, slot: int) -> str:

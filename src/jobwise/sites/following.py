@@ -17,13 +17,14 @@ from jobwise.model.secrets import Secrets
 from jobwise.model.task import Task
 from jobwise.sites import outcomes
 from jobwise.sites.adapter import Adapter, Report, ending_in, output_of
-from jobwise.sites.folder import Claim, Folder, Order
+from jobwise.sites.folder import ORDER, Claim, Folder, Order
 from jobwise.sites.gathering import condensed, rank_steps
 from jobwise.sites.htcondor import HtCondor
 from jobwise.sites.starting import carried_task
 
 # How long a file may take to show on another machine, or a job to reach the site's accounting.
 LAG = 30.0
+_CLOCK_SLACK = 86400.0  # the site's clock and time zone are not ours
 Reports = dict[int | None, Report]
 
 
@@ -42,7 +43,6 @@ class Follower:
     ) -> None:
         self.consignment, self.receipt, self.adapter = consignment, receipt, adapter
         self._order, self._folder = order, Folder(consignment.folder)
-        self._said = os.fsencode(output_of(consignment.folder, order.tag))
         every = order.slots()
         self._slots = {p: every[p] for p in consignment.tasks if p in every}
         self._unwanted = {*consignment.cancelled, *consignment.withdrawn} & self._slots.keys()
@@ -86,7 +86,7 @@ class Follower:
         waiting: list[Report] = []
         for position, slot in self._slots.items():
             key = self._order.key(slot)
-            report = self._queue.get(key) or accounted.get(key)
+            report = self._queue.get(key) or self._if_ours(accounted.get(key))
             entries += self._entries(position, slot, report)
             if report and report.phase == "waiting" and position not in self._unwanted:
                 waiting.append(report)
@@ -101,6 +101,13 @@ class Follower:
         stuck = bool(first and first.stuck and len(waiting) == len(self._slots))
         return Tidings(self.receipt, tuple(entries), None, (first and first.words) or None, stuck)
 
+    def _if_ours(self, report: Report | None) -> Report | None:
+        """Ids come round again, and accounting may so far know only an earlier job with this."""
+        if not report or not report.ended_at:
+            return report
+        handed_over_at = os.path.getmtime(f"{self._folder.path}/{ORDER}")
+        return report if report.ended_at > handed_over_at - _CLOCK_SLACK else None
+
     def _entries(self, position: int, slot: int, report: Report | None) -> list[Entry]:
         there = report is not None and report.phase != "over"
         if position in self._taken_back:
@@ -108,8 +115,8 @@ class Follower:
         if report is None and self._is_yet_to_come(slot):
             return []
         claim, steps = self._claim(position, slot, report), self._steps(slot)
-        if report is None and (not steps or outcomes.was_interrupted(steps)):
-            report = self._parting_words(claim)
+        if claim and not there and (not steps or outcomes.was_interrupted(steps)):
+            report = self._with_parting_words(slot, report)
         start: list[Entry] = (
             [Started(position, claim.at, claim.outputs, claim.nodes)] if claim else []
         )
@@ -123,7 +130,7 @@ class Follower:
             report = None
         elif self._order.carried and position in self._unwanted and not claim:
             return [Returned((position,))]
-        elif not self._is_settled(position, steps, report):
+        elif not self._is_settled(position, slot, steps, report):
             over = self._over(slot, report)
             if time.time() - over.since < LAG:
                 return start
@@ -133,12 +140,23 @@ class Follower:
             return [self._unstarted(position, slot, report)] if never_ran else []
         return [*start, self._ended(position, slot, claim, steps, report)]
 
-    def _parting_words(self, claim: Claim | None) -> Report | None:
-        """What a site that keeps no accounts printed as it ended the job. An array's are mixed."""
-        if not claim or self._order.spec.array:
-            return None
-        said = ending_in("".join(output.tail for output in self._tails(self._said)))
-        return Report("over", said.quote[0], cause=said.cause) if said else None
+    def _said(self, slot: int) -> bytes:
+        """The file with what the site itself printed."""
+        where = self._folder.path, self._order.tag
+        own = output_of(*where, slot)
+        return os.fsencode(own if os.path.exists(own) else output_of(*where))
+
+    def _with_parting_words(self, slot: int, report: Report | None) -> Report | None:
+        """What the site printed as it ended the job. It may keep no accounts, and a Slurm that
+        polls for memory lists such a kill as a plain SIGKILL or a cancellation."""
+        path, shared = self._said(slot), output_of(self._folder.path, self._order.tag)
+        is_mixed = self._order.spec.array and path == os.fsencode(shared)
+        if is_mixed or (report and report.cause not in (None, "cancelled")):
+            return report
+        text = "".join(output.tail for output in self._tails(path))
+        if said := ending_in(text, ["out-of-memory"]) or (None if report else ending_in(text)):
+            return replace(report or Report("over"), words=said.quote[0], cause=said.cause)
+        return report
 
     def _is_yet_to_come(self, slot: int) -> bool:
         """HTCondor lists the tasks of a limited array only as their turn comes."""
@@ -146,13 +164,15 @@ class Follower:
         is_limited = self._order.dialect == "htcondor" and array and array.limit
         return bool(is_limited and self._queue and f"{slot}.claim" not in self._names)
 
-    def _is_settled(self, position: int, steps: tuple[Step, ...], report: Report | None) -> bool:
+    def _is_settled(
+        self, position: int, slot: int, steps: tuple[Step, ...], report: Report | None
+    ) -> bool:
         """Whether waiting could tell no more."""
         if position in self.consignment.cancelled or (report and report.cause):
             return True
         if steps:
             return report is not None or not outcomes.was_interrupted(steps) or _is_old(steps)
-        has_spoken = os.path.exists(self._said) and os.path.getsize(self._said)
+        has_spoken = os.path.exists(said := self._said(slot)) and os.path.getsize(said)
         return report is not None and bool(report.signal or has_spoken)
 
     def _over(self, slot: int, report: Report | None) -> _Over:
@@ -208,7 +228,7 @@ class Follower:
             begun = Step(next(iter(claim.nodes), ""), claim.at)
             step = self._folder.read(f"{slot}.sample", Step) or begun
             # With no word from the site, it may be the wrapper that failed.
-            outputs = (*claim.outputs, *([] if report.cause else [self._said]))
+            outputs = (*claim.outputs, *([] if report.cause else [self._said(slot)]))
             steps = (replace(step, output=self._tails(*outputs)),)
         late = rank_steps(f"{self._folder.path}/{slot}.ranks").values()
         steps = outcomes.with_verdict(
@@ -237,7 +257,7 @@ class Follower:
             exit_code=report.exit_code or None,
             stop=Stop("site", now) if tried else Stop("cancelled", now, detail),
             verdict=Verdict(title, self._label(slot), report.words, cause),
-            output=self._tails(self._said),
+            output=self._tails(self._said(slot)),
         )
         return judged(self._task(position), (step,))
 

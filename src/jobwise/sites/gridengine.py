@@ -196,8 +196,10 @@ def _reason(details: str) -> str:
 
 def _accounted(record: str) -> Report:
     fields = _fields(record)
-    failed, status = fields.get("failed", "0"), fields.get("exit_status", "").partition(" ")[0]
+    failed, status = fields.get("failed", "?"), fields.get("exit_status", "").partition(" ")[0]
     code = number(status)
+    if code == 0 and failed != "0":  # 0 for want of any
+        code = None
     signal = code - 128 if code and 128 < code <= 192 and failed != "0" else None
     said = ending_in(record)
     limit = re.search(r"h_rt=(\d+)\b(?!:)", record)

@@ -81,9 +81,13 @@ class HtCondor(Adapter):
         words = (command, *more, "-json", "-attributes", attributes, "-constraint", constraint)
         text = self.commands.ask(*words)
         try:
-            return list(json.loads(text.strip() or "[]", strict=False))
-        except ValueError as error:
-            raise SiteError(f"{command} failed: {in_brief(text)}") from error
+            ads = json.loads(text.strip() or "[]", strict=False)
+        except ValueError:
+            ads = None
+        ids = {"ClusterId", "ProcId"}.intersection(attributes.split(","))
+        if isinstance(ads, list) and all(isinstance(ad, dict) and ids <= ad.keys() for ad in ads):
+            return ads
+        raise SiteError(f"{command} failed: {in_brief(text)}")
 
 
 def _among(attribute: str, numbers: Collection[str]) -> str:
@@ -132,7 +136,7 @@ def _report(ad: Ad) -> Report:
         "over",
         "completed" if completed else f"held: {reason}" if status == _HELD else reason,
         cause=None if completed else cause,
-        exit_code=ad.get("ExitCode") if completed and not by_signal else None,
+        exit_code=ad.get("ExitCode") if completed and by_signal is False else None,
         signal=ad.get("ExitSignal") if completed and by_signal else None,
         nodes=nodes if has_run else (),
         started_at=started if has_run else None,

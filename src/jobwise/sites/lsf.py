@@ -22,6 +22,7 @@ from jobwise.sites.commands import SiteError, failure, in_brief
 from jobwise.sites.flags import plain_name, size_flags
 
 _ENDINGS = (*SITE_ENDINGS, "resource-limit")
+_END = re.compile(r"(?m)^\w{3} [\w :]+: (?:(Done successfully)|Exited(?: with exit code (\d+))?)")
 _HISTORY = ("bhist", "-l", "-n", "0")  # bjobs forgets a finished job after an hour or so
 _QUEUED = "jobid jobindex stat exit_code exit_reason pend_reason exec_host runtimelimit"
 _TOLD = "jobid jobindex stat job_name user queue exec_host sub_cwd exec_cwd output_file error_file"
@@ -70,13 +71,13 @@ class Lsf(Adapter):
         listing: Listing = {}
         for block in _blocks(_unfolded(self.commands.run(*_HISTORY, *receipts).out)):
             job = re.match(r"Job <(\d+)(?:\[(\d+)\])?>", block)
-            end = re.search(r"Done successfully|Exited (?:by signal|with exit code (\d+))", block)
+            end = next(reversed(list(_END.finditer(block))), None)  # of its last run
             reason = re.search(r"Completed <exit>(?:; (TERM_[^;.\n]*))?", block)
             if job and (end or reason):
                 placed = re.search(r"(?:[Dd]ispatched|Started)[^<\n]*((?:<[^<>]+> ?)+)", block)
                 record = {
-                    "STAT": "DONE" if end and end[0].startswith("Done") else "EXIT",
-                    "EXIT_CODE": (end and end[1]) or "",
+                    "STAT": "DONE" if end and end[1] and not reason else "EXIT",
+                    "EXIT_CODE": (end and end[2]) or "",
                     "EXIT_REASON": (reason and reason[1]) or "",
                     "EXEC_HOST": ":".join(re.findall(r"<(.*?)>", placed[1] if placed else "")),
                 }
@@ -155,7 +156,7 @@ def _report(record: dict[str, str]) -> Report:
         "over",
         f"{state}, {reason}" if reason else state,
         cause=cause,
-        exit_code=0 if state == "DONE" else number(record.get("EXIT_CODE")),
+        exit_code=0 if state == "DONE" else number(record.get("EXIT_CODE")) or None,
         nodes=_hosts(record),
         time_limit=float(minutes[0]) * 60 if minutes else None,
     )

@@ -51,6 +51,7 @@ class Attempt:
             surroundings.job_number(dialect, self._given) or "",
             tuple(os.fsdecode(start.env[b"JOBWISE_NODES"]).split(",")),
             (start.stdout or DISCARD, start.stderr or DISCARD),
+            os.fsdecode(self._given.get(b"SLURM_CLUSTER_NAME", b"")),
         )
         try:
             if not os.path.exists(f"{self._folder.path}/{REFUSED}"):

@@ -24,7 +24,11 @@ _MOST_UNPACKED = 256 << 20
 def was_interrupted(steps: Sequence[Step]) -> bool:
     """Whether the site may know more of its end than the wrapper did."""
     return any(
-        step.received or step.signal in (9, 15) or step.exit_code in (137, 143) or _signalled(step)
+        step.received
+        or step.signal in (9, 15)
+        or step.exit_code in (137, 143)
+        or _signalled(step)
+        or (step.memory_pressure and step.memory_pressure.kills)
         for step in steps
     )
 

@@ -1,4 +1,4 @@
-"""PBS Professional and OpenPBS."""
+"""PBS Professional and OpenPBS. Torque's endings are read too."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from jobwise.sites.adapter import (
     Listing,
     Report,
     Request,
+    check_understood,
     number,
     own_name,
     seconds,
@@ -20,7 +21,7 @@ from jobwise.sites.adapter import (
 from jobwise.sites.commands import SiteError, failure, in_brief
 from jobwise.sites.flags import plain_name, size_flags
 
-_ID = re.compile(r"(\d+)(?:\[(\d*)\])?")
+_ID = re.compile(r"(\d+)(?:\[(\d*)\])?(?:\.([^.@]*))?")  # number, index and server
 _NOT_THERE = re.compile(r"Unknown Job Id|Job has finished")
 _TERMINATED = "91"  # the substate of a job that was deleted
 
@@ -59,11 +60,14 @@ class Pbs(Adapter):
         return next((j for j, told in jobs if request.tag in told.get("Output_Path", "")), None)
 
     def look(self, receipts: Collection[str]) -> Listing:
-        by_number = {found[1]: job for job in receipts if (found := _ID.match(job))}
+        # Each server counts its jobs for itself.
+        asked = {found.group(1, 3): job for job in receipts if (found := _ID.match(job))}
+        shown = self._status(list(receipts))
+        check_understood("qstat", shown.partition("Job Id:")[0], [job for job, _ in asked])
         listing: Listing = {}
-        for job, told in _jobs(self._status(list(receipts))):
-            if (found := _ID.match(job)) and found[1] in by_number and found[2] != "":
-                listing.setdefault(by_number[found[1]], {})[number(found[2])] = _report(told)
+        for job, told in _jobs(shown):
+            if (found := _ID.match(job)) and found.group(1, 3) in asked and found[2] != "":
+                listing.setdefault(asked[found.group(1, 3)], {})[number(found[2])] = _report(told)
         return listing
 
     def task_id(self, receipt: str, index: int) -> str:
@@ -103,7 +107,8 @@ class Pbs(Adapter):
         if not jobs:
             return ""
         answer = self.commands.run("qstat", "-x", "-f", "-t", *jobs)
-        if "not configured to maintain job history" in answer.err:
+        is_xml = answer.out.startswith("<")  # which is what -x means to Torque
+        if is_xml or "not configured to maintain job history" in answer.err:
             answer = self.commands.run("qstat", "-f", "-t", *jobs)
         complaints = answer.err.strip().splitlines()
         if answer.status and not (complaints and all(map(_NOT_THERE.search, complaints))):
@@ -126,9 +131,9 @@ def _report(told: dict[str, str]) -> Report:
     if state in ("Q", "H", "W", "T", "M"):
         held = state == "H" and "depend" not in told
         return Report("waiting", comment or state, stuck=held or "Can Never Run" in comment)
-    if state not in ("F", "X"):
+    if state not in ("F", "X", "C"):
         return Report("running", state, nodes=_hosts(told))
-    status = number(told.get("Exit_status"))
+    status = number(told.get("Exit_status") or told.get("exit_status"))
     cause: str | None = PBS_CODES.get(-status) if status else None
     if not cause and (told.get("substate") == _TERMINATED or "terminated" in comment):
         cause = "cancelled"

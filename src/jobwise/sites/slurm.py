@@ -2,19 +2,23 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from jobwise.dialects.headers import AFTER
 from jobwise.dialects.sheet import array_text
 from jobwise.model.spec import Dependency
 from jobwise.model.text import one_line
+from jobwise.sites import slurm_clusters as clusters
 from jobwise.sites.adapter import (
     Adapter,
     Dossier,
     Listing,
     Report,
     Request,
+    check_understood,
+    in_batches,
     number,
+    output_of,
     seconds,
     site_flags,
 )
@@ -74,84 +78,112 @@ class Slurm(Adapter):
     awaits_one_task = True
     least_index = 0
     one_range = False
-    job_id = r"\d{1,12}(?:_\d{1,9})?"
+    job_id = r"\d{1,12}(?:_\d{1,9})?(?:@\w[\w.-]*)?"
 
     def submission(self, request: Request) -> tuple[list[str], bytes]:
         words = ["sbatch", *size_flags(request.spec, "slurm"), "--parsable", "--no-requeue"]
         words += [f"--job-name={one_line(request.spec.name)}", "--export=ALL"]
-        words += [f"--chdir={request.folder}", f"--output={request.output}"]
+        output = output_of(request.folder, request.tag, "%a" if request.array else None)
+        words += [f"--chdir={request.folder}", f"--output={output}"]
         if array := request.array:
             words.append(f"--array={array_text(array)}" + f"%{array.limit}" * bool(array.limit))
+        last = site_flags(request.site, "-p", "-A")
         if request.after:
             awaited = ",".join(_dependency(*each) for each in request.after)
             words += [f"--dependency={awaited}", "--kill-on-invalid-dep=yes"]
-        return [*words, *site_flags(request.site, "-p", "-A")], request.script
+            receipts = (receipt for _, receipt in request.after)
+            last += clusters.flag(clusters.shared_with(receipts, self._offered(request)))
+        return [*words, *last], request.script
 
     def receipt_in(self, answer: str) -> str | None:
-        found = re.search(r"(?m)^(\d+)(?:;\S+)?$", answer)
-        return found[1] if found else None
+        found = re.search(r"(?m)^(\d+)(?:;(\S+))?$", answer)
+        return clusters.qualified(found[1], found[2]) if found else None
+
+    def receipt_of(self, request: Request, job: str, cluster: str) -> str:
+        return clusters.qualified(job, cluster if self._offered(request) else "")
 
     def find(self, request: Request) -> str | None:
-        rows = self._queue("ArrayJobID State NodeList STDOUT")
-        # Slurm also lists a job that it has refused for its size, as failed on no node.
-        taken = ((job, out) for job, state, nodes, out in rows if nodes or state != "FAILED")
-        return next((job for job, output in taken if request.tag in output), None)
+        fields, offered = "ArrayJobID Cluster State NodeList STDOUT", self._offered(request)
+        for job, cluster, state, nodes, output in self._queue(fields, offered, [request.tag]):
+            # Slurm also lists a job that it has refused for its size, as failed on no node.
+            if request.tag in output and (nodes or state != "FAILED"):
+                return self.receipt_of(request, job, cluster)
+        return None
 
     def look(self, receipts: Collection[str]) -> Listing:
         listing: Listing = {}
-        for job, index, state, status, nodes, start, end, limit, reason in self._queue(_QUEUED):
-            if job in receipts:
-                code = number(status) or 0
-                report = _report(state, reason, (code >> 8, code & 0x7F), nodes, start, end, limit)
-                listing.setdefault(job, {})[number(index)] = report
+        for cluster, jobs in clusters.by_cluster(receipts).items():
+            for job, index, *fields in self._queue(_QUEUED, cluster, jobs):
+                if (receipt := clusters.qualified(job, cluster)) in receipts:
+                    listing.setdefault(receipt, {})[number(index)] = _report(*fields)
         return listing
 
     def look_back(self, receipts: Collection[str]) -> Listing:
-        rows = self.commands.ask(
-            *("sacct", "-X", "-n", "-P", "-o", _ACCOUNTED, "-j", ",".join(receipts)),
-            SLURM_TIME_FORMAT="%s",
-        )
         listing: Listing = {}
-        for row in (line.split("|") for line in rows.splitlines() if line.count("|") == 6):
-            job, _, index = row[0].partition("_")
-            code, _, signal = row[2].partition(":")
-            report = _report(row[1], "", (number(code), number(signal)), *row[3:])
-            if report.phase == "over" and (index.isdecimal() or not index):
-                listing.setdefault(job, {})[number(index)] = report
+        for cluster, jobs in clusters.by_cluster(receipts).items():
+            rows = self.commands.ask(
+                *("sacct", *self._about(cluster), "-X", "-n", "-P", "-o", _ACCOUNTED),
+                *("-j", ",".join(jobs)),
+                SLURM_TIME_FORMAT="%s",
+            )
+            for row in (line.split("|") for line in rows.splitlines() if line.count("|") == 6):
+                job, _, index = row[0].partition("_")
+                report = _report(*row[1:])
+                if report.phase == "over" and (index.isdecimal() or not index):
+                    listing.setdefault(clusters.qualified(job, cluster), {})[number(index)] = report
         return listing
 
     def task_id(self, receipt: str, index: int) -> str:
-        return f"{receipt}_{index}"
+        job, cluster = clusters.parts(receipt)
+        return clusters.qualified(f"{job}_{index}", cluster)
+
+    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
+        job, cluster = clusters.parts(receipt)
+        for batch in in_batches([job] if indices is None else [f"{job}_{i}" for i in indices]):
+            self.commands.run(*self.canceller, *self._about(cluster), *batch)
 
     def investigate(self, job: str, dossier: Dossier) -> None:
-        shown = self.commands.run("scontrol", "show", "job", job)
+        job, cluster = clusters.parts(job)
+        scontrol, sacct = ((name, *self._about(cluster)) for name in ("scontrol", "sacct"))
+        shown = self.commands.run(*scontrol, "show", "job", job)
         if shown.status and "Invalid job id" not in shown.err + shown.out:
             dossier.gaps.append(str(failure("scontrol", shown)))
         for block in re.findall(r"(?ms)^JobId=.*?(?=^JobId=|\Z)", shown.out):
             _read_job(block, dossier)
         is_remembered = bool(dossier.tasks)
-        _read_accounts(self.consult(dossier, "sacct", "-P", "-j", job, "-o", _TOLD), dossier)
+        _read_accounts(self.consult(dossier, *sacct, "-P", "-j", job, "-o", _TOLD), dossier)
         if not dossier.tasks:  # a small cluster may keep only a file of completed jobs
-            done = self.commands.run("sacct", "-c", "-P", "-j", job, "-o", "JobID,JobName,State")
+            done = self.commands.run(*sacct, "-c", "-P", "-j", job, "-o", "JobID,JobName,State")
             _read_accounts(done.out, dossier)
         if is_remembered:
-            script = self.commands.run("scontrol", "write", "batch_script", job, "-").out
+            script = self.commands.run(*scontrol, "write", "batch_script", job, "-").out
         else:
-            script = self.commands.run("sacct", "--batch-script", "-j", job).out
+            script = self.commands.run(*sacct, "--batch-script", "-j", job).out
         dossier.script = script[script.index("#!") :] if "#!" in script else None
         for task, papers in dossier.tasks.items():
             if dossier.directory and _SHOWN not in papers.accounts:  # accounting keeps no names
                 papers.outputs.append(f"{dossier.directory}/slurm-{task.replace('.', '_')}.out")
 
-    def _queue(self, fields: str) -> list[list[str]]:
+    def _offered(self, request: Request) -> str:
+        words = [*size_flags(request.spec, "slurm"), *request.site.flags]
+        return clusters.offered(words, self.commands.env)
+
+    def _about(self, cluster: str) -> list[str]:
+        """The other commands heed SLURM_CLUSTERS, but sacct does not."""
+        return clusters.flag(cluster or os.fsdecode(self.commands.env.get(b"SLURM_CLUSTERS", b"")))
+
+    def _queue(self, fields: str, cluster: str, sought: Collection[str]) -> list[list[str]]:
         """Naming jobs would make an error of one that Slurm has forgotten."""
         names = fields.split()
         rows = self.commands.ask(
             *("squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.geteuid()}"),
+            *self._about(cluster),
             f"--Format={','.join(f'{name}:|' for name in names)}",
             SLURM_TIME_FORMAT="%s",
         )
-        split = (line.removesuffix("|").split("|", len(names) - 1) for line in rows.splitlines())
+        split = [line.removesuffix("|").split("|", len(names) - 1) for line in rows.splitlines()]
+        unread = ("|".join(row) for row in split if len(row) != len(names))
+        check_understood("squeue", "\n".join(unread), sought)
         return [[field.strip() for field in row] for row in split if len(row) == len(names)]
 
 
@@ -195,17 +227,20 @@ def _read_accounts(table: str, dossier: Dossier) -> None:
 
 def _dependency(wanted: Dependency, receipt: str) -> str:
     kind = "aftercorr" if wanted.paired else AFTER[wanted.until]
-    return f"{kind}:{receipt}" + ("" if wanted.index is None else f"_{wanted.index}")
+    job, _ = clusters.parts(receipt)
+    return f"{kind}:{job}" + ("" if wanted.index is None else f"_{wanted.index}")
+
+
+def _ending(status: str) -> tuple[int | None, int | None]:
+    """The exit code and the signal, from `0:9` or, as squeue had it before 23.02, a wait status."""
+    if found := re.fullmatch(r"(\d+):(\d+)", status):
+        return int(found[1]), int(found[2])
+    whole = number(status)
+    return (whole >> 8, whole & 0x7F) if whole is not None and 0 <= whole < 65536 else (None, None)
 
 
 def _report(
-    state: str,
-    reason: str,
-    ending: tuple[int | None, int | None],
-    nodes: str,
-    start: str,
-    end: str,
-    limit: str,
+    state: str, status: str, nodes: str, start: str, end: str, limit: str, reason: str = ""
 ) -> Report:
     word, reason = state.partition(" ")[0], "" if reason == "None" else reason
     if word in _WAITING:
@@ -216,7 +251,9 @@ def _report(
     started = number(start) if hosts else None
     if word not in _ENDINGS:
         return Report("running", state, nodes=hosts, started_at=started)
-    code, signal = ending
+    code, signal = _ending(status)
+    if code == 0 and word != "COMPLETED":  # 0 for want of any
+        code = None
     if reason == "JobLaunchFailure" and signal and signal < _LAUNCH_FAILED:
         reason = ""  # some versions say so of any script that a signal has ended
     words = f"{state} ({reason})" if reason else state

@@ -20,14 +20,15 @@ from jobwise.sites.vetting import installed
 
 MOST_TASKS = 2000
 _MOST_NAMED = 3
+_TASK = r"(\d+)\.(\d{1,9})(@.+|)"
 
 
 def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Ticket, Dossier]:
     """The outputs that are left in the dossier can be read."""
     adapter, dossier = installed(Site(dialect, dialect), env), Dossier()
     # As answers name a task of an array. With PBS, what follows the dot is a server.
-    if dialect in ("slurm", "lsf") and (task := re.fullmatch(r"(\d+)\.(\d{1,9})", job, re.ASCII)):
-        job = adapter.task_id(task[1], int(task[2]))
+    if dialect in ("slurm", "lsf") and (task := re.fullmatch(_TASK, job, re.ASCII)):
+        job = adapter.task_id(task[1] + task[3], int(task[2]))
     if not re.fullmatch(adapter.job_id, job, re.ASCII):
         raise InvalidRequest(
             f"{job!r} is not an id of {adapter.title}'s.", f"Write {dialect}:1234."

@@ -17,6 +17,7 @@ from jobwise.sites.schedulers import ADAPTERS
 from jobwise.sites.submit_file import KEPT_POLICY
 
 _CARRYING = re.compile(r"(?i)should_transfer_files\s*=\s*(?:yes|true)")
+_ELSEWHERE = re.compile(r"--?(?:n|na|nam|name|r|re|rem|remo|remot|remote|ad|add|addr|address)")
 _BLOCKING = {
     "slurm": ("-W", "--wait"),
     "gridengine": ("-sync",),
@@ -58,10 +59,10 @@ def installed(site: Site, env: Mapping[bytes, bytes]) -> Adapter:
 
 def check_flags(site: Site, *more: str) -> None:
     for word in (*site.flags, *more):
-        if site.dialect == "slurm" and re.match(r"-M|--clusters?(?:=|$)", word):
+        if site.dialect == "htcondor" and _ELSEWHERE.fullmatch(word):
             raise InvalidRequest(
-                "jobwise could not follow a job that --clusters sends elsewhere.",
-                "Name that cluster in SLURM_CLUSTERS instead.",
+                f"jobwise could not follow a job that {word} sends to another queue.",
+                "Name that queue in _CONDOR_SCHEDD_HOST instead.",
             )
         if word in _BLOCKING.get(site.dialect, ()):
             raise InvalidRequest(f"With {word}, the submit command would not return.")
@@ -115,6 +116,7 @@ def _for_others(spec: JobSpec, site: Site) -> list[str]:
 
 
 def _for_htcondor(spec: JobSpec, site: Site) -> list[str]:
+    check_flags(site)
     condor = spec.condor
     if (spec.resources.nodes or 1) > 1 or (condor and condor.parallel):
         raise InvalidRequest(

@@ -83,9 +83,11 @@ class Watch:
             step = self._keeper.run(self._launch, self._streams, None, command_ended)
             step = replace(step, warned=self._warned)
             self._streams.drain(self._keeper)
-            if is_clean(step):
+            # The site may fail a job for a process that was killed, whatever the job's status.
+            pressure = memory.pressure(kills)
+            if is_clean(step) and not pressure.kills:
                 return step
-            return examine(step, shown or self._launch, self._streams, memory.pressure(kills))
+            return examine(step, shown or self._launch, self._streams, pressure)
         finally:
             self._keeper.close()
             self._streams.close()
