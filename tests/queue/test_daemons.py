@@ -255,14 +255,12 @@ def test_nothing_listens_on_the_network(pool):
     assert [daemon.net_connections("inet") for daemon in daemons] == [[]] * 3
 
 
-def test_another_host_names_the_owner_and_takes_over_only_when_told(pool):
+def test_another_host_names_the_owner_and_takes_over_only_once_it_is_gone(pool):
     need_root()
     need("unshare", "hostname")
     job = pool.submit("--", "sh", "-c", MARK_THEN_WAIT + "exit 4")
     pid = pool.pid_from("pid1")
     worker = worker_pid(pool)
-    kill(pool.status()["pid"])
-    kill(worker)
     (pool.root / "b").mkdir()
 
     def on_other_host(*words):
@@ -273,6 +271,10 @@ def test_another_host_names_the_owner_and_takes_over_only_when_told(pool):
     refused = on_other_host("list")
     assert refused.returncode == 2
     assert socket.gethostname() in refused.stderr
+    for alive in (pool.status()["pid"], worker):
+        refused = on_other_host("server", "start", "--take-over")
+        assert (refused.returncode, "still running on" in refused.stderr) == (2, True)
+        kill(alive)
     assert on_other_host("server", "start", "--take-over").returncode == 0
     assert json.loads(on_other_host("show", job, "--json").stdout)["state"] == "lost"
     assert on_other_host("server", "stop").returncode == 0

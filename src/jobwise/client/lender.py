@@ -13,7 +13,10 @@ import time
 from collections.abc import Callable
 from typing import Self
 
+from jobwise.model.errors import PoolUnavailable
+from jobwise.model.settings import CHECK_INTERVAL
 from jobwise.system.files import private_folder
+from jobwise.system.sockets import listen_again
 from jobwise.transport.discovery import runtime_base
 
 
@@ -22,6 +25,7 @@ class Lender:
         self.streams = streams
         self.address = f"{private_folder(runtime_base())}/run-{os.urandom(6).hex()}"
         self.has_lent = False
+        self._is_open, self._closing = True, threading.Lock()
         self._before_first: Callable[[], None] | None = None
         self._offset: int | None = None
         self._stdin = None if with_stdin else os.open(os.devnull, os.O_RDONLY)
@@ -41,14 +45,15 @@ class Lender:
         threading.Thread(target=self._serve, daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with self._closing, contextlib.suppress(FileNotFoundError):
+            self._is_open = False
             os.unlink(self.address)
 
     def _serve(self) -> None:
-        selector = selectors.DefaultSelector()
+        selector = selectors.PollSelector()
         selector.register(self._listener, selectors.EVENT_READ)
         while True:
-            for key, _ in selector.select():
+            for key, _ in selector.select(CHECK_INTERVAL):
                 if key.fileobj is self._listener:
                     keeper = self._listener.accept()[0]
                     with contextlib.suppress(OSError):
@@ -57,6 +62,10 @@ class Lender:
                 else:
                     selector.unregister(key.fileobj)
                     key.data.close()
+            with self._closing, contextlib.suppress(OSError, PoolUnavailable):
+                if self._is_open:
+                    private_folder(runtime_base())
+                    listen_again(self._listener)
 
     def input(self) -> int:
         """For a new attempt. A retry reads a file from the start again; a pipe cannot go back."""

@@ -46,9 +46,9 @@ class Scratch:
         self._alias: bytes | None = None
 
     def make(self) -> None:
-        if not self._made:
+        if not self._made or not os.path.lexists(self.path):  # as after a clean-up of /tmp
             make_private(self.path)
-            self._made = True
+            self._made, self._spare = True, None
 
     def folder_for(self, task: str) -> bytes:
         folder = b"%s/%s" % (self.path, task.encode())

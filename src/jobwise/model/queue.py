@@ -146,6 +146,7 @@ class Job(msgspec.Struct, omit_defaults=True):
     raised_memory: dict[int, int] = {}
     lost_in: dict[int, int] = {}  # the lease whose late outcome may still correct it
     cancelled_when_lost: dict[int, Stop] = {}
+    lost_unstarted: dict[int, int] = {}  # as `lost_in`, where no start had been heard of
 
     @classmethod
     def submitted(
@@ -287,6 +288,11 @@ class Share(Value, frozen=True):
     ranks: int = 1
     cards: tuple[str, ...] = ()
     card_part: int = 1000  # thousandths of each
+
+    def has_only_rebooted(self, epoch: str) -> bool:
+        """The node still has its journals. An epoch is `BOOT/FOLDER`, each part an id."""
+        folder = epoch.partition("/")[2]
+        return bool(folder) and epoch != self.epoch and folder == self.epoch.partition("/")[2]
 
 
 class Lease(msgspec.Struct, omit_defaults=True):

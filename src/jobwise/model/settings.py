@@ -12,6 +12,8 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.gpu import Gpu
 
 IDLE_SECONDS = 300.0
+# How often the daemons look whether their files are still there, and show that they are alive.
+CHECK_INTERVAL = 3.0
 SHARED_HOME = "/var/lib/jobwise"
 LOST_AFTER = 300.0  # how long a node may be out of reach before its jobs count as lost
 

@@ -16,6 +16,7 @@ class Effects:
     leases: dict[int, Lease] = field(default_factory=dict)
     released: list[int] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
+    unstarted: list[tuple[int, int, int]] = field(default_factory=list)  # job, position, lease
     notices: list[Notice] = field(default_factory=list)
     charges: list[Charge] = field(default_factory=list)
     # By lease and node.

@@ -112,6 +112,21 @@ def give_back(job: Job, position: int, lease: Lease, now: float) -> None:
         hold_waiting(job, task, now)
 
 
+def give_back_lost(job: Job, position: int, now: float) -> None:
+    """Its node has turned up again, and never started it."""
+    task = only(position)
+    del job.lost_in[position], job.lost_unstarted[position]
+    job.move(task, "lost", "pending")
+    job.set_cause(task, "ok")
+    job.attempts -= 1
+    job.ending = None
+    if not job.attempts:
+        job.started_at = None
+    job.notify("requeued", task, now, "It had never started")
+    if stop := job.cancelled_when_lost.pop(position, None):
+        cancel_waiting(job, task, stop)
+
+
 def hold_waiting(
     job: Job, span: range, now: float, reason: str | None = None, ruling: Ruling | None = None
 ) -> int:
@@ -162,6 +177,7 @@ def rerun(job: Job, span: range, now: float) -> int:
         job.tallies,
         job.lost_in,
         job.cancelled_when_lost,
+        job.lost_unstarted,
     ):
         for position in [known for known in by_position if any(known in part for part in again)]:
             del by_position[position]

@@ -12,7 +12,7 @@ from jobwise.scheduler.limits import Amounts
 from jobwise.scheduler.state import State, began
 
 # Short tasks are leased many at a time, to spread the cost of a commit. A lease is sized to last
-# about this long, which bounds both the wait of other jobs and what a reboot can leave unknown.
+# about this long, which bounds the wait of other jobs.
 LEASE_SECONDS = 0.25
 MAX_LEASE_SIZE = 256
 LEASE_GROWTH = 8
@@ -48,6 +48,9 @@ class Reports(State):
             if lease.id in has:
                 if lease.recalled:
                     self._effects.amend[lease.id, name] = lease
+            elif share.has_only_rebooted(epoch):  # before it arrived, or was on the disk
+                returned = [Returned(tuple(lease.tasks))]
+                self.report(self.jobs[lease.job], lease.id, name, returned, now, final=True)
             elif share.epoch != epoch or not lease.tasks or self._has_begun(lease, is_head):
                 self.abandon(lease, name, f"{name} restarted and kept no record of it", now)
             elif is_head or lease.meeting:
@@ -99,6 +102,8 @@ class Reports(State):
             for entry in entries:
                 if isinstance(entry, Ended) and entry.state != "lost" and not entry.assisting:
                     self._on_late_outcome(job, lease_id, entry)
+                elif isinstance(entry, Returned):
+                    self._on_late_return(job, lease_id, entry, now)
             if final and lease_id in (known := self.cluster.node(node)).strays:
                 known.drop(lease_id)
             self._pursue_strays(job)
@@ -160,6 +165,9 @@ class Reports(State):
         lease.ran += 1
         lease.seconds += ended - at
         lifecycle.end(job, entry, lease, self.cluster.survey.most_memory)
+        # Of several nodes, one that comes back cannot speak for the others.
+        if is_news and entry.state == "lost" and len(lease.shares) == 1:
+            job.lost_unstarted[entry.position] = lease.id
         return at, ended
 
     def _charge(self, job: Job, lease: Lease, runs: list[Run]) -> None:
@@ -191,7 +199,14 @@ class Reports(State):
         if job.lost_in.get(entry.position) == lease_id:
             del job.lost_in[entry.position]
             job.cancelled_when_lost.pop(entry.position, None)
+            job.lost_unstarted.pop(entry.position, None)
             lifecycle.end(job, entry, None, 0)
+
+    def _on_late_return(self, job: Job, lease_id: int, entry: Returned, now: float) -> None:
+        for position in entry.positions:
+            if job.lost_unstarted.get(position) == lease_id:
+                lifecycle.give_back_lost(job, position, now)
+                self._effects.unstarted.append((job.id, position, lease_id))
 
     def _on_returned(self, job: Job, lease: Lease, entry: Returned, now: float) -> None:
         unstarted = [
@@ -202,6 +217,11 @@ class Reports(State):
         for position in unstarted:
             lease.tasks.remove(position)
             lifecycle.give_back(job, position, lease, now)
+        # A power cut can take a start out of the journal after we have heard of it.
+        for position in () if lease.site else sorted(set(entry.positions) & set(lease.tasks)):
+            node = lease.shares[0].node
+            lost = Ended.lost(position, node, f"{node} was rebooted", now, node_failed=True)
+            self._on_attempt(job, lease, lost, now)
         if unstarted:
             job.lease_size = 1
             self._note_fault(job, entry.fault, now)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sqlite3
 import sys
 import time
 
@@ -14,22 +15,39 @@ from jobwise.model.settings import Home, Runtime, ServerSettings
 from jobwise.server.server import Server
 from jobwise.store.store import Store
 from jobwise.system.daemon import become_daemon
-from jobwise.system.files import lock, passage
-from jobwise.transport.discovery import claim
+from jobwise.system.files import Lock, passage
+from jobwise.transport.discovery import Owner, claim, connect
 
 PREDECESSOR_PATIENCE = 30.0
 
 log = logging.getLogger(__name__)
 
 
-def start(home: Home, settings: ServerSettings) -> Server:
-    runtime = Runtime(claim(home).runtime)
+def take_pool(home: Home) -> tuple[Owner, Lock, Store] | None:
+    """None if another server is serving it."""
     deadline = time.monotonic() + PREDECESSOR_PATIENCE
-    while lock(runtime.server_lock) is None:
-        if time.monotonic() > deadline:
+    while True:
+        lock = Lock(Runtime(claim(home).runtime).server_lock)
+        if lock.hold():
+            owner = claim(home)  # a predecessor that was leaving has removed the claim
+            try:
+                return owner, lock, Store(home.database)
+            except PoolUnavailable as error:
+                # A predecessor whose lock a clean-up has removed will soon notice, and make way.
+                lock.release()
+                code = getattr(error.__cause__, "sqlite_errorcode", None)
+                if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+        elif time.monotonic() > deadline:
             raise PoolUnavailable("A server is running, but its socket has gone.", KILL_HINT)
+        if connection := connect(home):
+            connection.close()
+            return None
         time.sleep(0.01)
-    owner = claim(home)  # a predecessor that was leaving has removed the claim
+
+
+def start(home: Home, owner: Owner, store: Store, settings: ServerSettings) -> Server:
+    runtime = Runtime(owner.runtime)
     with contextlib.suppress(OSError, msgspec.MsgspecError), open(runtime.settings, "rb") as file:
         if settings.idle_seconds is not None:  # started on demand, in place of a killed one
             settings = msgspec.json.decode(file.read(), type=ServerSettings)
@@ -38,22 +56,28 @@ def start(home: Home, settings: ServerSettings) -> Server:
             passage(folder)
         os.chmod(home.owner_record, 0o644)
         settings = replace(settings, idle_seconds=None)  # its users could not start another
-    return Server(home, owner, Store(home.database), settings)
+    return Server(home, owner, store, settings)
 
 
 def main() -> None:
+    settings: ServerSettings | None
     home, settings = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Home, ServerSettings])
     if os.fork():  # so that a starter that lives on is not left with a zombie
         os._exit(0)
     starter = become_daemon("server")
     try:
-        server = start(home, settings)
+        while settings and (taken := take_pool(home)):
+            owner, lock, store = taken
+            server = start(home, owner, store, settings)
+            starter.tell()
+            log.info("Serving %s", home.path)
+            if settings := server.serve(lock):
+                lock.release()
     except JobwiseError as error:
+        log.error("Leaving: %s", error)
         starter.tell(str(error))
         os._exit(1)  # a half-made link would wait for its sockets to be closed
     starter.tell()
-    log.info("Serving %s", home.path)
-    server.serve()
 
 
 if __name__ == "__main__":

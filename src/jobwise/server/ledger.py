@@ -129,6 +129,8 @@ class Ledger:
         scheduler, now = self.scheduler, time.time()
         if job := scheduler.jobs.get(report.job):
             scheduler.report(job, report.lease, report.node, report.entries, now, report.final)
+        elif report.final and report.lease in (node := scheduler.cluster.node(report.node)).strays:
+            node.drop(report.lease)  # of a job that the database has lost
         if report.final and scheduler.leases.holds(report.lease, report.node):
             lease, reason = (
                 scheduler.leases.by_id[report.lease],

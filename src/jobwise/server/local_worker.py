@@ -22,6 +22,7 @@ from jobwise.transport.worker_settings import WorkerSettings
 CHECK_INTERVAL = 0.1
 MAX_PAUSE = 30.0  # between tries, when the worker keeps dying
 LEAVE_PATIENCE = 5.0
+LOCK_PATIENCE = 15.0
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +55,13 @@ class LocalWorker:
         deadline = time.monotonic() + LEAVE_PATIENCE
         while self._is_alive() and time.monotonic() < deadline:
             time.sleep(0.005)
+
+    def await_lock(self) -> None:
+        """After a clean-up. Until the worker has its lock again, a second could be started."""
+        deadline = time.monotonic() + LOCK_PATIENCE
+        path = self._runtime.worker_lock(self._pool, self.offer.name)
+        while not is_locked(path) and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def abandon_start(self) -> None:
         """For a worker that has not joined yet, and so cannot be told to leave."""

@@ -229,6 +229,12 @@ class Nodes:
         self._hub.close()
         self.local.await_exit()
 
+    def hand_over(self) -> None:
+        """All workers stay, for the next server."""
+        self._hub.close()
+        if self.local_pid:
+            self.local.await_lock()
+
     def _greet(self, peer: bytes, hello: Hello) -> None:
         name = hello.offer.name
         if objection := self._objection(peer, hello):

@@ -1,7 +1,7 @@
 """The server's loop. Each turn takes all waiting input, commits once, and then answers and acts.
 
 So nothing is acknowledged or started before it is stored, and the server may die at any point.
-It blocks with no timer running while there is nothing to do.
+If a clean-up removes its sockets, it lets go of everything so that a new one can start.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ import zmq
 
 from jobwise.execution.job_files import trim_files, trim_users_files
 from jobwise.model.errors import InvalidRequest, JobwiseError
-from jobwise.model.settings import Home, Runtime, ServerSettings
+from jobwise.model.settings import CHECK_INTERVAL, Home, Runtime, ServerSettings
 from jobwise.model.text import counted
 from jobwise.scheduler.effects import Effects, JobFault
 from jobwise.server.access import check_access
@@ -34,9 +34,9 @@ from jobwise.server.pilots import Pilots
 from jobwise.server.questions import Questions
 from jobwise.server.switchboard import Switchboard
 from jobwise.store.store import StorageError, Store
-from jobwise.system.files import write_private
+from jobwise.system.files import Lock, write_private
 from jobwise.transport import calls, requests
-from jobwise.transport.discovery import Owner, read_owner
+from jobwise.transport.discovery import Owner, make_runtime, read_owner, show_life
 from jobwise.transport.orders import Report, Settled
 from jobwise.transport.requests import Refusal, Reply, Request
 
@@ -77,23 +77,54 @@ class Server:
         self._stoppers: list[Connection] = []
         self._leave_at = self._rejoin_at = math.inf
         self._trimmed_at = -math.inf
+        self._is_configured = os.path.exists(self._runtime.settings)
 
-    def serve(self) -> None:
+    def serve(self, lock: Lock) -> ServerSettings | None:
+        """Returns the settings for a new server, if one is to take its place."""
         ready: dict[object, int] = {}
+        due = check_at = 0.0
         while read_owner(self._home) == self._owner:
-            self._turn(self._connections.receive(ready), self._nodes.receive())
-            if self._should_leave():
-                self._leave()
-                return
-            self._nodes.supervise()
-            parts = self._nodes, self._questions, self._switchboard, self._connections, *self._desks
-            due = min(self._leave_at, self._rejoin_at, *(part.due for part in parts))
-            next_pass = math.inf if self._stoppers else self._ledger.scheduler.next_look
-            delay = max(min(due - time.monotonic(), next_pass - time.time(), 86400), 0)
+            if check_at <= time.monotonic():
+                check_at = time.monotonic() + CHECK_INTERVAL
+                show_life(self._home)
+                if not (self._stoppers or (lock.is_held and self._has_sockets)):
+                    log.warning("Starting again: files in %s were removed", self._runtime.path)
+                    return self._make_way()
+            if ready or due <= time.monotonic():
+                self._turn(self._connections.receive(ready), self._nodes.receive())
+                if self._should_leave():
+                    self._leave()
+                    return None
+                self._nodes.supervise()
+                due = self._next_turn()
+            delay = max(min(due, check_at) - time.monotonic(), 0)
             ready = dict(self._poller.poll(math.ceil(delay * 1000)))
         log.warning("Leaving: the pool was removed, or another host has taken it over")
         self._connections.close()
         self._nodes.close()
+        return None
+
+    def _next_turn(self) -> float:
+        parts = self._nodes, self._questions, self._switchboard, self._connections, *self._desks
+        next_pass = math.inf if self._stoppers else self._ledger.scheduler.next_look
+        next_pass += time.monotonic() - time.time()
+        return min(self._leave_at, self._rejoin_at, next_pass, *(part.due for part in parts))
+
+    @property
+    def _has_sockets(self) -> bool:
+        link = self._runtime.worker_endpoint(self._ledger.store.pool_id).removeprefix("ipc://")
+        return os.path.lexists(self._runtime.client_socket) and os.path.lexists(link)
+
+    def _make_way(self) -> ServerSettings:
+        """To clients and workers this is a server that was killed. The database goes last."""
+        make_runtime(self._runtime)
+        if self._is_configured:
+            self._keep_settings()
+        self._connections.close()
+        self._switchboard.close()
+        self._nodes.hand_over()
+        self._ledger.store.close()
+        return self._settings
 
     def _turn(
         self, asked: list[tuple[Connection, Request]], news: list[tuple[bytes, News]]
@@ -254,7 +285,11 @@ class Server:
         self._ledger.read_policy()
         self._nodes.configure(settings)
         self._settings = self._nodes.settings
-        # Kept, so that the server that replaces a killed one is the same.
+        self._is_configured = True
+        self._keep_settings()
+
+    def _keep_settings(self) -> None:
+        """So that the server that replaces a killed one is the same."""
         with contextlib.suppress(OSError):
             write_private(self._runtime.settings, msgspec.json.encode(self._settings))
 

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import stat
+import time
 
 from jobwise.model.errors import PoolUnavailable
 
@@ -63,6 +64,33 @@ def lock(path: str, *, wait: bool = False) -> int | None:
         os.close(fd)
         return None
     return fd
+
+
+class Lock:
+    """A lock whose file a clean-up may remove."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._fd: int | None = None
+
+    @property
+    def is_held(self) -> bool:
+        return self._fd is not None and os.fstat(self._fd).st_nlink > 0
+
+    def hold(self, patience: float = 0) -> bool:
+        """Take it, or take it again. False if another process has it."""
+        if not self.is_held:
+            self.release()
+            deadline = time.monotonic() + patience
+            while (fd := lock(self._path)) is None and time.monotonic() < deadline:
+                time.sleep(0.01)
+            self._fd = fd
+        return self._fd is not None
+
+    def release(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+        self._fd = None
 
 
 def is_locked(path: str) -> bool:

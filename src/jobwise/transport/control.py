@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Self
 
 from jobwise.model.base import Value
+from jobwise.system.sockets import listen_again
 from jobwise.transport.framing import BadMessage, Channel
 from jobwise.transport.orders import Drain, Leave
 
@@ -40,6 +41,9 @@ class Control:
     def __exit__(self, *_: object) -> None:
         self._unlink()
         self._listener.close()
+
+    def restore(self) -> None:
+        listen_again(self._listener)
 
     def fileno(self) -> int:
         return self._listener.fileno()

@@ -2,22 +2,25 @@
 
 A process id means nothing on another host, and locks may not cross hosts, so only this record
 stands between a shared home and two servers. A server that ends with no job running removes it.
+Until then the owner shows that it is alive by touching the record.
 """
 
 import contextlib
 import os
 import socket
+import time
 
 import msgspec
 
 from jobwise.model.base import Value
 from jobwise.model.errors import PoolUnavailable
-from jobwise.model.settings import Home, Runtime
+from jobwise.model.settings import CHECK_INTERVAL, Home, Runtime
 from jobwise.system import procfs
 from jobwise.system.files import private_folder, write_private
 
 # The kernel allows 107 bytes in a socket's path, and we add up to 35 to this one.
 MAX_RUNTIME_PATH = 72
+SILENCE = 3 * CHECK_INTERVAL + 1  # after which an owner counts as gone
 
 
 class Owner(Value, frozen=True):
@@ -82,6 +85,13 @@ def claim(home: Home, *, take_over: bool = False) -> Owner:
         if owner and not (take_over and owner.host != socket.gethostname()):
             make_runtime(local_runtime(home, owner))
             return owner
+        if owner and _is_alive(home):
+            raise PoolUnavailable(
+                f"jobwise is still running on {owner.host}, which has the pool in {home.path}.",
+                "Use it there, or run `jobwise server stop` there first.",
+            )
+        if read_owner(home) != owner:  # it has left, or another host was quicker
+            continue
         record = Owner(socket.gethostname(), new_runtime(home.path).path, os.urandom(8).hex())
         try:
             os.makedirs(home.path, mode=0o700, exist_ok=True)
@@ -92,6 +102,37 @@ def claim(home: Home, *, take_over: bool = False) -> Owner:
                 f"Cannot keep a pool in {home.path}: {error.strerror}.",
                 "Set JOBWISE_HOME to a folder that you can write to.",
             ) from error
+
+
+def show_life(home: Home) -> None:
+    with contextlib.suppress(OSError, PoolUnavailable):
+        if (owner := read_owner(home)) and owner.host == socket.gethostname():
+            os.utime(home.owner_record)
+
+
+def _is_alive(home: Home) -> bool:
+    """It waits for a change, and compares no times, since the hosts' clocks may differ."""
+    try:
+        with open(home.database, "rb+") as database:
+            os.lockf(database.fileno(), os.F_TEST, 0)
+    except (BlockingIOError, PermissionError):
+        return True  # where locks cross hosts, this tells even of a server that is suspended
+    except OSError:
+        pass
+    deadline, first = time.monotonic() + SILENCE, _touched_at(home)
+    while first is not None and time.monotonic() < deadline:
+        time.sleep(0.2)
+        if (latest := _touched_at(home)) != first:
+            return latest is not None
+    return False
+
+
+def _touched_at(home: Home) -> int | None:
+    try:
+        with open(home.owner_record, "rb") as file:  # NFS would answer a bare stat from its cache
+            return os.fstat(file.fileno()).st_mtime_ns
+    except FileNotFoundError:
+        return None
 
 
 def make_runtime(runtime: Runtime) -> None:

@@ -106,5 +106,19 @@ class Channel(Generic[T]):
             raise EOFError
         return self._reader.feed(data)
 
+    def send_with_file(self, message: object, fd: int) -> None:
+        """For a short message."""
+        socket.send_fds(self.socket, [frame(message)], [fd])
+
+    def receive_with_files(self) -> tuple[list[T], list[int]]:
+        """As `receive`, but it waits."""
+        try:
+            data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 1)
+        except ConnectionError as error:
+            raise EOFError from error
+        if not data:
+            raise EOFError
+        return self._reader.feed(data), fds
+
     def close(self) -> None:
         self.socket.close()

@@ -2,6 +2,9 @@
 
 The worker creates a journal, which is how a lease sent twice runs once. Its keeper appends to it,
 and only after that keeper's death does the worker. It is removed once the server has committed it.
+
+If a clean-up removes the file, it is copied back from a descriptor. The keeper then completes the
+copy and goes on there, so of the two files one is always the start of the other.
 """
 
 import contextlib
@@ -14,14 +17,17 @@ import msgspec
 from jobwise.model.base import Value
 from jobwise.model.journal import Ended, Entry, Returned, Started
 from jobwise.model.queue import Share
+from jobwise.model.settings import Runtime
 from jobwise.model.users import User
 from jobwise.system import procfs
 from jobwise.system.files import private_folder, write_private
 from jobwise.system.users import is_other
+from jobwise.transport.discovery import make_runtime
 from jobwise.transport.framing import FrameReader, frame
 
 FULL_DISK_PAUSE = 1.0
 _SUFFIX = ".journal"
+_CHUNK = 1 << 20
 
 
 class Opened(Value, frozen=True, tag=True):
@@ -42,17 +48,29 @@ class Spawned(Value, frozen=True, tag=True):
     start_time: int
 
 
+def make_node_folder(path: str) -> None:
+    make_runtime(Runtime(os.path.dirname(path)))
+    private_folder(path)
+
+
 class NodeFolder:
     def __init__(self, path: str) -> None:
         self.path = private_folder(path)
+        self._name = f"{path}/epoch"
+        if not os.path.exists(self._name):
+            write_private(self._name, os.urandom(8).hex().encode())
+        self._id = Path(self._name).read_text()
+        # Changes whenever journals may have been lost: at a reboot, or with this folder.
+        self.epoch = f"{procfs.boot_id()}/{self._id}"
 
-    def epoch(self) -> str:
-        """Changes whenever journals may have been lost: at a reboot, or with this folder."""
-        path = f"{self.path}/epoch"
-        if not os.path.exists(path):
-            write_private(path, os.urandom(8).hex().encode())
-        with open(path) as file:
-            return f"{procfs.boot_id()}/{file.read()}"
+    @property
+    def is_there(self) -> bool:
+        return os.path.exists(self._name)
+
+    def keep_epoch(self) -> None:
+        """After a clean-up, once the journals are back."""
+        if not self.is_there:
+            write_private(self._name, self._id.encode())
 
     @property
     def is_draining(self) -> bool:
@@ -80,7 +98,19 @@ class NodeFolder:
 
 def append(fd: int, entry: Opened | Spawned | Entry) -> None:
     """On a full disk this waits, since nothing may start unrecorded and no outcome be dropped."""
-    data = frame(entry)
+    _write(fd, frame(entry))
+
+
+def write_copy(original: int, path: str) -> None:
+    write_private(path, os.pread(original, os.fstat(original).st_size, 0), replace=False)
+
+
+def complete_copy(original: int, copy: int) -> None:
+    while data := os.pread(original, _CHUNK, os.fstat(copy).st_size):
+        _write(copy, data)
+
+
+def _write(fd: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(fd, data) :]
@@ -103,13 +133,11 @@ class Journal:
         # Another user's keeper could rewrite its journal, so what root acts on is kept apart.
         self._own_copy = f"{path}.opened"
         creating = os.O_CREAT | os.O_EXCL if opened else 0
-        self._fd = os.open(path, os.O_RDWR | os.O_APPEND | creating, 0o600)
+        self._fds = [os.open(path, os.O_RDWR | os.O_APPEND | creating, 0o600)]  # then the copies
         if opened:
-            append(self._fd, opened)
-        if opened and opened.user and is_other(opened.user):
-            write_private(self._own_copy, msgspec.msgpack.encode(opened))
-            os.fchown(self._fd, opened.user.uid, -1)
-        elif not opened and os.path.exists(self._own_copy):
+            append(self._fds[0], opened)
+            self._hand_over(opened)
+        elif os.path.exists(self._own_copy):
             self._note(msgspec.msgpack.decode(Path(self._own_copy).read_bytes(), type=Opened))
         self.read()
 
@@ -120,37 +148,69 @@ class Journal:
     def read(self) -> list[Entry]:
         """The entries added since the last call."""
         known = len(self.entries)
-        while data := os.pread(self._fd, 1 << 20, self._size):
-            self._size += len(data)
-            # A reboot can leave a torn or zeroed end; what came before it still counts.
-            for entry in self._reader.feed(data, lenient=True):
-                self._note(entry)
+        for fd in self._fds:
+            while data := os.pread(fd, _CHUNK, self._size):
+                self._size += len(data)
+                # A reboot can leave a torn or zeroed end; what came before it still counts.
+                for entry in self._reader.feed(data, lenient=True):
+                    self._note(entry)
         return self.entries[known:]
 
     def sync(self) -> None:
         with contextlib.suppress(OSError):
-            os.fdatasync(self._fd)
+            os.fdatasync(self._fds[-1])
 
-    def conclude(self, node: str, epoch: str) -> None:
+    def touch(self) -> None:
+        """After a reboot, the file's time says until when its task ran."""
+        with contextlib.suppress(OSError):
+            os.utime(self._fds[-1])
+
+    @property
+    def was_removed(self) -> bool:
+        return len(self._fds) > 1 or not os.path.lexists(self.path)
+
+    def restore(self) -> bool:
+        """True if the file had gone."""
+        if os.path.lexists(self.path) or self.opened is None:
+            return False
+        write_copy(self._longest(), self.path)
+        self._fds.append(os.open(self.path, os.O_RDWR | os.O_APPEND))
+        self._hand_over(self.opened)
+        return True
+
+    def conclude(self, node: str, epoch: str, *, is_fault: bool) -> None:
         """Account for the remaining tasks of a keeper that has died."""
-        os.ftruncate(self._fd, self._size - self._reader.unfinished)
-        self._size -= self._reader.unfinished
+        fd, self._size = self._fds[-1], self._size - self._reader.unfinished
+        last_seen = os.fstat(fd).st_mtime
+        complete_copy(self._longest(), fd)
+        for each in self._fds:
+            os.ftruncate(each, min(self._size, os.fstat(each).st_size))
         self._reader = FrameReader(Opened | Spawned | Entry)
-        rebooted = self.opened is not None and self.opened.epoch != epoch
-        # Starts are synced in groups, so after a reboot the lack of one proves nothing.
-        unknown = [task for task, started in self._unaccounted.items() if started or rebooted]
+        boot = epoch.partition("/")[0]
+        rebooted = self.opened is not None and not self.opened.epoch.startswith(boot)
         reason = f"{node} was rebooted" if rebooted else "its keeper process was killed"
-        for position in unknown:
-            append(self._fd, Ended.lost(position, node, reason, time.time(), node_failed=rebooted))
-        if unstarted := tuple(task for task in self._unaccounted if task not in unknown):
-            append(self._fd, Returned(unstarted, f"its keeper on {node} died before starting it"))
+        at = min(last_seen, time.time()) if rebooted else time.time()
+        for position in (task for task, started in self._unaccounted.items() if started):
+            append(fd, Ended.lost(position, node, reason, at, node_failed=rebooted))
+        if unstarted := tuple(task for task, started in self._unaccounted.items() if not started):
+            fault = f"its keeper on {node} died before starting it"
+            append(fd, Returned(unstarted, fault if is_fault and not rebooted else None))
 
     def remove(self) -> None:
-        os.close(self._fd)
+        for fd in self._fds:
+            os.close(fd)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.path)
             if self.opened and self.opened.user:
                 os.unlink(self._own_copy)
+
+    def _longest(self) -> int:
+        return max(self._fds, key=lambda fd: os.fstat(fd).st_size)
+
+    def _hand_over(self, opened: Opened) -> None:
+        if opened.user and is_other(opened.user):
+            write_private(self._own_copy, msgspec.msgpack.encode(opened))
+            os.fchown(self._fds[-1], opened.user.uid, -1)
 
     def _note(self, entry: Opened | Spawned | Entry) -> None:
         if isinstance(entry, Opened):

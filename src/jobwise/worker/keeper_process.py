@@ -13,19 +13,22 @@ import time
 from collections import deque
 
 from jobwise.execution.keeper import Keeper
+from jobwise.model.errors import PoolUnavailable
 from jobwise.model.journal import Entry, Returned
 from jobwise.model.queue import Lease
+from jobwise.model.settings import CHECK_INTERVAL
 from jobwise.model.units import MAX_DURATION
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope
+from jobwise.system.sockets import listen_again
 from jobwise.system.users import adopt_hard_limits
 from jobwise.transport import calls
 from jobwise.transport.calls import Answer, Call
 from jobwise.transport.framing import Channel
 from jobwise.transport.orders import Amend
 from jobwise.worker.attempts import Attempts
-from jobwise.worker.journal import Spawned, append
-from jobwise.worker.protocol import CardsTaken, FromKeeper, Nudge, Run, ToKeeper
+from jobwise.worker.journal import Spawned, append, complete_copy, make_node_folder, write_copy
+from jobwise.worker.protocol import CardsTaken, FromKeeper, Nudge, Restored, Run, ToKeeper
 
 REPORT_INTERVAL = 0.1
 # Past this, the tasks waiting behind a slow one are better off back in the queue.
@@ -43,6 +46,7 @@ class LeaseRunner:
         self._orders: deque[Run] = deque()
         self._lease: int | None = None
         self._attempts: Attempts | None = None
+        self._order: Run | None = None
         self._journal = -1
         self._waiting: deque[int] = deque()
         self._position: int | None = None
@@ -63,7 +67,7 @@ class LeaseRunner:
         lease = order.assignment.lease
         if user := order.assignment.user:
             adopt_hard_limits(user)
-        self._journal = os.open(order.journal, os.O_WRONLY | os.O_APPEND)
+        self._order, self._journal = order, os.open(order.journal, os.O_RDWR | os.O_APPEND)
         self._lease, self._waiting = lease.id, deque(lease.tasks)
         self._attempts = attempts = Attempts(
             self._keeper, self._memory, order, self._write, self._ask
@@ -86,8 +90,9 @@ class LeaseRunner:
                 self._write(outcome)
         self._keeper.cancel_call(self._return_waiting)
         self._nudge()
+        self._restore_alone()
         os.close(self._journal)
-        self._lease = self._attempts = None
+        self._lease = self._attempts = self._order = None
 
     def _claim_cards(self, order: Run, held: contextlib.ExitStack) -> bool:
         if order.cards:
@@ -112,6 +117,30 @@ class LeaseRunner:
         self._keeper.cancel_call(self._nudge)
         self._nudge_due, self._nudged_at = False, time.monotonic()
         self._send(Nudge())
+        if self._order and not self._worker:  # who would have done it
+            with contextlib.suppress(OSError):
+                os.fdatasync(self._journal)
+
+    def _move_to_copy(self) -> None:
+        """If the journal has been removed, and put back."""
+        if self._order and not os.fstat(self._journal).st_nlink:
+            with contextlib.suppress(OSError):
+                copy = os.open(self._order.journal, os.O_RDWR | os.O_APPEND)
+                complete_copy(self._journal, copy)
+                os.close(self._journal)
+                self._journal = copy
+
+    def _restore_alone(self) -> None:
+        """Undo a clean-up while there is no worker to do it, unless the folders are root's."""
+        if self._worker or not (order := self._order) or order.assignment.user:
+            return
+        self._keeper.call_after(CHECK_INTERVAL, self._restore_alone)
+        with contextlib.suppress(OSError, PoolUnavailable):
+            make_node_folder(order.site.folder)
+            listen_again(self._listener)  # first, or a worker would take us for dead
+            if not os.path.lexists(order.journal):
+                write_copy(self._journal, order.journal)
+        self._move_to_copy()
 
     def _return_waiting(self) -> None:
         if self._waiting:
@@ -147,17 +176,23 @@ class LeaseRunner:
         if not self._worker:
             return
         try:
-            messages = self._worker.receive()
+            messages, listeners = self._worker.receive_with_files()
         except EOFError:
             self._keeper.unwatch(self._worker.fileno())
             self._worker.close()
             self._worker = None
             self._keeper.watch(self._listener.fileno(), self._accept)
+            self._keeper.call_after(0, self._restore_alone)
             return
+        for fresh in listeners:
+            os.dup2(fresh, self._listener.fileno(), inheritable=False)
+            os.close(fresh)
         for message in messages:
             match message:
                 case Run():
                     self._orders.append(message)
+                case Restored():
+                    self._move_to_copy()
                 case Amend():
                     self._amend(message)
                 case Answer() if message.ticket in self._answers:

@@ -10,9 +10,10 @@ import threading
 from jobwise.model.users import User
 from jobwise.system import procfs, users
 from jobwise.system.interpreter import own_command
+from jobwise.system.sockets import listening_at
 from jobwise.transport.framing import Channel
 from jobwise.worker.journal import Spawned
-from jobwise.worker.protocol import MARK_VARIABLE, FromKeeper, ToKeeper
+from jobwise.worker.protocol import MARK_VARIABLE, FromKeeper, Restored, ToKeeper
 
 
 class KeeperHandle:
@@ -36,9 +37,7 @@ class KeeperHandle:
     @classmethod
     def start(cls, path: str, node: str, user: User | None) -> "KeeperHandle":
         # We make the socket, so that it can be reached from the keeper's first instant.
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(path)
-            listener.listen()
+        with listening_at(path) as listener:
             handle = cls(path)
             try:
                 fd = listener.fileno()
@@ -63,6 +62,12 @@ class KeeperHandle:
                 self._process.kill()
         except OSError:
             pass  # its death shows as the end of the connection
+
+    def restore(self) -> None:
+        """Give it a new socket if its own has been removed, so that the next worker finds it."""
+        if not os.path.lexists(self.path):
+            with listening_at(self.path) as listener, contextlib.suppress(OSError):
+                self.channel.send_with_file(Restored(), listener.fileno())
 
     def forget(self) -> None:
         """It has died or is leaving."""

@@ -33,6 +33,10 @@ class Run(Value, frozen=True, tag=True):
         return self.assignment.lease.shares[self.place]
 
 
+class Restored(Value, frozen=True, tag=True):
+    """The node's files are back after a clean-up. A new listening socket may come with this."""
+
+
 class Nudge(Value, frozen=True, tag=True):
     """The journal has news."""
 
@@ -43,7 +47,7 @@ class CardsTaken(Value, frozen=True, tag=True):
     cards: frozenset[str]
 
 
-ToKeeper = Run | Amend | Call | Answer
+ToKeeper = Run | Restored | Amend | Call | Answer
 FromKeeper = Nudge | CardsTaken | Call | Answer
 
 # In every process of a lease, so that they can be found should their keeper be killed.

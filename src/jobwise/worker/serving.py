@@ -7,7 +7,7 @@ from collections.abc import Callable
 from jobwise.gpus import nvml
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.settings import Home
-from jobwise.system.files import lock
+from jobwise.system.files import Lock
 from jobwise.transport.control import Control
 from jobwise.transport.keys import keys_of
 from jobwise.transport.link import Spoke, tcp_endpoint
@@ -31,7 +31,8 @@ def serve(
         settings.invitation,
     )
     folder = NodeFolder(runtime.node_folder(pool, name))
-    if lock(runtime.worker_lock(pool, name)) is None:
+    lock = Lock(runtime.worker_lock(pool, name))
+    if not lock.hold():
         raise PoolUnavailable(f"A worker named {name} is already running on this machine.")
     if not settings.is_own:  # whoever starts it wants it to work
         folder.set_draining(False)
@@ -49,4 +50,4 @@ def serve(
     with contextlib.ExitStack() as stack:
         stack.callback(link.close)
         control = None if settings.is_own else stack.enter_context(Control(folder.path))
-        return Worker(settings, site, folder, link, control, lifeline).serve(on_joined)
+        return Worker(settings, site, folder, lock, link, control, lifeline).serve(on_joined)

@@ -23,10 +23,11 @@ from jobwise.transport.framing import BadMessage
 from jobwise.transport.orders import Amend, Assign, Report
 from jobwise.worker.journal import Journal, NodeFolder, Opened
 from jobwise.worker.keepers import KeeperHandle, kill_orphans
-from jobwise.worker.protocol import FromKeeper, NodeSite, Run, mark
+from jobwise.worker.protocol import FromKeeper, NodeSite, Restored, Run, mark
 
 # By then the server has most short leases on its own disk, and their journals are gone.
 SYNC_DELAY = 0.1
+TOUCH_INTERVAL = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +42,14 @@ class Slots:
         report: Callable[[Report], None],
     ) -> None:
         self.site = site
-        self.epoch = folder.epoch()
+        self.epoch = folder.epoch
         self.keepers: dict[int, KeeperHandle] = {}  # by descriptor
         self._offer, self._folder, self._poller, self._send = offer, folder, poller, report
         self._cores = sorted(os.sched_getaffinity(0))
         self._journals: dict[int, Journal] = {}
         self._unsynced: set[int] = set()
         self.sync_at = math.inf
+        self._touched_at = time.monotonic()
 
     @property
     def users_files(self) -> Home:
@@ -93,6 +95,21 @@ class Slots:
         for keeper in alive.values():
             if keeper.lease is None:
                 self._drop(keeper)
+
+    def restore(self) -> None:
+        """Put back what a clean-up has removed from the node's folder."""
+        for keeper in self.keepers.values():
+            if not os.path.lexists(keeper.path):
+                self._site_for(keeper.user)
+                keeper.restore()
+        for lease, journal in self._journals.items():
+            if journal.restore() and (holder := self.keeper_of(lease)):
+                holder.send(Restored())
+        self._folder.keep_epoch()
+        if time.monotonic() > self._touched_at + TOUCH_INTERVAL:
+            self._touched_at = time.monotonic()
+            for journal in self._journals.values():
+                journal.touch()
 
     def start(self, assignment: Assign) -> None:
         lease, name = assignment.lease, self._offer.name
@@ -199,7 +216,7 @@ class Slots:
             kill_orphans(mark(self.site.pool, lease, journal.opened.place), journal.command, user)
             with acting_as(user), contextlib.suppress(OSError):
                 remove_scratch(journal.opened.scratch)
-            journal.conclude(self._offer.name, self.epoch)
+            journal.conclude(self._offer.name, self.epoch, is_fault=not journal.was_removed)
             self._report_news(lease)
 
     def _report(self, lease: int, entries: list[Entry]) -> None:

@@ -11,23 +11,27 @@ import zmq
 from msgspec.structs import replace
 
 from jobwise.execution.job_files import read_piece, trim_files, trim_users_files
+from jobwise.model.errors import PoolUnavailable
 from jobwise.model.evidence import Stop
-from jobwise.model.settings import NodeOffer
+from jobwise.model.settings import CHECK_INTERVAL, NodeOffer
+from jobwise.system.files import Lock
 from jobwise.system.users import acting_as
 from jobwise.transport import calls, orders
 from jobwise.transport.calls import Answer, Call
 from jobwise.transport.control import Control, WorkerState
+from jobwise.transport.discovery import show_life
 from jobwise.transport.framing import BadMessage
 from jobwise.transport.invitation import Invitation
 from jobwise.transport.link import Event, Spoke
 from jobwise.transport.orders import Condition, FromServer
 from jobwise.transport.worker_settings import WorkerSettings
-from jobwise.worker.journal import NodeFolder
+from jobwise.worker.journal import NodeFolder, make_node_folder
 from jobwise.worker.keepers import KeeperHandle
 from jobwise.worker.protocol import CardsTaken, NodeSite
 from jobwise.worker.slots import Slots
 
 JOIN_PATIENCE = 15.0
+LOCK_PATIENCE = 1.0  # whoever looks whether the lock is taken holds it for an instant
 CARD_CHECK_INTERVAL = 2.0
 TRIM_INTERVAL = 60.0
 
@@ -40,11 +44,13 @@ class Worker:
         settings: WorkerSettings,
         site: NodeSite,
         folder: NodeFolder,
+        lock: Lock,
         link: Spoke[FromServer],
         control: Control | None,
         lifeline: int | None = None,
     ) -> None:
         self._settings, self._folder, self._link, self._control = settings, folder, link, control
+        self._lock = lock
         self._offer: NodeOffer = settings.offer
         self._poller = zmq.Poller()
         self._slots = Slots(self._offer, site, folder, self._poller, link.send)
@@ -54,6 +60,7 @@ class Worker:
         self._farewell: str | None = None
         self._check_cards_at = 0.0 if self._offer.gpus else math.inf
         self._trimmed_at = -math.inf
+        self._check_at = 0.0
         for source in link.sockets:
             self._poller.register(source, zmq.POLLIN)
         if control:
@@ -73,9 +80,8 @@ class Worker:
                 leave_at = began + JOIN_PATIENCE
             if leave_at <= time.monotonic():
                 return "No server answered."
-            delay = min(
-                min(leave_at, self._check_cards_at, self._slots.sync_at) - time.monotonic(), 86400
-            )
+            due = min(leave_at, self._check_at, self._check_cards_at, self._slots.sync_at)
+            delay = due - time.monotonic()
             had_joined = self._has_joined
             self._turn([source for source, _ in self._poller.poll(math.ceil(max(delay, 0) * 1000))])
             if self._has_joined and not had_joined:
@@ -96,6 +102,8 @@ class Worker:
                 self._drain(orders.Drain(then_leave=True))
         if self._slots.sync_at <= time.monotonic():
             self._slots.sync()
+        if self._check_at <= time.monotonic():
+            self._check()
         if self._check_cards_at <= time.monotonic():
             self._check_cards()
         for message in self._link.receive():
@@ -110,7 +118,11 @@ class Worker:
 
     def _obey(self, message: FromServer | BadMessage | Event) -> None:
         match message:
+            case Event.DISCONNECTED if not self._farewell:  # the next server will look for our lock
+                self._check()
             case orders.Assign():
+                if not self._folder.is_there:
+                    self._check()
                 self._slots.start(message)
             case orders.Amend() if keeper := self._slots.keeper_of(message.lease.id):
                 keeper.send(message)
@@ -198,6 +210,23 @@ class Worker:
             keeper.send(call)
         else:
             self._link.send(Answer(call.ticket, calls.Failed("It is not running.")))
+
+    def _check(self) -> None:
+        """Undo a clean-up of the runtime folder, and stand in for a server that was killed."""
+        self._check_at, settings = time.monotonic() + CHECK_INTERVAL, self._settings
+        try:
+            if not (self._link.connected or settings.invitation):
+                show_life(settings.home)
+            make_node_folder(self._folder.path)
+            if not self._lock.hold(patience=LOCK_PATIENCE):
+                self._farewell = "Another worker has taken its place."
+                return
+            self._slots.restore()
+            self._folder.set_draining(self._condition.draining)
+            if self._control:
+                self._control.restore()
+        except (OSError, PoolUnavailable) as error:
+            log.warning("Cannot restore the folder %s: %s", self._folder.path, error)
 
     def _check_cards(self) -> None:
         """Only while one is known to be taken: a keeper looks anyway before it uses a card."""
