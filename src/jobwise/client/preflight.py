@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from jobwise.context.command import find_command, find_runtime
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Waiting
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets import hidden, sources_of
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.task import PLACEHOLDER, Task
 from jobwise.model.text import as_text
@@ -15,17 +15,13 @@ from jobwise.model.text import as_text
 
 def preflight(spec: JobSpec, items: Sequence[bytes] = ()) -> list[str]:
     """Returns warnings. A bad path is an error, unless an earlier job may yet make it good."""
-
-    def hide(text: str) -> str:
-        return Secrets(spec.env, spec.submitter.env).hide(text)
-
     problems = list(_path_problems(spec))
     if problems and not (spec.after or spec.hold):
-        raise InvalidRequest(hide(problems[0].message), problems[0].hint and hide(problems[0].hint))
+        raise InvalidRequest(*hidden(problems[0].args, *sources_of(spec)))
     warnings = [problem.message for problem in problems]
     warnings += _sweep_warnings(spec, bool(items))
     if spec.site.on:  # what is missing here may well be there
-        return list(map(hide, warnings))
+        return warnings
     warnings += container_warnings(spec)
     command = spec.argv[0]
     # `run` is about to say so itself, and a placeholder is not the real name.
@@ -37,7 +33,7 @@ def preflight(spec: JobSpec, items: Sequence[bytes] = ()) -> list[str]:
         warnings.append(f"{as_text(substitution)} is this shell's, and the job cannot open it.")
     if spec.submitter.uses_cuda and not spec.resources.gpus:
         warnings.append("The program uses CUDA, but the job will see no GPU. Add --gpus 1.")
-    return list(map(hide, warnings))
+    return warnings
 
 
 def misfit_text(why: Waiting) -> str:

@@ -15,7 +15,7 @@ from jobwise.model.consignments import Consignment, Tidings
 from jobwise.model.errors import InvalidRequest, JobwiseError
 from jobwise.model.journal import Ended, Returned
 from jobwise.model.ranges import RangeSet, runs_of
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets import hidden, sources_of
 from jobwise.sites import scripts
 from jobwise.sites.adapter import Adapter, Listing, Request
 from jobwise.sites.commands import SiteError
@@ -108,7 +108,7 @@ def _handed_over(consignment: Consignment) -> Follower | Tidings:
             receipt = receipt or submit(adapter, request)
         except (Refused, InvalidRequest) as error:
             said = " ".join([str(error).rstrip(".") + ".", *_remedies(order, str(error))])
-            refusal = Secrets(order.spec.submitter.env).hide(said)
+            refusal = hidden(said, *sources_of(order.spec))  # every listing shows it
             folder.write(REFUSED, refusal)
             return Tidings(refusal=refusal)
     return Follower(consignment, order, receipt, adapter)

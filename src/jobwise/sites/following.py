@@ -13,7 +13,6 @@ from jobwise.model.base import Value
 from jobwise.model.consignments import Consignment, Tidings
 from jobwise.model.evidence import Output, Step, Stop, Verdict
 from jobwise.model.journal import Ended, Entry, Returned, Started
-from jobwise.model.secrets import Secrets
 from jobwise.model.task import Task
 from jobwise.sites import outcomes
 from jobwise.sites.adapter import Adapter, Report, ending_in, output_of
@@ -267,7 +266,7 @@ class Follower:
             for path in filter(os.path.isfile, dict.fromkeys(paths)):
                 if os.access(path, os.R_OK):
                     streams.written.append(Written(os.open(path, os.O_RDONLY), 0, path))
-            return Secrets(self._order.spec.env).hide_in(streams.tails())
+            return streams.tails()
         finally:
             for file in streams.written:
                 os.close(file.fd)

@@ -18,7 +18,6 @@ from jobwise.execution.scratch import make_private, remove_scratch, scratch_path
 from jobwise.execution.streams import FileStreams, Streams
 from jobwise.execution.transfer import TransferFailed, stage_in, stage_out
 from jobwise.model.evidence import Step
-from jobwise.model.secrets import Secrets
 from jobwise.model.spec import DISCARD
 from jobwise.sites import starting, surroundings
 from jobwise.sites.folder import ORDER, PARCEL, REFUSED, Claim, Folder, Order
@@ -97,7 +96,7 @@ class Attempt:
             succeeded = step.exit_code == 0
             stage_out(start.transfer, start.cwd, start.origin, before, succeeded=succeeded)
         except TransferFailed as error:
-            return replace(step, transfer_failure=Secrets(start.env).hide(str(error)))
+            return replace(step, transfer_failure=str(error))
         return step
 
     def _in_scratch(self) -> Step:

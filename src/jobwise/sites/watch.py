@@ -14,7 +14,6 @@ from jobwise.execution.launch import Launch
 from jobwise.execution.postmortem import examine, is_clean
 from jobwise.execution.streams import Streams
 from jobwise.model.evidence import Step, Warned
-from jobwise.model.secrets import Secrets
 from jobwise.model.spec import WarningSignal
 from jobwise.model.trace import Signal
 from jobwise.system import procfs
@@ -45,7 +44,7 @@ class Watch:
             if step:
                 self._is_sampled = True
                 step = replace(step, output=self._streams.tails())
-                keep(Secrets(self._launch.env).hide_in(step))
+                keep(step)
 
         left = deadline - time.time()
         delay = max(left - SAMPLE_LEAD, left / 2)
