@@ -1,6 +1,6 @@
 """What a site says of a job whose wrapper was killed with it, and of which job it says so.
 
-The killed jobs' rows and Slurm's words on the kill are as Slurm 24.11.5 printed them, with two clusters.
+The killed jobs' rows, and the words on the kill, are as Slurm 24.11.5 printed them.
 """
 
 import json
