@@ -53,6 +53,12 @@ KEY = "Zq7w2Lx9Rb4Tn8Vc3Md6"
         "login with token @@ failed",
         "curl -sS -u bob:@@ example.org",
         "mysql -h db -p@@ results",
+        "\x1b[1mpassword\x1b[0m: \x1b[32m@@\x1b[0m",
+        "Command '['curl', '-u', 'me:@@']' returned non-zero exit status 7.",
+        'os.environ.setdefault("HF_TOKEN", "@@")',
+        "<password>@@</password>",
+        "http_proxy=me:@@@proxy:3128",
+        "SignedHeaders=host, Signature=@@",
         "sshpass -p @@ ssh db",
         "docker login -u me -p @@ example.org",
         "-----BEGIN RSA PRIVATE KEY-----\n@@",
@@ -79,6 +85,7 @@ def test_a_key_is_known_by_its_issuers_prefix(start):
         "max_tokens=512 eos_token='</s>' pad_token_id=50256 num_token=12345678",
         "./train --max-tokens 512 --tokenizer gpt2 --eos-token END --key sample_id --pass 2",
         "./fetch --token-file ~/.token --password-stdin --no-password db --token $HF_TOKEN",
+        'curl -u me:$pw --password "$pw" https://me:$pw@example.org',
         "usage: fetch [--token TOKEN] [--password PASSWORD]",
         "error: argument --api-key: expected one argument",
         "Pass --token to log in, or the --password option.",
@@ -108,7 +115,9 @@ def test_what_only_sounds_secret_stays(line):
     assert hidden(line) == line
 
 
-@pytest.mark.parametrize("secret", ["it's a secret", 'p"w\\d/+=&x', "tulip", "8642", "\udcffé-pw"])
+@pytest.mark.parametrize(
+    "secret", ["$ecret", "-tulip", "it's a secret", 'p"w\\d/+=&x', "tulip", "8642", "\udcffé-pw"]
+)
 @pytest.mark.parametrize("form", [("--password", "{}"), ("--token=x{}",), ("db.password={}",)])
 def test_any_argument_is_hidden_in_its_command_and_in_what_is_said(secret, form):
     argv = [word.format(secret).encode(errors="surrogateescape") for word in ("./a", *form, "-v")]
@@ -180,6 +189,7 @@ def test_a_sweeps_values_are_secret_where_they_fill_a_secrets_place():
         *("token=", "key=", 'password="', "password ", "--token ", "://a:", "://", "a", " ", "..."),
         *("curl ", "mysql ", "-u a:", "-u a -p", "eyJ", "-eyJ", "sk-", "Cookie: ", "Bearer ", "'"),
         *("?sig=", "?key=", "PASS=a,", "-----BEGIN PRIVATE KEY-----", "key\n", "{", "/a", "%s"),
+        *("a:", "a:b@", "<password>", "key\x1b[0m", "--token $a", "Bearer a", "-ua:-u"),
     ],
 )
 def test_time_is_linear_in_the_length_of_a_line(piece):

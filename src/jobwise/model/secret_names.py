@@ -43,7 +43,7 @@ _ABOUT = _words(
 )
 _NO_VALUE = re.compile(
     r"true|false|yes|no|on|off|none|null|nil|\(null\)|auto|default|unset|empty|[01]|\W*|x{3,}"
-    r"|\$[{(].*|(?-i:\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\d)(?:/.*)?|`.*"
+    r"|\$[{(].*|(?-i:\$[A-Z_][A-Z0-9_]*|\$\d)(?:/.*)?|`.*"
     r"|(?:%(?:\(\w+\))?s\W?)+|\{[\w.{} ]*\}?|<.*>"
     r"|\[(?:hidden|redacted|masked|filtered).*|redacted",
     re.IGNORECASE,

@@ -24,7 +24,7 @@ class Found(NamedTuple):
 # Patterns are tried only on lines that hold one of these.
 _HINTS = (
     *(b"pass", b"pw", b"secret", b"tok", b"key", b"auth", b"cred", b"cookie", b"bearer", b"jwt"),
-    *(b"://", b"sig", b"hook", b"_pat", b"dsn", b"-u", b" -p", b" -a ", b"login"),
+    *(b"://", b"sig", b"hook", b"_pat", b"dsn", b"-u", b" -p", b" -a ", b"login", b"@"),
     *(b"ghp_", b"gho_", b"ghs_", b"ghu_", b"ghr_", b"glpat-", b"hf_", b"sk-", b"sk_", b"xox"),
     *(b"akia", b"asia", b"aiza", b"eyj", b"ya29.", b"pypi-", b"npm_"),
 )
@@ -43,8 +43,9 @@ _SIGNED = "sig|signature|x-amz-signature|x-amz-credential|x-goog-signature|hmac"
 # In each, the one group that matches is the secret.
 _PLACES = re.compile(
     r"""://[^/\s:@\["]*+:(?!\d++[/?,])([^/\s"]+|[^\s@:"]{1,128})@(?!sha\d)"""
-    rf"""|(?i:[?&;](?:{_SIGNED}))=([\w%+/=.~-]{{8,}}+)"""
+    rf"""|(?i:(?:[?&;]|, )(?:{_SIGNED}))=([\w%+/=.~-]{{8,}}+)"""
     r"|(?:hooks\.slack\.com/\w{1,20}|/api/webhooks|\.office\.com/webhook\w{0,2})/([\w/@-]++)"
+    r"|(?i:<(?:password|secret|api_?key)>)([^<\n]++)"
     r"|api\.telegram\.org/bot([\w:-]++)"
     r"""|(?i:\bcookie)["']?: ["']?([\w.-]++=[^"'\n]++)"""
     r"""|(?i:authorization["']?\]?[ \t]?[:=,][ \t]?b?["']?"""
@@ -53,7 +54,8 @@ _PLACES = re.compile(
 # The same, for a secret that must also look like one.
 _LIKELY_PLACES = re.compile(
     r"://([\w.-]{16,}+)(?::(?:x-oauth-basic)?)?@|\b[Bb]earer ([\w.~+/=-]++)"
-    r"|(?<!\S)-u ?[\w.-]++ -p(\S++)|(?<!\S)(?:-u|--user)[ =]?[\w.@-]++:([^\s'\"]++)"
+    r"|(?<!\S)-u ?[\w.-]++ -p(\S++)|(?<![\w.-])[\w.-]++:([\w.%+~!-]++)@(?!sha\d)\w"
+    r"""|(?<![\w-])(?:-u|--user)(?:[ =]|["'], ["'])?[\w.@-]++:([^\s'"]++)"""
 )
 _WORD = r"""(?:'([^'\n]++)'|"([^"\n]++)"|(?!-)([^\s'";|&]++))"""
 _LATER = r"\b[^\n|;&]{0,200}?\s"
@@ -64,16 +66,18 @@ _COMMANDS = re.compile(
     r"|wandb login (?:--relogin )?(?=[\w-]{32})"
     rf"""|curl{_LATER}(?:-[a-zA-Z]{{0,4}}[uU]|--user|--proxy-user)[ =]?["']?[\w.@$-]*+:){_WORD}"""
 )
+_COLOUR = r"(?:\x1b\[[0-9;]{0,20}m){0,3}"
 _NAME = re.compile(
     r"(?<![\w-])(?P<setenv>setenv )?"
     r"(?P<name>(?i:(?:api|access|secret|license) (?=key|token))?[\w-]{2,80}+)"
-    r"""(?:(?:\\?["'])?\]?(?P<sign>[ \t]{0,40}(?:=>|:=|<-|=(?!=)|:(?!:))[ \t]{0,40})"""
-    r"""|(?P<comma>["'], ?)(?=["'])|(?P<space>[ \t]{1,8}(?:(?:is|was|provided):? )?))"""
+    + _COLOUR
+    + r"""(?:(?:\\?["'])?\]?(?P<sign>[ \t]{0,40}(?:=>|:=|<-|=(?!=)|:(?!:))[ \t]{0,40})"""
+    r"""|(?P<comma>["'], ?)(?=["'])|(?P<space>[ \t]{1,8}(?:(?:is|was|provided):? )?))""" + _COLOUR
 )
 _VALUE = re.compile(
     r"""(?:[bru]|\\)?(?!["'](?:[,;:] |\)))"""  # a quote that closes, as in "Password: ", opens none
     r"""(?:"(?P<double>(?:[^"\\\n]|\\[^"\n])*)|'(?P<single>[^'\n]*+))"""
-    r"""|(?P<bare>(?:(?![;&,][\w-]{1,30}=|&&|\\n)[^\s"'`])+)"""
+    r"""|(?P<bare>(?:(?![;&,][\w-]{1,30}=|&&|\\n)[^\s"'`\x1b])+)"""
 )
 _VALUE_IN_URL = re.compile(r"""(?P<bare>[^\s"'`&;#<>)\\]++)""")
 _CODE = re.compile(r"[A-Za-z_][\w.]*+[(\[].*|[A-Za-z_]++(?:(?:\.|->)[A-Za-z_]++)+|[(\[{&*$].*")
@@ -103,9 +107,15 @@ def find_secrets(text: str) -> Iterator[Found]:
             (_LIKELY_PLACES, looks_random),
         ):
             for match in pattern.finditer(text, start, end):
-                if fits(match[group := match.lastindex or 0]):
+                group = match.lastindex or 0
+                if fits(match[group]) and not _is_expanded(text, match.start(group)):
                     yield Found(*match.span(group), not _EXAMPLE.fullmatch(match[group]))
         yield from _named(text, start, end)
+
+
+def _is_expanded(text: str, at: int) -> bool:
+    """A shell's variable starts there."""
+    return text.startswith("$", at) and not text.endswith("'", 0, at)
 
 
 def _hinted_lines(text: str) -> list[tuple[int, int]]:
@@ -132,7 +142,9 @@ def _named(text: str, start: int, end: int) -> Iterator[Found]:
         kind = match.lastgroup or "bare"
         value = match[kind].rstrip(".,;:&)]}") if kind == "bare" else match[kind]
         at = match.start(kind)
-        if in_url:
+        if _is_expanded(text, at):
+            is_secret = False
+        elif in_url:
             is_secret = is_secret_setting(named["name"], value)
         else:
             after = text[at + len(value) : min(at + len(value) + 2, end)]
@@ -151,7 +163,7 @@ def _is_secret(named: re.Match[str], value: str, is_quoted: bool, after: str) ->
         is_prose = not (sign or is_quoted) and _PROSE.fullmatch(value)
         return not is_prose and is_secret_setting(name, value)
     if named["comma"]:
-        return False
+        return grade > Grade.WEAK and looks_random(value)
     is_code = not is_quoted and _CODE.fullmatch(value)
     if named["setenv"] or (sign == "=" and name.isupper()):
         return not is_code and is_secret_setting(name, value)

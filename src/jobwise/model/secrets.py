@@ -230,7 +230,8 @@ def _is_option(word: str | bytes) -> bool:
 
 
 def _is_value_of(name: str, value: str) -> bool:
-    is_next_option = name.startswith("-") and value.startswith("-") and not value[-1].isdigit()
+    is_word = name.startswith("--") and len(value) > SHORTEST and not value.startswith("--")
+    is_next_option = name.startswith("-") and value.startswith("-") and not is_word
     return not is_next_option and is_secret_setting(name, value)
 
 
