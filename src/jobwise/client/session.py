@@ -30,6 +30,7 @@ class Session:
         if sys.platform != "linux":
             raise PoolUnavailable("Running jobs needs Linux.")
         self.home = home
+        self._damage_told = b""
         self._connections: dict[int, list[Channel[Envelope]]] = {}
 
     @property
@@ -74,7 +75,14 @@ class Session:
     def _keep(self, connection: socket.socket | None) -> bool:
         if connection:
             self._idle.append(Channel(connection, Envelope))
+            self._tell_of_damage()
         return connection is not None
+
+    def _tell_of_damage(self) -> None:
+        with contextlib.suppress(OSError), open(self.home.damage_note, "rb") as file:
+            if (note := file.read()) != self._damage_told:
+                self._damage_told = note
+                os.write(2, b"Warning: " + note)
 
     def _exchange(self, request: Request) -> Reply | None:
         try:

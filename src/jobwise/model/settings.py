@@ -48,6 +48,15 @@ class Home(Value, frozen=True):
         return f"{self.path}/pool.db"
 
     @property
+    def counters(self) -> str:
+        return f"{self.path}/last-ids.json"
+
+    @property
+    def damage_note(self) -> str:
+        """What happened to the database. Every command shows it while it is there."""
+        return f"{self.path}/damage.txt"
+
+    @property
     def shared_marker(self) -> str:
         return f"{self.path}/shared"
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from jobwise.model.errors import KILL_HINT, JobwiseError, PoolUnavailable
 from jobwise.model.settings import Home, Runtime, ServerSettings
 from jobwise.server.server import Server
-from jobwise.store.store import Store
+from jobwise.store.recovery import DatabaseBusy, PoolStore, damage_in
 from jobwise.system.daemon import become_daemon
 from jobwise.system.files import Lock, passage
 from jobwise.transport.discovery import Owner, claim, connect
@@ -23,7 +23,7 @@ PREDECESSOR_PATIENCE = 30.0
 log = logging.getLogger(__name__)
 
 
-def take_pool(home: Home) -> tuple[Owner, Lock, Store] | None:
+def take_pool(home: Home) -> tuple[Owner, Lock, PoolStore] | None:
     """None if another server is serving it."""
     deadline = time.monotonic() + PREDECESSOR_PATIENCE
     while True:
@@ -31,12 +31,11 @@ def take_pool(home: Home) -> tuple[Owner, Lock, Store] | None:
         if lock.hold():
             owner = claim(home)  # a predecessor that was leaving has removed the claim
             try:
-                return owner, lock, Store(home.database)
-            except PoolUnavailable as error:
+                return owner, lock, PoolStore(home)
+            except DatabaseBusy:
                 # A predecessor whose lock a clean-up has removed will soon notice, and make way.
                 lock.release()
-                code = getattr(error.__cause__, "sqlite_errorcode", None)
-                if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if time.monotonic() > deadline:
                     raise
         elif time.monotonic() > deadline:
             raise PoolUnavailable("A server is running, but its socket has gone.", KILL_HINT)
@@ -46,7 +45,7 @@ def take_pool(home: Home) -> tuple[Owner, Lock, Store] | None:
         time.sleep(0.01)
 
 
-def start(home: Home, owner: Owner, store: Store, settings: ServerSettings) -> Server:
+def start(home: Home, owner: Owner, store: PoolStore, settings: ServerSettings) -> Server:
     runtime = Runtime(owner.runtime)
     with contextlib.suppress(OSError, msgspec.MsgspecError), open(runtime.settings, "rb") as file:
         if settings.idle_seconds is not None:  # started on demand, in place of a killed one
@@ -68,7 +67,14 @@ def main() -> None:
     try:
         while settings and (taken := take_pool(home)):
             owner, lock, store = taken
-            server = start(home, owner, store, settings)
+            try:
+                server = start(home, owner, store, settings)
+            except sqlite3.DatabaseError as error:
+                if not (damage := damage_in(error)):
+                    raise
+                store.close(damage)
+                lock.release()
+                continue
             starter.tell()
             log.info("Serving %s", home.path)
             if settings := server.serve(lock):

@@ -1,7 +1,7 @@
 """The server's loop. Each turn takes all waiting input, commits once, and then answers and acts.
 
 So nothing is acknowledged or started before it is stored, and the server may die at any point.
-If a clean-up removes its sockets, it lets go of everything so that a new one can start.
+If its sockets are removed or its database is damaged, it makes way for a new one.
 """
 
 import contextlib
@@ -33,7 +33,8 @@ from jobwise.server.outside import Outside
 from jobwise.server.pilots import Pilots
 from jobwise.server.questions import Questions
 from jobwise.server.switchboard import Switchboard
-from jobwise.store.store import StorageError, Store
+from jobwise.store.recovery import PoolStore, damage_in
+from jobwise.store.store import StorageError
 from jobwise.system.files import Lock, write_private
 from jobwise.transport import calls, requests
 from jobwise.transport.discovery import Owner, make_runtime, read_owner, show_life
@@ -55,9 +56,11 @@ class _Input(NamedTuple):
 
 
 class Server:
-    def __init__(self, home: Home, owner: Owner, store: Store, settings: ServerSettings) -> None:
+    def __init__(
+        self, home: Home, owner: Owner, store: PoolStore, settings: ServerSettings
+    ) -> None:
         self._home, self._owner, self._settings = home, owner, settings
-        self._runtime = Runtime(owner.runtime)
+        self._runtime, self._store = Runtime(owner.runtime), store
         self._poller = zmq.Poller()
         self._ledger = ledger = Ledger(store, home)
         self._nodes = nodes = Nodes(ledger, home, self._runtime, self._poller)
@@ -81,6 +84,15 @@ class Server:
 
     def serve(self, lock: Lock) -> ServerSettings | None:
         """Returns the settings for a new server, if one is to take its place."""
+        try:
+            return self._serve(lock)
+        except Exception as error:
+            if not (damage := damage_in(error)):
+                raise
+            log.error("Starting again: the database %s", damage)
+            return self._make_way(damage)
+
+    def _serve(self, lock: Lock) -> ServerSettings | None:
         ready: dict[object, int] = {}
         due = check_at = 0.0
         while read_owner(self._home) == self._owner:
@@ -89,6 +101,9 @@ class Server:
                 show_life(self._home)
                 if not (self._stoppers or (lock.is_held and self._has_sockets)):
                     log.warning("Starting again: files in %s were removed", self._runtime.path)
+                    return self._make_way()
+                if self._store.is_displaced and not self._stoppers:
+                    log.error("Starting again: the database's file was taken away")
                     return self._make_way()
             if ready or due <= time.monotonic():
                 self._turn(self._connections.receive(ready), self._nodes.receive())
@@ -115,7 +130,7 @@ class Server:
         link = self._runtime.worker_endpoint(self._ledger.store.pool_id).removeprefix("ipc://")
         return os.path.lexists(self._runtime.client_socket) and os.path.lexists(link)
 
-    def _make_way(self) -> ServerSettings:
+    def _make_way(self, damage: str | None = None) -> ServerSettings:
         """To clients and workers this is a server that was killed. The database goes last."""
         make_runtime(self._runtime)
         if self._is_configured:
@@ -123,7 +138,7 @@ class Server:
         self._connections.close()
         self._switchboard.close()
         self._nodes.hand_over()
-        self._ledger.store.close()
+        self._store.close(damage)
         return self._settings
 
     def _turn(
@@ -190,6 +205,8 @@ class Server:
                 self._reload(FULL_DISK_PAUSE)
                 return None
             except Exception as error:
+                if damage_in(error):
+                    raise
                 log.exception("A fault while handling a job")
                 name = type(error.__cause__ if isinstance(error, JobFault) else error).__name__
                 reason = f"jobwise failed while handling it ({name}); see {self._home.log}"
