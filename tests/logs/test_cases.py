@@ -24,7 +24,7 @@ CASES = {
 
 
 def told(text):
-    return diagnose(read_logs([("log", Page.of(text))]))
+    return diagnose(read_logs([("log", Page.of(text))], built_in()))
 
 
 @pytest.mark.parametrize("name", CASES)

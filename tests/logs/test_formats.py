@@ -7,6 +7,7 @@ import pytest
 from jobwise.diagnosis.engine import diagnose
 from jobwise.diagnosis.readers.logs import read_logs
 from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.signatures.library import built_in
 from jobwise.model.evidence import Evidence, Output, Step
 
 # Each case: `== cause [signal [function [rank]]]`, with - for none, and then its text.
@@ -227,7 +228,7 @@ PARSED = re.findall(r"(?ms)^== (\w[^\n]*)\n(.*?)(?=^== \w|\Z)", CASES)
 
 
 def told(text):
-    return diagnose(read_logs([("log", Page.of(text))]))
+    return diagnose(read_logs([("log", Page.of(text))], built_in()))
 
 
 @pytest.mark.parametrize(("label", "text"), PARSED, ids=[label for label, _ in PARSED])

@@ -8,6 +8,7 @@ import pytest
 from jobwise.diagnosis.engine import diagnose
 from jobwise.diagnosis.readers.logs import read_logs
 from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.signatures.library import built_in
 
 REPORTS = re.findall(
     r"(?ms)^@@ ([^\n]*)\n(.*?)(?=^@@ |\Z)", Path(__file__).with_name("reports.txt").read_text()
@@ -15,7 +16,7 @@ REPORTS = re.findall(
 
 
 def told(text):
-    return diagnose(read_logs([("log", Page.of(text))]))
+    return diagnose(read_logs([("log", Page.of(text))], built_in()))
 
 
 @pytest.mark.parametrize("mark", ["", "> "])

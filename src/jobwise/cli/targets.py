@@ -16,6 +16,7 @@ from jobwise.model.text import as_text
 
 if TYPE_CHECKING:
     from jobwise.client.pool import Pool
+    from jobwise.diagnosis.readers.output import Knowledge
 
 _AT_A_SITE = re.compile(r"\s*([\w.-]+):\s*([^/\s]*)\s*")
 F = TypeVar("F", bound=Callable[..., object])
@@ -61,14 +62,16 @@ def filter_options(command: F) -> F:
     return name(state(command))
 
 
-def load_evidence(target: str | None, program: str | None = None) -> Evidence | ArrayEvidence:
+def load_evidence(
+    target: str | None, program: str | None = None, knowledge: "Knowledge | None" = None
+) -> Evidence | ArrayEvidence:
     """Of a job here or at a site, or of a file or folder; by default, the latest failed job."""
     if target is None or is_job_id(target):
         return open_pool().evidence(None if target is None else parse_job_id(target))
     if (named := _AT_A_SITE.fullmatch(target)) and not os.path.exists(target):
         from jobwise.cli.tickets import load_ticket
 
-        return load_ticket(named[1], named[2])
+        return load_ticket(named[1], named[2], knowledge)
     from jobwise.investigate.explain import load
 
-    return load(target, program)
+    return load(target, program, knowledge)

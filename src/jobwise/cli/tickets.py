@@ -5,6 +5,7 @@ import os
 from msgspec.structs import replace
 
 from jobwise.cli.targets import open_pool
+from jobwise.diagnosis.readers.output import Knowledge
 from jobwise.investigate.explain import explanation
 from jobwise.investigate.logs import load_papers
 from jobwise.investigate.records import read_record
@@ -20,10 +21,12 @@ from jobwise.sites.tickets import gather, is_owners
 _NICKNAMES: dict[str, Dialect] = {"condor": "htcondor", "sge": "gridengine"}
 
 
-def load_ticket(site: str, job: str) -> Evidence:
+def load_ticket(site: str, job: str, knowledge: Knowledge | None = None) -> Evidence:
     dialect = _dialect_of(site)
     ticket, dossier = gather(dialect, job, os.environb)
-    logs = load_papers({task: (p.accounts, p.outputs) for task, p in dossier.tasks.items()})
+    logs = load_papers(
+        {task: (p.accounts, p.outputs) for task, p in dossier.tasks.items()}, knowledge
+    )
     logs = replace(logs, name=dossier.facts.get("name"), ticket=ticket)
     task, *others = dossier.tasks
     folder = os.path.join(dossier.directory or "", f"jobwise-record-{dialect}-{task}")

@@ -9,6 +9,7 @@ import click
 from jobwise.cli.targets import load_evidence
 from jobwise.cli.terminal import json_option, print_json, say, use_color, width_of
 from jobwise.investigate.explain import explanation
+from jobwise.investigate.logs import load_knowledge, load_logs
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import is_job_id
@@ -18,6 +19,13 @@ from jobwise.render.explanation import explanation_json, explanation_text
 @click.command("why")
 @click.argument("targets", metavar="[ID | SITE:ID | PATH... | -]", nargs=-1)
 @click.option("--verbose", "-v", is_flag=True, help="Show all the evidence and every frame.")
+@click.option(
+    "--baseline",
+    "baselines",
+    multiple=True,
+    metavar="LOG",
+    help="The log of a run that worked: what it printed too is not blamed. May be repeated.",
+)
 @click.option("--program", metavar="PATH", help="For a core file: the program, if it has moved.")
 @click.option("--html", "page", metavar="FILE", help="Also write it as one self-contained page.")
 @click.option("--bundle", metavar="FILE.zip", help="Also write what a support list would ask for.")
@@ -25,6 +33,7 @@ from jobwise.render.explanation import explanation_json, explanation_text
 def command(
     targets: tuple[str, ...],
     verbose: bool,
+    baselines: tuple[str, ...],
     program: str | None,
     page: str | None,
     bundle: str | None,
@@ -42,21 +51,23 @@ def command(
       jobwise why 12.3 --verbose
       jobwise why slurm:1234
       jobwise why slurm-1234.out
+      jobwise why bad.log --baseline good.log
       jobwise why 12 --bundle job12.zip
     """
     if "-" in targets and os.isatty(0):
         _take_pasted_text()
+    knowledge = load_knowledge(baselines)
+    for problem in knowledge.library.problems:
+        say(f"Left out a file of signatures: {problem}")
     if len(targets) > 1:
         if any(is_job_id(word) and not os.path.exists(word) for word in targets):
             raise click.UsageError("Name one job at a time; only logs are read together.")
-        from jobwise.investigate.logs import load_logs
-
-        evidence: Evidence | ArrayEvidence = load_logs(targets)
+        evidence: Evidence | ArrayEvidence = load_logs(targets, knowledge)
     else:
-        evidence = load_evidence(next(iter(targets), None), program)
+        evidence = load_evidence(next(iter(targets), None), program, knowledge)
     if bundle is not None and isinstance(evidence, Evidence) and evidence.log:
         raise InvalidRequest("A bundle is made from a record.", "Send the logs themselves.")
-    diagnosis = explanation(evidence)
+    diagnosis = explanation(evidence, knowledge)
     if as_json:
         print_json(explanation_json(diagnosis))
     else:

@@ -11,16 +11,18 @@ import msgspec
 from jobwise.diagnosis import sweeps
 from jobwise.diagnosis.differences import differences, summarise
 from jobwise.diagnosis.log_engine import diagnose_log
-from jobwise.diagnosis.readers.output import read_output
+from jobwise.diagnosis.readers.output import Knowledge, read_output
 from jobwise.diagnosis.rules import endings
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts, wants_a_card
 from jobwise.diagnosis.rules.merging import merged
 from jobwise.diagnosis.rules.mpi_facts import under_set_up
+from jobwise.diagnosis.rules.quoting import add_passages
 from jobwise.diagnosis.rules.sites import judge_at_site
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
 from jobwise.diagnosis.rules.words import shortened
+from jobwise.diagnosis.signatures.library import built_in
 from jobwise.diagnosis.wording import as_diagnosis, cause_name
 from jobwise.model.causes import Cause
 from jobwise.model.context import Difference
@@ -44,7 +46,8 @@ _NOT_THE_CONTEXT = frozenset(
 )
 
 
-def diagnose(evidence: Evidence) -> Diagnosis:
+def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosis:
+    """Without `knowledge`, output is read with the built-in signatures and no healthy run."""
     if evidence.log is not None and not evidence.steps:
         return diagnose_log(evidence, evidence.log)
     job = evidence.job or evidence.folder
@@ -54,10 +57,12 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     if not evidence.steps:
         return _not_started(evidence, title)
     step = merged(evidence.steps)
-    case = Case(evidence, step, *read_output(step.output))
+    case = Case(evidence, step, read_output(step.output, knowledge or Knowledge(built_in())))
     finding = under_set_up(case, judge_at_site(case, step.verdict) if step.verdict else judge(case))
     gpus = case.resources.gpus or case.resources.gpus_per_rank
     add_gpu_facts(case.named(finding.node), finding, gpus)
+    if not finding.passages and finding.cause not in (Cause.OK, Cause.CANCELLED):
+        add_passages(finding, (), case.clues)
     finding.notes[:0] = sweeps.task_notes(evidence)
     finding.notes += evidence.ticket.notes if evidence.ticket else ()
     summary = _summary(title, case, finding)
@@ -80,10 +85,10 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     )
 
 
-def diagnose_array(evidence: ArrayEvidence) -> Diagnosis:
+def diagnose_array(evidence: ArrayEvidence, knowledge: Knowledge | None = None) -> Diagnosis:
     counts, title = evidence.counts, _title(evidence.job, evidence.name)
     total = sum(counts.values())
-    groups = [_group(group) for group in evidence.groups]
+    groups = [_group(group, knowledge) for group in evidence.groups]
     unfinished = [f"{counts[s]:,} {s}" for s in ("running", "pending", "held") if counts.get(s)]
     asked = evidence.resources or Resources()
     usage = UsageReport(peak_memory=evidence.usage.peak_memory, memory_limit=asked.memory)
@@ -123,9 +128,9 @@ def diagnose_array(evidence: ArrayEvidence) -> Diagnosis:
     )
 
 
-def _group(group: TaskGroup) -> Diagnosis:
+def _group(group: TaskGroup, knowledge: Knowledge | None) -> Diagnosis:
     return msgspec.structs.replace(
-        diagnose(group.example), count=group.count, indices=group.indices
+        diagnose(group.example, knowledge), count=group.count, indices=group.indices
     )
 
 

@@ -5,20 +5,21 @@ from collections import Counter
 from msgspec.structs import replace
 
 from jobwise.diagnosis.rules import words
-from jobwise.diagnosis.rules.logged import UNSETTLED, command_of, judge_log
+from jobwise.diagnosis.rules.logged import judge_log
 from jobwise.diagnosis.wording import as_diagnosis, cause_name
 from jobwise.model.causes import Cause
 from jobwise.model.clues import Clue, Log
-from jobwise.model.diagnosis import Diagnosis, Suggestion
+from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.evidence import Evidence
 
+_NO_END = "The log does not say how"
 _CRASHES = (
     Cause.INVALID_MEMORY_ACCESS,
     Cause.NULL_DEREFERENCE,
     Cause.BUS_ERROR,
     Cause.ARITHMETIC_ERROR,
 )
-_NO_FAILURE = "The log shows no failure"
+_RECORD_IT = "To learn how and where it ends, put `jobwise record --` before the program in the job's script."
 _RUNNING = " is running."
 _FINE = (Cause.OK, Cause.WAITING)
 
@@ -48,27 +49,25 @@ def _one(evidence: Evidence, job: str | None, clues: list[Clue]) -> Diagnosis:
             return Diagnosis(Cause.OK, title + _RUNNING, job=job, quotes=so_far)
         if job in ticket.waiting and finding.cause != Cause.UNSATISFIABLE_REQUEST:
             reason = f"{ticket.scheduler} says {ticket.waiting[job]!r}"
-            return Diagnosis("waiting", f"{title} is waiting: {reason}.", job=job)
+            return Diagnosis(Cause.WAITING, f"{title} is waiting: {reason}.", job=job)
     state = {Cause.OK: "completed", Cause.WAITING: "is waiting", Cause.CANCELLED: "was cancelled"}
     state |= {Cause.UNSATISFIABLE_REQUEST: "cannot start", Cause.LOST_EXIT_STATUS: "is lost"}
     summary = (
         f"{title} {state.get(finding.cause, 'failed')}{finding.clause and ': '}{finding.clause}."
     )
     if finding.cause == Cause.UNKNOWN and not finding.clause:
-        summary = f"{_NO_FAILURE}{f' of job {job}' if job else ''}, nor how it ended."
-    suggestions = []
-    has_line = any(frame.line for frame in finding.frames)
-    if finding.cause in UNSETTLED or (finding.cause in _CRASHES and not has_line):
-        # The command holds only plain words, so it needs no quoting.
-        line = f"jobwise record -- {command_of(clues) or 'YOUR COMMAND'}"
-        suggestions.append(Suggestion(line, "in the job's script, records how it ends and where"))
-    return replace(as_diagnosis(finding, summary), job=job, suggestions=tuple(suggestions))
+        summary = f"{_NO_END} {f'job {job}' if job else 'the job'} ended: no failure was recognised, and no success."
+    if finding.cause in (Cause.KILLED, Cause.LOST_EXIT_STATUS, Cause.HANG) or (
+        finding.signal and not finding.frames and finding.cause in _CRASHES
+    ):
+        finding.advice.append(_RECORD_IT)
+    return replace(as_diagnosis(finding, summary), job=job)
 
 
 def _many(jobs: list[Diagnosis]) -> Diagnosis:
     """`2 of 40 jobs failed: 1 time limit (812), 1 out of memory (815).`"""
-    silent = [job for job in jobs if job.summary.startswith(_NO_FAILURE)]
-    failed = [j for j in jobs if j.cause not in _FINE and not j.summary.startswith(_NO_FAILURE)]
+    silent = [job for job in jobs if job.summary.startswith(_NO_END)]
+    failed = [j for j in jobs if j.cause not in _FINE and not j.summary.startswith(_NO_END)]
     counts = Counter(job.cause for job in jobs if job.cause in _FINE)
     running = sum(job.cause == Cause.OK and job.summary.endswith(_RUNNING) for job in jobs)
     rest = [f"{counts['ok'] - running:,} completed"] * (counts[Cause.OK] > running)

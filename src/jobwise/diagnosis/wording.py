@@ -30,6 +30,8 @@ def as_diagnosis(finding: Finding, summary: str) -> Diagnosis:
         place=finding.place,
         python_frames=finding.python_frames,
         quotes=tuple(finding.quotes),
+        passages=tuple(finding.passages),
+        signature=finding.signature,
         notes=tuple(finding.notes),
         stacks=finding.stacks,
     )

@@ -2,11 +2,15 @@
 
 import glob
 import os
+from typing import TYPE_CHECKING
 
 from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence, Step
 from jobwise.model.text import as_text
+
+if TYPE_CHECKING:
+    from jobwise.diagnosis.readers.output import Knowledge
 
 _ELF, _ZIP = b"\x7fELF", (b"PK\x03\x04", b"PK\x05\x06")
 
@@ -16,16 +20,25 @@ def explain(path: str | os.PathLike[str]) -> Diagnosis:
     return explanation(load(os.fspath(path)))
 
 
-def explanation(evidence: Evidence | ArrayEvidence) -> Diagnosis:
+def explanation(
+    evidence: Evidence | ArrayEvidence, knowledge: "Knowledge | None" = None
+) -> Diagnosis:
     """A diagnosis that is fit to be shown: every secret is hidden, whichever rule quoted it."""
     from jobwise.diagnosis.engine import diagnose, diagnose_array
+    from jobwise.investigate.logs import load_knowledge
     from jobwise.investigate.scripts import secrets_of
 
-    found = diagnose_array(evidence) if isinstance(evidence, ArrayEvidence) else diagnose(evidence)
+    knowledge = knowledge or load_knowledge()
+    if isinstance(evidence, ArrayEvidence):
+        found = diagnose_array(evidence, knowledge)
+    else:
+        found = diagnose(evidence, knowledge)
     return secrets_of(evidence, found).hide_in(found)
 
 
-def load(path: str, program: str | None = None) -> Evidence | ArrayEvidence:
+def load(
+    path: str, program: str | None = None, knowledge: "Knowledge | None" = None
+) -> Evidence | ArrayEvidence:
     """Read a record folder, a bundle, a core file of `program`, or logs."""
     shown, start = as_text(os.fsencode(path)), b""
     try:
@@ -46,7 +59,7 @@ def load(path: str, program: str | None = None) -> Evidence | ArrayEvidence:
         return _core_evidence(path, program)
     from jobwise.investigate.logs import load_logs
 
-    return load_logs([path])
+    return load_logs([path], knowledge)
 
 
 def _core_evidence(path: str, program: str | None) -> Evidence:

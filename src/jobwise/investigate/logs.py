@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers.logs import read_logs
+from jobwise.diagnosis.readers.output import Knowledge
 from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.signatures.library import load_library
 from jobwise.investigate.log_addresses import with_source_lines
-from jobwise.investigate.log_files import NotALog, excerpts
+from jobwise.investigate.log_files import NotALog, read_log
 from jobwise.model.clues import Clue, Log
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence
@@ -25,16 +27,27 @@ _NOT_OUTPUT = (
 )
 
 
-def load_logs(paths: Sequence[str]) -> Evidence:
+def load_knowledge(baselines: Sequence[str] = ()) -> Knowledge:
+    """The signatures in force, and the lines of these logs of healthy runs."""
+    plain = Knowledge(load_library())
+    pages = _pages(baselines, [], plain) if baselines else ()
+    return plain._replace(healthy={shape for _, page in pages for shape in page.shapes()})
+
+
+def load_logs(paths: Sequence[str], knowledge: Knowledge | None = None) -> Evidence:
+    knowledge = knowledge or load_knowledge()
     notes: list[str] = []
-    evidence = read_logs(_pages(paths, notes))
+    evidence = read_logs(_pages(paths, notes, knowledge), knowledge.library)
     assert evidence.log is not None
     clues = with_source_lines(evidence.log.clues, notes)
     return replace(evidence, log=replace(evidence.log, clues=clues, notes=tuple(notes)))
 
 
-def load_papers(tasks: Mapping[str, tuple[Mapping[str, str], Sequence[str]]]) -> Evidence:
+def load_papers(
+    tasks: Mapping[str, tuple[Mapping[str, str], Sequence[str]]], knowledge: Knowledge | None = None
+) -> Evidence:
     """For each task, a scheduler's accounts of it by their sources, and its output files."""
+    knowledge = knowledge or load_knowledge()
     notes: list[str] = []
     clues: list[Clue] = []
     files: list[str] = []
@@ -42,15 +55,17 @@ def load_papers(tasks: Mapping[str, tuple[Mapping[str, str], Sequence[str]]]) ->
         pages = [(source, Page.of(text)) for source, text in accounts.items()]
         for path in outputs:
             with contextlib.suppress(NotALog):
-                pages += _pages([path], notes)
-        log = read_logs(pages).log or Log(())
+                pages += _pages([path], notes, knowledge)
+        log = read_logs(pages, knowledge.library).log or Log(())
         clues += (replace(said, job=task) for said in log.clues if said.source != "job")
         files += log.files
     resolved = with_source_lines(tuple(clues), notes)
     return Evidence(log=Log(tuple(dict.fromkeys(files)), resolved, tuple(tasks), tuple(notes)))
 
 
-def _pages(paths: Sequence[str], notes: list[str]) -> Iterator[tuple[str, Page]]:
+def _pages(
+    paths: Sequence[str], notes: list[str], knowledge: Knowledge
+) -> Iterator[tuple[str, Page]]:
     """One stream of a job is often empty, so only finding no log at all is an error."""
     files = list(dict.fromkeys(file for path in paths for file in _files_in(path)))
     if len(files) > MOST_FILES:
@@ -61,7 +76,7 @@ def _pages(paths: Sequence[str], notes: list[str]) -> Iterator[tuple[str, Page]]
         try:
             with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
                 assert isinstance(file, io.BufferedReader)
-                parts, whole = excerpts(file, name)
+                parts = read_log(file, name, knowledge.library)
         except NotALog as error:
             refusals.append(error)
             continue
@@ -71,9 +86,7 @@ def _pages(paths: Sequence[str], notes: list[str]) -> Iterator[tuple[str, Page]]
                 raise refusals[-1] from error
             notes.append(str(refusals[-1]))
             continue
-        if not whole:
-            notes.append(f"{name} is large: its start, its end and its alarming lines were read.")
-        yield name, Page(parts)
+        yield name, Page(parts, knowledge.healthy)
     if len(refusals) == len(files):
         if len(files) == 1 and files[0] in paths:
             raise refusals[0]

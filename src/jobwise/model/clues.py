@@ -28,12 +28,26 @@ class Role(StrEnum):
     DETAIL = "detail"  # a fault's address, the job's id, its program, or its last lines
 
 
+FAILURES = (
+    *(Role.VERDICT, Role.REASON, Role.CONSEQUENCE, Role.ERROR, Role.HINT),
+    *(Role.CLOSING, Role.STATUS),
+)
+
+
 class Trait(StrEnum):
     """A particular that some rule needs to know."""
 
+    LABELLED = "labelled"  # the program itself calls it an error
+    BARE = "bare"  # it says that something failed, and not what
+    ASIDE = "aside"  # it is marked as a warning, as information or as source
+    ROUTINE = "routine"  # a healthy run printed it too
+    DEATH = "death"  # it only says that a process died of `signal`
+    CRASH = "crash"  # a fault's signal: the rules for crashes give the cause
     QUOTA = "quota"  # the disk is full for this user only
     SHARED_MEMORY = "shared-memory"  # the disk is /dev/shm
     FILE_OR_COMMAND = "file-or-command"  # bash has the same words for either being missing
+    OR_ITS_INTERPRETER = "or-its-interpreter"  # so has dash for a script and its #! line
+    NOT_A_PROGRAM = "not-a-program"  # the file itself cannot run, whatever its #! line
     FROM_A_SHELL = "from-a-shell"  # a shell's own complaint, and no program's
     UNORDERED = "unordered"  # Hydra lists failed and killed ranks in any order
     COLLECTIVE = "collective"  # said by a library of collective operations
@@ -73,6 +87,7 @@ class Clue(Value, frozen=True):
     frames: tuple[Frame, ...] = ()
     displacements: tuple[int | None, ...] = ()  # for each frame, the 0x70 of `function+0x70`
     lines_after: int = 0  # in its stream, without closing words
+    work_after: int = 0  # of those lines, the ones that tell of no trouble
     excused: bool = False  # worded as a warning, followed by word of going on, or in a healthy run
     outlived: bool = False  # the text goes on to tell of finished work
     score: float = 0  # how much a passage looks like a stated reason

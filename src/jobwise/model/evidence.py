@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from jobwise.model.base import Value
-from jobwise.model.clues import Log
+from jobwise.model.clues import Line, Log
 from jobwise.model.context import Context
 from jobwise.model.gpu import GpuUsage
 from jobwise.model.spec import Resources, Script
@@ -77,10 +77,12 @@ class MemoryPressure(Value, frozen=True):
 
 
 class Output(Value, frozen=True):
-    """The end of what one attempt wrote to a stream."""
+    """What is kept of all that one attempt wrote to a stream."""
 
     tail: str
     path: str | None = None
+    line: int = 0  # the number of the tail's first in the file; 0: not known
+    earlier: tuple[Line, ...] = ()  # stretches before the tail that may state a reason
 
 
 class Filesystem(Value, frozen=True):

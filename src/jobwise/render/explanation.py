@@ -5,7 +5,8 @@ through `one_line` before any colour is added.
 """
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -17,7 +18,7 @@ from jobwise.model.trace import Frame
 from jobwise.model.units import format_duration, format_size
 from jobwise.render.explanation_stack import stack_lines
 
-WIDTH = 100
+WIDTH, HEIGHT = 100, 24
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "1;31", "1;32", "1;33", "36"
 
 
@@ -43,6 +44,29 @@ class _Pen(NamedTuple):
         return [line.replace("\0", " ") for line in lines]
 
 
+class _Room(NamedTuple):
+    """The most lines, or items, of each part."""
+
+    quotes: int
+    passages: int
+    frames: int
+    groups: int
+    remarks: int
+    advice: int
+
+
+_ALL = _Room(*[1 << 30] * 6)
+# Tried in turn, until the answer fits.
+_ROOMS = (
+    *(_Room(8, passages, 8, 6, 12, 6) for passages in (12, 10, 8)),
+    *(_Room(8, passages, 4, 6, 6, 4) for passages in (8, 7, 6)),
+    *(_Room(6, passages, 3, 4, 4, 3) for passages in (6, 5, 4, 2)),
+    _Room(4, 0, 3, 3, 3, 3),
+    _Room(2, 0, 2, 2, 2, 2),
+    _Room(1, 0, 1, 1, 1, 1),
+)
+
+
 def explanation_json(diagnosis: Diagnosis) -> dict[str, object]:
     commands = [f"{each.command}: {each.purpose}" for each in diagnosis.suggestions]
     return {
@@ -53,10 +77,16 @@ def explanation_json(diagnosis: Diagnosis) -> dict[str, object]:
         "rank": diagnosis.rank,
         "node": diagnosis.node,
         "frames": _frames_json(diagnosis.frames),
-        "evidence": [*diagnosis.quotes, *diagnosis.evidence, *diagnosis.notes],
+        "evidence": [
+            *diagnosis.quotes,
+            *chain(*diagnosis.passages),
+            *diagnosis.evidence,
+            *diagnosis.notes,
+        ],
         "advice": [*diagnosis.advice, *commands],
         "also": [explanation_json(other) for other in diagnosis.also],
         "place": diagnosis.place,
+        "signature": diagnosis.signature,
         "python_frames": _frames_json(diagnosis.python_frames),
         "stacks": [
             {"who": g.who, "where": g.where, "count": g.count, "frames": _frames_json(g.frames)}
@@ -94,28 +124,53 @@ def explanation_text(
     diagnosis: Diagnosis, *, verbose: bool = False, color: bool = False, width: int | None = None
 ) -> str:
     """Without a final newline. `width` is a terminal's; elsewhere the summary stays one line."""
-    pen, summary = _Pen(color, width), diagnosis.summary
+    pen = _Pen(color, width)
+    if verbose:
+        return _text(diagnosis, _ALL, pen)
+    fitting = (
+        room
+        for room in _ROOMS
+        if _height(_text(diagnosis, room, _Pen(False, width)), width) <= HEIGHT
+    )
+    return _text(diagnosis, next(fitting, _ROOMS[-1]), pen)
+
+
+def _height(text: str, width: int | None) -> int:
+    """A terminal wraps long lines."""
+    return sum(max(-(-len(line) // width), 1) if width else 1 for line in text.split("\n"))
+
+
+def _text(diagnosis: Diagnosis, room: _Room, pen: _Pen) -> str:
+    verbose = room is _ALL
     tone = {"ok": GREEN, "waiting": YELLOW, "cancelled": YELLOW}.get(diagnosis.cause, RED)
     groups = [other for other in diagnosis.also if other.count is not None]
-    opening = pen.wrap(summary) if width else [one_line(summary)]
+    opening = pen.wrap(diagnosis.summary) if pen.width else [one_line(diagnosis.summary)]
     blocks = [[pen.paint(line, tone) for line in opening]]
     if groups:
-        shown = groups if verbose else groups[:3]
+        shown = groups if verbose else groups[: min(room.groups, 3)]
         blocks += [_task_group(group, verbose, pen) for group in shown]
         if len(shown) < len(groups):
             blocks.append([f"--verbose shows {counted(len(groups) - len(shown), 'more group')}."])
     else:
+        blocks.append(_quotes(diagnosis.quotes[: room.quotes], pen))
         if diagnosis.cause != "hang":  # whose frames are those of one of its groups
-            blocks.append(_stack(diagnosis, verbose, pen))
-        blocks.append(_quotes(diagnosis, verbose, pen))
-        blocks.append(list(_stack_groups(diagnosis, verbose, pen)))
-    blocks.append(list(_remarks(diagnosis, verbose, pen)))
+            blocks.append(_stack(diagnosis, verbose, pen, room.frames))
+        blocks.append(list(_stack_groups(diagnosis, room, pen)))
+        blocks.append(_passages(diagnosis, room.passages, pen))
+    blocks.append(_at_most(list(_remarks(diagnosis, verbose, pen)), room.remarks))
     if verbose and not groups:
         for other in diagnosis.also:
             detail = _stack(other, False, pen) if other.frames != diagnosis.frames else []
-            blocks.append([*pen.wrap(other.summary, "Also: "), *detail, *_quotes(other, True, pen)])
-    blocks.append(list(_next_steps(diagnosis, pen)))
+            blocks.append(
+                [*pen.wrap(other.summary, "Also: "), *_quotes(other.quotes, pen), *detail]
+            )
+    blocks.append(list(_next_steps(diagnosis, room.advice, pen)))
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _at_most(remarks: list[list[str]], most: int) -> list[str]:
+    more = ["--verbose shows more."] if len(remarks) > most else []
+    return [*chain(*remarks[:most]), *more]
 
 
 def _stack(diagnosis: Diagnosis, verbose: bool, pen: _Pen, most: int = 8) -> list[str]:
@@ -125,17 +180,24 @@ def _stack(diagnosis: Diagnosis, verbose: bool, pen: _Pen, most: int = 8) -> lis
     return [pen.paint(f"  {text}", styles[role]) for text, role in lines]
 
 
-def _quotes(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> list[str]:
-    quotes = diagnosis.quotes if verbose else diagnosis.quotes[-5:]
+def _quotes(quotes: Sequence[str], pen: _Pen) -> list[str]:
     return [f"  {pen.paint('>', DIM)} {one_line(quote.expandtabs())}" for quote in quotes]
 
 
-def _stack_groups(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> Iterator[str]:
-    groups = diagnosis.stacks if verbose else diagnosis.stacks[:6]
+def _passages(diagnosis: Diagnosis, most: int, pen: _Pen) -> list[str]:
+    """Each gets an equal share of the lines, and the best ones what is left."""
+    passages = diagnosis.passages[: max(most // 2, 1)]
+    places = sorted((n, p) for p, passage in enumerate(passages) for n in range(len(passage)))
+    lines = [passages[p][n] for n, p in sorted(places[:most], key=lambda place: place[::-1])]
+    return ["These lines may matter too:", *_quotes(lines, pen)] if lines else []
+
+
+def _stack_groups(diagnosis: Diagnosis, room: _Room, pen: _Pen) -> Iterator[str]:
+    groups, verbose = diagnosis.stacks[: room.groups], room is _ALL
     for group in groups:
         yield f"  {pen.paint(one_line(group.who), BOLD)} {one_line(group.where)}"
         own = [frame for frame in group.frames if frame.line and is_own(frame)]
-        if verbose or len(groups) <= 3:
+        if verbose or (len(groups) <= 3 and room.frames >= 3):
             for text, _ in stack_lines(
                 group.frames if verbose else own[:3], (), None if verbose else 3
             ):
@@ -152,34 +214,36 @@ def _task_group(group: Diagnosis, verbose: bool, pen: _Pen) -> list[str]:
         else ""
     )
     stack = _stack(group, False, pen, most=8 if verbose else 2)
-    quotes = _quotes(group, verbose, pen)[-2:]
+    quotes = _quotes(group.quotes[-2:] if group.cause == "nonzero-exit" else group.quotes[:2], pen)
     if stack:  # an exception's text says as much as its place
         quotes = quotes[-1:] if group.cause == "uncaught-exception" else []
     return [*pen.wrap(group.summary + like), *stack, *quotes]
 
 
-def _remarks(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> Iterator[str]:
-    if diagnosis.confidence != "certain":
-        yield f"This cause is {diagnosis.confidence}, not certain."
+def _remarks(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> Iterator[list[str]]:
+    if diagnosis.confidence != "certain" and diagnosis.cause != "unknown":
+        yield [
+            f"This {'outcome' if diagnosis.cause == 'ok' else 'cause'} is {diagnosis.confidence}, not certain."
+        ]
     for note in (*(diagnosis.evidence if verbose else ()), *diagnosis.notes):
-        yield from pen.wrap(note)
+        yield pen.wrap(note)
     every = [difference.text for difference in diagnosis.differences]
     differences = every if verbose else diagnosis.difference_lines
     for difference in differences if verbose else differences[:3]:
-        yield from pen.wrap(difference)
+        yield pen.wrap(difference)
     if not verbose and (more := len(differences[3:])):
-        yield f"--verbose shows {counted(more, 'more difference')} from your shell."
+        yield [f"--verbose shows {counted(more, 'more difference')} from your shell."]
     if not verbose:
         for other in [other for other in diagnosis.also if _says_more(other, diagnosis)][:2]:
             place = f" at {other.place}" if other.frames and other.place else ""
             label = "Perhaps related: " if other.confidence == "possible" else "Also: "
-            yield from pen.wrap(f"{other.summary.removesuffix('.')}{place}.", label)
+            yield pen.wrap(f"{other.summary.removesuffix('.')}{place}.", label)
     usage = diagnosis.usage
     slight = (
         usage and diagnosis.cause != "ok" and (usage.elapsed or 0) < 1 and not usage.peak_memory
     )
     if usage and (verbose or not slight) and (used := usage_text(usage)):
-        yield pen.paint(used, DIM)
+        yield [pen.paint(used, DIM)]
 
 
 def _says_more(other: Diagnosis, main: Diagnosis) -> bool:
@@ -207,9 +271,9 @@ def usage_text(usage: UsageReport) -> str | None:
     return f"Used {' and '.join(parts)}." if parts else None
 
 
-def _next_steps(diagnosis: Diagnosis, pen: _Pen) -> Iterator[str]:
+def _next_steps(diagnosis: Diagnosis, most: int, pen: _Pen) -> Iterator[str]:
     margin = " " * len("Next: ")
-    lines = [line for advice in diagnosis.advice for line in pen.wrap(advice, margin)]
+    lines = [line for advice in diagnosis.advice[:most] for line in pen.wrap(advice, margin)]
     commands = [one_line(each.command) for each in diagnosis.suggestions]
     width = max(map(len, commands), default=0)
     for command, each in zip(commands, diagnosis.suggestions, strict=True):

@@ -13,8 +13,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
 
-from jobwise.diagnosis.readers.output import read_page
 from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.signatures.library import built_in
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
 from jobwise.model.clues import SCHEDULERS, Clue
@@ -201,8 +201,9 @@ def seconds(limit: str) -> float | None:
 
 def ending_in(text: str, causes: Collection[str] = SITE_ENDINGS) -> Clue | None:
     """Where a scheduler's own words say that it ended the job."""
-    own = (said for said in read_page(Page.of(text)) if said.source in SCHEDULERS)
-    return next((said for said in own if said.cause in causes), None)
+    own = (said for said in built_in().read(Page.of(text)) if said.source in SCHEDULERS)
+    found = (said for said in own if said.cause in causes)
+    return min(found, key=lambda said: said.position, default=None)
 
 
 def site_flags(site: Site, queue: str, account: str) -> list[str]:

@@ -1,35 +1,30 @@
 """Logs of jobs that jobwise never ran, as `Evidence`: whose each message is, and its place."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from posixpath import basename, splitext
 
 from msgspec.structs import replace
 
-from jobwise.diagnosis.readers.output import LAST_LINES, read_page
+from jobwise.diagnosis.readers.output import read_page
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.readers.prose import without_prose
-from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Log, Role
+from jobwise.diagnosis.signatures.library import Library
+from jobwise.model.clues import Clue, Log
 from jobwise.model.evidence import Evidence
 
 # slurm-12_3.out, heat.o12.3, heat.e12-3 and lsf.o12
 _IN_NAME = re.compile(r"(?:^slurm-|\.p?[oe])(\d{1,12})(?:[._-](\d{1,9}))?(?:\.(?:out|err|gz))*$")
-# Where a log gives the command, on one line and with nothing that a shell would expand.
-_COMMAND = re.compile(
-    r"(?:LSBATCH: User input |About to exec |Starting program: |^ ?Command=|, Command <"
-    r"|: \d{3,9} [A-Z][a-z ]{5,30}? (?:\(core dumped\) )?(?=[\w./]+[/ ]))(?=[\w./])"
-)
-_PLAIN_WORDS = re.compile(r"[\w./=:,+@% -]{1,200}")
 MOST_CLUES = 200_000
 
 
-def read_logs(pages: Iterable[tuple[str, Page]]) -> Evidence:
+def read_logs(pages: Iterable[tuple[str, Page]], library: Library) -> Evidence:
     """Each page is dropped once read, so any number of files takes the memory of one."""
     files: dict[str, list[Clue]] = {}
     room = MOST_CLUES
     for name, page in pages:
-        files[name] = [replace(said, file=name) for said in _clues(page)][:room]
+        found = without_prose(page, read_page(page, library))
+        files[name] = [replace(said, file=name) for said in found[:room]]
         room = max(room - len(files[name]), 20)
     # One tool calls a job 12 where another calls it 12.1.
     ids_seen = {clue.job for said in files.values() for clue in said}
@@ -48,18 +43,6 @@ def read_logs(pages: Iterable[tuple[str, Page]]) -> Evidence:
             if clue.source != "job" or len(jobs) > 1:
                 clues.append(replace(clue, job=job))
     return Evidence(log=Log(tuple(files), tuple(clues), tuple(jobs)))
-
-
-def _clues(page: Page) -> Iterator[Clue]:
-    yield from without_prose(page, read_page(page))
-    for match in _COMMAND.finditer(page.text, 0, 1 << 20):
-        words = page.text[match.end() : page.around(match.end(), match.end() + 1)[1]].split(">")[0]
-        if _PLAIN_WORDS.fullmatch(words) and "condor_exec" not in words:
-            yield Clue(Cause.UNKNOWN, "command", (), Role.DETAIL, subject=words.strip())
-            break
-    for index in page.last_words[-LAST_LINES:]:
-        line = page.number(page.start(index))
-        yield Clue(Cause.UNKNOWN, "end", (page.line(index),), Role.DETAIL, line=line)
 
 
 def _jobs_in(name: str, said: Sequence[Clue]) -> list[str]:

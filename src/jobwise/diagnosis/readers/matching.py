@@ -22,6 +22,7 @@ MOST_TRIED = 1000  # occurrences of one text, from each end of a page
 MOST_KEPT = 8
 MOST_RECORDS = 20_000  # a scheduler's log may tell of many jobs, and each counts
 
+_SURVIVABLE = (Role.REASON, Role.CONSEQUENCE, Role.ERROR)  # if a healthy run said the same
 _SPEAKER = re.compile(r"(?:\S*/)?([\w.+-]+): ")
 _SHELLS_OWN = re.compile(r"\S+: (?:(?:line )?\d+|fork): ")
 _RANK = re.compile(
@@ -112,6 +113,7 @@ def _clue(page: Page, signature: Signature, match: _Match) -> Clue | None:
         signature.id,
         traits=signature.traits,
         subject=signature.subject,
+        status=0 if signature.role == Role.SUCCESS and signature.source != "program" else None,
         statuses=signature.statuses,
         signal=signature.signal,
         code=signature.code,
@@ -146,9 +148,15 @@ def placed(page: Page, clue: Clue, start: int, end: int, at: int | None = None) 
         speaker=speaker[1] if speaker else None,
         rank=rank,
         lines_after=page.lines_after(end - 1),
+        work_after=page.work_after(page.index(end - 1)),
         excused=clue.excused
         or (clue.role == Role.ERROR and page.excused(start, end))
-        or (clue.source == "cuda" and page.is_warning(at)),
+        or (clue.source == "cuda" and page.is_warning(at))
+        or (
+            clue.role in _SURVIVABLE
+            and clue.source not in SCHEDULERS
+            and page.is_routine(page.index(at))
+        ),
         outlived=page.outlived(end - 1),
         position=at,
         line=page.number(start),

@@ -1,14 +1,19 @@
 """Runs every reader over a page, and over the output of a job that jobwise ran."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
+from posixpath import basename
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers import python, runtimes
 from jobwise.diagnosis.readers.page import REACH, Page
+from jobwise.diagnosis.readers.reasons import LAST_LINES, with_stated_reasons
+from jobwise.diagnosis.readers.signals import ABORTS, FAULTS, signal_of
 from jobwise.diagnosis.readers.stacks import read_stacks
-from jobwise.diagnosis.signatures.library import built_in
-from jobwise.model.clues import SCHEDULERS, Clue, Role
+from jobwise.diagnosis.signatures.library import Library, built_in
+from jobwise.model.causes import Cause
+from jobwise.model.clues import FAILURES, SCHEDULERS, Clue, Role, Trait
 from jobwise.model.evidence import Output
 
 _REPORTS = (
@@ -17,24 +22,31 @@ _REPORTS = (
     runtimes.read_fortran_errors,
     python.read_tracebacks,
 )
-LAST_LINES = 3
 _STACK_FOLLOWS = 12  # lines after the report that it belongs to
 
 
-def read_page(page: Page) -> list[Clue]:
+class Knowledge(NamedTuple):
+    """What text is read against."""
+
+    library: Library
+    healthy: Set[str] = frozenset()  # the shapes of the lines of runs that worked
+
+
+def read_page(page: Page, library: Library) -> list[Clue]:
     """In the order of the text."""
-    said = built_in().read(page)
+    said = library.read(page)
     quoting = [clue for clue in said if clue.source not in (*SCHEDULERS, "job")]
     stacks = sorted(read_stacks(page), key=lambda stack: stack.position)
     reports = [_with_stack(report, stacks) for read in _REPORTS for report in read(page, quoting)]
     # A report's lines are its own to explain.
     rest = [clue for clue in said if not any(_quotes(r, clue) for r in reports)]
-    return sorted([*reports, *rest, *stacks], key=lambda clue: clue.position)
+    known = [*reports, *map(_classed, rest), *stacks]
+    return sorted(with_stated_reasons(page, known), key=lambda clue: clue.position)
 
 
 def _quotes(report: Clue, said: Clue) -> bool:
     inside = 0 <= said.position - report.position < 2 * REACH and said.quote[0] in report.quote
-    return inside and (said.source == "strerror" or said.cause == report.cause)
+    return inside and (said.source in ("strerror", "program") or said.cause == report.cause)
 
 
 def _with_stack(report: Clue, stacks: Sequence[Clue]) -> Clue:
@@ -56,22 +68,34 @@ def last_lines(page: Page) -> list[str]:
     return [page.line(index) for index in page.last_words[-LAST_LINES:]]
 
 
-def read_output(outputs: Iterable[Output]) -> tuple[tuple[Clue, ...], tuple[str, ...]]:
-    """The messages, those nearest the end first, and the last lines that say anything.
+def _classed(clue: Clue) -> Clue:
+    """A death by a signal is a crash, an abort or a kill, whichever tool reports it."""
+    is_plain = clue.role == Role.SIGNAL or clue.cause == Cause.NONZERO_EXIT
+    if not is_plain or (number := signal_of(clue)) is None:
+        return clue
+    clue = replace(clue, signal=number, traits=(*clue.traits, Trait.DEATH))
+    if number in FAULTS:
+        traits = (*clue.traits, Trait.CRASH)
+        return replace(clue, role=Role.REASON, cause=Cause.INVALID_MEMORY_ACCESS, traits=traits)
+    return replace(
+        clue, role=Role.CLOSING, cause=Cause.ABORTED if number in ABORTS else Cause.KILLED
+    )
 
-    How each process ended was recorded, so what the output says of that is left out.
-    """
+
+def read_output(outputs: Iterable[Output], knowledge: Knowledge) -> tuple[Clue, ...]:
+    """How each process ended was recorded, so what the output says of that is left out."""
     clues: list[Clue] = []
-    last: list[str] = []
     for output in outputs:
-        page = Page.of(output.tail)
+        parts = [*((part.number, part.text) for part in output.earlier), (output.line, output.tail)]
+        name = basename(output.path) if output.path and output.line else None
         clues += (
-            clue
-            for clue in read_page(page)
-            if clue.role in (Role.VERDICT, Role.REASON, Role.CONSEQUENCE, Role.ERROR, Role.CLOSING)
-            or clue.source == "python"
-            if clue.source != "launcher"
+            replace(clue, file=name)
+            for clue in read_page(Page(parts, knowledge.healthy), knowledge.library)
+            if clue.source in ("python", "end") or _is_about_a_reason(clue)
         )
-        last += last_lines(page)
-    clues.sort(key=lambda clue: clue.lines_after)
-    return tuple(clues), tuple(last)
+    return tuple(clues)
+
+
+def _is_about_a_reason(clue: Clue) -> bool:
+    is_an_end = clue.role == Role.STATUS or Trait.DEATH in clue.traits or clue.source == "launcher"
+    return clue.role in FAILURES and not is_an_end

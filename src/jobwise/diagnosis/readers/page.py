@@ -12,12 +12,16 @@ import io
 import re
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import cached_property, lru_cache
+from itertools import islice, pairwise
+
+from jobwise.diagnosis.readers import vocabulary
 
 REACH = 300  # characters of a long line that count as near
 FAR = 40  # lines from the end; counting further tells nothing more
-_MOST_NOISE = 400
+LONG = 200  # lines of work; likewise
+_MOST_NOISE = 3000
 _NO_RANK = -1
 
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\(B)|(?:\^\[|#033)\[[0-9;]{0,30}m|\ufeff|\0")
@@ -38,40 +42,14 @@ _PREFIX = re.compile(
 )
 _WANTS_A_NUMBER = re.compile(r"(?:line|[Tt]asks?|[Rr]ank|error|errno|signal|process|sh:)$")
 _FENCE = "-" * 74  # around each of Open MPI's banners
-# Said on the way out, whatever the reason was.
-_FAREWELL = re.compile(
-    r"[-=*#_. $]*$|= |YOUR APPLICATION TERMINATED|This typically refers to|Please see the FAQ"
-    r"|\[[\w.-]+:\d+\] |\[(?:mpiexec|proxy)[@:]|#\d+ 0x|at \S+:\d+$|Error termination"
-    r"|Backtrace for this error|Program received signal|Could not print backtrace"
-    r"|(?:ERROR )?STOP \d+$|g?make(?:\[\d+\])?: |Execution halted|BEGIN failed--"
-    r"|Compilation failed in require|Command exited with non-zero"
-    r"|(?:real|user|sys) \d|srun: |(?:\S+ line \d+: \d+ )?(?:Aborted|Segmentation fault)"
-    r"|(?i:(?:exiting|aborting|quitting|terminating|stopping|giving up)(?: now)?[.!]*$)"
-    r"|(?i:.{0,80}warning)|Image PC Routine|\S+ [0-9A-F]{8,16} \S+ \S+ \S+$|frame #\d"
-    # The help that conda, Lmod and PyTorch add to their errors.
-    r"|You can list all discoverable|To initialize your shell|Currently supported shells"
-    r"|- (?:\w*sh|powershell)$|See 'conda init|IMPORTANT: You may need|\$ (?:conda|module) "
-    r"|Please check the spelling|It is also possible your cache|Also make sure that all modulef"
-    r"|Try: .module spider|CUDA kernel errors might|For debugging consider|Compile with `TORCH_"
-    # What LSF and PBS add to a job's output.
-    r"|Resource usage summary|(?:CPU|Run|Turnaround) time ?:|(?:Max|Average|Total|Delta) [\w ]+:"
-    r"|The output \(if any\)|resources_used|Read file <|PS:$"
-)
-_EXCUSE = re.compile(
-    r"\bwarn(?:ing)?\b|\b(?:continuing|retrying|ignor(?:ed|ing)|skipping|optional|harmless)\b"
-    r"|\bfall(?:ing)? ?back\b|\busing (?:the )?(?:default|built-in|cpu)|\b(?:carrying|going) on\b"
-    r"|^Exception in thread|^\W*(?:note|info|debug)\b|\bwill (?:retry|try again)\b"
-    r"|\b(?:creating it|from scratch)\b",
-    re.IGNORECASE,
-)
+_ABOUT_MPI = re.compile(r"MPI|mpirun|mpiexec|ORTE|RTE|prte|process|[Ll]ocal host|Host:")
+_MILD = re.compile(r"(?i)\bwarn(?:ing)?\b|\boptional\b|^\W*(?:note|info|debug)\b")
 _WARNING = re.compile(r"(?i:warning)\b|(?:^|[ \[])W(?:\d{3,4} | \w+/)|\bWARN\b(?<!NCCL WARN)")
-_FINISHED = re.compile(
-    r"(?<!not )(?<!n't )\b(?:all done|^\W*done|done[.!]*$|completed?|converged|wrote"
-    r"|written to|saved"
-    r"|success(?:ful(?:ly)?)?|finished|normal termination|terminated normally[^,]|passed)\b",
-    re.IGNORECASE,
+_GOES_ON = re.compile(
+    r"(?i)\b(?:continuing|retrying|ignor(?:ed|ing)|skipping|harmless|fall(?:ing)? ?back|non-?fatal"
+    r"|using (?:the )?(?:default|built-in|cpu)|(?:carrying|going) on|will (?:retry|try again)"
+    r"|creating it|from scratch)\b"
 )
-_UNFINISHED = re.compile(r"(?i)fail|error|abort|\b(?:not|but|I|my|we|never)\b|\?")
 
 
 @lru_cache(maxsize=2048)
@@ -82,11 +60,15 @@ def _wrapped(literal: str) -> re.Pattern[str]:
 
 
 class Page:
-    """`parts` are stretches of one file, each with the number of its first line."""
+    """`parts` are stretches of one file, each with the number of its first line.
 
-    def __init__(self, parts: Iterable[tuple[int, str]]) -> None:
+    `healthy` has the shapes of the lines of a run that worked.
+    """
+
+    def __init__(self, parts: Iterable[tuple[int, str]], healthy: Set[str] = frozenset()) -> None:
+        self.healthy = healthy
         self._starts, self._numbers, self._ranks = array("l"), array("l"), array("l")
-        self._indented = bytearray()
+        self._indents = bytearray()
         self._printed: list[str] = []
         joined, size, previous = io.StringIO(), 0, ""
         squeezed, repeats = io.StringIO(), 0
@@ -104,7 +86,7 @@ class Page:
                 self._numbers.append(number)
                 self._ranks.append(rank)
                 self._printed.append(printed[: 2 * REACH])
-                self._indented.append(line[0].isspace())
+                self._indents.append(min(len(line) - len(line.lstrip()), 255))
                 size += joined.write(words + " ")
                 repeats = repeats + 1 if words == previous else 0
                 if repeats < 2:  # a third copy of a line brings no new phrase
@@ -165,44 +147,105 @@ class Page:
         rank = self._ranks[self.index(position)]
         return None if rank == _NO_RANK else rank
 
+    def line_number(self, index: int) -> int:
+        return self._numbers[index]
+
+    def indent(self, index: int) -> int:
+        return self._indents[index] if 0 <= index < len(self) else 0
+
     def is_indented(self, index: int) -> bool:
-        return 0 <= index < len(self) and bool(self._indented[index])
+        return self.indent(index) > 0
+
+    def follows_a_gap(self, index: int) -> bool:
+        return self._numbers[index] - self._numbers[index - 1] > 1
+
+    def is_source(self, index: int) -> bool:
+        """A traceback prints it under a frame."""
+        return self.is_indented(index) and self.line(index - 1).startswith('File "')
+
+    def shapes(self) -> set[str]:
+        return {vocabulary.shape(self.line(index)) for index in range(len(self))}
+
+    def is_routine(self, index: int) -> bool:
+        """A healthy run printed it too."""
+        return bool(self.healthy) and vocabulary.shape(self.line(index)) in self.healthy
+
+    @cached_property
+    def _fenced(self) -> set[int]:
+        """The lines of Open MPI's banners, which many runs print whatever becomes of them."""
+        fences = [self.index(hit.start()) for hit in re.finditer(_FENCE, self.text)]
+        fences = [index for index in fences if self.line(index) == _FENCE]
+        lines: set[int] = set()
+        for top, bottom in pairwise(fences):
+            banner = self.text[self.start(top) : self.start(min(bottom, top + 60))]
+            if top not in lines and bottom - top < 60 and _ABOUT_MPI.search(banner):
+                lines.update(range(top, bottom + 1))
+        return lines
+
+    def is_fenced(self, index: int) -> bool:
+        return index in self._fenced
+
+    def _said_backwards(self) -> Iterator[int]:
+        """The lines that are no closing words, from the last."""
+        for index in range(len(self) - 1, max(len(self) - _MOST_NOISE, 0) - 1, -1):
+            is_closing = vocabulary.is_closing(self.line(index)) or self.is_source(index)
+            if not is_closing and not self.is_fenced(index):
+                yield index
 
     @cached_property
     def last_words(self) -> list[int]:
         """The last lines that say something, in order."""
-        found, fenced = list[int](), False
-        for index in range(len(self) - 1, max(len(self) - _MOST_NOISE, 0) - 1, -1):
-            line = self.line(index)
-            if line == _FENCE:
-                fenced = not fenced and self.text.rfind(_FENCE, 0, self.start(index)) >= 0
-            elif not fenced and not _FAREWELL.match(line):
-                found.append(index)
-                if len(found) == FAR:
-                    break
-        return found[::-1]
+        return list(islice(self._said_backwards(), FAR))[::-1]
 
     def lines_after(self, position: int) -> int:
         return len(self.last_words) - bisect_right(self.last_words, self.index(position))
 
     @cached_property
-    def _finished_at(self) -> int:
-        lines = ((index, self.line(index)) for index in reversed(self.last_words[-4:]))
-        return next((n for n, x in lines if _FINISHED.search(x) and not _UNFINISHED.search(x)), -1)
+    def _last_work(self) -> list[int]:
+        """The last lines that are no part of any trouble. What ranks all say counts once."""
+        found: dict[str, int] = {}
+        for index in self._said_backwards():
+            line, above = self.line(index), self.line(index - 1)
+            continues = self.indent(index) > self.indent(index - 1) or above.endswith(":")
+            if not vocabulary.alarm_of(line) and not (continues and vocabulary.alarm_of(above)):
+                found.setdefault(line, index)
+                if len(found) == LONG:
+                    break
+        return sorted(found.values())
+
+    def work_after(self, index: int) -> int:
+        return len(self._last_work) - bisect_right(self._last_work, index)
+
+    @cached_property
+    def finished_at(self) -> int:
+        """The line near the end that tells of finished work, or -1."""
+        first = self.last_words[-4:][0] if self.last_words else 0
+        lines = range(len(self) - 1, max(first, len(self) - _MOST_NOISE) - 1, -1)
+        said = (index for index in lines if not self.is_fenced(index) and not self.is_source(index))
+        return next((index for index in said if vocabulary.tells_of_success(self.line(index))), -1)
 
     def outlived(self, position: int) -> bool:
-        return self.index(position) < self._finished_at
+        return self.index(position) < self.finished_at
+
+    def goes_on(self, index: int) -> bool:
+        """This line or the next says that the program carries on."""
+        following = self.line(index + 1)
+        is_own = vocabulary.alarm_of(following) > vocabulary.Alarm.COMPLAINT or _WARNING.search(
+            following
+        )
+        return bool(_GOES_ON.search(self.line(index) + ("" if is_own else f" {following}")))
 
     def is_warning(self, position: int) -> bool:
         return bool(_WARNING.search(self.text[self.around(position, position)[0] : position]))
 
     def excuses(self, *indices: int) -> bool:
         """Whether one of these lines, beside a report, tells of going on. A warning is its own."""
-        return any(_EXCUSE.search(x) and not _WARNING.search(x) for x in map(self.line, indices))
+        return any(_GOES_ON.search(x) and not _WARNING.search(x) for x in map(self.line, indices))
 
     def excused(self, start: int, end: int) -> bool:
         following = self.index(max(start, end - 1)) + 1
-        return bool(_EXCUSE.search(self.quote(start, end))) or self.excuses(following)
+        quote = self.quote(start, end)
+        return bool(_MILD.search(quote) or _GOES_ON.search(quote)) or self.excuses(following)
 
 
 def _lines(parts: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:

@@ -8,11 +8,10 @@ import re
 from collections.abc import Sequence
 
 from jobwise.diagnosis.readers.page import REACH, Page
-from jobwise.diagnosis.readers.signals import in_status
-from jobwise.model.clues import Clue, Role
+from jobwise.model.clues import STATED, Clue, Role
 
 # These tables hold phrases that are short enough to turn up in a sentence.
-_EVERYDAY = ("strerror", "network", "shell", "handler", "cuda", "status")
+_EVERYDAY = ("strerror", "network", "shell", "handler", "cuda", "status", STATED)
 _CLAUSE_START = re.compile(r"[.?!:;] |[\"\u201c]")
 _PLAIN_WORDS = re.compile(r"[\w ,'\u2019()-]*")
 _PERSON = re.compile(r"\b(?:I|(?i:my|we|our|you|your|it|this|that|they|he|she|anyone))\b")
@@ -22,7 +21,7 @@ _TAKEN_AS_FACT = re.compile(r"(?i)\b(?:why|what|how)\b")
 _TITLE = re.compile(r"(?:Subject|Re|RE|Fwd): |\[[\w -]{0,20}(?:users|devel|discuss|forum)\] ")
 _PRINTING = re.compile(r"\b(?:echo|printf|grep)(?: -\w+)* [\"'][^\"']*\Z")
 _SCRIPT = re.compile(r"LSBATCH: User input .{0,4000}?-{30}")  # LSF's report repeats it
-_NO_OUTCOME = (Role.NOISE, Role.STACK, Role.DETAIL, Role.RESTART)
+_NO_OUTCOME = (Role.NOISE, Role.STACK, Role.DETAIL, Role.RESTART, Role.HINT)
 
 
 def without_prose(page: Page, said: Sequence[Clue]) -> list[Clue]:
@@ -62,5 +61,5 @@ def _settles(clue: Clue) -> bool:
     if clue.role in _NO_OUTCOME or clue.excused:
         return False
     if clue.role in (Role.STATUS, Role.CLOSING):
-        return in_status(clue.status or 0) is not None
-    return True
+        return clue.signal is not None
+    return clue.source != STATED

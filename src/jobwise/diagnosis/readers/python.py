@@ -11,7 +11,7 @@ from jobwise.diagnosis.readers.matching import MOST_KEPT, placed
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.readers.runtimes import told_within
 from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Role
+from jobwise.model.clues import Clue, Role, Trait
 from jobwise.model.trace import Frame
 
 MOST_FRAMES = 1024
@@ -22,6 +22,9 @@ _NAMED = re.compile(
     r"(?:Error|Exception|Interrupt))(?:(:) | |$)"
 )
 _ANY_NAME = re.compile(r"([A-Za-z_][\w.<>]*)(?:: |$)")
+_CAUGHT = re.compile(
+    r"Exception (?:in thread|ignored)|.*\b(?i:retrying|ignoring|continuing|will retry)\b"
+)
 _REPEATED = re.compile(r"\[Previous line repeated (\d{1,9}) more time")
 _HANDLED = re.compile(r"During handling of the above|The above exception was the (direct) cause")
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
@@ -35,6 +38,9 @@ _CAUSES = {
     "RecursionError": Cause.STACK_OVERFLOW,
 }
 _DEAD_LOADER = re.compile(r"DataLoader worker \(pid \d+\) is killed by signal: (Killed|Bus error)")
+_LOADER_DIED = re.compile(
+    r"DataLoader worker \(pid(?:\(s\))? (\d{1,9})[\d, ]*\) (?:is killed|exited)"
+)
 _FROM_A_LOADER = re.compile(r"Caught \w+ in DataLoader worker")
 _LOADERS_END = {
     "Killed": (
@@ -78,10 +84,19 @@ def read_tracebacks(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
         frames += [_frame(page, match, raised.start() if raised else stop)] * count
         if raised:
             clue = _clue(page, raised, said, tuple(frames[::-1][:MOST_FRAMES]))
-            excused = page.excuses(page.index(first) - 2, page.index(raised.start()) + 1)
+            above = page.index(first) - 2
+            excused = page.excuses(page.index(raised.start()) + 1) or bool(
+                _CAUGHT.match(page.line(above))
+            )
             if root and clue.cause == Cause.UNCAUGHT_EXCEPTION:
                 quote = (*root.quote, *clue.quote)
-                clue = replace(root, quote=quote, lines_after=clue.lines_after)
+                clue = replace(
+                    root,
+                    quote=quote,
+                    passage=(*root.passage, *clue.passage),
+                    lines_after=clue.lines_after,
+                    work_after=clue.work_after,
+                )
             handled = _HANDLED.search(page.text, raised.end(), stop)
             specific = handled and handled[1] and clue.cause != Cause.UNCAUGHT_EXCEPTION
             root = clue if specific else None
@@ -157,6 +172,12 @@ def _clue(
         clue = replace(clue, cause=Cause.STACK_OVERFLOW)
     else:
         clue = told_within(page, clue, said, start, quotes_system=quotes_system)
+    if name == "EOFError" and "reading a line" in text:
+        clue = replace(clue, traits=(Trait.READS_STDIN,))
+    if worker := _LOADER_DIED.search(text):
+        clue = replace(clue, traits=(Trait.DATA_LOADER,), pid=int(worker[1]))
+    if re.search("gloo|NCCL|nccl|Dist", raised[1] + text):
+        clue = replace(clue, traits=(*clue.traits, Trait.COLLECTIVE))
     if clue.role == Role.CLOSING and clue.cause == Cause.UNCAUGHT_EXCEPTION:
         clue = replace(clue, role=Role.STATUS)
     return placed(page, clue, start, raised.end(1))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from jobwise.diagnosis.readers import schedulers
 from jobwise.diagnosis.readers.signals import in_status
 from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Role
+from jobwise.model.clues import Clue, Role, Trait
 from jobwise.model.trace import Frame
 
 Groups = dict[str, str]
@@ -17,9 +17,11 @@ _PATH = re.compile(
     "(?<!\\w)['\"\u2018`]([^'\"\u2019]+)['\"\u2019]|can't cd to (.+)"
     r"|(?<![^\s:])([^\s:]+): (?:No such file|Permission denied|Read-only|Directory nonex)"
 )
+_DATA_FILE = re.compile(r"\w\.(?!(?:sh|py|pl|R|x|exe?|out|bin)$)[A-Za-z]\w{0,5}$")
 _START_UP = re.compile(r"\.(?:bashrc|cshrc|\w*profile|login|bash_logout)|/etc/(?:bashrc|profile)")
 _FOR_TERMINALS = ("tput", "stty", "tset", "clear", "mesg", "resize", "dircolors")
 _FORRTL = {
+    Cause.BAD_INPUT: (17, 18, 19, 24, 59, 64, 67),
     Cause.PERMISSION_DENIED: (9, 47),
     Cause.MISSING_FILE: (29,),
     Cause.OUT_OF_MEMORY: (41, 179),
@@ -46,6 +48,15 @@ def _unless_start_up(clue: Clue, groups: Groups) -> Clue:
 def _with_path(clue: Clue, groups: Groups) -> Clue | None:
     if clue.subject is None and (path := _PATH.search(clue.quote[0])):
         clue = replace(clue, subject=path[path.lastindex or 0])
+    if clue.cause == Cause.DISK_FULL and re.search("</torch_|shared memory", clue.quote[0]):
+        clue = replace(clue, traits=(*clue.traits, Trait.SHARED_MEMORY))
+    return _unless_start_up(clue, groups)
+
+
+def _file_or_command(clue: Clue, groups: Groups) -> Clue:
+    """bash has the same words for a missing input and for a missing command's path."""
+    if _DATA_FILE.search(clue.subject or "") or " cd: " in clue.quote[0]:
+        clue = replace(clue, cause=Cause.MISSING_FILE, statuses=(1,))
     return _unless_start_up(clue, groups)
 
 
@@ -60,7 +71,7 @@ def _forrtl(clue: Clue, groups: Groups) -> Clue:
     if cause in (Cause.MISSING_FILE, Cause.PERMISSION_DENIED):
         return replace(clue, cause=cause, meaning=None, subject=groups.get("file"))
     clue = replace(clue, detail=text[:120])
-    return replace(clue, cause=cause) if cause else replace(clue, role=Role.CLOSING)
+    return replace(clue, cause=cause) if cause else replace(clue, cause=Cause.APPLICATION_ERROR)
 
 
 def _page_fault(clue: Clue, groups: Groups) -> Clue:
@@ -97,6 +108,7 @@ def _bad_termination(clue: Clue, groups: Groups) -> Clue:
 REFINEMENTS: dict[str, Callable[[Clue, Groups], Clue | None]] = {
     "login-script": _unless_start_up,
     "path": _with_path,
+    "file-or-command": _file_or_command,
     "forrtl": _forrtl,
     "page-fault": _page_fault,
     "mpi-call": _failed_call,

@@ -10,7 +10,7 @@ from jobwise.diagnosis.readers.matching import MOST_KEPT, placed
 from jobwise.diagnosis.readers.page import REACH, Page
 from jobwise.diagnosis.readers.signals import SIGABRT
 from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Role
+from jobwise.model.clues import Clue, Role, Trait
 from jobwise.model.trace import Frame
 
 _THROWN = re.compile(r" ?(?:an instance of '([^']{1,300})'|of type (\S{1,300}?):? )")
@@ -47,7 +47,7 @@ def told_within(
         if start <= other.position < end
         and page.label(other.position) in (None, page.label(start))  # ranks' lines are mixed
         and other.role in (Role.REASON, Role.CONSEQUENCE, Role.ERROR, Role.CLOSING)
-        if other.source == "cuda" or (quotes_system and other.source in _SYSTEMS_WORDS)
+        if other.source in ("cuda", "program") or (quotes_system and other.source in _SYSTEMS_WORDS)
     )
     if not (inner := min(known, key=lambda m: (m.role == Role.CLOSING, m.position), default=None)):
         return clue
@@ -56,6 +56,8 @@ def told_within(
         cause=inner.cause,
         # A lost connection is often the end of the peer, which is then the better answer.
         role=Role.CONSEQUENCE if inner.source == "network" else clue.role,
+        signature=inner.signature,
+        traits=inner.traits,
         meaning=inner.meaning,
         advice=inner.advice,
         subject=inner.subject,
@@ -99,15 +101,23 @@ def read_fortran_errors(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
             quote = quote if place[0].strip() in quote[0] else (place[0].strip(), *quote)
         bounds = _FORTRAN_BOUNDS.search(page.text, hit.end(), hit.end() + REACH // 2)
         clue = Clue(
-            Cause.INVALID_MEMORY_ACCESS if bounds else Cause.NONZERO_EXIT,
+            Cause.INVALID_MEMORY_ACCESS if bounds else _fortran_cause(text),
             "gfortran",
             quote,
             detail=text,
             statuses=(2,) if hit[0].startswith("F") else (1,),
             frames=frames,
+            traits=(Trait.READS_STDIN,)
+            if "End of file" in text and "(unit = 5," in quote[0]
+            else (),
         )
         clue = told_within(page, clue, said, hit.start(), quotes_system=True)
         yield placed(page, clue, *hit.span())
+
+
+def _fortran_cause(text: str) -> Cause:
+    is_input = re.search(r"End of (?:file|record)|Bad (?:\w+ )+(?:in|during|for)|[Nn]amelist", text)
+    return Cause.BAD_INPUT if is_input else Cause.APPLICATION_ERROR
 
 
 def read_sanitizer_reports(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:

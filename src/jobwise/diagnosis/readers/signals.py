@@ -1,11 +1,15 @@
 """Linux's signals, by each way in which a log may spell them."""
 
+from jobwise.model.clues import Clue
+
 NAMES = (
     *("HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2"),
     *("PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG"),
     *("XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS"),
 )
 SIGABRT = 6
+ABORTS = (5, SIGABRT)
+FAULTS = (4, 7, 8, 11, 24, 25)
 # As strsignal, csh and ksh put them.
 DESCRIPTIONS = {
     "Hangup": 1,
@@ -48,3 +52,10 @@ def signal_number(word: str) -> int | None:
 def in_status(status: int) -> int | None:
     """Shells report signal N as 128+N, and PBS as 256+N."""
     return status % 128 if 128 < status < 128 * 3 and 0 < status % 128 <= len(NAMES) else None
+
+
+def signal_of(clue: Clue) -> int | None:
+    """The signal that the clue names, or that its exit status stands for."""
+    if clue.source in ("glibc", "c++"):
+        return None  # they go on to raise SIGABRT, but do not say so
+    return clue.signal or in_status(clue.status or 0)

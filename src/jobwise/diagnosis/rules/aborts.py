@@ -4,6 +4,7 @@ from jobwise.diagnosis.readers.output import read_line
 from jobwise.diagnosis.rules import faults, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.clues import explain_clue
+from jobwise.diagnosis.rules.quoting import last_lines
 from jobwise.model.causes import Cause
 from jobwise.model.clues import Clue, Role
 from jobwise.model.frames import mpi_call
@@ -27,7 +28,7 @@ def aborted(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Finding
     elif faults.in_allocator(frames[:10]):
         by_stack = Finding(Cause.HEAP_CORRUPTION, f"{who} damaged its heap or freed a bad pointer")
         by_stack.advice.append(faults.SANITIZE)
-    for clue in case.clues:
+    for clue in case.latest_clues:
         if _explains(clue, by_stack, has_stack=bool(frames)):
             finding = explain_clue(case, clue, who, snapshot)
             finding.confidence = "certain" if by_stack else "likely"
@@ -35,14 +36,12 @@ def aborted(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Finding
     if by_stack:
         return by_stack
     if (call := mpi_call(frames)) and call[1] == "MPI_Abort":
-        return Finding(Cause.MPI_ABORT, f"{who} called MPI_Abort", quotes=list(case.last_lines))
+        return Finding(Cause.MPI_ABORT, f"{who} called MPI_Abort", quotes=last_lines(case.clues))
     called = any("abort" in name for name in names)
     return Finding(
         Cause.ABORTED,
         f"{who} called abort()" if called else f"{who} was aborted (SIGABRT)",
-        quotes=[
-            words.shortened(line) for line in ([last_words] if last_words else case.last_lines)
-        ],
+        quotes=[words.shortened(last_words)] if last_words else last_lines(case.clues),
         advice=["It gave up on purpose: look at the check before that call, and at its output."],
     )
 

@@ -8,12 +8,17 @@ import msgspec
 from jobwise.diagnosis.rules.merging import step_index
 from jobwise.diagnosis.rules.words import SIGTERM
 from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue
+from jobwise.model.clues import STATED, Clue
 from jobwise.model.diagnosis import Confidence, StackGroup
 from jobwise.model.evidence import Evidence, Step
 from jobwise.model.spec import Resources
 from jobwise.model.trace import Frame, Process
 from jobwise.model.units import format_duration
+
+ONLY_THE_END = (
+    *(Cause.UNKNOWN, Cause.NONZERO_EXIT, Cause.KILLED, Cause.ABORTED, Cause.MPI_ABORT),
+    *(Cause.LOST_EXIT_STATUS, Cause.HANG),
+)
 
 
 @dataclass
@@ -30,11 +35,19 @@ class Finding:
     python_frames: tuple[Frame, ...] = ()
     stacks: tuple[StackGroup, ...] = ()
     has_core: bool = False
+    is_a_syntax_error: bool = False  # as from an older Python than the job meant to load
     quotes: list[str] = field(default_factory=list)
+    passages: list[tuple[str, ...]] = field(default_factory=list)  # others that may matter
+    signature: str | None = None
     evidence: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
     also: list["Finding"] = field(default_factory=list)
+
+    @property
+    def is_explained(self) -> bool:
+        """More is known than how the job ended."""
+        return self.cause not in ONLY_THE_END
 
 
 @dataclass(frozen=True)
@@ -43,12 +56,17 @@ class Case:
 
     evidence: Evidence
     step: Step
-    clues: tuple[Clue, ...] = ()  # those nearest the end first
-    last_lines: tuple[str, ...] = ()
+    clues: tuple[Clue, ...] = ()  # by stream, then in the order of the text
 
     @property
     def resources(self) -> Resources:
         return self.evidence.resources or Resources()
+
+    @property
+    def latest_clues(self) -> list[Clue]:
+        """The known messages, those nearest the end first."""
+        known = (clue for clue in self.clues if clue.source not in (STATED, "end"))
+        return sorted(known, key=lambda clue: clue.lines_after)
 
     @property
     def running(self) -> bool:

@@ -4,6 +4,7 @@ from posixpath import basename
 
 from jobwise.diagnosis.rules import faults, words
 from jobwise.diagnosis.rules.aborts import aborted
+from jobwise.diagnosis.rules.advice import fit_advice
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.clues import NO_GPU, without_gpu
 from jobwise.diagnosis.rules.instructions import illegal_instruction
@@ -50,9 +51,9 @@ def crashes(case: Case) -> list[Finding]:
             subject = words.ranks(ranks) if ranks else counted(len(others), "other run")
             finding.notes.append(f"The same happened in {subject}.")
     findings = [finding for finding, _ in found.values()]
-    no_gpu = next((said for said in case.clues if said.cause in NO_GPU), None)
+    no_gpu = next((said for said in case.latest_clues if said.cause in NO_GPU), None)
     if findings and no_gpu and findings[0].cause not in NO_GPU:
-        findings[0].also.append(without_gpu(list(no_gpu.quote)))
+        findings[0].also.append(without_gpu(no_gpu))
     if findings and len(snapshots) > MOST_EXPLAINED:
         findings[0].notes.append(f"At least {len(snapshots):,} processes crashed in all.")
     return findings
@@ -129,6 +130,8 @@ def explain_crash(case: Case, snapshot: Snapshot) -> Finding:
     else:
         _say_whose_code(finding)
         _say_what_is_missing(case, snapshot, finding)
+        if not mpi_call(finding.frames):
+            fit_advice(finding, process.executable, is_recorded=not case.evidence.log)
     if case.step.signal is None and signal.code is None and not case.processes:
         finding.confidence = "likely"
         finding.evidence[0] = f"Status {128 + signal.number} is how a shell reports that signal."

@@ -1,6 +1,5 @@
 """PyTorch's data loaders: processes whose death the program only reports second-hand."""
 
-import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -9,11 +8,11 @@ from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.endings import killed
 from jobwise.diagnosis.rules.merging import real_pid
+from jobwise.diagnosis.rules.quoting import quoted
 from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue
+from jobwise.model.clues import Clue, Trait
 from jobwise.model.trace import ProcessEnd, Trace
 
-_DIED = re.compile(r"DataLoader worker \(pid(?:\(s\))? (\d{1,9})[\d, ]*\) (?:is killed|exited)")
 _USE_LESS = (
     "Each data loader has its own batches in memory: lower `num_workers` or `prefetch_factor`."
 )
@@ -21,10 +20,10 @@ _USE_LESS = (
 
 def under_dead_loader(case: Case, faults: list[Finding]) -> list[Finding]:
     """`faults`, with the loader's death first and named as such."""
-    said, pid = next(_reports(case), (None, 0))
+    said = next(_reports(case), None)
     if said is None or case.succeeded:
         return faults
-    end = next((end for end in case.step.trace.ends if real_pid(end.process) == pid), None)
+    end = next((end for end in case.step.trace.ends if real_pid(end.process) == said.pid), None)
     who = "a data loader" + (f" of {words.who(end.process, case.step.node)}" if end else "")
     if end is None:
         return faults or [_unseen(case, said, who)]
@@ -41,19 +40,17 @@ def under_dead_loader(case: Case, faults: list[Finding]) -> list[Finding]:
         found.advice += [_USE_LESS] if found.cause == Cause.OUT_OF_MEMORY else []
     else:
         found = _killed(case.where(end.process), end, who)
-    found.at, found.rank, found.quotes = end.at, end.process.rank, [said.quote[0]]
+    found.at, found.rank, found.quotes = end.at, end.process.rank, quoted(said)
     found.node = end.process.node or case.step.node
     return [found, *(other for other in faults if other is not fault)]
 
 
-def is_about_a_loader(finding: Finding) -> bool:
-    return any(_DIED.search(quote) for quote in finding.quotes)
+def is_about_a_loader(case: Case, finding: Finding) -> bool:
+    return any(finding.quotes == quoted(said) for said in _reports(case))
 
 
-def _reports(case: Case) -> Iterator[tuple[Clue, int]]:
-    for said in case.clues:
-        if said.source == "python" and not said.excused and (match := _DIED.search(said.quote[0])):
-            yield said, int(match[1])
+def _reports(case: Case) -> Iterator[Clue]:
+    return (x for x in case.latest_clues if Trait.DATA_LOADER in x.traits and not x.excused)
 
 
 def _was_in_shared_memory(case: Case, end: ProcessEnd) -> bool:
@@ -81,5 +78,5 @@ def _unseen(case: Case, said: Clue, who: str) -> Finding:
         finding.advice.append(_USE_LESS)
     else:
         finding = Finding(Cause.KILLED, f"{who} died")
-    finding.confidence, finding.quotes = "likely", [said.quote[0]]
+    finding.confidence, finding.quotes = "likely", quoted(said)
     return finding

@@ -31,7 +31,7 @@ def _number(end: ProcessEnd) -> int | None:
 def lost_a_peer(case: Case) -> set[int]:
     """Ranks that gave up over a closed connection, after another had ended by itself."""
     ends = _rank_ends(case)
-    cut_off = {said.rank for said in case.clues if said.cause == Cause.NETWORK_FAILURE}
+    cut_off = {said.rank for said in case.latest_clues if said.cause == Cause.NETWORK_FAILURE}
     went = [
         end.at
         for end in ends
@@ -57,7 +57,7 @@ def first_failed_rank(case: Case) -> ProcessEnd | None:
     # call, or aborts, has then probably lost its peer.
     first = failed[0]
     tied = [e for e in failed if e.process.node != first.process.node and e.at - first.at <= SKEW]
-    complained = {said.rank for said in case.clues if said.cause in _PEER_GONE}
+    complained = {said.rank for said in case.latest_clues if said.cause in _PEER_GONE}
     return min(
         [first, *tied],
         key=lambda e: (e.process.rank in complained, _number(e) in (None, words.SIGABRT)),

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import msgspec
 
-from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import crashes
+from jobwise.diagnosis.rules.quoting import last_lines
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.site_endings import ENDINGS
 from jobwise.model.causes import Cause
@@ -52,7 +52,7 @@ def _unstarted(case: Case, verdict: Verdict) -> Finding:
         f"{verdict.scheduler} gave it {node}, but jobwise's own wrapper did not start there",
         "likely",
         node=case.step.node,
-        quotes=[words.shortened(line, 300) for line in case.last_lines],
+        quotes=last_lines(case.clues),
         advice=[
             "The nodes must see jobwise's Python and the pool's folder at the same paths as here. "
             "Set JOBWISE_HOME to a folder that they can write to."

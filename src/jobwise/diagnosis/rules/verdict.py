@@ -137,7 +137,11 @@ def _relate(case: Case, fault: Finding, ending: Finding | None) -> None:
         fault.at and fault.rank is None and step.exit_code not in (None, 128 + (fault.signal or 0))
     ):
         later = exits.exited(case)
-        if later.cause not in (fault.cause, Cause.NONZERO_EXIT) and not is_about_a_loader(later):
+        if later.cause not in (
+            fault.cause,
+            Cause.NONZERO_EXIT,
+            Cause.APPLICATION_ERROR,
+        ) and not is_about_a_loader(case, later):
             fault.also.append(later)
         fault.notes.append(f"The job's own exit status was {step.exit_code}.")
 

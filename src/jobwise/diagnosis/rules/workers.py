@@ -13,7 +13,7 @@ from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.clues import explain_clue
 from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Role
+from jobwise.model.clues import Clue, Role, Trait
 from jobwise.model.diagnosis import StackGroup
 from jobwise.model.frames import location, own_frame
 from jobwise.model.trace import Frame, ProcessEnd
@@ -51,7 +51,7 @@ def root_failure(case: Case, crashes: list[Finding]) -> Finding | None:
     first, exceptions = first_failed(case), _exceptions(case)
     prefixed = [said for said in exceptions if said.rank is not None]
     if not worker_ends(case):  # perhaps they ran untraced
-        gave_up = any(said.subject == "ChildFailedError" for said in case.clues)
+        gave_up = any(said.subject == "ChildFailedError" for said in case.latest_clues)
         return _raised(case, prefixed[0], prefixed[0].rank) if gave_up and prefixed else None
     has_raised = first is not None and first.process.rank in _ranks(prefixed)
     earlier = [crash for crash in crashes if first is None or (crash.at or 0) <= first.at]
@@ -80,16 +80,14 @@ def root_failure(case: Case, crashes: list[Finding]) -> Finding | None:
 
 def _said(case: Case) -> list[Clue]:
     """Tracebacks, in the order of the output. torchrun's own has the weight of a mere status."""
-    found = (said for said in case.clues if said.source == "python" and said.frames)
+    found = (said for said in case.latest_clues if said.source == "python" and said.frames)
     kept = (said for said in found if said.role != Role.STATUS and not said.excused)
     return sorted(kept, key=lambda said: -said.lines_after)
 
 
 def _is_complaint(said: Clue) -> bool:
     """A worker's own download can lose its connection too, which is a failure of its own."""
-    is_lost = said.cause == Cause.NETWORK_FAILURE and any(
-        sign in said.quote[-1] for sign in ("gloo", "NCCL", "nccl", "Dist")
-    )
+    is_lost = said.cause == Cause.NETWORK_FAILURE and Trait.COLLECTIVE in said.traits
     return is_lost or said.cause == Cause.HANG or said.subject in _LOST_CONTACT
 
 

@@ -1,0 +1,116 @@
+"""Keeps a bounded part of a text of any size, having searched all of it.
+
+That is its start, its end, and what surrounds each new kind of line in between that holds a
+signature's text or is labelled as an error.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jobwise.diagnosis.readers.scanner import Scanner
+from jobwise.diagnosis.readers.vocabulary import ALARM_PATTERNS
+from jobwise.diagnosis.signatures.library import Library
+from jobwise.model.clues import Role
+
+_BEFORE, _AFTER = 600, 2400  # bytes around a line
+_LONGEST = 400  # bytes of a line that tell its kind
+_BUSY = 200  # matches in a block, beyond which it is quicker to fold its lines first
+_MOST_KINDS = 100_000
+_DIGITS = b"0123456789"
+
+
+class Excerpt(NamedTuple):
+    line: int  # the number of its first
+    data: bytes
+
+
+class Sieve:
+    """Finds the lines that are worth keeping, in the blocks of one text."""
+
+    def __init__(self, library: Library, room: int) -> None:
+        texts = {
+            each.text
+            for each in library.signatures
+            if each.role not in (Role.NOISE, Role.DETAIL) and _is_distinctive(each.text)
+        }
+        self._scanner = Scanner(sorted(texts), ALARM_PATTERNS, once=False)
+        self._kinds: set[bytes] = set()
+        self._first: list[Excerpt] = []
+        self._last: deque[Excerpt] = deque()
+        self._first_room = self._last_room = room // 2
+
+    @property
+    def excerpts(self) -> list[Excerpt]:
+        """When there are too many, the first and the last."""
+        return [*self._first, *self._last]
+
+    def sift(self, line: int, block: bytes) -> None:
+        done = counted = 0
+        for at in self._places(block):
+            start = max(at - _BEFORE, done)
+            if start > done:
+                start = block.find(b"\n", start, at) + 1 or start
+            end = block.find(b"\n", at + _AFTER, at + 2 * _AFTER) + 1 or at + _AFTER
+            if at + _BEFORE > done and start < len(block):
+                line += block.count(b"\n", counted, start)
+                self._keep(Excerpt(line, block[start:end]))
+                done, counted = end, start
+
+    def _places(self, block: bytes) -> Iterator[int]:
+        ends = self._scanner.ends(block, _BUSY)
+        if len(ends) == _BUSY:
+            kinds = set(block.translate(None, _DIGITS).split(b"\n")) - self._kinds
+            if not self._scanner.ends(b"\n".join(kinds), 1):
+                return
+            ends = self._scanner.ends(block, len(block))
+        if len(self._kinds) > _MOST_KINDS:
+            self._kinds.clear()
+        for end in sorted(ends):
+            first = max(end - _LONGEST, 0)
+            start = max(block.rfind(b"\n", first, end - 1) + 1, first)
+            kind = block[start : end + _LONGEST].partition(b"\n")[0].translate(None, _DIGITS)
+            if kind not in self._kinds:
+                self._kinds.add(kind)
+                yield end
+
+    def _keep(self, excerpt: Excerpt) -> None:
+        if self._first_room > 0:
+            self._first.append(excerpt)
+            self._first_room -= len(excerpt.data)
+            return
+        self._last.append(excerpt)
+        self._last_room -= len(excerpt.data)
+        while self._last_room < 0 and len(self._last) > 1:
+            self._last_room += len(self._last.popleft().data)
+
+
+def _is_distinctive(text: str) -> bool:
+    return len(text.strip()) > 4
+
+
+def excerpts(
+    blocks: Iterable[bytes], library: Library, head: int, room: int, tail: int
+) -> list[Excerpt]:
+    """Blocks end at the ends of lines. The sizes are in bytes."""
+    sieve, line = Sieve(library, room), 1
+    start: list[Excerpt] = []
+    held = b""
+    for block in blocks:
+        if head and not start:
+            cut = block.find(b"\n", head, 2 * head) + 1 or head
+            start, block = [Excerpt(1, block[:cut])], block[cut:]
+            line += start[0].data.count(b"\n")
+        if len(block) < tail:
+            held += block
+            continue
+        sieve.sift(line, held)
+        line, held = line + _lines_in(held), block
+    cut = max(len(held) - tail, 0)
+    cut = cut and (held.find(b"\n", cut, cut + tail // 2) + 1 or cut)
+    sieve.sift(line, held[:cut])
+    return [*start, *sieve.excerpts, Excerpt(line + _lines_in(held[:cut]), held[cut:])]
+
+
+def _lines_in(block: bytes) -> int:
+    return len(block) - len(block.replace(b"\n", b""))  # several times as fast as `count`

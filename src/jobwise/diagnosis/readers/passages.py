@@ -1,0 +1,106 @@
+"""The lines that belong with a line: its framed block, or its continuation."""
+
+import re
+
+from jobwise.diagnosis.readers import vocabulary
+from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.readers.vocabulary import Alarm, alarm_of
+from jobwise.model.clues import Line
+
+MOST_LINES = 8
+_FRAME_ABOVE, _FRAME_BELOW = 10, 20  # lines from the head to the rules around it
+_BORDER = re.compile(r"^[|*#!│] | [|*#!│]$")
+_WORD = re.compile(r"[a-z]{2}|\b(?![A-Z]*([A-Z])\1\1)[A-Z]{3}|\d")
+_OPEN_ENDED = re.compile(r"(?:[:,|(=]|\b(?:the|an?|of|to|in|for|is|be|and|or|with|not|that))$")
+
+
+def passage_at(page: Page, head: int) -> list[int]:
+    """Indices of lines, in order."""
+    lines = _framed(page, head) or _continued(page, head)
+    if all(vocabulary.is_bare(page.line(index)) for index in lines):
+        above = range(lines[0] - 1, max(lines[0] - 8, -1), -1)
+        lines = [*[index for index in above if _says_something(page, index)][:2][::-1], *lines]
+    first = max(min(lines.index(head) - 2, len(lines) - MOST_LINES), 0)
+    return lines[first : first + MOST_LINES]
+
+
+def lines_of(page: Page, indices: list[int]) -> tuple[Line, ...]:
+    """What several ranks said at once is given once."""
+    lines: dict[str, Line] = {}
+    for index in indices:
+        text = page.line(index)
+        text = _BORDER.sub("", text) if text[0] == text[-1] else text
+        lines.setdefault(text, Line(page.line_number(index), text))
+    return tuple(lines.values())
+
+
+def _says_something(page: Page, index: int) -> bool:
+    """Rules, empty borders and large letters made of small ones do not."""
+    return bool(_WORD.search(page.line(index))) and not vocabulary.is_frame(page.line(index))
+
+
+def _framed(page: Page, head: int) -> list[int]:
+    """Between two rules of the same kind."""
+    above = range(head - 1, max(head - _FRAME_ABOVE - _FRAME_BELOW, -1), -1)
+    below = range(head + 1, min(head + _FRAME_BELOW, len(page)))
+    top, bottom = (
+        next((index for index in side if vocabulary.is_rule(page.line(index))), None)
+        for side in (above, below)
+    )
+    if top is None or bottom is None or page.line(top)[3] != page.line(bottom)[3]:
+        return []
+    lines = [i for i in range(top + 1, bottom) if i == head or _says_something(page, i)]
+    if lines.index(head) > _FRAME_ABOVE:
+        return []
+    if _is_heading(page.line(head)) and head != lines[-1]:
+        lines = lines[lines.index(head) :]
+    kept = [i for i in lines if i <= head + 1 or not vocabulary.is_closing(page.line(i))]
+    # A heading may have a frame to itself.
+    return [] if all(vocabulary.is_bare(page.line(index)) for index in kept) else kept
+
+
+def _is_heading(line: str) -> bool:
+    return line.endswith(":") or (vocabulary.is_bare(line) and "ing" not in line.lower())
+
+
+def _continued(page: Page, head: int) -> list[int]:
+    lines = [head]
+    while len(lines) < 3 and _leads_into(page, lines[0] - 1):
+        lines.insert(0, lines[0] - 1)
+    needs_more = _is_heading(page.line(head))
+    for index in range(head + 1, min(head + 4 * MOST_LINES, len(page))):
+        line = page.line(index)
+        if line == page.line(lines[-1]) or (needs_more and not _says_something(page, index)):
+            if vocabulary.is_frame(line):
+                break
+        elif needs_more and not vocabulary.is_closing(line):
+            lines.append(index)
+            needs_more = vocabulary.is_bare(line) or line.endswith(":")
+        elif _continues(page, head, index):
+            lines.append(index)
+            needs_more = line.endswith(":") and not vocabulary.is_closing(line)
+        else:
+            break
+    return lines
+
+
+def _leads_into(page: Page, index: int) -> bool:
+    line = page.line(index)
+    if not line or page.follows_a_gap(index + 1) or vocabulary.is_closing(line):
+        return False
+    is_own = not (vocabulary.is_aside(line) or page.is_routine(index))
+    return is_own and alarm_of(line) == Alarm.COMPLAINT
+
+
+def _continues(page: Page, head: int, index: int) -> bool:
+    line, previous = page.line(index), page.line(index - 1)
+    if page.follows_a_gap(index) or vocabulary.is_frame(line) or vocabulary.is_rule(line):
+        return False
+    if _OPEN_ENDED.search(previous) or page.indent(index) > page.indent(head):
+        return True
+    if vocabulary.is_closing(line):
+        return False
+    # A sentence that was wrapped, or more lines under the same label.
+    is_wrapped = len(previous) > 55 and previous[-1] not in ".!)" and line[0].islower()
+    same_label = line.split()[0] == page.line(head).split()[0] and alarm_of(line) >= Alarm.ERROR
+    return (is_wrapped and ": " not in line) or same_label

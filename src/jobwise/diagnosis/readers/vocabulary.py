@@ -1,0 +1,220 @@
+"""The English in which any program reports trouble or success, judged a line at a time.
+
+No reason is named here by its program: that is what signatures are for.
+"""
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+
+from jobwise.model.causes import Cause
+
+
+class Alarm(IntEnum):
+    NONE = 0
+    COMPLAINT = 1  # "cannot open", "unknown option"
+    ERROR = 2  # labelled as one
+    FATAL = 3  # and the program says that it stops
+
+
+# For a scanner, which ignores case. They are loose enough for every line that is labelled as an
+# error, and tight enough to pass over a table of numbers with "error" in each row.
+ALARM_PATTERNS = (
+    r"error(?:[^ =:s]|s? ?[=:]? *[^ =:\d.+-])",
+    *("fatal", "fail", "panic", "severe", "critical", "exception", "abort", "traceback", "refuse"),
+    *(r"err[!:\]]", r"\[e::", "killed", "signal [^-]", "sig[a-z]{3,4}[ :,)]", "out of memory"),
+)
+_COMPLAINT = (
+    r"errors?|fail(?:ed|s|ures?)?|can ?not|can't|could ?not|couldn't|unable to|impossible"
+    r"|not (?:be(?:en)? )?(?:found|exist|defined|supported|allowed|permitted|available|valid|set"
+    r"|recogni[sz]ed|implemented|installed|converged?|enough|match|possible|specified|compatible)"
+    r"|(?:does|did|do|is|was|has)n't|no such|no (?:valid|matching|convergence|rule|space|module)"
+    r"|(?:is|are|was) not an?|invalid|illegal|unknown|unrecogni[sz]ed|unexpected(?:ly)?|undefined"
+    r"|unsupported|unresolved|undeclared|unavailable|missing|denied|refused|rejected|forbidden"
+    r"|incorrect|inconsistent|incompatible|mismatch|malformed|corrupt(?:ed)?|truncated|premature"
+    r"|exceed(?:s|ed)|too (?:many|few|large|big|small|long|short|high|low|fast|close)|insufficient"
+    r"|out of (?:range|bounds|memory)|must (?:be|have|not|specify|provide)|is required|wrong|bad"
+    r"|nan|diverge(?:d|s|nce)|blow(?:ing|s)? up|singular|overflow|timed out|expired|crashed|died"
+    r"|aborted|problems?|conflicts?|already exists|expected"
+)
+COMPLAINT_PATTERN = rf"\b(?:{_COMPLAINT})\b"
+_COMPLAINS = re.compile(COMPLAINT_PATTERN, re.IGNORECASE)
+_NUMBER = r"[-+]?(?:\d*\.\d|\d+[eE][-+]?\d|0\b(?![ :] ?[A-Za-z]))"
+# Where the words of trouble measure something, name something, or deny it.
+_INNOCENT = re.compile(
+    r"(?i:\b(?:no|0|zero|without(?: any)?|non-?|not a|ignor\w+|on|if|for) ?"
+    r"(?:fatal |critical )?(?:errors?|fail\w*|fatal|problems?|exceptions?|conflicts?|missing)\b"
+    r"|\b(?:standard|std\.?|mean|rms|max\.?|maximum|min|avg|average|relative|rel\.?|absolute|abs\.?"
+    r"|squared?|train\w*|test|val\w*|total|estimated|residual|l[12]|diis|statistical|percent"
+    r"|continuity|integration|truncation|prediction|sampling|largest|and) err(?:ors?)?\b(?!: [a-z])"
+    r"|\berr(?:or)?s?[ -](?:rates?|estimat\w+|bars?|func\w+|norms?|tol\w*|analysis|correct\w+"
+    r"|model|handl\w+|files?|logs?|output|streams?|path|threshold|check\w*|bounds?|terms?)\b"
+    r"|\bcritical (?:point|value|temp|dens|press|path|sect|time)\w*"
+    r"|\b(?:err(?:or)?s?|fail\w*|missing|unknown|nan|bad|invalid|rejected|aborted)\b"
+    rf"[\w ()]{{0,24}}?[=:] ?(?:{_NUMBER}|(?:none|false|true|null)\b)|\berr(?:or)?s? (?:of |is )?{_NUMBER}"
+    r"|\b(?:if|in case|whether|unless|may|might)\b[^.:]{0,80})"
+    r"|(?<!\S)--?[A-Za-z][\w=-]*|[\w.~+-]{0,200}/[\w./+-]*|\w+\.[a-z]{1,4}\b(?![.\w])"
+    r"|\b\w+-(?:error|unknown)[\w-]*|\berror-[\w-]+"
+)
+_FATAL = re.compile(
+    r"(?i:\bfatal\b|\bpanic(?:ked)?\b|\bunrecoverable\b|\b(?:cannot|can't|refuse to) continue\b"
+    r"|\berror termination\b)|^F\d{4} \d\d:"
+)
+_LABEL = re.compile(
+    r"\b(?:ERROR|SEVERE|CRITICAL|ERR|FAILED|FAILURE|FAIL|ABORT(?:ED|ING)?|EXCEPTION)\b(?![-=])"
+    r"|(?i:\b(?:error|err|exception|failure)(?: ?\[[\w:-]+\]| ?\([^()]{1,40}\)| #?[A-Z]*-?\d+)? ?[:!]"
+    r"|(?:^|[:\]] |^\S+ )\W*error\b(?!s| ?=)|\[error\]|\berrors? (?:occurr?ed|encountered|detected"
+    r"|found|was|while|reading|writing|opening|loading)\b|\b(?:with|due to|because of) (?:an? )?errors?\b"
+    r"|\b(?:un(?:handled|caught)|threw an?) exception\b|\. abort(?:ing)?\W*$|\bassertion\b.*\bfailed)"
+    r"|\b[A-Z]\w+(?:Error|Exception)\b(?: ?:|$| in | at )|^! (?:[A-Z][a-z]|LaTeX).*\.$|^E (?=\w)|\[E::"
+    r"|^E\d{4} \d\d:"
+)
+_WARNING = re.compile(
+    r"(?i:warn(?:ing)?s?\b|deprecat|\bcaution\b|\bnote\b ?\d*:|\bnotice\b|\bhint:)"
+    r"|(?:^|[ \[])W(?:\d{3,4} | \w+/|::)"
+)
+_CHATTER = re.compile(r"\b(?:INFO|DEBUG|TRACE|VERBOSE)\b|(?i:\[(?:info|debug)\]|^info\b)|^I\d{4} ")
+# A script or an input, printed as it is run.
+_ECHO = re.compile(
+    r"\++ |#+ ?[a-z]|#[A-Z]+ |\$ |(?:echo|printf?|raise|throw|except|catch|if|def|import|from \S+ "
+    r"import|return|assert|export|stop\(|cat\()\b|\d* ?\| .*[;{}()]$|.*(?:[{;]|<-.*)$"
+)
+_FRAME = (
+    r"at \S+(?: ?\(.*\)|:\d+(?::\d+)?)(?: ~?\[.*\])?$|\.\.\. \d+ (?:more|common)|File \".*\", line \d"
+    r"|#\d+ |\[ ?\d+\] \S|@ \S|\S+ [0-9A-F]{8,16} \S+ \S+ \S+$|frame #\d|\S+\(\S*\) ?\[0x|\d+: 0x"
+    r"|\[0x|\d+ 0x|Image PC Routine|Traceback \(most|(?i:(?:stack ?|back ?)trace\b)|[~^ ]+$"
+)
+_IS_FRAME = re.compile(_FRAME)
+_ACCOUNTING = (
+    r"job|cluster|user|group|account|project|queue|partition|qos|nodes?|hosts?|cores?|cpus?|gpus?"
+    r"|mem(?:ory)?|wall|elapsed|run ?time|start|end|submit|state|exit|session|resources?|limits"
+    r"|slots|used|req\w+|alloc\w*|max\w*|ave\w*|total|delta|turnaround|system|swaps?|signals"
+    r"|page|socket|file (?:system|lengths)|percent|m[ai][jn]or|(?:in)?voluntary|ncpus|service"
+)
+# Said on the way out, whatever the reason was.
+_CLOSING = re.compile(
+    rf"[\W_]*$|= |{_FRAME}|YOUR APPLICATION TERMINATED|This typically refers to"
+    r"|\[[\w.-]+:\d+\] |\[(?:mpiexec|proxy)[@:]|Error termination\.|Program received signal"
+    r"|Could not print backtrace|(?:ERROR )?STOP \d+$|g?make(?:\[\d+\])?: (?!\*+ No rule)"
+    r"|Execution halted|BEGIN failed--|Compilation failed in require|Command exited with non-zero"
+    r"|(?:real|user|sys) \d|srun: |(?:\S+ line \d+: \d+ )?(?:Aborted|Segmentation fault)"
+    r"|(?i:\W*(?:\w+ ){0,3}(?:exiting|aborting|quitting|terminating|stopping|giving up)"
+    r"(?: now| the \w+)?\W*$|.{0,80}warning|(?:for )?(?:more|further) (?:info|help|detail)"
+    r"|please (?:see|check|consult|report|refer)|(?:see|try|run|use) \W.*help|.{0,50}https?://\S+$"
+    rf"|\W*(?:{_ACCOUNTING})[\w ()/.%-]{{0,40}}[:=](?:.{{0,90}}\d.{{0,40}}| ?\S*)$"
+    r"|\W*(?:job )?(?:epilog\w*|ends|statistics|resource usage)\b)"
+    r"|\w{3},? (?:\w{3} \d\d?|\d\d \w{3}) (?:\d{4} )?\d\d:\d\d:\d\d(?: \w{2,4}){0,3}$"
+    # The help that environments and frameworks add to their errors, and LSF's report.
+    r"|You can list all discoverable|To initialize your shell|Currently supported shells"
+    r"|- (?:\w*sh|powershell)$|IMPORTANT: You may need|\$ (?:conda|module) "
+    r"|It is also possible your cache|Also make sure that all modulef|Try: .module spider"
+    r"|CUDA kernel errors might|For debugging consider|Compile with `TORCH_|CPU time ?:"
+    r"|The output \(if any\)|Read file <|PS:$"
+)
+# What is left of a line when these are taken out is what it tells.
+_EMPTY_WORDS = re.compile(
+    r"(?i:\b(?:fatal|errors?|err|fail\w*|abort\w*|exit\w*|stop\w*|terminat\w*|halt\w*|kill\w*"
+    r"|exception|severe|critical|panic|code|status|non-?zero|return\w*|program|process|job|task|run"
+    r"|command|build|compil\w+|execution|routine|file|line|rank|proc|node|call\w*|occurr?ed|via|io"
+    r"|following|above|below|message|see|details|encountered|detected|finished|will|now|has|have"
+    r"|been|was|is|an?|the|in|on|at|of|by|with|from|for|to|due|because|during|while|and|this"
+    r"|mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b)"
+    r"|\S*[\d/_]\S*|\S+\.\w+|^\S+:|\([^()]*\)|\[[^\[\]]*\]"
+)
+_RULE = re.compile(r"\W{0,2}([-=*#%!_~+^<>─━═])(?: ?\1){7,}\W{0,3}$")
+_FINISHED = re.compile(
+    r"(?<!not )(?<!n't )\b(?:all done|^\W*done|done\W*$|completed?|converged|wrote|written to|saved"
+    r"|success(?:ful(?:ly)?)?|succeeded|finished|normal(?:ly)? (?:termination|end|completion|exit)"
+    r"|(?:terminated|ended|exited) normally(?!,)|passed|^\W*end\W*$|end of (?:the )?(?:program|run"
+    r"|job|script|simulation|calculation))\b",
+    re.IGNORECASE,
+)
+_UNFINISHED = re.compile(r"(?i)\b(?:not|but|I|my|we|never|until|when|will)\b|\?|(?<!10)\d ?%")
+_CAUSES = {
+    Cause.LICENSE_UNAVAILABLE: r"\blicen[sc](?:es?|ing)\b(?!\.\w)",
+    Cause.OUT_OF_MEMORY: r"out.of.memory|(?:not enough|insufficient|more|exhausted) (?:\w+ )?memory"
+    r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} allocat|allocat\w+ (?:\w+ )?fail",
+    Cause.NOT_CONVERGED: r"(?:\bno|not|n't|\bnon|fail\w*|\bun)[ -]?(?:\w+ ){0,2}converge"
+    r"|convergence (?:\w+ ){0,2}(?:fail|not|problem|error)|too many (?:\w+ )?(?:iterations|cycles)"
+    r"|(?:number of|max\w*) (?:\w+ )?(?:iterations|cycles|steps) (?:\w+ )?(?:exceeded|reached)",
+    Cause.NUMERICAL_INSTABILITY: r"\bnans?\b|not.a.number|\b(?:non-?|not )finite|\binf(?:inite)?\b"
+    r"|diverge[ds]|divergence detected|bl[oe]w\w* ?up|unstable|instabilit|explod|singular|\bcfl\b"
+    r"|not positive.definite|too fast|negative (?:density|pressure|volume|temperature)|courant",
+    Cause.CORRUPT_FILE: r"corrupt|truncated|(?:unexpected|premature)\w* (?:end.of.(?:file|input|data"
+    r"|stream|archive)|eof)|end.of.file|bad magic|magic number|checksum|not (?:a|in) (?:valid )?"
+    r"\w+ (?:file|format)|malformed (?:file|header|record)",
+    Cause.PERMISSION_DENIED: r"(?:permission|access) (?:is )?denied|not writable|no write permission",
+    Cause.MISSING_MODULE: r"(?:package|module) \S+ (?:\w+ )?not (?:found|installed|available)"
+    r"|(?:cannot|could not|can't|unable to) (?:find|load|locate) (?:\w+ )?(?:module|package)",
+    Cause.MISSING_FILE: r"(?:cannot|can ?not|can't|could ?not|couldn't|unable to|fail\w* to|error"
+    r"(?: \w+)?|problem) (?:open|access|stat\b|(?:find|locate) (?:\S+ ){0,3}(?:file|director|\S+[./]\w))"
+    r"|(?:file|director|folder|path|\w[./]\w).{0,120}(?:not (?:be )?(?:found|exist|opened|present)"
+    r"|n't exist|is missing)|\bno such (?:file|dir)|(?:missing|no) (?:\w+ )?file",
+    Cause.ASSERTION_FAILED: r"\bassert(?:ion)?(?:error)?\b",
+    Cause.BAD_INPUT: r"unrecogni[sz]ed|\bunknown (?!error|exception|reason)\w|invalid|illegal|usage:"
+    r"|\binput\b|keyword|\boptions?\b|\barguments?\b|\bparameters?\b|namelist|syntax|\bpars(?:e|ing)"
+    r"|must (?:be|have|not|specify|provide|contain)|should be|(?:is|are) required|incorrect|\bwrong"
+    r"|inconsistent|incompatible|mismatch|(?:not|n't) (?:match|allowed|supported|valid|defined"
+    r"|specified|recogni|implemented)|unsupported|undefined|missing|\bexpect|duplicate|impossible"
+    r"|(?:cannot|error|while) read|out of range|\btoo (?:many|few|large|big|small|long|short)"
+    r"|\bbad\b|\bspecif(?:y|ied)\b|not found in|nonexistent",
+}
+_CLASSES = [(cause, re.compile(words, re.IGNORECASE)) for cause, words in _CAUSES.items()]
+_NUMBERS = re.compile(r"[-+]?\d(?:[\da-fx.:]|[eE][-+])*")
+
+
+def shape(line: str) -> str:
+    """The same for lines that differ only in their numbers."""
+    return _NUMBERS.sub("0", line)
+
+
+@lru_cache(maxsize=4096)
+def alarm_of(line: str) -> Alarm:
+    line = _INNOCENT.sub("_", line)
+    if _FATAL.search(line):
+        return Alarm.FATAL
+    if _LABEL.search(line):
+        return Alarm.ERROR
+    return Alarm.COMPLAINT if _COMPLAINS.search(line) else Alarm.NONE
+
+
+def complains(line: str) -> bool:
+    """Beyond its label, it says what is wrong."""
+    return bool(_COMPLAINS.search(_LABEL.sub("_", _INNOCENT.sub("_", line))))
+
+
+def is_aside(line: str) -> bool:
+    """It is marked as a warning, as information or as source, before any label of an error."""
+    label = _LABEL.search(line) or _FATAL.search(line)
+    opening = line[: label.start() + 1] if label else line
+    return bool(_WARNING.search(opening) or _CHATTER.search(opening) or is_echo(line))
+
+
+def is_echo(line: str) -> bool:
+    return bool(_ECHO.match(line))
+
+
+def is_frame(line: str) -> bool:
+    return bool(_IS_FRAME.match(line))
+
+
+def is_closing(line: str) -> bool:
+    return bool(_CLOSING.match(line))
+
+
+def is_bare(line: str) -> bool:
+    """It says that something failed, and not what: a heading, or closing words."""
+    return len(re.findall(r"[^\W\d]{2,}", _EMPTY_WORDS.sub(" ", line))) < 2 and not complains(line)
+
+
+def is_rule(line: str) -> bool:
+    return bool(_RULE.match(line))
+
+
+def tells_of_success(line: str) -> bool:
+    return bool(_FINISHED.search(line)) and not (_UNFINISHED.search(line) or alarm_of(line))
+
+
+def cause_in(text: str) -> Cause:
+    found = (cause for cause, words in _CLASSES if words.search(text))
+    return next(found, Cause.APPLICATION_ERROR)

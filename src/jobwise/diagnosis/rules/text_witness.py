@@ -1,0 +1,76 @@
+"""Which clues count when there is only text: what a job can survive must be near its end."""
+
+from collections.abc import Sequence
+
+from jobwise.diagnosis.rules.case import ONLY_THE_END
+from jobwise.diagnosis.rules.ranking import MOST_RANKED
+from jobwise.model.causes import Cause
+from jobwise.model.clues import FAILURES, STATED, Clue, Role, Trait
+from jobwise.model.diagnosis import Confidence
+
+NEAR, FAR = 12, 40  # lines of work
+_LONG_AFTER = 100  # lines, after which a failure is another matter
+_SCRIPTS_END = 4  # lines that a script prints whatever became of its commands
+_CAN_GO_ON = ("python", "cuda", "mpi", "network", "runtime", "valgrind", "program", STATED)
+_ENDS_MPI = (Cause.MPI_ABORT, Cause.MPI_ERROR, Cause.MPI_NO_FINALIZE)
+_UNCLASSED = (Cause.APPLICATION_ERROR, Cause.BAD_INPUT)
+
+
+class TextWitness:
+    def __init__(self, clues: Sequence[Clue]) -> None:
+        said = [clue for clue in clues if clue.role in FAILURES and not clue.excused]
+        self._said = [clue for clue in said if clue.role != Role.HINT][:MOST_RANKED]
+        self._failures = [clue for clue in self._said if not _is_survivable(clue)][:200]
+        self._exited_well = not self._failures and any(
+            clue.role == Role.SUCCESS and clue.status == 0 for clue in clues
+        )
+
+    def __call__(self, clue: Clue) -> Confidence | None:
+        if clue.role not in FAILURES or clue.excused:
+            return None
+        if clue.role == Role.HINT:
+            return "possible" if self._leads_to_the_end(clue) else None
+        if _is_survivable(clue) and not self._was_not_survived(clue):
+            return None
+        return self._confidence(clue)
+
+    def _was_not_survived(self, clue: Clue) -> bool:
+        in_passing = clue.source in ("strerror", "network") and Trait.LABELLED not in clue.traits
+        if self._exited_well:
+            return clue.lines_after <= (0 if in_passing else 2) and not clue.outlived
+        if any(abs(other.line - clue.line) <= NEAR for other in self._of_file(clue)):
+            return not (clue.outlived and in_passing)
+        if clue.outlived and (in_passing or clue.work_after > _SCRIPTS_END):
+            return False
+        if clue.role == Role.ERROR:
+            return clue.work_after <= (NEAR if in_passing or clue.source == STATED else 2 * NEAR)
+        later = (x.line - clue.line for x in self._said if x.file == clue.file)
+        return clue.work_after < FAR or any(0 < gap <= _LONG_AFTER for gap in later)
+
+    def _leads_to_the_end(self, hint: Clue) -> bool:
+        """A mere complaint is a reason only where a program gave up straight after it."""
+        gave_up = (x for x in self._of_file(hint) if x.role in (Role.CLOSING, Role.STATUS))
+        is_last = hint.work_after <= 1 and not hint.outlived and Trait.ASIDE not in hint.traits
+        return is_last and any(other.cause != Cause.KILLED for other in gave_up)
+
+    def _of_file(self, clue: Clue) -> list[Clue]:
+        return [other for other in self._failures if other.file == clue.file]
+
+    def _confidence(self, clue: Clue) -> Confidence:
+        is_alone = all(other.cause == clue.cause for other in self._said)
+        if clue.source == STATED:
+            is_last = clue.work_after <= 1 and not clue.outlived
+            return "likely" if is_last and clue.cause not in _UNCLASSED else "possible"
+        if clue.role == Role.ERROR:
+            is_last = clue.work_after == 0 and not clue.outlived
+            return "likely" if is_last and (clue.statuses or not is_alone) else "possible"
+        if clue.role == Role.CLOSING and clue.cause not in ONLY_THE_END:
+            return "possible" if is_alone else "likely"
+        if _is_survivable(clue) and clue.work_after > NEAR:
+            return "possible"
+        return "likely" if clue.status and clue.signal else "certain"
+
+
+def _is_survivable(clue: Clue) -> bool:
+    stops = clue.cause in _ENDS_MPI or clue.signal
+    return clue.role == Role.ERROR or (clue.source in _CAN_GO_ON and not stops)
