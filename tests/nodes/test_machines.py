@@ -153,15 +153,6 @@ def test_run_and_logs_without_a_shared_file_system(cluster):
     assert not (cluster.folder / f"jobwise-{job}.out").exists()
     assert cluster("logs", job, status=0).stdout == "x" * 3_000_000
 
-    (cluster.folder / "only-here").mkdir()
-    elsewhere = cluster("submit", "--", "echo", "hi", shell="cd only-here", status=0).stdout.strip()
-    cluster("wait", elsewhere, status=0)
-    assert cluster("logs", elsewhere).stdout.splitlines()[1:] == ["hi"]
-    assert "n1 has no" in cluster("logs", elsewhere).stdout
-    assert (
-        cluster.why(cluster.finish("--cwd", "only-here", "--", "true"))["cause"] == "missing-file"
-    )
-
     process = cluster.spawn(
         "run", "--", "sh", "-c", "echo one; read x; echo $x; yes", stdin=subprocess.PIPE
     )
@@ -172,6 +163,40 @@ def test_run_and_logs_without_a_shared_file_system(cluster):
     process.stdout.close()
     assert process.wait() == 141
     process.stdout = None
+
+
+def test_a_job_does_not_start_on_a_node_that_lacks_its_directory(cluster):
+    cluster.listen()
+    cluster.add("n1", shares_files=False)
+    here = cluster.folder / "only-here"
+    here.mkdir()
+    script = f"touch {cluster.root}/started"
+    (here / "job.pbs").write_text(f"#!/bin/sh\n#PBS -N x\ncd $PBS_O_WORKDIR\n{script}\n")
+    for words in (["--", "sh", "-c", script], ["job.pbs"]):
+        told = cluster.why(cluster.finish(*words, shell="cd only-here"))
+        assert told["cause"] == "missing-file"
+        assert f"{here}, does not exist on n1" in told["summary"]
+    assert not (cluster.root / "started").exists()
+
+
+def test_no_rank_starts_on_a_node_that_lacks_the_jobs_directory(cluster):
+    cluster.listen()
+    cluster.add("n1", cpus=1)
+    cluster.add("n2", cpus=1, shares_files=False)
+    (cluster.folder / "only-here").mkdir()
+    script = f'"$HYDRA_LAUNCHER_EXEC" n2 touch {cluster.root}/started'
+    job = cluster.finish("--nodes", 2, "--", "sh", "-c", script, shell="cd only-here")
+    assert "only-here, does not exist on n2" in cluster.why(job)["summary"]
+    assert not (cluster.root / "started").exists()
+
+
+def test_work_left_on_another_node_may_finish(cluster):
+    cluster.listen()
+    cluster.add("n1", "n2", cpus=1)
+    work = "(sleep 2; hostname > late) >/dev/null 2>&1 &"
+    job = cluster.finish("--nodes", 2, "--", "sh", "-c", f'"$HYDRA_LAUNCHER_EXEC" n2 "{work}"')
+    assert cluster.show(job)["state"] == "completed"
+    assert (cluster.folder / "late").read_text() == "n2\n"
 
 
 def test_htcondor_transfers_files_without_a_shared_file_system(cluster):

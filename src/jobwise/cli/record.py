@@ -70,6 +70,7 @@ def command(folder: str | None, wait_all: bool, words: tuple[str, ...]) -> int:
         umask=umask,
         snapshot_folder=os.path.abspath(place),
         foreground=True,
+        keeps_leftovers=True,
         wait_all=wait_all,
     )
     if rank and rank.number is not None:
@@ -116,7 +117,7 @@ def _record_rank(launch: "Launch", rank: "Rank", place: str, *, always: bool) ->
     watch = Watch(node_name(launch.env), launch, OwnStreams(), alone_warned=False)
     step = as_rank(watch.run(muster.answer), rank.number)
     evidence = _evidence(launch, place, step)
-    failed = step.exit_code != 0 or bool(step.trace.snapshots)
+    failed = step.exit_code != 0 or bool(step.trace.snapshots) or not step.is_whole
 
     def explain() -> None:
         try:

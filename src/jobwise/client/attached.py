@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from jobwise.client.console import Console, own_terminal
 from jobwise.client.courier import Courier
-from jobwise.client.exit_status import exit_status
+from jobwise.client.exit_status import NO_STATUS, exit_status
 from jobwise.client.lender import Lender
 from jobwise.client.pool import Pool
 from jobwise.client.preflight import misfit_text
@@ -89,6 +89,9 @@ def run_attached(
                     courier.flush()
             if interruption:
                 return _cancelled(job, interruption, say)
+            if courier and courier.failure:
+                say(f"Some of the output of job {job} was lost: {courier.failure.strerror}.")
+                return Outcome(NO_STATUS, job)
             return _conclude(pool, job, spec, say, explain)
     except _Interrupted as error:  # the keeper cancels a job whose `run` has gone
         return Outcome(128 + error.number, job, error.number)

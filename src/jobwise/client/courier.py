@@ -23,6 +23,7 @@ class Courier:
         self._running: set[requests.RemoteAttempt] = set()
         self._output: queue.Queue[tuple[int, bytes]] = queue.Queue()
         self._deaf: set[int] = set()
+        self.failure: OSError | None = None  # of a write, other than to a reader that has gone
         for work in (self._look, self._write):
             threading.Thread(target=work, daemon=True).start()
 
@@ -86,8 +87,10 @@ class Courier:
             try:
                 while data:
                     data = data[os.write(self._lender.streams[stream], data) :]
-            except OSError:
+            except OSError as error:
                 self._deaf.add(stream)
+                if not isinstance(error, BrokenPipeError):
+                    self.failure = error
             self._output.task_done()
 
 

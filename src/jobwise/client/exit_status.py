@@ -19,4 +19,6 @@ def exit_status(task: Evidence) -> int:
         return TIME_LIMIT_STATUS
     if step.stop:
         return own or 128 + signal.SIGTERM
+    if not own and task.job and not all(each.is_whole for each in task.steps):
+        return NO_STATUS  # `record` never changes a status
     return NO_STATUS if own is None else own

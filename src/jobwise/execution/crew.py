@@ -137,9 +137,9 @@ class Head(_Crew):
         self._broadcast(messages.Go(scratch))
         self._react()
 
-    def finish(self) -> tuple[Step, ...]:
+    def finish(self, *, succeeded: bool = False) -> tuple[Step, ...]:
         self._running, self._finishing = False, True
-        self._broadcast(messages.Finish())
+        self._broadcast(messages.Finish(succeeded))
         self._keeper.wait_until(lambda: all(m.step or not m.peer for m in self._members))
         return tuple(on_our_clock(m.step, m.clock_ahead) for m in self._members if m.step)
 
@@ -302,9 +302,9 @@ class Member(_Crew):
             lambda: self._is_heard or not self._spoke.connected, self._lost_after
         )
 
-    def dismiss(self, why: str) -> None:
+    def dismiss(self, why: str, *, succeeded: bool = False) -> None:
         self.dismissed = True
-        self._keeper.wind_down(why)
+        self._keeper.wind_down(why, succeeded=succeeded)
 
     def _receive(self) -> bool:
         news = self._spoke.receive()
@@ -332,7 +332,8 @@ class Member(_Crew):
             case messages.Sample():
                 self._keeper.inspect(lambda step: self._send(messages.Sampled(step)))
             case messages.Finish():
-                self.dismiss(f"when the command on {self._hosts[0]} ended")
+                why = f"when the command on {self._hosts[0]} ended"
+                self.dismiss(why, succeeded=message.succeeded)
             case _ if isinstance(message, ForSession):
                 (self._to_self if self._early is None else self._early).append(message)
 

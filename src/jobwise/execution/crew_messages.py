@@ -54,7 +54,7 @@ class HostRefused(Message, frozen=True):
 
 
 class Finish(Message, frozen=True):
-    pass
+    succeeded: bool = False
 
 
 class Finished(Message, frozen=True):

@@ -1,8 +1,7 @@
-"""Variables that fit PyTorch, OpenMP and Python to a job, unless its owner has set them."""
+"""Variables that tell PyTorch's workers where to meet, unless the job's owner has set them."""
 
 import contextlib
 import os
-import re
 import socket
 from collections.abc import Sequence
 
@@ -12,7 +11,6 @@ from jobwise.model.spec import JobSpec
 PORTS = range(20000, 29400)
 MAX_PORTS_TRIED = 200
 _TORCHRUN_MODULES = (b"torch.distributed.run", b"torch.distributed.launch")
-_WORKERS_OPTION = re.compile(rb"--nproc[-_]per[-_]node(?:=(.*))?")
 
 
 class Port:
@@ -34,16 +32,6 @@ class Port:
     def release(self) -> None:
         if self._claim:
             self._claim.close()
-
-
-def defaults(spec: JobSpec, cpus: int) -> dict[bytes, bytes]:
-    """For any job. `cpus` are all that it has on this node."""
-    variables = {b"PYTHONUNBUFFERED": b"1"}
-    # MKL, OpenBLAS and PyTorch follow this one too. Their own variables would outrank a value
-    # that the job's script gives it. A job file gets what its own scheduler would have set.
-    if not spec.dialect and (threads := _threads(spec, cpus)):
-        variables[b"OMP_NUM_THREADS"] = b"%d" % threads
-    return variables
 
 
 def rendezvous(
@@ -69,16 +57,3 @@ def is_torchrun(argv: Sequence[bytes]) -> bool:
     if name.startswith(b"python") and b"-m" in argv[1:3]:
         return any(module in argv[2:4] for module in _TORCHRUN_MODULES)
     return name == b"torchrun"
-
-
-def _threads(spec: JobSpec, cpus: int) -> int | None:
-    """torchrun's workers share the CPUs. Where we cannot count them, it gives each one thread."""
-    argv = spec.argv[spec.launcher_words :]
-    if not is_torchrun(argv):
-        return spec.resources.cpus
-    workers = spec.env.get(b"PET_NPROC_PER_NODE", b"1")
-    for word, following in zip(argv, (*argv[1:], b""), strict=True):
-        if match := _WORKERS_OPTION.fullmatch(word):
-            workers = match[1] or following
-            break
-    return max(cpus // int(workers), 1) if re.fullmatch(rb"[1-9]\d{0,5}", workers) else None

@@ -17,21 +17,24 @@ from msgspec.structs import replace
 
 from jobwise.execution import tree
 from jobwise.execution.launch import CannotLaunch, Launch, Launcher
+from jobwise.execution.leftovers import Leftovers, names_of
 from jobwise.execution.loop import Callback, Loop
 from jobwise.execution.meter import Meter
 from jobwise.execution.stall import launchers_here
 from jobwise.execution.streams import NotYet, Streams
 from jobwise.execution.tracing import Tracing
-from jobwise.model.evidence import LaunchFailure, Step, Stop, StopReason, Warned
+from jobwise.model.context import UNLIMITED
+from jobwise.model.evidence import LaunchFailure, LostOutput, Step, Stop, StopReason, Warned
 from jobwise.model.spec import WITH_CTRL_C
 from jobwise.model.text import one_line
 from jobwise.model.trace import Signal, Trace
 from jobwise.system import libc, procfs
 
 KILL_DELAY = 5.0  # from SIGTERM to SIGKILL
-# What outlives the command gets a moment, since `cmd > >(tee log)` is still writing.
+# Before `record` returns, since `cmd > >(tee log)` is still writing.
 LEFTOVER_DELAY = 0.5
-MAX_LEFTOVERS_NAMED = 10
+# After a failure, or the end of a shell, nobody waits long for what is still at work.
+LEFTOVER_PATIENCE = 5.0
 # A command that fails this soon after Ctrl-C has only tidied up first.
 CTRL_C_PATIENCE = 5.0
 _RETRY_INTERVAL = 0.02
@@ -40,6 +43,7 @@ _RETRY_INTERVAL = 0.02
 @dataclass(slots=True)
 class _Running:
     launch: Launch
+    streams: Streams
     started_at: float
     meter: Meter
     on_command_end: Callback | None
@@ -56,7 +60,15 @@ class _Running:
     stop: Stop | None = None
     terminated: bool = False
     received: list[Signal] = field(default_factory=list)
+    sessions: set[int] = field(default_factory=set)
+    sent: set[int] = field(default_factory=set)  # signals
+    awaited: Leftovers | None = None
+    failed_elsewhere: bool = False
     leftovers: tuple[str, ...] = ()
+    unfinished: tuple[str, ...] = ()
+
+    def lost_output(self, *, last: bool) -> LostOutput | None:
+        return self.streams.lost_output(self.launch.limits.get("fsize", UNLIMITED), last=last)
 
 
 class Keeper(Loop):
@@ -104,7 +116,7 @@ class Keeper(Loop):
         self._tracing.prepare(launch)
         meter = Meter(launch.memory_limit, time.monotonic(), launch.cards)
         running = _Running(
-            launch, time.time(), meter, on_command_end, launch.lingers, time.monotonic()
+            launch, streams, time.time(), meter, on_command_end, launch.lingers, time.monotonic()
         )
         self._running = running
         if launch.time_limit:
@@ -122,7 +134,7 @@ class Keeper(Loop):
         finally:
             running.over = True
             limits = self._measure, self._warn, self._reach_time_limit
-            for timer in (*limits, self._end_leftovers, self._kill):
+            for timer in (*limits, self._leave_leftovers, self._look_at_leftovers, self._kill):
                 self.cancel_call(timer)
             self._running = None
         self._tracing.settle()
@@ -140,6 +152,8 @@ class Keeper(Loop):
             tree.send(launchers_here(), signal.SIGTERM)  # and the prompt comes back
             return
         goes_on = running.status is None or running.launch.wait_all or running.lingering
+        if running.awaited and running.awaited.may_be_working and _went_well(running):
+            goes_on = not running.terminated
         if running.stop is None and goes_on:
             running.stop = Stop(reason, time.time(), detail)
         running.lingering = False
@@ -169,7 +183,9 @@ class Keeper(Loop):
 
     def note_ctrl_c(self) -> None:
         """Its terminal has told the job itself. A debugger goes on; what ends was cancelled."""
-        if self._running and not self._running.launch.is_shell:
+        if self._running and self._running.awaited:
+            self.stop("cancelled", WITH_CTRL_C)
+        elif self._running and not self._running.launch.is_shell:
             self._running.ctrl_c_at = time.time()
 
     def send_signal(self, number: int, *, script_only: bool, handlers_only: bool = False) -> int:
@@ -183,6 +199,7 @@ class Keeper(Loop):
         elif running.launch.spares_script and not script_only:
             # As Slurm does unless asked, since a shell would die of the signal.
             pids = [pid for pid in pids if pid not in script]
+        running.sent.add(number)
         tree.send(pids, number)
         return len(pids)
 
@@ -191,12 +208,16 @@ class Keeper(Loop):
         if (running := self._running) and running.lingering:
             running.lingering = False
             if running.status is not None or running.pid is None:
-                self.call_after(LEFTOVER_DELAY, self._end_leftovers)
+                self._await_leftovers(running)
             self._reap()
 
-    def wind_down(self, why: str) -> None:
-        """The job is over elsewhere."""
+    def wind_down(self, why: str, *, succeeded: bool = False) -> None:
+        """The job is over elsewhere, and its time limit is now ours to keep."""
         self._reap()
+        if running := self._running:
+            running.failed_elsewhere |= running.lingering and not succeeded
+            if succeeded and (limit := running.launch.time_limit):
+                self._timers[self._reach_time_limit] = running.began + limit
         if (running := self._running) and running.pid is not None and running.status is None:
             self.stop("cancelled", why)
         self.stop_lingering()
@@ -209,13 +230,14 @@ class Keeper(Loop):
         streams: tuple[int, int, int],
         on_exit: Callable[[int], None],
     ) -> None:
-        """Start a further process in the running step: in `cwd`, if this node has it."""
+        """Start a further process in the running step."""
         if (running := self._running) is None or running.over or running.stop:
             raise CannotLaunch(LaunchFailure("command", errno.ECANCELED, ""))
-        where = cwd if os.access(cwd, os.X_OK) else running.launch.cwd
-        launch = replace(running.launch, argv=argv, cwd=where, env=env, terminal=False)
+        launch = replace(running.launch, argv=argv, cwd=cwd, env=env, terminal=False)
         self._launcher.adopt(launch)
-        running.guests[self._launcher.spawn(launch, streams)] = on_exit
+        pid = self._launcher.spawn(launch, streams)
+        running.guests[pid] = on_exit
+        running.sessions.add(pid)
 
     def trace_so_far(self) -> Trace:
         return self._tracing.peek() if self._running else Trace()
@@ -241,6 +263,7 @@ class Keeper(Loop):
         def deliver() -> None:
             if not running.over and running.pid is not None:
                 everyone = running.status is not None
+                running.sent.add(received.number)
                 tree.send(tree.descendants() if everyone else [running.pid], received.number)
 
         if sample_first:
@@ -310,6 +333,8 @@ class Keeper(Loop):
             stop=running.stop,
             received=tuple(running.received),
             leftovers=running.leftovers,
+            unfinished=running.unfinished,
+            lost_output=running.lost_output(last=ended),
             refused_limits=self._launcher.refused_limits,
             loaded_cuda=running.meter.loaded_cuda,
             memory_limit=running.launch.memory_limit,
@@ -340,6 +365,8 @@ class Keeper(Loop):
                     running.guests.pop(pid)(os.waitstatus_to_exitcode(status))
                 elif pid == running.pid and running.status is None:
                     self._note_status(running, status)
+                elif running.awaited and os.WIFSIGNALED(status):
+                    self._note_victim(running, running.awaited, os.WTERMSIG(status))
         except ChildProcessError:
             running.over = not running.lingering
 
@@ -352,13 +379,19 @@ class Keeper(Loop):
             running.on_command_end()
         if not (running.launch.wait_all or running.lingering):
             running.ended_at = time.time()
-            self.call_after(LEFTOVER_DELAY, self._end_leftovers)
+            self._await_leftovers(running)
+
+    def _note_victim(self, running: _Running, awaited: Leftovers, number: int) -> None:
+        """A signal for the job has killed something that its command had left working."""
+        if number in running.sent and _went_well(running) and not running.terminated:
+            running.unfinished = running.unfinished or awaited.working_names
 
     def _measure(self) -> None:
         self._reap()
         if (running := self._running) and not running.over:
             over_limit = running.meter.measure(time.monotonic())
             self._timers[self._measure] = running.meter.due
+            running.lost_output(last=False)
             if over_limit:
                 self.stop("memory-limit")
 
@@ -374,16 +407,40 @@ class Keeper(Loop):
     def _reach_time_limit(self) -> None:
         self.stop("time-limit")
 
-    def _end_leftovers(self) -> None:
-        if (running := self._running) is None or running.stop:
-            return
-        # Names only: nothing has hidden the secrets in their arguments.
-        names = (procfs.read(pid, "comm").decode(errors="replace") for pid in tree.descendants())
-        running.leftovers = tuple(name.strip() for name in names if name)[:MAX_LEFTOVERS_NAMED]
-        if running.launch.foreground and not running.received:
-            running.over = True
+    def _await_leftovers(self, running: _Running) -> None:
+        """Mostly there are none, and the step is over before anything is looked at."""
+        if running.launch.keeps_leftovers:
+            self.call_after(LEFTOVER_DELAY, self._leave_leftovers)
         else:
-            self._terminate(running)
+            sessions = {os.getsid(0), running.pid or 0, *running.sessions}
+            running.awaited = Leftovers(time.monotonic(), running.launch.cwd, sessions, KILL_DELAY)
+            self._timers[self._look_at_leftovers] = running.awaited.due
+
+    def _leave_leftovers(self) -> None:
+        if (running := self._running) and not running.stop:
+            running.leftovers = names_of(tree.descendants())
+            if running.received:
+                self._terminate(running)
+            else:
+                running.over = True
+
+    def _look_at_leftovers(self) -> None:
+        self._reap()
+        running, now = self._running, time.monotonic()
+        if running is None or running.over or running.stop or not (awaited := running.awaited):
+            return
+        is_patient = _went_well(running) and not running.launch.is_shell
+        goes_on = awaited.look(now) and (is_patient or now < awaited.began + LEFTOVER_PATIENCE)
+        running.leftovers = awaited.ended
+        if is_patient and awaited.working:
+            running.ended_at = None
+        if goes_on:
+            self._timers[self._look_at_leftovers] = awaited.due
+            return
+        running.leftovers = names_of(tree.descendants(), awaited.ended)
+        if _went_well(running):
+            running.unfinished = running.unfinished or awaited.working_names
+        self._terminate(running)
 
     def _terminate(self, running: _Running, number: int = signal.SIGTERM) -> None:
         if not (running.over or running.terminated):
@@ -397,6 +454,10 @@ class Keeper(Loop):
     def _kill(self) -> None:
         tree.send(tree.descendants(), signal.SIGKILL)
         self.call_after(_RETRY_INTERVAL, self._kill)  # one may have forked just before
+
+
+def _went_well(running: _Running) -> bool:
+    return not (running.status or running.failed_elsewhere)
 
 
 def _yielded(status: int, ctrl_c_at: float) -> bool:

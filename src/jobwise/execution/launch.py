@@ -51,8 +51,8 @@ class Launch(Value, frozen=True):
     keeps_time: bool = True  # False: another node stops it at the limit, and we only warn it
     memory_limit: int | None = None
     snapshot_folder: str | None = None  # None: run untraced
-    # Like a command typed in a shell: same session, and what it leaves running goes on.
-    foreground: bool = False
+    foreground: bool = False  # in the keeper's session, like a command typed in a shell
+    keeps_leftovers: bool = False  # what it leaves running goes on, and is not waited for
     wait_all: bool = False  # the step lasts until its last process ends
     lingers: bool = False  # it lasts, even with no process, until the keeper is told
     warning: WarningSignal | None = None

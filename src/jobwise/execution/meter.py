@@ -6,13 +6,14 @@ when it is affordable or could decide a kill.
 """
 
 import os
-import re
 import resource
 import time
 from collections.abc import Sequence
 
 from jobwise.context.cuda import loads_cuda
 from jobwise.execution import tree
+from jobwise.execution.memory_files import MemoryFiles
+from jobwise.execution.memory_use import exact_size, resident_sizes
 from jobwise.model.evidence import Usage, UsagePoint
 from jobwise.model.gpu import Gpu
 from jobwise.model.units import GIB, KIB
@@ -25,9 +26,7 @@ MAX_SEARCHED_FOR_CUDA = 16
 FASTEST_GROWTH = 4 * GIB  # bytes a second; sets how soon we look again near the limit
 REST_PER_WORK = 150  # seconds of rest for each CPU second spent on measuring
 
-_PAGE = resource.getpagesize()
 _TICKS = os.sysconf("SC_CLK_TCK")
-_PSS = re.compile(rb"^Pss: +(\d+)", re.MULTILINE)
 
 
 class Meter:
@@ -44,7 +43,8 @@ class Meter:
         self._reaped_cpu = 0.0
         self._reaped_peak = 0
         self._peak: int | None = None
-        self._memory = 0
+        self._memory = self._peak_in_files = self._most_of_files = 0
+        self._files = MemoryFiles()
         self._counted_twice = 0
         self._pss_affordable_at = started
         self._points: list[UsagePoint] = []
@@ -58,28 +58,32 @@ class Meter:
     def measure(self, now: float) -> bool:
         """Take a sample, and say whether the tree is over its memory limit."""
         began = time.thread_time()
-        resident, cpu = {}, self._reaped_cpu
-        for pid in tree.descendants():
-            if fields := procfs.stat_fields(pid):
-                resident[pid] = int(fields[21]) * _PAGE
-                cpu += sum(map(int, fields[11:15])) / _TICKS
+        stats = {pid: fields for pid in tree.descendants() if (fields := procfs.stat_fields(pid))}
+        ticks = sum(int(field) for fields in stats.values() for field in fields[11:15])
+        cpu = self._reaped_cpu + ticks / _TICKS
+        resident = resident_sizes(stats)
+        self._files.look(resident)
         if self._gpus:
-            self._gpus.sample(resident)
+            self._gpus.sample(stats)
         cost = time.thread_time() - began
         if not (self._gpus or self.loaded_cuda) and now >= self._look_for_cuda_at:
-            self.loaded_cuda = any(map(loads_cuda, list(resident)[:MAX_SEARCHED_FOR_CUDA]))
+            self.loaded_cuda = any(map(loads_cuda, list(stats)[:MAX_SEARCHED_FOR_CUDA]))
             self._look_for_cuda_at = now + max(now - self._started, 0.5)  # ever more rarely
 
-        total = sum(resident.values())
-        exact = total if len(resident) < 2 and not self._over(total) else None
+        sizes = resident.values()
+        self._most_of_files = max([self._most_of_files, *(one.of_files for one in sizes)])
+        total = self._files.size + sum(one.anonymous + one.shared for one in sizes)
+        is_plain = len(resident) < 2 and not any(one.shared for one in sizes)
+        exact = total if is_plain and not self._over(total) else None
         if exact is None and (
             now >= self._pss_affordable_at or self._over(total - self._counted_twice)
         ):
-            exact = _proportional_size(resident)
+            exact = exact_size(resident, self._files) + self._files.size
             self._pss_affordable_at = now + REST_PER_WORK * (time.thread_time() - began)
         if exact is not None:
             self._memory, self._counted_twice = exact, total - exact
-            self._peak = max(self._peak or 0, exact)
+            if exact >= (self._peak or 0):
+                self._peak, self._peak_in_files = exact, self._files.size
         elapsed = now - self._started
         self._note(UsagePoint(round(elapsed, 3), self._memory, round(cpu, 3)))
 
@@ -93,12 +97,11 @@ class Meter:
         peak = self._peak
         # A spawned process inherits our high-water mark, so only a higher one is its own.
         if self._reaped_peak > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB:
-            peak = max(peak or 0, self._reaped_peak)
+            peak = max(peak or 0, self._reaped_peak - self._most_of_files)
         sampled = self._points[-1].cpu_seconds if self._points else 0.0
         cpu = self._reaped_cpu if ended else max(sampled, self._reaped_cpu)
-        return Usage(
-            round(cpu, 4), peak, tuple(self._points), self._gpus.usage() if self._gpus else ()
-        )
+        gpus = self._gpus.usage() if self._gpus else ()
+        return Usage(round(cpu, 4), peak, tuple(self._points), gpus, self._peak_in_files)
 
     def _over(self, memory: int) -> bool:
         return self._limit is not None and memory > self._limit
@@ -114,17 +117,3 @@ class Meter:
             pairs = zip(points[:-1:2], points[1::2], strict=True)
             points[:] = [*(max(pair, key=lambda kept: kept.memory) for pair in pairs), point]
             self._spacing = 2 * point.elapsed / MAX_POINTS
-
-
-def _proportional_size(resident: dict[int, int]) -> int:
-    """Read twice: when sharers exit during one pass, the later ones inherit their shares."""
-    first = {pid: _pss(pid) for pid in resident}
-    return sum(min(size, _pss(pid)) for pid, size in first.items())
-
-
-def _pss(pid: int) -> int:
-    if match := _PSS.search(procfs.read(pid, "smaps_rollup")):
-        return int(match[1]) * KIB
-    # Denied for a setuid or undumpable process: count its private pages, which anyone may read.
-    pages = procfs.read(pid, "statm").split()
-    return (int(pages[1]) - int(pages[2])) * _PAGE if pages else 0

@@ -22,6 +22,8 @@ def is_clean(step: Step) -> bool:
     trace = step.trace
     if step.exit_code != 0 or step.stop or step.transfer_failure or trace.snapshots or trace.ends:
         return False
+    if not step.is_whole:
+        return False
     # Of a program that the tracer let go, such as a sanitized one, only the output can tell.
     return not any(note.process for note in trace.untraced)
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from jobwise.execution.streams import FileStreams, Streams, Written
-from jobwise.model.evidence import Output
+from jobwise.model.evidence import LostOutput, Output
 from jobwise.model.units import MIB
 from jobwise.system.libc import memory_file
 
@@ -141,6 +141,7 @@ class RelayedStreams(Streams):
         return all([relay.finish() for relay in self._relays])  # noqa: C419 - tell every one
 
     def close(self) -> None:
+        super().close()
         for relay in self._relays:
             relay.finish(0)
         for copy in self._copies:
@@ -182,6 +183,10 @@ class LentStreams(RelayedStreams):
         stdout = stdout or self._to(lent[1], self._copy_paths[0])
         stderr = stdout if together else stderr or self._to(lent[2], self._copy_paths[1])
         return stdin or lent[0], stdout, stderr
+
+    def lost_output(self, size_limit: int, *, last: bool) -> LostOutput | None:
+        named = self._files.lost_output(size_limit, last=last)
+        return named or super().lost_output(size_limit, last=last)
 
     def tails(self) -> tuple[Output, ...]:
         return self._files.tails() + super().tails()

@@ -229,7 +229,8 @@ class RemoteShell:
                 (b"/bin/sh", b"-c", order.command), order.cwd, env, theirs, on_exit
             )
         except CannotLaunch as error:
-            os.write(stderr[1], f"jobwise: {os.strerror(error.failure.errno)}\n".encode())
+            place = ": ".join(filter(None, (self._hosts[self._node], error.failure.path)))
+            os.write(stderr[1], f"jobwise: {place}: {os.strerror(error.failure.errno)}\n".encode())
             on_exit(agent.FAILED)
         finally:
             for fd in theirs:

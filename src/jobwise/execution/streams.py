@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from jobwise.execution.launch import CannotLaunch, failure_at
 from jobwise.execution.loop import Loop
-from jobwise.model.evidence import Output
+from jobwise.execution.output_file import OutputFile
+from jobwise.model.evidence import LostOutput, Output
 from jobwise.model.spec import DISCARD
 from jobwise.model.text import as_text
 from jobwise.model.units import KIB
@@ -35,6 +36,7 @@ class Streams:
 
     def __init__(self) -> None:
         self.written: list[Written] = []
+        self._watched: dict[OutputFile, bytes | None] = {}
         self.remark: str | None = None  # from jobwise, to go before the job's own stderr
 
     def open(self) -> tuple[int, int, int]:
@@ -56,6 +58,16 @@ class Streams:
 
     def close(self) -> None:
         """Release everything but what is still being delivered."""
+        while self._watched:
+            self._watched.popitem()[0].close()
+
+    def lost_output(self, size_limit: int, *, last: bool) -> LostOutput | None:
+        """Ask now and then while the step runs, since a disk may be full only for a while."""
+        for file, path in self._watched.items():
+            file.check(size_limit, last=last)
+            if file.error:
+                return LostOutput(file.error, as_text(path or file.path))
+        return None
 
     def tails(self) -> tuple[Output, ...]:
         outputs = (
@@ -68,6 +80,7 @@ class Streams:
         known = any(os.path.sameopenfile(fd, file.fd) for file in self.written)
         if stat.S_ISREG(status.st_mode) and not known:
             self.written.append(Written(fd, status.st_size, path))
+            self._watched[OutputFile(fd, status)] = path
 
 
 class FileStreams(Streams):
@@ -91,6 +104,7 @@ class FileStreams(Streams):
         return self.reader(self._stdin), self.writer(self._stdout), self.writer(self._stderr)
 
     def close(self) -> None:
+        super().close()
         while self._opened:
             os.close(self._opened.popitem()[1])
 

@@ -13,7 +13,7 @@ from jobwise.model.trace import Signal, Trace
 # stalled: a rank had died, and mpirun was still hanging after a grace period.
 # site: an outside scheduler ended it for a reason of its own, which is in the step's verdict.
 StopReason = Literal["time-limit", "memory-limit", "cancelled", "stalled", "site"]
-LaunchStage = Literal["directory", "input", "output", "tmpdir", "command"]
+LaunchStage = Literal["directory", "input", "output", "tmpdir", "group", "command"]
 
 
 class Stop(Value, frozen=True):

@@ -4,10 +4,11 @@ import contextlib
 import os
 import sys
 
+from msgspec.structs import replace
+
 from jobwise.execution.launch import Launch
 from jobwise.execution.streams import Streams
 from jobwise.model.evidence import Step
-from jobwise.model.text import as_text
 from jobwise.sites.folder import Folder
 from jobwise.sites.muster import Muster, Rank, as_rank, own_rank
 from jobwise.sites.scripts import given_environment
@@ -17,7 +18,7 @@ from jobwise.sites.watch import Watch, leave
 
 
 def main() -> None:
-    records, deadline, *words = sys.argv[1:]
+    records, deadline, directory, *words = sys.argv[1:]
     cores = os.path.dirname(records)
     argv, env = tuple(map(os.fsencode, words)), without_our_srun(given_environment(), cores)
     rank = own_rank(env, argv) or Rank(None, "step")
@@ -29,7 +30,8 @@ def main() -> None:
             folder.write(name, as_rank(step, rank.number))
 
     os.umask(umask := os.umask(0))
-    launch = Launch(argv, os.getcwdb(), env, umask=umask, snapshot_folder=cores, foreground=True)
+    cwd = os.getcwdb() if os.path.isdir(directory) else os.fsencode(directory)  # and then it fails
+    launch = Launch(argv, cwd, env, umask=umask, snapshot_folder=cores, foreground=True)
     watch, muster = (
         Watch(node_name(env), launch, Streams(), alone_warned=False),
         Muster(records, rank.launch),
@@ -38,9 +40,11 @@ def main() -> None:
         watch.sample_before(float(deadline), keep)
     step = watch.run(muster.answer)
     if failure := step.launch_failure:
-        print(f"jobwise: {as_text(argv[0])}: {os.strerror(failure.errno)}", file=sys.stderr)
+        print(f"jobwise: {failure.path}: {os.strerror(failure.errno)}", file=sys.stderr)
     keep(step)
     muster.recorded()
+    if step.exit_code == 0 and not step.is_whole:
+        step = replace(step, exit_code=1)
     if step.exit_code != 0:
         muster.once_all_are_recorded()
     leave(step)

@@ -3,6 +3,7 @@
 Wherever it is not sure of the command line, the real `srun` gets it unchanged.
 """
 
+import itertools
 import os
 import re
 import shlex
@@ -21,6 +22,7 @@ _FUNCTION = b"BASH_FUNC_srun%%"
 _SHORT_WITH_VALUE = "ABCDFGJLMNSTWbcdeimnopqrtwx"
 _SHORT_OPTIONAL = "IKk"
 _SHORT_ALONE = "EHOQXZlsuv"
+_CHDIR = re.compile(rf"(?:--chd\w*=?|-[{_SHORT_ALONE}]*D)(.*)")
 _WITH_VALUE = (
     "account acctg-freq begin chdir clusters comment constraint core-spec cores-per-socket cpu-bind"
     " cpu_bind cpu-freq cpus-per-gpu cpus-per-task deadline dependency distribution epilog error"
@@ -94,6 +96,15 @@ def _values_after(option: str) -> int | None:
     return int(len(letters) == 1) if letters[0] in _SHORT_WITH_VALUE else None
 
 
+def _directory(options: Sequence[str], env: dict[bytes, bytes]) -> str:
+    """Where the tasks are to start. On a node that lacks it, Slurm starts them in /tmp."""
+    chosen = os.fsdecode(env.get(b"SLURM_REMOTE_CWD", b"."))
+    for word, following in itertools.pairwise((*options, "")):
+        if match := _CHDIR.fullmatch(word):
+            chosen = match[1] or following
+    return os.path.abspath(chosen)
+
+
 def main() -> None:
     folder, *words = sys.argv[1:]
     env = given_environment()
@@ -105,7 +116,7 @@ def main() -> None:
         records, deadline = (os.fsdecode(env.get(name, b"")) for name in (_RECORDS, _DEADLINE))
         # Or every step would be called bash in the site's accounting.
         name = [f"--job-name={os.path.basename(words[at])}"]
-        launcher = [*BASH, f"{folder}/{LAUNCHER}", records, deadline]
+        launcher = [*BASH, f"{folder}/{LAUNCHER}", records, deadline, _directory(words[:at], env)]
         words = [*name, *words[:at], *launcher, *words[at:]]
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python has set to be ignored
         signal.signal(number, signal.SIG_DFL)

@@ -6,7 +6,6 @@ import re
 from msgspec.structs import replace
 
 from jobwise.dialects import runtime
-from jobwise.execution import frameworks
 from jobwise.execution.mpi import with_launcher_settings
 from jobwise.execution.originals import unchanged_original
 from jobwise.model.defaults import with_defaults
@@ -49,7 +48,7 @@ def task_start(order: Order, position: int, given: Env, work: bytes) -> runtime.
     if runtime.wants_own_folder(spec):
         at = replace(at, original=unchanged_original(spec))
     start = runtime.prepare(spec, at)
-    defaults = frameworks.defaults(spec, hosts[0].cpus)
+    defaults: dict[bytes, bytes] = {}
     if spec.container and (spec.resources.gpus or spec.resources.gpus_per_rank):
         defaults |= dict.fromkeys((b"APPTAINER_NV", b"SINGULARITY_NV"), b"1")
     env = with_defaults(_variables(order, start.env, given), defaults) | task.variables()

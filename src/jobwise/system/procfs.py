@@ -1,5 +1,6 @@
 """Reads /proc. A process can end at any moment, so a missing one is an ordinary answer."""
 
+import contextlib
 import os
 import resource
 import socket
@@ -48,6 +49,16 @@ def is_resident(pid: int, address: int) -> bool:
 def stat_fields(pid: int) -> list[bytes]:
     """The fields after the command's name: field N of proc_pid_stat(5) is at N - 3."""
     return read(pid, "stat").rpartition(b") ")[2].split()
+
+
+def open_files(pid: int) -> list[tuple[bytes, bytes]]:
+    """For each descriptor, its link in /proc and what that leads to."""
+    folder, found = b"/proc/%d/fd/" % pid, []
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder):
+            with contextlib.suppress(OSError):
+                found.append((folder + name, os.readlink(folder + name)))
+    return found
 
 
 def environment(pid: int | str) -> dict[bytes, bytes]:

@@ -196,7 +196,7 @@ class Attempts:
             self._write(Started(task.position, time.time(), self._outputs(task, plan)))
             step = self._unstarted(stop=self._stop) if self._stop else self._run(task, plan)
         # The head's files go last, so that where names clash, its own are the ones that stay.
-        others = head.finish() if head else ()
+        others = head.finish(succeeded=_has_succeeded(step)) if head else ()
         if staging and step.pid is not None:
             step = self._send_back(staging, step)
         if outputs := self._outputs(task, wanted):
@@ -229,7 +229,7 @@ class Attempts:
 
     def _send_back(self, staging: Staging, step: Step) -> Step:
         try:
-            staging.send_back(succeeded=step.exit_code == 0 and step.stop is None)
+            staging.send_back(succeeded=_has_succeeded(step))
         except TransferFailed as error:
             return replace(step, transfer_failure=str(error))
         return step
@@ -313,6 +313,10 @@ class Attempts:
         if (memory := self._keeper.peak_memory()) > 1.05 * self._reported_memory:
             self._reported_memory = memory
             self._write(Progress(self._position, memory))
+
+
+def _has_succeeded(step: Step) -> bool:
+    return step.exit_code == 0 and step.stop is None
 
 
 def _address_in(endpoint: str, order: Run) -> str:

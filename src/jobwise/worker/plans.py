@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from jobwise.dialects.runtime import Allocation, Host, prepare, wants_own_folder
 from jobwise.execution import every_node, frameworks
 from jobwise.execution.containers import in_container
+from jobwise.execution.directory import starting_directory
 from jobwise.execution.launch import Launch
 from jobwise.execution.mpi import with_launcher_settings
 from jobwise.execution.originals import unchanged_original
@@ -61,8 +62,7 @@ class Planner:
             b"JOBWISE_NODES": os.fsencode(",".join(share.node for share in shares)),
         }
         inherited = {k: v for k, v in spec.env.items() if not k.startswith(_TASK_VARIABLES)}
-        defaults = frameworks.defaults(spec, len(order.share.slots))
-        defaults |= frameworks.rendezvous(spec, self._lease.job, len(shares), head_address, port)
+        defaults = frameworks.rendezvous(spec, self._lease.job, len(shares), head_address, port)
         if self._on_several:
             ranks = frameworks.node_rank(order.place)
             defaults |= ranks
@@ -114,12 +114,12 @@ class Planner:
         if self._lease.rerun or task.position in self._lease.retried:
             plan.afresh.clear()
         if self._order.place and not (spec.condor and spec.condor.parallel):
-            cwd = plan.launch.cwd if os.path.isdir(plan.launch.cwd) else tmpdir
+            cwd = tmpdir if plan.transfer else plan.launch.cwd
             return Plan(
                 replace(plan.launch, argv=(), cwd=cwd), (DISCARD,) * 3, set(), plan.own_variables
             )
         if self._order.site.server_host and not plan.transfer:
-            return self._away_from_home(task, plan)
+            return self._with_spooled_output(task, plan)
         return plan
 
     def wrapped(self, launch: Launch) -> Launch:
@@ -190,7 +190,8 @@ class Planner:
         if place:  # `run` is attached to the head alone
             outputs = outputs[0] or DISCARD, outputs[1] or DISCARD
         terminal = self._launch.terminal and stdin is None
-        launch = replace(self._launch, argv=start.argv, cwd=start.cwd, env=env, terminal=terminal)
+        cwd = starting_directory(spec, start.cwd)
+        launch = replace(self._launch, argv=start.argv, cwd=cwd, env=env, terminal=terminal)
         return Plan(launch, (stdin, *outputs), afresh, own, start.transfer, start.origin, remark)
 
     def _outputs_of_another_writer(self, task: Task, here: Allocation) -> set[bytes | None]:
@@ -205,28 +206,18 @@ class Planner:
         start = prepare(spec, other)
         return {start.stdout, start.stderr}
 
-    def _away_from_home(self, task: Task, plan: Plan) -> Plan:
-        """With no shared file system, a job that chose no directory still runs, as under Slurm."""
-        spec, cwd = self._spec, plan.launch.cwd
-        chose_none = cwd in (spec.submitter.cwd, spec.submitter.env.get(b"HOME"))
-        if not chose_none or (os.path.isdir(spec.submitter.cwd) and os.path.isdir(cwd)):
+    def _with_spooled_output(self, task: Task, plan: Plan) -> Plan:
+        """A job that starts at home runs without the folder that its output was to go to."""
+        if os.path.isdir(self._spec.submitter.cwd):
             return plan
-        home = os.fsencode(os.path.expanduser("~"))
-        start = next(path for path in (cwd, home, b"/tmp") if os.path.isdir(path))
         spool = dict(
             zip(plan.streams[:0:-1], task.copies(self._order.site.files)[::-1], strict=True)
         )
         stdout, stderr = (
-            path if path is None or os.path.isdir(os.path.dirname(path)) else spool[path]
+            spool[path] if path and os.path.dirname(path) == self._spec.submitter.cwd else path
             for path in plan.streams[1:]
         )
-        node = self._order.share.node
-        remark = f"{node} has no {as_text(cwd)}, so the job starts in {as_text(start)} there."
-        launch = replace(plan.launch, cwd=start, env=plan.launch.env | {b"PWD": start})
-        streams = plan.streams[0], stdout, stderr
-        return plan._replace(
-            launch=launch, streams=streams, remark=plan.remark if start == cwd else remark
-        )
+        return plan._replace(streams=(plan.streams[0], stdout, stderr))
 
 
 def _with_arguments(spec: JobSpec, task: Task) -> JobSpec:

@@ -76,7 +76,8 @@ class Case:
 
     @property
     def succeeded(self) -> bool:
-        return self.step.exit_code == 0 and self.step.stop is None
+        is_whole = all(step.is_whole for step in self.evidence.steps)
+        return self.step.exit_code == 0 and self.step.stop is None and is_whole
 
     @property
     def stalled(self) -> bool:

@@ -1,6 +1,9 @@
 """Jobs that something else ended: jobwise, the kernel, a scheduler or a person."""
 
-from jobwise.diagnosis.rules import words
+import errno
+import os
+
+from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import is_crash
 from jobwise.diagnosis.rules.limits import limit_reached
@@ -39,6 +42,31 @@ def lost(case: Case) -> Finding:
     )
 
 
+def not_whole(case: Case) -> Finding:
+    """Its command exited with status 0, but some of its work was lost."""
+    step = next(step for step in case.evidence.steps if not step.is_whole)
+    if (lost := step.lost_output) is None:
+        names = words.listed(sorted(step.unfinished))
+        finding = Finding(Cause.KILLED, f"what it left working was ended unfinished: {names}")
+        finding.advice.append(
+            "If that work matters, end the script with `wait`. If it only watches the job, stop "
+            "it with `trap 'kill $(jobs -p)' EXIT`."
+        )
+    else:
+        if lost.errno in (errno.ENOSPC, errno.EDQUOT):
+            quota = lost.errno == errno.EDQUOT
+            finding = setup.disk_full(case.on(step), "it", lost.path, quota=quota)
+        elif lost.errno == errno.EFBIG:
+            finding = limit_reached(case.on(step), "fsize", lost.path)
+        else:
+            clause = f'it could not write to {lost.path}: "{os.strerror(lost.errno)}"'
+            finding = Finding(Cause.UNKNOWN, clause, advice=["Check that file system."])
+        finding.place = lost.path
+        finding.notes.append("Its output is cut short, although it exited with status 0.")
+    finding.node = step.node
+    return finding
+
+
 def over_memory_limit(case: Case) -> Finding:
     step = limited_first(case.evidence.steps) or case.step
     limit, peak = step.memory_limit or case.resources.memory, step.usage.peak_memory
@@ -54,6 +82,10 @@ def over_memory_limit(case: Case) -> Finding:
         finding.advice.append("`--retry-memory 2` doubles the limit for each further attempt.")
     if peak and not case.step.verdict:
         finding.evidence.append(f"jobwise stopped it with {format_size(peak)} in use.")
+    if in_files := step.usage.memory_in_files:
+        finding.notes.append(
+            f"{format_size(in_files)} of its memory was files in /dev/shm, a tmpfs or a memfd."
+        )
     return finding
 
 

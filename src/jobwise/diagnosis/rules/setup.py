@@ -47,6 +47,10 @@ def _launch_failed(case: Case, failure: LaunchFailure) -> Finding:
     what = f"{_STAGES[failure.stage]}, {path}," if failure.stage in _STAGES else path
     if code in (errno.ENOSPC, errno.EDQUOT):
         return disk_full(case, "it", path, quota=code == errno.EDQUOT)
+    if failure.stage == "group":
+        clause = f"it was submitted in the group {path}, which {case.step.node} cannot give it"
+        advice = "Submit it again, or have yourself made a member of that group there."
+        return Finding(Cause.PERMISSION_DENIED, clause, advice=[advice])
     if code == errno.ENOMEM:
         return allocation_failed(case, "it")
     if code in (errno.EAGAIN, errno.EMFILE):

@@ -1,5 +1,7 @@
 """Weighs all findings about one job, and puts the root before its consequences."""
 
+import os
+
 from jobwise.diagnosis.rules import (
     checkpoints,
     endings,
@@ -81,6 +83,8 @@ def _ending(case: Case) -> Finding | None:
         return endings.lost(case)
     if warned := checkpoints.after_warning(case):
         return warned
+    if step.stop is None and step.exit_code == 0 and not case.succeeded:
+        return endings.not_whole(case)
     if step.stop is None:
         if case.succeeded or case.running or not (told := endings.told_to_stop(case)):
             return None
@@ -156,6 +160,8 @@ def _add_circumstances(case: Case, finding: Finding) -> None:
                 "If their work matters, end the script with `wait`"
                 + ("." if case.evidence.job else ", or use `jobwise record --wait-all`.")
             )
+    if (lost := step.lost_output) and finding.place != lost.path:
+        finding.notes.append(f"Output to {lost.path} was lost: {os.strerror(lost.errno)}.")
     if finding.cause in (Cause.OK, Cause.CANCELLED):
         return
     for name, (wanted, granted) in step.refused_limits.items():
