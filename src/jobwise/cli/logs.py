@@ -61,8 +61,6 @@ def command(word: str, follow: bool, as_json: bool) -> None:
         say(f"Job {job_id} has no output, as it has not started.")
     elif not printer.offsets:
         warn(f"Cannot read {as_text((files.stdout + files.stderr)[0].path)}: {printer.problem}.")
-    if files.more:
-        say(f"There are more tasks; name one, as in `jobwise logs {job_id}.1`.")
 
 
 class _Printer:

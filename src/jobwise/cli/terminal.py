@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterable
 from typing import TextIO
 
 import click
@@ -64,3 +65,14 @@ def print_json(value: object) -> None:
     import json
 
     sys.stdout.write(json.dumps(value, indent=2) + "\n")
+
+
+def print_json_list(values: Iterable[object]) -> None:
+    """As `print_json` would, but with no need to hold them all."""
+    import json
+
+    before = "[\n"
+    for value in values:
+        sys.stdout.write(before + json.dumps([value], indent=2)[2:-2])
+        before = ",\n"
+    sys.stdout.write("[]\n" if before == "[\n" else "\n]\n")

@@ -42,23 +42,26 @@ def command(once: bool, interval: float, as_json: bool) -> None:
     pool, color = open_pool(), use_color(sys.stdout)
     pool.configure(None)  # waits for the server's own worker, which may just be starting
     if as_json:
-        print_json(overview_json(_look(pool)))
+        print_json(overview_json(_look(pool, whole_queue=True)))
     elif once or not (sys.stdout.isatty() and sys.stdin.isatty()):
         print(overview_text(_look(pool), HEIGHT_WITHOUT_TERMINAL, color=color))
     else:
         _watch(pool, interval, color)
 
 
-def _look(pool: Pool) -> Overview:
+def _look(pool: Pool, *, whole_queue: bool = False) -> Overview:
     def jobs(*states: State) -> tuple[JobStatus, ...]:
         return pool.listing(Selection(states=states), MAX_JOBS).jobs
+
+    def queued(*states: State) -> tuple[JobStatus, ...]:
+        return tuple(pool.all_listed(Selection(states=states))) if whole_queue else jobs(*states)
 
     failed = sorted(jobs("failed", "lost"), key=lambda job: job.ended_at or job.submitted_at)
     return Overview(
         pool.ask(AskStatus(), Status).status.jobs or {},
         pool.ask(ListNodes(), NodeListing).nodes,
-        jobs("running"),
-        jobs("pending", "held"),
+        queued("running"),
+        queued("pending", "held"),
         failed[::-1],
     )
 

@@ -1,17 +1,19 @@
 """`jobwise wait`."""
 
 import sys
-from collections import Counter
+import time
 
 import click
 
 from jobwise.cli.targets import job_ids, open_pool
 from jobwise.cli.terminal import say
 from jobwise.client.pool import Pool
+from jobwise.client.waited import note_reported, reported_so_far
 from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED
+from jobwise.model.status import JobStatus
 from jobwise.render.jobs import counts_text, result_text
-from jobwise.transport.requests import Progress, Selection
+from jobwise.transport.requests import ListFlawed, Listing, Progress
 
 REFRESH = 0.25
 MAX_JOBS_NAMED = 10
@@ -26,12 +28,13 @@ _SAID_OF = {
 
 @click.command("wait")
 @click.argument("words", metavar="[ID]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Wait for every job in the pool.")
+@click.option("--all", "everything", is_flag=True, help="Wait for all of your jobs.")
 def command(words: tuple[str, ...], everything: bool) -> int:
     """Wait for jobs to end.
 
     Exits with 0 if all of them completed, else 1. It also gives up, with 1, when those that
-    remain are held or can never start.
+    remain are held or can never start. --all counts the jobs that have already ended too, unless
+    an earlier `wait --all` has reported them.
 
     \b
     Examples:
@@ -44,10 +47,11 @@ def command(words: tuple[str, ...], everything: bool) -> int:
     progress = _wait_with_bar(pool, ids) if sys.stderr.isatty() else pool.wait(ids)
     succeeded = progress.counts.keys() <= {"completed"}
     if ids is None:
-        jobs = list(pool.listing(Selection(), MAX_JOBS_LOOKED_AT).jobs)
+        troubled = _unreported(pool, progress)
+        succeeded &= all(job.state == "completed" for job in troubled)
     else:
-        jobs = [pool.show(one) for one in ids[-MAX_JOBS_LOOKED_AT:]]
-    troubled = [job for job in jobs if job.cause != "ok"]
+        jobs = (pool.show(one) for one in ids[-MAX_JOBS_LOOKED_AT:])
+        troubled = [job for job in jobs if job.cause != "ok"]
     if len(troubled) > MAX_JOBS_NAMED:
         say(f"Only the latest {MAX_JOBS_NAMED} are named here; `jobwise list` shows the rest.")
     for job in troubled[-MAX_JOBS_NAMED:]:
@@ -59,6 +63,14 @@ def command(words: tuple[str, ...], everything: bool) -> int:
     return 0 if succeeded else 1
 
 
+def _unreported(pool: Pool, progress: Progress) -> list[JobStatus]:
+    before, now = reported_so_far(pool.home), time.time()
+    pages = pool.pages(ListFlawed(before.at, before.last_job), Listing)
+    jobs = [job for page in pages for job in page.jobs if int(job.id) <= progress.last_job]
+    note_reported(pool.home, now, progress.last_job)
+    return jobs
+
+
 def _wait_with_bar(pool: Pool, ids: tuple[JobId, ...] | None) -> Progress:
     if (progress := pool.wait(ids, REFRESH)).settled:
         return progress
@@ -68,11 +80,11 @@ def _wait_with_bar(pool: Pool, ids: tuple[JobId, ...] | None) -> Progress:
     columns = bars.BarColumn(), bars.TimeElapsedColumn(), bars.TextColumn("{task.description}")
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         line = bar.add_task("")
-        # The pool's whole history would fill the bar before anything has happened.
-        earlier = Counter[str]({} if ids else {s: progress.counts.get(s, 0) for s in FINISHED})
+        total = 0  # for all jobs, those that have ended are no longer counted
         while not progress.settled:
-            counts = Counter(progress.counts) - earlier
-            done = sum(counts.get(state, 0) for state in FINISHED)
-            bar.update(line, completed=done, total=counts.total(), description=counts_text(counts))
+            counts = progress.counts
+            total = max(total, sum(counts.values()))
+            left = sum(count for state, count in counts.items() if state not in FINISHED)
+            bar.update(line, completed=total - left, total=total, description=counts_text(counts))
             progress = pool.wait(ids, REFRESH)
     return progress

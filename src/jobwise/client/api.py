@@ -168,4 +168,4 @@ class Client:
         chosen = tuple(states)
         if not set(chosen) <= set(get_args(State)):
             raise InvalidRequest(f"states must be a list, out of {', '.join(get_args(State))}.")
-        return list(self._pool.listing(Selection(name=name, states=chosen), None).jobs)
+        return list(self._pool.all_listed(Selection(name=name, states=chosen)))

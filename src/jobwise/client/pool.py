@@ -2,8 +2,9 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from jobwise.client.session import Session
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId
+from jobwise.model.ranges import RangeSet
 from jobwise.model.settings import ServerSettings
 from jobwise.model.site_settings import SiteStatus
 from jobwise.model.spec import JobSpec, Resources
@@ -23,6 +25,10 @@ from jobwise.transport.requests import Action, Progress, Revision, Selection
 # A little over the keeper's delay from SIGTERM to SIGKILL.
 CANCEL_PATIENCE = 15.0
 WORKER_PATIENCE = 60.0
+IDS_AT_ONCE = 500
+
+T = TypeVar("T")
+P = TypeVar("P", requests.FoundJobs, requests.Listing, requests.OutputFiles)
 
 
 class Pool(Session):
@@ -53,8 +59,9 @@ class Pool(Session):
         """`update` or `rerun`, with the resources in `options` laid over each job's own."""
         is_resized = any(value is not None for value in options.values())
         revisions, refusals = {}, []
-        if is_resized or revision != Revision():
-            asked = self.ask(requests.ShowResources(selection), requests.ResourcesShown)
+        parts = self._in_parts(selection)
+        for part in parts if is_resized or revision != Revision() else ():
+            asked = self.ask(requests.ShowResources(part), requests.ResourcesShown)
             for job, old in asked.by_job.items():
                 try:
                     resources = _revised(old, options) if is_resized else None
@@ -67,11 +74,15 @@ class Pool(Session):
                     revisions[job] = replace(revision, resources=resources)
         if refusals and not revisions:
             raise refusals[0][1]
-        changed = self.ask(
-            requests.Change(_token(), action, selection, revisions=revisions), requests.Changed
-        )
-        own = (f"Job {job} was left as it is. {error}" for job, error in refusals)
-        return replace(changed, refusals=(*own, *changed.refusals))
+        tasks: list[tuple[JobId, int]] = []
+        said = [f"Job {job} was left as it is. {error}" for job, error in refusals]
+        for part in parts:
+            own = {one.job: revisions[one.job] for one in part.ids if one.job in revisions}
+            request = requests.Change(_token(), action, part, revisions=own)
+            changed = self.ask(request, requests.Changed)
+            tasks += changed.tasks
+            said += changed.refusals
+        return requests.Changed(tuple(tasks), tuple(said))
 
     def change(
         self,
@@ -81,8 +92,41 @@ class Pool(Session):
         signal: int | None = None,
     ) -> tuple[tuple[JobId, int], ...]:
         """How many tasks of each job were affected. A cancellation or hold waits to take effect."""
-        request = requests.Change(_token(), action, selection, detail, signal)
-        tasks = self.ask(request, requests.Changed).tasks
+        parts = self._in_parts(selection)
+        # The newest first, or they would start in the room that the older ones leave.
+        order = reversed(parts) if action in ("cancel", "hold") else parts
+        answers = {
+            part: self.ask(
+                requests.Change(_token(), action, part, detail, signal), requests.Changed
+            )
+            for part in order
+        }
+        return tuple(
+            one for part in parts for one in self._await(action, part, answers[part].tasks)
+        )
+
+    def change_tasks(self, action: Action, job: int, positions: RangeSet, detail: str) -> None:
+        """Of those that have yet to start, so there is nothing to wait for."""
+        spans = tuple(zip(positions.bounds[::2], positions.bounds[1::2], strict=True))
+        for part in _parts_of(spans):
+            request = requests.ChangeTasks(
+                _token(), action, Selection((JobId(job),)), detail, spans=part
+            )
+            self.ask(request, requests.Changed)
+
+    def _in_parts(self, selection: Selection) -> list[Selection]:
+        """Each names a few jobs by id, oldest first. Between two, the server turns to others."""
+        ids = sorted(set(selection.ids), key=lambda one: (one.job, one.index or 0))
+        if not ids:
+            pages = self.pages(requests.FindJobs(selection), requests.FoundJobs)
+            ids = [JobId(job) for page in pages for job in page.jobs]
+        elif len(ids) > IDS_AT_ONCE:
+            self.wait(ids, 0)  # so that one wrong id changes nothing
+        return [replace(selection, ids=part) for part in _parts_of(ids)]
+
+    def _await(
+        self, action: Action, selection: Selection, tasks: tuple[tuple[JobId, int], ...]
+    ) -> tuple[tuple[JobId, int], ...]:
         ids = tuple(one for one, count in tasks if count)
         if ids and action == "cancel" and not selection.states:
             self.wait(ids, CANCEL_PATIENCE)
@@ -134,16 +178,49 @@ class Pool(Session):
                 return
 
     def wait(self, ids: Sequence[JobId] | None, timeout: float | None = None) -> Progress:
-        return self.ask(requests.Wait(None if ids is None else tuple(ids), timeout), Progress)
+        if not ids:
+            return self.ask(requests.Wait(None if ids is None else (), timeout), Progress)
+        parts, began = _parts_of(ids), time.monotonic()
+        if len(parts) > 1 and timeout != 0:
+            self.wait(ids, 0)  # a wrong id is an error at once
+        settled, counts = True, Counter[str]()
+        for part in parts:
+            left = timeout and max(timeout - (time.monotonic() - began), 0)
+            progress = self.ask(requests.Wait(part, left), Progress)
+            settled &= progress.settled
+            counts.update(progress.counts)
+        return Progress(settled, dict(counts))
 
     def show(self, job_id: JobId) -> JobStatus:
         return self.ask(requests.Show(job_id), requests.Listing).jobs[0]
 
-    def listing(self, selection: Selection, limit: int | None) -> requests.Listing:
-        return self.ask(requests.ListJobs(selection, limit), requests.Listing)
+    def pages(self, request: requests.InPages, kind: type[P]) -> Iterator[P]:
+        while True:
+            yield (page := self.ask(request, kind))
+            if page.rest is None:
+                return
+            request = replace(request, start=page.rest)
+
+    def all_listed(self, selection: Selection) -> Iterator[JobStatus]:
+        """Oldest first, and fetched as they are taken."""
+        for page in self.pages(requests.ListJobs(selection), requests.Listing):
+            yield from page.jobs
+
+    def listing(self, selection: Selection, limit: int) -> requests.Listing:
+        """The first tasks of the ids or, with none, the running jobs and then the latest."""
+        page = self.ask(requests.ListJobs(selection, limit), requests.Listing)
+        jobs = page.jobs
+        while page.rest:
+            request = requests.ListJobs(selection, limit - len(jobs), page.rest)
+            page = self.ask(request, requests.Listing)
+            jobs += page.jobs
+        return requests.Listing(jobs, page.more)
 
     def output_files(self, job_id: JobId) -> requests.OutputFiles:
-        return self.ask(requests.LocateOutput(job_id), requests.OutputFiles)
+        pages = list(self.pages(requests.LocateOutput(job_id), requests.OutputFiles))
+        stdout = dict.fromkeys(file for page in pages for file in page.stdout)
+        stderr = dict.fromkeys(file for page in pages for file in page.stderr if file not in stdout)
+        return replace(pages[0], stdout=tuple(stdout), stderr=tuple(stderr), rest=None)
 
     def evidence(self, job_id: JobId | None, *, sample: bool = True) -> Evidence | ArrayEvidence:
         """Of the latest failed job, if none is named."""
@@ -165,6 +242,10 @@ def _revised(old: Resources, options: Mapping[str, Any]) -> Resources:
             raise InvalidRequest("A job with no time limit cannot be given more time.")
         time = old.time_limit + seconds("time", time[1:])
     return changed_resources(old, {**options, "time": time})
+
+
+def _parts_of(many: Sequence[T]) -> list[tuple[T, ...]]:
+    return [tuple(many[at : at + IDS_AT_ONCE]) for at in range(0, len(many), IDS_AT_ONCE)]
 
 
 def _token() -> str:

@@ -28,6 +28,14 @@ class RangeSet(msgspec.Struct, array_like=True):
         edges = [span.start] * (low % 2) + self.bounds[low:high] + [span.stop] * (high % 2)
         return list(map(range, edges[::2], edges[1::2]))
 
+    def each_in(self, span: range) -> Iterator[int]:
+        """Ascending, and at a cost for only those that are taken."""
+        bounds = self.bounds
+        for n in range(bisect_right(bounds, span.start) // 2 * 2, len(bounds), 2):
+            if bounds[n] >= span.stop:
+                return
+            yield from range(max(bounds[n], span.start), min(bounds[n + 1], span.stop))
+
     def gaps(self, span: range) -> list[range]:
         """The parts of `span` that are not in the set."""
         edges = [edge for part in self.within(span) for edge in (part.start, part.stop)]

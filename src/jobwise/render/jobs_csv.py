@@ -1,13 +1,13 @@
 """Jobs as CSV, in which users' text stays text when a spreadsheet opens it."""
 
 import csv
-import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 from jobwise.model.status import JobStatus
 from jobwise.model.text import one_line
-from jobwise.render.jobs import job_json, parameter_names
+from jobwise.render.jobs import job_json
 
 _COLUMNS = (
     *("name", "state", "cause", "exit_code", "signal", "attempts", "user", "queue", "site"),
@@ -20,17 +20,15 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-+=@\uff0b\uff0d\uff1d\uff20])")
 
 
-def jobs_csv(jobs: Sequence[JobStatus]) -> str:
-    """The id is in two columns as well, since a spreadsheet reads 12.10 as 12.1."""
-    names, text = parameter_names(jobs), io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+def write_csv(jobs: Iterable[JobStatus], names: Sequence[str], file: TextIO) -> None:
+    """`names` are the parameters. The id is split too, as a spreadsheet reads 12.10 as 12.1."""
+    writer = csv.writer(file, lineterminator="\n")
     writer.writerow(["id", "job", "index", *(f"param_{name}" for name in names), *_COLUMNS])
     for job in jobs:
         number, _, index = job.id.partition(".")
         facts = job_json(job) | {"nodes": " ".join(job.nodes)}
         cells = [(job.parameters or {}).get(name) for name in names]
         writer.writerow(map(_cell, [job.id, number, index, *cells, *(facts[c] for c in _COLUMNS)]))
-    return text.getvalue()
 
 
 def _cell(value: object) -> object:

@@ -21,7 +21,11 @@ def check_access(ledger: Ledger, asker: Connection, request: Request) -> None:
     if asker.is_master:
         return
     match request:
-        case requests.Change(selection=selection) | requests.ShowResources(selection):
+        case (
+            requests.Change(selection=selection)
+            | requests.ShowResources(selection)
+            | requests.FindJobs(selection)
+        ):
             if selection.user not in (None, user_name(asker.uid)):
                 raise InvalidRequest(f"Only root may change {selection.user}'s jobs.")
             _must_own(ledger, asker, selection.ids)
@@ -38,7 +42,12 @@ def check_access(ledger: Ledger, asker: Connection, request: Request) -> None:
             pass  # the node reads it as the asker; the latest failure is the asker's own
         case requests.Submit() | requests.Wait() | requests.ListJobs() | requests.Show():
             pass
-        case requests.ListSites() | requests.AddSite() | requests.RemoveSite():
+        case (
+            requests.ListFlawed()
+            | requests.ListSites()
+            | requests.AddSite()
+            | requests.RemoveSite()
+        ):
             pass
         case (
             requests.Survey()

@@ -11,16 +11,29 @@ from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED, Job, shown_as
 from jobwise.model.validation import check_spec
 from jobwise.server.ledger import Ledger
-from jobwise.transport.requests import Change, Changed, Revision, Selection
+from jobwise.store.search import Filter
+from jobwise.transport.requests import (
+    Change,
+    Changed,
+    ChangeTasks,
+    Cursor,
+    FindJobs,
+    FoundJobs,
+    Revision,
+)
 
 
-def chosen(ledger: Ledger, selection: Selection, user: str | None) -> list[JobId]:
-    """Oldest first, so that a job is queued again before those that wait for it."""
-    whose = selection.user or user
-    ids = selection.ids or map(
-        JobId, ledger.store.with_tasks_in(selection.states, selection.name, whose)
+def find_jobs(ledger: Ledger, request: FindJobs, user: str | None) -> FoundJobs:
+    """`user` is the asker, in a shared pool."""
+    selection = request.selection
+    wanted = Filter(
+        task_states=selection.states,
+        name=selection.name,
+        user=selection.user or user,
+        ended_before=selection.ended_before,
     )
-    return sorted(set(ids), key=lambda one: (one.job, one.index or 0))
+    jobs, next_job = ledger.store.search.jobs(wanted, request.start.job)
+    return FoundJobs(tuple(jobs), Cursor(next_job) if next_job else None)
 
 
 def change(ledger: Ledger, request: Change, user: str | None) -> Changed:
@@ -29,10 +42,9 @@ def change(ledger: Ledger, request: Change, user: str | None) -> Changed:
     if known := ledger.store.change_with_token(token, Changed):
         return known
     # Look them all up first, so that one wrong id changes nothing.
-    spans = {
-        one: _spans(ledger, one, request.selection)
-        for one in chosen(ledger, request.selection, user)
-    }
+    # Oldest first, so that a job is queued again before those that wait for it.
+    ids = sorted(request.selection.ids, key=lambda one: (one.job, one.index or 0))
+    spans = {one: _spans(ledger, one, request) for one in ids}
     tasks, refusals = [], []
     for one, its_spans in spans.items():
         try:
@@ -44,8 +56,11 @@ def change(ledger: Ledger, request: Change, user: str | None) -> Changed:
     return answer
 
 
-def _spans(ledger: Ledger, job_id: JobId, selection: Selection) -> list[range]:
+def _spans(ledger: Ledger, job_id: JobId, request: Change) -> list[range]:
     job, span = ledger.find(job_id)
+    selection = request.selection
+    if isinstance(request, ChangeTasks):
+        return list(filter(None, (span[start:stop] for start, stop in request.spans)))
     if not selection.states:
         return [span]
     chosen = (tasks for phase, tasks in job.tasks.items() if shown_as(phase) in selection.states)

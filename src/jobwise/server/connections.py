@@ -5,7 +5,7 @@ import math
 import os
 import socket
 import time
-from collections import Counter
+from collections import Counter, deque
 from functools import cached_property
 
 import msgspec
@@ -68,6 +68,7 @@ class Connections:
         self._poller = poller
         self._open: dict[int, Connection] = {}
         self._begun: dict[Connection, float] = {}  # since when a request has been arriving
+        self._queued: dict[int, deque[tuple[Connection, Request]]] = {}  # by user
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
         self._listener = socket.socket(socket.AF_UNIX)
@@ -82,7 +83,7 @@ class Connections:
 
     @property
     def due(self) -> float:
-        return min(map(self._deadline, self._begun), default=math.inf)
+        return 0 if self._queued else min(map(self._deadline, self._begun), default=math.inf)
 
     def all(self) -> list[Connection]:
         return list(self._open.values())
@@ -107,7 +108,17 @@ class Connections:
         for slow in [one for one in self._begun if self._deadline(one) <= time.monotonic()]:
             self.reply(slow, Refusal("unavailable", "The request took too long to arrive."))
             self._close(slow)
-        return requests
+        return self._one_of_each_user(requests) if self._is_shared else requests
+
+    def _one_of_each_user(
+        self, arrived: list[tuple[Connection, Request]]
+    ) -> list[tuple[Connection, Request]]:
+        """The rest wait for later turns, so many commands get no more of the server than one."""
+        for connection, request in arrived:
+            self._queued.setdefault(connection.uid, deque()).append((connection, request))
+        taken = [own.popleft() for own in self._queued.values()]
+        self._queued = {uid: own for uid, own in self._queued.items() if own}
+        return taken
 
     def _read(self, connection: Connection) -> list[Request]:
         sealed = connection.channel.receive()

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+from collections import deque
 from collections.abc import Callable, Collection
 from functools import partial
 
@@ -18,26 +19,32 @@ from jobwise.model.status import NodeState, NodeStatus, ServerStatus
 from jobwise.scheduler.placement import WHOLE_CARD
 from jobwise.scheduler.waiting import why_waiting
 from jobwise.server.access import as_seen_by, survey_as_seen_by
-from jobwise.server.changes import chosen
+from jobwise.server.changes import find_jobs
 from jobwise.server.connections import Connection, Connections, refusal
 from jobwise.server.history import usage_between
 from jobwise.server.ledger import Ledger
 from jobwise.server.nodes import Nodes
 from jobwise.server.outside import Outside
+from jobwise.server.pages import Steps
 from jobwise.server.pilots import Pilots
 from jobwise.server.survey import survey
 from jobwise.server.switchboard import Switchboard
 from jobwise.server.views import Views
 from jobwise.server.waiters import Waiters
+from jobwise.store.search import Filter
 from jobwise.transport import calls, requests
 from jobwise.transport.requests import Explained, Refusal, Reply, Request
 
 SITE_PATIENCE = 5.0  # for news of the asker's jobs at sites
-_ABOUT_STATE = (
-    requests.Survey | requests.ListJobs | requests.Show | requests.Explain | requests.LocateOutput
-)
 
 log = logging.getLogger(__name__)
+
+
+def _is_about_state(request: Request) -> bool:
+    """Only the first page of a listing waits for news from the sites."""
+    if isinstance(request, requests.Survey | requests.ListJobs | requests.LocateOutput):
+        return request.start == requests.Cursor()
+    return isinstance(request, requests.Show | requests.Explain)
 
 
 class Questions:
@@ -55,20 +62,19 @@ class Questions:
         self._outside, self._pilots = outside, pilots
         self._waiters = Waiters(ledger, outside)
         self._deferred: list[tuple[float, Connection, Request]] = []  # until the sites are heard
+        self._begun: dict[int, deque[tuple[Connection, Steps[Reply]]]] = {}  # by user
 
     @property
     def due(self) -> float:
         deadlines = (asked_at + SITE_PATIENCE for asked_at, _, _ in self._deferred)
-        return min([self._waiters.next_deadline, *deadlines])
+        return 0 if any(self._begun.values()) else min([self._waiters.next_deadline, *deadlines])
 
     def answer(
         self, connection: Connection, request: Request, asked_at: float | None = None
     ) -> None:
         now = time.monotonic()
         asked_at = asked_at or now
-        is_stale = isinstance(request, _ABOUT_STATE) and self._outside.is_stale(
-            connection.uid, asked_at
-        )
+        is_stale = _is_about_state(request) and self._outside.is_stale(connection.uid, asked_at)
         if is_stale and now < asked_at + SITE_PATIENCE:
             self._deferred.append((asked_at, connection, request))
         else:
@@ -78,6 +84,10 @@ class Questions:
         deferred, self._deferred = self._deferred, []
         for asked_at, connection, request in deferred:
             self.answer(connection, request, asked_at)
+        for own in filter(None, self._begun.values()):
+            connection, work = own.popleft()
+            if connection.open:
+                self._reply(connection, partial(self._take_step, connection, work))
         for connection, progress in self._waiters.due(unlogged):
             self._connections.reply(connection, progress)
 
@@ -102,19 +112,23 @@ class Questions:
             case requests.ListJobs():
                 listing = self._views().listing(request)
                 return replace(listing, jobs=tuple(as_seen_by(asker, job) for job in listing.jobs))
-            case requests.Survey():
-                found = survey(self._ledger, request).jobs
-                return requests.Surveyed(tuple(survey_as_seen_by(asker, job) for job in found))
-            case requests.Show(job):
-                return requests.Listing((as_seen_by(asker, self._views(job).show(job)),))
-            case requests.ShowResources(selection):
-                jobs = (
-                    self._ledger.find(one)[0]
-                    for one in chosen(self._ledger, selection, asker.scope)
+            case requests.ListFlawed(since, last_job, start):
+                wanted = Filter(
+                    user=asker.scope, not_ended_before=since, or_newer_than=last_job, is_flawed=True
                 )
+                return self._views().page_of_jobs(wanted, start)
+            case requests.FindJobs():
+                return find_jobs(self._ledger, request, asker.scope)
+            case requests.Survey():
+                page = survey(self._ledger, request)
+                return replace(page, jobs=tuple(survey_as_seen_by(asker, job) for job in page.jobs))
+            case requests.Show(job):
+                return self._take_step(asker, self._show(asker, job))
+            case requests.ShowResources(selection):
+                jobs = (self._ledger.find(one)[0] for one in selection.ids)
                 return requests.ResourcesShown({job.id: job.resources for job in jobs})
             case requests.LocateOutput(job):
-                return self._views(job).output_files(job)
+                return self._views(job).output_files(job, request.start)
             case requests.LocateAttempts():
                 return self._views().remote_attempts(request.job)
             case requests.AskStatus() | requests.Reload():
@@ -135,6 +149,18 @@ class Questions:
                 job = request.id or self._latest_troubled(asker)
                 return self._explain(asker, job, request.sample)
         return None
+
+    def _take_step(self, asker: Connection, work: Steps[Reply]) -> Reply | None:
+        try:
+            next(work)
+        except StopIteration as end:
+            reply: Reply = end.value
+            return reply
+        self._begun.setdefault(asker.uid, deque()).append((asker, work))
+        return None
+
+    def _show(self, asker: Connection, job: JobId) -> Steps[Reply]:
+        return requests.Listing((as_seen_by(asker, (yield from self._views(job).show(job))),))
 
     def _latest_troubled(self, asker: Connection) -> JobId:
         if (job := self._ledger.store.latest_troubled(asker.scope)) is None:
@@ -181,8 +207,7 @@ class Questions:
 
         job, span = self._ledger.find(job_id)
         if job.array and job_id.index is None:
-            array = views.array_evidence(job)
-            return Explained(array=replace(array, waiting=self._in_full(job, span, array.waiting)))
+            return self._take_step(connection, self._explain_array(views, job))
         if job.site or not (sample and job.phase_of(span.start) == "running"):
             return with_samples(None)
         lease, _ = next(self._ledger.scheduler.leases.within(job.id, span))
@@ -192,6 +217,12 @@ class Questions:
             lambda result: self._reply(connection, partial(with_samples, result)),
         )
         return None
+
+    def _explain_array(self, views: Views, job: Job) -> Steps[Reply]:
+        array = yield from views.array_evidence(job)
+        job, span = self._ledger.find(JobId(job.id))
+        waiting = self._in_full(job, span, why_waiting(self._ledger.scheduler, job, span))
+        return Explained(array=replace(array, waiting=waiting))
 
     def _in_full(self, job: Job, span: range, waiting: Waiting | None) -> Waiting | None:
         """With the estimates that are too costly for anything but `why`, and the sites' word."""

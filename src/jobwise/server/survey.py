@@ -1,4 +1,7 @@
-"""Answers, in one request, all that `squeue` and its kin ask."""
+"""Answers all that `squeue` and its kin ask, a page at a time."""
+
+from collections.abc import Iterable
+from itertools import islice
 
 from jobwise.dialects.runtime import output_patterns
 from jobwise.model.errors import UnknownJob
@@ -11,26 +14,39 @@ from jobwise.model.survey import Run, SurveyedJob
 from jobwise.model.text import as_text
 from jobwise.scheduler.waiting import why_waiting
 from jobwise.server.ledger import Ledger
-from jobwise.transport.requests import Survey, Surveyed
+from jobwise.server.pages import ROWS_PER_PAGE, Page
+from jobwise.store.search import Filter
+from jobwise.transport.requests import Cursor, Survey, Surveyed
 
 MAX_EXPLAINED = 100  # finding why a job waits takes a look at every node
 MAX_WORDS = 100
-_HAVE_STARTED: tuple[State, ...] = ("running", "completed", "failed", "lost")
+_UNFINISHED = ("pending", "held", "running")
 
 
 def survey(ledger: Ledger, request: Survey) -> Surveyed:
-    store, found, explained = ledger.store, [], 0
-    for number in request.jobs or store.not_ended_before(request.since, request.name):
+    store, page, explained, start = ledger.store, Page(), request.explained, request.start
+    found: list[SurveyedJob] = []
+    places, rest = _jobs(ledger, request)
+    for place, number in places:
+        if page.is_full:
+            return Surveyed(tuple(found), Cursor(place))
+        page.add_row()
         try:
             job, _ = ledger.find(JobId(number))
         except UnknownJob:
             continue
         spec = store.spec(number)
+        page.add_spec(spec)
         hide = Secrets(spec.env, spec.submitter.env).hide
         stdin, stdout, stderr = (
             hide(as_text(path)) if path else None for path in (spec.stdin, *output_patterns(spec))
         )
-        runs, unstarted = _tasks(ledger, job, request.since)
+        span = job.everything[start.position if place == start.job else 0 :]
+        tried = _tried(ledger, job, span, request.since)
+        if is_cut := len(tried) > ROWS_PER_PAGE:
+            span = range(span.start, tried.pop())
+        runs, unstarted = _tasks(ledger, job, span, tried, request.since)
+        page.room -= len(tried)
         waits = "pending" in unstarted or "held" in unstarted
         explained += "pending" in unstarted
         can_explain = waits and (explained <= MAX_EXPLAINED or "pending" not in unstarted)
@@ -61,22 +77,39 @@ def survey(ledger: Ledger, request: Survey) -> Surveyed:
                 attached=spec.attach is not None,
             )
         )
-    return Surveyed(tuple(found))
+        if is_cut:
+            return Surveyed(tuple(found), Cursor(place, span.stop))
+    return Surveyed(tuple(found), rest)
+
+
+def _jobs(ledger: Ledger, request: Survey) -> tuple[Iterable[tuple[int, int]], Cursor | None]:
+    """Each with its place for a cursor, and where to go on after the last."""
+    start = request.start.job
+    if request.jobs:
+        return enumerate(request.jobs[start:], start), None
+    states = _UNFINISHED if request.since is None else ()
+    wanted = Filter(states, name=request.name, not_ended_before=request.since)
+    jobs, next_job = ledger.store.search.jobs(wanted, start)
+    return zip(jobs, jobs, strict=True), Cursor(next_job) if next_job else None
+
+
+def _tried(ledger: Ledger, job: Job, span: range, since: float | None) -> list[int]:
+    """The first tasks that may have a run to show: a page of them, and one more."""
+    if since is not None:
+        return ledger.store.search.tried(job.id, span.start, ROWS_PER_PAGE + 1)
+    return list(islice(job.tasks.get("running", RangeSet()).each_in(span), ROWS_PER_PAGE + 1))
 
 
 def _tasks(
-    ledger: Ledger, job: Job, since: float | None
+    ledger: Ledger, job: Job, span: range, tried: list[int], since: float | None
 ) -> tuple[tuple[Run, ...], dict[State, RangeSet]]:
     tasks: dict[State, RangeSet] = {}
     for phase, positions in job.tasks.items():
         if since is not None or phase not in FINISHED:
-            for part in positions.within(job.everything):
+            for part in positions.within(span):
                 tasks.setdefault(shown_as(phase), RangeSet()).add(part)
-    tried = {one for state in _HAVE_STARTED for one in tasks.get(state, ())}
-    if "cancelled" in tasks:  # perhaps millions, of which few ever started
-        tried |= ledger.store.places(job.id).keys()
     runs = []
-    for position in sorted(tried):
+    for position in tried:
         if (run := _run(ledger, job, position)) and run.state in tasks:
             tasks[run.state].remove(only(position))
             if run.ended_at is None or run.ended_at >= (since or 0):

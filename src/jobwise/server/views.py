@@ -1,8 +1,10 @@
 """Answers to questions about jobs. Nothing here changes anything."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from datetime import UTC, datetime
-from itertools import chain, islice
+from heapq import merge
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -26,9 +28,13 @@ from jobwise.model.task import Task
 from jobwise.model.text import as_text, command_text
 from jobwise.scheduler.waiting import why_waiting
 from jobwise.server.ledger import Ledger
-from jobwise.server.sweeps import shared_values
+from jobwise.server.pages import ROWS_PER_PAGE, Page, Steps, in_steps
+from jobwise.server.sweeps import Alike, shared_values
+from jobwise.store.packing import pack, unpack
+from jobwise.store.search import Filter
 from jobwise.store.store import Attempt, Listed
 from jobwise.transport.requests import (
+    Cursor,
     Listing,
     ListJobs,
     OutputFile,
@@ -39,9 +45,7 @@ from jobwise.transport.requests import (
 )
 
 MAX_GROUPS = 10
-MAX_INDICES_NAMED = 20
-MAX_OUTPUT_FILES = 100_000
-ITEMS_AT_ONCE = 1000
+MAX_LATEST = 1000
 
 
 class Views:
@@ -53,22 +57,28 @@ class Views:
 
     def listing(self, request: ListJobs) -> Listing:
         selection, limit = request.selection, request.limit
-        beyond = None if limit is None else limit + 1
         if selection.ids:
-            statuses = (status for one in selection.ids for status in self._tasks(one, selection))
-            found = list(islice(statuses, beyond))
-            return Listing(tuple(found[:limit]), len(found) == beyond)
-        ids = self._store.find(selection.states, selection.name, beyond, selection.user)
-        if len(ids) == beyond and not selection.states:
+            return self._page_of_tasks(request)
+        if limit is None:
+            wanted = Filter(selection.states, name=selection.name, user=selection.user)
+            return self.page_of_jobs(wanted, request.start)
+        limit = min(limit, MAX_LATEST)
+        ids = self._store.find(selection.states, selection.name, limit + 1, selection.user)
+        if len(ids) > limit and not selection.states:
             # A long job matters more than the short ones that have come since.
             running = self._store.find(["running"], selection.name, limit, selection.user)
             shown = list(dict.fromkeys(running + ids))[:limit]
         else:
             shown = ids[:limit]
-        statuses = (self._at_site(_job_status(self._listed(job)), job) for job in sorted(shown))
-        return Listing(tuple(statuses), len(ids) == beyond)
+        return Listing(tuple(map(self._status, sorted(shown))), len(ids) > limit)
 
-    def show(self, job_id: JobId) -> JobStatus:
+    def page_of_jobs(self, wanted: Filter, start: Cursor) -> Listing:
+        jobs, next_job = self._store.search.jobs(wanted, start.job)
+        if len(jobs) > ROWS_PER_PAGE:
+            jobs, next_job = jobs[:ROWS_PER_PAGE], jobs[ROWS_PER_PAGE]
+        return Listing(tuple(map(self._status, jobs)), rest=Cursor(next_job) if next_job else None)
+
+    def show(self, job_id: JobId) -> Steps[JobStatus]:
         job, span = self._ledger.find(job_id)
         listed, task = self._listed(job.id), self._task(job, span.start)
         hide = Secrets(task.spec.env, task.spec.submitter.env).hide
@@ -77,14 +87,14 @@ class Views:
                 axis.name: tuple(hide(as_text(value)) for value in axis.values)
                 for axis in task.spec.grid
             }
-            status = _with_usage(_job_status(listed), self._store.largest_usage(job.id))
+            status = _with_usage(_job_status(listed), (yield from self._largest_usage(job)))
             status = self._at_site(replace(status, sweep=sweep or None), job.id)
         else:
             attempts = self._store.attempts(job.id, span.start)
             latest = _current(job, span.start, attempts)
             stdout, stderr = self._outputs(task, attempts[-1].steps[0] if attempts else None)
             status = replace(
-                self._task_status(listed, task, attempts, hide),
+                self._task_status(listed.job, _job_status(listed), task, attempts, hide),
                 command=task.evidence(latest.steps if latest else ()).command,
                 output=None if stdout == DISCARD else hide(as_text(stdout)),
                 error=None if stderr == DISCARD else hide(as_text(stderr)),
@@ -94,14 +104,15 @@ class Views:
         container = hide(as_text(image)) if image else None
         return replace(status, cwd=hide(as_text(task.spec.cwd)), container=container)
 
-    def output_files(self, job_id: JobId) -> OutputFiles:
+    def output_files(self, job_id: JobId, start: Cursor) -> OutputFiles:
         job, span = self._ledger.find(job_id)
         spec = self._store.spec(job.id)
         # Before a task has started, a file of that name is left over from something else.
-        started = self._store.latest_steps(job.id, span, MAX_OUTPUT_FILES + 1)
+        rest = range(max(span.start, start.position), span.stop)
+        started = self._store.search.latest_steps(job.id, rest, ROWS_PER_PAGE + 1)
         stdout: dict[OutputFile, None] = {}
         stderr: dict[OutputFile, None] = {}
-        for position, step in islice(started.items(), MAX_OUTPUT_FILES):
+        for position, step in islice(started.items(), ROWS_PER_PAGE):
             node = step.node if self._is_remote(step.node) else None
             paths = self._outputs(Task(spec, job.id, position), step)
             for files, path in zip((stdout, stderr), paths, strict=True):
@@ -112,7 +123,7 @@ class Views:
             tuple(file for file in stderr if file not in stdout),
             finished=job.phases_in(span).issubset(FINISHED),
             discarded=bool(started) and not (stdout or stderr),
-            more=len(started) > MAX_OUTPUT_FILES,
+            rest=Cursor(position=max(started)) if len(started) > ROWS_PER_PAGE else None,
         )
 
     def remote_attempts(self, job_id: int) -> RemoteAttempts:
@@ -141,35 +152,35 @@ class Views:
             return replace(evidence, cancelled=job.cancellation)
         return replace(evidence, waiting=why_waiting(self._ledger.scheduler, job, only(position)))
 
-    def array_evidence(self, job: Job) -> ArrayEvidence:
-        places = self._store.places(job.id)
-        alike: dict[tuple[str, str | None], list[int]] = {}
-        sizes: dict[tuple[str, str | None], int] = {}
-        for cause, positions in job.causes.items():
-            if cause == "cancelled":  # perhaps millions, and all alike
-                alike[cause, None] = list(islice(positions, MAX_INDICES_NAMED))
-                sizes[cause, None] = len(positions)
-                continue
-            for position in positions:
-                key = cause, places.get(position)
-                alike.setdefault(key, []).append(position)
-                sizes[key] = len(alike[key])
-        order = sorted(alike, key=lambda key: (key[0] == "cancelled", -sizes[key]))
-        spec = self._store.spec(job.id)
+    def array_evidence(self, job: Job) -> Steps[ArrayEvidence]:
+        job, spec = unpack(pack(job), Job), self._store.spec(job.id)  # it goes on between the steps
+        alike: dict[tuple[str, str | None], Alike] = defaultdict(Alike)
+        for number, span in enumerate(in_steps(job.everything)):
+            if number:
+                yield
+            places = self._store.search.places(job.id, span)
+            for cause, positions in job.causes.items():
+                if cause != "cancelled":
+                    for position in positions.each_in(span):
+                        alike[cause, places.get(position)].add(position, spec.grid)
+        if cancelled := job.causes.get("cancelled"):  # perhaps millions, and all alike
+            alike["cancelled", None] = Alike.without_values(cancelled)
+        order = sorted(alike, key=lambda key: (key[0] == "cancelled", -alike[key].count))
+        usage = yield from self._largest_usage(job)
         hide = Secrets(spec.env, spec.submitter.env).hide
         completed = (
             job.tasks["completed"].within(job.everything) if "completed" in job.tasks else []
         )
 
         def shared(keys: list[tuple[str, str | None]]) -> tuple[SharedValue, ...]:
-            failed = [one for key in keys if key[0] != "cancelled" for one in alike[key]]
+            failed = [alike[key] for key in keys if key[0] != "cancelled"]
             return shared_values(spec.grid, failed, completed, hide)
 
         groups = tuple(
             TaskGroup(
-                sizes[key],
-                tuple(job.index_at(one) or 0 for one in alike[key][:MAX_INDICES_NAMED]),
-                self.task_evidence(job, alike[key][0]),
+                alike[key].count,
+                tuple(job.index_at(one) or 0 for one in alike[key].first),
+                self.task_evidence(job, alike[key].first[0]),
                 shared([key]),
             )
             for key in order[:MAX_GROUPS]
@@ -179,42 +190,60 @@ class Views:
             self._listed(job.id).name,
             job.counts(),
             groups,
-            ungrouped=sum(sizes[key] for key in order[MAX_GROUPS:]),
-            waiting=why_waiting(self._ledger.scheduler, job, job.everything),
+            ungrouped=sum(alike[key].count for key in order[MAX_GROUPS:]),
             resources=job.resources,
-            usage=self._store.largest_usage(job.id),
+            usage=usage,
             shared=shared(order),
         )
 
-    def _tasks(self, job_id: JobId, selection: Selection) -> Iterator[JobStatus]:
-        job, span = self._ledger.find(job_id)
-        listed = self._listed(job.id)
-        parts = (
-            part
-            for phase, tasks in job.tasks.items()
-            if not selection.states or shown_as(phase) in selection.states
-            for part in tasks.within(span)
-        )
-        if selection.name not in (None, listed.name) or selection.user not in (
-            None,
-            job.owner.user,
-        ):
-            return
-        spec = self._store.spec(job.id)
-        hide = Secrets(spec.env, spec.submitter.env).hide
-        positions = chain.from_iterable(sorted(parts, key=lambda part: part.start))
-        while batch := list(islice(positions, ITEMS_AT_ONCE)):
-            items = self._store.items(job.id, batch)
-            for position in batch:
+    def _largest_usage(self, job: Job) -> Steps[Usage]:
+        usage, start = Usage(), 0
+        while tried := self._store.search.tried(job.id, start, 1):
+            if start:
+                yield
+            span = next(in_steps(job.everything[tried[0] :]))
+            usage, start = self._store.search.largest_usage(job.id, span, usage), span.stop
+        return usage
+
+    def _status(self, job: int) -> JobStatus:
+        return self._at_site(_job_status(self._listed(job)), job)
+
+    def _page_of_tasks(self, request: ListJobs) -> Listing:
+        selection, start, page = request.selection, request.start, Page()
+        found: list[JobStatus] = []
+        for place, job_id in enumerate(selection.ids[start.job :], start.job):
+            if page.is_full:
+                return Listing(tuple(found), rest=Cursor(place))
+            job, span = self._ledger.find(job_id)
+            if place == start.job:
+                span = range(max(span.start, start.position), span.stop)
+            listed, spec = self._listed(job.id), self._store.spec(job.id)
+            page.add_spec(spec)
+            positions = _chosen_tasks(job, listed.name, span, selection, max(page.room, 1) + 1)
+            whole, items = _job_status(listed), self._store.items(job.id, positions)
+            hide = Secrets(spec.env, spec.submitter.env).hide
+            for position in positions:
+                if len(found) == request.limit:
+                    return Listing(tuple(found), more=True)
+                if page.is_full and position != positions[0]:
+                    return Listing(tuple(found), rest=Cursor(place, position))
                 task = Task(spec, job.id, position, items.get(position))
-                yield self._task_status(listed, task, self._store.attempts(job.id, position), hide)
+                attempts = self._store.attempts(job.id, position)
+                found.append(self._task_status(job, whole, task, attempts, hide))
+                page.add_row(len(found[-1].command) + len(task.item or b""))
+        return Listing(tuple(found))
 
     def _task_status(
-        self, listed: Listed, task: Task, attempts: list[Attempt], hide: Callable[[str], str]
+        self,
+        job: Job,
+        whole: JobStatus,
+        task: Task,
+        attempts: list[Attempt],
+        hide: Callable[[str], str],
     ) -> JobStatus:
         parameters = {name: hide(value) for name, value in task.parameters().items()}
         status = replace(
-            _task_status(listed, task.position, attempts), parameters=parameters or None
+            _task_status(job, whole, task.position, attempts), parameters=parameters or None
         )
         if task.spec.array and not task.spec.dialect:
             status = replace(status, command=command_text(task.argv, hide))
@@ -241,6 +270,17 @@ class Views:
         if (listed := self._store.listed(job)) is None:
             raise LookupError(job)
         return listed
+
+
+def _chosen_tasks(job: Job, name: str, span: range, selection: Selection, most: int) -> list[int]:
+    if selection.name not in (None, name) or selection.user not in (None, job.owner.user):
+        return []
+    by_phase = (
+        tasks.each_in(span)
+        for phase, tasks in job.tasks.items()
+        if not selection.states or shown_as(phase) in selection.states
+    )
+    return list(islice(merge(*by_phase), most))
 
 
 def _current(job: Job, position: int, attempts: list[Attempt]) -> Attempt | None:
@@ -291,13 +331,12 @@ def _job_status(listed: Listed) -> JobStatus:
     )
 
 
-def _task_status(listed: Listed, position: int, attempts: list[Attempt]) -> JobStatus:
-    job = listed.job
+def _task_status(job: Job, whole: JobStatus, position: int, attempts: list[Attempt]) -> JobStatus:
     latest = _current(job, position, attempts)
     step = latest.steps[0] if latest else Step("")
     cancellation = job.cancellation if job.phase_of(position) == "cancelled" else None
     return replace(
-        _with_usage(_job_status(listed), total_usage(latest.steps) if latest else Usage()),
+        _with_usage(whole, total_usage(latest.steps) if latest else Usage()),
         id=str(JobId(job.id, job.index_at(position))),
         state=job.state_of(position),
         started_at=_time(step.started_at),

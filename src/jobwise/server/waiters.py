@@ -38,6 +38,8 @@ class Waiters:
     def add(self, connection: Connection, request: Wait) -> None:
         for job_id in request.ids or ():
             self._ledger.find(job_id)
+        if request.ids is None:  # the client notes there what it has reported
+            self._ledger.files_for(connection.user)
         patience = math.inf if request.timeout is None else request.timeout
         self._waiters.append(
             _Waiter(connection, request.ids, time.monotonic() + patience, request.until)
@@ -49,18 +51,17 @@ class Waiters:
         for waiter in waiters:
             if not waiter.connection.open:
                 continue
-            settled = self._is_settled(waiter) and not (
-                unlogged and (waiter.ids is None or any(one.job in unlogged for one in waiter.ids))
-            )
+            settled = self._is_settled(waiter) and not self._is_untold(waiter, unlogged)
             if settled or waiter.deadline <= time.monotonic():
-                yield waiter.connection, Progress(settled, self._counts(waiter))
+                last_job = self._ledger.store.last_job()
+                yield waiter.connection, Progress(settled, self._counts(waiter), last_job)
             else:
                 self._waiters.append(waiter)
 
     def _is_settled(self, waiter: _Waiter) -> bool:
-        scheduler = self._ledger.scheduler
+        scheduler, asker = self._ledger.scheduler, waiter.connection
         if waiter.ids is None:
-            return not any(self._is_whose(waiter, job) for job in self._active())
+            return not any(not asker.user or uid == asker.uid for uid in self._active_users())
         if waiter.until == "handed-over":
             return all(self._is_handed_over(one.job) for one in waiter.ids)
         if waiter.until == "recalled":
@@ -79,16 +80,20 @@ class Waiters:
                     return False
         return True
 
-    def _active(self) -> Iterator[int]:
-        """The jobs that go on without anybody's help."""
+    def _active_users(self) -> Iterator[int]:
+        """The owners of the jobs that go on without anybody's help."""
         scheduler = self._ledger.scheduler
+        yield from (party.owner.uid for party in scheduler.ready.backlogs)
         leases = scheduler.leases.by_id.values()
-        yield from (lease.job for lease in leases if lease.tasks and not lease.stuck)
-        yield from chain(scheduler.ready, scheduler.unmatched, self._outside.about_to_go)
+        leased = (lease.job for lease in leases if lease.tasks and not lease.stuck)
+        for job in chain(leased, scheduler.unmatched, self._outside.about_to_go):
+            yield scheduler.jobs[job].owner.uid
 
-    def _is_whose(self, waiter: _Waiter, job: int) -> bool:
-        asker = waiter.connection
-        return not asker.user or self._ledger.scheduler.jobs[job].owner.uid == asker.uid
+    def _is_untold(self, waiter: _Waiter, unlogged: Collection[int]) -> bool:
+        if waiter.ids is not None:
+            return any(one.job in unlogged for one in waiter.ids)
+        user = waiter.connection.scope
+        return any(user in (None, self._ledger.store.user_name(job)) for job in unlogged)
 
     def _is_handed_over(self, job: int) -> bool:
         leases = self._ledger.scheduler.leases.of(job)
@@ -99,7 +104,7 @@ class Waiters:
     def _counts(self, waiter: _Waiter) -> dict[str, int]:
         counts, ids = Counter[str](), waiter.ids
         if ids is None:
-            counts.update(self._ledger.store.count_states(waiter.connection.scope))
+            counts.update(self._ledger.store.count_unfinished(waiter.connection.scope))
         for job_id in ids or ():
             with contextlib.suppress(UnknownJob):  # dropped from the history while we waited
                 job, span = self._ledger.find(job_id)

@@ -9,7 +9,8 @@ from msgspec import structs
 
 from jobwise.dialects.runtime import QUEUE
 from jobwise.model.ids import JobId
-from jobwise.model.queue import FINISHED
+from jobwise.model.queue import FINISHED, State
+from jobwise.model.ranges import RangeSet
 from jobwise.model.status import NodeStatus
 from jobwise.model.survey import SurveyedJob
 from jobwise.model.text import one_line
@@ -23,14 +24,36 @@ if TYPE_CHECKING:
 EVER = 0.0
 STUCK_PAUSE = 0.5
 MAX_ESTIMATES = 50
-IDS_AT_ONCE = 2000  # between two changes, the server turns to its other clients
 
 
 def survey(
     pool: "Pool", jobs: Iterable[int] = (), since: float | None = None, name: str | None = None
 ) -> tuple[SurveyedJob, ...]:
     request = requests.Survey(tuple(dict.fromkeys(jobs)), name, since)
-    return pool.ask(request, requests.Surveyed).jobs
+    pieces: dict[int, list[SurveyedJob]] = {}
+    while True:
+        page = pool.ask(request, requests.Surveyed)
+        for job in page.jobs:
+            pieces.setdefault(job.id, []).append(job)
+        if page.rest is None:
+            return tuple(map(_joined, pieces.values()))
+        explained = request.explained + sum("pending" in job.unstarted for job in page.jobs)
+        request = structs.replace(request, start=page.rest, explained=explained)
+
+
+def _joined(pieces: list[SurveyedJob]) -> SurveyedJob:
+    """One job, from the pages that its tasks were spread over."""
+    unstarted: dict[State, RangeSet] = {}
+    for piece in pieces:
+        for state, positions in piece.unstarted.items():
+            for span in positions.within(range(positions.bounds[-1])):
+                unstarted.setdefault(state, RangeSet()).add(span)
+    return structs.replace(
+        pieces[-1],
+        runs=tuple(run for piece in pieces for run in piece.runs),
+        unstarted=unstarted,
+        waiting=next((piece.waiting for piece in pieces if piece.waiting), None),
+    )
 
 
 def all_rows(pool: "Pool", since: float | None = None, name: str | None = None) -> list[Row]:
@@ -74,29 +97,34 @@ def why(pool: "Pool", row: Row) -> str:
     return one_line(explanation(evidence).summary)
 
 
-def ids_of(rows: Iterable[Row]) -> tuple[JobId, ...]:
-    """A job whose unfinished tasks are all here is named as a whole, however many they are."""
+def change(call: Call, action: requests.Action, rows: Iterable[Row]) -> None:
     by_job: dict[int, list[Row]] = {}
     for row in rows:
         by_job.setdefault(row.job.id, []).append(row)
-    ids: list[JobId] = []
+    detail, ids = f"with `{call.name}`", []
     for number, own in by_job.items():
-        counts = own[0].job.counts
-        unfinished = sum(count for state, count in counts.items() if state not in FINISHED)
-        if not any(row.finished for row in own) and unfinished == sum(
-            len(r.positions) for r in own
-        ):
+        if _is_whole(own):
             ids.append(JobId(number))
-        else:
-            ids += [JobId(number, row.index) for row in singly(own)]
-    return tuple(ids)
+            continue
+        for row in own:
+            if row.grouped:
+                call.pool.change_tasks(action, number, row.positions, detail)
+            else:
+                ids.append(JobId(number, row.index))
+    if ids:
+        call.pool.change(action, requests.Selection(tuple(ids)), detail)
 
 
-def change(call: Call, action: requests.Action, rows: Iterable[Row]) -> None:
-    ids = ids_of(rows)
-    for at in range(0, len(ids), IDS_AT_ONCE):
-        chosen = requests.Selection(ids[at : at + IDS_AT_ONCE])
-        call.pool.change(action, chosen, f"with `{call.name}`")
+def _is_whole(rows: list[Row]) -> bool:
+    """They are all the unfinished tasks of their job, and no others."""
+    if any(row.finished for row in rows):
+        return False
+    named = RangeSet()  # a task may have been named twice
+    for row in rows:
+        for span in row.positions.within(range(row.positions.bounds[-1])):
+            named.add(span)
+    counts = rows[0].job.counts
+    return len(named) == sum(count for state, count in counts.items() if state not in FINISHED)
 
 
 def send_signal(call: Call, rows: Iterable[Row], number: int, *, script_only: bool = False) -> None:

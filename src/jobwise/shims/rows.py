@@ -2,6 +2,7 @@
 
 import os
 import time
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -171,13 +172,8 @@ def rows_of(job: SurveyedJob, tasks: Array | None = None) -> list[Row]:
     rows += [Row(job, state, at, grouped=bool(job.array)) for state, at in job.unstarted.items()]
     if tasks is None:
         return rows
-    wanted = RangeSet()
-    for first, last, step in tasks.ranges:
-        for index in range(first, last + 1, step):
-            # HTCondor calls the only task of a job its task 0.
-            position = job.array.position_of(index) if job.array else (None if index else 0)
-            if position is not None:
-                wanted.add(only(position))
+    # HTCondor calls the only task of a job its task 0.
+    wanted = _positions(job.array or Array(((0, 0, 1),)), tasks)
     chosen = []
     for row in rows:
         spans = row.positions.within(range(row.positions.bounds[-1]))
@@ -185,6 +181,22 @@ def rows_of(job: SurveyedJob, tasks: Array | None = None) -> list[Row]:
         if bounds := [edge for part in parts for edge in (part.start, part.stop)]:
             chosen.append(Row(job, row.state, RangeSet(bounds), row.run, sum(map(len, parts)) > 1))
     return chosen
+
+
+def _positions(array: Array, tasks: Array) -> RangeSet:
+    """In the array, of those indices."""
+    found, before = RangeSet(), 0
+    for first, last, step in array.ranges:
+        own = range(first, last + 1, step)
+        for low, high, stride in tasks.ranges:
+            span = range(bisect_left(own, low), bisect_right(own, high))
+            if span and stride == 1:
+                found.add(range(before + span.start, before + span.stop))
+            elif span:
+                for place in (place for place in span if (own[place] - low) % stride == 0):
+                    found.add(only(before + place))
+        before += len(own)
+    return found
 
 
 def whole_array(job: SurveyedJob) -> Row:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from jobwise.model.errors import KILL_HINT, PoolUnavailable
-from jobwise.model.evidence import Step, Usage, total_usage
+from jobwise.model.evidence import Step, total_usage
 from jobwise.model.journal import Ended, Started
 from jobwise.model.queue import FINISHED, Job, Lease, Notice, State, shown_as
 from jobwise.model.settings import NodeOffer
@@ -19,6 +19,7 @@ from jobwise.model.units import MIB
 from jobwise.model.users import Origin
 from jobwise.store.packing import pack, unpack
 from jobwise.store.schema import migrate
+from jobwise.store.search import Search
 from jobwise.store.sites import SiteTables
 from jobwise.store.usage import UsageTable
 
@@ -65,6 +66,7 @@ class Store:
             ) from error
         self.pool_id: str = self._db.execute("SELECT id FROM pool").fetchone()[0]
         self.sites, self.usage = SiteTables(self._db), UsageTable(self._db)
+        self.search = Search(self._db)
 
     def commit(self) -> None:
         self._db.commit()
@@ -87,7 +89,7 @@ class Store:
         origin: Origin,
     ) -> int:
         self._db.execute("UPDATE pool SET last_job = last_job + 1")
-        job: int = self._db.execute("SELECT last_job FROM pool").fetchone()[0]
+        job = self.last_job()
         self._db.execute(
             "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?, ?)",
             (job, token, user, spec.name, command, pack(origin), pack(spec)),
@@ -112,6 +114,9 @@ class Store:
     def origin(self, job: int) -> Origin:
         (data,) = self._db.execute("SELECT origin FROM specs WHERE job = ?", (job,)).fetchone()
         return unpack(data, Origin)
+
+    def user_name(self, job: int) -> str:
+        return str(self._db.execute("SELECT user FROM specs WHERE job = ?", (job,)).fetchone()[0])
 
     def replace_spec(self, job: int, spec: JobSpec) -> None:
         self._db.execute("UPDATE specs SET spec = ? WHERE job = ?", (pack(spec), job))
@@ -181,33 +186,12 @@ class Store:
         """The ids of matching jobs, newest first."""
         conditions = [f"state IN ({', '.join('?' * len(states))})"] if states else []
         wanted = {key: text for key, text in (("name", name), ("user", user)) if text is not None}
-        conditions += [f"id IN (SELECT job FROM specs WHERE {key} = ?)" for key in wanted]
-        rows = self._db.execute(
-            f"SELECT id FROM jobs WHERE {' AND '.join(conditions) or 1} ORDER BY id DESC LIMIT ?",
-            (*states, *wanted.values(), -1 if limit is None else limit),
-        )
-        return [job for (job,) in rows]
-
-    def not_ended_before(self, time: float | None, name: str | None) -> list[int]:
-        """Oldest first. With no time, the unfinished jobs."""
-        ended = "0" if time is None else "ended_at >= :time"
-        rows = self._db.execute(
-            f"SELECT id FROM jobs WHERE (state IN ('pending', 'held', 'running') OR {ended})"
-            " AND (:name IS NULL OR id IN (SELECT job FROM specs WHERE name = :name)) ORDER BY id",
-            {"time": time, "name": name},
-        )
-        return [job for (job,) in rows]
-
-    def with_tasks_in(
-        self, states: Collection[str], name: str | None, user: str | None
-    ) -> list[int]:
-        """Oldest first. An array counts if any of its tasks is in one of the states."""
-        either = " OR ".join(["instr(task_states, ?)"] * len(states)) or "1"
+        conditions += [f"{key} = ?" for key in wanted]
+        order = "specs.job" if wanted else "id"  # that of the index which is searched
         rows = self._db.execute(
             "SELECT id FROM jobs JOIN specs ON specs.job = id"
-            f" WHERE ({either}) AND name = coalesce(?, name) AND user = coalesce(?, user)"
-            " ORDER BY id",
-            (*states, name, user),
+            f" WHERE {' AND '.join(conditions) or 1} ORDER BY {order} DESC LIMIT ?",
+            (*states, *wanted.values(), -1 if limit is None else limit),
         )
         return [job for (job,) in rows]
 
@@ -220,9 +204,18 @@ class Store:
         )
         return [job for (job,) in rows]
 
-    def count_states(self, user: str | None = None) -> dict[str, int]:
-        query = f"SELECT state, count(*) FROM jobs WHERE {_OF_USER} GROUP BY state"
+    def count_states(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT state, count(*) FROM jobs GROUP BY state"))
+
+    def count_unfinished(self, user: str | None) -> dict[str, int]:
+        query = (
+            "SELECT state, count(*) FROM jobs"
+            f" WHERE state IN ('pending', 'held', 'running') AND {_OF_USER} GROUP BY state"
+        )
         return dict(self._db.execute(query, (user,)))
+
+    def last_job(self) -> int:
+        return int(self._db.execute("SELECT last_job FROM pool").fetchone()[0])
 
     def latest_troubled(self, user: str | None = None) -> int | None:
         """An array that is still running, and has had a failure, counts as the latest."""
@@ -277,32 +270,6 @@ class Store:
             first = msgspec.structs.replace(first, started_at=started_at)
             attempts.append(Attempt(lease, state, cause, (first, *others)))
         return attempts
-
-    def latest_steps(self, job: int, span: range, limit: int) -> dict[int, Step]:
-        """For each task that has started, the first step of its latest attempt."""
-        rows = self._db.execute(
-            "SELECT position, max(lease), steps FROM attempts WHERE job = ? AND position >= ?"
-            " AND position < ? GROUP BY position LIMIT ?",
-            (job, span.start, span.stop, limit),
-        )
-        return {position: unpack(data, tuple[Step, ...])[0] for position, _, data in rows}
-
-    def places(self, job: int) -> dict[int, str | None]:
-        """Where each troubled task failed, the last time that it did."""
-        return dict(
-            self._db.execute(
-                "SELECT position, place FROM attempts WHERE job = ? AND cause != 'ok'"
-                " ORDER BY position, lease",
-                (job,),
-            )
-        )
-
-    def largest_usage(self, job: int) -> Usage:
-        return Usage(
-            *self._db.execute(
-                "SELECT max(cpu_seconds), max(peak_memory) FROM attempts WHERE job = ?", (job,)
-            ).fetchone()
-        )
 
     # Nodes, other than the server's own.
 

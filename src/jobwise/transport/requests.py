@@ -29,6 +29,14 @@ class Selection(Value, frozen=True):
     name: str | None = None
     states: tuple[State, ...] = ()
     user: str | None = None  # whose jobs; a change without it is to the asker's own
+    ended_before: float | None = None
+
+
+class Cursor(Value, frozen=True):
+    """Where a long answer goes on. The client asks again with it, until there is none."""
+
+    job: int = 0  # its place among those that were named or, with none, its id
+    position: int = 0
 
 
 class Revision(Value, frozen=True):
@@ -55,13 +63,31 @@ class Submitted(Message, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
+class FindJobs(Message, frozen=True):
+    """The jobs that a change with no ids is to."""
+
+    selection: Selection
+    start: Cursor = Cursor()
+
+
+class FoundJobs(Message, frozen=True):
+    jobs: tuple[int, ...]
+    rest: Cursor | None = None
+
+
 class Change(Message, frozen=True):
+    """To the jobs that the selection names by id."""
+
     token: str
     action: Action
     selection: Selection
     detail: str | None = None
     signal: int | None = None  # for a cancellation, in place of SIGTERM
     revisions: dict[int, Revision] = {}  # by job
+
+
+class ChangeTasks(Change, frozen=True):
+    spans: tuple[tuple[int, int], ...] = ()  # of each job's positions: start and stop
 
 
 class Changed(Message, frozen=True):
@@ -78,17 +104,28 @@ class Wait(Message, frozen=True):
 
 class Progress(Message, frozen=True):
     settled: bool
-    counts: dict[str, int]  # tasks in each state; for all jobs, jobs
+    counts: dict[str, int]  # tasks in each state; for all jobs, the unfinished jobs
+    last_job: int = 0
 
 
 class ListJobs(Message, frozen=True):
     selection: Selection
-    limit: int | None = None
+    limit: int | None = None  # the first tasks of the ids or, with none, the latest jobs
+    start: Cursor = Cursor()
+
+
+class ListFlawed(Message, frozen=True):
+    """The asker's jobs that have not completed cleanly, but for those that were old by then."""
+
+    since: float
+    last_job: int
+    start: Cursor = Cursor()
 
 
 class Listing(Message, frozen=True):
     jobs: tuple[JobStatus, ...]
-    more: bool = False
+    more: bool = False  # than the limit
+    rest: Cursor | None = None
 
 
 class Survey(Message, frozen=True):
@@ -97,10 +134,13 @@ class Survey(Message, frozen=True):
     jobs: tuple[int, ...] = ()
     name: str | None = None
     since: float | None = None  # with the tasks that have ended since then
+    start: Cursor = Cursor()
+    explained: int = 0  # jobs with pending tasks that the earlier pages had
 
 
 class Surveyed(Message, frozen=True):
-    jobs: tuple[SurveyedJob, ...]
+    jobs: tuple[SurveyedJob, ...]  # the last may have more tasks on the next page
+    rest: Cursor | None = None
 
 
 class Show(Message, frozen=True):
@@ -109,6 +149,7 @@ class Show(Message, frozen=True):
 
 class LocateOutput(Message, frozen=True):
     id: JobId
+    start: Cursor = Cursor()
 
 
 class OutputFile(Value, frozen=True):
@@ -121,7 +162,7 @@ class OutputFiles(Message, frozen=True):
     stderr: tuple[OutputFile, ...]  # without those that are also in `stdout`
     finished: bool
     discarded: bool = False
-    more: bool = False
+    rest: Cursor | None = None
 
 
 class Explain(Message, frozen=True):
@@ -243,10 +284,11 @@ class Refusal(Message, frozen=True):
     hint: str | None = None
 
 
-AboutJobs = Submit | Change | Wait | ListJobs | Show | LocateOutput | LocateAttempts | Explain
+AboutJobs = Submit | Change | ChangeTasks | Wait | Show | LocateAttempts | Explain
+InPages = FindJobs | ListJobs | ListFlawed | Survey | LocateOutput
 AboutSites = ListSites | AddSite | RemoveSite
 AboutPool = Forward | ListNodes | ChangeNode | AskStatus | AskUsage | Reload | StopServer
-Request = AboutJobs | Survey | SignalJob | ShowResources | AboutSites | AboutPool
+Request = AboutJobs | InPages | SignalJob | ShowResources | AboutSites | AboutPool
 OfJobs = Submitted | Changed | Progress | Listing | OutputFiles | RemoteAttempts | Explained
 OfPool = Forwarded | NodeListing | SiteListing | UsageShown | Status | Stopping
-Reply = OfJobs | Surveyed | Signalled | ResourcesShown | OfPool | Refusal
+Reply = OfJobs | FoundJobs | Surveyed | Signalled | ResourcesShown | OfPool | Refusal

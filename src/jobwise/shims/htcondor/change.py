@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from jobwise.model.ids import JobId
 from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.htcondor import ads, arguments
-from jobwise.shims.queries import EVER, all_rows, change, ids_of, look_up
+from jobwise.shims.queries import EVER, all_rows, change, look_up
 from jobwise.shims.rows import Row, singly
 from jobwise.transport.requests import Action
 
@@ -83,4 +84,4 @@ def _apply(call: Call, action: Action, rows: list[Row]) -> None:
         running = [row for row in rows if row.state == "running"]
         change(call, "requeue", running)
         if running:
-            call.pool.wait(ids_of(running), EVICTION_PATIENCE)
+            call.pool.wait([JobId(row.job.id, row.index) for row in running], EVICTION_PATIENCE)

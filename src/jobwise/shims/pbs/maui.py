@@ -1,16 +1,21 @@
 """Maui's `showq`, `checkjob` and `showstart`."""
 
+import sys
 import time
+from collections.abc import Iterator
+from heapq import merge
+from itertools import chain
 
 from jobwise.model.ids import JobId
 from jobwise.model.text import one_line
 from jobwise.shims.call import Call, Exit, Flags, table
 from jobwise.shims.pbs import terms
 from jobwise.shims.queries import EVER, all_rows, listed, nodes_of, why
-from jobwise.shims.rows import Row, singly
+from jobwise.shims.rows import Row
 from jobwise.shims.text import clock, date
 
 _DATE = "%a %b %e %H:%M:%S"
+_COLUMNS = "{:>8} {:>10} {:>5} {:>11} {:>20}"
 _NEVER_ENDS = "INFINITY"
 _BLOCKED = {"held": "Hold", "dependency": "Hold", "unsatisfiable": "Deferred", "limit": "Idle"}
 
@@ -33,33 +38,42 @@ def showq(call: Call) -> int:
     flags = call.parse(table("getopt", "-r -i -b -u=", moot="-v"))
     rows = [row for row in all_rows(call.pool) if row.user == flags.last("-u", row.user)]
     active = [row for row in rows if row.state == "running"]
-    blocked = singly(row for row in rows if row.reason in _BLOCKED)
-    idle = singly(row for row in rows if row.reason and row.reason not in _BLOCKED)
+    blocked = [row for row in rows if row.reason in _BLOCKED]
+    idle = [row for row in rows if row.reason and row.reason not in _BLOCKED]
+    idlers, blockers = (sum(len(row.positions) for row in some) for some in (idle, blocked))
     wanted = [name for name in ("-r", "-i", "-b") if name in flags] or ["-r", "-i", "-b"]
     if "-r" in wanted:
         _print_section("ACTIVE JOBS--------------------", "REMAINING", "STARTTIME", active)
         _print_use(call, len(active))
     if "-i" in wanted:
         _print_section("IDLE JOBS----------------------", "WCLIMIT", "QUEUETIME", idle)
-        print(f"{len(idle)} Idle Job{'s' * (len(idle) != 1)}\n")
+        print(f"{idlers} Idle Job{'' if idlers == 1 else 's'}\n")
     if "-b" in wanted:
         _print_section("BLOCKED JOBS----------------", "WCLIMIT", "QUEUETIME", blocked)
     print(
-        f"\nTotal Jobs: {len(active) + len(idle) + len(blocked)}   Active Jobs: {len(active)}"
-        f"   Idle Jobs: {len(idle)}   Blocked Jobs: {len(blocked)}"
+        f"\nTotal Jobs: {len(active) + idlers + blockers}   Active Jobs: {len(active)}"
+        f"   Idle Jobs: {idlers}   Blocked Jobs: {blockers}"
     )
     return 0
 
 
 def _print_section(title: str, time_title: str, date_title: str, rows: list[Row]) -> None:
-    line = "{:18} {:>8} {:>10} {:>5} {:>11} {:>20}"
     print(title)
-    print(line.format("JOBNAME", "USERNAME", "STATE", "PROC", time_title, date_title), end="\n\n")
-    for row in rows:
-        limit, since = row.job.resources.time_limit, row.started_at or row.job.submitted_at
-        left = _span(limit and limit - row.elapsed)
-        print(line.format(_name(row), row.user, _state(row), row.cpus, left, date(since, _DATE)))
+    print(f"{'JOBNAME':18}", _COLUMNS.format("USERNAME", "STATE", "PROC", time_title, date_title))
     print()
+    sys.stdout.writelines(line for _, _, line in merge(*map(_lines, rows)))
+    print()
+
+
+def _lines(row: Row) -> Iterator[tuple[int, int, str]]:
+    """One for each task, after its job and index. They may be millions, and differ only in that."""
+    job, limit = row.job.id, row.job.resources.time_limit
+    left, since = _span(limit and limit - row.elapsed), row.started_at or row.job.submitted_at
+    rest = _COLUMNS.format(row.user, _state(row), row.cpus, left, date(since, _DATE))
+    if not row.job.array:
+        yield job, 0, f"{job:<18} {rest}\n"
+    for index in chain.from_iterable(row.indices()):
+        yield job, index, f"{f'{job}[{index}]':18} {rest}\n"
 
 
 def _print_use(call: Call, jobs: int) -> None:
