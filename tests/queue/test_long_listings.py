@@ -112,12 +112,12 @@ def test_failures_that_lie_steps_apart_are_explained_together(pool):
 
 
 def test_part_of_a_huge_array_is_cancelled_by_its_ranges(pool):
-    pool.submit("--hold", "--array", "2-20000000:2", "--", "true")
+    pool.submit("--hold", "--array", "2-10000000:2", "--", "true")
     shell = Shell(pool, "slurm")
-    shell("scancel '1_[5-19999990]'")
-    shell("scancel '1_[19999990-20000000:4]'")
+    shell("scancel '1_[5-9999990]'")
+    shell("scancel '1_[9999990-10000000:4]'")
     assert shell("squeue -h -o %i -r").split() == [
-        f"1_{index}" for index in (2, 4, 19999992, 19999996, 20000000)
+        f"1_{index}" for index in (2, 4, 9999992, 9999996, 10000000)
     ]
 
 

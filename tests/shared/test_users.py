@@ -68,7 +68,9 @@ def test_users_see_the_queue_and_nothing_of_each_others_jobs(lab):
     readable = bob.python(
         f"import os; print(*filter(lambda p: os.access(p, 4), {list(map(str, files))}))"
     )
-    assert readable.stdout.split() == [str(lab.home / "owner.json")]
+    assert set(readable.stdout.split()) == {
+        str(lab.home / name) for name in ("owner.json", f"users/{BOB}/waited.json")
+    }
 
     lab("cancel", "--user", ADA, status=0)
     assert ada.show(running)["state"] == "cancelled"
