@@ -11,6 +11,7 @@ import msgspec
 
 from jobwise.model.errors import InvalidRequest, PoolUnavailable, UnknownJob
 from jobwise.model.settings import Home, ServerSettings
+from jobwise.system import installation
 from jobwise.transport.discovery import connect
 from jobwise.transport.envelope import Envelope, seal, unseal
 from jobwise.transport.framing import Channel
@@ -76,6 +77,8 @@ class Session:
         if connection:
             self._idle.append(Channel(connection, Envelope))
             self._tell_of_damage()
+            # A `wait` may outlast an upgrade. The server keeps a copy beside its runtime folder.
+            installation.fall_back_on(os.path.dirname(os.path.dirname(connection.getpeername())))
         return connection is not None
 
     def _tell_of_damage(self) -> None:

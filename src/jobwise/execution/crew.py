@@ -184,9 +184,11 @@ class Head(_Crew):
                 member.ready = True
             case messages.Pong():
                 member.ranks = message.ranks
-                if (round_trip := time.time() - message.sent_at) < member.round_trip:
-                    member.round_trip = round_trip
-                    member.clock_ahead = message.clock - message.sent_at - round_trip / 2
+                round_trip = time.time() - message.sent_at
+                ahead = message.clock - message.sent_at - round_trip / 2
+                was_set = abs(ahead - member.clock_ahead) > round_trip + member.round_trip
+                if round_trip >= 0 and (round_trip < member.round_trip or was_set):
+                    member.round_trip, member.clock_ahead = round_trip, ahead
             case messages.Sampled():
                 member.owes_sample, member.sample = False, message.step
             case messages.CommandEnded():

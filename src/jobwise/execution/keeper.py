@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from jobwise.execution import tree
+from jobwise.execution.clocks import after_clock_was_set
 from jobwise.execution.launch import CannotLaunch, Launch, Launcher
 from jobwise.execution.leftovers import Leftovers, names_of
 from jobwise.execution.loop import Callback, Loop
@@ -29,6 +30,7 @@ from jobwise.model.spec import WITH_CTRL_C
 from jobwise.model.text import one_line
 from jobwise.model.trace import Signal, Trace
 from jobwise.system import libc, procfs
+from jobwise.system.clock import ClockSteps
 
 KILL_DELAY = 5.0  # from SIGTERM to SIGKILL
 # Before `record` returns, since `cmd > >(tee log)` is still writing.
@@ -114,6 +116,7 @@ class Keeper(Loop):
     ) -> Step:
         """Returns once the step's processes have gone. The caller closes `streams`."""
         self._tracing.prepare(launch)
+        clock = ClockSteps()
         meter = Meter(launch.memory_limit, time.monotonic(), launch.cards)
         running = _Running(
             launch, streams, time.time(), meter, on_command_end, launch.lingers, time.monotonic()
@@ -138,7 +141,8 @@ class Keeper(Loop):
                 self.cancel_call(timer)
             self._running = None
         self._tracing.settle()
-        return self._describe(running, ended=True)
+        step = self._describe(running, ended=True)
+        return after_clock_was_set(step, by, time.time()) if (by := clock.take()) else step
 
     def stop(
         self, reason: StopReason, detail: str | None = None, *, first: int = signal.SIGTERM

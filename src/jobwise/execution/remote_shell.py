@@ -20,7 +20,10 @@ from jobwise.execution.crew_messages import Exited, ForSession, HangUp, Piece, S
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import CannotLaunch
 from jobwise.execution.mpi import OWN_VARIABLES
+from jobwise.model.settings import CHECK_INTERVAL
+from jobwise.system.installation import own_file
 from jobwise.system.procfs import AGENT_NAME, parse_environment
+from jobwise.system.sockets import listen_again
 
 PIECE_SIZE = 1 << 16
 
@@ -127,12 +130,19 @@ class RemoteShell:
         os.chmod(address, 0o600)
         self._listener.listen(socket.SOMAXCONN)
         self._keeper.watch(self._listener.fileno(), self._accept)
-        command = shlex.join([sys.executable, "-IS", agent.__file__, address])
+        self._keeper.call_after(CHECK_INTERVAL, self._restore_socket)
+        command = shlex.join([sys.executable, "-IS", own_file(agent.__file__), address])
         with open(os.path.join(folder, AGENT_NAME), "wb") as script:
             script.write(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
             os.fchmod(script.fileno(), 0o700)
 
+    def _restore_socket(self) -> None:
+        self._keeper.call_after(CHECK_INTERVAL, self._restore_socket)
+        with contextlib.suppress(OSError):  # until the worker has made the folder again
+            listen_again(self._listener)
+
     def close(self) -> None:
+        self._keeper.cancel_call(self._restore_socket)
         for session in (*self._asking.values(), *self._serving.values()):
             session.close()
         self._keeper.unwatch(self._listener.fileno())

@@ -10,11 +10,13 @@ from jobwise.execution.launch import Launch
 from jobwise.execution.postmortem import examine, is_clean
 from jobwise.execution.streams import Streams
 from jobwise.model.evidence import Step
+from jobwise.model.settings import CHECK_INTERVAL
 from jobwise.model.spec import WITH_CTRL_C
 from jobwise.model.trace import Signal
-from jobwise.system import procfs
+from jobwise.system import installation, procfs
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope
+from jobwise.transport.discovery import runtime_base
 
 _PASSED_ON = {
     signal.SIGTERM,
@@ -56,6 +58,7 @@ def run_alone(launch: Launch, streams: Streams) -> Step:
     kills = memory.kills()
     directory = os.open(".", os.O_PATH)
     keeper = Keeper(socket.gethostname(), heeded, on_signal)
+    outlast_upgrades(keeper)
     try:
         step = keeper.run(launch, streams)
         streams.drain(keeper)
@@ -65,6 +68,12 @@ def run_alone(launch: Launch, streams: Streams) -> Step:
         streams.close()
         os.fchdir(directory)
         os.close(directory)
+
+
+def outlast_upgrades(keeper: Keeper) -> None:
+    """For a keeper with no worker to see to it. A short job does not pay for the copy."""
+    installation.fall_back_on(runtime_base())
+    keeper.call_after(CHECK_INTERVAL, installation.keep_copy)
 
 
 def _interrupt(*, skip_own_group: bool) -> None:

@@ -207,6 +207,15 @@ class Job(msgspec.Struct, omit_defaults=True):
                 for run in self.unpaired.gaps(part):
                     yield from run
 
+    def follow_clock(self, step: float) -> None:
+        """So that it has waited and run for as long as before the clock was set."""
+        self.submitted_at += step
+        self.queued_at = self.queued_at and self.queued_at + step
+        self.started_at = self.started_at and self.started_at + step
+        for tally in (self.untried, *self.tallies.values()):
+            tally.since = tally.since and tally.since + step
+            tally.started_at = tally.started_at and tally.started_at + step
+
     def tally_of(self, position: int) -> Tally:
         return self.tallies.get(position, self.untried)
 

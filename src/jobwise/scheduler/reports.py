@@ -161,6 +161,10 @@ class Reports(State):
                 job.started_at or now if lease.site else began(job, lease) + lease.seconds, now
             )
         ended = max(entry.step.ended_at or now, at)
+        if known is None:  # its start is by our clock, and the node's may be ahead
+            ended = min(ended, max(now, at))
+        elif not (job.array or lease.site):  # the clock may have been set since it started
+            job.started_at = at
         lease.tasks.remove(entry.position)
         lease.ran += 1
         lease.seconds += ended - at

@@ -1,5 +1,6 @@
 """The scheduler and the store, kept in step: what is in memory is what the next commit writes."""
 
+import contextlib
 import os
 import time
 from collections.abc import Iterable
@@ -50,6 +51,19 @@ class Ledger:
         self.restore(lease.job for lease in scheduler.leases.by_id.values())
         self.restore(one.job for job in list(scheduler.jobs.values()) for one in job.awaiting)
         return scheduler
+
+    def follow_clock(self, step: float) -> None:
+        """Move what is under way with a clock that was set. `reload` must follow."""
+        jobs = [job for job in self.scheduler.jobs.values() if not job.finished]
+        leases = self.scheduler.leases
+        for job in jobs:
+            job.follow_clock(step)
+        for lease in leases.by_id.values():
+            lease.granted_at = lease.granted_at and lease.granted_at + step
+        with contextlib.suppress(StorageError):
+            self.store.save_jobs(jobs)
+            self.store.save_leases(leases.by_id.values(), (), leases.last)
+            self.store.commit()
 
     def read_policy(self) -> None:
         """With an error in the file, the old policy stays."""

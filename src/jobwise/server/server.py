@@ -35,6 +35,8 @@ from jobwise.server.questions import Questions
 from jobwise.server.switchboard import Switchboard
 from jobwise.store.recovery import PoolStore, damage_in
 from jobwise.store.store import StorageError
+from jobwise.system import installation
+from jobwise.system.clock import ClockSteps
 from jobwise.system.files import Lock, write_private
 from jobwise.transport import calls, requests
 from jobwise.transport.discovery import Owner, make_runtime, read_owner, show_life
@@ -95,8 +97,10 @@ class Server:
     def _serve(self, lock: Lock) -> ServerSettings | None:
         ready: dict[object, int] = {}
         due = check_at = 0.0
+        clock = ClockSteps()
+        installation.fall_back_on(os.path.dirname(self._runtime.path))
         while read_owner(self._home) == self._owner:
-            if check_at <= time.monotonic():
+            if is_checking := check_at <= time.monotonic():
                 check_at = time.monotonic() + CHECK_INTERVAL
                 show_life(self._home)
                 if not (self._stoppers or (lock.is_held and self._has_sockets)):
@@ -105,6 +109,11 @@ class Server:
                 if self._store.is_displaced and not self._stoppers:
                     log.error("Starting again: the database's file was taken away")
                     return self._make_way()
+            if step := clock.take():
+                log.warning("The clock was set by %+.0f s", step)
+                self._ledger.follow_clock(step)
+                self._reload(0)
+                due = 0
             if ready or due <= time.monotonic():
                 self._turn(self._connections.receive(ready), self._nodes.receive())
                 if self._should_leave():
@@ -112,6 +121,8 @@ class Server:
                     return None
                 self._nodes.supervise()
                 due = self._next_turn()
+            if is_checking:  # after the first turn, which starts the worker
+                installation.keep_copy()
             delay = max(min(due, check_at) - time.monotonic(), 0)
             ready = dict(self._poller.poll(math.ceil(delay * 1000)))
         log.warning("Leaving: the pool was removed, or another host has taken it over")

@@ -8,7 +8,7 @@ import msgspec
 from jobwise.model.text import as_text, one_line
 from jobwise.sites import allocations, direct
 from jobwise.system.files import private_folder, write_private
-from jobwise.system.interpreter import own_command
+from jobwise.system.interpreter import installed_command
 from jobwise.transport import calls
 
 LAST_WORDS = 300  # bytes
@@ -29,7 +29,7 @@ def _request(wanted: calls.RequestPilot) -> calls.Requested:
     """The key goes in a private file, since anyone can read a job's arguments."""
     path = f"{private_folder(wanted.folder)}/{_TICKET}"
     write_private(path, msgspec.json.encode(wanted.ticket))
-    argv = own_command("jobwise.worker.pilot", path)
+    argv = installed_command("jobwise.worker.pilot", path)
     try:
         name = f"jobwise-{wanted.ticket.name}"
         return calls.Requested(

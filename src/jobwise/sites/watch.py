@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
 from jobwise.execution.postmortem import examine, is_clean
+from jobwise.execution.standalone import outlast_upgrades
 from jobwise.execution.streams import Streams
 from jobwise.model.evidence import Step, Warned
 from jobwise.model.spec import WarningSignal
@@ -36,6 +37,7 @@ class Watch:
         heeded = [n for n in (*_ENDING, *_WARNING) if signal.getsignal(n) != signal.SIG_IGN]
         signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
         self._keeper = Keeper(node, heeded, self._on_signal)
+        outlast_upgrades(self._keeper)
 
     def sample_before(self, deadline: float, keep: Callable[[Step], None]) -> None:
         """Some sites end a job with SIGKILL, which would leave no word of what it was doing."""

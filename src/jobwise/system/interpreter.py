@@ -3,7 +3,13 @@
 import os
 import sys
 
-_INSTALLED_IN = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+from jobwise.system import installation
+
+_INSTALLED_IN = installation.ROOT
+_RUN_FROM_COPY = (
+    "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
 # LD_LIBRARY_PATH stays because an interpreter from an environment module cannot start without it.
 _KEPT = (
     "HOME",
@@ -34,6 +40,13 @@ def is_another_pythons_copy() -> bool:
 
 
 def own_command(module: str, *arguments: str) -> list[str]:
+    """For this machine, and of the version that is running."""
+    if copy := installation.replacement():
+        return [sys.executable, "-P", "-X", "utf8", "-c", _RUN_FROM_COPY, copy, module, *arguments]
+    return installed_command(module, *arguments)
+
+
+def installed_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-X", "utf8", "-m", module, *arguments]
 
 
@@ -42,4 +55,6 @@ def own_environment() -> dict[str, str]:
     if "PYTHONPATH" in os.environ and not foreign_import_paths():
         entries = os.environ["PYTHONPATH"].split(os.pathsep)
         env["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in entries if entry)
+    if copy := installation.copy_folder():
+        env[installation.VARIABLE] = copy
     return env

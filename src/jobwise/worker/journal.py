@@ -165,10 +165,6 @@ class Journal:
         with contextlib.suppress(OSError):
             os.utime(self._fds[-1])
 
-    @property
-    def was_removed(self) -> bool:
-        return len(self._fds) > 1 or not os.path.lexists(self.path)
-
     def restore(self) -> bool:
         """True if the file had gone."""
         if os.path.lexists(self.path) or self.opened is None:

@@ -21,6 +21,7 @@ from jobwise.model.htcondor import Transfer
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.task import Task
 from jobwise.model.text import as_text
+from jobwise.system.installation import own_file
 from jobwise.system.procfs import AGENT_NAME
 from jobwise.worker.protocol import MARK_VARIABLE, Run, mark
 
@@ -131,7 +132,7 @@ class Planner:
         if not fans_out:
             return launch
         others = os.fsencode(",".join(share.node for share in self._lease.shares[1:]))
-        python = os.fsencode(sys.executable), b"-IS", os.fsencode(every_node.__file__)
+        python = os.fsencode(sys.executable), b"-IS", os.fsencode(own_file(every_node.__file__))
         agent = os.path.join(scratch, AGENT_NAME)
         return replace(launch, argv=(*python, agent, others, *launch.argv))
 

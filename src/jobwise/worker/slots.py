@@ -28,6 +28,8 @@ from jobwise.worker.protocol import FromKeeper, NodeSite, Restored, Run, mark
 # By then the server has most short leases on its own disk, and their journals are gone.
 SYNC_DELAY = 0.1
 TOUCH_INTERVAL = 60.0
+# Keepers cannot start while a package that they need is being installed, or during a clean-up.
+START_PATIENCE = 20.0
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,13 @@ class Slots:
         self._unsynced: set[int] = set()
         self.sync_at = math.inf
         self._touched_at = time.monotonic()
+        self._closes_at = offer.until and time.monotonic() + offer.until - time.time()
+        self._failing_since: dict[int, float] = {}  # by job: its keepers die before they start it
+
+    @property
+    def until(self) -> float | None:
+        """When a pilot's allocation ends, by the clock as it is now."""
+        return self._closes_at and time.time() + self._closes_at - time.monotonic()
 
     @property
     def users_files(self) -> Home:
@@ -110,6 +119,9 @@ class Slots:
             self._touched_at = time.monotonic()
             for journal in self._journals.values():
                 journal.touch()
+            for job, since in list(self._failing_since.items()):
+                if since + TOUCH_INTERVAL < self._touched_at:
+                    del self._failing_since[job]
 
     def start(self, assignment: Assign) -> None:
         lease, name = assignment.lease, self._offer.name
@@ -133,7 +145,7 @@ class Slots:
         # More slots than CPUs share the CPUs in turn.
         cores = tuple(sorted({self._cores[slot % len(self._cores)] for slot in share.slots}))
         cards = tuple(card for card in self._offer.gpus if card.id in share.cards)
-        if until := self._offer.until:
+        if until := self.until:
             assignment = _ending_by(assignment, until)
             # Where the site binds nothing, our first cores would be every pilot's first cores.
             cores = tuple(self._cores) if len(self._cores) > self._offer.cpus else cores
@@ -216,7 +228,9 @@ class Slots:
             kill_orphans(mark(self.site.pool, lease, journal.opened.place), journal.command, user)
             with acting_as(user), contextlib.suppress(OSError):
                 remove_scratch(journal.opened.scratch)
-            journal.conclude(self._offer.name, self.epoch, is_fault=not journal.was_removed)
+            since = self._failing_since.setdefault(journal.opened.job, time.monotonic())
+            is_fault = time.monotonic() > since + START_PATIENCE
+            journal.conclude(self._offer.name, self.epoch, is_fault=is_fault)
             self._report_news(lease)
 
     def _report(self, lease: int, entries: list[Entry]) -> None:

@@ -14,6 +14,7 @@ from jobwise.execution.job_files import read_piece, trim_files, trim_users_files
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.evidence import Stop
 from jobwise.model.settings import CHECK_INTERVAL, NodeOffer
+from jobwise.system import installation
 from jobwise.system.files import Lock
 from jobwise.system.users import acting_as
 from jobwise.transport import calls, orders
@@ -60,7 +61,8 @@ class Worker:
         self._farewell: str | None = None
         self._check_cards_at = 0.0 if self._offer.gpus else math.inf
         self._trimmed_at = -math.inf
-        self._check_at = 0.0
+        # The server that has started us makes the copy of the code.
+        self._check_at = time.monotonic() + CHECK_INTERVAL if settings.is_own else 0.0
         for source in link.sockets:
             self._poller.register(source, zmq.POLLIN)
         if control:
@@ -71,6 +73,7 @@ class Worker:
 
     def serve(self, on_joined: Callable[[], None]) -> str:
         """Returns why it has left."""
+        installation.fall_back_on(os.path.dirname(self._settings.runtime.path))
         self._slots.recover()
         needed_at = began = time.monotonic()
         while self._farewell is None:
@@ -159,7 +162,7 @@ class Worker:
             slots.site = replace(slots.site, address=own_address(settings.invitation))
         self._link.send(
             orders.Hello(
-                self._offer,
+                replace(self._offer, until=slots.until),
                 slots.epoch,
                 os.getpid(),
                 self._condition,
@@ -222,6 +225,7 @@ class Worker:
                 self._farewell = "Another worker has taken its place."
                 return
             self._slots.restore()
+            installation.keep_copy()
             self._folder.set_draining(self._condition.draining)
             if self._control:
                 self._control.restore()
