@@ -17,7 +17,7 @@ from jobwise.model.queue import Job
 from jobwise.model.settings import Home
 from jobwise.model.spec import Dependency, JobSpec
 from jobwise.model.users import Origin
-from jobwise.store.recovery import PoolStore
+from jobwise.store.recovery import MAX_CHECKED_SIZE, PoolStore
 
 PAGE = 4096
 JOBS = 300
@@ -165,3 +165,15 @@ def test_a_running_job_outlasts_its_database(pool, how):
     (pool.folder / "go").touch()
     pool("wait", job, queued, status=1)
     assert [one["exit_code"] for one in pool.json("list")] == [7, 0]
+
+
+def test_damage_in_a_large_database_is_repaired_when_it_is_met(pool):
+    job = pool.finish("--", "false")
+    pool("server", "stop", status=0)
+    path = pool.home / "pool.db"
+    overwrite(path, root_of(path, "attempts"))
+    os.truncate(path, MAX_CHECKED_SIZE + PAGE)
+    assert not pool("list", status=0).stderr
+    assert "was damaged" in pool("why", job, status=0).stderr
+    assert pool.show(job)["state"] == "failed"
+    assert pool("run", "--", "echo", "hello", status=0).stdout == "hello\n"

@@ -108,4 +108,5 @@ def test_a_node_that_was_given_up_gives_back_what_it_never_started(pool):
     eventually(lambda: pool.show(job)["state"] == "lost")
     pool(*start, status=0)
     eventually(lambda: pool.show(job)["state"] == "completed")
+    assert pool.show(job)["attempts"] == 1
     assert (pool.folder / "ran").read_text() == "once\n"

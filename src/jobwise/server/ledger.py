@@ -188,6 +188,8 @@ class Ledger:
             effects.leases.values(), effects.released, self.scheduler.leases.last
         )
         self.store.save_attempts(effects.attempts)
+        if effects.unstarted:
+            self.store.remove_attempts(effects.unstarted)
         self.store.add_notices(effects.notices)
         self.store.usage.add(effects.charges)
         self.store.commit()

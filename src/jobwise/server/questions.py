@@ -31,6 +31,7 @@ from jobwise.server.survey import survey
 from jobwise.server.switchboard import Switchboard
 from jobwise.server.views import Views
 from jobwise.server.waiters import Waiters
+from jobwise.store.recovery import damage_in
 from jobwise.store.search import Filter
 from jobwise.transport import calls, requests
 from jobwise.transport.requests import Explained, Refusal, Reply, Request
@@ -97,6 +98,8 @@ class Questions:
         except JobwiseError as error:
             reply = refusal(error)
         except Exception as error:
+            if damage_in(error):  # the server recovers it, and the client asks again
+                raise
             log.exception("A fault while answering a client")
             reason = f"jobwise failed while reading that ({type(error).__name__})."
             reply = Refusal("unavailable", reason, f"See {self._home.log}.")

@@ -258,6 +258,12 @@ class Store:
             (key + _attempt_columns(node, entry) for key, (node, entry) in latest.items()),
         )
 
+    def remove_attempts(self, unstarted: Iterable[tuple[int, int, int]]) -> None:
+        """Takes job, position and lease, of attempts that were given up but had never begun."""
+        self._db.executemany(
+            "DELETE FROM attempts WHERE job = ? AND position = ? AND lease = ?", unstarted
+        )
+
     def attempts(self, job: int, position: int) -> list[Attempt]:
         rows = self._db.execute(
             "SELECT lease, state, cause, started_at, steps FROM attempts"
