@@ -9,7 +9,7 @@ import pytest
 
 from jobwise.model.context import Context
 from jobwise.model.grids import Axis
-from jobwise.model.secrets import Secrets, hidden, sources_of
+from jobwise.model.secrets import Secrets, hidden, sweep_of
 from jobwise.model.spec import JobSpec
 from jobwise.model.text import command_text
 from jobwise.model.trace import Frame, Process, Variable
@@ -180,7 +180,7 @@ def test_a_sweeps_values_are_secret_where_they_fill_a_secrets_place():
     grid = Axis("p", (b"tulip-one", b"tulip-two")), Axis("mesh", (b"coarse",))
     argv = (b"a", b"--password", b"{p}", b"{mesh}")
     spec = JobSpec(name="a", argv=argv, cwd=b"/", env={}, submitter=Context(), grid=grid)
-    assert hidden("tulip-two coarse", *sources_of(spec)) == "[hidden] coarse"
+    assert sweep_of(spec) == {"p": ("[hidden]", "[hidden]"), "mesh": ("coarse",)}
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from jobwise.investigate.log_files import NotALog, read_log
 from jobwise.model.clues import Clue, Log
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence
+from jobwise.model.secrets import secrets_in
 from jobwise.model.text import as_text, counted
 
 STDIN = "-"
@@ -37,10 +38,12 @@ def load_knowledge(baselines: Sequence[str] = ()) -> Knowledge:
 def load_logs(paths: Sequence[str], knowledge: Knowledge | None = None) -> Evidence:
     knowledge = knowledge or load_knowledge()
     notes: list[str] = []
-    evidence = read_logs(_pages(paths, notes, knowledge), knowledge.library)
+    secrets: list[str] = []
+    evidence = read_logs(_noting(secrets, _pages(paths, notes, knowledge)), knowledge.library)
     assert evidence.log is not None
     clues = with_source_lines(evidence.log.clues, notes)
-    return replace(evidence, log=replace(evidence.log, clues=clues, notes=tuple(notes)))
+    log = replace(evidence.log, clues=clues, notes=tuple(notes), secrets=tuple(secrets))
+    return replace(evidence, log=log)
 
 
 def load_papers(
@@ -51,16 +54,25 @@ def load_papers(
     notes: list[str] = []
     clues: list[Clue] = []
     files: list[str] = []
+    secrets: list[str] = []
     for task, (accounts, outputs) in tasks.items():
         pages = [(source, Page.of(text)) for source, text in accounts.items()]
         for path in outputs:
             with contextlib.suppress(NotALog):
                 pages += _pages([path], notes, knowledge)
-        log = read_logs(pages, knowledge.library).log or Log(())
+        log = read_logs(_noting(secrets, pages), knowledge.library).log or Log(())
         clues += (replace(said, job=task) for said in log.clues if said.source != "job")
         files += log.files
     resolved = with_source_lines(tuple(clues), notes)
-    return Evidence(log=Log(tuple(dict.fromkeys(files)), resolved, tuple(tasks), tuple(notes)))
+    read = tuple(dict.fromkeys(files))
+    return Evidence(log=Log(read, resolved, tuple(tasks), tuple(notes), tuple(secrets)))
+
+
+def _noting(secrets: list[str], pages: Iterable[tuple[str, Page]]) -> Iterator[tuple[str, Page]]:
+    """A line that names a secret is seldom among those that are kept, and one that uses it is."""
+    for name, page in pages:
+        secrets += secrets_in(page.text)
+        yield name, page
 
 
 def _pages(

@@ -105,3 +105,4 @@ class Log(Value, frozen=True):
     clues: tuple[Clue, ...] = ()  # by file, then by position
     jobs: tuple[str, ...] = ()  # every job that the files are about, if they say
     notes: tuple[str, ...] = ()  # how the files were read
+    secrets: tuple[str, ...] = ()  # that any line gives away, to be hidden in whatever is shown

@@ -9,7 +9,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import islice, pairwise
+from itertools import accumulate, islice, pairwise, takewhile
 from typing import Any, Literal, TypeVar, get_args, get_origin
 from urllib.parse import quote, unquote
 
@@ -41,11 +41,14 @@ _SHORTEST_CUT = 4
 _LONGEST_CUT = 200
 _PERHAPS_CUT = 64  # a variable or an argument of this length may be only the start of its value
 _REST_OF_KEY = re.compile(r"[\w+/=-]+")
+_LONGEST_COMMAND = 32_768
 _LONGEST_CACHED = 4096
 _SETTING = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 _ADDRESS = re.compile(r"\w+://[^/]*/?")
 # Fields that we fill and read back: a password that happens to be "killed" must not alter them.
-_OUR_OWN_WORDS = frozenset({"cause", "id", "job", "node", "nodes", "core", "folder"})
+_OUR_OWN_WORDS = frozenset(
+    {"cause", "id", "job", "node", "nodes", "core", "folder", "user", "group", "queue", "site"}
+)
 
 T = TypeVar("T")
 Span = tuple[int, int]
@@ -57,14 +60,20 @@ def hidden(value: T, *sources: object) -> T:
 
 
 def sources_of(spec: JobSpec) -> tuple[object, ...]:
-    """Where a job's secrets are. A sweep's values are secret where they fill a secret's place."""
-    sample = b"4sample8value"
-    values: list[dict[str, tuple[bytes, ...]]] = []
+    """Where a job's secrets are. The server asks, so a very long command is not read to its end."""
+    sizes = takewhile(lambda size: size <= _LONGEST_COMMAND, accumulate(map(len, spec.argv)))
+    words = [word[:_LONGEST_COMMAND] for word in spec.argv[: len(list(sizes)) + 1]]
+    return spec.env, spec.submitter.env, words
+
+
+def sweep_of(spec: JobSpec) -> dict[str, tuple[str, ...]]:
+    """Each parameter's values, hidden where they fill a secret's place in the command."""
+    sample, sweep = b"4sample8value", {}
     for axis in spec.grid:
         filled = [word.replace(b"{%s}" % axis.name.encode(), sample) for word in spec.argv]
-        is_password = sample.decode() in secrets_in(filled)
-        values.append({"password" if is_password else axis.name: axis.values})
-    return spec.env, spec.submitter.env, spec.argv, *values
+        is_hidden = any(sample.decode() in secret for secret in secrets_in(filled))
+        sweep[axis.name] = tuple(HIDDEN if is_hidden else as_text(one) for one in axis.values)
+    return sweep
 
 
 def is_secret(name: bytes, value: bytes) -> bool:
@@ -83,6 +92,11 @@ class Secrets:
 
     def __init__(self, *sources: object) -> None:
         self._values = {form for secret in secrets_in(*sources) for form in _spellings(secret)}
+
+    def adding(self, *sources: object) -> "Secrets":
+        more = Secrets(*sources)
+        more._values |= self._values
+        return more
 
     def hide(self, text: str) -> str:
         spans = [(found.start, found.end) for found in find_secrets(text)]
@@ -161,8 +175,6 @@ def _learn(source: Any, field: str = "") -> Iterator[str]:
             if _is_text(name, value):
                 cached = len(value) <= _LONGEST_CACHED
                 yield from (_in_setting if cached else _in_setting.__wrapped__)(name, value)
-            elif isinstance(value, tuple):
-                yield from _learn([{name: item} for item in value])
             else:
                 yield from _learn(value)
     elif isinstance(source, tuple | list):

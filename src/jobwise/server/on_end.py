@@ -13,7 +13,7 @@ import tempfile
 import time
 
 from jobwise.model.errors import JobwiseError
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets import hidden
 from jobwise.model.text import as_text, one_line
 from jobwise.system.interpreter import own_command, own_environment
 from jobwise.transport.calls import Announce
@@ -80,5 +80,5 @@ def _run(end: Announce, explanation: bytes, marker: int) -> None:
             raise JobwiseError(f"it was ended after {PATIENCE:.0f} s") from None
         if status:
             said.seek(0)
-            words = Secrets(env).hide(one_line(as_text(said.read(300)).strip()))
+            words = one_line(hidden(as_text(said.read(4096)).strip(), env, spec.on_end)[:300])
             raise JobwiseError(f"it exited with status {status}: {words}")

@@ -9,7 +9,7 @@ from jobwise.model.evidence import Usage, total_usage
 from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED, Job, State, shown_as
 from jobwise.model.ranges import RangeSet, only
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets import Secrets, sources_of
 from jobwise.model.survey import Run, SurveyedJob
 from jobwise.model.text import as_text
 from jobwise.scheduler.waiting import why_waiting
@@ -37,9 +37,8 @@ def survey(ledger: Ledger, request: Survey) -> Surveyed:
             continue
         spec = store.spec(number)
         page.add_spec(spec)
-        hide = Secrets(spec.env, spec.submitter.env).hide
         stdin, stdout, stderr = (
-            hide(as_text(path)) if path else None for path in (spec.stdin, *output_patterns(spec))
+            as_text(path) if path else None for path in (spec.stdin, *output_patterns(spec))
         )
         span = job.everything[start.position if place == start.job else 0 :]
         tried = _tried(ledger, job, span, request.since)
@@ -50,33 +49,32 @@ def survey(ledger: Ledger, request: Survey) -> Surveyed:
         waits = "pending" in unstarted or "held" in unstarted
         explained += "pending" in unstarted
         can_explain = waits and (explained <= MAX_EXPLAINED or "pending" not in unstarted)
-        found.append(
-            SurveyedJob(
-                number,
-                spec.name,
-                job.owner,
-                job.submitted_at,
-                tuple(hide(as_text(word)) for word in spec.argv[:MAX_WORDS]),
-                hide(as_text(spec.cwd)),
-                spec.submitter.host,
-                job.counts(),
-                runs,
-                unstarted,
-                job.cancellation.at if job.cancellation else job.ended_at,
-                why_waiting(ledger.scheduler, job, job.everything) if can_explain else None,
-                job.resources,
-                job.array,
-                job.awaiting,
-                job.queue,
-                job.account,
-                spec.dialect,
-                tuple(map(hide, spec.site.directives)),
-                stdin,
-                stdout,
-                stderr,
-                attached=spec.attach is not None,
-            )
+        surveyed = SurveyedJob(
+            number,
+            spec.name,
+            job.owner,
+            job.submitted_at,
+            tuple(map(as_text, spec.argv[:MAX_WORDS])),
+            as_text(spec.cwd),
+            spec.submitter.host,
+            job.counts(),
+            runs,
+            unstarted,
+            job.cancellation.at if job.cancellation else job.ended_at,
+            why_waiting(ledger.scheduler, job, job.everything) if can_explain else None,
+            job.resources,
+            job.array,
+            job.awaiting,
+            job.queue,
+            job.account,
+            spec.dialect,
+            spec.site.directives,
+            stdin,
+            stdout,
+            stderr,
+            attached=spec.attach is not None,
         )
+        found.append(Secrets(*sources_of(spec)).hide_in(surveyed))
         if is_cut:
             return Surveyed(tuple(found), Cursor(place, span.stop))
     return Surveyed(tuple(found), rest)

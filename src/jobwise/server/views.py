@@ -20,7 +20,7 @@ from jobwise.model.evidence import (
 from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED, Job, shown_as
 from jobwise.model.ranges import only
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets import Secrets, hidden, sources_of, sweep_of
 from jobwise.model.settings import Home
 from jobwise.model.spec import DISCARD
 from jobwise.model.status import JobStatus
@@ -46,6 +46,7 @@ from jobwise.transport.requests import (
 
 MAX_GROUPS = 10
 MAX_LATEST = 1000
+_BY_PATTERN = Secrets()
 
 
 class Views:
@@ -81,28 +82,25 @@ class Views:
     def show(self, job_id: JobId) -> Steps[JobStatus]:
         job, span = self._ledger.find(job_id)
         listed, task = self._listed(job.id), self._task(job, span.start)
-        hide = Secrets(task.spec.env, task.spec.submitter.env).hide
         if job.array and job_id.index is None:
-            sweep = {
-                axis.name: tuple(hide(as_text(value)) for value in axis.values)
-                for axis in task.spec.grid
-            }
             status = _with_usage(_job_status(listed), (yield from self._largest_usage(job)))
-            status = self._at_site(replace(status, sweep=sweep or None), job.id)
+            status = self._at_site(replace(status, sweep=sweep_of(task.spec) or None), job.id)
         else:
             attempts = self._store.attempts(job.id, span.start)
             latest = _current(job, span.start, attempts)
             stdout, stderr = self._outputs(task, attempts[-1].steps[0] if attempts else None)
             status = replace(
-                self._task_status(listed.job, _job_status(listed), task, attempts, hide),
+                self._task_status(listed.job, _job_status(listed), task, attempts),
                 command=task.evidence(latest.steps if latest else ()).command,
-                output=None if stdout == DISCARD else hide(as_text(stdout)),
-                error=None if stderr == DISCARD else hide(as_text(stderr)),
-                item=task.item and hide(as_text(task.item)),
+                output=None if stdout == DISCARD else as_text(stdout),
+                error=None if stderr == DISCARD else as_text(stderr),
+                item=task.item and as_text(task.item),
             )
         image = task.spec.container
-        container = hide(as_text(image)) if image else None
-        return replace(status, cwd=hide(as_text(task.spec.cwd)), container=container)
+        status = replace(
+            status, cwd=as_text(task.spec.cwd), container=as_text(image) if image else None
+        )
+        return hidden(status, *sources_of(task.spec), task.argv)
 
     def output_files(self, job_id: JobId, start: Cursor) -> OutputFiles:
         job, span = self._ledger.find(job_id)
@@ -167,14 +165,13 @@ class Views:
             alike["cancelled", None] = Alike.without_values(cancelled)
         order = sorted(alike, key=lambda key: (key[0] == "cancelled", -alike[key].count))
         usage = yield from self._largest_usage(job)
-        hide = Secrets(spec.env, spec.submitter.env).hide
         completed = (
             job.tasks["completed"].within(job.everything) if "completed" in job.tasks else []
         )
 
         def shared(keys: list[tuple[str, str | None]]) -> tuple[SharedValue, ...]:
             failed = [alike[key] for key in keys if key[0] != "cancelled"]
-            return shared_values(spec.grid, failed, completed, hide)
+            return shared_values(spec.grid, failed, completed, str)
 
         groups = tuple(
             TaskGroup(
@@ -221,7 +218,7 @@ class Views:
             page.add_spec(spec)
             positions = _chosen_tasks(job, listed.name, span, selection, max(page.room, 1) + 1)
             whole, items = _job_status(listed), self._store.items(job.id, positions)
-            hide = Secrets(spec.env, spec.submitter.env).hide
+            secrets = Secrets(*sources_of(spec))
             for position in positions:
                 if len(found) == request.limit:
                     return Listing(tuple(found), more=True)
@@ -229,24 +226,20 @@ class Views:
                     return Listing(tuple(found), rest=Cursor(place, position))
                 task = Task(spec, job.id, position, items.get(position))
                 attempts = self._store.attempts(job.id, position)
-                found.append(self._task_status(job, whole, task, attempts, hide))
+                status = self._task_status(job, whole, task, attempts)
+                found.append(secrets.adding(task.argv).hide_in(status))
                 page.add_row(len(found[-1].command) + len(task.item or b""))
         return Listing(tuple(found))
 
     def _task_status(
-        self,
-        job: Job,
-        whole: JobStatus,
-        task: Task,
-        attempts: list[Attempt],
-        hide: Callable[[str], str],
+        self, job: Job, whole: JobStatus, task: Task, attempts: list[Attempt]
     ) -> JobStatus:
-        parameters = {name: hide(value) for name, value in task.parameters().items()}
+        parameters = task.parameters()
         status = replace(
             _task_status(job, whole, task.position, attempts), parameters=parameters or None
         )
         if task.spec.array and not task.spec.dialect:
-            status = replace(status, command=command_text(task.argv, hide))
+            status = replace(status, command=command_text(task.argv))
         return self._at_site(status, task.job, task.position)
 
     def _at_site(self, status: JobStatus, job: int, position: int | None = None) -> JobStatus:
@@ -310,7 +303,7 @@ def _job_status(listed: Listed) -> JobStatus:
         str(job.id),
         listed.name,
         state,
-        listed.command,
+        _BY_PATTERN.hide(listed.command),  # as an earlier release may have stored it
         datetime.fromtimestamp(job.submitted_at, UTC),
         _time(job.started_at if job.array or ending or state == "running" else None),
         _time(job.ended_at),
