@@ -18,7 +18,9 @@ from jobwise.render.explanation import explanation_json, explanation_text
 
 CASES = {
     f"{labels.parent.name}/{label['file']}": (labels.parent / label["file"], label)
-    for labels in sorted((Path(__file__).parents[1] / "cases").glob("*/labels.jsonl"))
+    for labels in (
+        Path(__file__).parents[1] / f"cases/{x}/labels.jsonl" for x in ("founding", "reports")
+    )
     for label in map(json.loads, labels.read_text().splitlines())
 }
 

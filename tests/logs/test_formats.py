@@ -187,7 +187,7 @@ Current thread 0x00007f (most recent call first):
 == unknown
 UserWarning: CUDA initialization: Found no NVIDIA driver on your system. (Triggered internally at x)
 epoch 1 loss 0.3
-== unknown
+== ok
 rm: cannot remove 'old': No such file or directory
 step 1
 Simulation finished.
@@ -248,11 +248,10 @@ def test_many_jobs_are_summed_up_by_cause():
     assert found.cause == "time-limit"
 
 
-def test_an_open_question_gets_the_line_that_would_settle_it():
-    found = told("# LSBATCH: User input\n./heat -n 4\n---\nExited with exit code 3.")
-    assert found.suggestions[0].command == "jobwise record -- ./heat -n 4"
-    hostile = told("# LSBATCH: User input\n./heat $(id)\n---\nExited with exit code 3.")
-    assert "id" not in hostile.suggestions[0].command
+def test_no_command_is_made_of_a_logs_words():
+    found = told("# LSBATCH: User input\n./heat -n 4\n---\nExited with exit code 137.")
+    assert any("`jobwise record --`" in advice for advice in found.advice)
+    assert "heat" not in str((found.advice, found.suggestions))
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_a_report(label, text, mark):
 
 def test_a_fatal_error_in_a_programs_own_words_is_not_called_no_failure():
     found = told("step 4\nFATAL ERROR: Atoms moving too fast")
-    assert found.cause == "unknown"
+    assert found.cause == "numerical-instability"
     assert found.summary.startswith("The job failed")
 
 

@@ -38,8 +38,8 @@ class Trait(StrEnum):
     """A particular that some rule needs to know."""
 
     LABELLED = "labelled"  # the program itself calls it an error
-    BARE = "bare"  # it says that something failed, and not what
-    ASIDE = "aside"  # it is marked as a warning, as information or as source
+    DIRECT = "direct"  # it opens with its complaint, as a program's last words do
+    ASIDE = "aside"  # it is a warning, information, source or closing words
     ROUTINE = "routine"  # a healthy run printed it too
     DEATH = "death"  # it only says that a process died of `signal`
     CRASH = "crash"  # a fault's signal: the rules for crashes give the cause
@@ -93,6 +93,7 @@ class Clue(Value, frozen=True):
     score: float = 0  # how much a passage looks like a stated reason
     repeats: int = 1  # times that it was said, up to numbers
     position: int = 0  # in characters, which orders the clues of one file
+    until: int = 0  # the position of its last character
     file: str | None = None
     line: int = 0
     job: str | None = None  # in a log of many jobs

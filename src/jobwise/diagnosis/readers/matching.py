@@ -150,6 +150,7 @@ def placed(page: Page, clue: Clue, start: int, end: int, at: int | None = None) 
         lines_after=page.lines_after(end - 1),
         work_after=page.work_after(page.index(end - 1)),
         excused=clue.excused
+        or page.as_printed(page.index(at)).startswith(("+ ", "++ "))  # a script, as it is run
         or (clue.role == Role.ERROR and page.excused(start, end))
         or (clue.source == "cuda" and page.is_warning(at))
         or (
@@ -159,5 +160,6 @@ def placed(page: Page, clue: Clue, start: int, end: int, at: int | None = None) 
         ),
         outlived=page.outlived(end - 1),
         position=at,
+        until=max(end - 1, at),
         line=page.number(start),
     )

@@ -47,7 +47,7 @@ _MILD = re.compile(r"(?i)\bwarn(?:ing)?\b|\boptional\b|^\W*(?:note|info|debug)\b
 _WARNING = re.compile(r"(?i:warning)\b|(?:^|[ \[])W(?:\d{3,4} | \w+/)|\bWARN\b(?<!NCCL WARN)")
 _GOES_ON = re.compile(
     r"(?i)\b(?:continuing|retrying|ignor(?:ed|ing)|skipping|harmless|fall(?:ing)? ?back|non-?fatal"
-    r"|using (?:the )?(?:default|built-in|cpu)|(?:carrying|going) on|will (?:retry|try again)"
+    r"|using (?:the )?(?:defaults?|built-in|cpu)|(?:carrying|going) on|will (?:retry|try again)"
     r"|creating it|from scratch)\b"
 )
 

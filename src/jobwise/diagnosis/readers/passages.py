@@ -17,19 +17,25 @@ _OPEN_ENDED = re.compile(r"(?:[:,|(=]|\b(?:the|an?|of|to|in|for|is|be|and|or|wit
 def passage_at(page: Page, head: int) -> list[int]:
     """Indices of lines, in order."""
     lines = _framed(page, head) or _continued(page, head)
-    if all(vocabulary.is_bare(page.line(index)) for index in lines):
-        above = range(lines[0] - 1, max(lines[0] - 8, -1), -1)
-        lines = [*[index for index in above if _says_something(page, index)][:2][::-1], *lines]
     first = max(min(lines.index(head) - 2, len(lines) - MOST_LINES), 0)
     return lines[first : first + MOST_LINES]
+
+
+def lines_above(page: Page, head: int) -> list[int]:
+    """Closing words come straight after the reason, which need not look like one."""
+    above = range(max(head - 8, 0), head)
+    said = (
+        x for x in above if _says_something(page, x) and not vocabulary.is_closing(page.line(x))
+    )
+    return list(said)[-2:]
 
 
 def lines_of(page: Page, indices: list[int]) -> tuple[Line, ...]:
     """What several ranks said at once is given once."""
     lines: dict[str, Line] = {}
     for index in indices:
-        text = page.line(index)
-        text = _BORDER.sub("", text) if text[0] == text[-1] else text
+        text, printed = page.line(index), page.as_printed(index).strip()
+        text = _BORDER.sub("", text) if printed[:1] == printed[-1:] else text
         lines.setdefault(text, Line(page.line_number(index), text))
     return tuple(lines.values())
 
@@ -60,7 +66,7 @@ def _framed(page: Page, head: int) -> list[int]:
 
 
 def _is_heading(line: str) -> bool:
-    return line.endswith(":") or (vocabulary.is_bare(line) and "ing" not in line.lower())
+    return line.endswith(":") or (vocabulary.is_bare(line) and not vocabulary.tells_of_an_end(line))
 
 
 def _continued(page: Page, head: int) -> list[int]:
@@ -103,4 +109,5 @@ def _continues(page: Page, head: int, index: int) -> bool:
     # A sentence that was wrapped, or more lines under the same label.
     is_wrapped = len(previous) > 55 and previous[-1] not in ".!)" and line[0].islower()
     same_label = line.split()[0] == page.line(head).split()[0] and alarm_of(line) >= Alarm.ERROR
-    return (is_wrapped and ": " not in line) or same_label
+    is_inner = not line[0].isalnum() and alarm_of(line) >= Alarm.ERROR and index == head + 1
+    return (is_wrapped and ": " not in line) or same_label or is_inner

@@ -25,7 +25,7 @@ ALARM_PATTERNS = (
     *(r"err[!:\]]", r"\[e::", "killed", "signal [^-]", "sig[a-z]{3,4}[ :,)]", "out of memory"),
 )
 _COMPLAINT = (
-    r"errors?|fail(?:ed|s|ures?)?|can ?not|can't|could ?not|couldn't|unable to|impossible"
+    r"fail(?:ed|s|ure)? (?:to|in|for|because)|can ?not|can't|could ?not|couldn't|unable to|impossible"
     r"|not (?:be(?:en)? )?(?:found|exist|defined|supported|allowed|permitted|available|valid|set"
     r"|recogni[sz]ed|implemented|installed|converged?|enough|match|possible|specified|compatible)"
     r"|(?:does|did|do|is|was|has)n't|no such|no (?:valid|matching|convergence|rule|space|module)"
@@ -34,11 +34,20 @@ _COMPLAINT = (
     r"|incorrect|inconsistent|incompatible|mismatch|malformed|corrupt(?:ed)?|truncated|premature"
     r"|exceed(?:s|ed)|too (?:many|few|large|big|small|long|short|high|low|fast|close)|insufficient"
     r"|out of (?:range|bounds|memory)|must (?:be|have|not|specify|provide)|is required|wrong|bad"
-    r"|nan|diverge(?:d|s|nce)|blow(?:ing|s)? up|singular|overflow|timed out|expired|crashed|died"
-    r"|aborted|problems?|conflicts?|already exists|expected"
+    r"|nan|diverge(?:d|s|nce)|blow(?:ing|s)? up|singular|overflow|timed out|expired"
+    r"|problems?|conflicts?|already (?:exists|defined?)|expected|no \w+ (?:found|left|available|given)"
 )
-COMPLAINT_PATTERN = rf"\b(?:{_COMPLAINT})\b"
-_COMPLAINS = re.compile(COMPLAINT_PATTERN, re.IGNORECASE)
+_COMPLAINS = re.compile(rf"\b(?:{_COMPLAINT})\b", re.IGNORECASE)
+_TROUBLE = re.compile(
+    r"(?i)\b(?:errors?|fail(?:ed|s|ures?)?|aborted|crashed|died|killed|cancell?ed|fault|dumped"
+    r"|violation)\b"
+)
+_PLACED = re.compile(r"\S+\.\w{1,5}[:(]\d+(?:[:,]\d+)?\)?: ")  # as a compiler names a place
+_DIRECT = re.compile(
+    r"(?i)(?:\S+: )?\W*(?:invalid|unknown|unrecogni[sz]ed|illegal|missing|can ?not|can't"
+    r"|could ?not|couldn't|unable to|failed to) [a-z]"
+)
+_AN_END = re.compile(r"(?i)\b(?:exit|abort|terminat|stop|halt|finish|quit|end|kill|fail|died)")
 _NUMBER = r"[-+]?(?:\d*\.\d|\d+[eE][-+]?\d|0\b(?![ :] ?[A-Za-z]))"
 # Where the words of trouble measure something, name something, or deny it.
 _INNOCENT = re.compile(
@@ -58,15 +67,15 @@ _INNOCENT = re.compile(
 )
 _FATAL = re.compile(
     r"(?i:\bfatal\b|\bpanic(?:ked)?\b|\bunrecoverable\b|\b(?:cannot|can't|refuse to) continue\b"
-    r"|\berror termination\b)|^F\d{4} \d\d:"
+    r")|^F\d{4} \d\d:"
 )
 _LABEL = re.compile(
     r"\b(?:ERROR|SEVERE|CRITICAL|ERR|FAILED|FAILURE|FAIL|ABORT(?:ED|ING)?|EXCEPTION)\b(?![-=])"
-    r"|(?i:\b(?:error|err|exception|failure)(?: ?\[[\w:-]+\]| ?\([^()]{1,40}\)| #?[A-Z]*-?\d+)? ?[:!]"
-    r"|(?:^|[:\]] |^\S+ )\W*error\b(?!s| ?=)|\[error\]|\berrors? (?:occurr?ed|encountered|detected"
+    r"|(?i:\berror termination\b|\b(?:error|err|exception|failure)(?: ?\[[\w:-]+\]| ?\([^()]{1,40}\)| #?[A-Z]*-?\d+)? ?[:!]"
+    r"|(?:^|[:\]] |^\S+ )\W*error\b(?! ?=| \w+=)|\[error\]|\berrors? (?:occurr?ed|encountered|detected"
     r"|found|was|while|reading|writing|opening|loading)\b|\b(?:with|due to|because of) (?:an? )?errors?\b"
     r"|\b(?:un(?:handled|caught)|threw an?) exception\b|\. abort(?:ing)?\W*$|\bassertion\b.*\bfailed)"
-    r"|\b[A-Z]\w+(?:Error|Exception)\b(?: ?:|$| in | at )|^! (?:[A-Z][a-z]|LaTeX).*\.$|^E (?=\w)|\[E::"
+    r"|\b[A-Z]\w+(?:Error|Exception)\b(?: ?:|$| in | at )|^! (?:[A-Z][a-z]|LaTeX).*\.$|^E (?=.*[a-z])|^[Ee]: \S|\[E::"
     r"|^E\d{4} \d\d:"
 )
 _WARNING = re.compile(
@@ -132,7 +141,7 @@ _FINISHED = re.compile(
 _UNFINISHED = re.compile(r"(?i)\b(?:not|but|I|my|we|never|until|when|will)\b|\?|(?<!10)\d ?%")
 _CAUSES = {
     Cause.LICENSE_UNAVAILABLE: r"\blicen[sc](?:es?|ing)\b(?!\.\w)",
-    Cause.OUT_OF_MEMORY: r"out.of.memory|(?:not enough|insufficient|more|exhausted) (?:\w+ )?memory"
+    Cause.OUT_OF_MEMORY: r"out.of.memory|(?:no|not enough|insufficient|more|exhausted) (?:\w+ )?memory"
     r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} allocat|allocat\w+ (?:\w+ )?fail",
     Cause.NOT_CONVERGED: r"(?:\bno|not|n't|\bnon|fail\w*|\bun)[ -]?(?:\w+ ){0,2}converge"
     r"|convergence (?:\w+ ){0,2}(?:fail|not|problem|error)|too many (?:\w+ )?(?:iterations|cycles)"
@@ -144,11 +153,11 @@ _CAUSES = {
     r"|stream|archive)|eof)|end.of.file|bad magic|magic number|checksum|not (?:a|in) (?:valid )?"
     r"\w+ (?:file|format)|malformed (?:file|header|record)",
     Cause.PERMISSION_DENIED: r"(?:permission|access) (?:is )?denied|not writable|no write permission",
-    Cause.MISSING_MODULE: r"(?:package|module) \S+ (?:\w+ )?not (?:found|installed|available)"
+    Cause.MISSING_MODULE: r"no module named|(?:package|module) \S+ (?:\w+ )?not (?:found|installed|available)"
     r"|(?:cannot|could not|can't|unable to) (?:find|load|locate) (?:\w+ )?(?:module|package)",
     Cause.MISSING_FILE: r"(?:cannot|can ?not|can't|could ?not|couldn't|unable to|fail\w* to|error"
-    r"(?: \w+)?|problem) (?:open|access|stat\b|(?:find|locate) (?:\S+ ){0,3}(?:file|director|\S+[./]\w))"
-    r"|(?:file|director|folder|path|\w[./]\w).{0,120}(?:not (?:be )?(?:found|exist|opened|present)"
+    r"(?: \w+)?|problem) (?:open\w*|access|stat\b|(?:find|locate) (?:\S+ ){0,3}(?:file|director|\S+[./]\w))"
+    r"|(?:\bfile\b|director|folder|\bpath\b|\w/\w|\w\.[a-z]{1,5}\W? (?:\w+ )?(?=not|does|is)).{0,120}(?:not (?:be )?(?:found|exist|opened|present)"
     r"|n't exist|is missing)|\bno such (?:file|dir)|(?:missing|no) (?:\w+ )?file",
     Cause.ASSERTION_FAILED: r"\bassert(?:ion)?(?:error)?\b",
     Cause.BAD_INPUT: r"unrecogni[sz]ed|\bunknown (?!error|exception|reason)\w|invalid|illegal|usage:"
@@ -157,9 +166,10 @@ _CAUSES = {
     r"|inconsistent|incompatible|mismatch|(?:not|n't) (?:match|allowed|supported|valid|defined"
     r"|specified|recogni|implemented)|unsupported|undefined|missing|\bexpect|duplicate|impossible"
     r"|(?:cannot|error|while) read|out of range|\btoo (?:many|few|large|big|small|long|short)"
-    r"|\bbad\b|\bspecif(?:y|ied)\b|not found in|nonexistent",
+    r"|\bbad (?:value|arg|number|integer|real|char)|already defined?|\bspecif(?:y|ied)\b|not found in|nonexistent",
 }
 _CLASSES = [(cause, re.compile(words, re.IGNORECASE)) for cause, words in _CAUSES.items()]
+_BAD_INPUT = dict(_CLASSES)[Cause.BAD_INPUT]
 _NUMBERS = re.compile(r"[-+]?\d(?:[\da-fx.:]|[eE][-+])*")
 
 
@@ -170,12 +180,16 @@ def shape(line: str) -> str:
 
 @lru_cache(maxsize=4096)
 def alarm_of(line: str) -> Alarm:
-    line = _INNOCENT.sub("_", line)
+    is_placed, line = _PLACED.match(line), _INNOCENT.sub("_", line)
     if _FATAL.search(line):
         return Alarm.FATAL
     if _LABEL.search(line):
         return Alarm.ERROR
-    return Alarm.COMPLAINT if _COMPLAINS.search(line) else Alarm.NONE
+    return (
+        Alarm.COMPLAINT
+        if is_placed or _COMPLAINS.search(line) or _TROUBLE.search(line)
+        else Alarm.NONE
+    )
 
 
 def complains(line: str) -> bool:
@@ -186,7 +200,7 @@ def complains(line: str) -> bool:
 def is_aside(line: str) -> bool:
     """It is marked as a warning, as information or as source, before any label of an error."""
     label = _LABEL.search(line) or _FATAL.search(line)
-    opening = line[: label.start() + 1] if label else line
+    opening = line[: label.end()] if label else line
     return bool(_WARNING.search(opening) or _CHATTER.search(opening) or is_echo(line))
 
 
@@ -204,7 +218,16 @@ def is_closing(line: str) -> bool:
 
 def is_bare(line: str) -> bool:
     """It says that something failed, and not what: a heading, or closing words."""
-    return len(re.findall(r"[^\W\d]{2,}", _EMPTY_WORDS.sub(" ", line))) < 2 and not complains(line)
+    left = len(set(re.findall(r"[^\W\d]{2,}", _EMPTY_WORDS.sub(" ", line))))
+    return left < (3 if tells_of_an_end(line) else 2) and not complains(line)
+
+
+def tells_of_an_end(line: str) -> bool:
+    return bool(_AN_END.search(line))
+
+
+def is_direct(line: str) -> bool:
+    return bool(_DIRECT.match(line))
 
 
 def is_rule(line: str) -> bool:
@@ -215,6 +238,13 @@ def tells_of_success(line: str) -> bool:
     return bool(_FINISHED.search(line)) and not (_UNFINISHED.search(line) or alarm_of(line))
 
 
-def cause_in(text: str) -> Cause:
-    found = (cause for cause, words in _CLASSES if words.search(text))
-    return next(found, Cause.APPLICATION_ERROR)
+def cause_in(gist: str, *lines: str) -> Cause:
+    """Advice on what to check often speaks of input, so only the first lines can tell of that."""
+    for text in (gist, *lines):
+        for cause, words in _CLASSES:
+            if cause != Cause.BAD_INPUT and words.search(text):
+                return cause
+        if text == gist and _BAD_INPUT.search(gist):
+            return Cause.BAD_INPUT
+    is_input = any(map(_BAD_INPUT.search, lines[:2]))
+    return Cause.BAD_INPUT if is_input else Cause.APPLICATION_ERROR

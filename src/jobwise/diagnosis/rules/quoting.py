@@ -8,7 +8,7 @@ from jobwise.diagnosis.rules.case import Finding
 from jobwise.model.clues import FAILURES, Clue, Role, Trait
 
 MOST_PASSAGES = 6
-_WORTH_SHOWING = 5.0  # beside a cause that is certain
+_WORTH_A_LOOK, _WORTH_SHOWING = 2.5, 6.0  # scores: where the cause is in doubt, and where it is not
 
 
 def quoted(*clues: Clue) -> list[str]:
@@ -27,18 +27,20 @@ def last_lines(clues: Iterable[Clue]) -> list[str]:
 
 def add_passages(finding: Finding, candidates: Sequence[Clue], clues: Sequence[Clue]) -> None:
     """What else looks like a reason, the best first, and where there is doubt the last lines."""
-    is_settled = finding.confidence == "certain" and finding.is_explained
-    scored = (x for x in clues if x.score and x.role in FAILURES and Trait.ROUTINE not in x.traits)
-    best = sorted(scored, key=lambda clue: -clue.score)
-    if is_settled:
-        best = [clue for clue in best if clue.score >= _WORTH_SHOWING and not clue.excused]
-    rivals = [clue for clue in candidates if clue.role not in (Role.CLOSING, Role.STATUS)]
-    ends = [clue for clue in candidates if clue.role in (Role.CLOSING, Role.STATUS)][:1]
-    passages = [quoted(clue) for clue in (*best[:2], *rivals[:3], *best[2:])]
-    if not is_settled:
-        passages.insert(2, last_lines(clues))
-    shown = {shape(line) for line in finding.quotes}
-    for passage in (*passages, *map(quoted, ends)):
+    in_doubt = finding.confidence == "possible" or not finding.is_explained
+    scored = (x for x in clues if x.role in FAILURES and Trait.ROUTINE not in x.traits)
+    best = [x for x in scored if x.score >= (_WORTH_A_LOOK if in_doubt else _WORTH_SHOWING)]
+    best = [x for x in best if in_doubt or (x.role in (Role.REASON, Role.ERROR) and not x.excused)]
+    best.sort(key=lambda clue: -clue.score)
+    ends = [clue for clue in candidates if clue.role in (Role.CLOSING, Role.STATUS)]
+    rivals = [x for x in candidates if x not in ends and (in_doubt or x.role != Role.HINT)]
+    # Among many errors the first is often the root, though the last stands where people look.
+    first = sorted((x for x in best if x.role != Role.HINT), key=lambda clue: clue.position)[:1]
+    passages = [quoted(clue) for clue in (*best[:2], *first, *rivals[:3], *best[2:], *ends[:1])]
+    if not finding.is_explained or (in_doubt and candidates and candidates[0].work_after):
+        passages.insert(3, last_lines(clues))
+    shown = set(map(shape, finding.quotes))
+    for passage in passages:
         new = tuple(line for line in passage if shape(line) not in shown)
         if new and len(finding.passages) < MOST_PASSAGES:
             finding.passages.append(new)

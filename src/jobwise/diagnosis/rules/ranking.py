@@ -14,7 +14,7 @@ from jobwise.model.diagnosis import Confidence
 
 Witness = Callable[[Clue], Confidence | None]
 MOST_RANKED = 2000
-_ONE_EVENT = 3  # lines of work
+_ONE_EVENT, _RECOVERED = 3, 12  # lines of work
 
 
 class Row(IntEnum):
@@ -29,7 +29,7 @@ class Row(IntEnum):
     ERROR = auto()  # that a program could have survived
     HINT = auto()  # a complaint just before the closing words
     CLOSING = auto()  # MPI_Abort, abort(), a kill
-    ERROR_BEFORE_A_KILL = auto()  # no error makes somebody else kill the job
+    ERROR_BESIDE_A_KILL = auto()  # no error makes somebody else kill the job
     WRAPPER = auto()  # a lost connection, or another process's exception or exit status
     STATUS = auto()
     CLEAN_UP = auto()  # the launcher killed the other ranks
@@ -60,28 +60,27 @@ def ranked(clues: Sequence[Clue], witness: Witness) -> list[Candidate]:
 
 def _order(candidate: Candidate) -> tuple[int, ...]:
     clue, row = candidate.clue, candidate.row
-    if row in (Row.ERROR, Row.HINT, Row.ERROR_BEFORE_A_KILL):
+    if row in (Row.ERROR, Row.HINT, Row.ERROR_BESIDE_A_KILL):
         # The job recovered from those that work follows.
-        return row, (clue.work_after // _ONE_EVENT).bit_length(), _says_little(clue)
-    if row == Row.STATED_AS_FATAL:
-        return row, Trait.BARE in clue.traits
+        return row, (clue.work_after // _ONE_EVENT).bit_length(), is_in_passing(clue)
+    if row == Row.FAILURE:
+        return row, clue.work_after > _RECOVERED and not (clue.signal or clue.source in SCHEDULERS)
     if row in (Row.CLOSING, Row.WRAPPER, Row.STATUS):
         return row, _VAGUENESS.get(clue.cause, 0)
     return (row,)
 
 
-def _says_little(error: Clue) -> bool:
+def is_in_passing(error: Clue) -> bool:
     """Any program may print an errno in passing."""
-    in_passing = error.source in ("strerror", "network") and Trait.LABELLED not in error.traits
-    return in_passing or Trait.BARE in error.traits
+    return error.source in ("strerror", "network") and Trait.LABELLED not in error.traits
 
 
 def _row(clue: Clue, others: Sequence[Clue]) -> Row:
     match clue.role:
         case Role.REASON:
             return _row_of_reason(clue, others)
-        case Role.ERROR | Role.HINT if _killed_later(clue, others):
-            return Row.ERROR_BEFORE_A_KILL
+        case Role.ERROR | Role.HINT if _is_beside_a_kill(clue, others):
+            return Row.ERROR_BESIDE_A_KILL
         case Role.ERROR:
             return Row.FAILURE if _is_never_survived(clue, others) else Row.ERROR
         case Role.CLOSING | Role.STATUS if _is_clean_up(clue, others):
@@ -108,11 +107,17 @@ def _is_never_survived(error: Clue, others: Sequence[Clue]) -> bool:
     return error.cause == Cause.DISK_FULL
 
 
-def _killed_later(error: Clue, others: Sequence[Clue]) -> bool:
+def _is_beside_a_kill(error: Clue, others: Sequence[Clue]) -> bool:
     """By anybody but a launcher that is cleaning up after it."""
     kills = (x for x in others if x.cause == Cause.KILLED and x.source not in ("launcher", "ifort"))
     survivable = error.cause not in (Cause.OUT_OF_MEMORY, Cause.DISK_FULL)
-    return survivable and (error.lines_after > 3 or error.role == Role.HINT) and any(kills)
+    is_apart = error.lines_after > 3 or error.role == Role.HINT
+    return survivable and any(is_apart or _precedes(kill, error) for kill in kills)
+
+
+def _precedes(kill: Clue, error: Clue) -> bool:
+    """A script goes on after a kill, and misses what that command would have made."""
+    return kill.source == "shell" and kill.file == error.file and kill.position < error.position
 
 
 def _is_clean_up(killed: Clue, others: Sequence[Clue]) -> bool:

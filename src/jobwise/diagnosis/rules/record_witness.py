@@ -37,6 +37,8 @@ class RecordWitness:
             return None if self._was_survived(clue) else self._with_status(clue)
         if clue.role == Role.ERROR:
             return self._errno(clue)
+        if clue.role == Role.HINT:
+            return "possible" if clue.work_after <= 3 and not clue.excused else None
         if clue.excused or clue.outlived and clue.work_after > 1:
             return None
         reach = {Role.CLOSING: 0, Role.REASON: FAR}.get(clue.role, NEAR)
@@ -78,6 +80,8 @@ class RecordWitness:
     def _stated(self, clue: Clue) -> Confidence | None:
         if clue.excused or self._was_survived(clue) or self.status in (NOT_EXECUTABLE, NOT_FOUND):
             return None
+        if clue.role == Role.CLOSING:
+            return None  # the exit status says as much
         if clue.role == Role.HINT:
             is_classed = clue.cause != Cause.APPLICATION_ERROR and Trait.ASIDE not in clue.traits
             return "possible" if is_classed and clue.work_after == 0 else None

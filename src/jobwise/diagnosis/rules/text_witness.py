@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from jobwise.diagnosis.rules.case import ONLY_THE_END
-from jobwise.diagnosis.rules.ranking import MOST_RANKED
+from jobwise.diagnosis.rules.ranking import MOST_RANKED, is_in_passing
 from jobwise.model.causes import Cause
-from jobwise.model.clues import FAILURES, STATED, Clue, Role, Trait
+from jobwise.model.clues import FAILURES, SCHEDULERS, STATED, Clue, Role, Trait
 from jobwise.model.diagnosis import Confidence
 
 NEAR, FAR = 12, 40  # lines of work
@@ -13,7 +13,13 @@ _LONG_AFTER = 100  # lines, after which a failure is another matter
 _SCRIPTS_END = 4  # lines that a script prints whatever became of its commands
 _CAN_GO_ON = ("python", "cuda", "mpi", "network", "runtime", "valgrind", "program", STATED)
 _ENDS_MPI = (Cause.MPI_ABORT, Cause.MPI_ERROR, Cause.MPI_NO_FINALIZE)
-_UNCLASSED = (Cause.APPLICATION_ERROR, Cause.BAD_INPUT)
+# Causes whose words seldom mean anything else.
+_PLAIN = (
+    Cause.NOT_CONVERGED,
+    Cause.NUMERICAL_INSTABILITY,
+    Cause.LICENSE_UNAVAILABLE,
+    Cause.OUT_OF_MEMORY,
+)
 
 
 class TextWitness:
@@ -35,23 +41,38 @@ class TextWitness:
         return self._confidence(clue)
 
     def _was_not_survived(self, clue: Clue) -> bool:
-        in_passing = clue.source in ("strerror", "network") and Trait.LABELLED not in clue.traits
+        in_passing = is_in_passing(clue)
         if self._exited_well:
             return clue.lines_after <= (0 if in_passing else 2) and not clue.outlived
         if any(abs(other.line - clue.line) <= NEAR for other in self._of_file(clue)):
             return not (clue.outlived and in_passing)
         if clue.outlived and (in_passing or clue.work_after > _SCRIPTS_END):
             return False
-        if clue.role == Role.ERROR:
+        if clue.role in (Role.ERROR, Role.CLOSING):
             return clue.work_after <= (NEAR if in_passing or clue.source == STATED else 2 * NEAR)
         later = (x.line - clue.line for x in self._said if x.file == clue.file)
         return clue.work_after < FAR or any(0 < gap <= _LONG_AFTER for gap in later)
 
     def _leads_to_the_end(self, hint: Clue) -> bool:
         """A mere complaint is a reason only where a program gave up straight after it."""
-        gave_up = (x for x in self._of_file(hint) if x.role in (Role.CLOSING, Role.STATUS))
-        is_last = hint.work_after <= 1 and not hint.outlived and Trait.ASIDE not in hint.traits
-        return is_last and any(other.cause != Cause.KILLED for other in gave_up)
+        if Trait.ASIDE in hint.traits or self._exited_well:
+            return False
+        said = (x for x in self._said if x.file == hint.file and x.cause != Cause.KILLED)
+        ends = [x for x in said if x.role in (Role.CLOSING, Role.STATUS) and self(x)]
+        reach = 0 if hint.cause == Cause.APPLICATION_ERROR else _SCRIPTS_END
+        if any(hint.work_after - end.work_after <= reach for end in ends if end.line >= hint.line):
+            return True
+        return Trait.DIRECT in hint.traits and hint.work_after <= 1 and not hint.outlived
+
+    def _has_a_rival(self, clue: Clue) -> bool:
+        """Another failure, which work sets apart from this one."""
+        reasons = (x for x in self._said if x.role == Role.REASON and x.source != STATED)
+        return any(
+            other.cause != clue.cause
+            and other.file == clue.file
+            and abs(other.work_after - clue.work_after) > _SCRIPTS_END
+            for other in reasons
+        )
 
     def _of_file(self, clue: Clue) -> list[Clue]:
         return [other for other in self._failures if other.file == clue.file]
@@ -60,12 +81,15 @@ class TextWitness:
         is_alone = all(other.cause == clue.cause for other in self._said)
         if clue.source == STATED:
             is_last = clue.work_after <= 1 and not clue.outlived
-            return "likely" if is_last and clue.cause not in _UNCLASSED else "possible"
+            return "likely" if is_last and clue.cause in _PLAIN else "possible"
         if clue.role == Role.ERROR:
             is_last = clue.work_after == 0 and not clue.outlived
-            return "likely" if is_last and (clue.statuses or not is_alone) else "possible"
+            is_clear = clue.statuses and Trait.FILE_OR_COMMAND not in clue.traits
+            return "likely" if is_last and is_clear else "possible"
         if clue.role == Role.CLOSING and clue.cause not in ONLY_THE_END:
             return "possible" if is_alone else "likely"
+        if clue.role == Role.REASON and clue.source not in SCHEDULERS and self._has_a_rival(clue):
+            return "possible"
         if _is_survivable(clue) and clue.work_after > NEAR:
             return "possible"
         return "likely" if clue.status and clue.signal else "certain"
