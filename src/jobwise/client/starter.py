@@ -22,14 +22,14 @@ NOBODY = 65534
 
 
 def refuse_inside_job(what: str) -> None:
-    if _inside_job():
+    if inside_job():
         raise PoolUnavailable(
             f"No {what} is running, and a job cannot start one, since it would end with the job.",
             f"Run `jobwise {what} start` from a shell first.",
         )
 
 
-def _inside_job() -> bool:
+def inside_job() -> bool:
     if os.environ.get("JOBWISE_JOB_ID"):
         return True
     pid = os.getppid()

@@ -14,6 +14,8 @@ from jobwise.context.libraries import library_folders, resolve_libraries
 from jobwise.model.context import Context, Program
 from jobwise.model.text import as_text
 from jobwise.system import procfs
+from jobwise.system.groups import chosen_group
+from jobwise.system.inheritance import Inheritance
 from jobwise.system.names import user_name
 
 MAX_PROGRAMS = 8
@@ -48,6 +50,9 @@ def capture(
         nice=os.nice(0),
         user=as_text(os.fsencode(user_name(os.geteuid()))),
         groups=tuple(sorted({os.getegid(), *os.getgroups()})),
+        gid=os.getegid(),
+        group=chosen_group(),
+        inheritance=Inheritance.own().key,
         os_release=_field(r"""PRETTY_NAME=["']?([^"'\n]+)""", release),
         kernel=system.release,
         glibc=_glibc(),

@@ -45,6 +45,7 @@ class Launch(Value, frozen=True):
     limits: dict[str, int] = {}
     umask: int = 0o022
     nice: int | None = None  # None: as the keeper
+    lacking_group: str | None = None  # its submitter's, which the keeper could not be given
     cards: tuple[Gpu, ...] = ()
     cpus: tuple[int, ...] = ()  # empty: those of the keeper
     time_limit: float | None = None
@@ -87,9 +88,12 @@ class Launcher:
         self.refused_limits: dict[str, tuple[int, int]] = {}
 
     def adopt(self, launch: Launch) -> None:
+        if launch.lacking_group:
+            raise CannotLaunch(LaunchFailure("group", errno.EPERM, launch.lacking_group))
         os.umask(launch.umask)
         if (cpus := launch.cpus or self._own_cpus) != self._cpus:
-            os.sched_setaffinity(0, cpus)
+            with contextlib.suppress(OSError):  # none of them is in its submitter's cpuset
+                os.sched_setaffinity(0, cpus)
             self._cpus = cpus
         if launch.limits != self._limits:
             self._adopt_limits(launch.limits)

@@ -129,6 +129,13 @@ class Runtime(Value, frozen=True):
     def settings(self) -> str:
         return f"{self.path}/settings.json"
 
+    def inheritance(self, role: str) -> str:
+        """What the server, or its own worker, hands down to its children."""
+        return f"{self.path}/{role}.inheritance"
+
+    def spawner(self, key: str) -> str:
+        return f"{self.path}/spawner-{key}"
+
     def worker_endpoint(self, pool: str) -> str:
         return f"ipc://{self.path}/{pool}.link"
 

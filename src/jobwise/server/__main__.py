@@ -16,6 +16,7 @@ from jobwise.server.server import Server
 from jobwise.store.recovery import DatabaseBusy, PoolStore, damage_in
 from jobwise.system.daemon import become_daemon
 from jobwise.system.files import Lock, passage
+from jobwise.system.inheritance import Inheritance
 from jobwise.transport.discovery import Owner, claim, connect
 
 PREDECESSOR_PATIENCE = 30.0
@@ -75,6 +76,7 @@ def main() -> None:
                 store.close(damage)
                 lock.release()
                 continue
+            Inheritance.own().write(Runtime(owner.runtime).inheritance("server"))
             starter.tell()
             log.info("Serving %s", home.path)
             if settings := server.serve(lock):

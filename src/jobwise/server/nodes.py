@@ -1,7 +1,9 @@
 """The server's dealings with workers: who is connected as which node, and what each is told."""
 
+import contextlib
 import logging
 import math
+import os
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,6 +11,7 @@ from typing import NamedTuple
 import zmq
 from msgspec.structs import replace
 
+from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.settings import Home, Runtime, ServerSettings
 from jobwise.model.text import counted
@@ -89,6 +92,15 @@ class Nodes:
             self._hub.send(self.joined.pop(before.name).peer, Leave("It is being resized."))
             self._ledger.scheduler.node_left(before.name)
         self.restore()
+
+    def offer_cpus_of(self, submitter: Context) -> None:
+        """A server that started on demand is not confined to the CPUs of whatever started it."""
+        own = os.sched_getaffinity(0)
+        if self.settings.idle_seconds is not None and not own.issuperset(submitter.cpus):
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(0, own.union(submitter.cpus))
+            if os.sched_getaffinity(0) != own:
+                self.configure(self.settings)
 
     def listen(self, address: tuple[str, int]) -> Listening:
         """There, unless it listens already."""

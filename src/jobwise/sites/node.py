@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from jobwise.dialects import runtime
 from jobwise.execution.containers import in_container
+from jobwise.execution.directory import starting_directory
 from jobwise.execution.launch import Launch
 from jobwise.execution.scratch import make_private, remove_scratch, scratch_path
 from jobwise.execution.streams import FileStreams, Streams
@@ -118,7 +119,7 @@ class Attempt:
             env = with_our_srun(env, self._folder.path, self._records, deadline)
         launch = Launch(
             start.argv,
-            start.cwd,
+            start.cwd if order.carried else starting_directory(spec, start.cwd),
             env,
             umask=spec.submitter.umask if spec.umask is None else spec.umask,
             snapshot_folder=self._folder.path if spec.record else None,
@@ -168,6 +169,6 @@ def main() -> None:
             for name in os.listdir(path):
                 parcel.write(f"{path}/{name}", name)
     is_special = order.dialect == "gridengine" and step.exit_code in _SPECIAL_TO_GRID_ENGINE
-    if is_special or (step.transfer_failure and step.exit_code == 0):
+    if is_special or (step.exit_code == 0 and (step.transfer_failure or not step.is_whole)):
         step = replace(step, exit_code=1)
     leave(step)

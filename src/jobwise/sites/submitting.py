@@ -11,15 +11,17 @@ import resource
 import socket
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from jobwise.model.context import UNLIMITED
+from jobwise.model.context import UNLIMITED, Context
 from jobwise.model.errors import JobwiseError
 from jobwise.model.text import as_text
 from jobwise.sites.adapter import Adapter, Request
 from jobwise.sites.commands import PATIENCE, SiteError, in_brief
 from jobwise.system import procfs
 from jobwise.system.files import write_private
+from jobwise.system.groups import group_to_enter, in_group, lacking_group
 
 # A scheduler reads these in a path as a pattern, a host or the end of an item.
 _UNSPELLABLE = frozenset('%$:,;=\\"')
@@ -57,7 +59,7 @@ def submit(adapter: Adapter, request: Request) -> str:
     try:
         with open(os.open(answer, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             process = subprocess.Popen(
-                adapter.commands.argv(words),
+                _as_submitter(adapter.commands.argv(words), submitter, adapter.commands.env),
                 env=adapter.commands.env,
                 cwd=submitter.cwd if os.path.isdir(submitter.cwd) else request.folder,
                 stdin=subprocess.PIPE,
@@ -93,6 +95,24 @@ def _files(request: Request) -> tuple[Path, Path]:
 def _birth(pid: int) -> str | None:
     fields = procfs.stat_fields(pid)
     return fields[19].decode() if fields and fields[0] != b"Z" else None
+
+
+def _as_submitter(
+    argv: list[bytes], submitter: Context, env: dict[bytes, bytes]
+) -> Sequence[str | bytes]:
+    """A site runs a job in the group of the command that submitted it."""
+    if group := group_to_enter(submitter):
+        # Limits cannot be lent to a setuid program, so they are set behind it.
+        hard = {name: resource.getrlimit(n)[1] for name, n in procfs.RESOURCE_LIMITS.items()}
+        limits = [
+            f"--{name}={soft}:"
+            for name, soft in submitter.limits.items()
+            if name in hard and (hard[name] < 0 or 0 <= soft <= hard[name])
+        ]
+        return in_group(group, ["prlimit", *limits, "--", *argv], env)
+    if submitter.group and lacking_group(submitter):
+        raise SiteError(f"the server is not in the group {submitter.group}, and cannot enter it")
+    return argv
 
 
 def _lend_limits(pid: int, limits: dict[str, int]) -> None:

@@ -17,12 +17,14 @@ _MFD_CLOEXEC = 1
 _FALLOC_FL_KEEP_SIZE = 1
 _SYNC_FILE_RANGE_WAIT_BEFORE = 1
 _KCMP_VM = 1
+_IOPRIO_WHO_PROCESS = 1
 _AT_FDCWD = -100
 _STATX_BTIME = 0x800
 _STATX = struct.Struct("=I76xqI164x")  # its mask, and the birth time
 # Calls that the C library has no function for, by architecture.
 _NUMBERS = {
     "kcmp": {"x86_64": 312, "aarch64": 272, "riscv64": 272, "ppc64le": 354, "s390x": 343},
+    "ioprio_get": {"x86_64": 252, "aarch64": 31, "riscv64": 31, "ppc64le": 274, "s390x": 283},
 }
 _SIGSET_SIZE = 128
 _SIGNALFD_RECORD = struct.Struct("=IiiI112x")
@@ -65,6 +67,14 @@ def await_writeback(fd: int) -> None:
 
 def have_same_memory(pid: int, other: int) -> bool:
     return _system_call("kcmp", pid, other, _KCMP_VM, 0, 0) == 0
+
+
+def io_priority() -> int:
+    """This thread's, as `ionice` sets it."""
+    try:
+        return _system_call("ioprio_get", _IOPRIO_WHO_PROCESS, 0)
+    except OSError:
+        return 0
 
 
 def birth_time(path: bytes) -> float | None:

@@ -8,6 +8,7 @@ import msgspec
 
 from jobwise.model.errors import JobwiseError
 from jobwise.system.daemon import become_daemon
+from jobwise.system.inheritance import Inheritance
 from jobwise.transport.worker_settings import WorkerSettings
 from jobwise.worker.serving import serve
 
@@ -19,6 +20,8 @@ def main() -> None:
     if not settings.is_own and os.fork():
         os._exit(0)
     starter = become_daemon("worker")
+    if settings.is_own:
+        Inheritance.own().write(settings.runtime.inheritance("worker"))
     try:
         reason = serve(settings, starter.tell)
     except JobwiseError as error:

@@ -9,11 +9,14 @@ import threading
 
 from jobwise.model.users import User
 from jobwise.system import procfs, users
+from jobwise.system.groups import in_group
 from jobwise.system.interpreter import own_command
 from jobwise.system.sockets import listening_at
 from jobwise.transport.framing import Channel
 from jobwise.worker.journal import Spawned
+from jobwise.worker.lineage import Lineage
 from jobwise.worker.protocol import MARK_VARIABLE, FromKeeper, Restored, ToKeeper
+from jobwise.worker.spawner import ask_spawner
 
 
 class KeeperHandle:
@@ -25,6 +28,7 @@ class KeeperHandle:
         self.lease: int | None = None
         self.job = 0
         self.user: User | None = None  # whose jobs it runs, in a shared pool
+        self.lineage: Lineage | None = None  # unknown for one that an earlier worker left
         self._process: subprocess.Popen[bytes] | None = None
         connection = socket.socket(socket.AF_UNIX)
         try:
@@ -35,19 +39,31 @@ class KeeperHandle:
         self.channel = Channel[FromKeeper](connection, FromKeeper)
 
     @classmethod
-    def start(cls, path: str, node: str, user: User | None) -> "KeeperHandle":
+    def start(cls, path: str, node: str, user: User | None, lineage: Lineage) -> "KeeperHandle":
         # We make the socket, so that it can be reached from the keeper's first instant.
         with listening_at(path) as listener:
             handle = cls(path)
             try:
-                fd = listener.fileno()
-                command = own_command("jobwise.worker.keeper_process", node, str(fd))
-                handle._process = users.start_as(user, command, fd, os.path.dirname(path))
+                handle._spawn(listener.fileno(), node, user, lineage)
             except OSError:
                 handle.forget()
                 raise
         handle.belong_to(user)
         return handle
+
+    def _spawn(self, fd: int, node: str, user: User | None, lineage: Lineage) -> None:
+        command = own_command("jobwise.worker.keeper_process", node)
+        self.lineage = lineage
+        if lineage.spawner:
+            try:
+                return ask_spawner(lineage.spawner, command, fd)
+            except ConnectionRefusedError:  # as after a reboot
+                os.unlink(lineage.spawner)
+                self.lineage = lineage._replace(spawner=None)
+        command.append(str(fd))
+        if lineage.group:
+            command = in_group(lineage.group, command, os.environb)
+        self._process = users.start_as(user, command, fd, os.path.dirname(self.path))
 
     def belong_to(self, user: User | None) -> None:
         self.user = user
