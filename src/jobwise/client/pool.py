@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from jobwise.client.options import changed_resources, seconds
 from jobwise.client.session import Session
+from jobwise.client.spawners import provide_spawner
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId
@@ -39,6 +40,9 @@ class Pool(Session):
             from jobwise.client.sites import submit_to_site
 
             return submit_to_site(self, spec, items, _token())
+        if not (self._idle or self.is_running()):
+            self.start()
+        provide_spawner(self.home, spec.submitter)
         request = requests.Submit(_token(), spec, items, refuse_unsatisfiable)
         return self.ask(request, requests.Submitted)
 

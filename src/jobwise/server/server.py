@@ -267,6 +267,7 @@ class Server:
         """None for what `Questions` answers, after the commit."""
         match request:
             case requests.Submit():
+                self._nodes.offer_cpus_of(request.spec.submitter)
                 submitted = self._ledger.submit(request, connection.credentials, connection.user)
                 return msgspec.structs.replace(submitted, listens=self._nodes.listening is not None)
             case requests.Change():

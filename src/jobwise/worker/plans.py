@@ -21,6 +21,7 @@ from jobwise.model.htcondor import Transfer
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.task import Task
 from jobwise.model.text import as_text
+from jobwise.system.groups import lacking_group
 from jobwise.system.installation import own_file
 from jobwise.system.procfs import AGENT_NAME
 from jobwise.worker.protocol import MARK_VARIABLE, Run, mark
@@ -84,6 +85,7 @@ class Planner:
             limits=spec.submitter.limits,
             umask=spec.submitter.umask if spec.umask is None else spec.umask,
             nice=spec.submitter.nice,
+            lacking_group=spec.submitter.group if lacking_group(spec.submitter) else None,
             cpus=order.cpus,
             cards=order.cards,
             time_limit=spec.resources.time_limit,

@@ -11,11 +11,12 @@ import zmq
 from msgspec.structs import replace
 
 from jobwise.execution.scratch import remove_scratch, scratch_path
+from jobwise.model.context import Context
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.evidence import Stop
 from jobwise.model.journal import Entry, Returned
 from jobwise.model.queue import Lease, Share
-from jobwise.model.settings import Home, NodeOffer
+from jobwise.model.settings import Home, NodeOffer, Runtime
 from jobwise.model.users import User
 from jobwise.system.files import folder_for, passage
 from jobwise.system.users import acting_as, is_other
@@ -23,6 +24,7 @@ from jobwise.transport.framing import BadMessage
 from jobwise.transport.orders import Amend, Assign, Report
 from jobwise.worker.journal import Journal, NodeFolder, Opened
 from jobwise.worker.keepers import KeeperHandle, kill_orphans
+from jobwise.worker.lineage import Lineage, lineage_for, within_submitters_cpus
 from jobwise.worker.protocol import FromKeeper, NodeSite, Restored, Run, mark
 
 # By then the server has most short leases on its own disk, and their journals are gone.
@@ -128,11 +130,11 @@ class Slots:
         if lease.id in self._journals:
             return
         place, share = next(entry for entry in enumerate(lease.shares) if entry[1].node == name)
-        user = assignment.user
+        user, submitter = assignment.user, assignment.spec.submitter
         try:
             with acting_as(user):
                 scratch = scratch_path(assignment.spec.env)
-            site, keeper = self._site_for(user), self._idle_keeper(user)
+            site, keeper = self._site_for(user), self._idle_keeper(user, submitter)
             opened = Opened(
                 lease.job, tuple(lease.tasks), keeper.path, self.epoch, scratch, share, place, user
             )
@@ -144,6 +146,8 @@ class Slots:
             return
         # More slots than CPUs share the CPUs in turn.
         cores = tuple(sorted({self._cores[slot % len(self._cores)] for slot in share.slots}))
+        if not (user or self.site.server_host):
+            cores = within_submitters_cpus(cores, self._cores, submitter)
         cards = tuple(card for card in self._offer.gpus if card.id in share.cards)
         if until := self.until:
             assignment = _ending_by(assignment, until)
@@ -168,14 +172,16 @@ class Slots:
             folder=folder_for(user.uid, f"{site.folder}/{user.uid:x}"),
         )
 
-    def _idle_keeper(self, user: User | None) -> KeeperHandle:
+    def _idle_keeper(self, user: User | None, submitter: Context) -> KeeperHandle:
+        runtime = Runtime(os.path.dirname(self.site.folder))
+        lineage = Lineage() if is_other(user) else lineage_for(submitter, runtime)
         idle = [keeper for keeper in self.keepers.values() if keeper.lease is None]
-        if own := next((keeper for keeper in idle if keeper.user == user), None):
+        if own := next((one for one in idle if (one.user, one.lineage) == (user, lineage)), None):
             return own
         if idle and len(self.keepers) >= self._offer.cpus:
             self._drop(idle[0])
         path = self._folder.new_socket_path()
-        return self._adopt(KeeperHandle.start(path, self._offer.name, user))
+        return self._adopt(KeeperHandle.start(path, self._offer.name, user, lineage))
 
     def cancel_all(self, stop: Stop) -> None:
         for lease, journal in self._journals.items():

@@ -39,7 +39,7 @@ class RecordWitness:
             return self._errno(clue)
         if clue.role == Role.HINT:
             return "possible" if clue.work_after <= 3 and not clue.excused else None
-        if clue.excused or clue.outlived and clue.work_after > 1:
+        if clue.excused or (clue.outlived and clue.work_after > 1):
             return None
         reach = {Role.CLOSING: 0, Role.REASON: FAR}.get(clue.role, NEAR)
         return (
