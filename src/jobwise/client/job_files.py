@@ -5,7 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from jobwise.client.options import Options, Submission, with_options, working_directory
+from jobwise.client.options import (
+    Options,
+    Submission,
+    with_options,
+    with_quoting,
+    working_directory,
+)
 from jobwise.client.preflight import container_warnings
 from jobwise.context.capture import capture
 from jobwise.dialects.patterns import literal
@@ -40,7 +46,7 @@ def file_spec(
     if not spec.script:  # so that `why` can say where this shell finds the program's libraries
         spec = replace(spec, submitter=capture(spec.argv, here, env))
     spec, items = _overridden(replace(spec, attach=attach), options)
-    file = check(replace(file, spec=spec))
+    file = check(replace(file, spec=with_quoting(spec, items)))
     warnings = [file.locate(problem) for problem in file.warnings]
     if not spec.site.on:
         warnings += container_warnings(spec)

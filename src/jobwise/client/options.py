@@ -16,6 +16,7 @@ from jobwise.model.defaults import without_defaults
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.grids import Axis, Grid, check_grid, grid_size
 from jobwise.model.ids import parse_job_id
+from jobwise.model.placeholders import ITEM
 from jobwise.model.spec import (
     DISCARD,
     Dependency,
@@ -109,7 +110,18 @@ def build_spec(
             env=env,
             resources=replace(spec.resources, ranks=ranks),
         )
-    return spec, items
+    return with_quoting(spec, items), items
+
+
+def with_quoting(spec: JobSpec, items: Sequence[bytes]) -> JobSpec:
+    """Call it once the command has all its words."""
+    values: dict[bytes, Sequence[bytes]] = {ITEM: items} if items else {}
+    values |= {b"{%s}" % axis.name.encode(): axis.values for axis in spec.grid}
+    if not values:
+        return spec
+    from jobwise.client.code.quoting import places_in_code
+
+    return replace(spec, in_code=places_in_code(spec.argv, values))
 
 
 def shell_command(environment: Mapping[bytes, bytes]) -> list[bytes]:
@@ -202,7 +214,7 @@ def working_directory() -> bytes:
 
 
 def read_items(file: IO[bytes], name: str) -> list[bytes]:
-    """The lines of a file, without the blank ones and the space around each."""
+    """The lines of a file as they are, without the blank ones."""
     data = file.read(MAX_ITEMS_SIZE + 1)
     if len(data) > MAX_ITEMS_SIZE:
         raise too_many_items()
@@ -210,8 +222,8 @@ def read_items(file: IO[bytes], name: str) -> list[bytes]:
         raise InvalidRequest(
             f"{name} is not plain text: it is UTF-16, or binary.", "Save it as UTF-8."
         )
-    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
-    if not (items := [item for line in lines if (item := line.strip())]):
+    lines = re.split(rb"\r*\n" if b"\n" in data else rb"\r", data.removeprefix(codecs.BOM_UTF8))
+    if not (items := [line for line in lines if line.strip()]):
         raise InvalidRequest(f"{name} has no lines, so there are no tasks to run.")
     return items
 

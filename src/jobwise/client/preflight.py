@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from jobwise.context.command import find_command, find_runtime
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Waiting
+from jobwise.model.placeholders import PLACEHOLDER
 from jobwise.model.secrets import hidden, sources_of
 from jobwise.model.spec import DISCARD, JobSpec
-from jobwise.model.task import PLACEHOLDER, Task
+from jobwise.model.task import Task
 from jobwise.model.text import as_text
 
 

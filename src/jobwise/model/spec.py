@@ -10,6 +10,7 @@ from jobwise.model.base import Value
 from jobwise.model.context import Context
 from jobwise.model.grids import Grid
 from jobwise.model.htcondor import Condor
+from jobwise.model.placeholders import InCode
 
 DISCARD = b"/dev/null"
 WITH_CTRL_C = "with Ctrl-C"  # how an attached job is cancelled from its keyboard
@@ -98,8 +99,8 @@ class JobSpec(Value, frozen=True):
     paths start at `cwd`.
 
     A job with a `dialect` or a `script` came from a file, and `dialects.runtime.prepare` says how
-    each of its tasks starts. With a `dialect`, `argv` has no placeholders, an unnamed stream gets
-    that dialect's default, and names may use every pattern of `dialects.patterns`.
+    each of its tasks starts. With a `dialect`, `argv` has placeholders only in a sweep, an unnamed
+    stream gets that dialect's default, and names may use every pattern of `dialects.patterns`.
     """
 
     name: str
@@ -135,3 +136,4 @@ class JobSpec(Value, frozen=True):
     launcher_words: int = 0  # the start of `argv` that `--mpi` added; not for a container
     terminal: Terminal | None = None
     is_shell: bool = False  # a person types commands into it
+    in_code: tuple[InCode, ...] = ()  # the placeholders of `argv` whose values are quoted

@@ -7,15 +7,14 @@ from msgspec.structs import replace
 
 from jobwise.model.base import Value
 from jobwise.model.evidence import Evidence, Step
-from jobwise.model.grids import NAME, values_at
+from jobwise.model.grids import values_at
 from jobwise.model.ids import JobId
+from jobwise.model.placeholders import INDEX, PLACEHOLDER, filled
 from jobwise.model.secrets import Secrets
 from jobwise.model.settings import Home
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.text import as_text, command_text
 
-# Only our own names are replaced, so awk's braces and the shell's ${index} are left alone.
-PLACEHOLDER = re.compile(rb"(?<!\$)\{%s\}" % NAME.encode())
 _PATTERN = re.compile(rb"%[ja%]|" + PLACEHOLDER.pattern)
 
 
@@ -36,7 +35,10 @@ class Task(Value, frozen=True):
     @property
     def argv(self) -> tuple[bytes, ...]:
         spec = self.spec
-        return tuple(map(self._fill, spec.argv)) if spec.array and not spec.dialect else spec.argv
+        is_sweep = spec.grid or self.item is not None
+        if not spec.array or (spec.dialect and not is_sweep):
+            return spec.argv
+        return filled(spec.argv, self._placeholders(), spec.in_code)
 
     def variables(self) -> dict[bytes, bytes]:
         variables = {b"JOBWISE_JOB_ID": b"%d" % self.job}
@@ -82,7 +84,7 @@ class Task(Value, frozen=True):
             return True
         axes = {b"{%s}" % axis.name.encode() for axis in self.spec.grid}
         used = (set(_PATTERN.findall(path or b"")) for path in named)
-        return all(marks & {b"%a", b"{index}"} or (axes and axes <= marks) for marks in used)
+        return all(marks & {b"%a", INDEX} or (axes and axes <= marks) for marks in used)
 
     def evidence(self, steps: tuple[Step, ...] = (), attempt: int = 1) -> Evidence:
         spec, argv = self.spec, (steps and steps[0].argv) or self.argv
@@ -105,12 +107,6 @@ class Task(Value, frozen=True):
             parameters={name: secrets.hide(text) for name, text in self.parameters().items()},
         )
 
-    def _fill(self, word: bytes) -> bytes:
-        if b"{" not in word:
-            return word
-        values = self._placeholders()
-        return PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), word)
-
     def _parameters(self) -> dict[str, bytes]:
         grid = self.spec.grid
         named = zip((axis.name for axis in grid), values_at(grid, self.position), strict=True)
@@ -118,7 +114,7 @@ class Task(Value, frozen=True):
 
     def _placeholders(self) -> dict[bytes, bytes]:
         values = {b"{%s}" % name.encode(): value for name, value in self._parameters().items()}
-        return {b"{index}": b"%d" % (self.index or 0), **values}
+        return {INDEX: b"%d" % (self.index or 0), **values}
 
     def _path(self, pattern: bytes) -> bytes:
         if pattern == DISCARD:
