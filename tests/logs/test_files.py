@@ -46,7 +46,15 @@ def test_open_mpis_addresses_become_lines(tmp_path, flags):
     found = logged(tmp_path, "mpirun.openmpi", *options, "./halo")
     assert (found.cause, found.rank, found.signal) == ("null-dereference", 1, 11)
     assert (found.frames[0].function, found.frames[0].line) == ("update", line_of(MPI, "// here"))
-    assert any("rebuilt" in note for note in found.notes)
+    with open(tmp_path / "job.log") as log:
+        assert why("-", stdin=log, cwd=tmp_path)["frames"][0]["line"] == found.frames[0].line
+    piped = why("-", input=(tmp_path / "job.log").read_bytes(), cwd=tmp_path)
+    assert not any(frame["line"] for frame in piped["frames"])
+
+    build(tmp_path, "halo.c", "\n\n" + MPI, *flags, compiler="mpicc.openmpi")
+    found = explain(tmp_path / "job.log")
+    assert not any(frame.line for frame in found.frames)
+    assert any("was rebuilt after the log" in note for note in found.notes)
 
 
 def test_mpich(tmp_path):

@@ -93,7 +93,7 @@ def test_tasks_leased_behind_a_slow_one_run_elsewhere(pool):
     "text",
     [
         b"a b\n$(touch x) 'q' {index}\ncaf\xe9\n",
-        b"\xef\xbb\xbfa b\r\n \r\n$(touch x) 'q' {index}\r\ncaf\xe9",
+        b"\xef\xbb\xbfa b \r\n\r\n$(touch x) 'q' {index}\r\ncaf\xe9",
     ],
 )
 def test_each_line_arrives_as_one_unchanged_argument(pool, text):

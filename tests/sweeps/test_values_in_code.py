@@ -1,6 +1,5 @@
 """A sweep's value is data, also where its placeholder stands inside code."""
 
-import io
 import os
 import shlex
 import subprocess
@@ -10,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobwise.client.options import build_spec, read_items
+from jobwise.client.options import build_spec
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.task import Task
 
@@ -85,9 +84,10 @@ def test_no_code_before_a_placeholder_makes_its_value_run(tmp_path_factory, piec
     code = ": " + "".join(pieces) + "{item}" + "".join(closing.get(p, "") for p in pieces[::-1])
     values = [b"$(>ran)`>ran`", b"';>ran;'", b'";>ran;"', b"\n>ran\n", b");>ran;(", b"\\';>ran;#"]
     try:
-        assert len(printed([shell, "-c", code], tmp_path_factory.mktemp("run"), values)) == 6
+        outcome = len(printed([shell, "-c", code], tmp_path_factory.mktemp("run"), values))
     except InvalidRequest as error:
-        assert "$JOBWISE_ITEM" in error.hint
+        outcome = error.hint
+    assert outcome == 6 or "$JOBWISE_ITEM" in outcome
 
 
 @pytest.mark.parametrize(
@@ -143,12 +143,6 @@ def test_where_no_quoting_holds_only_plain_values_pass(command, spelling):
 def test_arguments_and_whole_commands_are_left_as_they_are(command):
     argv, value = shlex.split(command), "echo 'a  b' | wc"
     assert commands(argv, [value]) == [tuple(w.replace("{item}", value).encode() for w in argv)]
-
-
-def test_a_line_keeps_all_but_its_end():
-    text = b"\xef\xbb\xbf a \r\n\n \t\nb\rc\x0cd\n"
-    assert read_items(io.BytesIO(text), "lines") == [b" a ", b"b\rc\x0cd"]
-    assert read_items(io.BytesIO(b"a\rb\r"), "lines") == [b"a", b"b"]
 
 
 def test_file_names_in_a_shell_command_are_not_run(pool):

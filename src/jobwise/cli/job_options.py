@@ -159,7 +159,6 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
     options, attach = cast(Options, flags), _YET_TO_BE_MADE if attached else None
     after_dashes = click.get_current_context().meta.get("after_dashes")
     warnings = [] if after_dashes else _late_options(words)
-    warnings += _spaced_lines(flags.get("items", ()))
     first, *arguments = words
     program = None if dialect else first if after_dashes else _program(words, environment)
     if program is None:
@@ -222,13 +221,6 @@ def _late_options(words: Sequence[str]) -> list[str]:
     if late := ", ".join(name for name in names if name in ours):
         return [f"{words[0]} gets {late}, and jobwise does not. Its own options come first."]
     return []
-
-
-def _spaced_lines(items: Sequence[bytes]) -> list[str]:
-    spaced = next((n for n, item in enumerate(items, 1) if item != item.strip()), None)
-    return (
-        [f"The line of task {spaced} starts or ends with space, which is kept."] if spaced else []
-    )
 
 
 def _shell_syntax(program: str, spec: JobSpec) -> list[str]:

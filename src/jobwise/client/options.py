@@ -214,7 +214,7 @@ def working_directory() -> bytes:
 
 
 def read_items(file: IO[bytes], name: str) -> list[bytes]:
-    """The lines of a file as they are, without the blank ones."""
+    """The lines of a file, without the blank ones and the space around each."""
     data = file.read(MAX_ITEMS_SIZE + 1)
     if len(data) > MAX_ITEMS_SIZE:
         raise too_many_items()
@@ -222,8 +222,8 @@ def read_items(file: IO[bytes], name: str) -> list[bytes]:
         raise InvalidRequest(
             f"{name} is not plain text: it is UTF-16, or binary.", "Save it as UTF-8."
         )
-    lines = re.split(rb"\r*\n" if b"\n" in data else rb"\r", data.removeprefix(codecs.BOM_UTF8))
-    if not (items := [line for line in lines if line.strip()]):
+    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
+    if not (items := [item for line in lines if (item := line.strip())]):
         raise InvalidRequest(f"{name} has no lines, so there are no tasks to run.")
     return items
 

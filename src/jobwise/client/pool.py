@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from jobwise.client.options import changed_resources, seconds
 from jobwise.client.session import Session
 from jobwise.client.spawners import provide_spawner
+from jobwise.context.stamps import stamp_programs
+from jobwise.execution.backups import written_since
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId
@@ -36,6 +38,7 @@ class Pool(Session):
     def submit(
         self, spec: JobSpec, items: tuple[bytes, ...], *, refuse_unsatisfiable: bool = False
     ) -> requests.Submitted:
+        spec = replace(spec, programs=stamp_programs(spec))
         if spec.site.on:
             from jobwise.client.sites import submit_to_site
 
@@ -224,7 +227,14 @@ class Pool(Session):
         pages = list(self.pages(requests.LocateOutput(job_id), requests.OutputFiles))
         stdout = dict.fromkeys(file for page in pages for file in page.stdout)
         stderr = dict.fromkeys(file for page in pages for file in page.stderr if file not in stdout)
-        return replace(pages[0], stdout=tuple(stdout), stderr=tuple(stderr), rest=None)
+        started = {path: at for page in pages for path, at in page.started.items()}
+
+        def found(file: requests.OutputFile) -> requests.OutputFile:
+            at = started.get(file.path)
+            return replace(file, path=written_since(file.path, at)) if at else file
+
+        streams = {"stdout": tuple(map(found, stdout)), "stderr": tuple(map(found, stderr))}
+        return replace(pages[0], **streams, rest=None)
 
     def evidence(self, job_id: JobId | None, *, sample: bool = True) -> Evidence | ArrayEvidence:
         """Of the latest failed job, if none is named."""

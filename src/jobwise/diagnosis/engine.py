@@ -21,7 +21,7 @@ from jobwise.diagnosis.rules.quoting import add_passages
 from jobwise.diagnosis.rules.sites import judge_at_site
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
-from jobwise.diagnosis.rules.words import shortened
+from jobwise.diagnosis.rules.words import listed, shortened
 from jobwise.diagnosis.signatures.library import built_in
 from jobwise.diagnosis.wording import as_diagnosis, cause_name
 from jobwise.model.causes import Cause
@@ -64,6 +64,8 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     if not finding.passages and finding.cause not in (Cause.OK, Cause.CANCELLED):
         add_passages(finding, (), case.clues)
     finding.notes[:0] = sweeps.task_notes(evidence)
+    if changed := evidence.steps[0].changed_programs:
+        finding.notes.insert(0, f"{listed(changed)} changed after the job was submitted.")
     finding.notes += evidence.ticket.notes if evidence.ticket else ()
     summary = _summary(title, case, finding)
     context = case.named(finding.node).step.context

@@ -1,12 +1,14 @@
 """A step's standard streams, and the end of what it wrote to them."""
 
+import contextlib
 import errno
 import os
 import stat
 import time
-from collections.abc import Container
+from collections.abc import Set
 from typing import NamedTuple
 
+from jobwise.execution.backups import back_up
 from jobwise.execution.launch import CannotLaunch, failure_at
 from jobwise.execution.loop import Loop
 from jobwise.execution.output_file import OutputFile
@@ -92,12 +94,17 @@ class FileStreams(Streams):
         stdout: bytes = DISCARD,
         stderr: bytes = DISCARD,
         *,
-        truncate: Container[bytes] | None = None,
+        truncate: Set[bytes] | None = None,
+        typed: Set[bytes] | None = None,
     ) -> None:
-        """`truncate` has the outputs that start afresh; by default, both do."""
+        """`truncate` has the outputs that start afresh; by default, both do.
+
+        What they held is kept, unless their names are among those that the owner `typed` whole.
+        """
         super().__init__()
         self._stdin, self._stdout, self._stderr = stdin, stdout, stderr
-        self._truncate = truncate
+        self._truncate = {stdout, stderr} if truncate is None else set(truncate)
+        self._filled = set() if typed is None else self._truncate - typed
         self._opened: dict[tuple[bytes, bool], int] = {}
 
     def open(self) -> tuple[int, int, int]:
@@ -114,7 +121,10 @@ class FileStreams(Streams):
     def writer(self, path: bytes) -> int:
         # Appending keeps writers from overwriting each other when they share a file.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        afresh = self._truncate is None or path in self._truncate
+        if path in self._filled and (path, True) not in self._opened:
+            with contextlib.suppress(OSError):  # it is then added to
+                back_up(path)
+        afresh = path in self._truncate and path not in self._filled
         return self._open(path, flags | os.O_TRUNC if afresh else flags)
 
     def _open(self, path: bytes, flags: int) -> int:

@@ -1,6 +1,7 @@
 """Turns the bare addresses of a log's backtraces into functions and lines."""
 
 import os
+import stat
 import sys
 
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ def with_source_lines(clues: tuple[Clue, ...], notes: list[str]) -> tuple[Clue, 
     from jobwise.symbols.requests import Address
 
     wanted: dict[tuple[int, int], Address] = {}
+    refused: dict[str, None] = {}
     stacks = [number for number, clue in enumerate(clues) if clue.displacements]
     for number in stacks[:MOST_RESOLVED]:
         clue = clues[number]
@@ -28,6 +30,9 @@ def with_source_lines(clues: tuple[Clue, ...], notes: list[str]) -> tuple[Clue, 
             displacement = clue.displacements[depth]
             offset = frame.offset if displacement is None else displacement
             if offset and not frame.line and (binary := _binary(frame, clue.file or "")):
+                if reason := _reason_to_doubt(binary, clue.file or ""):
+                    refused[f"{as_text(os.fsencode(binary))} {reason}."] = None
+                    continue
                 symbol = None if displacement is None else frame.function
                 # Beyond the first frame it is a return address, which may be on the next line.
                 wanted[number, depth] = Address(os.fsencode(binary), offset - bool(depth), symbol)
@@ -46,11 +51,22 @@ def with_source_lines(clues: tuple[Clue, ...], notes: list[str]) -> tuple[Clue, 
             changed[number] = replace(changed[number], frames=tuple(frames))
             used.add(as_text(wanted[number, depth].binary))
     if used:
-        notes.append(
-            f"Functions and lines come from {', '.join(sorted(used))} as it is now: they are "
-            "wrong if it has been rebuilt since the job ran."
-        )
+        notes.append(f"Functions and lines come from {', '.join(sorted(used))}.")
+    notes += refused
     return tuple(changed)
+
+
+def _reason_to_doubt(binary: str, log: str) -> str | None:
+    """In a binary that was rebuilt, an address is some other line's."""
+    try:
+        built, status = os.stat(binary), os.stat(0 if log == "stdin" else log)
+    except OSError:
+        status = None
+    if not (status and stat.S_ISREG(status.st_mode) and status.st_nlink):
+        return "could give source lines if the log were a file, whose date shows which is older"
+    if built.st_mtime_ns > status.st_mtime_ns:
+        return "was rebuilt after the log was written, so it cannot give source lines"
+    return None
 
 
 def _binary(frame: Frame, log: str) -> str | None:

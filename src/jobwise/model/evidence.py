@@ -128,6 +128,7 @@ class Step(Value, frozen=True):
     unfinished: tuple[str, ...] = ()  # those of them that were still at work
     lost_output: LostOutput | None = None
     refused_limits: dict[str, tuple[int, int]] = {}  # wanted, granted
+    changed_programs: tuple[str, ...] = ()  # between the submit and its start
     transfer_failure: str | None = None
     refused_hosts: tuple[str, ...] = ()  # mpirun asked for them, and they are not the job's
     argv: tuple[bytes, ...] = ()  # of an HTCondor task, whose macros are expanded on the node

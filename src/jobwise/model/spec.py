@@ -92,6 +92,15 @@ class SiteRequest(Value, frozen=True):
     flags: tuple[str, ...] = ()  # further words for that site's submit command
 
 
+class Stamp(Value, frozen=True, array_like=True):
+    """A program's file as it was at submit."""
+
+    path: bytes
+    size: int
+    modified: int  # in nanoseconds
+    at: float
+
+
 class JobSpec(Value, frozen=True):
     """In `argv`, `{index}`, `{item}` and the names in `grid` stand for an array task's own values.
 
@@ -137,3 +146,4 @@ class JobSpec(Value, frozen=True):
     terminal: Terminal | None = None
     is_shell: bool = False  # a person types commands into it
     in_code: tuple[InCode, ...] = ()  # the placeholders of `argv` whose values are quoted
+    programs: tuple[Stamp, ...] = ()  # that its command or its script names

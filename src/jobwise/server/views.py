@@ -110,17 +110,20 @@ class Views:
         started = self._store.search.latest_steps(job.id, rest, ROWS_PER_PAGE + 1)
         stdout: dict[OutputFile, None] = {}
         stderr: dict[OutputFile, None] = {}
+        times: dict[bytes, float] = {}
         for position, step in islice(started.items(), ROWS_PER_PAGE):
             node = step.node if self._is_remote(step.node) else None
             paths = self._outputs(Task(spec, job.id, position), step)
             for files, path in zip((stdout, stderr), paths, strict=True):
                 if path != DISCARD:
                     files[OutputFile(path, node)] = None
+                    times[path] = step.started_at or 0
         return OutputFiles(
             tuple(stdout),
             tuple(file for file in stderr if file not in stdout),
             finished=job.phases_in(span).issubset(FINISHED),
             discarded=bool(started) and not (stdout or stderr),
+            started=times,
             rest=Cursor(position=max(started)) if len(started) > ROWS_PER_PAGE else None,
         )
 

@@ -11,7 +11,9 @@ import zipfile
 
 from msgspec.structs import replace
 
+from jobwise.context.stamps import changed_programs
 from jobwise.dialects import runtime
+from jobwise.execution.backups import typed_outputs
 from jobwise.execution.containers import in_container
 from jobwise.execution.directory import starting_directory
 from jobwise.execution.launch import Launch
@@ -67,7 +69,9 @@ class Attempt:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
                 file.write(content)
+        changed = changed_programs(self._spec)
         step = self._in_scratch() if self._order.carried else self._staged()
+        step = replace(step, changed_programs=changed)
         if self._spec.condor:
             step = replace(step, argv=self._start.argv)
         ranks = rank_steps(self._records)
@@ -87,7 +91,8 @@ class Attempt:
         kept = starting.shared_outputs(self._order, self._position, self._given)
         kept |= {stdout if spec.append_stdout else None, stderr if spec.append_stderr else None}
         afresh = set() if self._order.rerun else {stdout, stderr} - kept
-        streams = FileStreams(start.stdin or DISCARD, stdout, stderr, truncate=afresh)
+        stdin, typed = start.stdin or DISCARD, typed_outputs(spec)
+        streams = FileStreams(stdin, stdout, stderr, truncate=afresh, typed=typed)
         if not start.transfer:
             return self._watched(start, streams)
         step = Step(self._node, time.time(), time.time())

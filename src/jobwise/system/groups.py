@@ -24,10 +24,7 @@ def lacking_group(submitter: Context) -> grp.struct_group | None:
     if submitter.gid in (None, os.getegid()):
         return None
     try:
-        if submitter.group:
-            group = grp.getgrnam(submitter.group)
-        else:
-            group = grp.getgrgid(_login_gid())
+        group = grp.getgrnam(submitter.group) if submitter.group else grp.getgrgid(_login_gid())
     except KeyError:
         return None
     return None if group.gr_gid == os.getegid() else group

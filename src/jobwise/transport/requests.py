@@ -162,6 +162,7 @@ class OutputFiles(Message, frozen=True):
     stderr: tuple[OutputFile, ...]  # without those that are also in `stdout`
     finished: bool
     discarded: bool = False
+    started: dict[bytes, float] = {}  # by path, since a later job may have taken that name
     rest: Cursor | None = None
 
 

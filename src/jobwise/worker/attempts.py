@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from jobwise.context.stamps import changed_programs
+from jobwise.execution.backups import typed_outputs
 from jobwise.execution.frameworks import Port
 from jobwise.execution.judging import judged
 from jobwise.execution.keeper import Keeper
@@ -194,7 +196,9 @@ class Attempts:
 
         if step is None:
             self._write(Started(task.position, time.time(), self._outputs(task, plan)))
+            changed = changed_programs(self._spec)
             step = self._unstarted(stop=self._stop) if self._stop else self._run(task, plan)
+            step = replace(step, changed_programs=changed)
         # The head's files go last, so that where names clash, its own are the ones that stay.
         others = head.finish(succeeded=_has_succeeded(step)) if head else ()
         if staging and step.pid is not None:
@@ -281,7 +285,8 @@ class Attempts:
     def _streams(self, task: Task, plan: Plan) -> Streams:
         site = self._order.site
         stdin, stdout, stderr = (path or DISCARD for path in plan.streams)
-        files = FileStreams(stdin, stdout, stderr, truncate=plan.afresh)
+        typed = typed_outputs(self._spec)
+        files = FileStreams(stdin, stdout, stderr, truncate=plan.afresh, typed=typed)
         if site.server_host or None in plan.streams:
             with contextlib.suppress(PoolUnavailable):  # copies are then kept in memory
                 private_folder(site.files.files_of(task.job))

@@ -56,7 +56,8 @@ class KeeperHandle:
         self.lineage = lineage
         if lineage.spawner:
             try:
-                return ask_spawner(lineage.spawner, command, fd)
+                ask_spawner(lineage.spawner, command, fd)
+                return
             except ConnectionRefusedError:  # as after a reboot
                 os.unlink(lineage.spawner)
                 self.lineage = lineage._replace(spawner=None)
