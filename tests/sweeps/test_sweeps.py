@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from jobwise import Client
 from jobwise.model.grids import Axis, grid_size, values_at
 from jobwise.model.ranges import runs_of
-from jobwise.server.sweeps import shared_values
+from jobwise.server.sweeps import Alike, shared_values
 
 SAVES_ARGUMENTS = (
     "import json, os, sys; json.dump(sys.argv[1:], open(os.environ['JOBWISE_INDEX'], 'w'))"
@@ -95,7 +95,10 @@ def test_shared_values_agree_with_counting_every_task(sizes, data):
         alike = sum(values_at(grid, task)[n] in values for task in completed)
         if len(failed) > 1 and len(values) == 1 and alike < len(completed):
             expected.append((axis.name, values.pop().decode(), alike))
-    found = shared_values(grid, failed, runs_of(completed), str)
+    groups = [Alike() for _ in failed[:2]]
+    for number, task in enumerate(failed):
+        groups[number % 2].add(task, grid)
+    found = shared_values(grid, groups, runs_of(completed), str)
     assert [(one.name, one.value, one.completed) for one in found] == expected
 
 

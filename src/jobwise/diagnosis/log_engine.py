@@ -19,7 +19,10 @@ _CRASHES = (
     Cause.BUS_ERROR,
     Cause.ARITHMETIC_ERROR,
 )
-_RECORD_IT = "To learn how and where it ends, put `jobwise record --` before the program in the job's script."
+_RECORD_IT = (
+    "To learn how and where it ends, put `jobwise record --` before the program in the job's "
+    "script."
+)
 _RUNNING = " is running."
 _FINE = (Cause.OK, Cause.WAITING)
 
@@ -56,7 +59,8 @@ def _one(evidence: Evidence, job: str | None, clues: list[Clue]) -> Diagnosis:
         f"{title} {state.get(finding.cause, 'failed')}{finding.clause and ': '}{finding.clause}."
     )
     if finding.cause == Cause.UNKNOWN and not finding.clause:
-        summary = f"{_NO_END} {f'job {job}' if job else 'the job'} ended: no failure was recognised, and no success."
+        which = f"job {job}" if job else "the job"
+        summary = f"{_NO_END} {which} ended: no failure was recognised, and no success."
     if finding.cause in (Cause.KILLED, Cause.LOST_EXIT_STATUS, Cause.HANG) or (
         finding.signal and not finding.frames and finding.cause in _CRASHES
     ):

@@ -222,9 +222,8 @@ def _task_group(group: Diagnosis, verbose: bool, pen: _Pen) -> list[str]:
 
 def _remarks(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> Iterator[list[str]]:
     if diagnosis.confidence != "certain" and diagnosis.cause != "unknown":
-        yield [
-            f"This {'outcome' if diagnosis.cause == 'ok' else 'cause'} is {diagnosis.confidence}, not certain."
-        ]
+        what = "outcome" if diagnosis.cause == "ok" else "cause"
+        yield [f"This {what} is {diagnosis.confidence}, not certain."]
     for note in (*(diagnosis.evidence if verbose else ()), *diagnosis.notes):
         yield pen.wrap(note)
     every = [difference.text for difference in diagnosis.differences]

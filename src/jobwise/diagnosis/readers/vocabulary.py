@@ -25,7 +25,8 @@ ALARM_PATTERNS = (
     *(r"err[!:\]]", r"\[e::", "killed", "signal [^-]", "sig[a-z]{3,4}[ :,)]", "out of memory"),
 )
 _COMPLAINT = (
-    r"fail(?:ed|s|ure)? (?:to|in|for|because)|can ?not|can't|could ?not|couldn't|unable to|impossible"
+    r"fail(?:ed|s|ure)? (?:to|in|for|because)|can ?not|can't|could ?not|couldn't|unable to"
+    r"|impossible"
     r"|not (?:be(?:en)? )?(?:found|exist|defined|supported|allowed|permitted|available|valid|set"
     r"|recogni[sz]ed|implemented|installed|converged?|enough|match|possible|specified|compatible)"
     r"|(?:does|did|do|is|was|has)n't|no such|no (?:valid|matching|convergence|rule|space|module)"
@@ -35,7 +36,8 @@ _COMPLAINT = (
     r"|exceed(?:s|ed)|too (?:many|few|large|big|small|long|short|high|low|fast|close)|insufficient"
     r"|out of (?:range|bounds|memory)|must (?:be|have|not|specify|provide)|is required|wrong|bad"
     r"|nan|diverge(?:d|s|nce)|blow(?:ing|s)? up|singular|overflow|timed out|expired"
-    r"|problems?|conflicts?|already (?:exists|defined?)|expected|no \w+ (?:found|left|available|given)"
+    r"|problems?|conflicts?|already (?:exists|defined?)|expected|no \w+ (?:found|left|available"
+    r"|given)"
 )
 _COMPLAINS = re.compile(rf"\b(?:{_COMPLAINT})\b", re.IGNORECASE)
 _TROUBLE = re.compile(
@@ -60,7 +62,8 @@ _INNOCENT = re.compile(
     r"|model|handl\w+|files?|logs?|output|streams?|path|threshold|check\w*|bounds?|terms?)\b"
     r"|\bcritical (?:point|value|temp|dens|press|path|sect|time)\w*"
     r"|\b(?:err(?:or)?s?|fail\w*|missing|unknown|nan|bad|invalid|rejected|aborted)\b"
-    rf"[\w ()]{{0,24}}?[=:] ?(?:{_NUMBER}|(?:none|false|true|null)\b)|\berr(?:or)?s? (?:of |is )?{_NUMBER}"
+    rf"[\w ()]{{0,24}}?[=:] ?(?:{_NUMBER}|(?:none|false|true|null)\b)|\berr(?:or)?s? (?:of "
+    rf"|is )?{_NUMBER}"
     r"|\b(?:if|in case|whether|unless|may|might)\b[^.:]{0,80})"
     r"|(?<!\S)--?[A-Za-z][\w=-]*|[\w.~+-]{0,200}/[\w./+-]*|\w+\.[a-z]{1,4}\b(?![.\w])"
     r"|\b\w+-(?:error|unknown)[\w-]*|\berror-[\w-]+"
@@ -71,11 +74,16 @@ _FATAL = re.compile(
 )
 _LABEL = re.compile(
     r"\b(?:ERROR|SEVERE|CRITICAL|ERR|FAILED|FAILURE|FAIL|ABORT(?:ED|ING)?|EXCEPTION)\b(?![-=])"
-    r"|(?i:\berror termination\b|\b(?:error|err|exception|failure)(?: ?\[[\w:-]+\]| ?\([^()]{1,40}\)| #?[A-Z]*-?\d+)? ?[:!]"
-    r"|(?:^|[:\]] |^\S+ )\W*error\b(?! ?=| \w+=)|\[error\]|\berrors? (?:occurr?ed|encountered|detected"
-    r"|found|was|while|reading|writing|opening|loading)\b|\b(?:with|due to|because of) (?:an? )?errors?\b"
-    r"|\b(?:un(?:handled|caught)|threw an?) exception\b|\. abort(?:ing)?\W*$|\bassertion\b.*\bfailed)"
-    r"|\b[A-Z]\w+(?:Error|Exception)\b(?: ?:|$| in | at )|^! (?:[A-Z][a-z]|LaTeX).*\.$|^E (?=.*[a-z])|^[Ee]: \S|\[E::"
+    r"|(?i:\berror termination\b|\b(?:error|err|exception|failure)(?: ?\[[\w:-]+\]"
+    r"| ?\([^()]{1,40}\)| #?[A-Z]*-?\d+)? ?[:!]"
+    r"|(?:^|[:\]] |^\S+ )\W*error\b(?! ?=| \w+=)|\[error\]|\berrors? (?:occurr?ed|encountered"
+    r"|detected"
+    r"|found|was|while|reading|writing|opening|loading)\b|\b(?:with|due to"
+    r"|because of) (?:an? )?errors?\b"
+    r"|\b(?:un(?:handled|caught)|threw an?) exception\b|\. abort(?:ing)?\W*$"
+    r"|\bassertion\b.*\bfailed)"
+    r"|\b[A-Z]\w+(?:Error|Exception)\b(?: ?:|$| in | at )|^! (?:[A-Z][a-z]|LaTeX).*\.$"
+    r"|^E (?=.*[a-z])|^[Ee]: \S|\[E::"
     r"|^E\d{4} \d\d:"
 )
 _WARNING = re.compile(
@@ -89,7 +97,8 @@ _ECHO = re.compile(
     r"import|return|assert|export|stop\(|cat\()\b|\d* ?\| .*[;{}()]$|.*(?:[{;]|<-.*)$"
 )
 _FRAME = (
-    r"at \S+(?: ?\(.*\)|:\d+(?::\d+)?)(?: ~?\[.*\])?$|\.\.\. \d+ (?:more|common)|File \".*\", line \d"
+    r"at \S+(?: ?\(.*\)|:\d+(?::\d+)?)(?: ~?\[.*\])?$|\.\.\. \d+ (?:more|common)"
+    r"|File \".*\", line \d"
     r"|#\d+ |\[ ?\d+\] \S|@ \S|\S+ [0-9A-F]{8,16} \S+ \S+ \S+$|frame #\d|\S+\(\S*\) ?\[0x|\d+: 0x"
     r"|\[0x|\d+ 0x|Image PC Routine|Traceback \(most|(?i:(?:stack ?|back ?)trace\b)|[~^ ]+$"
 )
@@ -141,7 +150,8 @@ _FINISHED = re.compile(
 _UNFINISHED = re.compile(r"(?i)\b(?:not|but|I|my|we|never|until|when|will)\b|\?|(?<!10)\d ?%")
 _CAUSES = {
     Cause.LICENSE_UNAVAILABLE: r"\blicen[sc](?:es?|ing)\b(?!\.\w)",
-    Cause.OUT_OF_MEMORY: r"out.of.memory|(?:no|not enough|insufficient|more|exhausted) (?:\w+ )?memory"
+    Cause.OUT_OF_MEMORY: r"out.of.memory|(?:no|not enough|insufficient|more"
+    r"|exhausted) (?:\w+ )?memory"
     r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} allocat|allocat\w+ (?:\w+ )?fail",
     Cause.NOT_CONVERGED: r"(?:\bno|not|n't|\bnon|fail\w*|\bun)[ -]?(?:\w+ ){0,2}converge"
     r"|convergence (?:\w+ ){0,2}(?:fail|not|problem|error)|too many (?:\w+ )?(?:iterations|cycles)"
@@ -149,24 +159,32 @@ _CAUSES = {
     Cause.NUMERICAL_INSTABILITY: r"\bnans?\b|not.a.number|\b(?:non-?|not )finite|\binf(?:inite)?\b"
     r"|diverge[ds]|divergence detected|bl[oe]w\w* ?up|unstable|instabilit|explod|singular|\bcfl\b"
     r"|not positive.definite|too fast|negative (?:density|pressure|volume|temperature)|courant",
-    Cause.CORRUPT_FILE: r"corrupt|truncated|(?:unexpected|premature)\w* (?:end.of.(?:file|input|data"
+    Cause.CORRUPT_FILE: r"corrupt|truncated|(?:unexpected|premature)\w* (?:end.of.(?:file|input"
+    r"|data"
     r"|stream|archive)|eof)|end.of.file|bad magic|magic number|checksum|not (?:a|in) (?:valid )?"
     r"\w+ (?:file|format)|malformed (?:file|header|record)",
-    Cause.PERMISSION_DENIED: r"(?:permission|access) (?:is )?denied|not writable|no write permission",
-    Cause.MISSING_MODULE: r"no module named|(?:package|module) \S+ (?:\w+ )?not (?:found|installed|available)"
+    Cause.PERMISSION_DENIED: r"(?:permission|access) (?:is )?denied|not writable"
+    r"|no write permission",
+    Cause.MISSING_MODULE: r"no module named|(?:package|module) \S+ (?:\w+ )?not (?:found|installed"
+    r"|available)"
     r"|(?:cannot|could not|can't|unable to) (?:find|load|locate) (?:\w+ )?(?:module|package)",
     Cause.MISSING_FILE: r"(?:cannot|can ?not|can't|could ?not|couldn't|unable to|fail\w* to|error"
-    r"(?: \w+)?|problem) (?:open\w*|access|stat\b|(?:find|locate) (?:\S+ ){0,3}(?:file|director|\S+[./]\w))"
-    r"|(?:\bfile\b|director|folder|\bpath\b|\w/\w|\w\.[a-z]{1,5}\W? (?:\w+ )?(?=not|does|is)).{0,120}(?:not (?:be )?(?:found|exist|opened|present)"
+    r"(?: \w+)?|problem) (?:open\w*|access|stat\b|(?:find|locate) (?:\S+ ){0,3}(?:file|director"
+    r"|\S+[./]\w))"
+    r"|(?:\bfile\b|director|folder|\bpath\b|\w/\w|\w\.[a-z]{1,5}\W? (?:\w+ )?(?=not|does"
+    r"|is)).{0,120}(?:not (?:be )?(?:found|exist|opened|present)"
     r"|n't exist|is missing)|\bno such (?:file|dir)|(?:missing|no) (?:\w+ )?file",
     Cause.ASSERTION_FAILED: r"\bassert(?:ion)?(?:error)?\b",
-    Cause.BAD_INPUT: r"unrecogni[sz]ed|\bunknown (?!error|exception|reason)\w|invalid|illegal|usage:"
-    r"|\binput\b|keyword|\boptions?\b|\barguments?\b|\bparameters?\b|namelist|syntax|\bpars(?:e|ing)"
+    Cause.BAD_INPUT: r"unrecogni[sz]ed|\bunknown (?!error|exception|reason)\w|invalid|illegal"
+    r"|usage:"
+    r"|\binput\b|keyword|\boptions?\b|\barguments?\b|\bparameters?\b|namelist|syntax|\bpars(?:e"
+    r"|ing)"
     r"|must (?:be|have|not|specify|provide|contain)|should be|(?:is|are) required|incorrect|\bwrong"
     r"|inconsistent|incompatible|mismatch|(?:not|n't) (?:match|allowed|supported|valid|defined"
     r"|specified|recogni|implemented)|unsupported|undefined|missing|\bexpect|duplicate|impossible"
     r"|(?:cannot|error|while) read|out of range|\btoo (?:many|few|large|big|small|long|short)"
-    r"|\bbad (?:value|arg|number|integer|real|char)|already defined?|\bspecif(?:y|ied)\b|not found in|nonexistent",
+    r"|\bbad (?:value|arg|number|integer|real|char)|already defined?|\bspecif(?:y|ied)\b"
+    r"|not found in|nonexistent",
 }
 _CLASSES = [(cause, re.compile(words, re.IGNORECASE)) for cause, words in _CAUSES.items()]
 _BAD_INPUT = dict(_CLASSES)[Cause.BAD_INPUT]

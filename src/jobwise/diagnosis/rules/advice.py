@@ -20,7 +20,10 @@ _FOR_ITS_USERS = (
     "A packaged program often crashes on input that it does not expect: check the input, or try "
     "another version. If it persists, send this to the program's makers."
 )
-_FOR_ANYONE = "Check its input, and try `ulimit -s unlimited`. If you compile it yourself, build it with `-g`."
+_FOR_ANYONE = (
+    "Check its input, and try `ulimit -s unlimited`. "
+    "If you compile it yourself, build it with `-g`."
+)
 
 
 def fit_advice(finding: Finding, executable: str | None, *, is_recorded: bool) -> None:

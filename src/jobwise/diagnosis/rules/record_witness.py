@@ -108,7 +108,7 @@ class RecordWitness:
         return None
 
     def _with_another_status(self, clue: Clue) -> Confidence | None:
-        """As in `command || exit 1`. Without the recorder, we cannot see that the command failed."""
+        """As in `command || exit 1`. Only the recorder sees that the command failed."""
         if self.status != 1 or clue.excused or not self.only_a_shell:
             return None
         failed_so = any(end.exit_code in clue.statuses for end in self.case.step.trace.ends)
