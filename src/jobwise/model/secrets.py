@@ -50,6 +50,8 @@ _OUR_OWN_WORDS = frozenset(
     {"cause", "id", "job", "node", "nodes", "core", "folder", "user", "group", "queue", "site"}
 )
 
+_TEXT = (str, bytes)
+
 T = TypeVar("T")
 Span = tuple[int, int]
 
@@ -63,7 +65,7 @@ def sources_of(spec: JobSpec) -> tuple[object, ...]:
     """Where a job's secrets are. The server asks, so a very long command is not read to its end."""
     sizes = takewhile(lambda size: size <= _LONGEST_COMMAND, accumulate(map(len, spec.argv)))
     words = [word[:_LONGEST_COMMAND] for word in spec.argv[: len(list(sizes)) + 1]]
-    return spec.env, spec.submitter.env, words
+    return spec.env, {} if spec.submitter.env == spec.env else spec.submitter.env, words
 
 
 def sweep_of(spec: JobSpec) -> dict[str, tuple[str, ...]]:
@@ -172,7 +174,7 @@ def _learn(source: Any, field: str = "") -> Iterator[str]:
         yield from _in_text(_text(source))
     elif isinstance(source, Mapping):
         for name, value in source.items():
-            if _is_text(name, value):
+            if isinstance(name, _TEXT) and isinstance(value, _TEXT):
                 cached = len(value) <= _LONGEST_CACHED
                 yield from (_in_setting if cached else _in_setting.__wrapped__)(name, value)
             else:
@@ -297,7 +299,7 @@ def _is_words(annotation: object) -> bool:
 
 
 def _is_text(*values: object) -> bool:
-    return all(isinstance(value, str | bytes) for value in values)
+    return all(isinstance(value, _TEXT) for value in values)
 
 
 def _text(value: str | bytes) -> str:
