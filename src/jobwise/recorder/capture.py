@@ -9,7 +9,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec.structs import replace
@@ -17,15 +17,20 @@ from msgspec.structs import replace
 from jobwise.model.trace import Frame, Snapshot, Stack
 from jobwise.model.units import MIB
 from jobwise.recorder import ptrace
+from jobwise.recorder.abi import X86_64
+from jobwise.recorder.calls import MAY_BE_STOPPED
 from jobwise.recorder.folder import SnapshotFolder, without_values
+from jobwise.recorder.holding import hold
 from jobwise.recorder.inspection import Memory, Status, cpu_seconds_of, describe, limits_of
+from jobwise.recorder.interruptions import Interruptions
 from jobwise.recorder.link import Link
 from jobwise.recorder.messages import Captured, Completed
 from jobwise.recorder.pages import Pages
 from jobwise.recorder.signals import Delivery
+from jobwise.recorder.sleeps import Sleeper, sleeper
 from jobwise.recorder.symbolising import Symboliser, Task
 from jobwise.symbols.corefile import Thread, region_at, stack_of, write_core
-from jobwise.symbols.elf import word
+from jobwise.symbols.elf import IDENTITY, word
 from jobwise.symbols.glibc import MAX_MESSAGE_SIZE, Glibc
 from jobwise.symbols.machines import Machine
 from jobwise.symbols.requests import Answer, Inquiry, ReadPython, Unwind
@@ -35,23 +40,10 @@ from jobwise.system.libc import memory_file
 Reason = Literal["fatal", "handled", "signalled", "sample"]
 
 MAX_THREADS = 64
-STOP_TIME_LIMIT = 0.5  # a thread that waits for a disk or a GPU does not stop until that is over
 PYTHON_TIME_LIMIT = 10
 ORDERED_CALLS = 128
 _PYTHON = re.compile(r"(?:lib)?python[\d.]*[a-z]{0,2}(?:\.so[\d.]*)?")
 _NOT_READ_YET = "The recording ended before its stacks had been read."
-
-
-def hold(tids: Iterable[int]) -> list[int]:
-    """Stop these threads, and return those that did stop."""
-    wanted = [tid for tid in tids if ptrace.has_news(tid) or ptrace.interrupt(tid)]
-    waiting, pause, deadline = wanted, 0.0001, time.monotonic() + STOP_TIME_LIMIT
-    while waiting := [tid for tid in waiting if not ptrace.has_news(tid)]:
-        if time.monotonic() > deadline:
-            break
-        time.sleep(pause)
-        pause = min(2 * pause, 0.01)
-    return [tid for tid in wanted if tid not in waiting]
 
 
 class Capture:
@@ -79,11 +71,14 @@ class Capture:
 
 
 class Camera:
-    def __init__(self, link: Link, machine: Machine, symboliser: Symboliser) -> None:
+    def __init__(
+        self, link: Link, machine: Machine, symboliser: Symboliser, calls: Interruptions
+    ) -> None:
         self.folder = SnapshotFolder()
         self._link = link
         self._machine = machine
         self._symboliser = symboliser
+        self._calls = calls
         self._numbers = itertools.count()
         # Crashes at a place whose first crash is still being read.
         self._followers: dict[tuple[str | None, str], list[Capture]] = {}
@@ -98,7 +93,9 @@ class Camera:
     ) -> None:
         """`tids` starts with the thread that got the signal, if there was one."""
         at = delivery.at if delivery else time.time()
-        held = hold(tids)
+        asleep = {} if reason in ("fatal", "handled") else _not_to_be_stopped(tids)
+        stopped = hold(tid for tid in tids if tid not in asleep)
+        held = [tid for tid in tids if tid in asleep or tid in stopped]
         tid = held[0] if held else tids[0]
         status = Status(tid)
         snapshot = Snapshot(
@@ -120,17 +117,20 @@ class Camera:
             capture.problems.append("A thread was waiting inside the kernel and could not be read.")
         try:
             with Memory(tid) as memory:
-                news = self._copy(capture, memory, held, delivery)
+                news = self._copy(capture, memory, self._threads(held, asleep, delivery), delivery)
         except Exception as error:  # the keeper waits for an answer, whatever went wrong
             news = capture.completed((), f"The process could not be read ({error!r}).")
         if news:
             self._link.post(news)
 
     def _copy(
-        self, capture: Capture, memory: Memory, held: list[int], delivery: Delivery | None
+        self,
+        capture: Capture,
+        memory: Memory,
+        threads: list[Thread] | None,
+        delivery: Delivery | None,
     ) -> Completed | None:
         machine = self._machine
-        threads = self._threads(held, delivery)
         if threads is None:
             return capture.completed((), "It is a 32-bit program, which jobwise cannot unwind.")
         if not threads:
@@ -187,15 +187,27 @@ class Camera:
         self._queue(capture, memory, core, signature)
         return None
 
-    def _threads(self, held: list[int], delivery: Delivery | None) -> list[Thread] | None:
+    def _threads(
+        self, held: list[int], asleep: dict[int, Sleeper], delivery: Delivery | None
+    ) -> list[Thread] | None:
         threads = []
         for tid in held[:MAX_THREADS]:
             if delivery and delivery.thread and delivery.thread.tid == tid:
                 threads.append(delivery.thread)  # as it was at the fault, before any handler
                 continue
+            if tid in asleep:
+                if not _is_64_bit(tid):
+                    return None
+                known = {X86_64.sp: asleep[tid].sp, X86_64.pc: asleep[tid].pc}
+                threads.append(
+                    Thread(tid, tuple(known.get(n, 0) for n in range(X86_64.register_count)))
+                )
+                continue
             with contextlib.suppress(ProcessLookupError):
                 if (registers := ptrace.registers(tid, self._machine)) is None:
                     return None
+                if call := self._calls.unfinished.get(tid):
+                    registers = call.original.values
                 threads.append(Thread(tid, registers, ptrace.float_registers(tid)))
         return threads
 
@@ -273,6 +285,18 @@ class Camera:
 
         request = Unwind(fds[0], files, root)
         self._symboliser.submit(Task(request, fds, done, time.monotonic()), crash=bool(signature))
+
+
+def _not_to_be_stopped(tids: list[int]) -> dict[int, Sleeper]:
+    """Those in a call that we could not finish, such as a driver's. They are read as they sleep."""
+    found = ((tid, sleeper(tid)) for tid in tids if not ptrace.has_news(tid))
+    return {tid: one for tid, one in found if one and one.call.name not in MAY_BE_STOPPED}
+
+
+def _is_64_bit(tid: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{tid}/exe", "rb") as program:
+        return program.read(len(IDENTITY)) == IDENTITY
+    return True
 
 
 def _signature(

@@ -10,10 +10,9 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobwise.recorder import ptrace
+from jobwise.recorder.abi import Call, Registers
 from jobwise.recorder.inspection import Status
 from jobwise.symbols.elf import BadElf, Elf
-from jobwise.symbols.machines import Machine
 from jobwise.system import procfs
 
 MAX_REMEMBERED = 4096
@@ -23,7 +22,7 @@ _TRACERS = frozenset({b"dlv", b"rr", b"py-spy", b"pin", b"pinbin", b"compute-san
 _LEAK_CHECKER = re.compile(rb"\0(?:lib(?:hw)?[al]san\.so|__(?:hw)?[al]san_init\0)")
 _PRELOADED_LEAK_CHECKER = re.compile(rb"(?:^|\0)LD_PRELOAD=[^\0]*(?:lib|_rt\.)[al]san")
 _NO_LEAK_CHECK = re.compile(rb"(?:^|\0)[AL]SAN_OPTIONS=[^\0]*detect_leaks=(?:0|false)")
-_ROBUST_LIST_SIZE = 24
+_ROBUST_LIST_WORDS = 3
 
 
 class Exemption(NamedTuple):
@@ -91,36 +90,32 @@ def _grants_privilege(path: str, status: os.stat_result) -> bool:
         return False
 
 
-def exec_again(pid: int, machine: Machine) -> Iterator[None]:
+def exec_again(pid: int) -> Iterator[None]:
     """From an exec stop, set the process up to repeat that exec as soon as it is detached.
 
     The kernel has by now withheld the program's privilege, and only a new exec can grant it. Each
     `yield` runs the process to its next system-call stop. Only registers are used, because the
     memory of a program that may not be read is closed to us.
     """
-    start = ptrace.registers(pid, machine)
-    if start is None:
-        return
-    arguments = start[machine.sp] + 8
-    variables = arguments + 8 * (procfs.read(pid, "cmdline").count(b"\0") + 1)
+    start = Registers.of(pid)
+    sp, word = start.abi.sp, start.abi.word_size
+    arguments = start.values[sp] + word
+    variables = arguments + word * (procfs.read(pid, "cmdline").count(b"\0") + 1)
     path = _path_to_exec(pid) + b"\0"
     for _ in ("leaves exec", "enters its first call", "leaves it"):
         yield
-    borrowed = ptrace.registers(pid, machine) or start
-    scratch = borrowed[machine.sp] - 256 - len(path) & ~15
+    borrowed = Registers.of(pid)
+    scratch = borrowed.values[sp] - 256 - len(path) & ~15
 
-    def prepare(call: str, *values: int) -> None:
-        changes = dict(zip(machine.call_arguments, values, strict=False))
-        changes[machine.call_number] = machine.calls[call]
-        changes[machine.pc] = borrowed[machine.pc] - machine.call_size
-        ptrace.set_registers(pid, borrowed, changes)
+    def prepare(name: str, *values: int) -> None:
+        borrowed.calling(Call(name, values)).apply(pid)
 
     # This pair of calls has the process copy a register into its own memory. Exec resets the list.
-    for offset in range(0, len(path), 8):
-        piece = int.from_bytes(path[offset : offset + 8], "little")
-        prepare("set_robust_list", piece, _ROBUST_LIST_SIZE)
+    for offset in range(0, len(path), word):
+        piece = int.from_bytes(path[offset : offset + word], "little")
+        prepare("set_robust_list", piece, _ROBUST_LIST_WORDS * word)
         yield from (None, None)
-        prepare("get_robust_list", 0, scratch + offset, scratch - 8)
+        prepare("get_robust_list", 0, scratch + offset, scratch - word)
         yield from (None, None)
     prepare("execve", scratch, arguments, variables)
 

@@ -63,6 +63,8 @@ class Gathering:
             kind.add(end)
         elif isinstance(news, messages.Released):
             self.untraced.add(news.note)
+        elif isinstance(news, messages.Resumed):
+            self.untraced.keep(lambda note: not note.process or note.process.pid != news.pid)
         elif isinstance(news, messages.Captured):
             slot = self.pending[news.id] = _Slot(news.snapshot)
             if news.round is None:

@@ -42,11 +42,32 @@ class Status:
         return int(words[0]) * 1024 if words else None
 
     def has_bit(self, mask: bytes, bit: int) -> bool:
-        words = self._words(mask)
-        return bool(words and int(words[0], 16) >> bit & 1)
+        return bool(self.mask(mask) >> bit & 1)
 
     def has_signal(self, mask: bytes, number: int) -> bool:
         return self.has_bit(mask, number - 1)
+
+    def mask(self, name: bytes) -> int:
+        return int((self._words(name) or [b"0"])[0], 16)
+
+    @property
+    def is_container_init(self) -> bool:
+        """The first process of a container gets only the signals that it handles, and faults."""
+        return self.numbers(b"NStgid")[1:][-1:] == [1]
+
+
+def threads_of(pid: int) -> set[int]:
+    try:
+        return set(map(int, os.listdir(f"/proc/{pid}/task")))
+    except OSError:
+        return set()
+
+
+def identity(pid: int) -> tuple[int, list[bytes]]:
+    """The id with the time of the process's start, which is missing once it has ended."""
+    fields = procfs.stat_fields(pid)
+    has_ended = fields[:1] == [b"Z"] and fields[17] == b"1"  # a zombie, and the only thread
+    return pid, [] if has_ended else fields[19:20]
 
 
 def describe(pid: int, tid: int | None = None) -> Process:

@@ -1,11 +1,14 @@
 """What the keeper and its tracer tell each other. Both are one program, so nothing is versioned."""
 
 import mmap
+import signal
 
 from jobwise.model.base import Value
 from jobwise.model.trace import ProcessEnd, Snapshot, Untraced
 
 NEWS_POSTED, COMMANDS_SENT = 0, 1
+# Queued to a tracer with a pid as its value, it asks for that process until the sender has ended.
+LOAN_REQUEST = signal.SIGIO
 
 
 def shared_counters() -> memoryview:
@@ -53,5 +56,11 @@ class Released(Value, frozen=True, tag=True):
     note: Untraced
 
 
+class Resumed(Value, frozen=True, tag=True):
+    """This process, which was released, is traced again."""
+
+    pid: int
+
+
 Command = Configure | Sample | Close
-News = Captured | Completed | Sampled | Ended | Released
+News = Captured | Completed | Sampled | Ended | Released | Resumed

@@ -5,7 +5,6 @@ a thread stopped with, and delivers it if the tracer is killed.
 """
 
 import ctypes
-import errno
 import os
 import signal
 import struct
@@ -14,9 +13,10 @@ from jobwise.symbols.elf import NT_FPREGSET, NT_PRSTATUS
 from jobwise.symbols.machines import SIGINFO_SIZE, Machine, SignalInfo
 from jobwise.system.libc import checked, libc
 
-CONT, DETACH, SYSCALL, LISTEN = 7, 17, 24, 0x4208
+CONT, DETACH, SYSCALL, SEIZE, LISTEN = 7, 17, 24, 0x4206, 0x4208
+_POKETEXT, _PEEKSIGINFO = 4, 0x4209
 _SETOPTIONS, _GETEVENTMSG, _GETSIGINFO = 0x4200, 0x4201, 0x4202
-_GETREGSET, _SETREGSET, _SEIZE, _INTERRUPT = 0x4204, 0x4205, 0x4206, 0x4207
+_GETREGSET, _SETREGSET, _INTERRUPT = 0x4204, 0x4205, 0x4207
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_STOP = 1, 2, 3, 4, 6, 128
 SYSCALL_STOP = signal.SIGTRAP | 0x80
@@ -28,7 +28,6 @@ JOB_OPTIONS = (
 
 ALL_THREADS = 0x40000000  # __WALL
 LOOK = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT | ALL_THREADS
-_ERESTARTNOHAND = 514
 
 request = libc["ptrace"]  # unchecked, for the tracer's hot path
 request.argtypes = (ctypes.c_long,) * 4
@@ -39,14 +38,20 @@ _BUFFER = ctypes.addressof(_buffer)
 _vector = (ctypes.c_ulong * 2)(_BUFFER, 0)
 _VECTOR = ctypes.addressof(_vector)
 _number = ctypes.c_ulong.from_buffer(_buffer)
+_first_shared_signal = ctypes.create_string_buffer(struct.pack("QIi", 0, 1, 1))
+_FIRST_SHARED_SIGNAL = ctypes.addressof(_first_shared_signal)
 
 
 def seize(tid: int, options: int) -> None:
-    checked(request(_SEIZE, tid, 0, options))
+    checked(request(SEIZE, tid, 0, options))
 
 
 def follow_everything(tid: int) -> None:
     request(_SETOPTIONS, tid, 0, JOB_OPTIONS)
+
+
+def follow_only_exec(tid: int) -> None:
+    request(_SETOPTIONS, tid, 0, 1 << EVENT_EXEC | _MARK_SYSCALL_STOPS)
 
 
 def interrupt(tid: int) -> bool:
@@ -83,24 +88,25 @@ def float_registers(tid: int) -> bytes:
     return _register_set(tid, NT_FPREGSET)
 
 
-def set_registers(tid: int, values: tuple[int, ...], changes: dict[int, int]) -> None:
-    changed = (changes.get(index, value) % (1 << 64) for index, value in enumerate(values))
-    struct.pack_into(f"{len(values)}Q", _buffer, 0, *changed)
-    _vector[1] = 8 * len(values)
+def general_registers(tid: int) -> bytes:
+    return _register_set(tid, NT_PRSTATUS)
+
+
+def set_general_registers(tid: int, data: bytes) -> None:
+    ctypes.memmove(_BUFFER, data, len(data))
+    _vector[1] = len(data)
     checked(request(_SETREGSET, tid, NT_PRSTATUS, _VECTOR))
 
 
-def hide_interruption(tid: int, machine: Machine) -> None:
-    """Have a call such as epoll_wait go on, unless a handler is about to run.
+def write(tid: int, address: int, data: bytes) -> bool:
+    """Whole words, also to memory that the process itself may not write."""
+    words = enumerate(memoryview(data).cast("q"))
+    return all(request(_POKETEXT, tid, address + 8 * n, word) == 0 for n, word in words)
 
-    It would return EINTR for our interrupt, or for an ignored signal, which wakes only a traced
-    thread.
-    """
-    if machine.interrupted_call is None or not (values := registers(tid, machine)):
-        return
-    failed = values[machine.call_number] == (1 << 64) - errno.EINTR
-    if failed and values[machine.interrupted_call] in machine.restartable:
-        set_registers(tid, values, {machine.call_number: -_ERESTARTNOHAND})
+
+def has_shared_signal(tid: int) -> bool:
+    """Whether a signal waits for any thread of the process to take it."""
+    return bool(request(_PEEKSIGINFO, tid, _FIRST_SHARED_SIGNAL, _BUFFER) > 0)
 
 
 def _register_set(tid: int, kind: int) -> bytes:

@@ -5,7 +5,7 @@ import struct
 from typing import NamedTuple
 
 from jobwise.model.trace import Signal
-from jobwise.recorder.inspection import Memory
+from jobwise.recorder.inspection import Memory, Status
 from jobwise.symbols.corefile import Thread
 from jobwise.symbols.machines import Machine, SignalInfo
 
@@ -16,9 +16,19 @@ def _numbers(names: str) -> frozenset[int]:
 
 DUMPING = _numbers("SEGV BUS ILL FPE ABRT TRAP SYS QUIT XCPU XFSZ")
 STOPPING = _numbers("STOP TSTP TTIN TTOU")
-HARMLESS = _numbers("CHLD CONT URG WINCH") | STOPPING
+IGNORED_BY_DEFAULT = _numbers("CHLD CONT URG WINCH")
+HARMLESS = IGNORED_BY_DEFAULT | STOPPING
 ASKING_TO_END = _numbers("TERM INT HUP")
 HANDLER_REACH = 256 << 10  # how much stack a handler is taken to use at most
+
+
+def is_ignored(status: Status, number: int) -> bool:
+    """Whether the kernel would have dropped the signal, were the process not traced."""
+    if status.has_signal(b"SigCgt", number):
+        return False
+    if number in IGNORED_BY_DEFAULT or status.has_signal(b"SigIgn", number):
+        return True
+    return status.is_container_init and number != signal.SIGSTOP
 
 
 class Delivery(NamedTuple):

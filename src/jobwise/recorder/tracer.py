@@ -6,22 +6,37 @@ Whatever goes wrong in looking at a stop, the thread goes on with the signal tha
 import contextlib
 import os
 import signal
+import time
 from collections import deque
 from collections.abc import Mapping
 
 from jobwise.recorder import ptrace
 from jobwise.recorder.capture import Camera
 from jobwise.recorder.folder import SnapshotFolder
+from jobwise.recorder.inspection import Status
+from jobwise.recorder.interruptions import Interruptions, is_undisturbed
 from jobwise.recorder.link import Link
-from jobwise.recorder.messages import COMMANDS_SENT, Configure, Sample, Sampled
-from jobwise.recorder.ptrace import CONT, EVENT_EXEC, EVENT_EXIT, EVENT_STOP, LOOK
-from jobwise.recorder.signals import STOPPING
+from jobwise.recorder.loans import Loans
+from jobwise.recorder.messages import COMMANDS_SENT, LOAN_REQUEST, Configure, Sample, Sampled
+from jobwise.recorder.ptrace import (
+    CONT,
+    EVENT_EXEC,
+    EVENT_EXIT,
+    EVENT_FORK,
+    EVENT_STOP,
+    EVENT_VFORK,
+    LOOK,
+    SYSCALL,
+)
+from jobwise.recorder.signals import STOPPING, is_ignored
+from jobwise.recorder.sleeps import MIN_INTERVAL
 from jobwise.recorder.symbolising import Symboliser
-from jobwise.recorder.tree import Tree
+from jobwise.recorder.tree import Traced, Tree
 from jobwise.symbols.machines import Machine
 from jobwise.system import procfs
 
-WAKING_SIGNALS = (int(signal.SIGCHLD), int(signal.SIGIO))
+WAKING_SIGNALS = (int(signal.SIGALRM), int(signal.SIGCHLD), int(signal.SIGIO))
+_SI_QUEUE = -1
 MAX_SAMPLED_PROCESSES = 128
 EVENTS_PER_TURN = 256  # a job that forks without pause must not starve sampling and symbols
 _REAP = os.WEXITED | os.WNOHANG | ptrace.ALL_THREADS
@@ -31,10 +46,12 @@ class Tracer:
     def __init__(self, keeper: int, link: Link, machine: Machine, env: Mapping[str, str]) -> None:
         self._keeper = keeper
         self._link = link
-        self._machine = machine
         self._symboliser = Symboliser(env)
-        self._camera = Camera(link, machine, self._symboliser)
-        self._tree = Tree(keeper, link, machine, self._camera)
+        self._calls = Interruptions()
+        self._camera = Camera(link, machine, self._symboliser, self._calls)
+        self._loans = Loans(link, self._handle_news_of, lambda pid: self._tree.adopt(pid))
+        self._tree: Tree = Tree(keeper, link, machine, self._camera, self._loans.serve)
+        self._alarm_at: float | None = None
         self._to_sample: deque[tuple[int, int | None]] = deque()  # round and pid; None ends it
         self._finished = False
 
@@ -44,19 +61,47 @@ class Tracer:
             idle = self._handle_events()
             if self._finished:
                 break
+            if self._alarm_at is None or self._calls.unfinished:
+                self._set_alarm()
             if self._to_sample:
                 self._sample_next()
-            elif idle:
-                if self._symboliser.running:
-                    woken = signal.sigtimedwait(WAKING_SIGNALS, 1)
-                else:
-                    woken = signal.sigwaitinfo(WAKING_SIGNALS)
-                if woken and woken.si_signo == signal.SIGIO:
-                    self._link.flush()
-                    self._obey()
+                idle = False
+            if not idle:
+                for number in (signal.SIGALRM, signal.SIGIO):
+                    self._on_own_signal(signal.sigtimedwait([number], 0))
+            elif self._symboliser.running:
+                self._on_own_signal(signal.sigtimedwait(WAKING_SIGNALS, 1))
+            else:
+                self._on_own_signal(signal.sigwaitinfo(WAKING_SIGNALS))
             if self._symboliser.running:
                 self._symboliser.advance()
         self._symboliser.abandon()
+
+    def _on_own_signal(self, woken: signal.struct_siginfo | None) -> None:
+        if woken is None or woken.si_signo == signal.SIGCHLD:
+            return
+        if woken.si_signo == signal.SIGALRM:
+            self._alarm_at = None
+            self._loans.take_back()
+            if self._calls.sleeps.next_look <= time.monotonic():
+                self._calls.sleeps.look(self._tree.by_thread)
+            return
+        if woken.si_signo == LOAN_REQUEST and woken.si_code == _SI_QUEUE:
+            self._loans.lend(woken.si_status, woken.si_pid)  # si_status overlays the value sent
+        self._link.flush()
+        self._obey()
+
+    def _set_alarm(self) -> None:
+        if not (self._tree.by_thread or self._loans.lent):
+            return
+        now = time.monotonic()
+        due = self._alarm_at or now + MIN_INTERVAL
+        if not (self._alarm_at or self._loans.lent):
+            due = max(due, self._calls.sleeps.next_look)
+        due = min(due, self._calls.wake_the_late() or due)
+        if due != self._alarm_at:
+            self._alarm_at = due
+            signal.setitimer(signal.ITIMER_REAL, max(due - now, 1e-6))
 
     def _handle_events(self) -> bool:
         """Return whether there are none left."""
@@ -81,6 +126,14 @@ class Tracer:
         link.flush()
         return False
 
+    def _handle_news_of(self, tid: int) -> None:
+        with contextlib.suppress(ChildProcessError):
+            if event := os.waitid(os.P_PID, tid, LOOK):
+                if event.si_code == os.CLD_TRAPPED:
+                    self._on_stop(tid, event.si_status >> 8, event.si_status & 0xFF)
+                else:
+                    self._on_end(tid, event.si_code, event.si_status)
+
     def _on_stop(self, tid: int, event: int, number: int) -> None:
         tree, action = self._tree, CONT
         passed = 0 if event or number == ptrace.SYSCALL_STOP else number
@@ -88,24 +141,18 @@ class Tracer:
             process = tree.by_thread.get(tid)
             if event == EVENT_STOP and number in STOPPING:
                 action = ptrace.LISTEN
-                if process is None and tid != self._keeper:
+                if process:
+                    self._calls.on_job_control_stop(tid)
+                elif tid != self._keeper:
                     tree.on_birth(tid)
             elif tid == self._keeper:
                 pass
             elif process is None and event == EVENT_STOP:
                 tree.on_birth(tid)
             else:
-                process = process or tree.on_birth(tid)
-                if event == EVENT_EXEC:
-                    action = tree.on_exec(process)
-                elif event == EVENT_EXIT:
-                    action = tree.on_exit(process, tid)
-                elif passed:
-                    action = tree.on_signal(process, tid, number)
-                elif process.steps:
-                    action = ptrace.SYSCALL if event else tree.on_step(process)
-                elif event == EVENT_STOP:
-                    ptrace.hide_interruption(tid, self._machine)
+                action = self._on_job_stop(process or tree.on_birth(tid), tid, event, passed)
+            if self._loans.lent:
+                action = self._hand_over(tid, event, passed) or action
         except Exception:  # mostly a thread that was killed meanwhile
             pass
         if ptrace.request(action, tid, 0, passed) != 0 and event == EVENT_EXEC:
@@ -114,13 +161,66 @@ class Tracer:
                 os.waitid(os.P_PID, tid, os.WSTOPPED | os.WNOHANG | ptrace.ALL_THREADS)
             ptrace.request(action, tid, 0, 0)
 
+    def _on_job_stop(self, process: Traced, tid: int, event: int, number: int) -> int:
+        tree, calls = self._tree, self._calls
+        if event == EVENT_EXEC:
+            calls.forget(tid)
+            return tree.on_exec(process)
+        if event == EVENT_EXIT:
+            calls.forget(tid)
+            return tree.on_exit(process, tid)
+        if process.steps:
+            return SYSCALL if event or number else tree.on_step(process)
+        if event == EVENT_STOP:
+            return calls.on_wake(process.pid, tid)
+        if event:
+            if process.had_threads and event in (EVENT_FORK, EVENT_VFORK):
+                process.forkers = process.forkers or {}
+                process.forkers[ptrace.event_message(tid)] = tid
+            return CONT
+        action = calls.on_wake(process.pid, tid, number) if number else calls.on_system_call(tid)
+        with contextlib.suppress(Exception):  # a call that is being finished must stay followed
+            if number and tree.on_signal(process, tid, number) == ptrace.DETACH:
+                return ptrace.DETACH
+            if process.had_threads and ptrace.has_shared_signal(tid):
+                status = Status(tid)
+                if status.mask(b"ShdPnd") & ~status.mask(b"SigBlk"):  # this thread may take it
+                    calls.guard(process.threads)
+        return action
+
+    def _hand_over(self, tid: int, event: int, number: int) -> int | None:
+        if number == signal.SIGCHLD:  # before a debugger's parent goes on
+            self._loans.take_back()
+        process = self._tree.by_thread.get(tid)
+        if process is None or process.pid not in self._loans.lent:
+            return None
+        if event not in (EVENT_STOP, EVENT_EXIT):
+            ptrace.interrupt(tid)  # only at those stops is it outside a call, with no signal
+            return None
+        self._calls.release(tid)
+        return self._tree.release(process, tid)
+
+    def _guard_parent(self, child: int) -> None:
+        """Reaping the child sends SIGCHLD, first of all to the thread that started it."""
+        parent = self._tree.by_thread.get(int(procfs.stat_fields(child)[1]))
+        if parent and parent.had_threads:
+            forker = parent.forkers.pop(child, None) if parent.forkers else None
+            is_safe = len(parent.threads) == 1 or (forker and is_undisturbed(forker))
+            if not is_safe and is_ignored(Status(parent.pid), signal.SIGCHLD):
+                self._calls.guard(parent.threads)
+
     def _on_end(self, tid: int, how: int, status: int) -> None:
         if tid in self._symboliser.running:
             self._symboliser.collect(tid)
             self._symboliser.advance()
             return
-        try:  # noqa: SIM105 (suppress costs a microsecond on the path of every job)
-            self._tree.on_end(tid, how, status)
+        tree = self._tree
+        try:
+            self._calls.forget(tid)
+            process = tree.by_thread.get(tid)
+            tree.on_end(tid, how, status)
+            if tree.threaded and process and process.pid == tid:
+                self._guard_parent(tid)
         except Exception:
             pass
         os.waitid(os.P_PID, tid, _REAP)

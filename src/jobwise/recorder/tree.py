@@ -8,13 +8,14 @@ import os
 import signal
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from jobwise.model.trace import Process, ProcessEnd, Signal, Untraced
 from jobwise.recorder import ptrace
+from jobwise.recorder.abi import X86_64
 from jobwise.recorder.capture import Camera, Reason
-from jobwise.recorder.exemptions import Exemptions, exec_again
-from jobwise.recorder.inspection import Memory, Status, describe
+from jobwise.recorder.exemptions import TRACES, Exemptions, exec_again
+from jobwise.recorder.inspection import Memory, Status, describe, identity, threads_of
 from jobwise.recorder.link import Link
 from jobwise.recorder.messages import Ended, Released
 from jobwise.recorder.signals import ASKING_TO_END, DUMPING, HARMLESS, Delivery, stack_top
@@ -43,7 +44,8 @@ class Traced:
     signals: dict[int, Delivery] | None = None  # by number: the last one that could end it
     failed_at: float | None = None
     leaving: tuple[Process, float, int | None] | None = None  # who it was, when, and how large
-    steps: Iterator[None] | None = None  # of a repeated exec
+    steps: Iterator[None] | None = None  # of a repeated exec, or of a debugger's start
+    forkers: dict[int, int] | None = None  # by child: which of several threads started it
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
@@ -51,9 +53,18 @@ class Traced:
 
 
 class Tree:
-    def __init__(self, keeper: int, link: Link, machine: Machine, camera: Camera) -> None:
+    def __init__(
+        self,
+        keeper: int,
+        link: Link,
+        machine: Machine,
+        camera: Camera,
+        serve_debugger: Callable[[int], Iterator[None]],
+    ) -> None:
         self.by_thread: dict[int, Traced] = {}
         self.released: deque[tuple[int, list[bytes]]] = deque(maxlen=256)  # pid and start time
+        self.threaded: set[int] = set()  # the processes that have had threads
+        self._serve_debugger = serve_debugger
         self._keeper = keeper
         self._link = link
         self._machine = machine
@@ -61,18 +72,14 @@ class Tree:
         self._exemptions = Exemptions()
         self._gone: deque[int] = deque(maxlen=256)  # `kill` may exit before its signal is seen
         self._signalled = self._stopped = 0
-        self._tgkill = machine.calls["tgkill"]
+        self._tgkill = X86_64.number_of("tgkill")
 
     def processes(self) -> list[Traced]:
         return list(dict.fromkeys(self.by_thread.values()))
 
     def threads_of(self, process: Traced) -> list[int]:
         """The leader first. Includes those so new that we have not seen their first stop."""
-        try:
-            listed = set(map(int, os.listdir(f"/proc/{process.pid}/task")))
-        except OSError:
-            listed = set()
-        tids = process.threads | (listed - self.by_thread.keys())
+        tids = process.threads | (threads_of(process.pid) - self.by_thread.keys())
         return sorted(tids, key=lambda tid: (tid != process.pid, tid))
 
     def on_birth(self, tid: int) -> Traced:
@@ -87,8 +94,37 @@ class Tree:
         else:
             process.threads.add(tid)
             process.had_threads = True
+            self.threaded.add(process.pid)
         self.by_thread[tid] = process
         return process
+
+    def adopt(self, pid: int) -> bool:
+        """Trace a process that is running, without stopping it."""
+        environment = _environment(pid)
+        try:
+            if self._exemptions.decide(pid, environment):
+                return False
+            ptrace.seize(pid, ptrace.JOB_OPTIONS)
+        except OSError:
+            return False
+        process = self.by_thread[pid] = Traced(pid)
+        process.is_rank = _is_rank(environment)
+        tried = {pid}
+        while new := threads_of(pid) - tried:
+            tried |= new
+            for tid in new:
+                with contextlib.suppress(OSError):  # it has ended, or was traced from its birth
+                    ptrace.seize(tid, ptrace.JOB_OPTIONS)
+                    self.on_birth(tid)
+        return True
+
+    def release(self, process: Traced, tid: int) -> int:
+        del self.by_thread[tid]
+        process.threads.discard(tid)
+        if tid == process.pid:
+            self.threaded.discard(tid)
+            self.released.append(identity(tid))
+        return ptrace.DETACH
 
     def on_exec(self, process: Traced) -> int:
         pid = process.pid
@@ -97,30 +133,30 @@ class Tree:
             # for it until this stop is collected, and never reports its old id again.
             os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | ptrace.ALL_THREADS)
             self.by_thread.pop(ptrace.event_message(pid), None)
+            self.threaded.discard(pid)
+        if process.steps:
+            ptrace.follow_everything(pid)
         process = self.by_thread[pid] = Traced(pid)
         environment = _environment(pid)
-        if b"RANK=" in environment:
-            process.is_rank = any(mark in environment for mark in _RANK_MARKS)
+        process.is_rank = _is_rank(environment)
         exemption = self._exemptions.decide(pid, environment)
         if exemption is None:
             return ptrace.CONT
         self._link.post(Released(Untraced(exemption.reason, describe(pid))))
-        process.steps = exec_again(pid, self._machine) if exemption.exec_again else iter(())
+        if exemption is TRACES:
+            process.steps = self._serve_debugger(pid)
+        else:
+            process.steps = exec_again(pid) if exemption.exec_again else iter(())
         return self.on_step(process)
 
     def on_step(self, process: Traced) -> int:
         for _ in process.steps or ():
             return ptrace.SYSCALL
-        del self.by_thread[process.pid]
-        self.released.append((process.pid, procfs.stat_fields(process.pid)[19:20]))
-        return ptrace.DETACH
+        return self.release(process, process.pid)
 
     def on_signal(self, process: Traced, tid: int, number: int) -> int:
-        if process.steps:
-            return ptrace.SYSCALL
         if number in DUMPING:
             return self._on_dumping_signal(process, tid)
-        ptrace.hide_interruption(tid, self._machine)
         if number in HARMLESS:
             return ptrace.CONT
         info = ptrace.signal_info(tid)
@@ -146,7 +182,6 @@ class Tree:
     def _on_dumping_signal(self, process: Traced, tid: int) -> int:
         at, info, status = time.time(), ptrace.signal_info(tid), Status(tid)
         if status.has_signal(b"SigIgn", info.number):
-            ptrace.hide_interruption(tid, self._machine)
             return ptrace.CONT
         delivery = Delivery(at, info, self._signal(process, info, status))
         process.signals = {**(process.signals or {}), info.number: delivery}
@@ -156,8 +191,7 @@ class Tree:
                 delivery = self._first_cause(process, memory, delivery, registers, caught)
         if delivery.info.number == info.number:
             process.signals[info.number] = delivery
-        # The first process of a container gets only the signals that it handles, and faults.
-        is_init = status.numbers(b"NSpid")[1:] != [] and status.numbers(b"NStgid")[-1:] == [1]
+        is_init = status.is_container_init
         if caught or (is_init and not info.is_fault):
             process.faults = {**(process.faults or {}), tid: delivery}
             return ptrace.CONT
@@ -228,6 +262,7 @@ class Tree:
         if tid != process.pid:
             return
         self._gone.append(tid)
+        self.threaded.discard(tid)
         if status == 0 and not process.is_rank:
             return
         who, at, resident = process.leaving or (describe(tid), time.time(), None)
@@ -243,7 +278,7 @@ class Tree:
         self._link.post(Ended(end))
 
     def kill(self) -> None:
-        still_there = [p for p, start in self.released if procfs.stat_fields(p)[19:20] == start]
+        still_there = [one[0] for one in self.released if one[1] and identity(one[0]) == one]
         for pid in [process.pid for process in self.processes()] + still_there:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -287,6 +322,10 @@ def _stops_a_worker(process: Traced, delivery: Delivery) -> bool:
         return False
     stopped = describe(process.pid)
     return stopped.is_worker and stopped.parent == sender.pid and sender.rank != stopped.rank
+
+
+def _is_rank(environment: bytes) -> bool:
+    return b"RANK=" in environment and any(mark in environment for mark in _RANK_MARKS)
 
 
 def _own_ids() -> list[int]:

@@ -15,13 +15,6 @@ class Machine(NamedTuple):
     thread_pointer: int | None
     red_zone: int  # bytes below the stack pointer that a signal leaves alone
     tls_relocation: int
-    call_size: int  # of the instruction that makes a system call
-    call_number: int
-    call_arguments: tuple[int, ...]
-    calls: dict[str, int]
-    interrupted_call: int | None = None  # holds the number while `call_number` holds the result
-    # Calls that fail with EINTR even when no handler runs, and are safe to make again.
-    restartable: frozenset[int] = frozenset()
 
 
 MACHINES = {
@@ -33,16 +26,6 @@ MACHINES = {
         thread_pointer=21,
         red_zone=128,
         tls_relocation=18,
-        call_size=2,
-        call_number=10,
-        call_arguments=(14, 13, 12),
-        calls={"execve": 59, "tgkill": 234, "set_robust_list": 273, "get_robust_list": 274},
-        interrupted_call=15,
-        restartable=frozenset(
-            {0, 1, 19, 20, 43, 44, 45, 46, 47, 288, 299, 307}  # sockets with a time-out
-            | {65, 220, 128, 208}  # semop, semtimedop, sigtimedwait, io_getevents
-            | {232, 281, 441}  # epoll
-        ),
     ),
     "aarch64": Machine(
         elf_machine=183,
@@ -52,10 +35,6 @@ MACHINES = {
         thread_pointer=None,
         red_zone=0,
         tls_relocation=1030,
-        call_size=4,
-        call_number=8,
-        call_arguments=(0, 1, 2),
-        calls={"execve": 221, "tgkill": 131, "set_robust_list": 99, "get_robust_list": 100},
     ),
 }
 
