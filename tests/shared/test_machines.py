@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.cluster import SERVER, Cluster
-from support.machine import build, is_running
+from support.machine import build, eventually, is_running
 from support.users import ADA, BOB, Member, need_other_users
 
 UNITS = Path(__file__).parents[2] / "deploy"
@@ -73,3 +73,11 @@ def test_a_users_mpi_job_runs_as_that_user_on_every_node(cluster):
     )
     bob("run", "t.sub", shell=f"cd {bob.folder}", status=0)
     assert (bob.folder / "out").stat().st_uid == BOB
+
+    def kept():
+        find = f"find {cluster.local} -path '*/users/*/jobs/1'"
+        return [name for name in ("n1", "n2") if cluster.shell(name, find).stdout]
+
+    assert kept() == ["n1", "n2"]
+    ada("clean", 1, status=0)
+    eventually(lambda: not kept())

@@ -3,14 +3,15 @@ import sqlite3
 
 import pytest
 
-from jobwise.execution.job_files import trim_files
 from jobwise.model.context import Context
 from jobwise.model.errors import PoolUnavailable
+from jobwise.model.evidence import Step
+from jobwise.model.journal import Ended, Started
 from jobwise.model.queue import Job
-from jobwise.model.settings import Home
 from jobwise.model.spec import JobSpec
 from jobwise.model.users import Origin
-from jobwise.server.history import trim_records
+from jobwise.store.history import Place
+from jobwise.store.repair import repair
 from jobwise.store.schema import MIGRATIONS, migrate
 from jobwise.store.store import Store
 
@@ -69,32 +70,51 @@ def test_items_are_found_across_pages(path):
     assert store.items(job, [0, 1023, 1024, 2999]) == {n: b"%d" % n for n in (0, 1023, 1024, 2999)}
 
 
-def test_history_drops_the_oldest_finished_jobs_and_never_reuses_an_id(path):
+def add_sweep(store, token, tasks):
+    job = add_job(store, token, items=[os.urandom(500) for _ in range(tasks)])
+    store.save_attempts((job, task, 1, ("node",), Started(task, 0)) for task in range(tasks))
+    store.save_attempts(
+        (job, task, 1, ("node",), Ended(task, Step("node", 0, 1, argv=(os.urandom(200),))))
+        for task in range(tasks)
+    )
+    store.commit()
+    return job
+
+
+def test_a_users_size_follows_the_file_and_a_large_job_goes_in_steps(path):
     store = Store(path)
-    waiting = add_job(store, "waiting", "held")
-    jobs = [add_job(store, f"job{n}") for n in range(100)]
-    trim_records(store, in_use={jobs[0]}, limit=500_000)
-    kept = store.find((), None, None)
-    assert store.used_bytes() <= 500_000
-    assert {waiting, jobs[0], jobs[-1]} <= set(kept)
-    assert jobs[1] not in kept
-    assert add_job(store, "next") == jobs[-1] + 1
-
-
-def test_history_goes_on_dropping_until_it_is_under_its_limit_or_nothing_can_go(path, monkeypatch):
-    monkeypatch.setattr("jobwise.server.history.BATCH", 10)
+    before, file_before = store.history.size_of("ada"), os.path.getsize(path)
+    job = add_sweep(store, "sweep", 5000)
+    store.close()
     store = Store(path)
-    jobs = [add_job(store, f"job{n}") for n in range(100)]
-    assert not trim_records(store, in_use=range(jobs[-1] + 1), limit=500_000)
-    batches = list(iter(lambda: trim_records(store, in_use=(), limit=500_000), False))
-    assert len(batches) > 1
-    assert store.used_bytes() <= 500_000
+    grown = store.history.size_of("ada") - before
+    assert grown == pytest.approx(os.path.getsize(path) - file_before, rel=0.1)
+    assert store.history.size_of("bob") == 0
+    store.history.forget(job, [Place("", 0)])
+    assert store.find((), None, None) == [1]
+    assert len(list(iter(lambda: store.history.remove_rows([job]), True))) == 2
+    assert store.history.size_of("ada") == before
+    assert add_job(store, "next") == job + 1
 
 
-def test_history_drops_the_oldest_files(tmp_path):
-    home = Home(str(tmp_path))
-    for job in range(1, 11):
-        os.makedirs(home.files_of(job))
-        (tmp_path / f"jobs/{job}/a.core").write_bytes(os.urandom(40960))
-    trim_files(home, in_use={2}, limit=130_000)
-    assert sorted(map(int, os.listdir(home.job_files))) == [2, 8, 9, 10]
+def test_the_history_of_the_first_format_is_counted_too(path):
+    store = Store(path)
+    add_sweep(store, "sweep", 100)
+    size = store.history.size_of("ada")
+    store.close()
+    old = sqlite3.connect(f"{path}.old")
+    migrate(old, MIGRATIONS[:1])
+    old.execute("ATTACH ? AS new", (path,))
+    for table in ("specs", "items", "attempts"):
+        old.execute(f"INSERT INTO {table} SELECT * FROM new.{table}")
+    old.commit()
+    old.close()
+    assert Store(f"{path}.old").history.size_of("ada") == size
+
+
+def test_a_repair_brings_back_no_job_that_was_being_removed(path):
+    store = Store(path)
+    before = store.history.size_of("ada")
+    store.history.forget(add_sweep(store, "sweep", 10), [Place("", 0)])
+    repair(store, store._db, is_behind=False)
+    assert (store.find((), None, None), store.history.size_of("ada")) == ([1], before)

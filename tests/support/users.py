@@ -1,6 +1,7 @@
 """A shared pool, and two Unix users who need no entry in the user database."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -42,9 +43,24 @@ def need_other_users():
 class SharedPool(Pool):
     """Its own commands are root's."""
 
-    def __init__(self):
+    def __init__(self, disk=None):
+        """`disk` is the size of one that holds the pool's folder alone."""
         need_other_users()
         super().__init__()
+        self._has_disk = disk is not None
+        if disk:
+            self.home.mkdir()
+            mount = ["mount", "-t", "tmpfs", "-o", f"size={disk},mode=700", "none", self.home]
+            if subprocess.run(mount).returncode:
+                pytest.skip("needs to mount a small disk")
         self.root.chmod(0o755)
         self.ada, self.bob = Member(self, ADA), Member(self, BOB)
         self("server", "start", "--shared", "--cpus", 2, status=0)
+
+    def close(self):
+        try:
+            super().close()
+        finally:
+            if self._has_disk:
+                subprocess.run(["umount", "--lazy", self.home], check=True)
+                shutil.rmtree(self.root)

@@ -23,6 +23,7 @@ _DONE = {
     "release": "Released",
     "rerun": "Queued again",
     "update": "Updated",
+    "clean": "Deleted",
 }
 _UNFINISHED: tuple[State, ...] = ("pending", "held", "running")
 # In these states, there is nothing left to do; in any other, doing nothing is a failure.
@@ -64,7 +65,8 @@ def selection_from(action: Action, flags: dict[str, Any]) -> Selection:
     everything, user = flags.pop("everything"), flags.pop("user")
     if bool(words) == bool(everything or user or name is not None or (states and not words)):
         raise click.UsageError("Choose the jobs either by id, or by --name, --state or --all.")
-    states = states or (() if action == "rerun" or words else _UNFINISHED)
+    if not (states or words or action == "rerun"):
+        states = FINISHED if action == "clean" else _UNFINISHED
     return Selection(job_ids(words), name, states, user)
 
 

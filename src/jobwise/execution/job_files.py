@@ -2,20 +2,18 @@
 
 import contextlib
 import os
-import shutil
 import stat
-from collections.abc import Container
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 
 from jobwise.model.settings import Home
-from jobwise.model.units import MIB
-from jobwise.model.users import User
-from jobwise.system.users import acting_as
-from jobwise.transport.calls import CHUNK, Failed, FileData, ReadFile
+from jobwise.system import disk
+from jobwise.transport.calls import CHUNK, Failed, FileData, ReadFile, Removed
 
-MAX_FILES_SIZE = 512 * MIB
-MAX_JOBS_WITH_FILES = 2000
-NO_GROUP = 65534
+REMOVED_AT_ONCE = 200
+
+_measurements = defaultdict[Home, disk.Measurement](disk.Measurement)
 
 
 def read_piece(wanted: ReadFile) -> FileData | Failed:
@@ -32,20 +30,31 @@ def read_piece(wanted: ReadFile) -> FileData | Failed:
         return Failed(str(error.strerror))
 
 
-def trim_users_files(home: Home, in_use: Container[int]) -> None:
-    """In a shared pool each user has the same allowance, and root only looks as that user."""
-    with contextlib.suppress(FileNotFoundError):
-        for uid in map(int, filter(str.isdigit, os.listdir(os.path.dirname(home.of_user(0).path)))):
-            with acting_as(User(uid, NO_GROUP)):
-                trim_files(home.of_user(uid), in_use)
+def remove_files(homes: Collection[Home], jobs: Iterable[int]) -> Removed:
+    """Some of what is kept for those jobs, so that no call takes long."""
+    folders = (home.files_of(job) for job in jobs for home in homes)
+    removals = chain.from_iterable(map(_remove_in_steps, folders))
+    return Removed(is_all=len(list(islice(removals, REMOVED_AT_ONCE))) < REMOVED_AT_ONCE)
 
 
-def trim_files(home: Home, in_use: Container[int], limit: int = MAX_FILES_SIZE) -> None:
+def _remove_in_steps(path: str) -> Iterator[None]:
+    """What cannot be removed is passed over, and is no step."""
     with contextlib.suppress(OSError):
-        jobs = sorted(int(name) for name in os.listdir(home.job_files) if name.isdigit())
-        total = 0
-        for age, job in enumerate(reversed(jobs)):
-            files = Path(home.files_of(job)).rglob("*")
-            total += sum(file.lstat().st_blocks * 512 for file in files)
-            if age and (total > limit or age >= MAX_JOBS_WITH_FILES) and job not in in_use:
-                shutil.rmtree(home.files_of(job), ignore_errors=True)
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            with os.scandir(path) as entries:
+                for entry in entries:
+                    yield from _remove_in_steps(entry.path)
+            os.rmdir(path)
+        else:
+            os.unlink(path)
+        yield
+
+
+def reason_to_wait(files: Home, node: str) -> str | None:
+    """Why a keeper starts nothing more for the owner of those files."""
+    if (free := disk.scarce_room(files.path)) is None:
+        return None
+    kept = _measurements[files]
+    if kept.is_due(free) or kept.size > disk.FAR_OVER * disk.bound(free):
+        kept.note(disk.folder_size(files.job_files), free)
+    return disk.reason_to_hold(kept.size, free, f"a disk of {node}")

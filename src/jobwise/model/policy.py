@@ -87,6 +87,7 @@ class Reservation(Value, frozen=True):
 class Policy(Value, frozen=True):
     node_access: Access = "shared"
     default_queue: str = DEFAULT
+    keep_history: float | None = None  # for how long after a job's end; None: for ever
     priority: Priority = Priority()
     backfill: Backfill = Backfill()
     fair_share: FairShare = FairShare()

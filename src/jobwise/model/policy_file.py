@@ -26,7 +26,7 @@ from jobwise.model.policy import (
     Reservation,
     Terms,
 )
-from jobwise.model.units import MIB, format_size, parse_duration, parse_size
+from jobwise.model.units import MIB, format_size, parse_age, parse_duration, parse_size
 
 MAX_FILE_SIZE = MIB
 MAX_NUMBER = 1e9
@@ -244,6 +244,7 @@ def _policy(document: dict[str, Any]) -> Policy:
         Policy,
         node_access=_ACCESS,
         default_queue=_name,
+        keep_history=lambda value: parse_age(str(value)),
         priority=_table(Priority, **weights),
         backfill=_table(
             Backfill,

@@ -59,6 +59,13 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+def parse_age(text: str) -> float:
+    """A time after which something is deleted. `90` or `6m` may be meant as days or months."""
+    if not re.fullmatch(r"\s*[0-9.]+\s*(d|days?|h|hours?)\s*", text, re.IGNORECASE):
+        raise InvalidRequest(f"{text!r} is not in days or hours.", "Write it like 30d or 12h.")
+    return parse_duration(text)
+
+
 def format_size(size: float) -> str:
     for unit, name in ((TIB, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
         if size >= unit:

@@ -1,6 +1,7 @@
 """What owners do to jobs that they have submitted."""
 
 import time
+from collections import Counter
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED, Job, shown_as
 from jobwise.model.validation import check_spec
 from jobwise.server.ledger import Ledger
+from jobwise.server.removals import forget
 from jobwise.store.search import Filter
 from jobwise.transport.requests import (
     Change,
@@ -45,6 +47,8 @@ def change(ledger: Ledger, request: Change, user: str | None) -> Changed:
     # Oldest first, so that a job is queued again before those that wait for it.
     ids = sorted(request.selection.ids, key=lambda one: (one.job, one.index or 0))
     spans = {one: _spans(ledger, one, request) for one in ids}
+    if request.action == "rerun":
+        _check_bounds(ledger, ids)
     tasks, refusals = [], []
     for one, its_spans in spans.items():
         try:
@@ -56,6 +60,13 @@ def change(ledger: Ledger, request: Change, user: str | None) -> Changed:
     return answer
 
 
+def _check_bounds(ledger: Ledger, ids: list[JobId]) -> None:
+    jobs = (ledger.find(JobId(job))[0] for job in {one.job for one in ids})
+    for owner, count in Counter(job.owner for job in jobs if job.finished).items():
+        ledger.bounds.check_disk(owner)
+        ledger.bounds.check_queue(owner, ledger.scheduler.jobs, count)
+
+
 def _spans(ledger: Ledger, job_id: JobId, request: Change) -> list[range]:
     job, span = ledger.find(job_id)
     selection = request.selection
@@ -63,6 +74,8 @@ def _spans(ledger: Ledger, job_id: JobId, request: Change) -> list[range]:
         return list(filter(None, (span[start:stop] for start, stop in request.spans)))
     if not selection.states:
         return [span]
+    if request.action == "clean":  # an array goes as a whole, so one task's state is not enough
+        return [span] if job.state in selection.states else []
     chosen = (tasks for phase, tasks in job.tasks.items() if shown_as(phase) in selection.states)
     return [part for tasks in chosen for part in tasks.within(span)]
 
@@ -70,8 +83,11 @@ def _spans(ledger: Ledger, job_id: JobId, request: Change) -> list[range]:
 def _apply(ledger: Ledger, request: Change, job_id: JobId, spans: list[range]) -> int:
     if not spans:
         return 0
-    if job_id.index is not None and request.action == "update":
+    if job_id.index is not None and request.action in ("update", "clean"):
         raise InvalidRequest(f"The tasks of an array change together: name job {job_id.job}.")
+    if request.action == "clean":
+        forget(ledger, ledger.find(job_id)[0])
+        return len(spans[0])
     ledger.restore([job_id.job])
     scheduler, now = ledger.scheduler, time.time()
     job, revision = scheduler.jobs[job_id.job], request.revisions.get(job_id.job)
@@ -129,5 +145,5 @@ def _prepare_to_rerun(ledger: Ledger, job: Job) -> None:
         ledger.store.replace_spec(job.id, replace(spec, attach=None, terminal=None))
     ledger.expect_end(job.id, spec)
     ledger.restore(dependency.job for dependency in job.after)
-    # A job that has since been dropped from the history can no longer be waited for.
+    # A job that has since been removed from the history can no longer be waited for.
     job.after = tuple(one for one in job.after if one.job in ledger.scheduler.jobs)

@@ -14,11 +14,12 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from jobwise.dialects.htcondor import rulings
-from jobwise.execution.job_files import read_piece
+from jobwise.execution.job_files import read_piece, remove_files
 from jobwise.execution.transfer import listing, stage_in, stage_out
 from jobwise.model.errors import JobwiseError
 from jobwise.model.task import Task
 from jobwise.server import on_end
+from jobwise.system.disk import folder_size
 from jobwise.system.libc import name_process
 from jobwise.transport import calls
 from jobwise.transport.calls import Answer, Call
@@ -58,6 +59,10 @@ class Clerk:
         match question:
             case calls.ReadFile():
                 return read_piece(question)
+            case calls.RemoveFiles(jobs, homes):
+                return remove_files(homes, jobs)
+            case calls.MeasureFiles(home):
+                return calls.Measured(folder_size(home.job_files) + folder_size(home.spools))
             case calls.Identify():
                 return calls.Identified(os.stat(question.path).st_ino)
             case calls.StageIn():

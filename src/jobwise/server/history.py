@@ -1,19 +1,10 @@
-"""The pool's past: what was used, and dropping the oldest jobs to bound the database."""
+"""What the pool's jobs have used."""
 
-import logging
 import time
-from collections.abc import Container
 
 from jobwise.model.charges import Charge
-from jobwise.model.units import GIB
 from jobwise.scheduler.limits import Amounts
 from jobwise.server.ledger import Ledger
-from jobwise.store.store import Store
-
-MAX_DATABASE_SIZE = GIB
-BATCH = 1000
-
-log = logging.getLogger(__name__)
 
 
 def usage_between(ledger: Ledger, since: float, until: float) -> tuple[Charge, ...]:
@@ -41,15 +32,3 @@ def usage_between(ledger: Ledger, since: float, until: float) -> tuple[Charge, .
                 )
             )
     return tuple(charges)
-
-
-def trim_records(store: Store, in_use: Container[int], limit: int = MAX_DATABASE_SIZE) -> bool:
-    """Drops one batch, so that the server is not held up. True if another is called for."""
-    if (before := store.used_bytes()) <= limit:
-        return False
-    for job in store.oldest_finished(BATCH):
-        if job not in in_use and store.used_bytes() > 0.9 * limit:
-            store.forget(job)
-    store.commit()
-    log.info("Dropped the oldest finished jobs, to keep the database under its limit")
-    return limit < store.used_bytes() < before

@@ -22,6 +22,7 @@ from jobwise.model.validation import check_spec
 from jobwise.scheduler.effects import Effects, JobFault
 from jobwise.scheduler.scheduler import Scheduler
 from jobwise.scheduler.waiting import why_unsatisfiable
+from jobwise.server.bounds import Bounds
 from jobwise.store.store import StorageError, Store
 from jobwise.system.files import folder_for
 from jobwise.transport.orders import Amend, Assign, Report
@@ -29,6 +30,7 @@ from jobwise.transport.requests import Submit, Submitted
 
 MAX_COMMAND_SHOWN = 2000
 USAGE_REMEMBERED = 60 * 86400  # for fair share
+NO_GROUP = 65534
 ROOT = User(0, 0)  # whose jobs those are that were submitted before the pool was shared
 
 
@@ -37,6 +39,7 @@ class Ledger:
         self.store, self.home = store, home
         self.is_shared = home.is_shared and os.geteuid() == 0
         self.policy = read_policy(home.policy)
+        self.bounds = Bounds(store.history, home, is_shared=self.is_shared)
         self.scheduler = self.reload()
 
     def reload(self) -> Scheduler:
@@ -44,6 +47,7 @@ class Ledger:
         self.store.rollback()
         self.scheduler = scheduler = Scheduler(self.store.last_lease())
         self.to_announce = self.store.announcements()
+        self.to_remove = self.store.history.places()
         now = time.time()
         scheduler.set_policy(self.policy, now)
         scheduler.restore_usage(self.store.usage.between(now - USAGE_REMEMBERED, now))
@@ -73,6 +77,10 @@ class Ledger:
     def user_of(self, job: int) -> User | None:
         """As whom things are done for it. None: as the daemon's own user."""
         return (self.store.origin(job).user or ROOT) if self.is_shared else None
+
+    def user_for_files(self, uid: int) -> User | None:
+        """As whom that user's own folder is measured and cleaned."""
+        return User(uid, NO_GROUP) if self.is_shared else None
 
     def files_for(self, user: User | None) -> Home:
         """Where that user's snapshots and spools go."""
@@ -110,6 +118,8 @@ class Ledger:
         misfit = why_unsatisfiable(self.scheduler, probe)
         if request.is_trial or (misfit and request.refuse_unsatisfiable):
             return Submitted(None, misfit)
+        self.bounds.check_disk(owner, sum(map(len, request.items)))
+        self.bounds.check_queue(owner, self.scheduler.jobs, 1)
         name, command = hidden((spec.name, command_text(spec.argv)), *sources_of(spec))
         spec, command = replace(spec, name=name), command[:MAX_COMMAND_SHOWN]
         job_id = self.store.add_submission(

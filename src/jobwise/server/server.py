@@ -16,22 +16,22 @@ from typing import NamedTuple
 import msgspec
 import zmq
 
-from jobwise.execution.job_files import trim_files, trim_users_files
 from jobwise.model.errors import InvalidRequest, JobwiseError
 from jobwise.model.settings import CHECK_INTERVAL, Home, Runtime, ServerSettings
 from jobwise.model.text import counted
 from jobwise.scheduler.effects import Effects, JobFault
 from jobwise.server.access import check_access
+from jobwise.server.allowances import Allowances
 from jobwise.server.announcements import Announcements
 from jobwise.server.changes import change
 from jobwise.server.connections import Connection, Connections, refusal
 from jobwise.server.errands import Errands
-from jobwise.server.history import trim_records
 from jobwise.server.ledger import Ledger
 from jobwise.server.nodes import News, Nodes
 from jobwise.server.outside import Outside
 from jobwise.server.pilots import Pilots
 from jobwise.server.questions import Questions
+from jobwise.server.removals import Removals
 from jobwise.server.switchboard import Switchboard
 from jobwise.store.recovery import PoolStore, damage_in
 from jobwise.store.store import StorageError
@@ -43,7 +43,6 @@ from jobwise.transport.discovery import Owner, make_runtime, read_owner, show_li
 from jobwise.transport.orders import Report, Settled
 from jobwise.transport.requests import Refusal, Reply, Request
 
-TRIM_INTERVAL = 60.0
 FULL_DISK_PAUSE = 2.0
 FAREWELL = 1.0  # for clients to finish their questions once the last job is cancelled
 
@@ -70,7 +69,8 @@ class Server:
         self._switchboard = board = Switchboard(ledger, nodes, self._poller)
         self._errands, self._announcements = Errands(ledger, board), Announcements(ledger, board)
         self._outside, self._pilots = Outside(ledger, board), Pilots(ledger, nodes, board)
-        self._desks = self._errands, self._announcements, self._outside, self._pilots
+        history = Allowances(ledger, board), Removals(ledger, nodes, board)
+        self._desks = self._errands, self._announcements, self._outside, self._pilots, *history
         self._connections = Connections(
             self._runtime.client_socket, self._poller, is_shared=ledger.is_shared
         )
@@ -81,7 +81,6 @@ class Server:
         self._replies: dict[Connection, Reply] = {}
         self._stoppers: list[Connection] = []
         self._leave_at = self._rejoin_at = math.inf
-        self._trimmed_at = -math.inf
         self._is_configured = os.path.exists(self._runtime.settings)
 
     def serve(self, lock: Lock) -> ServerSettings | None:
@@ -193,8 +192,6 @@ class Server:
         for desk in self._desks if self._rejoin_at == math.inf else ():
             desk.send()
         self._switchboard.follow_up()
-        if effects and effects.released and time.monotonic() > self._trimmed_at + TRIM_INTERVAL:
-            self._trim()
 
     def _commit(self, inputs: list[_Input]) -> Effects | None:
         """After a fault, go back to the last commit, replace the input at fault, and replay."""
@@ -298,17 +295,6 @@ class Server:
     def _answer_worker(self, peer: bytes, ticket: int, result: calls.Result) -> None:
         if not (isinstance(result, calls.Failed) and result.again):  # it will ask again by itself
             self._nodes.answer(peer, calls.Answer(ticket, result))
-
-    def _trim(self) -> None:
-        self._trimmed_at = time.monotonic()
-        trim_files(self._home, self._ledger.scheduler.jobs)
-        trim_users_files(self._home, self._ledger.scheduler.jobs)
-        in_use = self._ledger.scheduler.jobs.keys() | self._errands.unlogged
-        try:
-            if trim_records(self._ledger.store, in_use):
-                self._trimmed_at = -math.inf
-        except StorageError:
-            self._ledger.store.rollback()
 
     def _configure(self, settings: ServerSettings) -> None:
         self._ledger.read_policy()

@@ -60,6 +60,9 @@ class Waiters:
 
     def _is_settled(self, waiter: _Waiter) -> bool:
         scheduler, asker = self._ledger.scheduler, waiter.connection
+        if waiter.until == "removed":
+            owners = (place.uid for place in self._ledger.to_remove if not place.node)
+            return not any(asker.is_master or uid == asker.uid for uid in owners)
         if waiter.ids is None:
             return not any(not asker.user or uid == asker.uid for uid in self._active_users())
         if waiter.until == "handed-over":
@@ -106,7 +109,7 @@ class Waiters:
         if ids is None:
             counts.update(self._ledger.store.count_unfinished(waiter.connection.scope))
         for job_id in ids or ():
-            with contextlib.suppress(UnknownJob):  # dropped from the history while we waited
+            with contextlib.suppress(UnknownJob):  # removed from the history while we waited
                 job, span = self._ledger.find(job_id)
                 counts.update(job.counts() if job_id.index is None else [job.state_of(span.start)])
         return dict(counts)

@@ -74,6 +74,8 @@ def _drop_unreadable(database: sqlite3.Connection) -> None:
         rows = database.execute(f"SELECT rowid, {column} FROM {table}")
         bad = [(rowid,) for rowid, data in rows if not is_readable(data, kind)]
         database.executemany(f"DELETE FROM {table} WHERE rowid = ?", bad)
+    database.execute("DELETE FROM specs WHERE job IN (SELECT job FROM removals)")
+    database.execute("DELETE FROM sizes WHERE user NOT IN (SELECT user FROM specs)")
     database.execute("DELETE FROM jobs WHERE id NOT IN (SELECT job FROM specs)")
     for table in ("items", "attempts", "notices", "announcements"):
         database.execute(f"DELETE FROM {table} WHERE job NOT IN (SELECT job FROM specs)")

@@ -90,6 +90,55 @@ MIGRATIONS: tuple[str, ...] = (
         PRIMARY KEY (job, position, lease)
     );
     """,
+    """
+    -- Removed jobs that still have files on that node or, with no node, files and rows here.
+    CREATE TABLE removals (
+        node TEXT NOT NULL,
+        uid INTEGER NOT NULL,
+        job INTEGER NOT NULL,
+        PRIMARY KEY (node, uid, job)
+    ) WITHOUT ROWID;
+
+    -- What each user's jobs take. The constants stand for the small columns and the indexes.
+    CREATE TABLE sizes (user TEXT PRIMARY KEY, bytes INTEGER NOT NULL) WITHOUT ROWID;
+    INSERT INTO sizes SELECT user, sum(
+        length(spec) + 1000
+        + (SELECT coalesce(sum(length(items)), 0) FROM items WHERE job = specs.job)
+        + (SELECT coalesce(sum(length(steps) + 80), 0) FROM attempts WHERE job = specs.job)
+    ) FROM specs GROUP BY user;
+    CREATE TRIGGER spec_added AFTER INSERT ON specs BEGIN
+        INSERT INTO sizes VALUES (new.user, length(new.spec) + 1000)
+        ON CONFLICT (user) DO UPDATE SET bytes = bytes + excluded.bytes;
+    END;
+    CREATE TRIGGER spec_changed AFTER UPDATE OF spec ON specs BEGIN
+        UPDATE sizes SET bytes = bytes + length(new.spec) - length(old.spec) WHERE user = new.user;
+    END;
+    CREATE TRIGGER spec_removed BEFORE DELETE ON specs BEGIN
+        DELETE FROM items WHERE job = old.job;
+        DELETE FROM attempts WHERE job = old.job;
+        UPDATE sizes SET bytes = bytes - length(old.spec) - 1000 WHERE user = old.user;
+    END;
+    CREATE TRIGGER items_added AFTER INSERT ON items BEGIN
+        UPDATE sizes SET bytes = bytes + length(new.items)
+        WHERE user = (SELECT user FROM specs WHERE job = new.job);
+    END;
+    CREATE TRIGGER items_removed AFTER DELETE ON items BEGIN
+        UPDATE sizes SET bytes = bytes - length(old.items)
+        WHERE user = (SELECT user FROM specs WHERE job = old.job);
+    END;
+    CREATE TRIGGER attempt_added AFTER INSERT ON attempts BEGIN
+        UPDATE sizes SET bytes = bytes + length(new.steps) + 80
+        WHERE user = (SELECT user FROM specs WHERE job = new.job);
+    END;
+    CREATE TRIGGER attempt_changed AFTER UPDATE OF steps ON attempts BEGIN
+        UPDATE sizes SET bytes = bytes + length(new.steps) - length(old.steps)
+        WHERE user = (SELECT user FROM specs WHERE job = new.job);
+    END;
+    CREATE TRIGGER attempt_removed AFTER DELETE ON attempts BEGIN
+        UPDATE sizes SET bytes = bytes - length(old.steps) - 80
+        WHERE user = (SELECT user FROM specs WHERE job = old.job);
+    END;
+    """,
 )
 
 

@@ -12,11 +12,12 @@ import msgspec
 from jobwise.model.errors import KILL_HINT, PoolUnavailable
 from jobwise.model.evidence import Step, total_usage
 from jobwise.model.journal import Ended, Started
-from jobwise.model.queue import FINISHED, Job, Lease, Notice, State, shown_as
+from jobwise.model.queue import Job, Lease, Notice, State, shown_as
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import JobSpec
 from jobwise.model.units import MIB
 from jobwise.model.users import Origin
+from jobwise.store.history import History
 from jobwise.store.packing import pack, unpack
 from jobwise.store.schema import migrate
 from jobwise.store.search import Search
@@ -66,7 +67,7 @@ class Store:
             ) from error
         self.pool_id: str = self._db.execute("SELECT id FROM pool").fetchone()[0]
         self.sites, self.usage = SiteTables(self._db), UsageTable(self._db)
-        self.search = Search(self._db)
+        self.search, self.history = Search(self._db), History(self._db)
 
     def commit(self) -> None:
         self._db.commit()
@@ -112,8 +113,9 @@ class Store:
         return unpack(data, JobSpec)
 
     def origin(self, job: int) -> Origin:
-        (data,) = self._db.execute("SELECT origin FROM specs WHERE job = ?", (job,)).fetchone()
-        return unpack(data, Origin)
+        """A node may still speak of a lost job that has been removed."""
+        row = self._db.execute("SELECT origin FROM specs WHERE job = ?", (job,)).fetchone()
+        return unpack(row[0], Origin) if row else Origin()
 
     def user_name(self, job: int) -> str:
         return str(self._db.execute("SELECT user FROM specs WHERE job = ?", (job,)).fetchone()[0])
@@ -283,6 +285,9 @@ class Store:
         rows = self._db.execute("SELECT offer FROM nodes ORDER BY rowid")
         return [unpack(data, NodeOffer) for (data,) in rows]
 
+    def has_node(self, name: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM nodes WHERE name = ?", (name,)).fetchone())
+
     def save_node(self, offer: NodeOffer) -> None:
         self._db.execute("INSERT OR REPLACE INTO nodes VALUES (?, ?)", (offer.name, pack(offer)))
 
@@ -317,27 +322,6 @@ class Store:
 
     def remove_announcement(self, job: int) -> None:
         self._db.execute("DELETE FROM announcements WHERE job = ?", (job,))
-
-    # History.
-
-    def used_bytes(self) -> int:
-        pages, free, size = (
-            self._db.execute(f"PRAGMA {name}").fetchone()[0]
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        return int((pages - free) * size)
-
-    def oldest_finished(self, limit: int) -> list[int]:
-        rows = self._db.execute(
-            "SELECT id FROM jobs WHERE +state IN (?, ?, ?, ?) ORDER BY id LIMIT ?",
-            (*FINISHED, limit),
-        )
-        return [job for (job,) in rows]
-
-    def forget(self, job: int) -> None:
-        self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
-        for table in ("specs", "items", "attempts", "notices", "announcements"):
-            self._db.execute(f"DELETE FROM {table} WHERE job = ?", (job,))
 
 
 def _attempt_columns(nodes: tuple[str, ...], entry: Started | Ended) -> tuple[object, ...]:

@@ -11,7 +11,7 @@ from jobwise.model.consignments import Consignment, Tidings
 from jobwise.model.evidence import Step
 from jobwise.model.htcondor import Transfer
 from jobwise.model.queue import Notice, Ruling, Tally
-from jobwise.model.settings import NodeOffer
+from jobwise.model.settings import Home, NodeOffer
 from jobwise.model.site_settings import Site
 from jobwise.model.spec import JobSpec
 from jobwise.model.units import MIB
@@ -50,6 +50,15 @@ class ReadFile(Message, frozen=True):
 class FileData(Message, frozen=True):
     data: bytes
     size: int
+
+
+class RemoveFiles(Message, frozen=True):
+    jobs: tuple[int, ...]
+    homes: tuple[Home, ...] = ()  # a worker knows its own
+
+
+class Removed(Message, frozen=True):
+    is_all: bool
 
 
 # For the keeper of a running attempt.
@@ -129,6 +138,14 @@ class Discard(Message, frozen=True):
     spool: str
 
 
+class MeasureFiles(Message, frozen=True):
+    home: Home
+
+
+class Measured(Message, frozen=True):
+    size: int
+
+
 class LogEvents(Message, frozen=True):
     spec: JobSpec
     notices: tuple[Notice, ...]
@@ -198,10 +215,10 @@ class PilotsSeen(Message, frozen=True):
 ForKeeper = Inspect | Exchange | Signal
 AboutFiles = Identify | StageIn | WriteFile | StageOut | Discard
 AboutSites = Tend | RequestPilot | TendPilots
-ForClerk = AboutFiles | LogEvents | Match | Review | Announce | AboutSites
-Question = ReadFile | ForKeeper | ForClerk
-FromNode = FileData | Inspected | Exchanged
-FromClerk = Identified | Staged | Matched | Reviewed | Tended | Requested | PilotsSeen
+ForClerk = AboutFiles | MeasureFiles | LogEvents | Match | Review | Announce | AboutSites
+Question = ReadFile | RemoveFiles | ForKeeper | ForClerk
+FromNode = FileData | Removed | Inspected | Exchanged
+FromClerk = Identified | Staged | Measured | Matched | Reviewed | Tended | Requested | PilotsSeen
 Result = Failed | Done | FromNode | FromClerk
 
 

@@ -15,7 +15,7 @@ from jobwise.model.survey import SurveyedJob
 from jobwise.transport.calls import Exchange, ReadFile, Result
 from jobwise.transport.orders import Drain
 
-Action = Literal["cancel", "hold", "release", "rerun", "requeue", "update"]
+Action = Literal["cancel", "hold", "release", "rerun", "requeue", "update", "clean"]
 
 
 class Message(Value, frozen=True, tag=True):
@@ -98,8 +98,9 @@ class Changed(Message, frozen=True):
 class Wait(Message, frozen=True):
     ids: tuple[JobId, ...] | None  # None: all jobs
     timeout: float | None = None
-    # Until they end; until a hold has reached the nodes; until their sites have them.
-    until: Literal["settled", "recalled", "handed-over"] = "settled"
+    # Until they end; until a hold has reached the nodes; until their sites have them; until
+    # the files of the asker's cleaned jobs have gone.
+    until: Literal["settled", "recalled", "handed-over", "removed"] = "settled"
 
 
 class Progress(Message, frozen=True):

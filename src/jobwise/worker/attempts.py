@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from jobwise.context.stamps import changed_programs
 from jobwise.execution.backups import typed_outputs
 from jobwise.execution.frameworks import Port
+from jobwise.execution.job_files import reason_to_wait
 from jobwise.execution.judging import judged
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.postmortem import examine, is_clean
@@ -78,6 +79,10 @@ class Attempts:
         self.recalled = False
 
     def run(self, position: int) -> Ended | Returned:
+        # Only the output that is kept for `run` can fill a disk within one lease.
+        may_fill = self._spec.attach or position == self._lease.tasks[0]
+        if may_fill and (reason := reason_to_wait(self._order.site.files, self._keeper.node)):
+            return Returned((position,), reason)
         task = Task(
             self._spec, self._lease.job, position, self._order.assignment.items.get(position)
         )

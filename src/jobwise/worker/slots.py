@@ -63,7 +63,7 @@ class Slots:
         return self._closes_at and time.time() + self._closes_at - time.monotonic()
 
     @property
-    def users_files(self) -> Home:
+    def _users_files(self) -> Home:
         """A joined worker's own home may be under root's, which nobody else can pass through."""
         return Home(f"{self.site.folder}/files") if self.site.server_host else self.site.files
 
@@ -74,8 +74,8 @@ class Slots:
             for lease, journal in self._journals.items()
         }
 
-    def jobs(self) -> set[int]:
-        return {journal.opened.job for journal in self._journals.values() if journal.opened}
+    def files_for(self, user: User | None) -> Home:
+        return self._users_files.of_user(user.uid) if user and is_other(user) else self.site.files
 
     def keeper_of(self, lease: int) -> KeeperHandle | None:
         return next((keeper for keeper in self.keepers.values() if keeper.lease == lease), None)
@@ -164,11 +164,10 @@ class Slots:
         runtime = os.path.dirname(site.folder)
         for folder in (os.path.dirname(runtime), runtime):
             passage(folder)
-        files = self.users_files
-        passage(files.path)
+        passage(self._users_files.path)
         return replace(
             site,
-            files=Home(folder_for(user.uid, files.of_user(user.uid).path)),
+            files=Home(folder_for(user.uid, self.files_for(user).path)),
             folder=folder_for(user.uid, f"{site.folder}/{user.uid:x}"),
         )
 

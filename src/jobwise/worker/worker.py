@@ -10,7 +10,7 @@ from collections.abc import Callable
 import zmq
 from msgspec.structs import replace
 
-from jobwise.execution.job_files import read_piece, trim_files, trim_users_files
+from jobwise.execution.job_files import read_piece, remove_files
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.evidence import Stop
 from jobwise.model.settings import CHECK_INTERVAL, NodeOffer
@@ -34,7 +34,6 @@ from jobwise.worker.slots import Slots
 JOIN_PATIENCE = 15.0
 LOCK_PATIENCE = 1.0  # whoever looks whether the lock is taken holds it for an instant
 CARD_CHECK_INTERVAL = 2.0
-TRIM_INTERVAL = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +59,6 @@ class Worker:
         self._has_joined = False
         self._farewell: str | None = None
         self._check_cards_at = 0.0 if self._offer.gpus else math.inf
-        self._trimmed_at = -math.inf
         # The server that has started us makes the copy of the code.
         self._check_at = time.monotonic() + CHECK_INTERVAL if settings.is_own else 0.0
         for source in link.sockets:
@@ -131,7 +129,6 @@ class Worker:
                 keeper.send(message)
             case orders.Settled():
                 self._slots.settle(message.lease)
-                self._trim()
             case Call():
                 self._answer(message)
             case Answer() if message.ticket in self._callers:
@@ -205,6 +202,11 @@ class Worker:
                 piece = read_piece(question)
             self._link.send(Answer(call.ticket, piece))
             return
+        if isinstance(question, calls.RemoveFiles):
+            with acting_as(call.user):
+                removed = remove_files([self._slots.files_for(call.user)], question.jobs)
+            self._link.send(Answer(call.ticket, removed))
+            return
         keeper = (
             self._slots.keeper_of(question.lease) if isinstance(question, calls.ForKeeper) else None
         )
@@ -241,14 +243,6 @@ class Worker:
     def _set_foreign_cards(self, cards: frozenset[str]) -> None:
         self._announce(replace(self._condition, foreign_cards=cards))
         self._check_cards_at = time.monotonic() + CARD_CHECK_INTERVAL if cards else math.inf
-
-    def _trim(self) -> None:
-        """In the pool's own folder, the server sees to it."""
-        has_own_files = self._settings.invitation and not self._settings.pilot_of
-        if has_own_files and time.monotonic() > self._trimmed_at + TRIM_INTERVAL:
-            self._trimmed_at = time.monotonic()
-            trim_files(self._slots.site.files, self._slots.jobs())
-            trim_users_files(self._slots.users_files, self._slots.jobs())
 
 
 def own_address(invitation: Invitation) -> str | None:
