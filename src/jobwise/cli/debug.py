@@ -5,10 +5,11 @@ import signal
 
 import click
 
-from jobwise.cli.targets import load_evidence
+from jobwise.cli.targets import load_evidence, open_pool
 from jobwise.cli.terminal import warn
-from jobwise.investigate.debug import gdb_session
+from jobwise.investigate.debug import Session, attaching_session, gdb_session, has_crashed
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.ids import is_job_id, parse_job_id
 from jobwise.system import procfs
 
 
@@ -18,14 +19,14 @@ from jobwise.system import procfs
 )
 @click.argument("target", metavar="ID|DIR")
 @click.argument("arguments", metavar="[GDB_ARGUMENT]...", nargs=-1, type=click.UNPROCESSED)
-@click.option(
-    "--rank", type=click.IntRange(min=0), metavar="N", help="Open this MPI rank's snapshot."
-)
-def command(target: str, arguments: tuple[str, ...], rank: int | None) -> None:
-    """Open the snapshot of a crash in gdb.
+@click.option("--rank", type=click.IntRange(min=0), metavar="N", help="Open this MPI rank.")
+@click.option("--pid", type=int, metavar="PID", help="Attach to this process of a running job.")
+def command(target: str, arguments: tuple[str, ...], rank: int | None, pid: int | None) -> None:
+    """Open a crash, or a running job, in gdb.
 
-    The snapshot is a small core file: it has every thread's stack and the memory near it, but not
-    the whole heap. Further arguments go to gdb, and the exit status is gdb's.
+    A crash's snapshot is a small core file: it has every thread's stack and the memory near it, but
+    not the whole heap. A running job goes on when you quit. Further arguments go to gdb, and the
+    exit status is gdb's.
 
     \b
     Examples:
@@ -35,7 +36,7 @@ def command(target: str, arguments: tuple[str, ...], rank: int | None) -> None:
     if target == "-h":
         print(click.get_current_context().get_help())
         return
-    session = gdb_session(load_evidence(target), rank=rank, arguments=arguments)
+    session = _session(target, rank, pid, arguments)
     for warning in session.warnings:
         warn(warning)
     # Without servers to ask, gdb neither stops to ask nor tells anybody what is being debugged.
@@ -45,3 +46,16 @@ def command(target: str, arguments: tuple[str, ...], rank: int | None) -> None:
         os.execve(session.argv[0], session.argv, env)
     except OSError as error:
         raise InvalidRequest(f"Cannot start {session.argv[0]}: {error.strerror}.") from error
+
+
+def _session(target: str, rank: int | None, pid: int | None, arguments: tuple[str, ...]) -> Session:
+    if is_job_id(target):
+        pool, job = open_pool(), parse_job_id(target)
+        evidence, status = pool.evidence(job, sample=pid is None), pool.show(job)
+        if "running" in (status.counts or [status.state]) and (pid or not has_crashed(evidence)):
+            return attaching_session(job, pool.home, rank=rank, pid=pid, arguments=arguments)
+    else:
+        evidence = load_evidence(target)
+    if pid is not None:
+        raise InvalidRequest(f"--pid is for a job that runs in the pool, and {target} is not one.")
+    return gdb_session(evidence, rank=rank, arguments=arguments)

@@ -1,4 +1,4 @@
-"""Works out how to open a job's snapshot in gdb, and what could mislead once it is open."""
+"""Works out how to open a job's snapshot or its running process in gdb, and what could mislead."""
 
 import mmap
 import os
@@ -8,12 +8,16 @@ import shutil
 from collections.abc import Sequence
 
 from jobwise.diagnosis.rules.case import told_to_stop_at
+from jobwise.investigate.attach import borrow, processes_of
 from jobwise.investigate.bundle_privacy import is_from_bundle, tasks_of
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import ArrayEvidence, Evidence
-from jobwise.model.trace import Snapshot
+from jobwise.model.ids import JobId
+from jobwise.model.settings import Home
+from jobwise.model.trace import Process, Snapshot
 
+MAX_NAMED = 6
 _REASONS = ("fatal", "handled", "signalled", "sample")  # the most telling first
 _BUILD_ID_NOTE = re.compile(rb"(?:\x03\0\0\0|\0\0\0\x03)GNU\0.{8}", re.DOTALL)
 
@@ -27,12 +31,7 @@ def gdb_session(
     evidence: Evidence | ArrayEvidence, *, rank: int | None = None, arguments: Sequence[str] = ()
 ) -> Session:
     snapshot, core = _chosen(evidence, rank)
-    gdb = shutil.which("gdb")
-    if gdb is None:
-        raise InvalidRequest(
-            "gdb is not installed, or not on PATH.",
-            f"Install it, or open {core} in another debugger. `jobwise why` needs none.",
-        )
+    gdb = _gdb(f"Install it, or open {core} in another debugger. `jobwise why` needs none.")
     warnings = []
     if snapshot.shared:
         warnings.append(_whose_core(evidence, snapshot))
@@ -49,6 +48,51 @@ def gdb_session(
     else:
         warnings.append(f"{program or 'The program'} is gone, so gdb cannot name functions.")
     return Session((*argv, *arguments), tuple(warnings))
+
+
+def has_crashed(evidence: Evidence | ArrayEvidence) -> bool:
+    snapshots = (s for task in tasks_of(evidence) for t in task.steps for s in t.trace.snapshots)
+    return any(snapshot.core and snapshot.reason != "sample" for snapshot in snapshots)
+
+
+def attaching_session(
+    job: JobId, home: Home, *, rank: int | None, pid: int | None, arguments: Sequence[str]
+) -> Session:
+    """The process is borrowed from the recorder, so the caller must go on to become gdb."""
+    gdb = _gdb("Install it. `jobwise why` shows a running job's stacks without it.")
+    processes = processes_of(job, home)
+    if not processes:
+        raise InvalidRequest(
+            f"Job {job} has no process of yours on this machine.",
+            f"Run this command on its node, which `jobwise show {job}` names.",
+        )
+    wanted = (p for p in processes if pid in (None, p.pid) and rank in (None, p.rank))
+    if (chosen := next(wanted, None)) is None:
+        what = f"rank {rank}" if pid is None else f"process {pid}"
+        raise InvalidRequest(
+            f"Job {job} has no {what} on this machine.", f"It has {_named(processes)}."
+        )
+    borrow(chosen.pid)
+    notes = [f"{_named([chosen])} stops until you quit gdb. The job's time limit runs on."]
+    if (others := [p for p in processes if p != chosen]) and pid is None and rank is None:
+        notes.append(f"Choose another with --pid or --rank: {_named(others)}.")
+    return Session((gdb, "--quiet", f"--pid={chosen.pid}", *arguments), tuple(notes))
+
+
+def _named(processes: Sequence[Process]) -> str:
+    names = [
+        f"{os.path.basename(p.executable or '')} "
+        f"(pid {p.pid}{'' if p.rank is None else f', rank {p.rank}'})"
+        for p in processes[:MAX_NAMED]
+    ]
+    more = f" and {len(processes) - MAX_NAMED} more" if len(processes) > MAX_NAMED else ""
+    return ", ".join(names) + more
+
+
+def _gdb(hint: str) -> str:
+    if (gdb := shutil.which("gdb")) is None:
+        raise InvalidRequest("gdb is not installed, or not on PATH.", hint)
+    return gdb
 
 
 def _chosen(evidence: Evidence | ArrayEvidence, rank: int | None) -> tuple[Snapshot, str]:

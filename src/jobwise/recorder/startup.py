@@ -13,6 +13,7 @@ from jobwise.recorder.tracer import WAKING_SIGNALS, Tracer
 from jobwise.symbols.machines import Machine
 from jobwise.system.interpreter import own_environment
 from jobwise.system.libc import name_process
+from jobwise.system.procfs import TRACER_NAME
 
 _IGNORED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "PIPE", "XCPU", "XFSZ", "ALRM", "TSTP")
 _RAISED_LIMITS = ("NOFILE", "FSIZE", "AS", "DATA", "CPU")
@@ -22,7 +23,7 @@ def become_tracer(
     keeper: int, inherited: socket.socket, counters: memoryview, machine: Machine
 ) -> None:
     os.setsid()
-    name_process("jobwise-tracer")
+    name_process(TRACER_NAME)
     signal.set_wakeup_fd(-1)
     for name in _IGNORED:
         signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_IGN)

@@ -14,6 +14,7 @@ from jobwise.model.trace import Process
 
 AGENT_NAME = b"jobwise-agent"
 KEEPER_NAME = "jobwise-keeper"
+TRACER_NAME = "jobwise-tracer"
 MAX_ARGUMENTS = 32
 MAX_ARGUMENT_LENGTH = 500
 RANK_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"PMI_RANK")

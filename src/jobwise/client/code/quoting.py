@@ -1,4 +1,4 @@
-"""Decides at submit how each placeholder in code is quoted, and refuses what no quoting can hold."""
+"""Decides at submit how a placeholder in code is quoted, and refuses what no quoting can hold."""
 
 import re
 from collections import Counter
@@ -56,7 +56,7 @@ def _quotings(code: Code, text: str, ends: dict[int, int]) -> dict[int, Quoting]
 
 
 def _would_join(word: bytes, mark: re.Match[bytes]) -> bool:
-    """A word would lengthen the name of a variable, and a number would choose what `>` redirects."""
+    """A word would lengthen a variable's name, and a number would choose what `>` redirects."""
     after_name = re.search(rb"\$\w+\Z", word[: mark.start()])
     return bool(after_name or word.startswith((b"<", b">"), mark.end()))
 
