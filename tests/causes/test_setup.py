@@ -23,7 +23,8 @@ SCRIPTS = [
     ("ulimit -n 8; paste" + " /dev/null" * 9, "resource-limit", "ulimit -n"),
     ("kill -TERM $$", "killed", "sent to itself"),
     ("timeout 0.1 sleep 100", "time-limit", "timeout"),
-    ("echo diverged at step 7; exit 3", "nonzero-exit", "diverged at step 7"),
+    ("echo diverged at step 7; exit 3", "numerical-instability", "diverged at step 7"),
+    ("echo reached step 7; exit 3", "nonzero-exit", "reached step 7"),
 ]
 
 

@@ -114,7 +114,7 @@ def test_a_file_that_is_cut_short_gives_no_id_twice(home, part):
     states, next_id = recovered(home)
     assert next_id > JOBS
     assert "pending" not in states.values()
-    assert (len(states) > 100) == (part > 0.5)
+    assert (len(states) > JOBS // 4) == (part > 0.5)
 
 
 def test_any_one_page_may_be_noise(home, tmp_path_factory):

@@ -42,6 +42,22 @@ def test_a_labelled_case(name):
     assert label["signal"] in (None, found.signal)
 
 
+STATED = Path(__file__).parents[1] / "cases/stated-reasons"
+
+
+@pytest.mark.parametrize(
+    "label",
+    map(json.loads, (STATED / "labels.jsonl").read_text().splitlines()),
+    ids=lambda label: label["file"],
+)
+def test_a_stated_reason_is_classed_and_quoted_on_one_screen(label):
+    found = explain(STATED / label["file"])
+    screen = explanation_text(found)
+    assert found.cause in label["accept"]
+    assert (label["quote"] or "") in screen
+    assert len(screen.splitlines()) <= 24
+
+
 def rewrapped(lines, chance):
     width = chance.randint(60, 100)
     return [

@@ -103,11 +103,3 @@ def test_a_utf16_list_is_named_as_such(pool):
 def test_a_pool_that_cannot_be_made(pool):
     done = pool("list", env={"JOBWISE_HOME": "/proc/no/pool"}, status=2)
     assert "JOBWISE_HOME" in done.stderr
-
-
-def test_a_damaged_database_is_reported_and_left_alone(pool):
-    pool.home.mkdir()
-    (pool.home / "pool.db").write_text("not a database" * 100)
-    assert "pool.db" in pool("list", status=2).stderr
-    assert (pool.home / "pool.db").read_text() == "not a database" * 100
-    (pool.home / "pool.db").unlink()

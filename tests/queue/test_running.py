@@ -99,8 +99,11 @@ def test_a_job_has_its_submitters_limits_umask_and_signals_not_the_pools(pool):
 
 
 def test_why_says_which_limit_the_node_could_not_grant(pool):
+    job = pool.submit("--hold", "--", "sh", "-c", "ulimit -n; exit 1", shell="ulimit -Sn 900")
+    pool("server", "stop", status=0)
     pool("server", "start", status=0, shell="ulimit -n 300")
-    job = pool.finish("--", "sh", "-c", "ulimit -n; exit 1", shell="ulimit -Sn 900")
+    pool("release", job, status=0, shell="ulimit -n 300")
+    pool("wait", job)
     assert pool("logs", job).stdout == "300\n"
     text = pool("why", job, "--verbose").stdout
     assert "900" in text

@@ -73,9 +73,12 @@ class Run:
             eventually(lambda: not any(map(is_running, children)))
         self.settle()
 
+    def open_gate(self):
+        fcntl.flock(self._gate, fcntl.LOCK_UN)
+
     def results(self):
         """By call: the seconds that it took, and all else."""
-        fcntl.flock(self._gate, fcntl.LOCK_UN)
+        self.open_gate()
         self._gate.close()
         assert (self.keeper.finish()[0] if self.keeper else self._process.wait()) == 0
         lines = (line.split(" ", 2) for line in (self.folder / "output").read_text().splitlines())
@@ -131,6 +134,10 @@ def the_tracer_dies(run):
     if run.keeper:
         os.kill(run.keeper.tracer, signal.SIGKILL)
         eventually(lambda: not is_running(run.keeper.tracer))
+        # A terminal's timer between bytes starts only at a byte, and nobody is left to stand in.
+        run.open_gate()
+        eventually(lambda: len(run.keeper.output.splitlines()) >= len(CASES) - 1)
+        run.signal_threads(signal.SIGUSR1)
 
 
 UNNOTICED = [

@@ -65,7 +65,8 @@ def test_an_array_whose_history_alone_would_fill_the_disk_is_held(lab):
         database.execute("INSERT INTO items VALUES (2, -1, zeroblob(?))", [100 * MIB])
     lab("server", "start", "--shared", "--cpus", 2, status=0)
     lab.bob("release", 2, status=0)
-    assert "`jobwise clean` makes room" in lab.bob("wait", 2).stderr
+    assert " is held: " in lab.bob("wait", 2).stderr
+    assert "`jobwise clean` makes room" in " ".join(lab.bob("why", 2).stdout.split())
     assert_ada_is_unharmed(lab)
 
 

@@ -1,5 +1,6 @@
 """A shared pool on several machines, started by the commands in its systemd units."""
 
+import subprocess
 import configparser
 import shlex
 from pathlib import Path
@@ -75,8 +76,11 @@ def test_a_users_mpi_job_runs_as_that_user_on_every_node(cluster):
     assert (bob.folder / "out").stat().st_uid == BOB
 
     def kept():
-        find = f"find {cluster.local} -path '*/users/*/jobs/1'"
-        return [name for name in ("n1", "n2") if cluster.shell(name, find).stdout]
+        find = ["find", cluster.local, "-path", "*/users/*/jobs/1"]
+        return [name for name in ("n1", "n2") if printed([*cluster.enter(name), *find])]
+
+    def printed(argv):
+        return subprocess.run(argv, capture_output=True).stdout
 
     assert kept() == ["n1", "n2"]
     ada("clean", 1, status=0)

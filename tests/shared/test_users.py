@@ -64,6 +64,7 @@ def test_users_see_the_queue_and_nothing_of_each_others_jobs(lab):
     files = [
         path for path in lab.root.rglob("*") if path.is_file() and lab.folder not in path.parents
     ]
+    files = [path for path in files if "/code-" not in str(path)]  # jobwise itself
     assert any("core" in path.name for path in files)
     readable = bob.python(
         f"import os; print(*filter(lambda p: os.access(p, 4), {list(map(str, files))}))"

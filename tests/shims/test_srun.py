@@ -27,7 +27,9 @@ def job(pool, directives, body):
 
 def output_of(pool, directives, body):
     pool("wait", job(pool, directives, body))
-    return (pool.folder / "out").read_text().splitlines()
+    lines = (pool.folder / "out").read_text().splitlines()
+    # Open MPI warns when its child wins a race with it.
+    return [line for line in lines if "plm:rsh: Warning: setpgid" not in line]
 
 
 @pytest.fixture(scope="module")

@@ -72,9 +72,9 @@ def test_items_are_found_across_pages(path):
 
 def add_sweep(store, token, tasks):
     job = add_job(store, token, items=[os.urandom(500) for _ in range(tasks)])
-    store.save_attempts((job, task, 1, ("node",), Started(task, 0)) for task in range(tasks))
+    store.save_attempts((job, 1, ("node",), Started(task, 0)) for task in range(tasks))
     store.save_attempts(
-        (job, task, 1, ("node",), Ended(task, Step("node", 0, 1, argv=(os.urandom(200),))))
+        (job, 1, ("node",), Ended(task, Step("node", 0, 1, argv=(os.urandom(200),))))
         for task in range(tasks)
     )
     store.commit()

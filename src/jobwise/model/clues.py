@@ -41,6 +41,8 @@ class Trait(StrEnum):
     DIRECT = "direct"  # it opens with its complaint, as a program's last words do
     ASIDE = "aside"  # it is a warning, information, source or closing words
     ROUTINE = "routine"  # a healthy run printed it too
+    FINAL = "final"  # the run has failed, though the program goes on to end as usual
+    USUAL = "usual"  # the cause holds unless the passage's own words name another
     DEATH = "death"  # it only says that a process died of `signal`
     CRASH = "crash"  # a fault's signal: the rules for crashes give the cause
     QUOTA = "quota"  # the disk is full for this user only

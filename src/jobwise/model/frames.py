@@ -13,9 +13,13 @@ _RUNTIME_MODULE = re.compile(
 )
 _RUNTIME_FUNCTION = re.compile(
     r"_start$|__libc_|__GI_|_dl_|__interceptor_|__[atlm]san|__sanitizer|_gfortran_|__cxa_"
+    r"|(?:javax?|jdk|sun|scala)\.\w+\."
     r"|(?:start_thread|_*clone3?|raise|abort|__assert_fail\w*|__pthread_kill\w*)$"
 )
-_RUNTIME_FILE = re.compile(r"/usr/(?:include|lib/gcc)/|.*/(?:include/c\+\+|libsanitizer)/")
+_RUNTIME_FILE = re.compile(
+    r"/usr/(?:include|lib/gcc)/|.*/(?:include/c\+\+|libsanitizer|node_modules|\.julia/packages)/"
+    r"|node:|.*/go[^/]*/src/runtime/|/rustc/|.*/\.cargo/registry/|\./\w+\.jl$|.*/julia/stdlib/"
+)
 _PYTHON_LIBRARY = re.compile(r"/lib(?:64)?/python[0-9.]+t?/|/(?:site|dist)-packages/|^<frozen ")
 _MPI_MODULE = re.compile(
     r"lib(?:mpi|mpich|mpichfort|mpifort|mpicxx|open-pal|open-rte|pmix|prrte|uc[pst]|fabric)[._-]"

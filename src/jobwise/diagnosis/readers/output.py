@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers import python, runtimes
+from jobwise.diagnosis.readers.languages import with_language_stacks
 from jobwise.diagnosis.readers.page import REACH, Page
 from jobwise.diagnosis.readers.reasons import LAST_LINES, with_stated_reasons
 from jobwise.diagnosis.readers.signals import ABORTS, FAULTS, signal_of
@@ -22,6 +23,7 @@ _REPORTS = (
     runtimes.read_fortran_errors,
     python.read_tracebacks,
 )
+_AFTER_A_FINISH = 8  # lines of work
 _STACK_FOLLOWS = 12  # lines after the report that it belongs to
 
 
@@ -34,14 +36,24 @@ class Knowledge(NamedTuple):
 
 def read_page(page: Page, library: Library) -> list[Clue]:
     """In the order of the text."""
-    said = library.read(page)
+    said = _with_finish(page, library.read(page))
     quoting = [clue for clue in said if clue.source not in (*SCHEDULERS, "job")]
     stacks = sorted(read_stacks(page), key=lambda stack: stack.position)
     reports = [_with_stack(report, stacks) for read in _REPORTS for report in read(page, quoting)]
     # A report's lines are its own to explain.
     rest = [clue for clue in said if not any(_quotes(r, clue) for r in reports)]
-    known = [*reports, *map(_classed, rest), *stacks]
-    return sorted(with_stated_reasons(page, known), key=lambda clue: clue.position)
+    clues = with_stated_reasons(page, [*reports, *map(_classed, rest), *stacks])
+    return sorted(with_language_stacks(page, clues), key=lambda clue: clue.position)
+
+
+def _with_finish(page: Page, said: list[Clue]) -> list[Clue]:
+    """A program's known last words tell of the job's success only if little work follows."""
+    finishes = [x for x in said if x.role == Role.SUCCESS and x.source == "program"]
+    last = [x.position for x in finishes if x.work_after <= _AFTER_A_FINISH]
+    if last:
+        page.finished_at = max(page.finished_at, page.index(max(last)))
+    kept = (x for x in said if x.position in last or x not in finishes)
+    return [replace(x, outlived=page.outlived(x.until)) for x in kept]
 
 
 def _quotes(report: Clue, said: Clue) -> bool:

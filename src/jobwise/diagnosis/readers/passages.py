@@ -107,7 +107,9 @@ def _continues(page: Page, head: int, index: int) -> bool:
     if vocabulary.is_closing(line):
         return False
     # A sentence that was wrapped, or more lines under the same label.
-    is_wrapped = len(previous) > 55 and previous[-1] not in ".!)" and line[0].islower()
+    is_wrapped = len(previous) > 55 and previous[-1] not in ".!)"
+    if is_wrapped and line[0] in "\"'/":  # the file that it is about
+        return True
     same_label = line.split()[0] == page.line(head).split()[0] and alarm_of(line) >= Alarm.ERROR
     is_inner = not line[0].isalnum() and alarm_of(line) >= Alarm.ERROR and index == head + 1
-    return (is_wrapped and ": " not in line) or same_label or is_inner
+    return (is_wrapped and line[0].islower() and ": " not in line) or same_label or is_inner

@@ -28,6 +28,7 @@ _MOST_HITS = 200_000
 _WORTH = {Alarm.NONE: 0.0, Alarm.COMPLAINT: 2.0, Alarm.ERROR: 5.0, Alarm.FATAL: 6.0}
 _SAYS_WHAT, _BARE, _ASIDE, _RECURS, _NEW, _AT_THE_END = 1.0, -2.5, -3.0, -2.0, 1.5, 4.0
 _ROLES = {Alarm.FATAL: Role.REASON, Alarm.ERROR: Role.ERROR}
+_VAGUE = (Cause.APPLICATION_ERROR, Cause.BAD_INPUT)
 _STATES_A_REASON = (Role.REASON, Role.CONSEQUENCE, Role.ERROR, Role.HINT)
 
 
@@ -163,13 +164,16 @@ def _within(known: Clue, stated: Clue) -> Clue:
         return replace(known, passage=(*known.passage, *(x for x in rest if x.text not in shown)))
     if any(line.number == known.line for line in stated.passage):
         known = replace(known, passage=_with_whole_quote(known, stated.passage))
-    if known.cause == Cause.APPLICATION_ERROR:
-        known = replace(known, cause=stated.cause, detail=known.detail or stated.detail)
+    is_usual, was_vague = Trait.USUAL in known.traits, known.cause == Cause.APPLICATION_ERROR
+    if was_vague or (is_usual and stated.cause not in _VAGUE):
+        known = replace(known, cause=stated.cause)
+    if is_usual or was_vague:
+        known = replace(known, detail=known.detail or stated.detail)
     if stated.role not in (Role.REASON, Role.ERROR) or stated.excused:
         return known
     return replace(
         known,
-        role=stated.role if known.role in (Role.ERROR, Role.HINT) else known.role,
+        role=stated.role if known.role in (Role.ERROR, Role.HINT) and not is_usual else known.role,
         traits=(*known.traits, Trait.LABELLED),
         excused=known.excused and known.line == stated.line,
         lines_after=stated.lines_after,

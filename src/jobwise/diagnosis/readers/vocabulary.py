@@ -36,6 +36,7 @@ _COMPLAINT = (
     r"|exceed(?:s|ed)|too (?:many|few|large|big|small|long|short|high|low|fast|close)|insufficient"
     r"|out of (?:range|bounds|memory)|must (?:be|have|not|specify|provide)|is required|wrong|bad"
     r"|nan|diverge(?:d|s|nce)|blow(?:ing|s)? up|singular|overflow|timed out|expired"
+    r"|usage(?=: )(?<!\w usage)|licen[sc]e .{0,30}ended"
     r"|problems?|conflicts?|already (?:exists|defined?)|expected|no \w+ (?:found|left|available"
     r"|given)"
 )
@@ -47,21 +48,23 @@ _TROUBLE = re.compile(
 _PLACED = re.compile(r"\S+\.\w{1,5}[:(]\d+(?:[:,]\d+)?\)?: ")  # as a compiler names a place
 _DIRECT = re.compile(
     r"(?i)(?:\S+: )?\W*(?:invalid|unknown|unrecogni[sz]ed|illegal|missing|can ?not|can't"
-    r"|could ?not|couldn't|unable to|failed to) [a-z]"
+    r"|could ?not|couldn't|unable to|failed to|usage:) \S"
 )
 _AN_END = re.compile(r"(?i)\b(?:exit|abort|terminat|stop|halt|finish|quit|end|kill|fail|died)")
 _NUMBER = r"[-+]?(?:\d*\.\d|\d+[eE][-+]?\d|0\b(?![ :] ?[A-Za-z]))"
 # Where the words of trouble measure something, name something, or deny it.
 _INNOCENT = re.compile(
-    r"(?i:\b(?:no|0|zero|without(?: any)?|non-?|not a|ignor\w+|on|if|for) ?"
+    r"(?i:\b(?:error: (?=0 ))?(?:no|0|zero|without(?: any)?|non-?|not a|end of|ignor\w+|on|if"
+    r"|for) ?"
     r"(?:fatal |critical )?(?:errors?|fail\w*|fatal|problems?|exceptions?|conflicts?|missing)\b"
     r"|\b(?:standard|std\.?|mean|rms|max\.?|maximum|min|avg|average|relative|rel\.?|absolute|abs\.?"
     r"|squared?|train\w*|test|val\w*|total|estimated|residual|l[12]|diis|statistical|percent"
     r"|continuity|integration|truncation|prediction|sampling|largest|and) err(?:ors?)?\b(?!: [a-z])"
     r"|\berr(?:or)?s?[ -](?:rates?|estimat\w+|bars?|func\w+|norms?|tol\w*|analysis|correct\w+"
     r"|model|handl\w+|files?|logs?|output|streams?|path|threshold|check\w*|bounds?|terms?)\b"
+    r"|\berror messages?\b(?! ?:)"
     r"|\bcritical (?:point|value|temp|dens|press|path|sect|time)\w*"
-    r"|\b(?:err(?:or)?s?|fail\w*|missing|unknown|nan|bad|invalid|rejected|aborted)\b"
+    r"|\b(?:err(?:or)?s?|fatal|fail\w*|missing|unknown|nan|bad|invalid|rejected|aborted)\b"
     rf"[\w ()]{{0,24}}?[=:] ?(?:{_NUMBER}|(?:none|false|true|null)\b)|\berr(?:or)?s? (?:of "
     rf"|is )?{_NUMBER}"
     r"|\b(?:if|in case|whether|unless|may|might)\b[^.:]{0,80})"
@@ -94,7 +97,8 @@ _CHATTER = re.compile(r"\b(?:INFO|DEBUG|TRACE|VERBOSE)\b|(?i:\[(?:info|debug)\]|
 # A script or an input, printed as it is run.
 _ECHO = re.compile(
     r"\++ |#+ ?[a-z]|#[A-Z]+ |\$ |(?:echo|printf?|raise|throw|except|catch|if|def|import|from \S+ "
-    r"import|return|assert|export|stop\(|cat\()\b|\d* ?\| .*[;{}()]$|.*(?:[{;]|<-.*)$"
+    r"import|return|assert|export|stop\(|cat\()\b|\d* ?\| .*[;{}()]$"
+    r"|(?!Error\b).*(?:[{;]|<-.*)$"
 )
 _FRAME = (
     r"at \S+(?: ?\(.*\)|:\d+(?::\d+)?)(?: ~?\[.*\])?$|\.\.\. \d+ (?:more|common)"
@@ -150,7 +154,7 @@ _FINISHED = re.compile(
 _UNFINISHED = re.compile(r"(?i)\b(?:not|but|I|my|we|never|until|when|will)\b|\?|(?<!10)\d ?%")
 _CAUSES = {
     Cause.LICENSE_UNAVAILABLE: r"\blicen[sc](?:es?|ing)\b(?!\.\w)",
-    Cause.OUT_OF_MEMORY: r"out.of.memory|(?:no|not enough|insufficient|more"
+    Cause.OUT_OF_MEMORY: r"out.of.memory|bad_alloc|(?:no|not enough|insufficient|more"
     r"|exhausted) (?:\w+ )?memory"
     r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} allocat|allocat\w+ (?:\w+ )?fail",
     Cause.NOT_CONVERGED: r"(?:\bno|not|n't|\bnon|fail\w*|\bun)[ -]?(?:\w+ ){0,2}converge"
@@ -163,6 +167,10 @@ _CAUSES = {
     r"|data"
     r"|stream|archive)|eof)|end.of.file|bad magic|magic number|checksum|not (?:a|in) (?:valid )?"
     r"\w+ (?:file|format)|malformed (?:file|header|record)",
+    Cause.NETWORK_FAILURE: r"internet|connection (?:\w+ )?(?:refused|timed out|failed|reset)"
+    r"|(?:cannot|could not|couldn't|unable to|fail\w* to) (?:connect|download|resolve host)",
+    Cause.COMMAND_NOT_FOUND: r"\b(?:executable|command) (?:\S+ ){0,3}not (?:be )?found"
+    r"|(?:access|find|locate) (?:\w+ )?(?:executable|binary)|not (?:found )?[io]n (?:\w+ )?\$?path",
     Cause.PERMISSION_DENIED: r"(?:permission|access) (?:is )?denied|not writable"
     r"|no write permission",
     Cause.MISSING_MODULE: r"no module named|(?:package|module) \S+ (?:\w+ )?not (?:found|installed"
@@ -182,7 +190,7 @@ _CAUSES = {
     r"|must (?:be|have|not|specify|provide|contain)|should be|(?:is|are) required|incorrect|\bwrong"
     r"|inconsistent|incompatible|mismatch|(?:not|n't) (?:match|allowed|supported|valid|defined"
     r"|specified|recogni|implemented)|unsupported|undefined|missing|\bexpect|duplicate|impossible"
-    r"|(?:cannot|error|while) read|out of range|\btoo (?:many|few|large|big|small|long|short)"
+    r"|(?:cannot|error|while) read|out of range|\btoo (?:many|few|long|short)"
     r"|\bbad (?:value|arg|number|integer|real|char)|already defined?|\bspecif(?:y|ied)\b"
     r"|not found in|nonexistent",
 }

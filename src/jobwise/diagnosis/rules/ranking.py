@@ -62,7 +62,8 @@ def _order(candidate: Candidate) -> tuple[int, ...]:
     clue, row = candidate.clue, candidate.row
     if row in (Row.ERROR, Row.HINT, Row.ERROR_BESIDE_A_KILL):
         # The job recovered from those that work follows.
-        return row, (clue.work_after // _ONE_EVENT).bit_length(), is_in_passing(clue)
+        lateness = (clue.work_after // _ONE_EVENT).bit_length()
+        return row, lateness, is_in_passing(clue), Trait.USUAL in clue.traits
     if row == Row.FAILURE:
         return row, clue.work_after > _RECOVERED and not (clue.signal or clue.source in SCHEDULERS)
     if row in (Row.CLOSING, Row.WRAPPER, Row.STATUS):
@@ -83,7 +84,7 @@ def _row(clue: Clue, others: Sequence[Clue]) -> Row:
             return Row.ERROR_BESIDE_A_KILL
         case Role.ERROR:
             return Row.FAILURE if _is_never_survived(clue, others) else Row.ERROR
-        case Role.CLOSING | Role.STATUS if _is_clean_up(clue, others):
+        case Role.CLOSING | Role.STATUS if _is_clean_up(clue, others) or _was_cut_off(clue, others):
             return Row.CLEAN_UP
         case Role.CLOSING:
             return Row.WRAPPER if clue.cause in _PASSED_ON else Row.CLOSING
@@ -118,6 +119,15 @@ def _is_beside_a_kill(error: Clue, others: Sequence[Clue]) -> bool:
 def _precedes(kill: Clue, error: Clue) -> bool:
     """A script goes on after a kill, and misses what that command would have made."""
     return kill.source == "shell" and kill.file == error.file and kill.position < error.position
+
+
+def _was_cut_off(abort: Clue, others: Sequence[Clue]) -> bool:
+    """MPI itself aborts a rank whose connection has closed."""
+    return abort.cause == Cause.MPI_ABORT and any(
+        (x.cause, x.source, x.rank) == (Cause.NETWORK_FAILURE, "mpi", abort.rank)
+        and x.position < abort.position
+        for x in others
+    )
 
 
 def _is_clean_up(killed: Clue, others: Sequence[Clue]) -> bool:

@@ -33,6 +33,8 @@ class RecordWitness:
             return None  # it would have ended in that signal, which crashes.py would have seen
         if clue.source == STATED:
             return self._stated(clue)
+        if Trait.FINAL in clue.traits:
+            return "likely"
         if clue.statuses:
             return None if self._was_survived(clue) else self._with_status(clue)
         if clue.role == Role.ERROR:
@@ -82,9 +84,12 @@ class RecordWitness:
             return None
         if clue.role == Role.CLOSING:
             return None  # the exit status says as much
+        below = (x for x in self.case.clues if 0 < x.line - clue.line <= NEAR)
+        if any(x.source == "python" and x.lines_after and not self(x) for x in below):
+            return None  # it heads an exception that was logged, and survived
         if clue.role == Role.HINT:
             is_classed = clue.cause != Cause.APPLICATION_ERROR and Trait.ASIDE not in clue.traits
-            return "possible" if is_classed and clue.work_after == 0 else None
+            return "possible" if is_classed and clue.lines_after == 0 else None
         if clue.work_after > (FAR if clue.role == Role.REASON else NEAR):
             return None
         return "likely" if clue.work_after <= 3 else "possible"

@@ -82,6 +82,8 @@ class TextWitness:
         if clue.source == STATED:
             is_last = clue.work_after <= 1 and not clue.outlived
             return "likely" if is_last and clue.cause in _PLAIN else "possible"
+        if Trait.FINAL in clue.traits:
+            return "certain" if clue.work_after < FAR else "likely"
         if clue.role == Role.ERROR:
             is_last = clue.work_after == 0 and not clue.outlived
             is_clear = clue.statuses and Trait.FILE_OR_COMMAND not in clue.traits
@@ -96,5 +98,5 @@ class TextWitness:
 
 
 def _is_survivable(clue: Clue) -> bool:
-    stops = clue.cause in _ENDS_MPI or clue.signal
+    stops = clue.cause in _ENDS_MPI or clue.signal or Trait.FINAL in clue.traits
     return clue.role == Role.ERROR or (clue.source in _CAN_GO_ON and not stops)
