@@ -53,7 +53,7 @@ def _frames_from(page: Page, head: int) -> Iterator[Frame]:
 
 
 def _frame(groups: dict[str, str | None], above: str) -> Frame:
-    function = groups.get("function")
+    function = (groups.get("function") or "").removesuffix(".<init>") or None
     if "above" in groups and (called := _CALLED.match(above)):
         function = called[1]
     file = groups.get("file") or f"{re.split('[>/]', function or '')[0]}.m"

@@ -14,7 +14,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Set
 from functools import cached_property, lru_cache
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 
 from jobwise.diagnosis.readers import vocabulary
 
@@ -222,7 +222,8 @@ class Page:
         first = self.last_words[-4:][0] if self.last_words else 0
         lines = range(len(self) - 1, max(first, len(self) - _MOST_NOISE) - 1, -1)
         said = (index for index in lines if not self.is_fenced(index) and not self.is_source(index))
-        return next((index for index in said if vocabulary.tells_of_success(self.line(index))), -1)
+        since = takewhile(lambda index: not vocabulary.tells_of_a_start(self.line(index)), said)
+        return next((index for index in since if vocabulary.tells_of_success(self.line(index))), -1)
 
     def outlived(self, position: int) -> bool:
         return self.index(position) < self.finished_at

@@ -28,7 +28,6 @@ _MOST_HITS = 200_000
 _WORTH = {Alarm.NONE: 0.0, Alarm.COMPLAINT: 2.0, Alarm.ERROR: 5.0, Alarm.FATAL: 6.0}
 _SAYS_WHAT, _BARE, _ASIDE, _RECURS, _NEW, _AT_THE_END = 1.0, -2.5, -3.0, -2.0, 1.5, 4.0
 _ROLES = {Alarm.FATAL: Role.REASON, Alarm.ERROR: Role.ERROR}
-_VAGUE = (Cause.APPLICATION_ERROR, Cause.BAD_INPUT)
 _STATES_A_REASON = (Role.REASON, Role.CONSEQUENCE, Role.ERROR, Role.HINT)
 
 
@@ -165,7 +164,7 @@ def _within(known: Clue, stated: Clue) -> Clue:
     if any(line.number == known.line for line in stated.passage):
         known = replace(known, passage=_with_whole_quote(known, stated.passage))
     is_usual, was_vague = Trait.USUAL in known.traits, known.cause == Cause.APPLICATION_ERROR
-    if was_vague or (is_usual and stated.cause not in _VAGUE):
+    if was_vague or (is_usual and stated.cause not in vocabulary.VAGUE):
         known = replace(known, cause=stated.cause)
     if is_usual or was_vague:
         known = replace(known, detail=known.detail or stated.detail)

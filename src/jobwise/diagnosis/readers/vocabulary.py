@@ -49,6 +49,7 @@ _PLACED = re.compile(r"\S+\.\w{1,5}[:(]\d+(?:[:,]\d+)?\)?: ")  # as a compiler n
 _DIRECT = re.compile(
     r"(?i)(?:\S+: )?\W*(?:invalid|unknown|unrecogni[sz]ed|illegal|missing|can ?not|can't"
     r"|could ?not|couldn't|unable to|failed to|usage:) \S"
+    r"|(?:[\w.+-]+ ){1,2}failed\b"
 )
 _AN_END = re.compile(r"(?i)\b(?:exit|abort|terminat|stop|halt|finish|quit|end|kill|fail|died)")
 _NUMBER = r"[-+]?(?:\d*\.\d|\d+[eE][-+]?\d|0\b(?![ :] ?[A-Za-z]))"
@@ -79,7 +80,8 @@ _LABEL = re.compile(
     r"\b(?:ERROR|SEVERE|CRITICAL|ERR|FAILED|FAILURE|FAIL|ABORT(?:ED|ING)?|EXCEPTION)\b(?![-=])"
     r"|(?i:\berror termination\b|\b(?:error|err|exception|failure)(?: ?\[[\w:-]+\]"
     r"| ?\([^()]{1,40}\)| #?[A-Z]*-?\d+)? ?[:!]"
-    r"|(?:^|[:\]] |^\S+ )\W*error\b(?! ?=| \w+=)|\[error\]|\berrors? (?:occurr?ed|encountered"
+    r"|(?:^|[:\]] |^\S+ )\W*error\b(?! ?=| \w+=| (?:has not|is|of|between|for)\b)|\[error\]"
+    r"|\berrors? (?:occurr?ed|encountered"
     r"|detected"
     r"|found|was|while|reading|writing|opening|loading)\b|\b(?:with|due to"
     r"|because of) (?:an? )?errors?\b"
@@ -87,7 +89,7 @@ _LABEL = re.compile(
     r"|\bassertion\b.*\bfailed)"
     r"|\b[A-Z]\w+(?:Error|Exception)\b(?: ?:|$| in | at )|^! (?:[A-Z][a-z]|LaTeX).*\.$"
     r"|^E (?=.*[a-z])|^[Ee]: \S|\[E::"
-    r"|^E\d{4} \d\d:"
+    r"|^E\d{4} \d\d:|\b_\w*ERROR_\b"
 )
 _WARNING = re.compile(
     r"(?i:warn(?:ing)?s?\b|deprecat|\bcaution\b|\bnote\b ?\d*:|\bnotice\b|\bhint:)"
@@ -151,6 +153,7 @@ _FINISHED = re.compile(
     r"|job|script|simulation|calculation))\b",
     re.IGNORECASE,
 )
+_BEGINS = re.compile(r"(?i)\W*(?:running|starting|launching|loading|training|processing|reading)\b")
 _UNFINISHED = re.compile(r"(?i)\b(?:not|but|I|my|we|never|until|when|will)\b|\?|(?<!10)\d ?%")
 _CAUSES = {
     Cause.LICENSE_UNAVAILABLE: r"\blicen[sc](?:es?|ing)\b(?!\.\w)",
@@ -194,8 +197,10 @@ _CAUSES = {
     r"|\bbad (?:value|arg|number|integer|real|char)|already defined?|\bspecif(?:y|ied)\b"
     r"|not found in|nonexistent",
 }
+VAGUE = (Cause.APPLICATION_ERROR, Cause.BAD_INPUT)
 _CLASSES = [(cause, re.compile(words, re.IGNORECASE)) for cause, words in _CAUSES.items()]
 _BAD_INPUT = dict(_CLASSES)[Cause.BAD_INPUT]
+_OPENING = 300  # characters; a word beyond them is part of some data
 _NUMBERS = re.compile(r"[-+]?\d(?:[\da-fx.:]|[eE][-+])*")
 
 
@@ -206,7 +211,7 @@ def shape(line: str) -> str:
 
 @lru_cache(maxsize=4096)
 def alarm_of(line: str) -> Alarm:
-    is_placed, line = _PLACED.match(line), _INNOCENT.sub("_", line)
+    is_placed, line = _PLACED.match(line), _INNOCENT.sub("_", line)[:_OPENING]
     if _FATAL.search(line):
         return Alarm.FATAL
     if _LABEL.search(line):
@@ -245,7 +250,8 @@ def is_closing(line: str) -> bool:
 def is_bare(line: str) -> bool:
     """It says that something failed, and not what: a heading, or closing words."""
     left = len(set(re.findall(r"[^\W\d]{2,}", _EMPTY_WORDS.sub(" ", line))))
-    return left < (3 if tells_of_an_end(line) else 2) and not complains(line)
+    is_short = left < (3 if tells_of_an_end(line) else 2)
+    return is_short and not complains(line) and cause_in(line) in VAGUE
 
 
 def tells_of_an_end(line: str) -> bool:
@@ -262,6 +268,10 @@ def is_rule(line: str) -> bool:
 
 def tells_of_success(line: str) -> bool:
     return bool(_FINISHED.search(line)) and not (_UNFINISHED.search(line) or alarm_of(line))
+
+
+def tells_of_a_start(line: str) -> bool:
+    return bool(_BEGINS.match(line)) and not _FINISHED.search(line)
 
 
 def cause_in(gist: str, *lines: str) -> Cause:
