@@ -1,8 +1,8 @@
 """A shared pool on several machines, started by the commands in its systemd units."""
 
-import subprocess
 import configparser
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest

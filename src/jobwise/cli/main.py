@@ -24,6 +24,7 @@ COMMANDS = {
     "record": "record",
     "debug": "debug",
     "bisect": "bisect",
+    "signatures": "signatures",
     "cancel": "change:cancel",
     "hold": "change:hold",
     "release": "change:release",

@@ -12,7 +12,6 @@ from jobwise.client.options import changed_resources, seconds
 from jobwise.client.session import Session
 from jobwise.client.spawners import provide_spawner
 from jobwise.context.stamps import stamp_programs
-from jobwise.execution.backups import written_since
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId
@@ -21,6 +20,7 @@ from jobwise.model.settings import ServerSettings
 from jobwise.model.site_settings import SiteStatus
 from jobwise.model.spec import JobSpec, Resources
 from jobwise.model.status import JobStatus
+from jobwise.system.backups import written_since
 from jobwise.transport import requests
 from jobwise.transport.calls import Failed, FileData, ReadFile
 from jobwise.transport.requests import Action, Progress, Revision, Selection

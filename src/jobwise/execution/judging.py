@@ -4,6 +4,7 @@ import traceback
 
 from msgspec.structs import replace
 
+from jobwise.execution.kept_output import library_for
 from jobwise.execution.postmortem import is_clean
 from jobwise.model.evidence import Step
 from jobwise.model.journal import Ended
@@ -15,9 +16,10 @@ def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
     if len(steps) == 1 and is_clean(steps[0]):
         return Ended(task.position, steps[0])
     from jobwise.diagnosis.engine import diagnose  # most keepers never need it
+    from jobwise.diagnosis.readers.output import Knowledge
 
     try:
-        verdict = diagnose(task.evidence(steps))
+        verdict = diagnose(task.evidence(steps), Knowledge(library_for(task.spec.env)))
         cause, place = verdict.cause, verdict.place
     except Exception:  # a fault in explaining an outcome must not lose it
         traceback.print_exc()

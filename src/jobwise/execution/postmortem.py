@@ -56,7 +56,7 @@ def _gather(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressu
     return msgspec.structs.replace(
         step,
         memory_pressure=pressure,
-        output=streams.tails(),
+        output=streams.tails(launch.env),
         full_filesystems=tuple(filter(None, map(_if_full, dict.fromkeys(places)))),
         context=context,
     )

@@ -9,7 +9,7 @@ import stat
 import termios
 import threading
 import tty
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from jobwise.execution.streams import FileStreams, Streams, Written
@@ -188,8 +188,8 @@ class LentStreams(RelayedStreams):
         named = self._files.lost_output(size_limit, last=last)
         return named or super().lost_output(size_limit, last=last)
 
-    def tails(self) -> tuple[Output, ...]:
-        return self._files.tails() + super().tails()
+    def tails(self, env: Mapping[bytes, bytes]) -> tuple[Output, ...]:
+        return self._files.tails(env) + super().tails(env)
 
     def close(self) -> None:
         super().close()

@@ -5,19 +5,18 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
-from jobwise.execution.backups import back_up
+from jobwise.execution.kept_output import kept_output
 from jobwise.execution.launch import CannotLaunch, failure_at
 from jobwise.execution.loop import Loop
 from jobwise.execution.output_file import OutputFile
 from jobwise.model.evidence import LostOutput, Output
 from jobwise.model.spec import DISCARD
 from jobwise.model.text import as_text
-from jobwise.model.units import KIB
+from jobwise.system.backups import back_up
 
-TAIL_SIZE = 32 * KIB
 DRAIN_PATIENCE = 2.0
 
 
@@ -71,10 +70,9 @@ class Streams:
                 return LostOutput(file.error, as_text(path or file.path))
         return None
 
-    def tails(self) -> tuple[Output, ...]:
-        outputs = (
-            Output(_tail(file), as_text(file.path) if file.path else None) for file in self.written
-        )
+    def tails(self, env: Mapping[bytes, bytes]) -> tuple[Output, ...]:
+        """`env` is the job's, which may name more signatures."""
+        outputs = (kept_output(*file, env) for file in self.written)
         return tuple(output for output in outputs if output.tail)
 
     def keep_track_of(self, fd: int, path: bytes | None) -> None:
@@ -144,19 +142,3 @@ class FileStreams(Streams):
             if writing and path != DISCARD:
                 self.keep_track_of(fd, path)
         return self._opened[path, writing]
-
-
-def _tail(written: Written) -> str:
-    try:
-        # The job's descriptor is write-only, and its file may since have been renamed.
-        with open(f"/proc/self/fd/{written.fd}", "rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            start = written.start if written.start <= size else 0
-            file.seek(max(start, size - TAIL_SIZE))
-            data = file.read(TAIL_SIZE)
-    except OSError:
-        return ""
-    if size - start > TAIL_SIZE:
-        # The first word is cut short, and could be the end of a secret.
-        data = b"".join(data.split(None, 1)[1:])
-    return as_text(data)

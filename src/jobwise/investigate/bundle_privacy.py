@@ -51,6 +51,8 @@ class Censor:
         if not isinstance(value, msgspec.Struct):
             return value
         fields = {name: self._clean(item) for name, item in msgspec.structs.asdict(value).items()}
+        if isinstance(value, Evidence):
+            fields["good_run"] = None
         if isinstance(value, Snapshot):
             fields["core"] = None
             if value.reason in ("fatal", "handled"):

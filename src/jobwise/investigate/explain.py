@@ -25,10 +25,11 @@ def explanation(
 ) -> Diagnosis:
     """A diagnosis that is fit to be shown: every secret is hidden, whichever rule quoted it."""
     from jobwise.diagnosis.engine import diagnose, diagnose_array
+    from jobwise.investigate.good_runs import with_good_run
     from jobwise.investigate.logs import load_knowledge
     from jobwise.investigate.scripts import secrets_of
 
-    knowledge = knowledge or load_knowledge()
+    knowledge = with_good_run(knowledge or load_knowledge(), evidence)
     if isinstance(evidence, ArrayEvidence):
         found = diagnose_array(evidence, knowledge)
     else:

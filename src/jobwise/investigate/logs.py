@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jobwise.diagnosis.readers.logs import read_logs
 from jobwise.diagnosis.readers.output import Knowledge
 from jobwise.diagnosis.readers.page import Page
-from jobwise.diagnosis.signatures.library import load_library
+from jobwise.diagnosis.signatures.library import Library, load_library
 from jobwise.investigate.log_addresses import with_source_lines
 from jobwise.investigate.log_files import NotALog, read_log
 from jobwise.model.clues import Clue, Log
@@ -30,9 +30,12 @@ _NOT_OUTPUT = (
 
 def load_knowledge(baselines: Sequence[str] = ()) -> Knowledge:
     """The signatures in force, and the lines of these logs of healthy runs."""
-    plain = Knowledge(load_library())
-    pages = _pages(baselines, [], plain) if baselines else ()
-    return plain._replace(healthy={shape for _, page in pages for shape in page.shapes()})
+    library = load_library()
+    return Knowledge(library, healthy_lines(baselines, library) if baselines else frozenset())
+
+
+def healthy_lines(paths: Sequence[str], library: Library) -> set[str]:
+    return {shape for _, page in _pages(paths, [], Knowledge(library)) for shape in page.shapes()}
 
 
 def load_logs(paths: Sequence[str], knowledge: Knowledge | None = None) -> Evidence:

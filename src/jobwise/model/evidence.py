@@ -198,6 +198,15 @@ class Ticket(Value, frozen=True):
     notes: tuple[str, ...] = ()  # sentences: what it asked for, what was read and what was not
 
 
+class GoodRun(Value, frozen=True):
+    """A sibling task, or an earlier run of the same command, that completed."""
+
+    job: str
+    outputs: tuple[bytes, ...]
+    started_at: float
+    ended_at: float
+
+
 class Evidence(Value, frozen=True):
     """One attempt at one task. It holds secrets: show it through `Secrets.hide_in`."""
 
@@ -216,6 +225,7 @@ class Evidence(Value, frozen=True):
     log: Log | None = None  # in place of steps, for jobs that jobwise did not watch
     parameters: dict[str, str] = {}  # of a task in a sweep
     ticket: Ticket | None = None
+    good_run: GoodRun | None = None  # to compare a failed job's output with
 
 
 class SharedValue(Value, frozen=True):

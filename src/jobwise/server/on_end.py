@@ -44,9 +44,10 @@ def _await_earlier_run(marker: int) -> None:
 
 
 def _explanation(end: Announce) -> bytes:
+    signatures = os.fsdecode(end.spec.env.get(b"JOBWISE_SIGNATURES", b""))
     return subprocess.run(
         own_command("jobwise", "why", str(end.job)),
-        env=own_environment() | {"JOBWISE_HOME": end.home},
+        env=own_environment() | {"JOBWISE_HOME": end.home, "JOBWISE_SIGNATURES": signatures},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     ).stdout

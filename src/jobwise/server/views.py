@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from jobwise.model.evidence import (
     ArrayEvidence,
     Evidence,
+    GoodRun,
     SharedValue,
     Step,
     TaskGroup,
@@ -22,7 +23,7 @@ from jobwise.model.queue import FINISHED, Job, shown_as
 from jobwise.model.ranges import only
 from jobwise.model.secrets import Secrets, hidden, sources_of, sweep_of
 from jobwise.model.settings import Home
-from jobwise.model.spec import DISCARD
+from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.status import JobStatus
 from jobwise.model.task import Task
 from jobwise.model.text import as_text, command_text
@@ -47,6 +48,7 @@ from jobwise.transport.requests import (
 MAX_GROUPS = 10
 MAX_LATEST = 1000
 _BY_PATTERN = Secrets()
+RUNS_SEARCHED = 20  # for one of the same command that completed
 
 
 class Views:
@@ -147,7 +149,9 @@ class Views:
         attempts = self._store.attempts(job.id, position)
         task = self._task(job, position)
         if latest := _current(job, position, attempts):
-            return task.evidence(live or latest.steps, len(attempts))
+            evidence = task.evidence(live or latest.steps, len(attempts))
+            has_output = any(step.output for step in evidence.steps)
+            return replace(evidence, good_run=self._good_run(job, task)) if has_output else evidence
         evidence = task.evidence(attempt=len(attempts) + 1)
         if job.phase_of(position) == "cancelled":
             return replace(evidence, cancelled=job.cancellation)
@@ -252,6 +256,21 @@ class Views:
         receipts = (one.receipt for one in leases if position is None or position in one.tasks)
         return replace(status, site_id=next(filter(None, receipts), None))
 
+    def _good_run(self, job: Job, task: Task) -> GoodRun | None:
+        if completed := job.tasks.get("completed"):
+            good, position = job, next(iter(completed))
+        else:
+            earlier = self._store.search.completed_before(job.id, RUNS_SEARCHED)
+            same = (one for one in earlier if _runs_the_same(self._store.spec(one), task.spec))
+            if (found := next(same, None)) is None:
+                return None
+            good, position = self._ledger.find(JobId(found))[0], 0
+        steps = self._store.search.latest_steps(good.id, range(position, position + 1), 1)
+        if not (step := steps.get(position)) or not (step.started_at and step.ended_at):
+            return None
+        run = self._task(good, position)
+        return GoodRun(run.id, self._outputs(run, step), step.started_at, step.ended_at)
+
     def _outputs(self, task: Task, step: Step | None) -> tuple[bytes, ...]:
         if step and step.outputs:
             return step.outputs
@@ -266,6 +285,10 @@ class Views:
         if (listed := self._store.listed(job)) is None:
             raise LookupError(job)
         return listed
+
+
+def _runs_the_same(one: JobSpec, other: JobSpec) -> bool:
+    return (one.argv, one.script) == (other.argv, other.script)
 
 
 def _chosen_tasks(job: Job, name: str, span: range, selection: Selection, most: int) -> list[int]:

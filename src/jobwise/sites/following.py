@@ -266,7 +266,7 @@ class Follower:
             for path in filter(os.path.isfile, dict.fromkeys(paths)):
                 if os.access(path, os.R_OK):
                     streams.written.append(Written(os.open(path, os.O_RDONLY), 0, path))
-            return streams.tails()
+            return streams.tails(self._order.spec.env)
         finally:
             for file in streams.written:
                 os.close(file.fd)

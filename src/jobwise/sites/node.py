@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from jobwise.context.stamps import changed_programs
 from jobwise.dialects import runtime
-from jobwise.execution.backups import typed_outputs
 from jobwise.execution.containers import in_container
 from jobwise.execution.directory import starting_directory
 from jobwise.execution.launch import Launch
@@ -28,6 +27,7 @@ from jobwise.sites.gathering import condensed, rank_steps
 from jobwise.sites.scripts import given_environment
 from jobwise.sites.srun import with_our_srun, without_our_srun
 from jobwise.sites.watch import Watch, leave
+from jobwise.system.backups import typed_outputs
 
 _SPECIAL_TO_GRID_ENGINE = (99, 100)  # "run me again", and "keep me in the queue as an error"
 

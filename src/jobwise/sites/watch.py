@@ -45,7 +45,7 @@ class Watch:
         def sampled(step: Step | None) -> None:
             if step:
                 self._is_sampled = True
-                step = replace(step, output=self._streams.tails())
+                step = replace(step, output=self._streams.tails(self._launch.env))
                 keep(step)
 
         left = deadline - time.time()

@@ -46,6 +46,17 @@ class Search:
         next_job = rows[-1][0] + 1 if len(rows) == JOBS_PER_STEP else None
         return Found([job for job, matches in rows if matches], next_job)
 
+    def completed_before(self, job: int, limit: int) -> list[int]:
+        """Among the latest earlier jobs of that one's name and owner, newest first."""
+        rows = self._db.execute(
+            "SELECT id FROM jobs WHERE state = 'completed' AND id IN ("
+            " SELECT other.job FROM specs AS own JOIN specs AS other USING (name, user)"
+            " WHERE own.job = :job AND other.job < :job ORDER BY 1 DESC LIMIT :most"
+            ") ORDER BY id DESC",
+            {"job": job, "most": limit},
+        )
+        return [found for (found,) in rows]
+
     def tried(self, job: int, start: int, limit: int) -> list[int]:
         """The first positions from `start` that have had an attempt."""
         rows = self._db.execute(

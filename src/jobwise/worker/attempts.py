@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from jobwise.context.stamps import changed_programs
-from jobwise.execution.backups import typed_outputs
 from jobwise.execution.frameworks import Port
 from jobwise.execution.job_files import reason_to_wait
 from jobwise.execution.judging import judged
@@ -29,6 +28,7 @@ from jobwise.model.journal import Ended, Entry, Listening, Progress, Returned, S
 from jobwise.model.spec import DISCARD
 from jobwise.model.task import Task
 from jobwise.system import procfs
+from jobwise.system.backups import typed_outputs
 from jobwise.system.files import private_folder
 from jobwise.system.memory import MemoryScope
 from jobwise.transport import calls

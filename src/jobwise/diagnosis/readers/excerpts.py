@@ -50,7 +50,7 @@ class Sieve:
         for at in self._places(block):
             start = max(at - _BEFORE, done)
             if start > done:
-                start = block.find(b"\n", start, at) + 1 or start
+                start = _start_from(block, start, at)
             end = block.find(b"\n", at + _AFTER, at + 2 * _AFTER) + 1 or at + _AFTER
             if at + _BEFORE > done and start < len(block):
                 line += block.count(b"\n", counted, start)
@@ -105,12 +105,17 @@ def excerpts(
             held += block
             continue
         sieve.sift(line, held)
-        line, held = line + _lines_in(held), block
+        line, held = line + lines_in(held), block
     cut = max(len(held) - tail, 0)
-    cut = cut and (held.find(b"\n", cut, cut + tail // 2) + 1 or cut)
+    cut = cut and _start_from(held, cut, cut + tail // 2)
     sieve.sift(line, held[:cut])
-    return [*start, *sieve.excerpts, Excerpt(line + _lines_in(held[:cut]), held[cut:])]
+    return [*start, *sieve.excerpts, Excerpt(line + lines_in(held[:cut]), held[cut:])]
 
 
-def _lines_in(block: bytes) -> int:
+def _start_from(block: bytes, first: int, last: int) -> int:
+    """Of a line or else of a word, since the end of a secret could not be hidden."""
+    return block.find(b"\n", first, last) + 1 or block.find(b" ", first, last) + 1 or last
+
+
+def lines_in(block: bytes) -> int:
     return len(block) - len(block.replace(b"\n", b""))  # several times as fast as `count`

@@ -106,7 +106,8 @@ _FRAME = (
     r"at \S+(?: ?\(.*\)|:\d+(?::\d+)?)(?: ~?\[.*\])?$|\.\.\. \d+ (?:more|common)"
     r"|File \".*\", line \d"
     r"|#\d+ |\[ ?\d+\] \S|@ \S|\S+ [0-9A-F]{8,16} \S+ \S+ \S+$|frame #\d|\S+\(\S*\) ?\[0x|\d+: 0x"
-    r"|\[0x|\d+ 0x|Image PC Routine|Traceback \(most|(?i:(?:stack ?|back ?)trace\b)|[~^ ]+$"
+    r"|\[0x|\d+ 0x|0x[0-9a-f]+ .*\[\S+\]$|Image PC Routine|Traceback \(most|(?i:(?:stack ?"
+    r"|back ?)trace\b)|[~^ ]+$"
 )
 _IS_FRAME = re.compile(_FRAME)
 _ACCOUNTING = (

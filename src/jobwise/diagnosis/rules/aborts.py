@@ -50,7 +50,7 @@ def _explains(clue: Clue, by_stack: Finding | None, *, has_stack: bool) -> bool:
     """The output is shared, so a message there may be another process's, or only talk."""
     if clue.source == "sanitizer":
         return True
-    if by_stack is None and clue.source in ("cuda", "network") and not clue.excused:
+    if by_stack is None and clue.source in ("cuda", "network", "program") and not clue.excused:
         return clue.role in (Role.REASON, Role.CONSEQUENCE) and clue.lines_after <= 3
     if clue.signal != words.SIGABRT:
         return False

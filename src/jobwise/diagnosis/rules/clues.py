@@ -17,6 +17,7 @@ from jobwise.model.frames import location, own_frame
 from jobwise.model.trace import Frame, Snapshot
 
 NO_GPU = (Cause.GPU_UNAVAILABLE, Cause.GPU_DRIVER_MISMATCH)
+_DECORATION = re.compile(r"^(?:[\W_]+ |[*!|]+)|(?: [^\w\s)\]'\"]+|[*!|]+)$")
 _IN_MODULE = re.compile(r"^__(\w+?)_MOD_")
 _NO_INPUT = "A job's standard input is empty: give it a file, as in `sh -c 'program < input'`."
 _STARTS_PROGRAMS = ("shell", "mpi", "Slurm", "HTCondor")
@@ -93,7 +94,8 @@ def _filled(template: str, clue: Clue, who: str) -> str:
 
 def _in_its_own_words(case: Case, clue: Clue, who: str) -> Finding:
     what = _STATED.get(clue.cause, "stopped with an error")
-    said = words.shortened((clue.detail or clue.quote[0]).strip(" *!|").rstrip(".:"), 110)
+    said = _DECORATION.sub("", clue.detail or clue.quote[0])
+    said = words.shortened(said.rstrip(".:"), 110)
     finding = Finding(clue.cause, f'{who} {what}: "{said}"')
     # With its numbers, each task of an array would be a group of its own.
     finding.place = words.shortened(re.sub(r"\S*[\d/]\S*", "#", said), 60)

@@ -60,7 +60,9 @@ class TextWitness:
         said = (x for x in self._said if x.file == hint.file and x.cause != Cause.KILLED)
         ends = [x for x in said if x.role in (Role.CLOSING, Role.STATUS) and self(x)]
         reach = 0 if hint.cause == Cause.APPLICATION_ERROR else _SCRIPTS_END
-        if any(hint.work_after - end.work_after <= reach for end in ends if end.until >= hint.position):
+        if any(
+            hint.work_after - end.work_after <= reach for end in ends if end.until >= hint.position
+        ):
             return True
         return Trait.DIRECT in hint.traits and hint.work_after <= 1 and not hint.outlived
 

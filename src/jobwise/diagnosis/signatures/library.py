@@ -41,7 +41,7 @@ def built_in() -> Library:
 
 def load_library(env: Mapping[str, str] = os.environ) -> Library:
     """A file with a mistake is left out, so that it costs no job its explanation."""
-    own: dict[str, Signature] = {}
+    own: list[Signature] = []
     problems = [
         f"JOBWISE_SIGNATURES names {folder}, which is not a folder."
         for folder in _named_folders(env)
@@ -49,14 +49,17 @@ def load_library(env: Mapping[str, str] = os.environ) -> Library:
     ]
     for path in signature_files(env):
         try:
-            for signature in read_signature_file(path):
-                own.setdefault(signature.id, signature)
+            own += read_signature_file(path)
         except BadSignature as error:
             problems.append(str(error))
-    if not own and not problems:
-        return built_in()
-    rest = (each for each in built_in().signatures if each.id not in own)
-    return Library([*own.values(), *rest], problems)
+    return with_own(own, built_in(), problems) if own or problems else built_in()
+
+
+def with_own(own: Sequence[Signature], rest: Library, problems: Sequence[str] = ()) -> Library:
+    by_id: dict[str, Signature] = {}
+    for signature in (*own, *rest.signatures):
+        by_id.setdefault(signature.id, signature)
+    return Library(list(by_id.values()), problems)
 
 
 def _named_folders(env: Mapping[str, str]) -> list[str]:
