@@ -10,6 +10,7 @@ import heapq
 import html
 import io
 import re
+import unicodedata
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Set
@@ -251,6 +252,7 @@ class Page:
 
 def _lines(parts: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     for number, text in parts:
+        text = unicodedata.normalize("NFC", text)
         if "&gt;" in text or "&quot;" in text:  # copied from a list's archive
             text = _ARCHIVE_TAG.sub("", text)
             text = html.unescape(re.sub(r"&(?!(?:gt|lt|quot|amp|nbsp|#x?\w{2,4});)", "&amp;", text))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
@@ -86,7 +87,7 @@ def read_signature_file(path: Path) -> list[Signature]:
     try:
         if not path.is_file() or path.stat().st_size > LARGEST_FILE:
             raise BadSignature(f"{path} is not a file of at most 1 MiB.")
-        text = path.read_text("utf-8-sig")
+        text = unicodedata.normalize("NFC", path.read_text("utf-8-sig"))
     except OSError as error:
         raise BadSignature(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
