@@ -86,7 +86,8 @@ class Sieve:
 
 
 def _is_distinctive(text: str) -> bool:
-    return len(text.strip()) > 4
+    """The word "error" is left to the alarm patterns, which pass over it in a table of numbers."""
+    return len(text.strip()) > 4 and text.lower() != "error"
 
 
 def excerpts(
