@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import JOBWISE, pool, summary
 
-LIMIT = 3
+LIMIT = 6  # the whole of a failed job's output is searched once, when it ends
 # Writes its output, descends, notes the time, and crashes.
 PROGRAM = r"""
 #include <stdio.h>
