@@ -32,7 +32,7 @@ class MemoryFiles:
         self._started = self._looked_at = time.time() - _CLOCK_TICK
         self._files: dict[Key, _File] = {}
         self._folders: set[bytes] = set()  # in which it was writing at the last look
-        self._written = _bytes_written(())
+        self._written = _written_in(_own_counts())
 
     @property
     def size(self) -> int:
@@ -98,8 +98,25 @@ class MemoryFiles:
 
 def _bytes_written(pids: Collection[int]) -> int:
     """Other than to disks. A process's counts, and ours, include those of its ended children."""
-    counts = (procfs.read(pid, "io").split() for pid in (os.getpid(), *pids))
-    return sum(int(words[3]) - int(words[11]) for words in counts if words)
+    return _written_in(_own_counts()) + sum(_written_in(procfs.read(pid, "io")) for pid in pids)
+
+
+def _written_in(counts: bytes) -> int:
+    words = counts.split()
+    return int(words[3]) - int(words[11]) if words else 0
+
+
+def _own_counts() -> bytes:
+    try:
+        return os.pread(_counts_file(os.getpid()), 512, 0)
+    except OSError:
+        return b""
+
+
+@functools.cache
+def _counts_file(pid: int) -> int:
+    """It stays open, since every task reads it as it starts."""
+    return os.open(f"/proc/{pid}/io", os.O_RDONLY)
 
 
 @functools.cache
