@@ -147,7 +147,8 @@ def _gist(head: str, told: Sequence[str]) -> str:
     if head in told and not head.endswith(":"):
         return head
     below = told[told.index(head) + 1 :] if head in told else told
-    return next(filter(alarm_of, below[:2]), next(iter(below), head))
+    otherwise = head if vocabulary.complains(head) else next(iter(below), head)
+    return next(filter(alarm_of, below[:2]), otherwise)
 
 
 def _within(known: Clue, stated: Clue) -> Clue:

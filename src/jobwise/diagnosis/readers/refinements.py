@@ -56,7 +56,8 @@ def _with_path(clue: Clue, groups: Groups) -> Clue | None:
 
 def _file_or_command(clue: Clue, groups: Groups) -> Clue:
     """bash has the same words for a missing input and for a missing command's path."""
-    if _DATA_FILE.search(clue.subject or "") or " cd: " in clue.quote[0]:
+    is_bare = "/" not in (clue.subject or "/") and "exec: " not in clue.quote[0]
+    if is_bare or _DATA_FILE.search(clue.subject or "") or " cd: " in clue.quote[0]:
         clue = replace(clue, cause=Cause.MISSING_FILE, statuses=(1,))
     return _unless_start_up(clue, groups)
 
