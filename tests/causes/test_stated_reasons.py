@@ -39,7 +39,8 @@ def test_nor_is_what_the_last_good_run_printed(pool, output):
     pool.finish(*output, "--", "sh", "-c", RUN, "sh", 1)
     (pool.folder / "ok.1").unlink()
     job = pool.finish(*output, "--", "sh", "-c", RUN, "sh", 1)
-    assert NOISE not in pool("why", job).stdout
+    told = pool.json("why", f"{job}.1" if output else job)
+    assert (told["cause"], NOISE in told["summary"]) == ("nonzero-exit", False)
 
 
 def test_a_good_runs_file_that_the_failed_run_overwrote_is_no_baseline(pool):

@@ -19,8 +19,8 @@ from jobwise.system.libc import libc
 
 SOURCE = pathlib.Path(__file__).with_name("blocking.c").read_text()
 CASES = re.findall(r"\bC\((\w+)\)(?!\s\{)", SOURCE)
-TIME_OUT = 6
-DISTURBED_AFTER = 3  # a time-out that began again would end no sooner than the sum
+TIME_OUT = 14
+DISTURBED_AFTER = 7  # a time-out that began again would end no sooner than the sum
 NEVER = 1000
 
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import sys
 
 import pytest
@@ -78,7 +79,7 @@ def test_why_says_what_the_failures_have_in_common(pool):
 
 def test_a_sweeps_exception_is_quoted(pool):
     pool.finish("--each", "x=0,1", "--", sys.executable, "-c", "assert {x}, 'x is zero'; 1 / 0")
-    assert "> ZeroDivisionError: division by zero" in pool("why", 1).stdout
+    assert re.search(r"> \S+:\d+: ZeroDivisionError: division by zero", pool("why", 1).stdout)
 
 
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.data())

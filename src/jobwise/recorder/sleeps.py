@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from jobwise.recorder.abi import X86_64, Call
 
-MIN_INTERVAL = 0.1
-CPU_SHARE = 0.001  # of one CPU, at most, however many threads there are
+MIN_INTERVAL, LONG_INTERVAL = 0.1, 1.0
+# Of one CPU: the first up to the long interval, and the second however many threads there are.
+CPU_SHARE, MAX_CPU_SHARE = 0.001, 0.01
 
 
 class Sleeper(NamedTuple):
@@ -44,7 +45,8 @@ class Sleeps:
                 is_same = earlier and earlier[0] == switches
                 seen[tid] = earlier if earlier and is_same else (switches, time.monotonic())
         self._seen = seen
-        interval = max(MIN_INTERVAL, (time.thread_time() - began) / CPU_SHARE)
+        cost = time.thread_time() - began
+        interval = max(MIN_INTERVAL, min(cost / CPU_SHARE, LONG_INTERVAL), cost / MAX_CPU_SHARE)
         self.next_look = time.monotonic() + interval
 
     def start_of_last(self, tid: int) -> float:
