@@ -203,8 +203,9 @@ class Worker:
             self._link.send(Answer(call.ticket, piece))
             return
         if isinstance(question, calls.RemoveFiles):
+            files = self._slots.files_for(call.user)  # that depends on who we are
             with acting_as(call.user):
-                removed = remove_files([self._slots.files_for(call.user)], question.jobs)
+                removed = remove_files([files], question.jobs)
             self._link.send(Answer(call.ticket, removed))
             return
         keeper = (
