@@ -76,6 +76,7 @@ _FATAL = re.compile(
     r"(?i:\bfatal\b|\bpanic(?:ked)?\b|\bunrecoverable\b|\b(?:cannot|can't|refuse to) continue\b"
     r")|^F\d{4} \d\d:"
 )
+_GIVES_UP = re.compile(r"(?i)[,.:;] (?:exiting|stopping|aborting|quitting)\W*$")
 _LABEL = re.compile(
     r"\b(?:ERROR|SEVERE|CRITICAL|ERR|FAILED|FAILURE|FAIL|ABORT(?:ED|ING)?|EXCEPTION)\b(?![-=])"
     r"|(?i:\berror termination\b|\b(?:error|err|exception|failure)(?: ?\[[\w:-]+\]"
@@ -213,7 +214,7 @@ def shape(line: str) -> str:
 @lru_cache(maxsize=4096)
 def alarm_of(line: str) -> Alarm:
     is_placed, line = _PLACED.match(line), _INNOCENT.sub("_", line)[:_OPENING]
-    if _FATAL.search(line):
+    if _FATAL.search(line) or (_GIVES_UP.search(line) and _COMPLAINS.search(line)):
         return Alarm.FATAL
     if _LABEL.search(line):
         return Alarm.ERROR
