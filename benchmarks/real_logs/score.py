@@ -1,6 +1,7 @@
-"""Scores `jobwise why` on real logs. Usage: score.py FOLDER HALF [--list] [--labels FILE...]
+"""Scores `jobwise why` on real logs. Usage: score.py FOLDER PART [--list]
 
-HALF is `dev` or `test`. labels.jsonl gives each log's repository, commit, path and checksum, and
+PART is `dev`, `test` or `late`.
+labels.jsonl gives each log's repository, commit, path and checksum, and
 FOLDER holds it as OWNER+NAME/PATH. docs/performance.md says what is counted.
 """
 
@@ -79,14 +80,13 @@ def judge(label, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("half", choices=("dev", "test"))
+    parser.add_argument("part", choices=("dev", "test", "late"))
     parser.add_argument("--list", action="store_true", help="name each log that misses")
-    parser.add_argument("--labels", nargs="+", default=[Path(__file__).with_name("labels.jsonl")])
     options = parser.parse_args()
-    rows = (row for file in options.labels for row in Path(file).read_text().splitlines())
+    rows = Path(__file__).with_name("labels.jsonl").read_text().splitlines()
     totals = defaultdict(list)
     for label in map(json.loads, rows):
-        if half_of(label["repo"]) != options.half:
+        if label.get("part", half_of(label["repo"])) != options.part:
             continue
         path = options.folder / label["repo"].replace("/", "+") / label["path"]
         found, marks = judge(label, path)

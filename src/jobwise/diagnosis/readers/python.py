@@ -34,6 +34,7 @@ _CAUSES = {
     "MemoryError": Cause.OUT_OF_MEMORY,
     "ArrayMemoryError": Cause.OUT_OF_MEMORY,
     "_ArrayMemoryError": Cause.OUT_OF_MEMORY,
+    "OutOfMemoryError": Cause.GPU_OUT_OF_MEMORY,  # PyTorch's and CuPy's
     "PermissionError": Cause.PERMISSION_DENIED,
     "RecursionError": Cause.STACK_OVERFLOW,
 }

@@ -183,6 +183,9 @@ def _within(known: Clue, stated: Clue) -> Clue:
 
 def _whole(page: Page, clue: Clue) -> Clue:
     """A known message that has no alarming word still has lines that belong to it."""
+    if (clue.role, clue.source) == (Role.CLOSING, "program"):
+        at = page.index(clue.position)
+        return replace(clue, passage=lines_of(page, [*lines_above(page, at), at]))
     if clue.score or clue.frames or len(clue.passage) > 1 or not _takes_a_passage(clue):
         return clue
     passage = lines_of(page, passage_at(page, page.index(clue.position)))

@@ -93,7 +93,7 @@ _LABEL = re.compile(
     r"|^E\d{4} \d\d:|\b_\w*ERROR_\b"
 )
 _WARNING = re.compile(
-    r"(?i:warn(?:ing)?s?\b|deprecat|\bcaution\b|\bnote\b ?\d*:|\bnotice\b|\bhint:)"
+    r"(?i:warn(?:ing)?s?\b|deprecat|\bcaution\b|\bnote\b ?\d*:|\bnotice\b|\b(?:hint|tip):)"
     r"|(?:^|[ \[])W(?:\d{3,4} | \w+/|::)"
 )
 _CHATTER = re.compile(r"\b(?:INFO|DEBUG|TRACE|VERBOSE)\b|(?i:\[(?:info|debug)\]|^info\b)|^I\d{4} ")
@@ -141,7 +141,8 @@ _CLOSING = re.compile(
 _EMPTY_WORDS = re.compile(
     r"(?i:\b(?:fatal|errors?|err|fail\w*|abort\w*|exit\w*|stop\w*|terminat\w*|halt\w*|kill\w*"
     r"|exception|severe|critical|panic|code|status|non-?zero|return\w*|program|process|job|task|run"
-    r"|command|build|compil\w+|execution|routine|file|line|rank|proc|node|call\w*|occurr?ed|via|io"
+    r"|command|build|compil\w+|execution|routine|file|line|rank|proc|node|call\w*|using|occurr?ed"
+    r"|via|io"
     r"|following|above|below|message|see|details|encountered|detected|finished|will|now|has|have"
     r"|been|was|is|an?|the|in|on|at|of|by|with|from|for|to|due|because|during|while|and|this"
     r"|mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b)"
@@ -159,7 +160,8 @@ _BEGINS = re.compile(r"(?i)\W*(?:running|starting|launching|loading|training|pro
 _UNFINISHED = re.compile(r"(?i)\b(?:not|but|I|my|we|never|until|when|will)\b|\?|(?<!10)\d ?%")
 _CAUSES = {
     Cause.LICENSE_UNAVAILABLE: r"\blicen[sc](?:es?|ing)\b(?!\.\w)",
-    Cause.OUT_OF_MEMORY: r"out.of.memory|bad_alloc|(?:no|not enough|insufficient|more"
+    Cause.OUT_OF_MEMORY: r"out.of.memory|exceed\w* (?:\w+ ){0,2}memory|bad_alloc|(?:no|not enough"
+    r"|insufficient|more"
     r"|exhausted) (?:\w+ )?memory"
     r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} allocat|allocat\w+ (?:\w+ )?fail",
     Cause.NOT_CONVERGED: r"(?:\bno|not|n't|\bnon|fail\w*|\bun)[ -]?(?:\w+ ){0,2}converge"
@@ -176,8 +178,8 @@ _CAUSES = {
     r"|(?:cannot|could not|couldn't|unable to|fail\w* to) (?:connect|download|resolve host)",
     Cause.COMMAND_NOT_FOUND: r"\b(?:executable|command) (?:\S+ ){0,3}not (?:be )?found"
     r"|(?:access|find|locate) (?:\w+ )?(?:executable|binary)|not (?:found )?[io]n (?:\w+ )?\$?path",
-    Cause.PERMISSION_DENIED: r"(?:permission|access) (?:is )?denied|not writable"
-    r"|no write permission",
+    Cause.PERMISSION_DENIED: r"(?:permission|access) (?:is )?denied|no[tn].writable"
+    r"|write permission",
     Cause.MISSING_MODULE: r"no module named|(?:package|module) \S+ (?:\w+ )?not (?:found|installed"
     r"|available)"
     r"|(?:cannot|could not|can't|unable to) (?:find|load|locate) (?:\w+ )?(?:module|package)",
@@ -186,7 +188,8 @@ _CAUSES = {
     r"|\S+[./]\w))"
     r"|(?:\bfile\b|director|folder|\bpath\b|\w/\w|\w\.[a-z]{1,5}\W? (?:\w+ )?(?=not|does"
     r"|is)).{0,120}(?:not (?:be )?(?:found|exist|opened|present)"
-    r"|n't exist|is missing)|\bno such (?:file|dir)|(?:missing|no) (?:\w+ )?file",
+    r"|n't exist|is missing)|^opening (?:\w+ )?file|\bno such (?:file|dir)|(?:missing"
+    r"|no) (?:\w+ )?file",
     Cause.ASSERTION_FAILED: r"\bassert(?:ion)?(?:error)?\b",
     Cause.BAD_INPUT: r"unrecogni[sz]ed|\bunknown (?!error|exception|reason)\w|invalid|illegal"
     r"|usage:"

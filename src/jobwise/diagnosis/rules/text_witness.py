@@ -76,6 +76,14 @@ class TextWitness:
             for other in reasons
         )
 
+    def _follows_an_error(self, exception: Clue) -> bool:
+        """A failed system call just above it names a cause, and may have led to it."""
+        return exception.cause == Cause.UNCAUGHT_EXCEPTION and any(
+            (other.source, other.file) == ("strerror", exception.file)
+            and 0 < exception.line - other.line <= _SCRIPTS_END
+            for other in self._said
+        )
+
     def _of_file(self, clue: Clue) -> list[Clue]:
         return [other for other in self._failures if other.file == clue.file]
 
@@ -94,7 +102,7 @@ class TextWitness:
             return "possible" if is_alone else "likely"
         if clue.role == Role.REASON and clue.source not in SCHEDULERS and self._has_a_rival(clue):
             return "possible"
-        if _is_survivable(clue) and clue.work_after > NEAR:
+        if self._follows_an_error(clue) or (_is_survivable(clue) and clue.work_after > NEAR):
             return "possible"
         return "likely" if clue.status and clue.signal else "certain"
 
