@@ -25,7 +25,9 @@ LONG = 200  # lines of work; likewise
 _MOST_NOISE = 3000
 _NO_RANK = -1
 
-_COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\(B)|(?:\^\[|#033)\[[0-9;]{0,30}m|[\ufeff\0\b]")
+_COLOUR = re.compile(
+    r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\(B)|(?:\^\[|#033)\[[0-9;]{0,30}m|[\ufeff\0\b]"
+)
 _ARCHIVE_TAG = re.compile(r"</?(?:span|br|p|pre|i|em|tt)(?: [^<>\n]{0,80})?/?>", re.IGNORECASE)
 _PIECE = re.compile(r"[^\r\n]{1,20000}|\n")
 _STRAY_RETURN = re.compile(r"\r(?=[:'\u2019])")  # the end of a name from a Windows file

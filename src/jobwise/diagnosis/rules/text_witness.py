@@ -99,7 +99,7 @@ class TextWitness:
             is_clear = clue.statuses and Trait.FILE_OR_COMMAND not in clue.traits
             return "likely" if is_last and is_clear else "possible"
         if clue.role == Role.CLOSING and clue.cause not in ONLY_THE_END:
-            return "possible" if is_alone else "likely"
+            return "possible" if is_alone or clue.cause == Cause.APPLICATION_ERROR else "likely"
         if clue.role == Role.REASON and clue.source not in SCHEDULERS and self._has_a_rival(clue):
             return "possible"
         if self._follows_an_error(clue) or (_is_survivable(clue) and clue.work_after > NEAR):
