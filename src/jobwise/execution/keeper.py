@@ -11,7 +11,6 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -21,11 +20,11 @@ from jobwise.execution.launch import CannotLaunch, Launch, Launcher
 from jobwise.execution.leftovers import Leftovers, names_of
 from jobwise.execution.loop import Callback, Loop
 from jobwise.execution.meter import Meter
+from jobwise.execution.running import Running
 from jobwise.execution.stall import launchers_here
 from jobwise.execution.streams import NotYet, Streams
 from jobwise.execution.tracing import Tracing
-from jobwise.model.context import UNLIMITED
-from jobwise.model.evidence import LaunchFailure, LostOutput, Step, Stop, StopReason, Warned
+from jobwise.model.evidence import LaunchFailure, Step, Stop, StopReason, Warned
 from jobwise.model.spec import WITH_CTRL_C
 from jobwise.model.text import one_line
 from jobwise.model.trace import Signal, Trace
@@ -40,37 +39,6 @@ LEFTOVER_PATIENCE = 5.0
 # A command that fails this soon after Ctrl-C has only tidied up first.
 CTRL_C_PATIENCE = 5.0
 _RETRY_INTERVAL = 0.02
-
-
-@dataclass(slots=True)
-class _Running:
-    launch: Launch
-    streams: Streams
-    started_at: float
-    meter: Meter
-    on_command_end: Callback | None
-    lingering: bool
-    began: float  # on the monotonic clock
-    warned: Warned | None = None
-    ctrl_c_at: float | None = None
-    started: bool = False
-    pid: int | None = None
-    guests: dict[int, Callable[[int], None]] = field(default_factory=dict)
-    status: int | None = None
-    ended_at: float | None = None
-    over: bool = False  # no process is left to wait for
-    stop: Stop | None = None
-    terminated: bool = False
-    received: list[Signal] = field(default_factory=list)
-    sessions: set[int] = field(default_factory=set)
-    sent: set[int] = field(default_factory=set)  # signals
-    awaited: Leftovers | None = None
-    failed_elsewhere: bool = False
-    leftovers: tuple[str, ...] = ()
-    unfinished: tuple[str, ...] = ()
-
-    def lost_output(self, *, last: bool) -> LostOutput | None:
-        return self.streams.lost_output(self.launch.limits.get("fsize", UNLIMITED), last=last)
 
 
 class Keeper(Loop):
@@ -89,7 +57,7 @@ class Keeper(Loop):
         self.on_suspend: Callable[[int], None] | None = None  # the command, stopped by Ctrl-Z
         self._on_signal = on_signal
         self._launcher = Launcher()
-        self._running: _Running | None = None
+        self._running: Running | None = None
         watched = {signal.SIGCHLD, *signals}
         # Were SIGCHLD ignored, as some launchers leave it, the kernel would discard exit statuses.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -118,7 +86,7 @@ class Keeper(Loop):
         self._tracing.prepare(launch)
         clock = ClockSteps()
         meter = Meter(launch.memory_limit, time.monotonic(), launch.cards)
-        running = _Running(
+        running = Running(
             launch, streams, time.time(), meter, on_command_end, launch.lingers, time.monotonic()
         )
         self._running = running
@@ -156,7 +124,7 @@ class Keeper(Loop):
             tree.send(launchers_here(), signal.SIGTERM)  # and the prompt comes back
             return
         goes_on = running.status is None or running.launch.wait_all or running.lingering
-        if running.awaited and running.awaited.may_be_working and _went_well(running):
+        if running.awaited and running.awaited.may_be_working and running.went_well:
             goes_on = not running.terminated
         if running.stop is None and goes_on:
             running.stop = Stop(reason, time.time(), detail)
@@ -305,7 +273,7 @@ class Keeper(Loop):
         for sample in samplers:
             sample(one_is_done)
 
-    def _start(self, running: _Running, streams: Streams) -> None:
+    def _start(self, running: Running, streams: Streams) -> None:
         while running.stop is None:
             self._launcher.adopt(running.launch)
             try:
@@ -325,7 +293,7 @@ class Keeper(Loop):
             return
         running.over = True
 
-    def _describe(self, running: _Running, *, ended: bool) -> Step:
+    def _describe(self, running: Running, *, ended: bool) -> Step:
         code = None if running.status is None else os.waitstatus_to_exitcode(running.status)
         return Step(
             self.node,
@@ -374,7 +342,7 @@ class Keeper(Loop):
         except ChildProcessError:
             running.over = not running.lingering
 
-    def _note_status(self, running: _Running, status: int) -> None:
+    def _note_status(self, running: Running, status: int) -> None:
         running.status = status
         if running.ctrl_c_at and not running.stop and _yielded(status, running.ctrl_c_at):
             running.stop = Stop("cancelled", running.ctrl_c_at, WITH_CTRL_C)
@@ -385,9 +353,9 @@ class Keeper(Loop):
             running.ended_at = time.time()
             self._await_leftovers(running)
 
-    def _note_victim(self, running: _Running, awaited: Leftovers, number: int) -> None:
+    def _note_victim(self, running: Running, awaited: Leftovers, number: int) -> None:
         """A signal for the job has killed something that its command had left working."""
-        if number in running.sent and _went_well(running) and not running.terminated:
+        if number in running.sent and running.went_well and not running.terminated:
             running.unfinished = running.unfinished or awaited.working_names
 
     def _measure(self) -> None:
@@ -411,7 +379,7 @@ class Keeper(Loop):
     def _reach_time_limit(self) -> None:
         self.stop("time-limit")
 
-    def _await_leftovers(self, running: _Running) -> None:
+    def _await_leftovers(self, running: Running) -> None:
         """Mostly there are none, and the step is over before anything is looked at."""
         if running.launch.keeps_leftovers:
             self.call_after(LEFTOVER_DELAY, self._leave_leftovers)
@@ -433,7 +401,7 @@ class Keeper(Loop):
         running, now = self._running, time.monotonic()
         if running is None or running.over or running.stop or not (awaited := running.awaited):
             return
-        is_patient = _went_well(running) and not running.launch.is_shell
+        is_patient = running.went_well and not running.launch.is_shell
         goes_on = awaited.look(now) and (is_patient or now < awaited.began + LEFTOVER_PATIENCE)
         running.leftovers = awaited.ended
         if is_patient and awaited.working:
@@ -442,11 +410,11 @@ class Keeper(Loop):
             self._timers[self._look_at_leftovers] = awaited.due
             return
         running.leftovers = names_of(tree.descendants(), awaited.ended)
-        if _went_well(running):
+        if running.went_well:
             running.unfinished = running.unfinished or awaited.working_names
         self._terminate(running)
 
-    def _terminate(self, running: _Running, number: int = signal.SIGTERM) -> None:
+    def _terminate(self, running: Running, number: int = signal.SIGTERM) -> None:
         if not (running.over or running.terminated):
             running.terminated = True
             # A stopped process would not act on the first signal without the second.
@@ -458,10 +426,6 @@ class Keeper(Loop):
     def _kill(self) -> None:
         tree.send(tree.descendants(), signal.SIGKILL)
         self.call_after(_RETRY_INTERVAL, self._kill)  # one may have forked just before
-
-
-def _went_well(running: _Running) -> bool:
-    return not (running.status or running.failed_elsewhere)
 
 
 def _yielded(status: int, ctrl_c_at: float) -> bool:

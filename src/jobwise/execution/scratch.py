@@ -4,11 +4,8 @@ import contextlib
 import os
 import shutil
 import stat
-import time
 
 PREFIX = b"jobwise-tmp-"
-
-_COARSEST_DATE = 1.0  # seconds; a second change so soon may leave a folder's date as it was
 
 
 def scratch_path(env: dict[bytes, bytes]) -> bytes:
@@ -46,7 +43,6 @@ class Scratch:
         self.path = path
         self._made = False
         self._spare: bytes | None = None
-        self._known_empty: tuple[int, int] | None = None
         self._alias: bytes | None = None
 
     def make(self) -> None:
@@ -65,22 +61,10 @@ class Scratch:
 
     def done_with(self, folder: bytes) -> None:
         with contextlib.suppress(OSError):
-            status = os.lstat(folder)
-            if status.st_mode == stat.S_IFDIR | 0o700 and self._is_empty(folder, status):
+            if os.lstat(folder).st_mode == stat.S_IFDIR | 0o700 and not os.listdir(folder):
                 self._spare = folder
                 return
         remove_scratch(folder)
-
-    def _is_empty(self, folder: bytes, status: os.stat_result) -> bool:
-        """One that was empty, and has not been changed since, need not be listed again."""
-        version = status.st_ino, status.st_mtime_ns
-        if version == self._known_empty:
-            return True
-        is_settled = time.time() - status.st_mtime > _COARSEST_DATE
-        if os.listdir(folder):
-            return False
-        self._known_empty = version if is_settled else None
-        return True
 
     def stand_in_for(self, other: bytes) -> None:
         """MPI tells every node the paths on mpirun's, so give those a meaning here."""

@@ -4,12 +4,12 @@ The kernel does not tell how much of a time-out is left, so the tracer looks at 
 time to time. A thread that has not been switched out again is still in the same sleep.
 """
 
-import os
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from jobwise.recorder.abi import X86_64, Call
+from jobwise.system import procfs
 
 MIN_INTERVAL, LONG_INTERVAL = 0.1, 1.0
 # Of one CPU: the first up to the long interval, and the second however many threads there are.
@@ -24,7 +24,7 @@ class Sleeper(NamedTuple):
 
 def sleeper(tid: int) -> Sleeper | None:
     """None if the thread is running, is in no system call or may not be read."""
-    words = _read(tid, "syscall").split()
+    words = procfs.read(tid, "syscall").split()
     if len(words) != 9:
         return None
     *arguments, sp, pc = (int(word, 16) for word in words[1:])
@@ -39,7 +39,7 @@ class Sleeps:
     def look(self, tids: Iterable[int]) -> None:
         began, seen = time.thread_time(), {}
         for tid in tids:
-            status = _read(tid, "status")
+            status = procfs.read(tid, "status")
             if b"\nState:\tS" in status:
                 switches, earlier = _switches(status), self._seen.get(tid)
                 is_same = earlier and earlier[0] == switches
@@ -53,22 +53,10 @@ class Sleeps:
         """When a thread that has just stopped fell asleep: never too early."""
         switches, since = self._seen.pop(tid, (None, 0.0))
         # The stop is one more switch.
-        if switches is not None and _switches(_read(tid, "status")) == switches + 1:
+        if switches is not None and _switches(procfs.read(tid, "status")) == switches + 1:
             return since
         return time.monotonic()
 
 
 def _switches(status: bytes) -> int:
     return int(status.partition(b"\nvoluntary_ctxt_switches:")[2].partition(b"\n")[0] or -1)
-
-
-def _read(tid: int, name: str) -> bytes:
-    """As procfs.read, in half the time."""
-    try:
-        fd = os.open(f"/proc/{tid}/{name}", os.O_RDONLY)
-        try:
-            return os.read(fd, 1 << 16)
-        finally:
-            os.close(fd)
-    except OSError:
-        return b""

@@ -31,8 +31,11 @@ RESOURCE_LIMITS: dict[str, int] = {
 def read(pid: int | str, name: str) -> bytes:
     """Empty when the process has gone or is not ours to read."""
     try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-            return file.readall()
+        fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)  # `open` takes twice as long
+        try:
+            return b"".join(iter(lambda: os.read(fd, 1 << 16), b""))
+        finally:
+            os.close(fd)
     except OSError:
         return b""
 

@@ -1,0 +1,48 @@
+"""What a keeper knows of the step that it is running."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from jobwise.execution.launch import Launch
+from jobwise.execution.leftovers import Leftovers
+from jobwise.execution.loop import Callback
+from jobwise.execution.meter import Meter
+from jobwise.execution.streams import Streams
+from jobwise.model.context import UNLIMITED
+from jobwise.model.evidence import LostOutput, Stop, Warned
+from jobwise.model.trace import Signal
+
+
+@dataclass(slots=True)
+class Running:
+    launch: Launch
+    streams: Streams
+    started_at: float
+    meter: Meter
+    on_command_end: Callback | None
+    lingering: bool
+    began: float  # on the monotonic clock
+    warned: Warned | None = None
+    ctrl_c_at: float | None = None
+    started: bool = False
+    pid: int | None = None
+    guests: dict[int, Callable[[int], None]] = field(default_factory=dict)
+    status: int | None = None
+    ended_at: float | None = None
+    over: bool = False  # no process is left to wait for
+    stop: Stop | None = None
+    terminated: bool = False
+    received: list[Signal] = field(default_factory=list)
+    sessions: set[int] = field(default_factory=set)
+    sent: set[int] = field(default_factory=set)  # signals
+    awaited: Leftovers | None = None
+    failed_elsewhere: bool = False
+    leftovers: tuple[str, ...] = ()
+    unfinished: tuple[str, ...] = ()
+
+    def lost_output(self, *, last: bool) -> LostOutput | None:
+        return self.streams.lost_output(self.launch.limits.get("fsize", UNLIMITED), last=last)
+
+    @property
+    def went_well(self) -> bool:
+        return not (self.status or self.failed_elsewhere)
