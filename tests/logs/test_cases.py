@@ -47,7 +47,7 @@ STATED = Path(__file__).parents[1] / "cases/stated-reasons"
 
 @pytest.mark.parametrize(
     "label",
-    map(json.loads, (STATED / "labels.jsonl").read_text().splitlines()),
+    [json.loads(line) for line in (STATED / "labels.jsonl").read_text().splitlines()],
     ids=lambda label: label["file"],
 )
 def test_a_stated_reason_is_classed_and_quoted_on_one_screen(label):

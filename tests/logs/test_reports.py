@@ -36,6 +36,17 @@ def test_a_fatal_error_in_a_programs_own_words_is_not_called_no_failure():
     assert found.summary.startswith("The job failed")
 
 
+def test_an_errno_above_a_fatal_error_is_only_a_possible_cause():
+    found = told("Unable to open the log. Permission denied\nFATAL: the image could not be mounted")
+    assert (found.cause, found.confidence) == ("permission-denied", "possible")
+    assert told("FATAL: cannot write out.nc: Permission denied").confidence == "certain"
+
+
+def test_the_word_before_an_errno_is_not_always_a_file():
+    assert "find failed" not in told("open of the mesh failed: No such file or directory").summary
+    assert "mesh.h5" in told("mesh.h5: No such file or directory").summary
+
+
 def test_a_damaged_heap_in_a_daemon_is_not_the_jobs_fault():
     found = told("double free or corruption (out)\npbs_server(job_free+0x4a)[0x41b2ea]")
     assert found.cause == "heap-corruption"

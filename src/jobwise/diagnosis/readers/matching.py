@@ -25,6 +25,7 @@ MOST_RECORDS = 20_000  # a scheduler's log may tell of many jobs, and each count
 _SURVIVABLE = (Role.REASON, Role.CONSEQUENCE, Role.ERROR)  # if a healthy run said the same
 _SPEAKER = re.compile(r"(?:\S*/)?([\w.+-]+): ")
 _SHELLS_OWN = re.compile(r"\S+: (?:(?:line )?\d+|fork): ")
+_WARNS = re.compile(r"(?i)warning\W{0,2}:")
 _RANK = re.compile(
     r"(?<![\w-])(?<!local )(?:[Rr]ank|RANK|MPI process|PE|[Pp]roc(?:essor)?:?)["
     r" :=#]{0,2}(\d{1,7})\b"
@@ -88,6 +89,8 @@ def _match(page: Page, signature: Signature, hit: re.Match[str]) -> _Match | Non
         ):
             return None
         groups |= match.groupdict()
+    if signature.role == Role.NOISE and not signature.after:
+        end = page.around(start, end)[1]  # with the errno that such a line often ends in
     return _Match(start, hit.start(), end, {name: text for name, text in groups.items() if text})
 
 
@@ -118,11 +121,22 @@ def _clue(page: Page, signature: Signature, match: _Match) -> Clue | None:
         signal=signature.signal,
         code=signature.code,
     )
+    if _is_only_a_warning(page, signature, match):
+        fields["role"] = Role.HINT
     clue = placed(page, replace(clue, **fields), match.start, match.end, match.hit)
     refined = REFINEMENTS[signature.refine](clue, groups) if signature.refine else clue
     if refined and refined.role == Role.STATUS and refined.status == 0:
         return replace(refined, role=Role.SUCCESS)
     return refined
+
+
+def _is_only_a_warning(page: Page, signature: Signature, match: _Match) -> bool:
+    """Words that end a program in its example, and here stand in a warning."""
+    if signature.role != Role.REASON or signature.source in SCHEDULERS:
+        return False
+    opening = page.text[page.around(match.start, match.start)[0] : match.start]
+    is_meant = Trait.FINAL in signature.traits or "warn" in signature.example.lower()
+    return not is_meant and bool(_WARNS.search(opening))
 
 
 def _filled(template: str | None, groups: Groups) -> str | None:

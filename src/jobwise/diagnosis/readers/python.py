@@ -63,7 +63,7 @@ _SECOND_HAND = (
 # Only these quote the system's own words; in any other, the text is the programmer's.
 _QUOTES_THE_SYSTEM = re.compile(
     r"(?:OS|IO|BlockingIO|Import|FileNotFound|Permission|Runtime|Connection\w*|Timeout|URL|Dist\w+"
-    r"|Operational)Error|gaierror"
+    r"|Operational|nccl\w+)Error|gaierror"
 )
 
 

@@ -165,15 +165,20 @@ def _within(known: Clue, stated: Clue) -> Clue:
     if any(line.number == known.line for line in stated.passage):
         known = replace(known, passage=_with_whole_quote(known, stated.passage))
     is_usual, was_vague = Trait.USUAL in known.traits, known.cause == Cause.APPLICATION_ERROR
-    if was_vague or (is_usual and stated.cause not in vocabulary.VAGUE):
+    # A runtime's "invalid argument" is the code's mistake, and not that of the user's input.
+    is_the_programs = was_vague and known.source == "program"
+    if is_the_programs or ((was_vague or is_usual) and stated.cause not in vocabulary.VAGUE):
         known = replace(known, cause=stated.cause)
     if is_usual or was_vague:
         known = replace(known, detail=known.detail or stated.detail)
     if stated.role not in (Role.REASON, Role.ERROR) or stated.excused:
         return known
+    # An errno on the line above a fatal error may belong to it, or be another program's.
+    is_apart = known.source == "strerror" and known.line < stated.line
+    is_raised = known.role in (Role.ERROR, Role.HINT) and not (is_usual or is_apart)
     return replace(
         known,
-        role=stated.role if known.role in (Role.ERROR, Role.HINT) and not is_usual else known.role,
+        role=stated.role if is_raised else known.role,
         traits=(*known.traits, Trait.LABELLED),
         excused=known.excused and known.line == stated.line,
         lines_after=stated.lines_after,

@@ -15,7 +15,8 @@ Groups = dict[str, str]
 
 _PATH = re.compile(
     "(?<!\\w)['\"\u2018`]([^'\"\u2019]+)['\"\u2019]|can't cd to (.+)"
-    r"|(?<![^\s:])([^\s:]+): (?:No such file|Permission denied|Read-only|Directory nonex)"
+    r"|(?<![^\s:])(?!(?i:failed|error|f?open)\W*: )([^\s:]+)"
+    r": (?:No such file|Permission denied|Read-only|Directory nonex)"
     r"|(\S+) \((?:No such file|Permission denied)"
 )
 _DATA_FILE = re.compile(r"\w\.(?!(?:sh|py|pl|R|x|exe?|out|bin)$)[A-Za-z]\w{0,5}$")

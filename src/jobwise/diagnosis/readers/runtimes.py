@@ -34,6 +34,7 @@ _SANITIZER_CAUSES = {
     "detected": Cause.NONZERO_EXIT,  # memory leaks
 }
 _SYSTEMS_WORDS = ("strerror", "loader", "network")
+_TOOLS_WORDS = ("tensorflow", "loader", "conda", "modules", "runtime")
 
 
 def told_within(
@@ -47,9 +48,11 @@ def told_within(
         if start <= other.position < end
         and page.label(other.position) in (None, page.label(start))  # ranks' lines are mixed
         and other.role in (Role.REASON, Role.CONSEQUENCE, Role.ERROR, Role.CLOSING)
-        if other.source in ("cuda", "program") or (quotes_system and other.source in _SYSTEMS_WORDS)
+        if other.source in ("cuda", "program")
+        or (quotes_system and other.source in _SYSTEMS_WORDS)
+        or (other.source in _TOOLS_WORDS and page.index(other.position) == page.index(start))
     )
-    if not (inner := min(known, key=lambda m: (m.role == Role.CLOSING, m.position), default=None)):
+    if not (inner := min(known, key=_vagueness, default=None)):
         return clue
     return replace(
         clue,
@@ -64,6 +67,11 @@ def told_within(
         detail=inner.detail,
         rank=inner.rank,
     )
+
+
+def _vagueness(message: Clue) -> tuple[bool, bool, int]:
+    """In "Unable to open file (truncated file)", the library's words say more than the system's."""
+    return message.role == Role.CLOSING, message.source == "strerror", message.position
 
 
 def _hits(page: Page, *literals: str) -> Iterator[re.Match[str]]:
