@@ -10,11 +10,12 @@ from support.pool import kill
 WAIT = "echo $$ >> pid; until [ -e go ]; do sleep 0.05; done; "
 
 
-def clean(pool):
+def clean(pool, *, only_move=False):
     runtime = pool.root / f"jobwise-{os.geteuid()}"
     moved = pool.root / "removed"
     runtime.rename(moved)  # all at once, or the pool could put some back before the rest has gone
-    shutil.rmtree(moved)
+    if not only_move:
+        shutil.rmtree(moved)
     return runtime
 
 
@@ -30,8 +31,9 @@ def test_the_queue_goes_on_with_the_same_settings(pool):
     assert (pool.show(job)["attempts"], pool.status()["cpus"]) == (20, 1)
 
 
+@pytest.mark.parametrize("only_move", [False, True], ids=["removed", "moved"])
 @pytest.mark.parametrize("daemons_die", ["before", "after"])
-def test_the_next_worker_finds_running_jobs(pool, daemons_die):
+def test_the_next_worker_finds_running_jobs(pool, daemons_die, only_move):
     pool.start(2)
     ending = pool.submit("--", "sh", "-c", WAIT + "exit 7")
     pool.pid_from("pid")
@@ -45,7 +47,7 @@ def test_the_next_worker_finds_running_jobs(pool, daemons_die):
 
     if daemons_die == "before":
         kill_daemons()
-    runtime = clean(pool)
+    runtime = clean(pool, only_move=only_move)
     eventually(lambda: len(list(runtime.glob("*/*/*.journal"))) == 2)
     if daemons_die == "after":
         eventually(lambda: pool.status()["worker_pid"])

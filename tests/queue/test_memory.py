@@ -8,6 +8,8 @@ import tempfile
 import pytest
 from support.machine import eventually
 
+from jobwise.execution.memory_files import MemoryFiles
+
 LIMIT = "--memory", "100M"
 PREAMBLE = (
     "import ctypes, mmap, os, subprocess, sys, tempfile, time\nM, shm = 1 << 20, sys.argv[1]\n"
@@ -63,6 +65,17 @@ def test_a_kill_for(pool, shm, kind):
     program = f"{PREAMBLE}{BEYOND[kind]}\ntime.sleep(60)"
     done = pool("run", *LIMIT, "--", sys.executable, "-c", program, shm, status=137)
     assert "files in /dev/shm" in " ".join(done.stderr.split())
+
+
+def test_writing_to_a_pipe_does_not_make_anothers_file_the_jobs(shm):
+    files = MemoryFiles()
+    with open(f"{shm}/own", "wb", 0) as own, open(os.devnull, "wb", 0) as elsewhere:
+        own.write(bytes(4096))
+        with open(f"{shm}/theirs", "wb") as theirs:
+            os.posix_fallocate(theirs.fileno(), 0, 8 << 20)
+        elsewhere.write(bytes(16 << 20))
+        files.look([os.getpid()])
+    assert files.size == 4096
 
 
 def test_files_in_memory_that_others_wrote_do_not_count(pool, shm):

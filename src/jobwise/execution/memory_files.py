@@ -1,7 +1,8 @@
 """The files that a process tree has written into memory: in /dev/shm, another tmpfs or a memfd.
 
 Linux does not say who wrote a file. One counts if a process of the tree was seen to have it open
-or mapped for writing, or if it appeared beside such a file while the tree wrote that much.
+or mapped for writing. So does one of like size that appeared beside such a file while the tree
+wrote that much, since writes to pipes cannot be told from those to memory.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from jobwise.system import libc, procfs
 
 _MEMFD = b"/memfd:"
+_LIKE_SIZE = 16  # at most so many times the largest file that the tree was seen to write
 _CLOCK_TICK = 0.01  # files are dated by a coarse clock
 
 Key = tuple[int, int]  # device and inode
@@ -25,6 +27,11 @@ class _File:
     path: bytes
     size: int
     others_part: int  # what it held before the tree came to it
+    is_inferred: bool = False  # it only appeared beside one that the tree had open
+
+    @property
+    def own_part(self) -> int:
+        return self.size - self.others_part
 
 
 class MemoryFiles:
@@ -36,7 +43,12 @@ class MemoryFiles:
 
     @property
     def size(self) -> int:
-        return sum(file.size - file.others_part for file in self._files.values())
+        if not self._files:
+            return 0
+        seen = [file.own_part for file in self._files.values() if not file.is_inferred]
+        inferred = (file.own_part for file in self._files.values() if file.is_inferred)
+        largest = _LIKE_SIZE * max(seen, default=0)
+        return sum(seen) + sum(size for size in inferred if size <= largest)
 
     def holds(self, major: int, minor: int, inode: int) -> bool:
         return (os.makedev(major, minor), inode) in self._files
@@ -70,9 +82,10 @@ class MemoryFiles:
             key, size = (status.st_dev, status.st_ino), status.st_blocks * 512
             if file := self._files.get(key):
                 file.path, file.size, file.others_part = path, size, min(file.others_part, size)
+                if file.is_inferred and way != path:
+                    file.is_inferred = not _is_writable(way)
                 return key
-            # A descriptor's link has the mode that it was opened with.
-            is_written = os.lstat(way).st_mode & stat.S_IWUSR and stat.S_ISREG(status.st_mode)
+            is_written = _is_writable(way) and stat.S_ISREG(status.st_mode)
             is_in_memory = path.startswith(_MEMFD) or key[0] in _folders_in_memory().values()
             if not (is_written and is_in_memory):
                 return None
@@ -92,8 +105,14 @@ class MemoryFiles:
                     is_unseen = (status.st_dev, status.st_ino) not in self._files
                     is_fresh = status.st_ctime >= self._looked_at
                     if is_own and is_unseen and is_fresh and status.st_size <= unexplained:
-                        self._note(entry.path, entry.path)
+                        if key := self._note(entry.path, entry.path):
+                            self._files[key].is_inferred = True
                         unexplained -= status.st_size
+
+
+def _is_writable(way: bytes) -> bool:
+    """A descriptor's link has the mode that it was opened with."""
+    return bool(os.lstat(way).st_mode & stat.S_IWUSR)
 
 
 def _bytes_written(pids: Collection[int]) -> int:

@@ -67,7 +67,7 @@ def lock(path: str, *, wait: bool = False) -> int | None:
 
 
 class Lock:
-    """A lock whose file a clean-up may remove."""
+    """A lock whose file a clean-up may remove or move away."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -75,7 +75,10 @@ class Lock:
 
     @property
     def is_held(self) -> bool:
-        return self._fd is not None and os.fstat(self._fd).st_nlink > 0
+        try:
+            return self._fd is not None and os.path.samefile(self._fd, self._path)
+        except FileNotFoundError:
+            return False
 
     def hold(self, patience: float = 0) -> bool:
         """Take it, or take it again. False if another process has it."""

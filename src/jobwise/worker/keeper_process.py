@@ -122,13 +122,14 @@ class LeaseRunner:
                 os.fdatasync(self._journal)
 
     def _move_to_copy(self) -> None:
-        """If the journal has been removed, and put back."""
-        if self._order and not os.fstat(self._journal).st_nlink:
-            with contextlib.suppress(OSError):
-                copy = os.open(self._order.journal, os.O_RDWR | os.O_APPEND)
-                complete_copy(self._journal, copy)
-                os.close(self._journal)
-                self._journal = copy
+        """If the journal has been removed or moved away, and put back."""
+        with contextlib.suppress(OSError):
+            if not self._order or os.path.samefile(self._journal, self._order.journal):
+                return
+            copy = os.open(self._order.journal, os.O_RDWR | os.O_APPEND)
+            complete_copy(self._journal, copy)
+            os.close(self._journal)
+            self._journal = copy
 
     def _restore_alone(self) -> None:
         """Undo a clean-up while there is no worker to do it, unless the folders are root's."""
