@@ -135,6 +135,7 @@ _CLOSING = re.compile(
     r"|- (?:\w*sh|powershell)$|IMPORTANT: You may need|\$ (?:conda|module) "
     r"|It is also possible your cache|Also make sure that all modulef|Try: .module spider"
     r"|CUDA kernel errors might|For debugging consider|Compile with `TORCH_|CPU time ?:"
+    r"|.{0,80}\[launch\.py:\d+:sigkill_handler\]"
     r"|The output \(if any\)|Read file <|PS:$"
 )
 # What is left of a line when these are taken out is what it tells.
