@@ -1,5 +1,6 @@
 """Which file a command's name stands for, and which program the kernel would start for it."""
 
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -19,17 +20,19 @@ def located(cwd: bytes, path: bytes) -> bytes:
 
 def find_command(name: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> bytes | None:
     """Search as execvp does. A match that cannot be executed is the last resort."""
-    if not name:
+    if not name or b"\0" in name:
         return None
     folders = [b""] if b"/" in name else env.get(b"PATH", DEFAULT_PATH).split(b":")
-    last_resort = None
-    for folder in folders:
-        path = os.path.join(cwd, folder, name)
-        if os.path.exists(path):
-            if os.path.isfile(path) and os.access(path, os.X_OK):
-                return located(cwd, os.path.join(folder, name))
-            last_resort = last_resort or located(cwd, os.path.join(folder, name))
-    return last_resort
+    paths = _places(name, cwd, *folders)
+    for path in paths:
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return path
+    return next(filter(os.path.exists, paths), None)
+
+
+@functools.lru_cache(maxsize=1)  # every task of an array asks
+def _places(name: bytes, cwd: bytes, *folders: bytes) -> list[bytes]:
+    return [located(cwd, os.path.join(folder, name)) for folder in folders]
 
 
 def interpreter_of(path: bytes) -> bytes | None:

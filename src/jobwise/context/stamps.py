@@ -35,10 +35,10 @@ def changed_programs(spec: JobSpec) -> tuple[str, ...]:
     for stamp in spec.programs:
         with contextlib.suppress(OSError):
             status = os.stat(stamp.path)
-            differs = (status.st_size, status.st_mtime_ns) != (stamp.size, stamp.modified)
+            if (status.st_size, status.st_mtime_ns) == (stamp.size, stamp.modified):
+                continue
             # Another machine has a copy of its own, which may always have differed.
-            is_same_file = os.uname().nodename == spec.submitter.host
-            if differs and (is_same_file or status.st_ctime > stamp.at):
+            if os.uname().nodename == spec.submitter.host or status.st_ctime > stamp.at:
                 changed.append(as_text(stamp.path))
     return tuple(changed)
 

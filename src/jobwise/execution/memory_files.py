@@ -39,7 +39,7 @@ class MemoryFiles:
         self._started = self._looked_at = time.time() - _CLOCK_TICK
         self._files: dict[Key, _File] = {}
         self._folders: set[bytes] = set()  # in which it was writing at the last look
-        self._written = _written_in(_own_counts())
+        self._written: int | None = None  # as of the last look; most tasks end before the first
 
     @property
     def size(self) -> int:
@@ -70,7 +70,11 @@ class MemoryFiles:
             path = self._files[key].path
             if self._note(path, path) != key:
                 del self._files[key]
-        written = _bytes_written(pids)
+        own = _written_in(procfs.read("self", "io"))
+        # A process's counts, and ours, include those of its ended children.
+        written = own + sum(_written_in(procfs.read(pid, "io")) for pid in pids)
+        if self._written is None:
+            self._written = own
         unexplained = written - self._written - max(self.size - size_before, 0)
         self._note_neighbours(folders | self._folders, unexplained)
         self._folders, self._looked_at, self._written = folders, now, written
@@ -115,27 +119,10 @@ def _is_writable(way: bytes) -> bool:
     return bool(os.lstat(way).st_mode & stat.S_IWUSR)
 
 
-def _bytes_written(pids: Collection[int]) -> int:
-    """Other than to disks. A process's counts, and ours, include those of its ended children."""
-    return _written_in(_own_counts()) + sum(_written_in(procfs.read(pid, "io")) for pid in pids)
-
-
 def _written_in(counts: bytes) -> int:
+    """Other than to disks."""
     words = counts.split()
     return int(words[3]) - int(words[11]) if words else 0
-
-
-def _own_counts() -> bytes:
-    try:
-        return os.pread(_counts_file(os.getpid()), 512, 0)
-    except OSError:
-        return b""
-
-
-@functools.cache
-def _counts_file(pid: int) -> int:
-    """It stays open, since every task reads it as it starts."""
-    return os.open(f"/proc/{pid}/io", os.O_RDONLY)
 
 
 @functools.cache

@@ -22,6 +22,9 @@ class Array(Value, frozen=True):
     def __len__(self) -> int:
         return sum((last - first) // step + 1 for first, last, step in self.ranges)
 
+    def __bool__(self) -> bool:
+        return bool(self.ranges)
+
     def index_at(self, position: int) -> int:
         for first, last, step in self.ranges:
             size = (last - first) // step + 1

@@ -41,6 +41,8 @@ class Recorder:
         self.alive = True  # once false, stop polling: the file stays readable
         self.tracer_pid = tracer_pid
         self._channel = Channel[News](connection, News)
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
         self._counters = counters
         self._received = self._round_requested = self._round_captured = 0
         self._closed = False
@@ -162,9 +164,7 @@ class Recorder:
         return self._received < self._counters[NEWS_POSTED]
 
     def _readable(self, seconds: float) -> bool:
-        poll = select.poll()
-        poll.register(self._channel, select.POLLIN)
-        return bool(poll.poll(seconds * 1000))
+        return bool(self._poll.poll(seconds * 1000))
 
     def _send(self, command: Command) -> None:
         try:

@@ -65,6 +65,7 @@ class Attempts:
             ask,
         )
         self._lease, self._spec = order.assignment.lease, order.assignment.spec
+        self._typed = typed_outputs(self._spec)
         self._kills = memory.kills()
         self._scratch = Scratch(order.scratch)
         self._planner: Planner | None = None
@@ -290,8 +291,7 @@ class Attempts:
     def _streams(self, task: Task, plan: Plan) -> Streams:
         site = self._order.site
         stdin, stdout, stderr = (path or DISCARD for path in plan.streams)
-        typed = typed_outputs(self._spec)
-        files = FileStreams(stdin, stdout, stderr, truncate=plan.afresh, typed=typed)
+        files = FileStreams(stdin, stdout, stderr, truncate=plan.afresh, typed=self._typed)
         if site.server_host or None in plan.streams:
             with contextlib.suppress(PoolUnavailable):  # copies are then kept in memory
                 private_folder(site.files.files_of(task.job))
