@@ -10,7 +10,6 @@ from jobwise.model.evidence import Evidence, Step
 from jobwise.model.grids import values_at
 from jobwise.model.ids import JobId
 from jobwise.model.placeholders import INDEX, PLACEHOLDER, filled
-from jobwise.model.secrets import Secrets
 from jobwise.model.settings import Home
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.text import as_text, command_text
@@ -87,6 +86,8 @@ class Task(Value, frozen=True):
         return all(marks & {b"%a", INDEX} or (axes and axes <= marks) for marks in used)
 
     def evidence(self, steps: tuple[Step, ...] = (), attempt: int = 1) -> Evidence:
+        from jobwise.model.secrets import Secrets  # its patterns would slow every `submit`
+
         spec, argv = self.spec, (steps and steps[0].argv) or self.argv
         secrets = Secrets(spec.env, spec.submitter.env)
         first, asked = steps[0] if steps else Step(""), spec.resources

@@ -4,7 +4,6 @@ import grp
 import os
 import pwd
 import shlex
-import shutil
 from collections.abc import Mapping, Sequence
 
 from jobwise.model.context import Context
@@ -32,7 +31,7 @@ def lacking_group(submitter: Context) -> grp.struct_group | None:
 
 def group_to_enter(submitter: Context) -> str | None:
     """That group's name, if `sg` will grant it without a password."""
-    if (group := lacking_group(submitter)) is None or not shutil.which("sg"):
+    if (group := lacking_group(submitter)) is None or not _find_sg():
         return None
     is_member = group.gr_gid in os.getgrouplist(user_name(os.geteuid()), _login_gid())
     return group.gr_name if is_member or os.geteuid() == 0 else None
@@ -42,7 +41,7 @@ def in_group(group: str, command: Sequence[str | bytes], env: Mapping[bytes, byt
     """The command, to be started with `env`."""
     kept = [b"%s=%s" % (name, env[name]) for name in _DROPPED if name in env]
     line = shlex.join(map(os.fsdecode, ["exec", "env", *kept, *command]))
-    return [shutil.which("sg") or "sg", group, "-c", line]
+    return [_find_sg() or "sg", group, "-c", line]
 
 
 def _login_gid() -> int:
@@ -50,3 +49,9 @@ def _login_gid() -> int:
         return pwd.getpwuid(os.geteuid()).pw_gid
     except KeyError:
         return os.getegid()
+
+
+def _find_sg() -> str | None:
+    import shutil  # it loads every compression library, which would slow each `submit`
+
+    return shutil.which("sg")
