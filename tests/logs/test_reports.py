@@ -47,6 +47,13 @@ def test_the_word_before_an_errno_is_not_always_a_file():
     assert "mesh.h5" in told("mesh.h5: No such file or directory").summary
 
 
+def test_an_exception_is_only_possible_beside_an_error_that_names_a_cause():
+    traceback = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\nKeyError: 7\n'
+    before = "cp: cannot stat 'mesh.h5': No such file or directory\n" + "reading\n" * 9
+    assert (told(traceback).cause, told(traceback).confidence) == ("uncaught-exception", "certain")
+    assert told(before + traceback).confidence == "possible"
+
+
 def test_a_damaged_heap_in_a_daemon_is_not_the_jobs_fault():
     found = told("double free or corruption (out)\npbs_server(job_free+0x4a)[0x41b2ea]")
     assert found.cause == "heap-corruption"

@@ -13,6 +13,7 @@ _LONG_AFTER = 100  # lines, after which a failure is another matter
 _SCRIPTS_END = 4  # lines that a script prints whatever became of its commands
 _CAN_GO_ON = ("python", "cuda", "mpi", "network", "runtime", "valgrind", "program", STATED)
 _ENDS_MPI = (Cause.MPI_ABORT, Cause.MPI_ERROR, Cause.MPI_NO_FINALIZE)
+_SAYS_ONLY_HOW = (Cause.UNCAUGHT_EXCEPTION, Cause.NONZERO_EXIT)
 # Causes whose words seldom mean anything else.
 _PLAIN = (
     Cause.NOT_CONVERGED,
@@ -76,11 +77,12 @@ class TextWitness:
             for other in reasons
         )
 
-    def _follows_an_error(self, exception: Clue) -> bool:
-        """A failed system call just above it names a cause, and may have led to it."""
-        return exception.cause == Cause.UNCAUGHT_EXCEPTION and any(
-            (other.source, other.file) == ("strerror", exception.file)
-            and 0 < exception.line - other.line <= _SCRIPTS_END
+    def _may_hide_a_cause(self, clue: Clue) -> bool:
+        """It says only how the job ended, and an error near it names a cause."""
+        return clue.cause in _SAYS_ONLY_HOW and any(
+            other.file == clue.file
+            and other.cause not in (*_SAYS_ONLY_HOW, *ONLY_THE_END, Cause.APPLICATION_ERROR)
+            and abs(other.work_after - clue.work_after) <= FAR
             for other in self._said
         )
 
@@ -92,6 +94,8 @@ class TextWitness:
         if clue.source == STATED:
             is_last = clue.work_after <= 1 and not clue.outlived
             return "likely" if is_last and clue.cause in _PLAIN else "possible"
+        if self._may_hide_a_cause(clue):
+            return "possible"
         if Trait.FINAL in clue.traits:
             return "certain" if clue.work_after < FAR else "likely"
         if clue.role == Role.ERROR:
@@ -102,7 +106,7 @@ class TextWitness:
             return "possible" if is_alone or clue.cause == Cause.APPLICATION_ERROR else "likely"
         if clue.role == Role.REASON and clue.source not in SCHEDULERS and self._has_a_rival(clue):
             return "possible"
-        if self._follows_an_error(clue) or (_is_survivable(clue) and clue.work_after > NEAR):
+        if _is_survivable(clue) and clue.work_after > NEAR:
             return "possible"
         return "likely" if clue.status and clue.signal else "certain"
 
