@@ -1,6 +1,6 @@
 """Scores `jobwise why` on real logs. Usage: score.py FOLDER PART [--list]
 
-PART is `dev`, `test`, `late`, `fresh` or `last`.
+PART is `dev`, `test`, or the `part` of some labels.
 labels.jsonl gives each log's repository, commit, path and checksum, and
 FOLDER holds it as OWNER+NAME/PATH. docs/performance.md says what is counted.
 """
@@ -80,7 +80,7 @@ def judge(label, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("part", choices=("dev", "test", "late", "fresh", "last"))
+    parser.add_argument("part", choices=("dev", "test", "late", "fresh", "last", "final"))
     parser.add_argument("--list", action="store_true", help="name each log that misses")
     options = parser.parse_args()
     rows = Path(__file__).with_name("labels.jsonl").read_text().splitlines()
