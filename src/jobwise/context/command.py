@@ -20,12 +20,12 @@ def located(cwd: bytes, path: bytes) -> bytes:
 
 def find_command(name: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> bytes | None:
     """Search as execvp does. A match that cannot be executed is the last resort."""
-    if not name or b"\0" in name:
+    if not name:
         return None
     folders = [b""] if b"/" in name else env.get(b"PATH", DEFAULT_PATH).split(b":")
     paths = _places(name, cwd, *folders)
     for path in paths:
-        if os.access(path, os.X_OK) and os.path.isfile(path):
+        if os.path.isfile(path) and os.access(path, os.X_OK):
             return path
     return next(filter(os.path.exists, paths), None)
 
