@@ -220,7 +220,15 @@ static long timed_connect(void) {
     return CALL(connect, timed(socket(AF_INET, SOCK_STREAM, 0), SO_SNDTIMEO), P &address, sizeof address);
 }
 static long timed_terminal(void) { return CALL(read, terminal(0, 10 * seconds).ours, P got, 8); }
-static long timed_between_bytes(void) { return CALL(read, begun(terminal(8, 10 * seconds), 0), P got, 8); }
+/* Its buffer must come from disk, so the thread sleeps once more on its way out of the call. */
+static long timed_between_bytes(void) {
+    int file = open("page", O_RDWR | O_CREAT, 0600);
+    write(file, data, 4096), fsync(file), posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+    char *page = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+    long count = CALL(read, begun(terminal(8, 10 * seconds), 0), P page, 8);
+    memcpy(got, page, count > 0 ? count : 0);
+    return count;
+}
 
 #define C(name) {#name, name}
 static struct Case { char *name; long (*run)(void); } cases[] = {

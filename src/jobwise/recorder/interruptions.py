@@ -63,7 +63,8 @@ class Unfinished:
             return not self.is_late
         self.done += count
         if self.time_out and self.time_out.renewed:
-            self.deadline = sleeps.start_of_last(self.tid) + self.time_out.seconds
+            since = sleeps.start_of_last(self.tid, self.call.name)
+            self.deadline = since + self.time_out.seconds
             self.was_woken = False
         return True
 
@@ -113,7 +114,7 @@ class Interruptions:
         call = CutCall(pid, tid, registers.abi, registers.call)
         if registers.result > 0 and call.rest(registers.result) is None:
             return otherwise
-        unfinished = Unfinished(tid, registers, call, self.sleeps.start_of_last(tid))
+        unfinished = Unfinished(tid, registers, call, self.sleeps.start_of_last(tid, call.name))
         if not unfinished.done and unfinished.deadline is None:
             if registers.result == -errno.EINTR:
                 registers.changed({registers.abi.result: _RESTART_UNLESS_HANDLED}).apply(tid)

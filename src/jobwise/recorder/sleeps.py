@@ -14,6 +14,7 @@ from jobwise.system import procfs
 MIN_INTERVAL, LONG_INTERVAL = 0.1, 1.0
 # Of one CPU: the first up to the long interval, and the second however many threads there are.
 CPU_SHARE, MAX_CPU_SHARE = 0.001, 0.01
+_READS = ("read", "readv")
 
 
 class Sleeper(NamedTuple):
@@ -31,10 +32,16 @@ def sleeper(tid: int) -> Sleeper | None:
     return Sleeper(Call(X86_64.names.get(int(words[0]), ""), tuple(arguments)), sp, pc)
 
 
+class _Sleep(NamedTuple):
+    switches: int
+    reads: int | None  # those that the thread had finished, if it sleeps in another
+    since: float
+
+
 class Sleeps:
     def __init__(self) -> None:
         self.next_look = 0.0
-        self._seen: dict[int, tuple[int, float]] = {}  # by thread: which sleep, and since when
+        self._seen: dict[int, _Sleep] = {}  # by thread
 
     def look(self, tids: Iterable[int]) -> None:
         began, seen = time.thread_time(), {}
@@ -42,20 +49,38 @@ class Sleeps:
             status = procfs.read(tid, "status")
             if b"\nState:\tS" in status:
                 switches, earlier = _switches(status), self._seen.get(tid)
-                is_same = earlier and earlier[0] == switches
-                seen[tid] = earlier if earlier and is_same else (switches, time.monotonic())
+                is_same = earlier and earlier.switches == switches
+                seen[tid] = earlier if earlier and is_same else _new_sleep(tid, switches)
         self._seen = seen
         cost = time.thread_time() - began
         interval = max(MIN_INTERVAL, min(cost / CPU_SHARE, LONG_INTERVAL), cost / MAX_CPU_SHARE)
         self.next_look = time.monotonic() + interval
 
-    def start_of_last(self, tid: int) -> float:
-        """When a thread that has just stopped fell asleep: never too early."""
-        switches, since = self._seen.pop(tid, (None, 0.0))
-        # The stop is one more switch.
-        if switches is not None and _switches(procfs.read(tid, "status")) == switches + 1:
-            return since
-        return time.monotonic()
+    def start_of_last(self, tid: int, call: str) -> float:
+        """When a thread that has just stopped in this call fell asleep: never too early."""
+        if (sleep := self._seen.pop(tid, None)) is None:
+            return time.monotonic()
+        # The stop is one more switch. A terminal's read may add others, as it pages its buffer in.
+        is_same = _switches(procfs.read(tid, "status")) == sleep.switches + 1 or (
+            call in _READS and sleep.reads is not None and _reads(tid) == sleep.reads + 1
+        )
+        return sleep.since if is_same else time.monotonic()
+
+
+def _new_sleep(tid: int, switches: int) -> _Sleep:
+    asleep = sleeper(tid)
+    reads = _reads(tid) if asleep and asleep.call.name in _READS else None
+    # What was read is of one sleep only if the thread has not moved meanwhile.
+    if reads is not None and (
+        sleeper(tid) is None or _switches(procfs.read(tid, "status")) != switches
+    ):
+        reads = None
+    return _Sleep(switches, reads, time.monotonic())
+
+
+def _reads(tid: int) -> int | None:
+    words = procfs.read(tid, f"task/{tid}/io").split()
+    return int(words[5]) if words else None
 
 
 def _switches(status: bytes) -> int:
