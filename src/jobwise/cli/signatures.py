@@ -61,7 +61,7 @@ def command(files: tuple[Path, ...], log: str | None) -> None:
 
 
 def _try(own: list[Signature], log: str) -> bool:
-    knowledge = Knowledge(with_own(own, load_library()))
+    knowledge = Knowledge(with_own(tuple(own), load_library()))
     evidence = load_logs([log], knowledge)
     clues = secrets_of(evidence).hide_in(evidence.log.clues if evidence.log else ())
     ids = dict.fromkeys([each.id for each in own] or (x.signature for x in clues if x.signature))

@@ -69,13 +69,12 @@ class Sleeps:
 
 def _new_sleep(tid: int, switches: int) -> _Sleep:
     asleep = sleeper(tid)
-    reads = _reads(tid) if asleep and asleep.call.name in _READS else None
-    # What was read is of one sleep only if the thread has not moved meanwhile.
-    if reads is not None and (
-        sleeper(tid) is None or _switches(procfs.read(tid, "status")) != switches
-    ):
-        reads = None
-    return _Sleep(switches, reads, time.monotonic())
+    if not (asleep and asleep.call.name in _READS):
+        return _Sleep(switches, None, time.monotonic())
+    reads = _reads(tid)
+    # The count belongs to this sleep only if the thread has not moved meanwhile.
+    is_still = sleeper(tid) and _switches(procfs.read(tid, "status")) == switches
+    return _Sleep(switches, reads if is_still else None, time.monotonic())
 
 
 def _reads(tid: int) -> int | None:

@@ -134,9 +134,8 @@ def _is_only_a_warning(page: Page, signature: Signature, match: _Match) -> bool:
     """Words that end a program in its example, and here stand in a warning."""
     if signature.role != Role.REASON or signature.source in SCHEDULERS:
         return False
-    opening = page.text[page.around(match.start, match.start)[0] : match.start]
     is_meant = Trait.FINAL in signature.traits or "warn" in signature.example.lower()
-    return not is_meant and bool(_WARNS.search(opening))
+    return not is_meant and bool(_WARNS.search(page.opening(match.start)))
 
 
 def _filled(template: str | None, groups: Groups) -> str | None:

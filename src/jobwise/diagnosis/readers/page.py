@@ -239,8 +239,12 @@ class Page:
         )
         return bool(_GOES_ON.search(self.line(index) + ("" if is_own else f" {following}")))
 
+    def opening(self, position: int) -> str:
+        """What stands before a place on its line, as far as it is near."""
+        return self.text[self.around(position, position)[0] : position]
+
     def is_warning(self, position: int) -> bool:
-        return bool(_WARNING.search(self.text[self.around(position, position)[0] : position]))
+        return bool(_WARNING.search(self.opening(position)))
 
     def excuses(self, *indices: int) -> bool:
         """Whether one of these lines, beside a report, tells of going on. A warning is its own."""

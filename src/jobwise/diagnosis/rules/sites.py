@@ -31,7 +31,7 @@ def judge_at_site(case: Case, verdict: Verdict) -> Finding:
 
 
 def _ended(case: Case, verdict: Verdict) -> Finding:
-    cause = next((Cause(known) for known in ENDINGS if known == verdict.cause), Cause.KILLED)
+    cause = Cause(verdict.cause) if verdict.cause in ENDINGS else Cause.KILLED
     clause, advice = ENDINGS[cause].clause.format(verdict.scheduler), ENDINGS[cause].advice
     if cause == Cause.KILLED:
         clause = f"{verdict.scheduler} stopped it"

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 from jobwise.diagnosis.readers.matching import read_signatures
@@ -53,10 +53,11 @@ def load_library(env: Mapping[str, str] = os.environ) -> Library:
             own += read_signature_file(path)
         except BadSignature as error:
             problems.append(str(error))
-    return with_own(own, built_in(), problems) if own or problems else built_in()
+    return with_own(tuple(own), built_in(), tuple(problems)) if own or problems else built_in()
 
 
-def with_own(own: Sequence[Signature], rest: Library, problems: Sequence[str] = ()) -> Library:
+@lru_cache(maxsize=1)  # each failed task asks, and a scanner takes 40 ms to compile
+def with_own(own: tuple[Signature, ...], rest: Library, problems: tuple[str, ...] = ()) -> Library:
     by_id: dict[str, Signature] = {}
     for signature in (*own, *rest.signatures):
         by_id.setdefault(signature.id, signature)
