@@ -120,6 +120,14 @@ def test_environment_and_directory_options(pool):
 
 
 @both
+def test_a_job_gets_no_thread_count_or_buffering_that_its_submitter_did_not_set(pool, verb):
+    names = {line.partition("=")[0] for line in pool(verb, "--", "env").stdout.splitlines()}
+    assert "PATH" in names
+    added = names - pool.env.keys()
+    assert [name for name in added if "THREAD" in name or name.startswith("PYTHON")] == []
+
+
+@both
 def test_pythons_variables_reach_the_job_but_not_jobwise(pool, verb):
     for module in ("click", "msgspec", "socket", "zmq", "drgn"):
         (pool.folder / f"{module}.py").write_text("raise SystemExit('the wrong module')")
