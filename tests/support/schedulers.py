@@ -64,9 +64,15 @@ def _free_ports(count):
 @contextlib.contextmanager
 def _pool(script, **settings):
     with _open_folder() as folder:
-        env = BASE_ENV | {"POOL_PORT": str(_free_ports(4))} | settings
+        env = BASE_ENV | settings
+
+        def start():
+            ports = {"POOL_PORT": str(_free_ports(4))}
+            return subprocess.run([POOLS / script, "up", folder], env=ports | env)
+
         try:
-            subprocess.run([POOLS / script, "up", folder], env=env, check=True)
+            if start().returncode:  # another test may take a port before the daemons bind it
+                start().check_returncode()
             show = ["bash", "-c", 'eval "$("$0" env "$1")"; env -0', POOLS / script, folder]
             listing = subprocess.check_output(show, env=BASE_ENV, text=True)
             yield dict(item.split("=", 1) for item in listing.split("\0") if item)
