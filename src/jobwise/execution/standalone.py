@@ -41,8 +41,9 @@ def run_alone(launch: Launch, streams: Streams) -> Step:
         if received.number == signal.SIGINT and has_it and os.isatty(0):
             keeper.note_ctrl_c()
         elif received.number == signal.SIGINT:
-            _interrupt(skip_own_group=has_it)
+            # In this order, or a command that dies at once would seem to have ended by itself.
             keeper.stop("cancelled", WITH_CTRL_C, first=0)
+            _interrupt(skip_own_group=has_it)
         elif not launch.foreground:
             keeper.stop("cancelled", f"by {signal.Signals(received.number).name}")
         elif not (has_it and received.number == signal.SIGQUIT):
