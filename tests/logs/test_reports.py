@@ -48,7 +48,9 @@ def test_the_word_before_an_errno_is_not_always_a_file():
 
 
 def test_an_exception_is_only_possible_beside_an_error_that_names_a_cause():
-    traceback = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\nKeyError: 7\n'
+    traceback = (
+        'Traceback (most recent call last):\n  File "a.py", line 3, in <module>\nKeyError: 7\n'
+    )
     before = "cp: cannot stat 'mesh.h5': No such file or directory\n" + "reading\n" * 9
     assert (told(traceback).cause, told(traceback).confidence) == ("uncaught-exception", "certain")
     assert told(before + traceback).confidence == "possible"

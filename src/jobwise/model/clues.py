@@ -43,6 +43,7 @@ class Trait(StrEnum):
     ROUTINE = "routine"  # a healthy run printed it too
     FINAL = "final"  # the run has failed, though the program goes on to end as usual
     USUAL = "usual"  # the cause holds unless the passage's own words name another
+    CAUGHT = "caught"  # the program caught the exception and printed it, so it may have gone on
     DEATH = "death"  # it only says that a process died of `signal`
     CRASH = "crash"  # a fault's signal: the rules for crashes give the cause
     QUOTA = "quota"  # the disk is full for this user only

@@ -42,7 +42,14 @@ _DEAD_LOADER = re.compile(r"DataLoader worker \(pid \d+\) is killed by signal: (
 _LOADER_DIED = re.compile(
     r"DataLoader worker \(pid(?:\(s\))? (\d{1,9})[\d, ]*\) (?:is killed|exited)"
 )
-_FROM_A_LOADER = re.compile(r"Caught \w+ in DataLoader worker")
+# The traceback of the exception that these pass on follows them.
+_WRAPS_ANOTHER = re.compile(
+    r"Caught \w+ in (?:DataLoader worker|replica \d|pin memory)"
+    r"|The following operation failed in the TorchScript"
+    r"|\s*-- Process \d+ terminated with the following error"
+)
+# A traceback starts at the frame that caught the exception, or else at one of these.
+_ENTRY_POINTS = (None, "<module>", "_run_module_as_main", "_bootstrap", "_bootstrap_inner")
 _LOADERS_END = {
     "Killed": (
         Cause.OUT_OF_MEMORY,
@@ -98,6 +105,9 @@ def read_tracebacks(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
                     lines_after=clue.lines_after,
                     work_after=clue.work_after,
                 )
+            is_whole = page.line(above + 1).endswith("(most recent call last):")
+            if is_whole and frames[0].function not in _ENTRY_POINTS:
+                clue = replace(clue, traits=(*clue.traits, Trait.CAUGHT))
             handled = _HANDLED.search(page.text, raised.end(), stop)
             specific = handled and handled[1] and clue.cause != Cause.UNCAUGHT_EXCEPTION
             root = clue if specific else None
@@ -167,7 +177,7 @@ def _clue(
             clue = replace(clue, cause=cause, meaning=meaning, advice=advice, subject=None)
             # A bare "Bus error" is a cause of its own, and this says more.
             clue = replace(clue, role=Role.REASON) if cause == Cause.DISK_FULL else clue
-    elif _FROM_A_LOADER.match(text):  # the loader's own traceback follows
+    elif _WRAPS_ANOTHER.match(page.text, raised.end()):
         clue = replace(clue, cause=Cause.UNCAUGHT_EXCEPTION, role=Role.CLOSING)
     elif "maximum recursion depth" in text:
         clue = replace(clue, cause=Cause.STACK_OVERFLOW)

@@ -109,6 +109,7 @@ _FRAME = (
     r"|#\d+ |\[ ?\d+\] \S|@ \S|\S+ [0-9A-F]{8,16} \S+ \S+ \S+$|frame #\d|\S+\(\S*\) ?\[0x|\d+: 0x"
     r"|\[0x|\d+ 0x|0x[0-9a-f]+ .*\[\S+\]$|Image PC Routine|Traceback \(most|(?i:(?:stack ?"
     r"|back ?)trace\b)|[~^ ]+$"
+    r"|\d{1,3}\. (?:[│├└]|\(function |[\w.]+:::?[\w.`]+\()"  # rlang's
 )
 _IS_FRAME = re.compile(_FRAME)
 _ACCOUNTING = (
@@ -206,6 +207,8 @@ _CAUSES = {
 VAGUE = (Cause.APPLICATION_ERROR, Cause.BAD_INPUT)
 _CLASSES = [(cause, re.compile(words, re.IGNORECASE)) for cause, words in _CAUSES.items()]
 _BAD_INPUT = dict(_CLASSES)[Cause.BAD_INPUT]
+# R repeats the call that failed, whose names say nothing of the reason.
+_IN_A_CALL = re.compile(r"^Error in `?[\w.:$]+\(.*?\)`? ?:(?: |$)")
 _OPENING = 300  # characters; a word beyond them is part of some data
 _NUMBERS = re.compile(r"[-+]?\d(?:[\da-fx.:]|[eE][-+])*")
 
@@ -282,11 +285,12 @@ def tells_of_a_start(line: str) -> bool:
 
 def cause_in(gist: str, *lines: str) -> Cause:
     """Advice on what to check often speaks of input, so only the first lines can tell of that."""
-    for text in (gist, *lines):
+    gist, *told = (_IN_A_CALL.sub("", text) for text in (gist, *lines))
+    for text in (gist, *told):
         for cause, words in _CLASSES:
             if cause != Cause.BAD_INPUT and words.search(text):
                 return cause
         if text == gist and _BAD_INPUT.search(gist):
             return Cause.BAD_INPUT
-    is_input = any(map(_BAD_INPUT.search, lines[:2]))
+    is_input = any(map(_BAD_INPUT.search, told[:2]))
     return Cause.BAD_INPUT if is_input else Cause.APPLICATION_ERROR

@@ -8,6 +8,7 @@ from jobwise.diagnosis.rules.case import Finding
 from jobwise.model.clues import FAILURES, Clue, Role, Trait
 
 MOST_PASSAGES = 6
+_ALIKE = 250  # characters; readers cut a longer line at different places
 _WORTH_A_LOOK, _WORTH_SHOWING = 2.5, 6.0  # scores: where the cause is in doubt, and where it is not
 
 
@@ -39,9 +40,9 @@ def add_passages(finding: Finding, candidates: Sequence[Clue], clues: Sequence[C
     passages = [quoted(clue) for clue in (*best[:2], *first, *rivals[:3], *best[2:], *ends[:1])]
     if not finding.is_explained or (in_doubt and candidates and candidates[0].work_after):
         passages.insert(3, last_lines(clues))
-    shown = set(map(shape, finding.quotes))
+    shown = {shape(line)[:_ALIKE] for line in finding.quotes}
     for passage in passages:
-        new = tuple(line for line in passage if shape(line) not in shown)
+        new = tuple(line for line in passage if shape(line)[:_ALIKE] not in shown)
         if new and len(finding.passages) < MOST_PASSAGES:
             finding.passages.append(new)
-            shown.update(map(shape, new))
+            shown.update(shape(line)[:_ALIKE] for line in new)

@@ -47,6 +47,7 @@ _PASSED_ON = (
     *(Cause.NETWORK_FAILURE, Cause.UNCAUGHT_EXCEPTION, Cause.APPLICATION_ERROR),
     *(Cause.NONZERO_EXIT, Cause.UNKNOWN, Cause.WAITING),
 )
+_STOPPED = (Cause.CANCELLED, Cause.TIME_LIMIT, Cause.PREEMPTED)
 _VAGUENESS = {cause: place for place, cause in enumerate((*_ENDS, *_PASSED_ON), 1)}
 _ROWS = {Role.VERDICT: Row.VERDICT, Role.CONSEQUENCE: Row.CONSEQUENCE, Role.HINT: Row.HINT}
 
@@ -78,6 +79,8 @@ def is_in_passing(error: Clue) -> bool:
 
 def _row(clue: Clue, others: Sequence[Clue]) -> Row:
     match clue.role:
+        case Role.REASON | Role.CONSEQUENCE if _ran_on_until_stopped(clue, others):
+            return Row.ERROR
         case Role.REASON:
             return _row_of_reason(clue, others)
         case Role.ERROR | Role.HINT if _is_beside_a_kill(clue, others):
@@ -99,6 +102,15 @@ def _row_of_reason(clue: Clue, others: Sequence[Clue]) -> Row:
     if clue.cause in NO_GPU and not clue.frames and any(Trait.CRASH in x.traits for x in others):
         return Row.IGNORED_GPU_ERROR
     return Row.FAILURE
+
+
+def _ran_on_until_stopped(exception: Clue, others: Sequence[Clue]) -> bool:
+    """The program printed it, and no process exited before the scheduler ended the job."""
+    if Trait.CAUGHT not in exception.traits:
+        return False
+    causes = {x.cause for x in others}
+    was_stopped = any(x.source in SCHEDULERS and x.cause in _STOPPED for x in others)
+    return was_stopped and not causes & {Cause.NONZERO_EXIT, Cause.MPI_ABORT, Cause.ABORTED}
 
 
 def _is_never_survived(error: Clue, others: Sequence[Clue]) -> bool:

@@ -52,7 +52,8 @@ class TextWitness:
         if clue.role in (Role.ERROR, Role.CLOSING):
             return clue.work_after <= (NEAR if in_passing or clue.source == STATED else 2 * NEAR)
         later = (x.line - clue.line for x in self._said if x.file == clue.file)
-        return clue.work_after < FAR or any(0 < gap <= _LONG_AFTER for gap in later)
+        reach = NEAR if Trait.CAUGHT in clue.traits else FAR
+        return clue.work_after < reach or any(0 < gap <= _LONG_AFTER for gap in later)
 
     def _leads_to_the_end(self, hint: Clue) -> bool:
         """A mere complaint is a reason only where a program gave up straight after it."""
@@ -108,7 +109,8 @@ class TextWitness:
             return "possible"
         if _is_survivable(clue) and clue.work_after > NEAR:
             return "possible"
-        return "likely" if clue.status and clue.signal else "certain"
+        is_indirect = Trait.CAUGHT in clue.traits or (clue.status and clue.signal)
+        return "likely" if is_indirect else "certain"
 
 
 def _is_survivable(clue: Clue) -> bool:
