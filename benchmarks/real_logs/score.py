@@ -23,8 +23,9 @@ GREP = re.compile("error|fatal|fail|abort|killed", re.IGNORECASE)
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def half_of(repository):
-    return "test" if int(hashlib.sha256(repository.lower().encode()).hexdigest(), 16) % 2 else "dev"
+def part_of(label):
+    is_odd = int(hashlib.sha256(label["repo"].lower().encode()).hexdigest(), 16) % 2
+    return label.get("part", "test" if is_odd else "dev")
 
 
 def words(line):
@@ -78,15 +79,16 @@ def judge(label, path):
 
 
 def main():
+    rows = Path(__file__).with_name("labels.jsonl").read_text().splitlines()
+    labels = list(map(json.loads, rows))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("part", choices=("dev", "test", "late", "fresh", "last", "final"))
+    parser.add_argument("part", choices=sorted(set(map(part_of, labels))))
     parser.add_argument("--list", action="store_true", help="name each log that misses")
     options = parser.parse_args()
-    rows = Path(__file__).with_name("labels.jsonl").read_text().splitlines()
     totals = defaultdict(list)
-    for label in map(json.loads, rows):
-        if label.get("part", half_of(label["repo"])) != options.part:
+    for label in labels:
+        if part_of(label) != options.part:
             continue
         path = options.folder / label["repo"].replace("/", "+") / label["path"]
         found, marks = judge(label, path)
