@@ -48,7 +48,7 @@ _TROUBLE = re.compile(
 _PLACED = re.compile(r"\S+\.\w{1,5}[:(]\d+(?:[:,]\d+)?\)?: ")  # as a compiler names a place
 _DIRECT = re.compile(
     r"(?i)(?:\S+: )?\W*(?:invalid|unknown|unrecogni[sz]ed|illegal|missing|can ?not|can't"
-    r"|could ?not|couldn't|unable to|failed to|usage:) \S"
+    r"|could ?not|couldn't|unable to|fail(?:ed|ure) to|usage:) \S"
     r"|(?:[\w.+-]+ ){1,2}failed\b"
 )
 _AN_END = re.compile(r"(?i)\b(?:exit|abort|terminat|stop|halt|finish|quit|end|kill|fail|died)")
@@ -63,7 +63,7 @@ _INNOCENT = re.compile(
     r"|continuity|integration|truncation|prediction|sampling|largest|and) err(?:ors?)?\b(?!: [a-z])"
     r"|\berr(?:or)?s?[ -](?:rates?|estimat\w+|bars?|func\w+|norms?|tol\w*|analysis|correct\w+"
     r"|model|handl\w+|files?|logs?|output|streams?|path|threshold|check\w*|bounds?|terms?)\b"
-    r"|\berror messages?\b(?! ?:)"
+    r"|\berror messages?\b(?! ?:)|(?<=s )in error\b"
     r"|\bcritical (?:point|value|temp|dens|press|path|sect|time)\w*"
     r"|\b(?:err(?:or)?s?|fatal|fail\w*|missing|unknown|nan|bad|invalid|rejected|aborted)\b"
     rf"[\w ()]{{0,24}}?[=:] ?(?:{_NUMBER}|(?:none|false|true|null)\b)|\berr(?:or)?s? (?:of "
