@@ -11,7 +11,7 @@ import msgspec
 from jobwise.diagnosis import sweeps
 from jobwise.diagnosis.differences import differences, summarise
 from jobwise.diagnosis.log_engine import diagnose_log
-from jobwise.diagnosis.readers.output import Knowledge, read_output
+from jobwise.diagnosis.readers.output import Knowledge, read_files, read_output
 from jobwise.diagnosis.rules import endings
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts, wants_a_card
@@ -57,7 +57,8 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     if not evidence.steps:
         return _not_started(evidence, title)
     step = merged(evidence.steps)
-    case = Case(evidence, step, read_output(step.output, knowledge or Knowledge(built_in())))
+    knowledge = knowledge or Knowledge(built_in())
+    case = Case(evidence, step, read_output(step.output, knowledge), read_files(step, knowledge))
     finding = under_set_up(case, judge_at_site(case, step.verdict) if step.verdict else judge(case))
     gpus = case.resources.gpus or case.resources.gpus_per_rank
     add_gpu_facts(case.named(finding.node), finding, gpus)

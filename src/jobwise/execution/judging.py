@@ -26,7 +26,11 @@ def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
         cause, place = "unknown", None
     if cause == "ok":  # such as a script in which grep found nothing
         steps = tuple(
-            replace(step, trace=Trace(untraced=step.trace.untraced), output=(), context=None)
+            replace(step, trace=_of_a_good_run(step.trace), output=(), context=None)
             for step in steps
         )
     return Ended(task.position, steps[0], cause, place, steps[1:])
+
+
+def _of_a_good_run(trace: Trace) -> Trace:
+    return Trace(untraced=trace.untraced, files=trace.files)

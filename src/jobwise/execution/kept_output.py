@@ -1,19 +1,26 @@
 """What is kept of a failed step's output: its end, and what may state a reason before that."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
+from functools import cache
 from io import BufferedReader
+from itertools import chain
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from jobwise.model.clues import Line
 from jobwise.model.evidence import Output
 from jobwise.model.text import as_text
+from jobwise.model.trace import FileTail, Trace
 from jobwise.model.units import KIB, MIB
+from jobwise.recorder.written import open_for_writing
 
 if TYPE_CHECKING:
     from jobwise.diagnosis.signatures.library import Library
 
 TAIL_SIZE = EARLIER_SIZE = 32 * KIB
+MOST_WORDED = 8  # failed processes whose words are kept: so many first, and so many last
 
 
 def kept_output(fd: int, start: int, path: bytes | None, env: Mapping[bytes, bytes]) -> Output:
@@ -34,6 +41,36 @@ def kept_output(fd: int, start: int, path: bytes | None, env: Mapping[bytes, byt
         return Output("", name)
     *earlier, tail = (Line(above + part.line, as_text(part.data)) for part in parts)
     return Output(tail.text, name, tail.number, tuple(earlier))
+
+
+def with_reasons_only(trace: Trace, own: Set[str], env: Mapping[bytes, bytes]) -> Trace:
+    """Without the files of failed processes that hold only data. `own` are the job's outputs."""
+    if not any(end.written for end in trace.ends):
+        return trace
+    from jobwise.diagnosis.readers.excerpts import Sieve
+
+    sieve, others = Sieve(library_for(env), 0), cache(_written_by_others)
+
+    def kept(file: FileTail) -> Iterator[FileTail]:
+        if file.path in own:
+            yield from [replace(file, kind="job")] * (file.kind == "stream")
+        elif file.kind == "stream" or (
+            sieve.finds_something(file.text.encode())
+            and (file.kind == "open" or file.path not in others())
+        ):
+            yield file
+
+    ends = [replace(end, written=tuple(chain(*map(kept, end.written)))) for end in trace.ends]
+    worded = [index for index, end in enumerate(ends) if end.written]
+    for index in worded[MOST_WORDED:-MOST_WORDED]:
+        ends[index] = replace(ends[index], written=())
+    return replace(trace, ends=tuple(ends))
+
+
+def _written_by_others() -> set[str]:
+    """Such as the logs of other tasks in the same folder. The step's own processes have gone."""
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return {as_text(os.fsencode(x)) for pid in pids for x in open_for_writing(pid).values()}
 
 
 def library_for(env: Mapping[bytes, bytes]) -> "Library":

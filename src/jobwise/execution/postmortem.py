@@ -6,6 +6,7 @@ import traceback
 import msgspec
 
 from jobwise.context.capture import capture
+from jobwise.execution.kept_output import with_reasons_only
 from jobwise.execution.launch import Launch
 from jobwise.execution.streams import Streams
 from jobwise.model.evidence import Filesystem, MemoryPressure, Step
@@ -55,6 +56,7 @@ def _gather(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressu
     places += [os.path.dirname(file.path) for file in streams.written if file.path]
     return msgspec.structs.replace(
         step,
+        trace=with_reasons_only(step.trace, streams.paths(), launch.env),
         memory_pressure=pressure,
         output=streams.tails(launch.env),
         full_filesystems=tuple(filter(None, map(_if_full, dict.fromkeys(places)))),

@@ -9,11 +9,11 @@ import stat
 import termios
 import threading
 import tty
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from jobwise.execution.streams import FileStreams, Streams, Written
-from jobwise.model.evidence import LostOutput, Output
+from jobwise.model.evidence import LostOutput
 from jobwise.model.units import MIB
 from jobwise.system.libc import memory_file
 
@@ -188,8 +188,8 @@ class LentStreams(RelayedStreams):
         named = self._files.lost_output(size_limit, last=last)
         return named or super().lost_output(size_limit, last=last)
 
-    def tails(self, env: Mapping[bytes, bytes]) -> tuple[Output, ...]:
-        return self._files.tails(env) + super().tails(env)
+    def files(self) -> list[Written]:
+        return self._files.written + self.written
 
     def close(self) -> None:
         super().close()

@@ -70,9 +70,16 @@ class Streams:
                 return LostOutput(file.error, as_text(path or file.path))
         return None
 
+    def paths(self) -> set[str]:
+        """Of the files that receive output, as the kernel names them."""
+        return {as_text(os.readlink(b"/proc/self/fd/%d" % file.fd)) for file in self.files()}
+
+    def files(self) -> list[Written]:
+        return self.written
+
     def tails(self, env: Mapping[bytes, bytes]) -> tuple[Output, ...]:
         """`env` is the job's, which may name more signatures."""
-        outputs = (kept_output(*file, env) for file in self.written)
+        outputs = (kept_output(*file, env) for file in self.files())
         return tuple(output for output in outputs if output.tail)
 
     def keep_track_of(self, fd: int, path: bytes | None) -> None:

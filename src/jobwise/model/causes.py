@@ -53,5 +53,12 @@ class Cause(StrEnum):
     LICENSE_UNAVAILABLE = "license-unavailable"
     CORRUPT_FILE = "corrupt-file"
     APPLICATION_ERROR = "application-error"
+    EXPECTATION_UNMET = "expectation-unmet"
     NONZERO_EXIT = "nonzero-exit"
     UNKNOWN = "unknown"
+
+
+CRASHES = frozenset(
+    {Cause.NULL_DEREFERENCE, Cause.INVALID_MEMORY_ACCESS, Cause.STACK_OVERFLOW, Cause.BUS_ERROR}
+    | {Cause.HEAP_CORRUPTION, Cause.ILLEGAL_INSTRUCTION, Cause.ARITHMETIC_ERROR, Cause.ABORTED}
+)

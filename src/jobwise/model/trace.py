@@ -87,6 +87,30 @@ class Snapshot(Value, frozen=True):
     problem: str | None = None  # why stacks are missing or poor
 
 
+# stream: its stdout or stderr, as far as it wrote that itself. job: the same, where that is the
+# job's too. open: it was seen to have the file open. changed: it is near, and changed meanwhile.
+FileKind = Literal["stream", "job", "open", "changed"]
+
+
+class FileTail(Value, frozen=True):
+    """The end of a text file, at the moment when a process failed."""
+
+    path: str
+    kind: FileKind
+    text: str
+    line: int = 0  # the number of its first; 0: not known
+
+
+class Caller(Value, frozen=True):
+    """The place in a user's script that started a process."""
+
+    script: str | None  # None: the text after `-c`
+    line: int | None  # None: several have that command
+    source: str | None
+    is_checked: bool  # the script acts on the command's failure, as with `if` or `||`
+    is_subshell: bool = False  # the process is the script's shell itself, forked
+
+
 class ProcessEnd(Value, frozen=True):
     """A process that was killed or exited with an error, or an MPI rank that ended in any way."""
 
@@ -95,6 +119,11 @@ class ProcessEnd(Value, frozen=True):
     exit_code: int | None = None
     signal: Signal | None = None
     resident: int | None = None
+    began: float | None = None
+    caller: Caller | None = None
+    written: tuple[FileTail, ...] = ()
+    is_piped: bool = False  # it wrote something, and its stderr was a pipe or a terminal
+    was_interrupted: bool = False  # it had been asked to end, or had lost the reader of a pipe
 
 
 class Untraced(Value, frozen=True):
@@ -112,3 +141,4 @@ class Trace(Value, frozen=True):
     samples: tuple[tuple[Snapshot, ...], ...] = ()  # rounds, each over the whole tree
     untraced: tuple[Untraced, ...] = ()
     stopped: tuple[Snapshot, ...] = ()  # of torchrun's workers, as it stopped them
+    files: tuple[str, ...] = ()  # the last that processes were seen to write before ending well

@@ -4,12 +4,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from msgspec.structs import replace
+
 from jobwise.model.trace import ProcessEnd, Snapshot, Trace, Untraced
 from jobwise.recorder import messages
 from jobwise.recorder.messages import News
 
 # Several rounds tell a program that is stuck from one that happened to be waiting.
 SAMPLE_ROUNDS = 3
+MAX_FILES = 8
 T = TypeVar("T")
 
 
@@ -51,6 +54,8 @@ class Gathering:
         self.stopped = _Ends[_Slot](4, 4)
         self.killed = _Ends[ProcessEnd](192, 32)
         self.failed = _Ends[ProcessEnd](128, 32)
+        self.worded = _Ends[ProcessEnd](32, 32)  # these hold text, so there are fewer
+        self.files: deque[str] = deque(maxlen=MAX_FILES)
         self.finished = _Ends[ProcessEnd](256, 32)
         self.untraced = _Ends[Untraced](12, 4)
         self.rounds: dict[int, list[_Slot]] = {}
@@ -60,7 +65,11 @@ class Gathering:
         if isinstance(news, messages.Ended):
             end = news.end
             kind = self.killed if end.signal else self.failed if end.exit_code else self.finished
-            kind.add(end)
+            kind.add(replace(end, written=()))
+            if end.written:
+                self.worded.add(end)
+        elif isinstance(news, messages.Wrote):
+            self.files += [path for path in news.paths if path not in self.files]
         elif isinstance(news, messages.Released):
             self.untraced.add(news.note)
         elif isinstance(news, messages.Resumed):
@@ -80,16 +89,18 @@ class Gathering:
     def forget(self, before: float) -> None:
         for slots in (self.crashes, self.signalled, self.stopped):
             slots.keep(lambda slot: slot.snapshot.at > before)
-        for ends in (self.killed, self.failed, self.finished):
+        for ends in (self.killed, self.failed, self.finished, self.worded):
             ends.keep(lambda end: end.at > before)
 
     def trace(self) -> Trace:
         snapshots = [slot.snapshot for slot in self.crashes.items() + self.signalled.items()]
         ends = self.killed.items() + self.failed.items() + self.finished.items()
+        ends = list({(end.process.pid, end.at): end for end in ends + self.worded.items()}.values())
         return Trace(
             snapshots=tuple(sorted(snapshots, key=lambda snapshot: snapshot.at)),
             ends=tuple(sorted(ends, key=lambda end: end.at)),
             samples=tuple(tuple(s.snapshot for s in slots) for slots in self.rounds.values()),
             untraced=tuple(self.untraced.items()),
             stopped=tuple(slot.snapshot for slot in self.stopped.items()),
+            files=tuple(self.files),
         )

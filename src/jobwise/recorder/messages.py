@@ -52,6 +52,12 @@ class Ended(Value, frozen=True, tag=True):
     end: ProcessEnd
 
 
+class Wrote(Value, frozen=True, tag=True):
+    """A process that has ended well had these files open."""
+
+    paths: tuple[str, ...]
+
+
 class Released(Value, frozen=True, tag=True):
     note: Untraced
 
@@ -63,4 +69,4 @@ class Resumed(Value, frozen=True, tag=True):
 
 
 Command = Configure | Sample | Close
-News = Captured | Completed | Sampled | Ended | Released | Resumed
+News = Captured | Completed | Sampled | Ended | Wrote | Released | Resumed

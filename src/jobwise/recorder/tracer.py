@@ -85,6 +85,7 @@ class Tracer:
             self._loans.take_back()
             if self._calls.sleeps.next_look <= time.monotonic():
                 self._calls.sleeps.look(self._tree.by_thread)
+                self._tree.look_at_files()
             return
         if woken.si_signo == LOAN_REQUEST and woken.si_code == _SI_QUEUE:
             self._loans.lend(woken.si_status, woken.si_pid)  # si_status overlays the value sent

@@ -9,16 +9,22 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import islice
 
-from jobwise.model.trace import Process, ProcessEnd, Signal, Untraced
+from msgspec.structs import replace
+
+from jobwise.model.text import as_text
+from jobwise.model.trace import ProcessEnd, Signal, Untraced
 from jobwise.recorder import ptrace
 from jobwise.recorder.abi import X86_64
 from jobwise.recorder.capture import Camera, Reason
+from jobwise.recorder.departures import Departures
 from jobwise.recorder.exemptions import TRACES, Exemptions, exec_again
 from jobwise.recorder.inspection import Memory, Status, describe, identity, threads_of
 from jobwise.recorder.link import Link
-from jobwise.recorder.messages import Ended, Released
+from jobwise.recorder.messages import Ended, Released, Wrote
 from jobwise.recorder.signals import ASKING_TO_END, DUMPING, HARMLESS, Delivery, stack_top
+from jobwise.recorder.written import open_for_writing
 from jobwise.symbols.corefile import Thread
 from jobwise.symbols.glibc import Glibc
 from jobwise.symbols.machines import Machine, SignalInfo
@@ -27,7 +33,10 @@ from jobwise.system.libc import libc
 
 MAX_SIGNALLED = 64
 MAX_STOPPED = 8
-_ENVIRONMENT_READ = 1 << 16
+MAX_LOOKED_AT, MAX_SEEN_OPEN = 16, 16  # processes at a time, and files of each
+_FIRST_LOOK = 0.05  # seconds
+_INTERRUPTING = ASKING_TO_END | {signal.SIGPIPE}
+_USUAL_SIZE = 1 << 16
 _RANK_MARKS = tuple(name + b"=" for name in (*procfs.RANK_VARIABLES, b"WORLD_SIZE"))
 
 
@@ -35,6 +44,7 @@ class Traced:
     """One process. Most end well, so all else starts as a default of the class."""
 
     is_launch = False  # perhaps the keeper's child before its exec, which the keeper reports on
+    command = b""  # of its first exec, as its parent named it; a wrapper may exec another
     is_rank = False
     had_threads = False
     captured = False
@@ -43,12 +53,15 @@ class Traced:
     faults: dict[int, Delivery] | None = None  # by thread: the last one that a handler caught
     signals: dict[int, Delivery] | None = None  # by number: the last one that could end it
     failed_at: float | None = None
-    leaving: tuple[Process, float, int | None] | None = None  # who it was, when, and how large
+    leaving: ProcessEnd | None = None
+    seen_open: dict[str, None] | None = None  # files, for writing
+    looked_at = 0.0  # for those, at this age
     steps: Iterator[None] | None = None  # of a repeated exec, or of a debugger's start
     forkers: dict[int, int] | None = None  # by child: which of several threads started it
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
+        self.began = time.time()
         self.threads = {pid}  # those that have not begun to exit
 
 
@@ -70,6 +83,7 @@ class Tree:
         self._machine = machine
         self._camera = camera
         self._exemptions = Exemptions()
+        self._departures = Departures(keeper)
         self._gone: deque[int] = deque(maxlen=256)  # `kill` may exit before its signal is seen
         self._signalled = self._stopped = 0
         self._tgkill = X86_64.number_of("tgkill")
@@ -81,6 +95,15 @@ class Tree:
         """The leader first. Includes those so new that we have not seen their first stop."""
         tids = process.threads | (threads_of(process.pid) - self.by_thread.keys())
         return sorted(tids, key=lambda tid: (tid != process.pid, tid))
+
+    def look_at_files(self) -> None:
+        """Ever more rarely as a process ages, since a log is mostly opened early and stays so."""
+        now = time.time()
+        due = (x for x in self.processes() if now - x.began > max(2 * x.looked_at, _FIRST_LOOK))
+        for process in islice(due, MAX_LOOKED_AT):
+            process.looked_at = now - process.began
+            paths = [*(process.seen_open or ()), *open_for_writing(process.pid).values()]
+            process.seen_open = dict.fromkeys(paths[-MAX_SEEN_OPEN:])
 
     def on_birth(self, tid: int) -> Traced:
         ptrace.follow_everything(tid)
@@ -100,7 +123,7 @@ class Tree:
 
     def adopt(self, pid: int) -> bool:
         """Trace a process that is running, without stopping it."""
-        environment = _environment(pid)
+        environment = _contents(pid, "environ")
         try:
             if self._exemptions.decide(pid, environment):
                 return False
@@ -136,8 +159,9 @@ class Tree:
             self.threaded.discard(pid)
         if process.steps:
             ptrace.follow_everything(pid)
+        command = process.command or _contents(pid, "cmdline")
         process = self.by_thread[pid] = Traced(pid)
-        environment = _environment(pid)
+        process.command, environment = command, _contents(pid, "environ")
         process.is_rank = _is_rank(environment)
         exemption = self._exemptions.decide(pid, environment)
         if exemption is None:
@@ -199,7 +223,7 @@ class Tree:
             process.captured, process.failed_at = True, delivery.at
             self._capture(process, tid, "fatal", delivery)
         if is_init:  # while it is traced the fault does not kill it, and comes again for ever
-            self._note_leaving(process, tid)
+            self._note_leaving(process, tid, by_itself=True)
             if tid == process.pid:
                 self.on_end(tid, os.CLD_KILLED, info.number)
             self.by_thread.pop(tid, None)
@@ -240,9 +264,9 @@ class Tree:
     def on_exit(self, process: Traced, tid: int) -> int:
         """The last moment at which the process can be read, and before its peers can notice."""
         process.threads.discard(tid)
-        failed = ptrace.event_message(tid) != 0
+        failed = (status := ptrace.event_message(tid)) != 0
         if (failed and not process.leaving) or (process.is_rank and tid == process.pid):
-            self._note_leaving(process, tid)
+            self._note_leaving(process, tid, by_itself=status > 255 or status & 127 in DUMPING)
         fault = process.faults.pop(tid, None) if process.faults else None
         if fault and failed and not process.captured:
             registers = ptrace.registers(tid, self._machine)
@@ -263,19 +287,21 @@ class Tree:
             return
         self._gone.append(tid)
         self.threaded.discard(tid)
+        if status == 0 and process.seen_open:
+            self._link.post(Wrote(tuple(as_text(os.fsencode(x)) for x in process.seen_open)))
         if status == 0 and not process.is_rank:
             return
-        who, at, resident = process.leaving or (describe(tid), time.time(), None)
-        if process.is_launch and who.argv == describe(self._keeper).argv:
+        end = process.leaving or ProcessEnd(describe(tid), time.time(), began=process.began)
+        if process.is_launch and end.process.argv == describe(self._keeper).argv:
             return
-        at = process.failed_at or at
+        signals = process.signals or {}
         if how == os.CLD_EXITED:
-            end = ProcessEnd(who, at, exit_code=status, resident=resident)
+            end = replace(end, exit_code=status, was_interrupted=bool(_INTERRUPTING & {*signals}))
         else:
-            delivery = process.signals.get(status) if process.signals else None
-            fatal = delivery.signal if delivery else Signal(status)
-            end = ProcessEnd(who, at, signal=fatal, resident=resident)
-        self._link.post(Ended(end))
+            end = replace(
+                end, signal=signals[status].signal if status in signals else Signal(status)
+            )
+        self._link.post(Ended(replace(end, at=process.failed_at or end.at)))
 
     def kill(self) -> None:
         still_there = [one[0] for one in self.released if one[1] and identity(one[0]) == one]
@@ -283,10 +309,15 @@ class Tree:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
 
-    def _note_leaving(self, process: Traced, tid: int) -> None:
+    def _note_leaving(self, process: Traced, tid: int, *, by_itself: bool) -> None:
+        """`by_itself`: it has failed, and was not killed."""
         if process.leaving is None:
-            at = time.time()
-            process.leaving = (describe(process.pid, tid), at, Status(tid).size(b"VmRSS"))
+            end = process.leaving = self._departures.note(process.pid, tid, process.began)
+            if by_itself:
+                with contextlib.suppress(Exception):  # its end matters more than its words
+                    process.leaving = self._departures.with_words(
+                        end, tid, process.command, process.seen_open or ()
+                    )
 
     def _capture(self, process: Traced, tid: int, reason: Reason, delivery: Delivery) -> None:
         others = [other for other in self.threads_of(process) if other != tid]
@@ -332,14 +363,14 @@ def _own_ids() -> list[int]:
     return Status(os.getpid()).numbers(b"NStgid") or [os.getpid()]
 
 
-def _environment(pid: int) -> bytes:
+def _contents(pid: int, name: str) -> bytes:
     """As procfs.read, but in three system calls for the usual size."""
     try:
-        fd = os.open(f"/proc/{pid}/environ", os.O_RDONLY)
+        fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
     except OSError:
         return b""
     try:
-        data = os.read(fd, _ENVIRONMENT_READ)
+        data = os.read(fd, _USUAL_SIZE)
     finally:
         os.close(fd)
-    return data if len(data) < _ENVIRONMENT_READ else procfs.read(pid, "environ")
+    return data if len(data) < _USUAL_SIZE else procfs.read(pid, name)

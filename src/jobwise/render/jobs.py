@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from jobwise.model.causes import CRASHES
 from jobwise.model.spec import Resources
 from jobwise.model.status import JobStatus, NodeStatus
 from jobwise.model.text import counted, one_line
@@ -141,9 +142,10 @@ def job_details(job: JobStatus) -> str:
 
 
 def result_text(job: JobStatus) -> str:
-    cause = None if job.cause in ("ok", "cancelled", "nonzero-exit") else job.cause
+    cause = None if job.cause in ("ok", "cancelled") else job.cause
     if job.state == "completed" and cause:
-        return f"exit 0 hid {'a fault' if cause.startswith('mpi-') else 'a crash'}: {cause}"
+        return f"exit 0 hid {'a crash' if cause in CRASHES else 'a failure'}: {cause}"
+    cause = None if cause == "nonzero-exit" else cause
     if job.counts:
         return counts_text(job.counts) + (f" (commonest: {cause})" if cause else "")
     if job.state != "failed":

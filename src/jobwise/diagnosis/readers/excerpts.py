@@ -45,6 +45,9 @@ class Sieve:
         """When there are too many, the first and the last."""
         return [*self._first, *self._last]
 
+    def finds_something(self, block: bytes) -> bool:
+        return bool(self._scanner.ends(block, 1))
+
     def sift(self, line: int, block: bytes) -> None:
         done = counted = 0
         for at in self._places(block):

@@ -1,6 +1,6 @@
 """Runs every reader over a page, and over the output of a job that jobwise ran."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from posixpath import basename
 from typing import NamedTuple
 
@@ -15,7 +15,9 @@ from jobwise.diagnosis.readers.stacks import read_stacks
 from jobwise.diagnosis.signatures.library import Library, built_in
 from jobwise.model.causes import Cause
 from jobwise.model.clues import FAILURES, SCHEDULERS, Clue, Role, Trait
-from jobwise.model.evidence import Output
+from jobwise.model.evidence import Output, Step
+from jobwise.model.text import as_text
+from jobwise.model.trace import FileTail
 
 _REPORTS = (
     runtimes.read_sanitizer_reports,
@@ -95,17 +97,27 @@ def _classed(clue: Clue) -> Clue:
 
 
 def read_output(outputs: Iterable[Output], knowledge: Knowledge) -> tuple[Clue, ...]:
+    named = ((each, basename(each.path or "") if each.line else "") for each in outputs)
+    return tuple(clue for output, name in named for clue in _read(output, name, knowledge))
+
+
+def read_files(step: Step, knowledge: Knowledge) -> dict[FileTail, tuple[Clue, ...]]:
+    """Those of the step's failed processes. A path is given from the job's directory."""
+    folder = as_text(step.context.cwd).rstrip("/") + "/" if step.context else ""
+    found = {}
+    for file in dict.fromkeys(file for end in step.trace.ends for file in end.written):
+        name = basename(file.path) if file.kind == "job" else file.path.removeprefix(folder)
+        output = Output(file.text, file.path, file.line)
+        found[file] = tuple(_read(output, name if file.line else "", knowledge))
+    return found
+
+
+def _read(output: Output, name: str, knowledge: Knowledge) -> Iterator[Clue]:
     """How each process ended was recorded, so what the output says of that is left out."""
-    clues: list[Clue] = []
-    for output in outputs:
-        parts = [*((part.number, part.text) for part in output.earlier), (output.line, output.tail)]
-        name = basename(output.path) if output.path and output.line else None
-        clues += (
-            replace(clue, file=name)
-            for clue in read_page(Page(parts, knowledge.healthy), knowledge.library)
-            if clue.source in ("python", "end") or _is_about_a_reason(clue)
-        )
-    return tuple(clues)
+    parts = [*((part.number, part.text) for part in output.earlier), (output.line, output.tail)]
+    for clue in read_page(Page(parts, knowledge.healthy), knowledge.library):
+        if clue.source in ("python", "end") or _is_about_a_reason(clue):
+            yield replace(clue, file=name or None)
 
 
 def _is_about_a_reason(clue: Clue) -> bool:

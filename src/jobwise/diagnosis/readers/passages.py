@@ -76,6 +76,8 @@ def _continued(page: Page, head: int) -> list[int]:
     needs_more = _is_heading(page.line(head))
     for index in range(head + 1, min(head + 4 * MOST_LINES, len(page))):
         line = page.line(index)
+        if needs_more and page.is_fenced(index) and not page.is_fenced(head):
+            continue  # the launcher wrote between two lines of a rank
         if line == page.line(lines[-1]) or (needs_more and not _says_something(page, index)):
             if vocabulary.is_frame(line):
                 break

@@ -34,6 +34,7 @@ _COMPLAINT = (
     r"|unsupported|unresolved|undeclared|unavailable|missing|denied|refused|rejected|forbidden"
     r"|incorrect|inconsistent|incompatible|mismatch|malformed|corrupt(?:ed)?|truncated|premature"
     r"|exceed(?:s|ed)|too (?:many|few|large|big|small|long|short|high|low|fast|close)|insufficient"
+    r"|(?:than|below|above) the (?:minimum|maximum|limit)"
     r"|out of (?:range|bounds|memory)|must (?:be|have|not|specify|provide)|is required|wrong|bad"
     r"|nan|diverge(?:d|s|nce)|blow(?:ing|s)? up|singular|overflow|timed out|expired"
     r"|usage(?=: )(?<!\w usage)|licen[sc]e .{0,30}ended"
@@ -165,7 +166,7 @@ _CAUSES = {
     Cause.OUT_OF_MEMORY: r"out.of.memory|exceed\w* (?:\w+ ){0,2}memory|bad_alloc|(?:no|not enough"
     r"|insufficient|more"
     r"|exhausted) (?:\w+ )?memory"
-    r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} allocat|allocat\w+ (?:\w+ )?fail",
+    r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} (?:re)?allocat|allocat\w+ (?:\w+ )?fail",
     Cause.NOT_CONVERGED: r"(?:\bno|not|n't|\bnon|fail\w*|\bun)[ -]?(?:\w+ ){0,2}converge"
     r"|convergence (?:\w+ ){0,2}(?:fail|not|problem|error)|too many (?:\w+ )?(?:iterations|cycles)"
     r"|(?:number of|max\w*) (?:\w+ )?(?:iterations|cycles|steps) (?:\w+ )?(?:exceeded|reached)",

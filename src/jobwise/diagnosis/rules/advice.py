@@ -1,17 +1,10 @@
 """Fits the advice after a crash to its reader, who may not have the program's source."""
 
-import re
-
 from jobwise.diagnosis.rules.case import Finding
 from jobwise.model.causes import Cause
 from jobwise.model.frames import is_own
+from jobwise.model.programs import is_installed
 
-# Where systems, sites and package managers install programs.
-_INSTALLED = re.compile(
-    r"^/(?:usr|s?bin|lib\w*|opt|apps?|sw|software|cvmfs|nix|snap)/"
-    r"|/(?:apps|software|modules|spack|easybuild|envs|pkgs|(?:site|dist)-packages|\w*conda\w*"
-    r"|\w*mamba\w*|miniforge\w*)/"
-)
 _MENDED_IN_THE_SOURCE = (
     *(Cause.NULL_DEREFERENCE, Cause.INVALID_MEMORY_ACCESS, Cause.HEAP_CORRUPTION),
     *(Cause.ARITHMETIC_ERROR, Cause.ASSERTION_FAILED, Cause.UNCAUGHT_EXCEPTION, Cause.ABORTED),
@@ -33,7 +26,7 @@ def fit_advice(finding: Finding, executable: str | None, *, is_recorded: bool) -
     paths = [frame.module for frame in own if frame.module] or [executable or ""]
     if any(frame.source for frame in own):
         return
-    if all(_INSTALLED.search(path) for path in paths):
+    if all(map(is_installed, paths)):
         finding.advice = [] if finding.python_frames else [_FOR_ITS_USERS]
     elif not is_recorded and not any(frame.line for frame in own):
         is_memory = finding.cause in (Cause.NULL_DEREFERENCE, Cause.INVALID_MEMORY_ACCESS)

@@ -1,5 +1,6 @@
 """What every rule is given, and what it gives back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from jobwise.model.clues import STATED, Clue
 from jobwise.model.diagnosis import Confidence, StackGroup
 from jobwise.model.evidence import Evidence, Step
 from jobwise.model.spec import Resources
-from jobwise.model.trace import Frame, Process
+from jobwise.model.trace import FileTail, Frame, Process
 from jobwise.model.units import format_duration
 
 ONLY_THE_END = (
@@ -36,6 +37,7 @@ class Finding:
     stacks: tuple[StackGroup, ...] = ()
     has_core: bool = False
     is_a_syntax_error: bool = False  # as from an older Python than the job meant to load
+    is_second_hand: bool = False  # an exception that may only pass another process's failure on
     quotes: list[str] = field(default_factory=list)
     passages: list[tuple[str, ...]] = field(default_factory=list)  # others that may matter
     signature: str | None = None
@@ -57,6 +59,7 @@ class Case:
     evidence: Evidence
     step: Step
     clues: tuple[Clue, ...] = ()  # by stream, then in the order of the text
+    clues_in: Mapping[FileTail, tuple[Clue, ...]] = field(default_factory=dict)
 
     @property
     def resources(self) -> Resources:

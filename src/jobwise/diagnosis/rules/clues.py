@@ -39,6 +39,7 @@ _STATED = {
     Cause.TIME_LIMIT: "reached a time limit",
     Cause.DISK_FULL: "had no room to write",
 }
+_FOR_ANY_FAILURE = ("CalledProcessError", "RuntimeError", "Exception")
 _LANGUAGES = {"python": "Python", "r": "R", "perl": "Perl"}
 
 
@@ -170,6 +171,7 @@ def _failure(case: Case, clue: Clue, who: str, snapshot: Snapshot | None) -> Fin
         case Cause.UNCAUGHT_EXCEPTION if subject:
             finding.clause = f"{who} did not catch the exception {subject}"
             finding.is_a_syntax_error = subject == "SyntaxError"
+            finding.is_second_hand = subject in _FOR_ANY_FAILURE
         case Cause.ASSERTION_FAILED:
             what = f" `{words.shortened(subject, 80)}`" if subject else ""
             finding.clause = f"{who} failed {'the' if what else 'an'} assertion{what}"

@@ -15,10 +15,14 @@ from jobwise.model.trace import ProcessEnd
 
 
 def exited(case: Case) -> Finding:
-    culprit = _culprit(case)
+    return explained(case, _culprit(case))
+
+
+def explained(case: Case, culprit: ProcessEnd | None, *, is_own: bool = False) -> Finding:
+    """`is_own`: the case's clues are all from the culprit's own words."""
     case = case.where(culprit.process if culprit else None)
     status = culprit.exit_code if culprit and culprit.process.rank is not None else None
-    witness = RecordWitness(case, status or case.step.exit_code or 0, culprit)
+    witness = RecordWitness(case, status or case.step.exit_code or 0, culprit, is_own)
     candidates = ranked(case.clues, witness)
     if candidates:
         clue, confidence, _ = candidates[0]

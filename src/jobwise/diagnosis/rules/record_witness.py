@@ -21,6 +21,7 @@ class RecordWitness:
     case: Case
     status: int
     culprit: ProcessEnd | None  # the process whose failure became the job's
+    is_own: bool = False  # the text is known to be the culprit's
 
     def __call__(self, clue: Clue) -> Confidence | None:
         if clue.role not in FAILURES or Trait.ROUTINE in clue.traits or self._only_followed(clue):
@@ -87,6 +88,8 @@ class RecordWitness:
         below = (x for x in self.case.clues if 0 < x.line - clue.line <= NEAR)
         if any(x.source == "python" and x.lines_after and not self(x) for x in below):
             return None  # it heads an exception that was logged, and survived
+        if clue.role == Role.HINT and self.is_own:
+            return "possible" if clue.work_after <= 3 and Trait.ASIDE not in clue.traits else None
         if clue.role == Role.HINT:
             is_classed = clue.cause != Cause.APPLICATION_ERROR and Trait.ASIDE not in clue.traits
             return "possible" if is_classed and clue.lines_after == 0 else None
@@ -129,7 +132,7 @@ class RecordWitness:
         if clue.excused or self._was_survived(clue):
             return None
         speakers = [end for end in step.trace.ends if words.program(end.process) == clue.speaker]
-        is_the_culprits = bool(speakers) and speakers[-1].exit_code == self.status
+        is_the_culprits = self.is_own or (bool(speakers) and speakers[-1].exit_code == self.status)
         # A program may print its summary, or its usage, after the error that it fails with.
         if clue.work_after > (NEAR if is_the_culprits or Trait.LABELLED in clue.traits else 0):
             return None

@@ -7,6 +7,7 @@ from jobwise.diagnosis.rules import (
     endings,
     exits,
     nodes,
+    own_words,
     progress,
     ranks,
     setup,
@@ -40,6 +41,7 @@ def judge(case: Case) -> Finding:
     else:
         finding = ending or _outcome(case)
         finding.also += faults
+    finding = own_words.with_hidden_failure(case, finding)
     finding = nodes.under_other_nodes(case, finding)
     if follow := ranks.followers(case, finding):
         finding.notes.append(follow)
@@ -117,7 +119,7 @@ def _outcome(case: Case) -> Finding:
         return killed
     if case.step.exit_code is None and not case.stalled:
         return Finding(Cause.UNKNOWN, "the record does not say how it ended", "possible")
-    return exits.exited(case)
+    return own_words.exited(case)
 
 
 def _relate(case: Case, fault: Finding, ending: Finding | None) -> None:
@@ -131,12 +133,8 @@ def _relate(case: Case, fault: Finding, ending: Finding | None) -> None:
     elif case.running:
         fault.stacks = activity(case).groups
     elif case.succeeded:
-        fault.notes.append(
-            "The job still exited with status 0: whatever started that process ignored its end."
-        )
-        fault.advice.append(
-            "In a script, `set -eo pipefail` stops at the first command that fails."
-        )
+        fault.notes.append(own_words.EXIT_0_NOTE)
+        fault.advice.append(own_words.SET_E)
     elif (
         fault.at and fault.rank is None and step.exit_code not in (None, 128 + (fault.signal or 0))
     ):

@@ -1,6 +1,7 @@
 """Names for signals, processes and ranks, as a sentence needs them."""
 
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from posixpath import basename
 
@@ -34,6 +35,10 @@ def program(process: Process | None) -> str:
     if path and path.startswith(("Apptainer runtime parent", "Singularity runtime parent")):
         return path.split()[0].lower()
     return basename(path or "") or "the program"
+
+
+def command(process: Process) -> str:
+    return shortened(shlex.join([program(process), *process.argv[1:]]), 150)
 
 
 def who(process: Process | None, node: str | None = None) -> str:

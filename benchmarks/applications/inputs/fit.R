@@ -1,0 +1,3 @@
+doses <- read.csv("doses.csv")
+fit <- lm(response ~ dose, doses)
+print(coef(fit))

@@ -1,0 +1,137 @@
+"""The files that a process writes, and their last lines at the moment when it fails.
+
+The tracer stops at no system call. It knows the files that are open at the process's end or were
+at an earlier look, and those near the process that have changed since it started.
+"""
+
+import contextlib
+import os
+import stat
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from jobwise.model.text import as_text
+from jobwise.model.trace import FileKind, FileTail
+from jobwise.model.units import KIB, MIB
+from jobwise.system import procfs
+from jobwise.system.files import open_regular
+
+TAIL_SIZE = 16 * KIB
+MAX_FILES = 4  # of each kind
+MAX_COUNTED = 32 * MIB  # before the tail, for its line numbers
+MAX_ENTRIES, MAX_DEPTH = 2000, 2
+# Seconds for searching folders: at once, and then as a share of the time that passes.
+FIRST_ALLOWANCE, SHARE = 0.25, 0.01
+_LINE_REACH = KIB
+_COARSE_CLOCK = 0.011  # a file's time lags by up to a tick
+_NO_FILES = ("/dev/", "/proc/", "/sys/", "/memfd:")
+
+
+def open_for_writing(tid: int) -> dict[int, str]:
+    """By descriptor. It asks nothing of the files' own file systems."""
+    found = {}
+    for link, target in procfs.open_files(tid):
+        path = os.fsdecode(target)
+        if path[0] == "/" and not (path.startswith(_NO_FILES) or path.endswith(" (deleted)")):
+            with contextlib.suppress(OSError):
+                if os.lstat(link).st_mode & stat.S_IWUSR:
+                    found[int(link.rpartition(b"/")[2])] = path
+    return found
+
+
+def bytes_written(tid: int) -> int:
+    """By it and the children that it has waited for. Some kernels do not count."""
+    words = procfs.read(tid, "io").split()
+    return int(words[3]) if words else TAIL_SIZE
+
+
+def writes_to_a_pipe(tid: int) -> bool:
+    """Whether its error stream is one, or a terminal."""
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{tid}/fd/2").startswith(("pipe:", "socket:", "/dev/pts/"))
+    return False
+
+
+def of_streams(tid: int, files: dict[int, str], count: int) -> Iterator[FileTail]:
+    """Earlier commands may have written there too, but not within the last `count` bytes."""
+    for path, fd in {files[fd]: fd for fd in (1, 2) if fd in files}.items():
+        if info := procfs.read(tid, f"fdinfo/{fd}").split():
+            yield from _tail(f"/proc/{tid}/fd/{fd}", path, "stream", count, int(info[1]))
+
+
+def of_files(tid: int, paths: Iterable[str], kind: FileKind) -> list[FileTail]:
+    """The process may have a root of its own."""
+    tails = (tail for path in paths for tail in _tail(f"/proc/{tid}/root{path}", path, kind))
+    return [tail for _, tail in zip(range(MAX_FILES), tails, strict=False)]
+
+
+def _tail(
+    link: str, path: str, kind: FileKind, count: int = TAIL_SIZE, end: int | None = None
+) -> Iterator[FileTail]:
+    if (fd := open_regular(link)) is None:
+        return
+    with contextlib.suppress(OSError), open(fd, "rb", buffering=0):
+        end = os.fstat(fd).st_size if end is None else end
+        wanted = max(end - min(count, TAIL_SIZE), 0)
+        start = max(wanted - _LINE_REACH, 0)
+        data = os.pread(fd, end - start, start)
+        # From the start of a line, since the end of a secret could not be hidden.
+        cut = data.rfind(b"\n", 0, wanted - start) + 1
+        if start and not cut:
+            cut = data.find(b"\n") + 1 or len(data)
+        if data[cut:].strip() and b"\0" not in data:
+            name = as_text(os.fsencode(path))
+            yield FileTail(name, kind, as_text(data[cut:]), _line_at(fd, start + cut))
+
+
+def _line_at(fd: int, offset: int) -> int:
+    if offset > MAX_COUNTED:
+        return 0
+    blocks = (os.pread(fd, min(offset - at, MIB), at) for at in range(0, offset, MIB))
+    return 1 + sum(block.count(b"\n") for block in blocks)
+
+
+class Search:
+    """Looks for the files that a process has closed. A job that fails often gets fewer looks."""
+
+    def __init__(self) -> None:
+        self._allowance, self._at = FIRST_ALLOWANCE, time.monotonic()
+
+    def changed(self, tid: int, argv: Iterable[str], since: float) -> list[str]:
+        """Those that its arguments name come first, and then the latest."""
+        began = time.monotonic()
+        self._allowance = min(self._allowance + SHARE * (began - self._at), FIRST_ALLOWANCE)
+        self._at, found = began, {}
+        if self._allowance > 0:
+            with contextlib.suppress(OSError):
+                found = self._search(tid, argv, since - _COARSE_CLOCK, began + self._allowance)
+        self._allowance -= time.monotonic() - began
+        return sorted(found, key=found.__getitem__, reverse=True)
+
+    @staticmethod
+    def _search(
+        tid: int, argv: Iterable[str], since: float, deadline: float
+    ) -> dict[str, tuple[bool, float]]:
+        root, cwd = f"/proc/{tid}/root", os.readlink(f"/proc/{tid}/cwd")
+        named = [os.path.normpath(os.path.join(cwd, x.rpartition("=")[2])) for x in argv]
+        found: dict[str, tuple[bool, float]] = {}
+        paths = deque([(path, MAX_DEPTH - 1) for path in named[1:]] + [(cwd, 0)])
+        for _ in range(MAX_ENTRIES):
+            if not paths or time.monotonic() > deadline:
+                break
+            path, depth = paths.popleft()
+            with contextlib.suppress(OSError, ValueError):
+                status = os.lstat(root + path)
+                if stat.S_ISDIR(status.st_mode) and depth < MAX_DEPTH:
+                    with os.scandir(root + path) as entries:
+                        names = [x.name for _, x in zip(range(MAX_ENTRIES), entries, strict=False)]
+                    paths += ((os.path.join(path, x), depth + 1) for x in names if x[0] != ".")
+                elif _is_our_file(path, status) and status.st_mtime >= since:
+                    found[path] = path in named, status.st_mtime
+        return found
+
+
+def _is_our_file(path: str, status: os.stat_result) -> bool:
+    is_regular = stat.S_ISREG(status.st_mode) and not path.startswith(_NO_FILES)
+    return is_regular and status.st_uid == os.geteuid()
