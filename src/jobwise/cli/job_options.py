@@ -85,6 +85,10 @@ _OPTIONS = [
     ),
     click.option("--after", multiple=True, metavar="ID", help="Start once that job has completed."),
     click.option("--after-any", multiple=True, metavar="ID", help="Or has ended in any way."),
+    click.option(
+        "--expect", multiple=True, metavar="TEXT", help="Fail unless its output has this."
+    ),
+    click.option("--expect-file", multiple=True, metavar="PATH", help="Or unless it writes this."),
     click.option("--retries", type=int, metavar="N", help="Run again after a failure, N times."),
     click.option(
         "--retry-memory",

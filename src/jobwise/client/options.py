@@ -26,6 +26,7 @@ from jobwise.model.spec import (
     Until,
     WarningSignal,
 )
+from jobwise.model.task import Task
 from jobwise.model.text import as_text
 from jobwise.model.units import format_duration, parse_duration, parse_size
 from jobwise.model.validation import (
@@ -74,6 +75,8 @@ class Options(TypedDict, total=False):
     on: str | None
     site_flags: Sequence[str] | None
     on_end: Word | None
+    expect: Word | Iterable[Word] | None
+    expect_file: Word | Iterable[Word] | None
     signal: str | None
     requeue_at_limit: int | None
     container: Word | None
@@ -174,6 +177,8 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
         changes["retry_memory_factor"] = _real("retry_memory", given["retry_memory"])
     if "on_end" in given:
         changes["on_end"] = _word(given["on_end"])
+    changes["expect"] = _words(given.get("expect", ()))
+    changes["expect_files"] = _words(given.get("expect_file", ()))
     if "signal" in given:
         changes["warning"] = _warning(given["signal"])
     if "requeue_at_limit" in given:
@@ -194,6 +199,7 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
     )
     check_spec(spec, items)
     _check_checkpoints(spec, given)
+    _check_expected_output(spec)
     return spec, items
 
 
@@ -341,6 +347,19 @@ def _check_checkpoints(spec: JobSpec, given: dict[str, Any]) -> None:
             f"A warning {format_duration(spec.warning.lead)} before a limit of "
             f"{format_duration(limit)} would come before the job has started.",
             "Shorten the time after the @, or lengthen --time.",
+        )
+
+
+def _words(given: Word | Iterable[Word]) -> tuple[bytes, ...]:
+    return tuple(map(_word, [given] if isinstance(given, str | bytes | os.PathLike) else given))
+
+
+def _check_expected_output(spec: JobSpec) -> None:
+    if spec.expect and spec.stdout == DISCARD and spec.stderr in (None, DISCARD):
+        raise InvalidRequest("--expect needs the job's output, which would be discarded.")
+    if spec.expect and not Task(spec, 0).has_own_files:
+        raise InvalidRequest(
+            "--expect cannot tell the tasks apart in one output file.", "Put %a in its name."
         )
 
 

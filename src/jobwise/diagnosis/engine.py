@@ -192,7 +192,7 @@ def _summary(title: str, case: Case, finding: Finding) -> str:
         joint = ": " if finding.cause == Cause.OK else ", but "
     elif case.succeeded:
         state = "completed" + (took and f" in {took}")
-        joint = ": " if finding.cause == Cause.OK else ", but "
+        joint = ", but "
     elif step.launch_failure or (step.verdict and step.started_at is None):
         state, joint = "could not start", ": "
     elif any(part.lost is not None for part in case.evidence.steps):

@@ -1,6 +1,7 @@
 """What is kept of a failed step's output: its end, and what may state a reason before that."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Set
 from functools import cache
 from io import BufferedReader
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 TAIL_SIZE = EARLIER_SIZE = 32 * KIB
 MOST_WORDED = 8  # failed processes whose words are kept: so many first, and so many last
+_WORTH_A_LOOK = re.compile(r"(?i)\bwarning\b")
 
 
 def kept_output(fd: int, start: int, path: bytes | None, env: Mapping[bytes, bytes]) -> Output:
@@ -55,7 +57,7 @@ def with_reasons_only(trace: Trace, own: Set[str], env: Mapping[bytes, bytes]) -
         if file.path in own:
             yield from [replace(file, kind="job")] * (file.kind == "stream")
         elif file.kind == "stream" or (
-            sieve.finds_something(file.text.encode())
+            (sieve.finds_something(file.text.encode()) or _WORTH_A_LOOK.search(file.text))
             and (file.kind == "open" or file.path not in others())
         ):
             yield file

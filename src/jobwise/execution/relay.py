@@ -12,7 +12,7 @@ import tty
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from jobwise.execution.streams import FileStreams, Streams, Written
+from jobwise.execution.streams import FileStreams, Streams, Written, take_found
 from jobwise.model.evidence import LostOutput
 from jobwise.model.units import MIB
 from jobwise.system.libc import memory_file
@@ -31,20 +31,22 @@ def write_all(fd: int, data: bytes) -> None:
             select.select([], [fd], [])
 
 
-def keep_copy(copy: int, data: bytes) -> None:
+def keep_copy(copy: Written, data: bytes, unseen: set[bytes]) -> None:
+    """`unseen` are the expected texts, which may be in the part that is dropped."""
     with contextlib.suppress(OSError):  # a full disk costs the copy, not the job
-        os.write(copy, data)
-        if (size := os.lseek(copy, 0, os.SEEK_CUR)) > MAX_COPY:
-            end = os.pread(copy, KEPT_OF_FULL_COPY, size - KEPT_OF_FULL_COPY)
-            os.ftruncate(copy, 0)
-            os.lseek(copy, 0, os.SEEK_SET)
-            os.write(copy, _DROPPED + end)
+        os.write(copy.fd, data)
+        if (size := os.lseek(copy.fd, 0, os.SEEK_CUR)) > MAX_COPY:
+            take_found(unseen, copy.fd, copy.start)
+            end = os.pread(copy.fd, KEPT_OF_FULL_COPY, size - KEPT_OF_FULL_COPY)
+            os.ftruncate(copy.fd, 0)
+            os.lseek(copy.fd, 0, os.SEEK_SET)
+            os.write(copy.fd, _DROPPED + end)
 
 
 class Relay:
     """Copies in a thread, since a slow reader must hold up the job but never the keeper."""
 
-    def __init__(self, destination: int, copy: int) -> None:
+    def __init__(self, destination: int, copy: Written, unseen: set[bytes]) -> None:
         if os.isatty(destination):
             # A terminal of its own keeps the program's output line-buffered and coloured.
             self._source, self.inlet = os.openpty()
@@ -53,7 +55,7 @@ class Relay:
         else:
             self._source, self.inlet = os.pipe()
         self._destination = os.dup(destination)
-        self._copy = os.dup(copy)
+        self._copy, self._unseen = copy._replace(fd=os.dup(copy.fd)), unseen
         self._last_call, self._give_last_call = os.pipe()
         # Not a daemon: its process stays until a slow reader has had everything.
         self._thread = threading.Thread(target=self._run)
@@ -89,11 +91,11 @@ class Relay:
                     break
                 self._pass_on(data)
         # If the reader has gone, closing our end gives the job its SIGPIPE, as in a shell.
-        for fd in (self._source, self._destination, self._copy, self._last_call):
+        for fd in (self._source, self._destination, self._copy.fd, self._last_call):
             os.close(fd)
 
     def _pass_on(self, data: bytes) -> None:
-        keep_copy(self._copy, data)
+        keep_copy(self._copy, data, self._unseen)
         write_all(self._destination, data)
 
     def _hand_over(self) -> None:
@@ -121,17 +123,17 @@ class RelayedStreams(Streams):
 
     def relay(self, destination: int, copy_path: bytes | None = None) -> int:
         """Returns the descriptor that the job should write to."""
-        self._relays.append(Relay(destination, self.open_copy(copy_path)))
+        self._relays.append(Relay(destination, self.open_copy(copy_path), self.unseen))
         return self._relays[-1].inlet
 
-    def open_copy(self, path: bytes | None) -> int:
+    def open_copy(self, path: bytes | None) -> Written:
         try:
             copy = os.open(path or b"", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         except OSError:  # no place on disk: memory will do for the explanation
             copy = memory_file("output")
         self.written.append(Written(copy, os.fstat(copy).st_size, None))
         self._copies.append(copy)
-        return copy
+        return self.written[-1]
 
     def started(self) -> None:
         for relay in self._relays:

@@ -15,6 +15,7 @@ from jobwise.execution.output_file import OutputFile
 from jobwise.model.evidence import LostOutput, Output
 from jobwise.model.spec import DISCARD
 from jobwise.model.text import as_text
+from jobwise.model.units import MIB
 from jobwise.system.backups import back_up
 
 DRAIN_PATIENCE = 2.0
@@ -32,12 +33,25 @@ class Written(NamedTuple):
     path: bytes | None
 
 
+def take_found(unseen: set[bytes], fd: int, start: int) -> None:
+    """Removes the texts that a file has from `start` on. The descriptor may be write-only."""
+    if not unseen:
+        return
+    overlap, block = max(map(len, unseen)), b""
+    with contextlib.suppress(OSError), open(f"/proc/self/fd/{fd}", "rb") as file:
+        file.seek(start if start <= os.fstat(fd).st_size else 0)
+        while unseen and (more := file.read(MIB)):
+            block = block[-overlap:] + more
+            unseen.difference_update([text for text in list(unseen) if text in block])
+
+
 class Streams:
     """The keeper's own three streams, passed straight on. Subclasses arrange others."""
 
     def __init__(self) -> None:
         self.written: list[Written] = []
         self._watched: dict[OutputFile, bytes | None] = {}
+        self.unseen: set[bytes] = set()  # texts that are expected in the output
         self.remark: str | None = None  # from jobwise, to go before the job's own stderr
 
     def open(self) -> tuple[int, int, int]:

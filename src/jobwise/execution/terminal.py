@@ -11,6 +11,7 @@ import signal
 import termios
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from jobwise.execution import terminal_messages as messages
 from jobwise.execution.keeper import Keeper
@@ -28,8 +29,15 @@ _MOST_LEFT = 64  # reads at the end, in case a process that we cannot stop goes 
 class JobTerminal:
     """It runs in the keeper's loop, and never blocks that."""
 
-    def __init__(self, keeper: Keeper, wanted: Terminal, keys: int, screen: int, copy: int) -> None:
-        self._keeper, self._copy = keeper, copy
+    def __init__(
+        self,
+        keeper: Keeper,
+        wanted: Terminal,
+        keys: int,
+        screen: int,
+        keep: Callable[[bytes], None],
+    ) -> None:
+        self._keeper, self._keep = keeper, keep
         self._keys, self._screen = os.dup(keys), os.dup(screen)
         # We keep the job's end open as well, so that it stays usable if the job closes it.
         self._master, self.fd = os.openpty()
@@ -121,7 +129,7 @@ class JobTerminal:
             data = os.read(self._master, PIECE_SIZE)
         except OSError:
             return False
-        keep_copy(self._copy, data.replace(b"\r\n", b"\n"))
+        self._keep(data.replace(b"\r\n", b"\n"))
         self.tell(messages.Shown(data))
         return bool(data)
 
@@ -165,8 +173,8 @@ class TerminalStreams(LentStreams):
         named = [path and self._files.writer(path) for path in self._named[1:]]
         self._lent = lent = self._borrow()
         screen = 1 if self._wanted.stdout else 2
-        copy = self.open_copy(self._copy_paths[screen - 1])
-        self.terminal = JobTerminal(self._keeper, self._wanted, lent[0], lent[screen], copy)
+        keep = partial(keep_copy, self.open_copy(self._copy_paths[screen - 1]), unseen=self.unseen)
+        self.terminal = JobTerminal(self._keeper, self._wanted, lent[0], lent[screen], keep)
         own, shown = self.terminal.fd, (self._wanted.stdout, self._wanted.stderr)
         stdout, stderr = (
             named[n] or (own if shown[n] else self._to(lent[n + 1], self._copy_paths[n]))

@@ -52,7 +52,7 @@ class Censor:
             return value
         fields = {name: self._clean(item) for name, item in msgspec.structs.asdict(value).items()}
         if isinstance(value, Evidence):
-            fields["good_run"] = None
+            fields["good_run"] = fields["own_run"] = None
         if isinstance(value, Snapshot):
             fields["core"] = None
             if value.reason in ("fatal", "handled"):

@@ -25,7 +25,7 @@ def explanation(
 ) -> Diagnosis:
     """A diagnosis that is fit to be shown: every secret is hidden, whichever rule quoted it."""
     from jobwise.diagnosis.engine import diagnose, diagnose_array
-    from jobwise.investigate.good_runs import with_good_run
+    from jobwise.investigate.good_runs import with_good_run, with_own_output
     from jobwise.investigate.logs import load_knowledge
     from jobwise.investigate.scripts import secrets_of
 
@@ -33,6 +33,7 @@ def explanation(
     if isinstance(evidence, ArrayEvidence):
         found = diagnose_array(evidence, knowledge)
     else:
+        evidence = with_own_output(evidence)
         found = diagnose(evidence, knowledge)
     return secrets_of(evidence, found).hide_in(found)
 

@@ -8,6 +8,7 @@ from jobwise.model.trace import Frame
 
 SCHEDULERS = ("Slurm", "HTCondor", "PBS", "Maui", "Grid Engine", "LSF")
 STATED = "text"  # the source of a passage that the general reader found
+NOT_FINITE, VERSION, WARNING = "not-finite", "version", "warning"  # the sources of some details
 
 
 class Role(StrEnum):

@@ -127,6 +127,8 @@ class Step(Value, frozen=True):
     leftovers: tuple[str, ...] = ()  # commands that outlived the main process and were ended
     unfinished: tuple[str, ...] = ()  # those of them that were still at work
     lost_output: LostOutput | None = None
+    absent_texts: tuple[str, ...] = ()  # of --expect
+    absent_files: tuple[str, ...] = ()  # of --expect-file
     refused_limits: dict[str, tuple[int, int]] = {}  # wanted, granted
     changed_programs: tuple[str, ...] = ()  # between the submit and its start
     transfer_failure: str | None = None
@@ -148,8 +150,8 @@ class Step(Value, frozen=True):
 
     @property
     def is_whole(self) -> bool:
-        """None of its work was cut short or lost, whatever its exit status."""
-        return not (self.unfinished or self.lost_output)
+        """None of its work was cut short, lost or left undone, whatever its exit status."""
+        return not (self.unfinished or self.lost_output or self.absent_texts or self.absent_files)
 
 
 def total_usage(steps: Sequence[Step]) -> Usage:
@@ -199,12 +201,12 @@ class Ticket(Value, frozen=True):
 
 
 class GoodRun(Value, frozen=True):
-    """A sibling task, or an earlier run of the same command, that completed."""
+    """A run that has not failed, and where its output went."""
 
     job: str
     outputs: tuple[bytes, ...]
     started_at: float
-    ended_at: float
+    ended_at: float | None  # None: it is running
 
 
 class Evidence(Value, frozen=True):
@@ -226,6 +228,7 @@ class Evidence(Value, frozen=True):
     parameters: dict[str, str] = {}  # of a task in a sweep
     ticket: Ticket | None = None
     good_run: GoodRun | None = None  # to compare a failed job's output with
+    own_run: GoodRun | None = None  # its output is read only when somebody asks
 
 
 class SharedValue(Value, frozen=True):

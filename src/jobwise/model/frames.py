@@ -20,7 +20,9 @@ _RUNTIME_FILE = re.compile(
     r"/usr/(?:include|lib/gcc)/|.*/(?:include/c\+\+|libsanitizer|node_modules|\.julia/packages)/"
     r"|node:|.*/go[^/]*/src/runtime/|/rustc/|.*/\.cargo/registry/|\./\w+\.jl$|.*/julia/stdlib/"
 )
-_PYTHON_LIBRARY = re.compile(r"/lib(?:64)?/python[0-9.]+t?/|/(?:site|dist)-packages/|^<frozen ")
+_PYTHON_LIBRARY = re.compile(
+    r"/lib(?:64)?/python[0-9.]+t?/|/(?:site|dist)-packages/|^<(?:frozen |__array_)"
+)
 _MPI_MODULE = re.compile(
     r"lib(?:mpi|mpich|mpichfort|mpifort|mpicxx|open-pal|open-rte|pmix|prrte|uc[pst]|fabric)[._-]"
     r"|mca_|libmca_"

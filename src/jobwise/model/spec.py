@@ -147,3 +147,5 @@ class JobSpec(Value, frozen=True):
     is_shell: bool = False  # a person types commands into it
     in_code: tuple[InCode, ...] = ()  # the placeholders of `argv` whose values are quoted
     programs: tuple[Stamp, ...] = ()  # that its command or its script names
+    expect: tuple[bytes, ...] = ()  # texts, without which in its output it has failed
+    expect_files: tuple[bytes, ...] = ()  # that it must write

@@ -39,6 +39,10 @@ class Task(Value, frozen=True):
             return spec.argv
         return filled(spec.argv, self._placeholders(), spec.in_code)
 
+    def filled(self, words: tuple[bytes, ...]) -> tuple[bytes, ...]:
+        """With its own values in place of their names."""
+        return filled(words, self._placeholders(), ()) if self.spec.array else words
+
     def variables(self) -> dict[bytes, bytes]:
         variables = {b"JOBWISE_JOB_ID": b"%d" % self.job}
         if (index := self.index) is not None:

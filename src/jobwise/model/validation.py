@@ -14,6 +14,7 @@ MAX_CPUS = 1_000_000
 MAX_GPUS = 1024
 MAX_RETRIES = 1000
 MAX_DEPENDENCIES = 10_000
+MAX_EXPECTED, MAX_EXPECTED_SIZE = 100, 4096
 MAX_ITEMS = 1_000_000
 MAX_ITEMS_SIZE = 64 * MIB
 MAX_WORD_SIZE = 127 * KIB  # Linux refuses an argument or a variable of 128 KiB
@@ -29,7 +30,7 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
     for kind, words in (
         ("An argument", spec.argv),
         ("A variable", [*spec.env, *spec.env.values()]),
-        ("A path", paths),
+        ("A path", [*paths, *spec.expect_files]),
         ("An item", items),
         ("A parameter", values),
     ):
@@ -45,6 +46,9 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
             raise InvalidRequest(f"{as_text(name)!r} cannot be the name of a variable.")
 
     check_resources(spec.resources)
+    _within("The number of expectations", len(spec.expect + spec.expect_files), 0, MAX_EXPECTED)
+    if not all(0 < len(word) <= MAX_EXPECTED_SIZE for word in spec.expect + spec.expect_files):
+        raise InvalidRequest(f"An expected text or file needs 1 to {MAX_EXPECTED_SIZE:,} bytes.")
     _within("The number of retries", spec.retries, 0, MAX_RETRIES)
     _within("The number of attempts after the limit", spec.requeue_at_limit, 0, MAX_RETRIES)
     _within("The number of dependencies", len(spec.after), 0, MAX_DEPENDENCIES)

@@ -23,13 +23,14 @@ class Departures:
         return ProcessEnd(describe(pid, tid), at, resident=Status(tid).size(b"VmRSS"), began=began)
 
     def with_words(
-        self, end: ProcessEnd, tid: int, command: bytes, seen_open: Iterable[str]
+        self, end: ProcessEnd, tid: int, command: bytes, stderr: str, seen_open: Iterable[str]
     ) -> ProcessEnd:
         process, count = end.process, written.bytes_written(tid)
         program = os.path.basename(process.executable or "")
         files = written.open_for_writing(tid) if count else {}
-        streams = [files[fd] for fd in (1, 2) if fd in files]
-        tails = list(written.of_streams(tid, files, count))
+        stderr = written.error_stream(tid) or stderr
+        streams = [files.get(1), stderr]
+        tails = list(written.of_streams(tid, files, stderr, count))
         with contextlib.suppress(OSError):
             end = replace(end, caller=callers.caller_of(process.parent or 0, command, tails))
         if not count:
@@ -43,4 +44,4 @@ class Departures:
                     changed = self._search.changed(tid, process.argv, end.began or end.at)
                     closed = (x for x in changed if x not in others and x not in streams)
                     tails += written.of_files(tid, closed, "changed")
-        return replace(end, written=tuple(tails), is_piped=written.writes_to_a_pipe(tid))
+        return replace(end, written=tuple(tails), is_piped=written.is_channel(stderr))

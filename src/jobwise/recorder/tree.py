@@ -24,7 +24,7 @@ from jobwise.recorder.inspection import Memory, Status, describe, identity, thre
 from jobwise.recorder.link import Link
 from jobwise.recorder.messages import Ended, Released, Wrote
 from jobwise.recorder.signals import ASKING_TO_END, DUMPING, HARMLESS, Delivery, stack_top
-from jobwise.recorder.written import open_for_writing
+from jobwise.recorder.written import error_stream, open_for_writing
 from jobwise.symbols.corefile import Thread
 from jobwise.symbols.glibc import Glibc
 from jobwise.symbols.machines import Machine, SignalInfo
@@ -45,6 +45,7 @@ class Traced:
 
     is_launch = False  # perhaps the keeper's child before its exec, which the keeper reports on
     command = b""  # of its first exec, as its parent named it; a wrapper may exec another
+    stderr = ""  # as it was then, since GNU's programs close it before they exit
     is_rank = False
     had_threads = False
     captured = False
@@ -162,6 +163,7 @@ class Tree:
         command = process.command or _contents(pid, "cmdline")
         process = self.by_thread[pid] = Traced(pid)
         process.command, environment = command, _contents(pid, "environ")
+        process.stderr = error_stream(pid)
         process.is_rank = _is_rank(environment)
         exemption = self._exemptions.decide(pid, environment)
         if exemption is None:
@@ -316,7 +318,7 @@ class Tree:
             if by_itself:
                 with contextlib.suppress(Exception):  # its end matters more than its words
                     process.leaving = self._departures.with_words(
-                        end, tid, process.command, process.seen_open or ()
+                        end, tid, process.command, process.stderr, process.seen_open or ()
                     )
 
     def _capture(self, process: Traced, tid: int, reason: Reason, delivery: Delivery) -> None:

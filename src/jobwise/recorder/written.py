@@ -33,11 +33,15 @@ def open_for_writing(tid: int) -> dict[int, str]:
     found = {}
     for link, target in procfs.open_files(tid):
         path = os.fsdecode(target)
-        if path[0] == "/" and not (path.startswith(_NO_FILES) or path.endswith(" (deleted)")):
+        if _is_a_file(path):
             with contextlib.suppress(OSError):
                 if os.lstat(link).st_mode & stat.S_IWUSR:
                     found[int(link.rpartition(b"/")[2])] = path
     return found
+
+
+def _is_a_file(target: str) -> bool:
+    return target[:1] == "/" and not (target.startswith(_NO_FILES) or target.endswith(" (deleted)"))
 
 
 def bytes_written(tid: int) -> int:
@@ -46,18 +50,26 @@ def bytes_written(tid: int) -> int:
     return int(words[3]) if words else TAIL_SIZE
 
 
-def writes_to_a_pipe(tid: int) -> bool:
-    """Whether its error stream is one, or a terminal."""
-    with contextlib.suppress(OSError):
-        return os.readlink(f"/proc/{tid}/fd/2").startswith(("pipe:", "socket:", "/dev/pts/"))
-    return False
+def error_stream(tid: int) -> str:
+    try:
+        return os.readlink(f"/proc/{tid}/fd/2")
+    except OSError:
+        return ""
 
 
-def of_streams(tid: int, files: dict[int, str], count: int) -> Iterator[FileTail]:
+def is_channel(target: str) -> bool:
+    """A pipe or a terminal, from which nothing can be read back."""
+    return target.startswith(("pipe:", "socket:", "/dev/pts/"))
+
+
+def of_streams(tid: int, files: dict[int, str], stderr: str, count: int) -> Iterator[FileTail]:
     """Earlier commands may have written there too, but not within the last `count` bytes."""
-    for path, fd in {files[fd]: fd for fd in (1, 2) if fd in files}.items():
+    streams = {files[fd]: fd for fd in (1, 2) if fd in files}
+    for path, fd in streams.items():
         if info := procfs.read(tid, f"fdinfo/{fd}").split():
             yield from _tail(f"/proc/{tid}/fd/{fd}", path, "stream", count, int(info[1]))
+    if count and _is_a_file(stderr) and stderr not in streams:
+        yield from _tail(f"/proc/{tid}/root{stderr}", stderr, "stream", count)
 
 
 def of_files(tid: int, paths: Iterable[str], kind: FileKind) -> list[FileTail]:
@@ -133,5 +145,4 @@ class Search:
 
 
 def _is_our_file(path: str, status: os.stat_result) -> bool:
-    is_regular = stat.S_ISREG(status.st_mode) and not path.startswith(_NO_FILES)
-    return is_regular and status.st_uid == os.geteuid()
+    return stat.S_ISREG(status.st_mode) and _is_a_file(path) and status.st_uid == os.geteuid()

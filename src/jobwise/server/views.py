@@ -1,7 +1,7 @@
 """Answers to questions about jobs. Nothing here changes anything."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from heapq import merge
 from itertools import islice
@@ -150,8 +150,12 @@ class Views:
         task = self._task(job, position)
         if latest := _current(job, position, attempts):
             evidence = task.evidence(live or latest.steps, len(attempts))
-            has_output = any(step.output for step in evidence.steps)
-            return replace(evidence, good_run=self._good_run(job, task)) if has_output else evidence
+            if any(step.output for step in evidence.steps):
+                return replace(evidence, good_run=self._good_run(job, task))
+            step = next(iter(latest.steps), None)  # a live one does not name its outputs
+            return replace(
+                evidence, own_run=self._run_of(task, step) if task.has_own_files else None
+            )
         evidence = task.evidence(attempt=len(attempts) + 1)
         if job.phase_of(position) == "cancelled":
             return replace(evidence, cancelled=job.cancellation)
@@ -257,19 +261,24 @@ class Views:
         return replace(status, site_id=next(filter(None, receipts), None))
 
     def _good_run(self, job: Job, task: Task) -> GoodRun | None:
+        runs: Iterable[tuple[Job, int]]
         if completed := job.tasks.get("completed"):
-            good, position = job, next(iter(completed))
+            runs = ((job, position) for position in islice(completed, RUNS_SEARCHED))
         else:
             earlier = self._store.search.completed_before(job.id, RUNS_SEARCHED)
             same = (one for one in earlier if _runs_the_same(self._store.spec(one), task.spec))
-            if (found := next(same, None)) is None:
-                return None
-            good, position = self._ledger.find(JobId(found))[0], 0
-        steps = self._store.search.latest_steps(good.id, range(position, position + 1), 1)
-        if not (step := steps.get(position)) or not (step.started_at and step.ended_at):
+            runs = ((self._ledger.find(JobId(one))[0], 0) for one in same)
+        for good, position in runs:
+            steps = self._store.search.latest_steps(good.id, range(position, position + 1), 1)
+            # Output is kept only of a run that hid a failure.
+            if (step := steps.get(position)) and not (step.output or step.trace.ends):
+                return self._run_of(self._task(good, position), step)
+        return None
+
+    def _run_of(self, task: Task, step: Step | None) -> GoodRun | None:
+        if not (step and step.started_at) or (step.ended_at and step.exit_code != 0):
             return None
-        run = self._task(good, position)
-        return GoodRun(run.id, self._outputs(run, step), step.started_at, step.ended_at)
+        return GoodRun(task.id, self._outputs(task, step), step.started_at, step.ended_at)
 
     def _outputs(self, task: Task, step: Step | None) -> tuple[bytes, ...]:
         if step and step.outputs:

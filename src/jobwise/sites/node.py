@@ -15,12 +15,14 @@ from jobwise.context.stamps import changed_programs
 from jobwise.dialects import runtime
 from jobwise.execution.containers import in_container
 from jobwise.execution.directory import starting_directory
+from jobwise.execution.expectations import Expectations
 from jobwise.execution.launch import Launch
 from jobwise.execution.scratch import make_private, remove_scratch, scratch_path
 from jobwise.execution.streams import FileStreams, Streams
 from jobwise.execution.transfer import TransferFailed, stage_in, stage_out
 from jobwise.model.evidence import Step
 from jobwise.model.spec import DISCARD
+from jobwise.model.task import Task
 from jobwise.sites import starting, surroundings
 from jobwise.sites.folder import ORDER, PARCEL, REFUSED, Claim, Folder, Order
 from jobwise.sites.gathering import condensed, rank_steps
@@ -138,7 +140,9 @@ class Attempt:
             watch.sample_before(deadline, self._keep_sample)
         if deadline and spec.warning and not order.is_native:
             watch.warn_before(deadline, spec.warning)
-        return watch.run(shown=replace(launch, env=without_our_srun(env, self._folder.path)))
+        task = Task(spec, order.job, self._position, order.items.get(self._position))
+        shown = replace(launch, env=without_our_srun(env, self._folder.path))
+        return watch.run(None, shown, Expectations(task, launch.cwd, streams))
 
     def _deadline(self) -> float | None:
         if (end := self._given.get(b"SLURM_JOB_END_TIME", b"")).isdigit():

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from jobwise.execution.expectations import Expectations
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
 from jobwise.execution.postmortem import examine, is_clean
@@ -65,7 +66,10 @@ class Watch:
         self._keeper.call_after(deadline - warning.lead - time.time(), warn)
 
     def run(
-        self, on_failure: Callable[[], None] | None = None, shown: Launch | None = None
+        self,
+        on_failure: Callable[[], None] | None = None,
+        shown: Launch | None = None,
+        expectations: Expectations | None = None,
     ) -> Step:
         """`on_failure` is called at once, well before the stacks have their symbols.
 
@@ -84,6 +88,7 @@ class Watch:
             step = self._keeper.run(self._launch, self._streams, None, command_ended)
             step = replace(step, warned=self._warned)
             self._streams.drain(self._keeper)
+            step = expectations.checked(step) if expectations else step
             # The site may fail a job for a process that was killed, whatever the job's status.
             pressure = memory.pressure(kills)
             if is_clean(step) and not pressure.kills:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from jobwise.context.stamps import changed_programs
+from jobwise.execution.expectations import Expectations
 from jobwise.execution.frameworks import Port
 from jobwise.execution.job_files import reason_to_wait
 from jobwise.execution.judging import judged
@@ -256,6 +257,8 @@ class Attempts:
         launch, watch = self._planner.wrapped(plan.launch), self._watch(task, plan, streams)
         if launch.time_limit != self._spec.resources.time_limit:
             launch = replace(launch, time_limit=self._spec.resources.time_limit)
+        expects = (self._spec.expect or self._spec.expect_files) and not self._member
+        expectations = Expectations(task, launch.cwd, streams) if expects else None
         try:
             step = self._keeper.run(
                 launch,
@@ -264,6 +267,7 @@ class Attempts:
                 self._member.command_ended if self._member else None,
             )
             streams.drain(self._keeper)
+            step = expectations.checked(step) if expectations else step
             if watch:
                 watch.finish(step)
             if is_clean(step) and not self._head:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers import python, runtimes
+from jobwise.diagnosis.readers.circumstances import read_circumstances
 from jobwise.diagnosis.readers.languages import with_language_stacks
 from jobwise.diagnosis.readers.page import REACH, Page
 from jobwise.diagnosis.readers.reasons import LAST_LINES, with_stated_reasons
@@ -115,9 +116,10 @@ def read_files(step: Step, knowledge: Knowledge) -> dict[FileTail, tuple[Clue, .
 def _read(output: Output, name: str, knowledge: Knowledge) -> Iterator[Clue]:
     """How each process ended was recorded, so what the output says of that is left out."""
     parts = [*((part.number, part.text) for part in output.earlier), (output.line, output.tail)]
-    for clue in read_page(Page(parts, knowledge.healthy), knowledge.library):
-        if clue.source in ("python", "end") or _is_about_a_reason(clue):
-            yield replace(clue, file=name or None)
+    page = Page(parts, knowledge.healthy)
+    said = read_page(page, knowledge.library)
+    kept = (x for x in said if x.source in ("python", "end") or _is_about_a_reason(x))
+    return (replace(clue, file=name or None) for clue in (*kept, *read_circumstances(page)))
 
 
 def _is_about_a_reason(clue: Clue) -> bool:

@@ -166,7 +166,8 @@ _CAUSES = {
     Cause.OUT_OF_MEMORY: r"out.of.memory|exceed\w* (?:\w+ ){0,2}memory|bad_alloc|(?:no|not enough"
     r"|insufficient|more"
     r"|exhausted) (?:\w+ )?memory"
-    r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} (?:re)?allocat|allocat\w+ (?:\w+ )?fail",
+    r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} (?:re)?allocat"
+    r"|allocat\w+ (?:\w+ )?fail",
     Cause.NOT_CONVERGED: r"(?:\bno|not|n't|\bnon|fail\w*|\bun)[ -]?(?:\w+ ){0,2}converge"
     r"|convergence (?:\w+ ){0,2}(?:fail|not|problem|error)|too many (?:\w+ )?(?:iterations|cycles)"
     r"|(?:number of|max\w*) (?:\w+ )?(?:iterations|cycles|steps) (?:\w+ )?(?:exceeded|reached)",
@@ -211,7 +212,7 @@ _BAD_INPUT = dict(_CLASSES)[Cause.BAD_INPUT]
 # R repeats the call that failed, whose names say nothing of the reason.
 _IN_A_CALL = re.compile(r"^Error in `?[\w.:$]+\(.*?\)`? ?:(?: |$)")
 _OPENING = 300  # characters; a word beyond them is part of some data
-_NUMBERS = re.compile(r"[-+]?\d(?:[\da-fx.:]|[eE][-+])*")
+_NUMBERS = re.compile(r"[-+]?\d(?:[eE][-+]|[\da-fx.:])*")
 
 
 def shape(line: str) -> str:

@@ -1,10 +1,17 @@
 """Fits the advice after a crash to its reader, who may not have the program's source."""
 
-from jobwise.diagnosis.rules.case import Finding
+import re
+
+from jobwise.diagnosis.rules import words
+from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.quoting import quoted
 from jobwise.model.causes import Cause
+from jobwise.model.clues import NOT_FINITE, VERSION, WARNING
 from jobwise.model.frames import is_own
 from jobwise.model.programs import is_installed
+from jobwise.model.trace import Process
 
+_VERSION_IN_PATH = re.compile(r"[/-](\d+\.\d[\w.]*)(?=[/-])")
 _MENDED_IN_THE_SOURCE = (
     *(Cause.NULL_DEREFERENCE, Cause.INVALID_MEMORY_ACCESS, Cause.HEAP_CORRUPTION),
     *(Cause.ARITHMETIC_ERROR, Cause.ASSERTION_FAILED, Cause.UNCAUGHT_EXCEPTION, Cause.ABORTED),
@@ -17,6 +24,23 @@ _FOR_ANYONE = (
     "Check its input, and try `ulimit -s unlimited`. "
     "If you compile it yourself, build it with `-g`."
 )
+
+
+def add_circumstances(case: Case, finding: Finding, process: Process) -> None:
+    """What a packaged program's users can go by, and what its makers will ask for."""
+    if _FOR_ITS_USERS not in finding.advice:
+        return
+    ends = (end for end in case.step.trace.ends if end.process.pid == process.pid)
+    own = [clue for end in ends for file in end.written for clue in case.clues_in.get(file, ())]
+    clues, name = [*own, *case.clues], words.program(process).lower()
+    said = [x for x in clues if x.source == NOT_FINITE][:1]
+    said += [x for x in own or clues if x.source == WARNING][-2:]
+    finding.quotes += quoted(*said)
+    versions = [x.detail for x in clues if x.source == VERSION and name in (x.subject or "")]
+    versions += _VERSION_IN_PATH.findall(process.executable or "")
+    version = f", version {versions[0]}," if versions else ""
+    if process.argv:
+        finding.notes.append(f"{process.executable}{version} ran as: {words.command(process)}")
 
 
 def fit_advice(finding: Finding, executable: str | None, *, is_recorded: bool) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from jobwise.diagnosis.rules.merging import step_index
 from jobwise.diagnosis.rules.words import SIGTERM
 from jobwise.model.causes import Cause
-from jobwise.model.clues import STATED, Clue
+from jobwise.model.clues import STATED, Clue, Role
 from jobwise.model.diagnosis import Confidence, StackGroup
 from jobwise.model.evidence import Evidence, Step
 from jobwise.model.spec import Resources
@@ -68,7 +68,7 @@ class Case:
     @property
     def latest_clues(self) -> list[Clue]:
         """The known messages, those nearest the end first."""
-        known = (clue for clue in self.clues if clue.source not in (STATED, "end"))
+        known = (clue for clue in self.clues if clue.source != STATED and clue.role != Role.DETAIL)
         return sorted(known, key=lambda clue: clue.lines_after)
 
     @property

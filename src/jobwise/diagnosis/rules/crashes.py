@@ -1,10 +1,11 @@
 """Processes that died of their own fault: which came first, and in whose code."""
 
+import re
 from posixpath import basename
 
 from jobwise.diagnosis.rules import faults, words
 from jobwise.diagnosis.rules.aborts import aborted
-from jobwise.diagnosis.rules.advice import fit_advice
+from jobwise.diagnosis.rules.advice import add_circumstances, fit_advice
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.clues import NO_GPU, without_gpu
 from jobwise.diagnosis.rules.instructions import illegal_instruction
@@ -28,6 +29,11 @@ _RULES = {
 MOST_EXPLAINED = 16
 IN_SCHEDULER = "The crash is in the scheduler's own daemon, not in any job's program."
 TELL_SCHEDULERS_KEEPERS = "Give this stack to the administrator, or to the scheduler's makers."
+_SORTS = re.compile(r"__unguarded_|__introsort_loop")
+_CHECK_THE_ORDER = (
+    "std::sort runs past its range if the comparison is not strict: it must use `<`, never `<=`, "
+    "and meet no NaN."
+)
 _LAUNCHERS_MAIN = frozenset({"orterun", "orte_daemon", "orte_daemon_recv", "prte", "prun_common"})
 
 
@@ -132,6 +138,7 @@ def explain_crash(case: Case, snapshot: Snapshot) -> Finding:
         _say_what_is_missing(case, snapshot, finding)
         if not mpi_call(finding.frames):
             fit_advice(finding, process.executable, is_recorded=not case.evidence.log)
+            add_circumstances(case, finding, process)
     if case.step.signal is None and signal.code is None and not case.processes:
         finding.confidence = "likely"
         finding.evidence[0] = f"Status {128 + signal.number} is how a shell reports that signal."
@@ -161,6 +168,8 @@ def _say_whose_code(finding: Finding) -> None:
             "The program's own work had reached its end, so results written before MPI_Finalize "
             "are probably complete."
         )
+    if any(_SORTS.search(frame.function or "") for frame in finding.frames[:12]):
+        finding.advice.insert(0, _CHECK_THE_ORDER)
     if innermost and is_mpi(innermost):
         library = basename(innermost.module or "MPI")
         during = f", during {call[1]}" if call else ""

@@ -8,10 +8,11 @@ from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.crashes import is_crash
 from jobwise.diagnosis.rules.limits import limit_reached
 from jobwise.diagnosis.rules.merging import limited_first, real_pid
+from jobwise.diagnosis.rules.quoting import last_lines
 from jobwise.diagnosis.rules.ranks import first_failed_rank
 from jobwise.model.causes import Cause
 from jobwise.model.evidence import Step, Stop
-from jobwise.model.trace import Signal
+from jobwise.model.trace import ProcessEnd, Signal
 from jobwise.model.units import format_size
 
 # The daemon that signals a job, and where that scheduler keeps its reason.
@@ -43,9 +44,15 @@ def lost(case: Case) -> Finding:
 
 
 def not_whole(case: Case) -> Finding:
-    """Its command exited with status 0, but some of its work was lost."""
+    """Its command exited with status 0, but some of its work was lost or not done."""
     step = next(step for step in case.evidence.steps if not step.is_whole)
-    if (lost := step.lost_output) is None:
+    if not (step.lost_output or step.unfinished):
+        lacks = [f'its output lacks "{words.shortened(x, 80)}"' for x in step.absent_texts]
+        lacks += (f"it did not write {name}" for name in step.absent_files)
+        finding = Finding(Cause.EXPECTATION_UNMET, words.listed(lacks), place=lacks[0])
+        finding.quotes = last_lines(case.clues)
+        finding.notes.append("It exited with status 0.")
+    elif (lost := step.lost_output) is None:
         names = words.listed(sorted(step.unfinished))
         finding = Finding(Cause.KILLED, f"what it left working was ended unfinished: {names}")
         finding.advice.append(
@@ -103,16 +110,16 @@ def killed_for_memory(case: Case, step: Step) -> Finding | None:
     by_status = step.signal == words.SIGKILL or step.exit_code == 128 + words.SIGKILL
     if not victims and (step.stop or not by_status):
         return None
-    victim = max(victims, key=lambda end: end.resident or 0, default=None)
-    who = words.who(victim.process, step.node) if victim else "it"
+    largest = max(victims, key=lambda end: end.resident or 0, default=None)
+    who = words.who(largest.process, step.node) if largest else "it"
     own_cgroup = pressure.scope == "cgroup"
     finding = Finding(
         Cause.OUT_OF_MEMORY,
         f"the kernel killed {who} because {step.node or 'the machine'} ran out of memory",
         "certain" if own_cgroup else "likely",
-        at=victim.at if victim else step.ended_at,
+        at=largest.at if largest else step.ended_at,
         signal=words.SIGKILL,
-        rank=victim.process.rank if victim else None,
+        rank=largest.process.rank if largest else None,
         node=step.node,
     )
     where = f"cgroup {pressure.cgroup or 'of the job'}" if own_cgroup else "the machine"
@@ -129,8 +136,8 @@ def killed_for_memory(case: Case, step: Step) -> Finding | None:
             "Use less memory or a larger machine. If jobs crowd each other out, give each its "
             "`--memory`, so that only those that fit run together."
         )
-    if victim and victim.resident:
-        finding.notes.append(f"It held {format_size(victim.resident)} at that moment.")
+    if largest and largest.resident:
+        finding.notes.append(f"It held {format_size(largest.resident)} at that moment.")
     return finding
 
 
@@ -158,24 +165,20 @@ def killed(case: Case) -> Finding | None:
     step = case.step
     ends = [end for end in step.trace.ends if end.at < case.interrupted_at]
     number = case.status_signal
-    victim = next((end for end in ends if end.signal and end.signal.number == number), None)
+    dead = next((end for end in ends if end.signal and end.signal.number == number), None)
     if (step.signal is None or case.stalled) and any(end.process.rank is not None for end in ends):
-        victim = first_failed_rank(case)
+        dead = first_failed_rank(case)
     if step.exit_code == TIMEOUT_STATUS:
         timed = (e for e in ends if e.signal and words.program(e.signal.sender) == "timeout")
-        victim = next(timed, victim)
-    if victim and victim.signal and not is_crash(victim.signal):
-        case = case.where(victim.process)
-        finding = _killed(case, victim.signal, words.who(victim.process, step.node))
-        finding.at, finding.rank = victim.at, victim.process.rank
-        limit = case.limit("cpu")
-        used = case.step.usage.cpu_seconds or 0
-        if victim.signal.number == words.SIGKILL and limit and 0.95 * limit <= used < limit + 2:
-            finding = limit_reached(case, "cpu", words.who(victim.process, step.node))
+        dead = next(timed, dead)
+    if dead and dead.signal and not is_crash(dead.signal):
+        case, who = case.where(dead.process), words.who(dead.process, step.node)
+        limit, used = case.limit("cpu"), case.step.usage.cpu_seconds or 0
+        if dead.signal.number == words.SIGKILL and limit and 0.95 * limit <= used < limit + 2:
+            finding = limit_reached(case, "cpu", who)
             finding.confidence, finding.signal = "likely", words.SIGKILL
-        elif victim.resident and victim.signal.number == words.SIGKILL:
-            finding.evidence.append(f"It held {format_size(victim.resident)} at that moment.")
-        return finding
+            return finding
+        return victim(case, dead, who)
     if case.stalled:
         return None  # the job's own signal was ours
     if step.signal:
@@ -186,6 +189,16 @@ def killed(case: Case) -> Finding | None:
         finding.evidence.append(f"Status {128 + number} is how a shell reports that signal.")
         return finding
     return None
+
+
+def victim(case: Case, end: ProcessEnd, who: str) -> Finding:
+    """A process that a signal ended."""
+    assert end.signal is not None
+    finding = _killed(case.where(end.process), end.signal, who)
+    finding.at, finding.rank = end.at, end.process.rank
+    if end.resident and end.signal.number == words.SIGKILL:
+        finding.evidence.append(f"It held {format_size(end.resident)} at that moment.")
+    return finding
 
 
 def _killed(case: Case, signal: Signal, who: str) -> Finding:

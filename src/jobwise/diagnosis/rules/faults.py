@@ -9,7 +9,7 @@ from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.limits import allocation_failed, limit_reached
 from jobwise.model.causes import Cause
 from jobwise.model.frames import is_runtime
-from jobwise.model.trace import Frame, Signal, Snapshot
+from jobwise.model.trace import Frame, Region, Signal, Snapshot
 from jobwise.model.units import GIB, KIB, MIB, format_size
 
 NULL_PAGE = 4096
@@ -125,7 +125,7 @@ def _invalid_access(snapshot: Snapshot, signal: Signal, who: str) -> Finding:
         finding.confidence = "possible"
     elif address is None:
         finding.confidence = "likely"
-    elif region and region.start <= address < region.end and region.permissions.startswith("r-"):
+    elif region and region.start <= address < region.end and _holds_constants(region, snapshot):
         owner = f" of {basename(region.path)}" if region.path else ""
         finding.clause = f"{who} wrote to read-only memory{owner}, at {address:#x}"
         finding.advice = ["Look for a write to a string literal, a constant or a read-only map."]
@@ -135,6 +135,13 @@ def _invalid_access(snapshot: Snapshot, signal: Signal, who: str) -> Finding:
     if any((frame.file or "").lower().endswith((".f", ".f90")) for frame in frames_of(snapshot)):
         finding.advice.insert(0, "Rebuild with `-g -fcheck=all`: that names the array and index.")
     return finding
+
+
+def _holds_constants(region: Region, snapshot: Snapshot) -> bool:
+    """A pointer into a library that is not on the stack is a stray one."""
+    is_library = ".so" in basename(region.path or "")
+    is_called = any(frame.module == region.path for frame in frames_of(snapshot))
+    return region.permissions.startswith("r-") and (is_called or not is_library)
 
 
 def _ran_off_its_stack(snapshot: Snapshot, signal: Signal) -> bool:

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.endings import killed
+from jobwise.diagnosis.rules.endings import victim
 from jobwise.diagnosis.rules.merging import real_pid
 from jobwise.diagnosis.rules.quoting import quoted
 from jobwise.model.causes import Cause
 from jobwise.model.clues import Clue, Trait
-from jobwise.model.trace import ProcessEnd, Trace
+from jobwise.model.trace import ProcessEnd
 
 _USE_LESS = (
     "Each data loader has its own batches in memory: lower `num_workers` or `prefetch_factor`."
@@ -39,7 +37,7 @@ def under_dead_loader(case: Case, faults: list[Finding]) -> list[Finding]:
         found.clause = found.clause.replace(words.who(end.process, case.step.node), who, 1)
         found.advice += [_USE_LESS] if found.cause == Cause.OUT_OF_MEMORY else []
     else:
-        found = _killed(case.where(end.process), end, who)
+        found = victim(case, end, who)
     found.at, found.rank, found.quotes = end.at, end.process.rank, quoted(said)
     found.node = end.process.node or case.step.node
     return [found, *(other for other in faults if other is not fault)]
@@ -58,14 +56,6 @@ def _was_in_shared_memory(case: Case, end: ProcessEnd) -> bool:
         s.fault_region for s in case.step.trace.snapshots if s.process.pid == end.process.pid
     )
     return any(region and (region.path or "").startswith("/dev/shm/") for region in regions)
-
-
-def _killed(case: Case, end: ProcessEnd, who: str) -> Finding:
-    assert end.signal is not None
-    alone = replace(case.step, signal=end.signal.number, trace=Trace(ends=(end,)))
-    finding = killed(Case(case.evidence, alone)) or Finding(Cause.KILLED, f"{who} was killed")
-    finding.clause = finding.clause.replace(words.who(end.process, case.step.node), who, 1)
-    return finding
 
 
 def _unseen(case: Case, said: Clue, who: str) -> Finding:

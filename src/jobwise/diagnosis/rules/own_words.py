@@ -175,8 +175,9 @@ def _explained(
 def _from_the_jobs_output(case: Case, chain: Chain) -> _Account | None:
     """What went through a pipe has no known place there, so what follows it does not count."""
     names = {words.program(end.process) for end in chain}
+    others = {words.program(process) for process in case.processes.values()}
     said = [x for x in case.clues if x.role in (Role.REASON, Role.ERROR) and not x.excused]
-    said = [x for x in said if x.speaker in names] or [x for x in said if not x.speaker]
+    said = [x for x in said if x.speaker in names] or [x for x in said if x.speaker not in others]
     last = tuple(
         msgspec.structs.replace(x, lines_after=0, work_after=0, outlived=False) for x in said
     )

@@ -4,8 +4,10 @@ import os
 
 from jobwise.diagnosis.rules import (
     checkpoints,
+    completed,
     endings,
     exits,
+    left_waiting,
     nodes,
     own_words,
     progress,
@@ -39,9 +41,11 @@ def judge(case: Case) -> Finding:
         finding.also += faults[1:]
         _relate(case, finding, ending)
     else:
-        finding = ending or _outcome(case)
+        finding = left_waiting.under_first_failure(case, ending or _outcome(case))
         finding.also += faults
     finding = own_words.with_hidden_failure(case, finding)
+    if finding.cause in (Cause.OK, Cause.EXPECTATION_UNMET) and not case.running:
+        completed.note_stated_failure(case, finding)
     finding = nodes.under_other_nodes(case, finding)
     if follow := ranks.followers(case, finding):
         finding.notes.append(follow)
