@@ -1,4 +1,4 @@
-"""What the pool adds to a busy job, and what it uses when idle."""
+"""What the pool adds to a busy job and to one that forks much, and what it uses when idle."""
 
 import argparse
 import os
@@ -15,6 +15,7 @@ int main(void) {
     for (long i = 0; i < 1500000000; i++) sum += i;
 }
 """
+FORKING = {"succeed": "grep -q n loop.sh", "fail": "grep -q '^absent' loop.sh"}
 
 
 def pool_cpu_seconds() -> float:
@@ -50,8 +51,25 @@ def overhead(rounds: int) -> None:
         print(f"CPU of an idle pool in {seconds} s: {(pool_cpu_seconds() - before) * 1000:.2f} ms")
 
 
+def forking(rounds: int) -> None:
+    with pool() as client:
+        for name, command in FORKING.items():
+            Path("loop.sh").write_text(f"for n in $(seq 3000); do {command}; done; echo done\n")
+            ratios = []
+            for _ in range(rounds):
+                began = time.monotonic()
+                subprocess.run(["bash", "loop.sh"], stdout=subprocess.DEVNULL)
+                alone = time.monotonic() - began
+                job = client.submit(["bash", "loop.sh"], cpus=2).wait()
+                ratios.append((job.ended_at - job.started_at).total_seconds() / alone)
+            print(
+                f"3,000 commands that {name}, over the script alone: {summary(ratios, '.2f')}"
+            )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     overhead(arguments.rounds)
+    forking(arguments.rounds)

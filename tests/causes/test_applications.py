@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.machine import eventually, need
+from support.machine import build, eventually, need
 
 CASES = Path(__file__).parents[1] / "cases/applications"
 PROGRAMS = {"cxx": "g++", "gmx": "gmx", "lmp": "lmp", "omp": "gfortran", "qe": "pw.x"}
@@ -54,9 +54,19 @@ def test_a_packaged_program_is_explained_in_its_own_words(pool, submit, name, st
 def test_a_rank_that_raised_is_the_cause_while_the_others_wait(pool, submit):
     job = submit("mpi4py-exc")
     told = eventually(lambda: (now := pool.why(job))["rank"] == 1 and now["place"] and now)
-    assert (told["cause"], told["place"]) == ("uncaught-exception", "a.py:4")
+    assert (told["cause"], told["place"]) == ("uncaught-exception", "a.py:5")
     pool("update", job, "--time", "1s", status=0)
     pool("wait", job, status=1)
     text = " ".join(pool("why", job).stdout.split())
     assert "did not catch the exception LinAlgError, and the rest of the job was left" in text
     assert "Give it longer" not in text
+
+
+def test_threads_that_overflow_their_stacks_together_leave_a_stack_every_time(pool):
+    source = (CASES / "omp-stack/omp.f90").read_text()
+    program = build(pool.folder, "omp.f90", source, "-O1", "-fopenmp")
+    options = "--array", "1-20", "--env", "OMP_NUM_THREADS=4"
+    job = pool.finish(*options, "--", program, shell="ulimit -s unlimited")
+    (group,) = pool.why(job)["also"]
+    assert (group["cause"], group["tasks"]["count"]) == ("stack-overflow", 20)
+    assert group["place"].startswith("omp.f90:")

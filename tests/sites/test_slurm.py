@@ -149,3 +149,12 @@ def test_a_ticket_covers_an_array_and_says_what_it_could_not_read(at_slurm):
     assert "Line 3 of its script: #SBATCH --mem=1G is ignored" in text
     assert at_slurm.why(f"slurm:{job}_1")["cause"] == "ok"
     assert at_slurm.why(f"slurm:{job}.2")["cause"] == "command-not-found"
+
+
+def test_a_hidden_failure_and_an_unmet_expectation_are_seen_on_the_node(at_slurm):
+    at_slurm.write("job.sh", "#!/bin/sh\ncp mesh.h5 result.dat 2> cp.err\nrm cp.err\n")
+    job = at_slurm.hand_over("--expect-file", "result.dat", "job.sh")
+    assert at_slurm.ended(job)["state"] == "failed"
+    told = at_slurm.why(job)
+    assert [told["cause"], told["also"][0]["cause"]] == ["missing-file", "expectation-unmet"]
+    assert told["evidence"][0].startswith("cp.err:1: ")

@@ -274,9 +274,11 @@ class Tree:
             registers = ptrace.registers(tid, self._machine)
             with Memory(tid) as memory:
                 inside = registers and fault.is_being_handled(memory, registers, self._machine)
-            if inside:
+            # Another thread's fault can take the handler away just after we have seen it there.
+            died = status & 127 == fault.info.number
+            if inside or (died and registers and fault.is_repeated_at(registers, self._machine)):
                 process.captured, process.failed_at = True, fault.at
-                self._capture(process, tid, "handled", fault)
+                self._capture(process, tid, "handled" if inside else "fatal", fault)
         return ptrace.CONT
 
     def on_end(self, tid: int, how: int, status: int) -> None:

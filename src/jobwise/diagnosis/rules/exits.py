@@ -6,11 +6,11 @@ from jobwise.diagnosis.rules.clues import explain_clue, under_its_root
 from jobwise.diagnosis.rules.merging import real_pid
 from jobwise.diagnosis.rules.quoting import add_passages, last_lines
 from jobwise.diagnosis.rules.ranking import ranked
-from jobwise.diagnosis.rules.ranks import first_failed_rank, left_early
+from jobwise.diagnosis.rules.ranks import first_failed_rank, left_early, tells_of_a_lost_peer
 from jobwise.diagnosis.rules.record_witness import NOT_EXECUTABLE, NOT_FOUND, RecordWitness
 from jobwise.diagnosis.rules.text_witness import NEAR
 from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue
+from jobwise.model.clues import Clue, Role
 from jobwise.model.trace import ProcessEnd
 
 
@@ -24,7 +24,11 @@ def explained(case: Case, culprit: ProcessEnd | None, *, is_own: bool = False) -
     status = culprit.exit_code if culprit and culprit.process.rank is not None else None
     witness = RecordWitness(case, status or case.step.exit_code or 0, culprit, is_own)
     candidates = ranked(case.clues, witness)
-    if candidates:
+    has_a_reason = any(each.clue.role == Role.REASON for each in candidates)
+    was_cut_off = not has_a_reason and any(map(tells_of_a_lost_peer, case.clues))
+    if was_cut_off and (left := left_early(case)):
+        finding = left
+    elif candidates:
         clue, confidence, _ = candidates[0]
         rank = next((x.clue.rank for x in candidates if x.clue.rank is not None), None)
         finding = explain_clue(case, clue, _who(case, culprit, clue, rank))

@@ -8,6 +8,7 @@ from jobwise.diagnosis.rules import words, workers
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.merging import SKEW
 from jobwise.model.causes import Cause
+from jobwise.model.clues import Clue, Role
 from jobwise.model.trace import ProcessEnd
 
 CLEAN_UP = 3.0  # seconds in which a launcher stops the other ranks
@@ -28,10 +29,16 @@ def _number(end: ProcessEnd) -> int | None:
     return end.signal.number if end.signal else None
 
 
+def tells_of_a_lost_peer(said: Clue) -> bool:
+    """A failed MPI call does, unless one of its arguments was wrong."""
+    is_unexplained = said.cause == Cause.MPI_ERROR and said.role == Role.CLOSING
+    return is_unexplained or said.cause == Cause.NETWORK_FAILURE
+
+
 def lost_a_peer(case: Case) -> set[int]:
     """Ranks that gave up over a closed connection, after another had ended by itself."""
     ends = _rank_ends(case)
-    cut_off = {said.rank for said in case.latest_clues if said.cause == Cause.NETWORK_FAILURE}
+    cut_off = {said.rank for said in case.latest_clues if tells_of_a_lost_peer(said)}
     went = [
         end.at
         for end in ends
