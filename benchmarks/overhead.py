@@ -62,9 +62,7 @@ def forking(rounds: int) -> None:
                 alone = time.monotonic() - began
                 job = client.submit(["bash", "loop.sh"], cpus=2).wait()
                 ratios.append((job.ended_at - job.started_at).total_seconds() / alone)
-            print(
-                f"3,000 commands that {name}, over the script alone: {summary(ratios, '.2f')}"
-            )
+            print(f"3,000 commands that {name}, over the script alone: {summary(ratios, '.2f')}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zipfile
 
 import pytest
 from support.machine import build, eventually, need
@@ -109,6 +110,7 @@ def test_a_job_that_failed_gets_the_words_of_the_command_behind_that(script, tex
         ("subprocess.run(['./tide', '-'])", True),
         ("os.system('./tide - 2> run.err')", True),
         ("subprocess.run(command, stderr=open('run.err', 'w'), check=True)", True),
+        ("subprocess.run(['./tide', '='], check=True)", True),
         ("print(subprocess.run(command).returncode)", False),
         ("with contextlib.suppress(Exception): subprocess.check_call(command)", False),
     ],
@@ -182,12 +184,23 @@ def test_a_data_file_is_not_kept_in_the_record(pool):
     assert "Ada" not in record.read_text()
 
 
+def test_a_bundle_has_only_the_quoted_lines_of_a_redirected_stream(pool, tide):
+    (pool.folder / "people.csv").write_text("Ada,1815\n")
+    (pool.folder / "step.sh").write_text(f"cat people.csv; seq 9; exec {tide} -\n")
+    job = pool.finish("--", "sh", "-c", "sh step.sh > run.out 2>&1; echo done")
+    pool("why", job, "--bundle", "job.zip", status=0)
+    with zipfile.ZipFile(pool.folder / "job.zip") as bundle:
+        assert not any(b"Ada" in bundle.read(name) for name in bundle.namelist())
+    assert REASON in pool.why("job.zip")["summary"]
+
+
 @pytest.mark.parametrize(
     ("output", "related"),
     [
         ("0 1.5 2.5\\n10 1.4 2.6\\n20 -nan inf\\nLoop time 3 s", ["numerical-instability"]),
         ("convergence NOT achieved after 100 iterations: stopping\\nJOB DONE.", ["not-converged"]),
         ("Fatal error: the mesh is torn", ["application-error"]),
+        ("*ERROR: cannot open file beam.inp", ["missing-file"]),
         ("0 nan\\n10 1.4\\n20 1.3", []),
         ("0 1.5\\n10 nan\\n20 1.3", []),
     ],

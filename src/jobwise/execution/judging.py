@@ -33,4 +33,4 @@ def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
 
 
 def _of_a_good_run(trace: Trace) -> Trace:
-    return Trace(untraced=trace.untraced, files=trace.files)
+    return Trace(untraced=trace.untraced, files=trace.files, expected_failures=trace.complaints)

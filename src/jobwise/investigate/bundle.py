@@ -44,7 +44,7 @@ class _Contents(_Header, frozen=True):
 def write_bundle(evidence: Evidence | ArrayEvidence, path: str, *, explanation: str) -> None:
     _check_replaceable(path)
     secrets = secrets_of(evidence)
-    shared = Censor(evidence, secrets).evidence
+    shared = Censor(evidence, secrets, explanation).evidence
     # The explanation may show a value as it was, or with a secret inside it hidden.
     explanation = without_values(explanation, evidence, secrets.hide_in(evidence))
     explanation = secrets.hide(explanation).rstrip() + "\n"

@@ -11,9 +11,10 @@ from jobwise.model.context import Context
 from jobwise.model.evidence import ArrayEvidence, Evidence
 from jobwise.model.secrets import HIDDEN, Secrets
 from jobwise.model.text import one_line
-from jobwise.model.trace import Snapshot, Stack, Variable
+from jobwise.model.trace import FileTail, Snapshot, Stack, Variable
 
 _LONGEST_VALUE = 4096
+_QUOTE_START = 60  # characters
 
 
 def tasks_of(evidence: Evidence | ArrayEvidence) -> tuple[Evidence, ...]:
@@ -33,7 +34,11 @@ def is_from_bundle(task: Evidence) -> bool:
 class Censor:
     """Its `evidence` is the copy that may be sent."""
 
-    def __init__(self, evidence: Evidence | ArrayEvidence, secrets: Secrets) -> None:
+    def __init__(
+        self, evidence: Evidence | ArrayEvidence, secrets: Secrets, explanation: str | None = None
+    ) -> None:
+        """Of the files that failed processes wrote, only what `explanation` quotes is kept."""
+        self._quoted = explanation and " ".join(explanation.split())
         tasks = tasks_of(evidence)
         self._secrets = secrets
         self._names = {name for task in tasks for each in contexts_of(task) for name in each.env}
@@ -53,6 +58,8 @@ class Censor:
         fields = {name: self._clean(item) for name, item in msgspec.structs.asdict(value).items()}
         if isinstance(value, Evidence):
             fields["good_run"] = fields["own_run"] = None
+        if isinstance(value, FileTail) and value.kind != "job" and self._quoted:
+            fields["text"] = "\n".join(map(self._if_quoted, value.text.split("\n")))
         if isinstance(value, Snapshot):
             fields["core"] = None
             if value.reason in ("fatal", "handled"):
@@ -63,6 +70,10 @@ class Censor:
             fields["mentioned"] = tuple(n for n in fields["mentioned"] if n.encode() in self._names)
             fields["censored"] = True
         return type(value)(**fields)
+
+    def _if_quoted(self, line: str) -> str:
+        words = " ".join(self._secrets.hide(line).split())[:_QUOTE_START]
+        return line if f": {words}" in (self._quoted or "") else ""
 
     def _variable(self, name: bytes, value: bytes) -> bytes:
         """Hidden values are numbered, so that those that differed still differ."""

@@ -142,3 +142,9 @@ class Trace(Value, frozen=True):
     untraced: tuple[Untraced, ...] = ()
     stopped: tuple[Snapshot, ...] = ()  # of torchrun's workers, as it stopped them
     files: tuple[str, ...] = ()  # the last that processes were seen to write before ending well
+    expected_failures: int = 0  # stands for `ends` in a job that is `ok`
+
+    @property
+    def complaints(self) -> int:
+        """How many processes wrote something and failed."""
+        return self.expected_failures + sum(bool(x.written or x.is_piped) for x in self.ends)

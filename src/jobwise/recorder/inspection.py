@@ -6,7 +6,7 @@ Everything goes by the thread's id, which works even after the process's first t
 import contextlib
 import os
 import resource
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 from msgspec.structs import replace
@@ -74,10 +74,16 @@ def describe(pid: int, tid: int | None = None) -> Process:
     process = replace(procfs.describe(tid or pid), pid=pid)
     if not process.argv and (name := procfs.read(pid, "comm").strip()):
         process = replace(process, argv=(path_text(os.fsdecode(name)),))
-    env = procfs.environment(tid or pid)
-    if process.rank is None and (rank := worker_rank(env)) is not None:
+    rank, secrets = _in_environment(procfs.read(tid or pid, "environ"))
+    if process.rank is None and rank is not None:
         process = replace(process, rank=rank, is_worker=True)
-    return replace(process, secrets=secrets_in(env))
+    return replace(process, secrets=secrets)
+
+
+@lru_cache(maxsize=8)  # the commands of a script mostly have the same
+def _in_environment(data: bytes) -> tuple[int | None, tuple[str, ...]]:
+    env = procfs.parse_environment(data)
+    return worker_rank(env), secrets_in(env)
 
 
 def worker_rank(env: dict[bytes, bytes]) -> int | None:

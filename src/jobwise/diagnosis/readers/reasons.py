@@ -121,6 +121,8 @@ def _stated(page: Page, head: _Head, lines: list[int]) -> Clue:
     ]
     if not told and role != Role.HINT:
         role, passage = Role.CLOSING, lines_of(page, [*lines_above(page, lines[0]), *lines])
+    elif vocabulary.refers_back(line) and role != Role.HINT:
+        role = Role.CLOSING
     detail = _gist(line, told)
     cause = vocabulary.cause_in(detail, *told) if told else Cause.APPLICATION_ERROR
     start, end = page.start(head.at), page.start(lines[-1])

@@ -52,6 +52,10 @@ _DIRECT = re.compile(
     r"|could ?not|couldn't|unable to|fail(?:ed|ure) to|usage:) \S"
     r"|(?:[\w.+-]+ ){1,2}failed\b"
 )
+_REFERS_BACK = re.compile(
+    r"(?i)\b(?:at least one|one or more|previous|earlier|above|preceding) (?:fatal\b|errors?\b)"
+    r"|\b(?:listed|shown|reported|errors?|messages?) above\b"
+)
 _AN_END = re.compile(r"(?i)\b(?:exit|abort|terminat|stop|halt|finish|quit|end|kill|fail|died)")
 _NUMBER = r"[-+]?(?:\d*\.\d|\d+[eE][-+]?\d|0\b(?![ :] ?[A-Za-z]))"
 # Where the words of trouble measure something, name something, or deny it.
@@ -267,6 +271,11 @@ def is_bare(line: str) -> bool:
 
 def tells_of_an_end(line: str) -> bool:
     return bool(_AN_END.search(line))
+
+
+def refers_back(line: str) -> bool:
+    """It sends the reader to earlier messages for the reason."""
+    return bool(_REFERS_BACK.search(line))
 
 
 def is_direct(line: str) -> bool:

@@ -12,7 +12,7 @@ _EXPECT = "`--expect TEXT` makes a job fail unless its output has the words of a
 
 def note_stated_failure(case: Case, finding: Finding) -> None:
     """The cause stays as it is, since no process bears the words out."""
-    if said := next(filter(_is_fatal, case.clues), None):
+    if said := next((clue for clue in case.clues if _is_fatal(case, clue)), None):
         other = explain_clue(case, said, "it")
         clause = "its output tells of a failure"
     elif said := next((clue for clue in case.clues if clue.source == NOT_FINITE), None):
@@ -28,10 +28,14 @@ def note_stated_failure(case: Case, finding: Finding) -> None:
         finding.advice += ["Check its results before you use them.", _EXPECT]
 
 
-def _is_fatal(clue: Clue) -> bool:
+def _is_fatal(case: Case, clue: Clue) -> bool:
     if clue.excused or clue.source in SCHEDULERS or clue.role not in (Role.REASON, Role.ERROR):
         return False
     if Trait.FINAL in clue.traits or clue.cause == Cause.NOT_CONVERGED:
         return clue.role == Role.REASON or clue.work_after <= NEAR
-    is_stated = clue.role == Role.REASON and clue.source in (STATED, "program", "cuda")
+    if case.step.trace.complaints:
+        return False  # the words may be those of a failure that the script expected
+    is_stated = clue.source in (STATED, "program", "cuda") or Trait.LABELLED in clue.traits
+    if clue.role == Role.ERROR:  # any program logs some and goes on
+        return is_stated and clue.cause != Cause.APPLICATION_ERROR and clue.work_after <= 1
     return is_stated and clue.work_after <= NEAR

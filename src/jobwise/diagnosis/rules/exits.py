@@ -87,9 +87,12 @@ def _culprit(case: Case) -> ProcessEnd | None:
 
 
 def _who(case: Case, culprit: ProcessEnd | None, clue: Clue, rank: int | None) -> str:
-    if rank is not None:
+    is_alone = culprit and culprit.process.rank is None and not words.is_wrapper(culprit.process)
+    has_ranks = any(process.rank is not None for process in case.processes.values())
+    # MPI gives a rank also to a program that runs without a launcher.
+    if rank is not None and (rank or has_ranks or not is_alone):
         return words.rank_on(rank, case.node_of(rank))
-    if culprit and (culprit.process.rank is not None or not words.is_wrapper(culprit.process)):
+    if culprit and (culprit.process.rank is not None or is_alone):
         return words.who(culprit.process, case.step.node)
     if clue.source == "loader" and clue.speaker:
         return clue.speaker

@@ -110,7 +110,9 @@ def _account(case: Case, chain: Chain, known: _Account | None = None) -> _Accoun
     below = _account(case, chain[1:])
     below = below._replace(chain=[end, *below.chain])
     if words.is_wrapper(end.process):
-        is_better = _says_more(below, own.finding) or not own.finding.is_explained
+        # The job's output has only the words of a program in between, such as make.
+        is_deeper = any(not words.is_wrapper(each.process) for each in below.chain[1:-1])
+        is_better = is_deeper or _says_more(below, own.finding) or not own.finding.is_explained
         if is_better and not below.finding.is_explained and not below.finding.quotes:
             return own
         return below if is_better else own
@@ -120,7 +122,8 @@ def _account(case: Case, chain: Chain, known: _Account | None = None) -> _Accoun
         if end.at - chain[1].at > _SOON and "make" not in words.program(end.process):
             below.finding.confidence = "possible"
         return below
-    return below if own.finding.is_second_hand and below.finding.quotes else own
+    is_unsure = own.finding.is_second_hand or own.finding.confidence == "possible"
+    return below if is_unsure and below.finding.quotes else own
 
 
 def _says_more(account: _Account, other: Finding) -> bool:
