@@ -156,6 +156,15 @@ def test_a_log_that_another_program_is_writing_is_not_taken(script, tmp_path):
     assert told["cause"] == "nonzero-exit"
 
 
+@pytest.mark.parametrize(("task", "cause"), [(1, "nonzero-exit"), (2, "application-error")])
+def test_of_numbered_logs_only_the_commands_own_is_taken(why, tmp_path, task, cause):
+    (tmp_path / "run700001.log").touch()
+    (tmp_path / "a.py").write_text(
+        f"with open('run700002.log', 'w') as log: print('ERROR: {REASON}', file=log)\nexit(3)"
+    )
+    assert why(sys.executable, "a.py", 700000 + task)["cause"] == cause
+
+
 def test_a_log_in_a_far_folder_is_known_from_having_been_open(script, tmp_path_factory, tmp_path):
     far = tmp_path_factory.mktemp("far") / "notes"
     (tmp_path / "a.py").write_text(

@@ -68,3 +68,15 @@ def test_the_exception_that_carries_a_gpu_error_is_no_second_finding():
         "terminate called after throwing an instance of 'c10::DistBackendError'"
     )
     assert (found.cause, found.also) == ("hang", ())
+
+
+def test_a_script_that_died_twice_in_different_ways_has_no_sure_cause():
+    died = 'Traceback (most recent call last):\n  File "a.py", line 3, in <module>\n{}\n'.format
+    twice = died("ModuleNotFoundError: No module named 'h5py'") + died("KeyError: 7")
+    assert told(twice).confidence == "possible"
+
+
+def test_a_probes_fatal_error_is_no_cause_after_much_work():
+    probe = "/tmp/try.c:4:19: fatal error: cudnn.h: No such file or directory\n"
+    work = "".join(f"Epoch {number} took 3 s\n" for number in range(100))
+    assert (told(probe).cause, told(probe + work).cause) == ("missing-file", "unknown")

@@ -39,9 +39,9 @@ class Departures:
             others = dict.fromkeys(x for x in (*files.values(), *seen_open) if x not in streams)
             # A shell has its commands' files, and a launcher looks for those of all its ranks.
             if not callers.is_shell(program):
-                tails += written.of_files(tid, others, "open")
+                tails += written.of_files(tid, others, "open", count)
                 if process.rank is None or process.parent == self._keeper:
                     changed = self._search.changed(tid, process.argv, end.began or end.at)
                     closed = (x for x in changed if x not in others and x not in streams)
-                    tails += written.of_files(tid, closed, "changed")
+                    tails += written.of_files(tid, closed, "changed", count)
         return replace(end, written=tuple(tails), is_piped=written.is_channel(stderr))

@@ -6,10 +6,12 @@ at an earlier look, and those near the process that have changed since it starte
 
 import contextlib
 import os
+import re
 import stat
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse, islice
 
 from jobwise.model.text import as_text
 from jobwise.model.trace import FileKind, FileTail
@@ -25,6 +27,7 @@ MAX_ENTRIES, MAX_DEPTH = 2000, 2
 FIRST_ALLOWANCE, SHARE = 0.25, 0.01
 _LINE_REACH = KIB
 _COARSE_CLOCK = 0.011  # a file's time lags by up to a tick
+_NUMBER = re.compile(r"[0-9]{1,30}")
 _NO_FILES = ("/dev/", "/proc/", "/sys/", "/memfd:")
 
 
@@ -72,14 +75,14 @@ def of_streams(tid: int, files: dict[int, str], stderr: str, count: int) -> Iter
         yield from _tail(f"/proc/{tid}/root{stderr}", stderr, "stream", count)
 
 
-def of_files(tid: int, paths: Iterable[str], kind: FileKind) -> list[FileTail]:
-    """The process may have a root of its own."""
-    tails = (tail for path in paths for tail in _tail(f"/proc/{tid}/root{path}", path, kind))
-    return [tail for _, tail in zip(range(MAX_FILES), tails, strict=False)]
+def of_files(tid: int, paths: Iterable[str], kind: FileKind, count: int) -> list[FileTail]:
+    """The process has written `count` bytes in all. It may have a root of its own."""
+    tails = (tail for path in paths for tail in _tail(f"/proc/{tid}/root{path}", path, kind, count))
+    return list(islice(tails, MAX_FILES))
 
 
 def _tail(
-    link: str, path: str, kind: FileKind, count: int = TAIL_SIZE, end: int | None = None
+    link: str, path: str, kind: FileKind, count: int, end: int | None = None
 ) -> Iterator[FileTail]:
     if (fd := open_regular(link)) is None:
         return
@@ -110,38 +113,55 @@ class Search:
     def __init__(self) -> None:
         self._allowance, self._at = FIRST_ALLOWANCE, time.monotonic()
 
-    def changed(self, tid: int, argv: Iterable[str], since: float) -> list[str]:
+    def changed(self, tid: int, argv: Sequence[str], since: float) -> list[str]:
         """Those that its arguments name come first, and then the latest."""
         began = time.monotonic()
         self._allowance = min(self._allowance + SHARE * (began - self._at), FIRST_ALLOWANCE)
-        self._at, found = began, {}
+        self._at, found = began, []
         if self._allowance > 0:
             with contextlib.suppress(OSError):
-                found = self._search(tid, argv, since - _COARSE_CLOCK, began + self._allowance)
+                found = _changed(tid, argv, since - _COARSE_CLOCK, began + self._allowance)
         self._allowance -= time.monotonic() - began
-        return sorted(found, key=found.__getitem__, reverse=True)
-
-    @staticmethod
-    def _search(
-        tid: int, argv: Iterable[str], since: float, deadline: float
-    ) -> dict[str, tuple[bool, float]]:
-        root, cwd = f"/proc/{tid}/root", os.readlink(f"/proc/{tid}/cwd")
-        named = [os.path.normpath(os.path.join(cwd, x.rpartition("=")[2])) for x in argv]
-        found: dict[str, tuple[bool, float]] = {}
-        paths = deque([(path, MAX_DEPTH - 1) for path in named[1:]] + [(cwd, 0)])
-        for _ in range(MAX_ENTRIES):
-            if not paths or time.monotonic() > deadline:
-                break
-            path, depth = paths.popleft()
-            with contextlib.suppress(OSError, ValueError):
-                status = os.lstat(root + path)
-                if stat.S_ISDIR(status.st_mode) and depth < MAX_DEPTH:
-                    with os.scandir(root + path) as entries:
-                        names = [x.name for _, x in zip(range(MAX_ENTRIES), entries, strict=False)]
-                    paths += ((os.path.join(path, x), depth + 1) for x in names if x[0] != ".")
-                elif _is_our_file(path, status) and status.st_mtime >= since:
-                    found[path] = path in named, status.st_mtime
         return found
+
+
+def _changed(tid: int, argv: Sequence[str], since: float, deadline: float) -> list[str]:
+    cwd = os.readlink(f"/proc/{tid}/cwd")
+    named = [os.path.normpath(os.path.join(cwd, word.rpartition("=")[2])) for word in argv[1:]]
+    near = dict(_entries(f"/proc/{tid}/root", named, cwd, deadline))
+    series = Counter(_NUMBER.sub("0", path) for path in near)
+    own_numbers = {int(number) for word in (cwd, *argv) for number in _NUMBER.findall(word)}
+
+    def could_be_anothers(path: str) -> bool:
+        """Of run1.log and run2.log, only one with its own number is taken for its."""
+        numbers = set(map(int, _NUMBER.findall(path)))
+        return series[_NUMBER.sub("0", path)] > 1 and not numbers <= own_numbers
+
+    changed = (x for x in near if _is_our_file(x, near[x]) and near[x].st_mtime >= since)
+    own = filterfalse(could_be_anothers, changed)
+    return sorted(own, key=lambda path: (path in named, near[path].st_mtime), reverse=True)
+
+
+def _entries(
+    root: str, named: list[str], cwd: str, deadline: float
+) -> Iterator[tuple[str, os.stat_result]]:
+    """The nearest first, and none on a file system that is mounted below a folder."""
+    paths: deque[tuple[str, int, int | None]] = deque((x, MAX_DEPTH - 1, None) for x in named)
+    paths.append((cwd, 0, None))
+    for _ in range(MAX_ENTRIES):
+        if not paths or time.monotonic() > deadline:
+            return
+        path, depth, device = paths.popleft()
+        with contextlib.suppress(OSError, ValueError):
+            yield path, (status := os.lstat(root + path))
+            if (
+                stat.S_ISDIR(status.st_mode)
+                and depth < MAX_DEPTH
+                and device in (None, status.st_dev)
+            ):
+                with os.scandir(root + path) as entries:
+                    names = [x.name for x in islice(entries, MAX_ENTRIES) if x.name[0] != "."]
+                paths += ((os.path.join(path, x), depth + 1, status.st_dev) for x in names)
 
 
 def _is_our_file(path: str, status: os.stat_result) -> bool:

@@ -6,8 +6,9 @@ from itertools import dropwhile
 
 from jobwise.context.scripts.calls import ANYTHING, Call
 
+MAX_CALLS, MAX_DEPTH = 2000, 32
 _NESTED = r"\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)"
-_EXPANSION = rf"\${_NESTED}|\$\{{[^}}]*+\}}|`[^`]*+`"
+_EXPANSION = rf"\${_NESTED}|\$\{{[^}}]{{0,500}}+\}}|`[^`]*+`"
 _QUOTED = rf"""'[^']*+'|"(?:{_EXPANSION}|\\.|[^"])*+\""""
 _TOKEN = re.compile(
     r"(?:[ \t\r]|\\\n)++|#[^\n]*+"
@@ -47,6 +48,11 @@ class _Parser:
         self._previous: list[Call] = []  # whose status `$?` is
         self._function: str | None = None  # whose body comes next
         self._after_and = False
+
+    @property
+    def is_too_large(self) -> bool:
+        """Nobody wrote it by hand, and reading on would hold up the job."""
+        return len(self.calls) > MAX_CALLS or len(self._levels) > MAX_DEPTH
 
     def command(self, words: list[str], targets: list[str], line: int, start: int) -> None:
         while words and self._keyword(words[0]):
@@ -133,6 +139,8 @@ def shell_calls(text: str) -> list[Call]:
     parser, words, targets = _Parser(), list[str](), list[str]()
     line, start, is_target, is_open = 1, 0, False, False
     for token in _tokens(text):
+        if parser.is_too_large:
+            return []
         if token["word"]:
             if not words:
                 line, start = line + text.count("\n", start, token.start()), token.start()
@@ -152,7 +160,7 @@ def shell_calls(text: str) -> list[Call]:
 
 def _is_a_pattern(words: list[str], text: str, end: int) -> bool:
     """As `*)` in a `case`, which would fit any command."""
-    return len(words) == 1 and "*" in words[0] and ";;" in text[end:]
+    return len(words) == 1 and "*" in words[0] and text.find(";;", end, end + 2000) >= 0
 
 
 def _tokens(text: str) -> Iterator[re.Match[str]]:
@@ -165,7 +173,7 @@ def _tokens(text: str) -> Iterator[re.Match[str]]:
             yield token
         while token["operator"] == "\n" and documents:
             end = re.compile(rf"^\t*{documents.pop(0)}\r?$", re.MULTILINE).search(text, position)
-            position = end.end() if end else position
+            position = end.end() if end else len(text)
 
 
 def _unquoted(word: str) -> str:

@@ -12,6 +12,7 @@ from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.readers.runtimes import told_within
 from jobwise.model.causes import Cause
 from jobwise.model.clues import Clue, Role, Trait
+from jobwise.model.spec import WITH_CTRL_C
 from jobwise.model.trace import Frame
 
 MOST_FRAMES = 1024
@@ -65,7 +66,7 @@ _LOADERS_END = {
 # These only pass on the end of another process, or a signal.
 _SECOND_HAND = (
     *("CalledProcessError", "ChildFailedError", "ProcessExitedException", "SignalException"),
-    *("BrokenProcessPool", "TerminatedWorkerError", "KeyboardInterrupt", "BrokenPipeError"),
+    *("BrokenProcessPool", "TerminatedWorkerError", "BrokenPipeError"),
 )
 # Only these quote the system's own words; in any other, the text is the programmer's.
 _QUOTES_THE_SYSTEM = re.compile(
@@ -179,6 +180,8 @@ def _clue(
             clue = replace(clue, role=Role.REASON) if cause == Cause.DISK_FULL else clue
     elif _WRAPS_ANOTHER.match(page.text, raised.end()):
         clue = replace(clue, cause=Cause.UNCAUGHT_EXCEPTION, role=Role.CLOSING)
+    elif name == "KeyboardInterrupt":
+        clue = replace(clue, cause=Cause.CANCELLED, role=Role.STATUS, meaning=WITH_CTRL_C)
     elif "maximum recursion depth" in text:
         clue = replace(clue, cause=Cause.STACK_OVERFLOW)
     else:

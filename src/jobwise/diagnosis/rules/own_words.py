@@ -157,7 +157,9 @@ def _said(case: Case, chain: Chain, *, in_any_file: bool) -> _Account:
             accounts.append(_Account(finding, chain, kinds == _STREAMS))
             if finding.is_explained:
                 if kinds == ("changed",):
-                    finding.confidence = "possible" if len(files) > 2 else "likely"
+                    has_siblings = "." in (case.evidence.job or "")
+                    is_unsure = has_siblings or len(files) > 2 or finding.confidence == "possible"
+                    finding.confidence = "possible" if is_unsure else "likely"
                 return accounts[-1]
     return accounts[0]
 

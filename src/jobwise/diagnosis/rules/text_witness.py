@@ -11,7 +11,10 @@ from jobwise.model.diagnosis import Confidence
 NEAR, FAR = 12, 40  # lines of work
 _LONG_AFTER = 100  # lines, after which a failure is another matter
 _SCRIPTS_END = 4  # lines that a script prints whatever became of its commands
-_CAN_GO_ON = ("python", "cuda", "mpi", "network", "runtime", "valgrind", "program", STATED)
+_CAN_GO_ON = (
+    *("python", "cuda", "mpi", "network", "runtime", "valgrind", "program", "strerror"),
+    STATED,
+)
 _ENDS_MPI = (Cause.MPI_ABORT, Cause.MPI_ERROR, Cause.MPI_NO_FINALIZE)
 _SAYS_ONLY_HOW = (Cause.UNCAUGHT_EXCEPTION, Cause.NONZERO_EXIT)
 # Causes whose words seldom mean anything else.
@@ -69,12 +72,12 @@ class TextWitness:
         return Trait.DIRECT in hint.traits and hint.work_after <= 1 and not hint.outlived
 
     def _has_a_rival(self, clue: Clue) -> bool:
-        """Another failure, which work sets apart from this one."""
+        """Another failure, which work sets apart from this one, or which ended a later run."""
         reasons = (x for x in self._said if x.role == Role.REASON and x.source != STATED)
         return any(
             other.cause != clue.cause
             and other.file == clue.file
-            and abs(other.work_after - clue.work_after) > _SCRIPTS_END
+            and (abs(other.work_after - clue.work_after) > _SCRIPTS_END or _is_a_rerun(clue, other))
             for other in reasons
         )
 
@@ -111,6 +114,14 @@ class TextWitness:
             return "possible"
         is_indirect = Trait.CAUGHT in clue.traits or (clue.status and clue.signal)
         return "likely" if is_indirect else "certain"
+
+
+def _is_a_rerun(first: Clue, later: Clue) -> bool:
+    """One script has died twice, as in a file that `nohup` appends to."""
+    if not (first.frames and later.frames) or first.position > later.position:
+        return False
+    is_python = first.source == later.source == "python" and first.rank is None
+    return is_python and first.frames[-1].file == later.frames[-1].file
 
 
 def _is_survivable(clue: Clue) -> bool:
