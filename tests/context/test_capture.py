@@ -16,9 +16,9 @@ from support.machine import build, need
 from jobwise.context import libraries
 from jobwise.context.capture import capture
 from jobwise.context.command import find_command, interpreter_of
-from jobwise.context.elf import read_elf
 from jobwise.diagnosis.differences import differences
 from jobwise.model.context import Context
+from jobwise.system.elf import read_linking
 
 PATH = {b"PATH": b"/usr/bin:/bin"}
 
@@ -249,4 +249,4 @@ def test_a_damaged_program_is_no_error(site, data):
     path = executable(site / "damaged", content[: data.draw(st.sampled_from([5, 70, 900, None]))])
     command = capture([path], b"/", PATH).command
     assert command.path == os.fsdecode(path)
-    assert read_elf(path) or not command.libraries
+    assert read_linking(path) or not command.libraries

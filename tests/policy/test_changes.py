@@ -52,7 +52,7 @@ def test_a_task_goes_on_after_its_limit_without_using_up_its_retries():
     job = bench.submit(500, time_limit=100, spec={"requeue_at_limit": 2, "retries": 1})
     bench.run()
     assert [lease.retried for _, _, lease in bench.leases] == [{}, {0: 1}, {0: 2}, {0: 3}]
-    assert (job.state, job.excused, job.continued) == ("failed", {}, {})
+    assert (job.state, job.retry.excused, job.retry.continued) == ("failed", {}, {})
 
 
 def test_an_ordinary_failure_is_not_continued():

@@ -156,8 +156,8 @@ class Queue(RuleBasedStateMachine):
             assert job.phases_in(span).isdisjoint(("pending", "held"))
         elif action == "rerun":
             again = [task for task in span if job.phase_of(task) in FINISHED]
-            self.allowed_starts.update({(job.id, task): 1 + job.retries for task in again})
-            for dependency in job.after:
+            self.allowed_starts.update({(job.id, task): 1 + job.retry.limit for task in again})
+            for dependency in job.waits.after:
                 self.job(dependency.job)
             assert self.scheduler.rerun(job, span, self.now) == len(again)
         else:
@@ -257,7 +257,7 @@ class Queue(RuleBasedStateMachine):
         jobs = [job for job in map(self.stored, self.stored_jobs) if not job.finished]
         leases = [msgspec.msgpack.decode(one, type=Lease) for one in self.stored_leases.values()]
         self.scheduler.restore(jobs, leases)
-        for needed in (*leases, *(one for job in jobs for one in job.awaiting)):
+        for needed in (*leases, *(one for job in jobs for one in job.waits.awaiting)):
             self.job(needed.job)
         for node in self.nodes:
             node.connected, node.inbox = False, []
@@ -336,7 +336,7 @@ class Queue(RuleBasedStateMachine):
     @invariant()
     def a_job_waits_for_what_it_needs(self):
         for job in self.scheduler.jobs.values():
-            if job.awaiting and not job.reruns:
+            if job.waits.awaiting and not job.reruns:
                 assert job.attempts == 0
                 assert not self.scheduler.leases.of(job.id)
 

@@ -5,7 +5,7 @@ from jobwise.model.context import Context
 from jobwise.model.evidence import Step, Stop
 from jobwise.model.gpu import Gpu
 from jobwise.model.journal import Ended, Listening, Returned, Started
-from jobwise.model.queue import Job
+from jobwise.model.queue import CondorState, Job
 from jobwise.model.ranges import RangeSet
 from jobwise.model.settings import NodeOffer
 from jobwise.model.spec import Dependency, JobSpec, Resources
@@ -202,7 +202,7 @@ def test_a_node_that_was_never_told_of_a_lease_is_not_waited_for(scheduler):
 
 
 def test_requirements_are_matched_again_if_a_node_joins_while_they_are_out(scheduler):
-    job = Job(1, 0, {"pending": RangeSet([0, 1])}, has_requirements=True)
+    job = Job(1, 0, {"pending": RangeSet([0, 1])}, condor=CondorState(has_requirements=True))
     scheduler.submit(job, 0)
     scheduler.unmatched.remove(1)  # as the server does when it sends them to be evaluated
     scheduler.node_joined(NodeOffer("n2", 2, 1000), "boot", {}, 0)

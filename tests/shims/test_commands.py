@@ -13,8 +13,8 @@ from support.machine import eventually
 from support.users import ADA, SharedPool
 
 from jobwise.dialects import stand_ins
+from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
-from jobwise.shims.slurm import hostlist
 from jobwise.shims.slurm.moments import moment
 
 

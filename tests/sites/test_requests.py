@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from jobwise.client.options import build_spec
 from jobwise.dialects.read import read_text
+from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Step, Usage
 from jobwise.model.site_settings import Pilots, Site
@@ -16,7 +17,7 @@ from jobwise.sites.flags import size_flags
 from jobwise.sites.gathering import MOST_IN_FULL, condensed
 from jobwise.sites.schedulers import ADAPTERS
 from jobwise.sites.srun import command_start
-from jobwise.sites.surroundings import job_label, slots, slurm_hosts
+from jobwise.sites.surroundings import job_label, slots
 
 
 @pytest.fixture
@@ -103,7 +104,7 @@ def test_sruns_command_is_found_or_left_alone(line, start):
 
 
 def test_a_sites_variables_name_the_job_and_its_nodes(tmp_path):
-    assert slurm_hosts("a,n[08-10,12]-ib,r[1-2]c[1-2]") == (
+    assert tuple(hostlist.expand("a,n[08-10,12]-ib,r[1-2]c[1-2]")) == (
         *("a", "n08-ib", "n09-ib", "n10-ib", "n12-ib", "r1c1", "r1c2", "r2c1", "r2c2"),
     )
     env = {b"SLURM_JOB_NODELIST": b"n[1-3]", b"SLURM_JOB_CPUS_PER_NODE": b"4(x2),1"}

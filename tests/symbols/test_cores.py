@@ -16,7 +16,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.secrets import hidden
 from jobwise.symbols.corefile import CoreFile
 from jobwise.symbols.cores import read_core
-from jobwise.symbols.elf import BadElf
+from jobwise.system.elf import BadElf
 
 SOURCE = """
 #include <assert.h>

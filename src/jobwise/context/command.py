@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from jobwise.context.elf import read_elf
+from jobwise.system.elf import read_linking
 from jobwise.system.files import open_regular
 
 DEFAULT_PATH = b"/bin:/usr/bin"  # what execvp searches when PATH is not set
@@ -39,7 +39,7 @@ def interpreter_of(path: bytes) -> bytes | None:
     """A script's #! program, carriage return and all, or an ELF file's dynamic loader."""
     if words := _shebang(path):
         return words[0]
-    elf = read_elf(path)
+    elf = read_linking(path)
     return elf.loader if elf else None
 
 

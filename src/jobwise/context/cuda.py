@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from jobwise.context.command import find_command
-from jobwise.context.elf import read_elf, read_sections
 from jobwise.context.libraries import find_loadable
 from jobwise.model.gpu import CUDA_AWARE_LIBRARY, CUDA_LIBRARY, DRIVER_LIBRARY, GpuAccess
 from jobwise.model.text import as_text
 from jobwise.model.units import KIB
 from jobwise.system import procfs
+from jobwise.system.elf import BadElf, Elf, read_linking
 from jobwise.system.files import open_regular
 
 MAX_CONSTANTS = 512 * KIB
@@ -50,14 +50,14 @@ def _embeds_cuda(path: bytes, _version: tuple[int, ...]) -> bool:
     if (fd := open_regular(path)) is None:
         return False
     try:
-        sections = read_sections(fd)
+        sections = Elf.in_file(fd).sections
         if any(name in sections for name in _DEVICE_CODE):
             return True
         # Another compiler linked it. Libraries come last, and so do their constants.
         at, size = sections.get(b".rodata", (0, 0))
         length = min(size, MAX_CONSTANTS)
         return _IN_THE_RUNTIME in os.pread(fd, length, at + size - length)
-    except (OSError, OverflowError):
+    except (OSError, OverflowError, BadElf):
         return False
     finally:
         os.close(fd)
@@ -68,7 +68,7 @@ def gpu_access(
 ) -> GpuAccess:
     """The driver's library is sought as the first of `programs` would. `root` has dev and proc."""
     paths = (find_command(name, cwd, env) for name in programs)
-    program = next((path for path in paths if path and read_elf(path)), b"/proc/self/exe")
+    program = next((path for path in paths if path and read_linking(path)), b"/proc/self/exe")
     library = find_loadable(DRIVER_LIBRARY.encode(), program, cwd, env)
     try:
         names = sorted(filter(_DEVICE.fullmatch, os.listdir(f"{root}/dev")))

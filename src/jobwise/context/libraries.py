@@ -13,10 +13,10 @@ from functools import cached_property
 from itertools import islice
 
 from jobwise.context.command import located
-from jobwise.context.elf import Elf, read_elf
 from jobwise.model.base import Value
 from jobwise.model.context import Library, LibraryFolder
 from jobwise.model.text import as_text
+from jobwise.system.elf import Linking, read_linking
 
 MAX_LIBRARIES = 300
 # The listing of LD_LIBRARY_PATH is stored with every job, and read from slow file systems.
@@ -32,7 +32,7 @@ _TOKEN = re.compile(rb"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)")
 
 class _Loaded(Value, frozen=True):
     name: str | None  # None for the program
-    elf: Elf
+    elf: Linking
     origin: bytes
     parent: "_Loaded | None" = None
 
@@ -40,7 +40,7 @@ class _Loaded(Value, frozen=True):
 def resolve_libraries(
     program: bytes, cwd: bytes, env: Mapping[bytes, bytes]
 ) -> tuple[Library, ...]:
-    elf = read_elf(program)
+    elf = read_linking(program)
     if elf is None or not elf.needed:
         return ()
     root = _Loaded(None, elf, os.path.dirname(os.path.realpath(program)))
@@ -56,7 +56,7 @@ def resolve_libraries(
                 continue
             known.add(name)
             for path, found_by in search.candidates(name, needer):
-                if (found := read_elf(path)) and found.target == elf.target:
+                if (found := read_linking(path)) and found.target == elf.target:
                     shown = as_text(located(cwd, path))
                     libraries.append(Library(as_text(name), shown, found_by, needer.name))
                     known.add(found.soname or name)
@@ -71,11 +71,11 @@ def find_loadable(
     name: bytes, program: bytes, cwd: bytes, env: Mapping[bytes, bytes]
 ) -> bytes | None:
     """The file that `program` would get from dlopen(`name`)."""
-    if (elf := read_elf(program)) is None:
+    if (elf := read_linking(program)) is None:
         return None
     root = _Loaded(None, elf, os.path.dirname(os.path.realpath(program)))
     for path, _ in _Search(root, cwd, env).candidates(name, root):
-        if (found := read_elf(path)) and found.target == elf.target:
+        if (found := read_linking(path)) and found.target == elf.target:
             return path
     return None
 

@@ -19,6 +19,7 @@ from jobwise.dialects.source import clean, suggestion
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.spec import Dependency, WarningSignal
+from jobwise.model.units import clock_seconds
 
 _CONDITIONS: dict[str, Literal["completed", "ended", "failed", "started"]] = {
     "done": "completed",
@@ -31,10 +32,10 @@ _SECTIONS = ("select", "order", "rusage", "span", "same", "cu", "affinity")
 
 
 def _time(text: str) -> float | None:
-    match = re.fullmatch(r"(?:([0-9]{1,9}):)?([0-9]{1,9})(?:/.+)?", text)
+    match = re.fullmatch(r"((?:[0-9]{1,9}:)?[0-9]{1,9})(?:/.+)?", text)
     if not match:
         raise InvalidRequest(f"{text!r} is not a time.", "LSF takes minutes or hours:minutes.")
-    return values.bounded_time(int(match[1] or 0) * 3600 + int(match[2]) * 60)
+    return values.bounded_time(clock_seconds(match[1], "m"))
 
 
 def _size(draft: Draft, text: str) -> int | None:

@@ -12,7 +12,7 @@ from jobwise.dialects.source import clean, suggestion
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.spec import Dependency, WarningSignal
-from jobwise.model.units import MIB
+from jobwise.model.units import MIB, clock_seconds
 
 VERSION = "slurm 22.05.8"  # that the stand-ins report, and are compared with
 _PATTERNS = {"A": "j", "a": "a", "j": "J", "J": "J", "x": "x", "u": "u", "N": "N"}
@@ -31,10 +31,10 @@ def parse_time(text: str) -> float | None:
     match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
     if not match:
         raise InvalidRequest(f"{text!r} is not a time.", "Write it like 90, 1:30:00 or 2-12:00:00.")
-    fields = [int(field) for field in match[2].split(":")]
-    units = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)
-    seconds = int(match[1] or 0) * 86400 + sum(n * u for n, u in zip(fields, units, strict=False))
-    return values.bounded_time(ceiling(seconds, 60) * 60)
+    # After days come hours; a number alone is minutes.
+    colons = text.count(":")
+    last = "hms"[colons] if match[1] else "s" if colons else "m"
+    return values.bounded_time(ceiling(int(clock_seconds(text, last)), 60) * 60)
 
 
 def _nodes(draft: Draft, text: str) -> None:

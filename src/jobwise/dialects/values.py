@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from jobwise.model.arrays import Array, parse_array
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.units import GIB, KIB, MAX_DURATION, MAX_SIZE, MIB, TIB
+from jobwise.model.units import GIB, KIB, MAX_DURATION, MAX_SIZE, MIB, TIB, clock_seconds
 
 MAX_COUNT = 10_000_000
 BINARY_UNITS = {"b": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB, "p": 1024 * TIB}
@@ -60,8 +60,7 @@ def clock(text: str) -> float | None:
     """Seconds in `[[[days:]hours:]minutes:]seconds`, any field of which may be empty."""
     if not re.fullmatch(r"(?=.*[0-9])(?:[0-9]{0,12}:){0,3}[0-9]{0,12}(?:\.[0-9]+)?", text):
         raise InvalidRequest(f"{text!r} is not a time.", "Write it as hours:minutes:seconds.")
-    fields = zip(reversed(text.split(":")), (1, 60, 3600, 86400), strict=False)
-    return bounded_time(round(sum(float(field or 0) * unit for field, unit in fields)))
+    return bounded_time(round(clock_seconds(text)))
 
 
 def signal_name(text: str) -> str:

@@ -182,12 +182,5 @@ def _awaits_child(pid: int) -> bool:
 
 def _is_connected(pid: int) -> bool:
     """As a client. A server is idle, whoever is connected to it."""
-    if not any(target.startswith(b"socket:") for _, target in procfs.open_files(pid)):
-        return False
-    import psutil
-
-    try:
-        states = {one.status for one in psutil.Process(pid).net_connections("tcp")}
-    except psutil.Error:
-        return False
-    return psutil.CONN_ESTABLISHED in states and psutil.CONN_LISTEN not in states
+    states = procfs.tcp_states(pid)
+    return procfs.TCP_ESTABLISHED in states and procfs.TCP_LISTEN not in states

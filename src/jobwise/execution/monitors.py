@@ -5,7 +5,7 @@ import math
 import os
 import re
 
-from jobwise.model.units import MIB
+from jobwise.model.units import MIB, SECONDS
 from jobwise.system import procfs
 from jobwise.system.files import open_regular
 
@@ -19,7 +19,6 @@ _LOOP = re.compile(
     rb"\bwhile\s+(?:true|:|sleep\s+\S+?|\[\s+(?:1|true)\s+\])\s*[;\n]\s*do\b(.*?)\bdone\b", re.S
 )
 _WAY_OUT = re.compile(rb"\b(?:break|exit|return|exec|do)\b")  # an inner loop hides the rest
-_SECONDS = {b"": 1, b"s": 1, b"m": 60, b"h": 3600, b"d": 86400}
 
 
 def among(parents: dict[int, int], cwd: bytes, known: set[int]) -> set[int]:
@@ -43,7 +42,9 @@ def sleep_length(pid: int) -> float | None:
     if name != b"sleep":
         return None
     parts = [re.fullmatch(rb"(\d+\.?\d*|\.\d+)([smhd]?)", word) for word in words]
-    return sum(float(part[1]) * _SECONDS[part[2]] if part else math.inf for part in parts)
+    return sum(
+        float(part[1]) * SECONDS.get(part[2].decode(), 1) if part else math.inf for part in parts
+    )
 
 
 def _command(pid: int) -> list[bytes]:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 from jobwise.system import procfs
 
-_HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
 _FORWARDER = re.compile(
     r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|orted|prterun|prted?|hydra_\w+_proxy|timeout"
     r"|starter(?:-suid)?"  # Apptainer's
@@ -15,17 +14,7 @@ _FORWARDER = re.compile(
 
 
 def descendants() -> list[int]:
-    if not _HAS_CHILDREN_FILES:
-        import psutil  # it reads all of /proc, which is too slow to be the usual way
-
-        return [child.pid for child in psutil.Process().children(recursive=True)]
-    found = [os.getpid()]
-    for pid in found:
-        with contextlib.suppress(OSError):
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                found += map(int, procfs.read(pid, f"task/{thread}/children").split())
-    # A child whose parent dies during the walk can be met twice.
-    return list(dict.fromkeys(found[1:]))
+    return procfs.descendants(os.getpid())
 
 
 def wants_signal(pid: int, number: int) -> bool:

@@ -1,11 +1,8 @@
 """Finds a running job's processes on this machine, and borrows one from its recorder for gdb."""
 
-import contextlib
 import ctypes
 import os
 import time
-
-import psutil
 
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId
@@ -25,10 +22,9 @@ def processes_of(job: JobId, home: Home) -> list[Process]:
     marks = {b"JOBWISE_JOB_ID": b"%d" % job.job, b"JOBWISE_HOME": os.fsencode(home.path)}
     if job.index is not None:
         marks[b"JOBWISE_INDEX"] = b"%d" % job.index
-    pids = {pid for pid in psutil.pids() if marks.items() <= procfs.environment(pid).items()}
+    pids = {pid for pid in procfs.pids() if marks.items() <= procfs.environment(pid).items()}
     for pid in list(pids):  # a child may have been given another environment
-        with contextlib.suppress(psutil.Error):
-            pids.update(child.pid for child in psutil.Process(pid).children(recursive=True))
+        pids.update(procfs.descendants(pid))
     found = [describe(pid) for pid in pids - {os.getpid()} if _name(pid) not in _OURS]
     parents = {process.parent for process in found}
     return sorted(

@@ -1,6 +1,8 @@
 """How a pool is shared: what `pool.toml` says. docs/policy.md describes every field."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from jobwise.model.base import Value
 from jobwise.model.queue import Credentials, Job
@@ -8,48 +10,62 @@ from jobwise.model.queue import Credentials, Job
 Access = Literal["shared", "single-user", "single-job"]
 DEFAULT = "default"  # stands for every user, group or account that is not named
 
+# `policy_file` checks each setting by its type here. It has a parser for each type with a name.
+Weight = Annotated[float, Meta(ge=-1e9, le=1e9)]
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+Positive = Annotated[int, Meta(ge=1, le=10**9)]
+Size = Annotated[int, "size"]
+Duration = Annotated[float, "duration"]
+Age = Annotated[float, "age"]
+Moment = Annotated[float, "moment"]
+Patience = Annotated[float | Literal["auto", "never"], "patience"]
+Name = Annotated[str, "name"]
+Names = Annotated[tuple[str, ...], "names"]
+
 
 class Priority(Value, frozen=True):
-    """Points for each unit of something."""
+    """The points of priority that a job gets for each unit of something."""
 
-    waiting: float = 0  # hour
-    expansion: float = 100  # doubling of (time waited + length) / length
-    width: float = -50  # doubling of its CPUs
-    cpus: float = 0
-    nodes: float = 0
-    memory: float = 0  # GiB
-    gpus: float = 0
-    fair_share: float = 2  # percentage point below the owner's share
+    # No Amount is below zero, which would reward a new job, or an owner who has had too much.
+    waiting: Amount = 0  # hour
+    expansion: Amount = 100  # doubling of (time waited + length) / length
+    width: Weight = -50  # doubling of its CPUs
+    cpus: Weight = 0
+    nodes: Weight = 0
+    memory: Weight = 0  # GiB
+    gpus: Weight = 0
+    fair_share: Amount = 2  # percentage point below the owner's share
 
 
 class Backfill(Value, frozen=True):
     order: Literal["priority", "shortest", "none"] = "priority"
-    depth: int = 1  # waiting jobs that are promised a start
-    patience: float | Literal["auto", "never"] = "auto"  # how long priority may put a job off
-    look_ahead: int = 500  # different requests that one pass considers
+    depth: Positive = 1  # waiting jobs that are promised a start
+    patience: Patience = "auto"  # how long priority may put a job off
+    look_ahead: Positive = 500  # different requests that one pass considers
 
 
 class FairShare(Value, frozen=True):
-    half_life: float = 7 * 86400
-    gpu: float = 8  # the CPUs that one GPU counts as
+    half_life: Duration = 7 * 86400
+    gpu: Amount = 8  # the CPUs that one GPU counts as
 
 
 class Terms(Value, frozen=True):
     """Of a user or a group. But for `max_time`, the limits are on all that runs at once."""
 
-    priority: float = 0
-    share: float | None = None
-    max_jobs: int | None = None
-    max_cpus: int | None = None
-    max_gpus: float | None = None
-    max_memory: int | None = None
-    max_nodes: int | None = None
-    max_time: float | None = None
+    priority: Weight = 0
+    share: Annotated[float, Meta(ge=0.001, le=1e9)] | None = None
+    max_jobs: Count | None = None
+    max_cpus: Count | None = None
+    max_gpus: Amount | None = None
+    max_memory: Size | None = None
+    max_nodes: Count | None = None
+    max_time: Duration | None = None
 
 
 class Account(Terms, frozen=True):
-    users: tuple[str, ...] = ()  # with neither these nor groups, it is open to all
-    groups: tuple[str, ...] = ()
+    users: Names = ()  # with neither these nor groups, it is open to all
+    groups: Names = ()
 
     def admits(self, job: Job) -> bool:
         is_open = not (self.users or self.groups)
@@ -57,12 +73,12 @@ class Account(Terms, frozen=True):
 
 
 class Queue(Account, frozen=True):
-    default_time: float | None = None
-    max_cpus_per_job: int | None = None
-    max_gpus_per_job: float | None = None
-    max_memory_per_job: int | None = None
-    max_nodes_per_job: int | None = None
-    nodes: tuple[str, ...] = ()  # patterns; none: all
+    default_time: Duration | None = None
+    max_cpus_per_job: Count | None = None
+    max_gpus_per_job: Amount | None = None
+    max_memory_per_job: Size | None = None
+    max_nodes_per_job: Count | None = None
+    nodes: Names = ()  # patterns; none: all
 
 
 class NodeRules(Value, frozen=True):
@@ -72,12 +88,12 @@ class NodeRules(Value, frozen=True):
 class Reservation(Value, frozen=True):
     """Nodes kept for some people, or for nobody, from `start` until `end`."""
 
-    start: float
-    end: float
-    nodes: tuple[str, ...] = ("*",)
-    users: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
-    accounts: tuple[str, ...] = ()
+    start: Moment
+    end: Moment
+    nodes: Names = ("*",)
+    users: Names = ()
+    groups: Names = ()
+    accounts: Names = ()
 
     def admits(self, job: Job) -> bool:
         owner = job.owner
@@ -86,8 +102,8 @@ class Reservation(Value, frozen=True):
 
 class Policy(Value, frozen=True):
     node_access: Access = "shared"
-    default_queue: str = DEFAULT
-    keep_history: float | None = None  # for how long after a job's end; None: for ever
+    default_queue: Name = DEFAULT
+    keep_history: Age | None = None  # for how long after a job's end; None: for ever
     priority: Priority = Priority()
     backfill: Backfill = Backfill()
     fair_share: FairShare = FairShare()

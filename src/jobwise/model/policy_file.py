@@ -3,37 +3,27 @@
 import codecs
 import contextlib
 import difflib
+import math
 import os
 import re
 import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from datetime import date, datetime, time
-from typing import Any, get_args
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
-from msgspec.structs import replace
+import msgspec
+from msgspec.structs import fields, replace
 
+from jobwise.model import policy
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.policy import (
-    DEFAULT,
-    Access,
-    Account,
-    Backfill,
-    FairShare,
-    NodeRules,
-    Policy,
-    Priority,
-    Queue,
-    Reservation,
-    Terms,
-)
+from jobwise.model.policy import DEFAULT, Account, Policy, Queue, Reservation, Terms
 from jobwise.model.units import MIB, format_size, parse_age, parse_duration, parse_size
 
 MAX_FILE_SIZE = MIB
-MAX_NUMBER = 1e9
 MAX_LINES_TRIED = 200  # in looking for the line of an error
 
 Keys = tuple[str, ...]
-Reader = Callable[[Any], Any]
 
 
 class _Wrong(Exception):
@@ -112,26 +102,6 @@ def _suggest(word: str, known: Collection[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
 
 
-def _number(low: float, *, whole: bool = False) -> Reader:
-    def read(value: Any) -> float:
-        if type(value) not in ((int,) if whole else (int, float)):
-            raise _Wrong(f"Write a {'whole ' * whole}number, with no quotes, not {value!r}.")
-        if not low <= value <= MAX_NUMBER:
-            raise _Wrong(f"It must be between {low:,g} and {MAX_NUMBER:,.0f}, not {value}.")
-        return value  # type: ignore[no-any-return]
-
-    return read
-
-
-def _one_of(*words: str) -> Reader:
-    def read(value: Any) -> str:
-        if value not in words:
-            raise _Wrong(f"{value!r} is not known. {_suggest(str(value), words)}")
-        return str(value)
-
-    return read
-
-
 def _name(value: Any) -> str:
     if not (isinstance(value, str) and value.strip()):
         raise _Wrong(f"Write a name in quotes, not {value!r}.")
@@ -147,14 +117,6 @@ def _names(value: Any) -> tuple[str, ...]:
     return names
 
 
-def _duration(value: Any) -> float:
-    return parse_duration(str(value))  # TOML reads a bare 01:30:00 as a time of day
-
-
-def _size(value: Any) -> int:
-    return parse_size(str(value))
-
-
 def _moment(value: Any) -> float:
     """In the server's time zone, unless it names one."""
     with contextlib.suppress(ValueError, OverflowError):
@@ -166,15 +128,48 @@ def _moment(value: Any) -> float:
     raise _Wrong(f"Write a date and time like 2030-01-31 09:00:00, not {value}.")
 
 
-def _fields(table: Any, readers: Mapping[str, Reader] | Reader) -> dict[str, Any]:
+_PARSERS: dict[object, Callable[[Any], object]] = {
+    policy.Size: lambda value: parse_size(str(value)),
+    policy.Duration: lambda value: parse_duration(str(value)),  # TOML has 01:30:00 as a time of day
+    policy.Age: lambda value: parse_age(str(value)),
+    policy.Patience: lambda v: v if v in ("auto", "never") else parse_duration(str(v)),
+    policy.Moment: _moment,
+    policy.Name: _name,
+    policy.Names: _names,
+}
+
+
+def _converted(value: Any, kind: Any) -> Any:
+    """`value` from the file, as the type that `model.policy` declares for it."""
+    if NoneType in get_args(kind):
+        kind = get_args(kind)[0]
+    if kind in _PARSERS:
+        return _PARSERS[kind](value)
+    if get_origin(kind) is dict:
+        return _named_tables(value, get_args(kind)[1])
+    if isinstance(kind, type):
+        return _table(value, kind)
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        if get_origin(kind) is Literal:
+            raise _Wrong(
+                f"{value!r} is not known. {_suggest(str(value), get_args(kind))}"
+            ) from None
+        number, bounds = get_args(kind)
+        what = "a whole number" if number is int else "a number"
+        between = f"between {bounds.ge:,.10g} and {bounds.le:,.10g}"
+        raise _Wrong(f"It must be {what} {between}, with no quotes, not {value!r}.") from None
+
+
+def _entries(table: Any, convert: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """Converts each value of a table, and adds its key to any error."""
     if not isinstance(table, dict):
         raise _Wrong("This must be a table, under a heading like [section] or [section.name].")
     found = {}
     for key, value in table.items():
-        if not callable(readers) and key not in readers:
-            raise _Wrong(f"There is no such setting. {_suggest(key, readers)}", key)
         try:
-            found[key] = (readers if callable(readers) else readers[key])(value)
+            found[key] = convert(key, value)
         except _Wrong as wrong:
             raise _Wrong(wrong.message, key, *wrong.keys) from None
         except InvalidRequest as error:
@@ -182,88 +177,43 @@ def _fields(table: Any, readers: Mapping[str, Reader] | Reader) -> dict[str, Any
     return found
 
 
-def _table(make: Callable[..., Any], **readers: Reader) -> Reader:
-    return lambda table: make(**_fields(table, readers))
+def _named_tables(tables: Any, kind: type) -> dict[str, Any]:
+    found = _entries(tables, lambda _, table: _table(table, kind))
+    if kind not in (Terms, Account):
+        return found
+    # Each has what it does not set from the table named default.
+    tables = {DEFAULT if name == "DEFAULT" else name: own for name, own in tables.items()}
+    return {name: _table(tables.get(DEFAULT, {}) | own, kind) for name, own in tables.items()}
 
 
-_WEIGHT, _COUNT, _ACCESS = _number(-MAX_NUMBER), _number(0, whole=True), _one_of(*get_args(Access))
-_LIMITS = {
-    "priority": _WEIGHT,
-    "max_jobs": _COUNT,
-    "max_cpus": _COUNT,
-    "max_gpus": _number(0),
-    "max_memory": _size,
-    "max_nodes": _COUNT,
-    "max_time": _duration,
-}
+def _table(table: Any, kind: type) -> Any:
+    types = {one.name: one.type for one in fields(kind)}
+    if kind is Reservation:
+        types["duration"] = policy.Duration
+    elif kind is Queue:
+        del types["share"]
 
+    def setting(key: str, value: Any) -> Any:
+        if key not in types:
+            raise _Wrong(f"There is no such setting. {_suggest(key, types)}")
+        return _converted(value, types[key])
 
-def _terms(make: Callable[..., Terms], **readers: Reader) -> Reader:
-    def read(tables: Any) -> dict[str, Terms]:
-        found = _fields(tables, _table(dict, share=_number(0.001), **_LIMITS, **readers))
-        found = {DEFAULT if name == "DEFAULT" else name: own for name, own in found.items()}
-        return {name: make(**found.get(DEFAULT, {}) | own) for name, own in found.items()}
-
-    return read
-
-
-def _queue(table: Any) -> Queue:
-    readers = _LIMITS | {
-        "default_time": _duration,
-        "max_cpus_per_job": _COUNT,
-        "max_gpus_per_job": _number(0),
-        "max_memory_per_job": _size,
-        "max_nodes_per_job": _COUNT,
-        **dict.fromkeys(("nodes", "users", "groups"), _names),
-    }
-    queue = Queue(**_fields(table, readers))
-    if queue.default_time and queue.max_time and queue.default_time > queue.max_time:
+    found = _entries(table, setting)
+    if kind is Reservation:
+        if "start" not in found or ("end" in found) == ("duration" in found):
+            raise _Wrong("A reservation needs a start, and either an end or a duration.")
+        if found.setdefault("end", found["start"] + found.pop("duration", 0)) <= found["start"]:
+            raise _Wrong("It must come after the start.", "end")
+    elif found.get("default_time", 0) > found.get("max_time", math.inf):
         raise _Wrong("It is longer than the queue's max_time.", "default_time")
-    return queue
-
-
-def _reservation(table: Any) -> Reservation:
-    readers: dict[str, Reader] = {"start": _moment, "end": _moment, "duration": _duration}
-    found = _fields(
-        table, readers | dict.fromkeys(("nodes", "users", "groups", "accounts"), _names)
-    )
-    if "start" not in found or ("end" in found) == ("duration" in found):
-        raise _Wrong("A reservation needs a start, and either an end or a duration.")
-    if "duration" in found:
-        found["end"] = found["start"] + found.pop("duration")
-    if found["end"] <= found["start"]:
-        raise _Wrong("It must come after the start.", "end")
-    return Reservation(**found)
+    return kind(**found)
 
 
 def _policy(document: dict[str, Any]) -> Policy:
-    weights = dict.fromkeys(Priority.__struct_fields__, _WEIGHT)
-    # Below zero, these would reward a job for being new, or an owner for having had too much.
-    weights |= dict.fromkeys(("waiting", "expansion", "fair_share"), _number(0))
-    policy: Policy = _table(
-        Policy,
-        node_access=_ACCESS,
-        default_queue=_name,
-        keep_history=lambda value: parse_age(str(value)),
-        priority=_table(Priority, **weights),
-        backfill=_table(
-            Backfill,
-            order=_one_of("priority", "shortest", "none"),
-            depth=_number(1, whole=True),
-            patience=lambda value: value if value in ("auto", "never") else _duration(value),
-            look_ahead=_number(1, whole=True),
-        ),
-        fair_share=_table(FairShare, half_life=_duration, gpu=_number(0)),
-        users=_terms(Terms),
-        groups=_terms(Terms),
-        accounts=_terms(Account, users=_names, groups=_names),
-        queues=lambda tables: _fields(tables, _queue),
-        nodes=lambda tables: _fields(tables, _table(NodeRules, access=_ACCESS)),
-        reservations=lambda tables: _fields(tables, _reservation),
-    )(document)
-    if policy.default_queue not in (DEFAULT, *policy.queues):
-        raise _Wrong(f"There is no [queues.{policy.default_queue}].", "default_queue")
+    read: Policy = _table(document, Policy)
+    if read.default_queue not in (DEFAULT, *read.queues):
+        raise _Wrong(f"There is no [queues.{read.default_queue}].", "default_queue")
     if "priority" in document and "patience" not in document.get("backfill", {}):
         # Whoever sets weights expects them to decide, and not the order of arrival.
-        return replace(policy, backfill=replace(policy.backfill, patience="never"))
-    return policy
+        return replace(read, backfill=replace(read.backfill, patience="never"))
+    return read

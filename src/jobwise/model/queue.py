@@ -7,11 +7,11 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Literal
 
 import msgspec
+from msgspec import field
 
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
 from jobwise.model.evidence import Step, Stop
-from jobwise.model.htcondor import Condor
 from jobwise.model.ranges import RangeSet, only
 from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dependency, JobSpec, Resources
@@ -101,29 +101,75 @@ class Notice(Value, frozen=True):
     code: int = 0
 
 
+class Waits(msgspec.Struct, omit_defaults=True):
+    """A job's dependencies. `scheduler.dependencies` keeps them up to date."""
+
+    after: tuple[Dependency, ...] = ()
+    awaiting: tuple[Dependency, ...] = ()  # those of `after` that are not yet met
+    unpaired: RangeSet = field(default_factory=RangeSet)  # tasks that wait for their partners
+
+
+class Retries(msgspec.Struct, omit_defaults=True):
+    """How often a job's tasks may run again, and by position how often they have."""
+
+    limit: int = 0
+    memory_factor: float | None = None
+    requeue_at_limit: int = 0
+    failures: dict[int, int] = {}  # attempts so far, of a task that is to run again
+    excused: dict[int, int] = {}  # those of them that used up no retry
+    continued: dict[int, int] = {}  # those of the excused that ended at the time limit
+    raised_memory: dict[int, int] = {}
+
+    def forget(self, position: int) -> None:
+        for counts in (self.failures, self.excused, self.continued, self.raised_memory):
+            counts.pop(position, None)
+
+
+class LostTasks(msgspec.Struct, omit_defaults=True):
+    """By position, the lost tasks that a late report may still correct."""
+
+    leases: dict[int, int] = {}
+    cancelled: dict[int, Stop] = {}
+    unstarted: dict[int, int] = {}  # as `leases`, where no start had been heard of
+
+    def forget(self, position: int) -> None:
+        for table in (self.leases, self.cancelled, self.unstarted):
+            table.pop(position, None)
+
+
+class CondorState(msgspec.Struct, omit_defaults=True):
+    """What the expressions and the event log of an HTCondor job need."""
+
+    has_requirements: bool = False
+    has_policy: bool = False
+    has_periodic_policy: bool = False
+    has_event_log: bool = False
+    notices: list[Notice] = []  # until the scheduler's effects are taken
+    untried: Tally = field(default_factory=Tally)  # of the tasks that have never run
+    tallies: dict[int, Tally] = {}  # of the others, by position
+
+    def tally_of(self, position: int) -> Tally:
+        return self.tallies.get(position, self.untried)
+
+
 class Job(msgspec.Struct, omit_defaults=True):
+    """A job in the queue: what the scheduler needs of its spec, and where its tasks stand."""
+
     id: int
     submitted_at: float
     tasks: dict[Phase, RangeSet]  # every position is in exactly one phase; no set is empty
     resources: Resources = Resources()
     array: Array | None = None
-    after: tuple[Dependency, ...] = ()
-    retries: int = 0
-    retry_memory_factor: float | None = None
-    has_requirements: bool = False
-    has_policy: bool = False
-    has_periodic_policy: bool = False
-    has_event_log: bool = False
     owner: Credentials = Credentials()
     queue: str | None = None
     account: str | None = None
-    requeue_at_limit: int = 0
     site: str | None = None  # it runs there, and on none of the pool's nodes
 
-    awaiting: tuple[Dependency, ...] = ()  # those of `after` that are not yet met
-    unpaired: RangeSet = msgspec.field(default_factory=RangeSet)  # still wait for their partners
-    notices: list[Notice] = []  # until the scheduler's effects are taken
-    untried: Tally = msgspec.field(default_factory=Tally)  # of the tasks that have never run
+    waits: Waits = field(default_factory=Waits)
+    retry: Retries = field(default_factory=Retries)
+    lost: LostTasks = field(default_factory=LostTasks)
+    condor: CondorState = field(default_factory=CondorState)
+
     started_at: float | None = None
     ended_at: float | None = None
     attempts: int = 0
@@ -138,44 +184,33 @@ class Job(msgspec.Struct, omit_defaults=True):
     queued_at: float | None = None  # of its latest rerun
     place: int = 0  # among its owner's jobs: the lowest goes first
 
-    # By position, and only for the few tasks concerned.
-    failures: dict[int, int] = {}  # attempts so far, of a task that is to run again
-    excused: dict[int, int] = {}  # those of them that used up no retry
-    continued: dict[int, int] = {}  # those of the excused that ended at the time limit
-    tallies: dict[int, Tally] = {}
-    raised_memory: dict[int, int] = {}
-    lost_in: dict[int, int] = {}  # the lease whose late outcome may still correct it
-    cancelled_when_lost: dict[int, Stop] = {}
-    lost_unstarted: dict[int, int] = {}  # as `lost_in`, where no start had been heard of
-
     @classmethod
     def submitted(
         cls, job_id: int, spec: JobSpec, now: float, owner: Credentials | None = None
     ) -> "Job":
         everything = RangeSet([0, len(spec.array) if spec.array else 1])
-        condor = spec.condor or Condor()
         job = cls(
             job_id,
             now,
             {"held" if spec.hold else "pending": everything},
             spec.resources,
             spec.array,
-            spec.after,
-            spec.retries,
-            spec.retry_memory_factor,
-            has_requirements=bool(condor.requirements or condor.rank),
-            has_policy=bool(condor.policy),
-            has_periodic_policy=any(name.startswith("Periodic") for name in condor.policy),
-            has_event_log=condor.event_log is not None,
-            owner=owner or Credentials(),
-            queue=spec.site.queue,
-            account=spec.site.account,
-            requeue_at_limit=spec.requeue_at_limit,
-            site=spec.site.on,
-            awaiting=spec.after,
+            owner or Credentials(),
+            spec.site.queue,
+            spec.site.account,
+            spec.site.on,
+            Waits(spec.after, spec.after),
+            Retries(spec.retries, spec.retry_memory_factor, spec.requeue_at_limit),
         )
-        if job.has_policy:
-            job.untried = Tally(now, hold_code=HELD_BY_OWNER if spec.hold else None)
+        if condor := spec.condor:
+            job.condor = CondorState(
+                has_requirements=bool(condor.requirements or condor.rank),
+                has_policy=bool(condor.policy),
+                has_periodic_policy=any(name.startswith("Periodic") for name in condor.policy),
+                has_event_log=condor.event_log is not None,
+            )
+            if condor.policy:
+                job.condor.untried = Tally(now, hold_code=HELD_BY_OWNER if spec.hold else None)
         job.notify("submitted", job.everything, now)
         return job
 
@@ -196,15 +231,17 @@ class Job(msgspec.Struct, omit_defaults=True):
 
     @property
     def next_request(self) -> Resources:
-        raised = self.raised_memory and self.raised_memory.get(next(self.startable(), -1))
+        raised = self.retry.raised_memory and self.retry.raised_memory.get(
+            next(self.startable(), -1)
+        )
         return msgspec.structs.replace(self.resources, memory=raised) if raised else self.resources
 
     def startable(self, span: range | None = None) -> Iterator[int]:
         """The pending tasks that no dependency holds back."""
         pending = self.tasks.get("pending")
-        if pending and all(dependency.paired for dependency in self.awaiting):
+        if pending and all(dependency.paired for dependency in self.waits.awaiting):
             for part in pending.within(span or self.everything):
-                for run in self.unpaired.gaps(part):
+                for run in self.waits.unpaired.gaps(part):
                     yield from run
 
     def follow_clock(self, step: float) -> None:
@@ -212,12 +249,9 @@ class Job(msgspec.Struct, omit_defaults=True):
         self.submitted_at += step
         self.queued_at = self.queued_at and self.queued_at + step
         self.started_at = self.started_at and self.started_at + step
-        for tally in (self.untried, *self.tallies.values()):
+        for tally in (self.condor.untried, *self.condor.tallies.values()):
             tally.since = tally.since and tally.since + step
             tally.started_at = tally.started_at and tally.started_at + step
-
-    def tally_of(self, position: int) -> Tally:
-        return self.tallies.get(position, self.untried)
 
     def notify(
         self,
@@ -229,11 +263,11 @@ class Job(msgspec.Struct, omit_defaults=True):
         cpu_seconds: float | None = None,
         code: int = 0,
     ) -> None:
-        if self.has_event_log:
+        if self.condor.has_event_log:
             notice = Notice(
                 self.id, kind, span.start, span.stop, at, text, ending, cpu_seconds, code
             )
-            self.notices.append(notice)
+            self.condor.notices.append(notice)
 
     def phase_of(self, position: int) -> Phase:
         return next(phase for phase, tasks in self.tasks.items() if position in tasks)
@@ -326,7 +360,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
     submitted_at: float = 0  # with `tallies`
     meeting: str | None = None  # where its head listens for the other nodes
     vacated: set[str] = set()
-    granted_at: float | None = None
+    granted_at: float = 0
     time_limit: float | None = None  # of each task, once `update` has changed the spec's
     # A lease at a site has no shares.
     site: Site | None = None

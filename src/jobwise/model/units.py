@@ -10,7 +10,7 @@ MAX_DURATION = 3650 * 86400
 
 _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _SIZE_UNITS = {"b": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
-_SECONDS = {
+SECONDS = {
     **dict.fromkeys(("d", "day", "days"), 86400.0),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
@@ -49,14 +49,23 @@ def parse_duration(text: str) -> float:
         )
     part = _NUMBER + r"\s*([a-z]+)\s*"
     parts = re.findall(part, word) if re.fullmatch(f"(?:{part}){{1,5}}", word) else []
-    if match := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])", word):
-        parts = list(zip(match.groups("0"), "dhms", strict=True))
-    if not parts or any(unit not in _SECONDS for _, unit in parts):
+    if re.fullmatch(r"(?:[0-9]{1,9}-)?[0-9]{1,9}:[0-5]?[0-9]:[0-5]?[0-9]", word):
+        seconds = clock_seconds(word)
+    elif parts and all(unit in SECONDS for _, unit in parts):
+        seconds = sum(float(number) * SECONDS[unit] for number, unit in parts)
+    else:
         raise InvalidRequest(f"{text!r} is not a time.", "Write it like 90s, 1h30m or 01:30:00.")
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
     if not 0 < seconds <= MAX_DURATION:
         raise InvalidRequest(f"The time {text!r} must be above zero and at most 3650 days.")
     return seconds
+
+
+def clock_seconds(text: str, last: str = "s") -> float:
+    """Seconds in fields like `2-12:00:00`, the last of which is in that unit. Else zero."""
+    if not re.fullmatch(r"(?:[0-9]*[-:]){0,3}[0-9]*(?:\.[0-9]+)?", text):
+        return 0
+    fields = zip(re.split("[-:]", text)[::-1], "smhd"["smhd".index(last) :], strict=False)
+    return sum(float(field or 0) * SECONDS[unit] for field, unit in fields)
 
 
 def parse_age(text: str) -> float:

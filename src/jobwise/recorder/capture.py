@@ -30,11 +30,11 @@ from jobwise.recorder.signals import Delivery
 from jobwise.recorder.sleeps import Sleeper, sleeper
 from jobwise.recorder.symbolising import Symboliser, Task
 from jobwise.symbols.corefile import Thread, region_at, stack_of, write_core
-from jobwise.symbols.elf import IDENTITY, word
 from jobwise.symbols.glibc import MAX_MESSAGE_SIZE, Glibc
 from jobwise.symbols.machines import Machine
 from jobwise.symbols.requests import Answer, Inquiry, ReadPython, Unwind
 from jobwise.system import procfs
+from jobwise.system.elf import IDENTITY, word
 from jobwise.system.libc import memory_file
 
 Reason = Literal["fatal", "handled", "signalled", "sample"]

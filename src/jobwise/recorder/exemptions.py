@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from jobwise.recorder.abi import Call, Registers
 from jobwise.recorder.inspection import Status
-from jobwise.symbols.elf import BadElf, Elf
 from jobwise.system import procfs
+from jobwise.system.elf import BadElf, Elf
 
 MAX_REMEMBERED = 4096
 _CAP_SYS_PTRACE = 19
@@ -71,9 +71,11 @@ class Exemptions:
             if _LEAK_CHECKER.search(names):
                 return SANITIZED
             # A sanitizer that is linked in starts from .preinit_array, which little else has.
-            if file.has_section(b".preinit_array") and b"LeakSanitizer" in file.section(b".rodata"):
+            if (b".preinit_array" in file.sections) and b"LeakSanitizer" in file.section(
+                b".rodata"
+            ):
                 return SANITIZED
-            linked_statically = not file.has_section(b".interp")
+            linked_statically = b".interp" not in file.sections
             if b"\0ptrace\0" in (file.section(b".strtab") if linked_statically else names):
                 return TRACES
         return None

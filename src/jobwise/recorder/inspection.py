@@ -14,13 +14,12 @@ from msgspec.structs import replace
 from jobwise.model.context import UNLIMITED
 from jobwise.model.secrets import secrets_in
 from jobwise.model.trace import Process, Region
-from jobwise.symbols import elf
 from jobwise.symbols.corefile import Image, Mapped, images, region_at
-from jobwise.symbols.elf import BadElf, Elf
 from jobwise.symbols.glibc import Glibc, is_libc
 from jobwise.symbols.machines import Machine
 from jobwise.symbols.sources import path_text
-from jobwise.system import procfs
+from jobwise.system import elf, procfs
+from jobwise.system.elf import BadElf, Elf
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 

@@ -1,6 +1,5 @@
 """Hands a process to a debugger, since it can have only one tracer, and later takes it back."""
 
-import contextlib
 import os
 import re
 import time
@@ -86,14 +85,11 @@ class Loans:
                 self._link.post(Resumed(pid))
 
     def _adopt_all(self, pid: int) -> bool:
-        import psutil  # too slow to load for every tracer
-
         if not self._adopt(pid):
             return False
-        with contextlib.suppress(psutil.Error):
-            for child in psutil.Process(pid).children():
-                if child.pid not in self.lent:
-                    self._adopt_all(child.pid)
+        for child in procfs.children(pid):
+            if child not in self.lent:
+                self._adopt_all(child)
         return True
 
 

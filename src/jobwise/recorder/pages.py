@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from jobwise.model.units import KIB, MIB
 from jobwise.recorder.inspection import Memory
-from jobwise.symbols import elf
 from jobwise.symbols.corefile import PAGE, Mapped, stack_of
-from jobwise.symbols.elf import BadElf, Elf, word
+from jobwise.system import elf
+from jobwise.system.elf import BadElf, Elf, word
 
 STACK_END = 64 * KIB  # kept whole at each end of a stack
 STACK_MIDDLE = 512 * KIB  # kept from between them

@@ -9,8 +9,8 @@ import os
 import signal
 import struct
 
-from jobwise.symbols.elf import NT_FPREGSET, NT_PRSTATUS
 from jobwise.symbols.machines import SIGINFO_SIZE, Machine, SignalInfo
+from jobwise.system.elf import NT_FPREGSET, NT_PRSTATUS
 from jobwise.system.libc import checked, libc
 
 CONT, DETACH, SYSCALL, SEIZE, LISTEN = 7, 17, 24, 0x4206, 0x4208

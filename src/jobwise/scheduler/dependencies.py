@@ -19,7 +19,7 @@ class Dependants:
         self._of: dict[int, set[int]] = {}
 
     def add(self, job: Job) -> None:
-        for dependency in job.awaiting:
+        for dependency in job.waits.awaiting:
             self._of.setdefault(dependency.job, set()).add(job.id)
 
     def of(self, job: int) -> list[Job]:
@@ -30,16 +30,16 @@ class Dependants:
 
     def review(self, job: Job, now: float) -> set[int] | None:
         """Returns the jobs that it no longer waits for, or None if nothing has changed."""
-        before, unpaired = job.awaiting, job.unpaired
-        job.unpaired = RangeSet()
+        before, unpaired = job.waits.awaiting, job.waits.unpaired
+        job.waits.unpaired = RangeSet()
         still_open = tuple(one for one in before if self._stays_open(job, one, now))
-        job.awaiting = () if job.finished else still_open
-        released = {one.job for one in before} - {one.job for one in job.awaiting}
+        job.waits.awaiting = () if job.finished else still_open
+        released = {one.job for one in before} - {one.job for one in job.waits.awaiting}
         for other in released:
             self._of[other].discard(job.id)
             if not self._of[other]:
                 del self._of[other]
-        return released if (job.awaiting, job.unpaired) != (before, unpaired) else None
+        return released if (job.waits.awaiting, job.waits.unpaired) != (before, unpaired) else None
 
     def _stays_open(self, job: Job, dependency: Dependency, now: float) -> bool:
         other = self._jobs[dependency.job]
@@ -66,7 +66,7 @@ class Dependants:
             if verdict == "broken":
                 lifecycle.cancel_waiting(job, span, stop)
             elif verdict == "open" and dependency.paired:
-                job.unpaired.add(span)
+                job.waits.unpaired.add(span)
         return any(verdict == "open" for _, verdict in verdicts)
 
 

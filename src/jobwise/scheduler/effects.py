@@ -25,8 +25,8 @@ class Effects:
 
     def take(self) -> "Effects":
         for job in self.jobs.values():
-            self.notices += job.notices
-            job.notices = []
+            self.notices += job.condor.notices
+            job.condor.notices = []
         taken = copy.copy(self)
         for part in fields(self):
             setattr(self, part.name, type(getattr(taken, part.name))())

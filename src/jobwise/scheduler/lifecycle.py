@@ -19,7 +19,7 @@ _CONTINUE = Ruling("requeue", "It reached its time limit, and is to go on")
 
 def tally(job: Job, position: int) -> Tally:
     """The task's own, to change."""
-    return job.tallies.setdefault(position, replace(job.tally_of(position)))
+    return job.condor.tallies.setdefault(position, replace(job.condor.tally_of(position)))
 
 
 def start(job: Job, position: int, nodes: tuple[str, ...], at: float) -> bool:
@@ -31,7 +31,7 @@ def start(job: Job, position: int, nodes: tuple[str, ...], at: float) -> bool:
     job.started_at = min(job.started_at or at, at) if job.array else at
     if job.nodes != nodes:
         job.nodes = tuple(dict.fromkeys(job.nodes + nodes)) if job.array else nodes
-    if job.has_policy:
+    if job.condor.has_policy:
         own = tally(job, position)
         own.starts, own.started_at, own.since = own.starts + 1, at, at
     job.notify("started", only(position), at, nodes[0])
@@ -44,27 +44,13 @@ def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
     task, at = only(position), step.ended_at or job.submitted_at
     job.ending, job.ended_at = ending, max(job.ended_at or 0, at)
     ruling = _ruling(job, entry, lease) if lease else None
-    if job.has_policy:
-        job.tallies[position] = tally(job, position).after(step)
+    if job.condor.has_policy:
+        job.condor.tallies[position] = tally(job, position).after(step)
     if lease and ruling and ruling.action in ("requeue", "hold"):
-        job.move(task, "running", "pending")
-        job.failures[position] = job.failures.get(position, 0) + 1
-        if ruling is _CONTINUE:
-            job.continued[position] = job.continued.get(position, 0) + 1
-        if ruling in (_CONTINUE, REQUEUE_ON_REQUEST):
-            job.excused[position] = job.excused.get(position, 0) + 1
-        job.notify("requeued", task, at, ruling.reason, ending)
-        memory = lease.shares[0].memory if lease.shares else None
-        if ending.cause == "out-of-memory" and job.retry_memory_factor and memory:
-            raised = round(memory * job.retry_memory_factor)
-            job.raised_memory[position] = max(memory, min(raised, most_memory))
-        if ruling.action == "hold":
-            hold_waiting(job, task, at, ruling.reason, ruling)
-        elif position in lease.held:
-            hold_waiting(job, task, at)
+        _run_again(job, entry, lease, ruling, most_memory)
         return
-    for by_position in (job.failures, job.excused, job.continued, job.raised_memory, job.tallies):
-        by_position.pop(position, None)
+    job.retry.forget(position)
+    job.condor.tallies.pop(position, None)
     if ruling and ruling.action == "remove":
         job.move(task, "running", "pending")
         cancel_waiting(job, task, Stop("cancelled", at, f"by its own policy: {ruling.reason}"))
@@ -73,15 +59,35 @@ def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
     if ending.cause != "ok" or not lease:
         job.set_cause(task, ending.cause)
     if lease and ending.state == "lost":
-        job.lost_in[position] = lease.id
+        job.lost.leases[position] = lease.id
         if position in lease.cancelled:
-            job.cancelled_when_lost[position] = lease.cancelled[position]
-    if job.has_event_log:
+            job.lost.cancelled[position] = lease.cancelled[position]
+    if job.condor.has_event_log:
         has_status = ending.state in ("completed", "failed")
         reason = step.lost or (step.stop and step.stop.detail) or ending.cause
         job.notify(
             "ended" if has_status else "aborted", task, at, reason, ending, step.usage.cpu_seconds
         )
+
+
+def _run_again(job: Job, entry: Ended, lease: Lease, ruling: Ruling, most_memory: int) -> None:
+    position, retry = entry.position, job.retry
+    task, at = only(position), entry.step.ended_at or job.submitted_at
+    job.move(task, "running", "pending")
+    retry.failures[position] = retry.failures.get(position, 0) + 1
+    if ruling is _CONTINUE:
+        retry.continued[position] = retry.continued.get(position, 0) + 1
+    if ruling in (_CONTINUE, REQUEUE_ON_REQUEST):
+        retry.excused[position] = retry.excused.get(position, 0) + 1
+    job.notify("requeued", task, at, ruling.reason, entry.ending)
+    memory = lease.shares[0].memory if lease.shares else None
+    if entry.ending.cause == "out-of-memory" and retry.memory_factor and memory:
+        raised = round(memory * retry.memory_factor)
+        retry.raised_memory[position] = max(memory, min(raised, most_memory))
+    if ruling.action == "hold":
+        hold_waiting(job, task, at, ruling.reason, ruling)
+    elif position in lease.held:
+        hold_waiting(job, task, at)
 
 
 def _ruling(job: Job, entry: Ended, lease: Lease) -> Ruling | None:
@@ -93,10 +99,10 @@ def _ruling(job: Job, entry: Ended, lease: Lease) -> Ruling | None:
     if entry.ruling:
         return entry.ruling
     is_at_limit = entry.step.stop and entry.step.stop.reason == "time-limit"
-    if is_at_limit and job.continued.get(position, 0) < job.requeue_at_limit:
+    if is_at_limit and job.retry.continued.get(position, 0) < job.retry.requeue_at_limit:
         return _CONTINUE
-    retried = job.failures.get(position, 0) - job.excused.get(position, 0)
-    if state == "failed" and retried < job.retries:
+    retried = job.retry.failures.get(position, 0) - job.retry.excused.get(position, 0)
+    if state == "failed" and retried < job.retry.limit:
         return Ruling("requeue", "It failed, and has retries left")
     return None
 
@@ -115,7 +121,7 @@ def give_back(job: Job, position: int, lease: Lease, now: float) -> None:
 def give_back_lost(job: Job, position: int, now: float) -> None:
     """Its node has turned up again, and never started it."""
     task = only(position)
-    del job.lost_in[position], job.lost_unstarted[position]
+    del job.lost.leases[position], job.lost.unstarted[position]
     job.move(task, "lost", "pending")
     job.set_cause(task, "ok")
     job.attempts -= 1
@@ -123,7 +129,7 @@ def give_back_lost(job: Job, position: int, now: float) -> None:
     if not job.attempts:
         job.started_at = None
     job.notify("requeued", task, now, "It had never started")
-    if stop := job.cancelled_when_lost.pop(position, None):
+    if stop := job.lost.cancelled.pop(position, None):
         cancel_waiting(job, task, stop)
 
 
@@ -169,21 +175,14 @@ def rerun(job: Job, span: range, now: float) -> int:
     for part in again:
         job.set_cause(part, "ok")
         job.notify("submitted", part, now)
-    for by_position in (
-        job.failures,
-        job.excused,
-        job.continued,
-        job.raised_memory,
-        job.tallies,
-        job.lost_in,
-        job.cancelled_when_lost,
-        job.lost_unstarted,
-    ):
-        for position in [known for known in by_position if any(known in part for part in again)]:
-            del by_position[position]
+    for position in {*job.retry.failures, *job.condor.tallies, *job.lost.leases}:
+        if any(position in part for part in again):
+            job.retry.forget(position)
+            job.lost.forget(position)
+            job.condor.tallies.pop(position, None)
     job.reruns += 1
     job.queued_at = now
-    job.awaiting = job.after
+    job.waits.awaiting = job.waits.after
     job.ending = job.hold_reason = None
     if span == job.everything and sum(map(len, again)) == len(span):
         job.started_at = None
@@ -196,7 +195,7 @@ def _hold_code(ruling: Ruling | None) -> int:
 
 def _tallies_in(job: Job, parts: list[range]) -> list[Tally]:
     """Tasks that have never run share one tally."""
-    if not job.has_policy:
+    if not job.condor.has_policy:
         return []
-    own = [one for task, one in job.tallies.items() if any(task in part for part in parts)]
-    return [*own, job.untried] if len(own) < sum(map(len, parts)) else own
+    own = [one for task, one in job.condor.tallies.items() if any(task in part for part in parts)]
+    return [*own, job.condor.untried] if len(own) < sum(map(len, parts)) else own

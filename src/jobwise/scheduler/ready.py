@@ -100,7 +100,7 @@ class Ready:
 
     def put(self, job: Job, wanted: Resources, queue: str, tasks: int) -> None:
         party, queued_at = Party(job.owner, job.account), job.queued_at or job.submitted_at
-        traits = Traits(party, queue, wanted, job.place, job.id * job.has_requirements)
+        traits = Traits(party, queue, wanted, job.place, job.id * job.condor.has_requirements)
         filed = self._filed.get(job.id)
         if filed and (filed[0].traits, filed[1]) == (traits, queued_at):
             kind, more = filed[0], tasks - filed[2]

@@ -9,7 +9,7 @@ from jobwise.model.settings import NodeOffer
 from jobwise.scheduler import lifecycle, outside
 from jobwise.scheduler.dependencies import Dependants
 from jobwise.scheduler.limits import Amounts
-from jobwise.scheduler.state import State, began
+from jobwise.scheduler.state import State
 
 # Short tasks are leased many at a time, to spread the cost of a commit. A lease is sized to last
 # about this long, which bounds the wait of other jobs.
@@ -123,8 +123,8 @@ class Reports(State):
         self._changed(job, now)
 
     def _pursue_strays(self, job: Job) -> None:
-        for position, stop in job.cancelled_when_lost.items():
-            lease = job.lost_in[position]
+        for position, stop in job.lost.cancelled.items():
+            lease = job.lost.leases[position]
             for name, node in self.cluster.nodes.items():
                 if lease in node.strays:
                     self._effects.amend[lease, name] = Lease.to_cancel(
@@ -157,9 +157,7 @@ class Reports(State):
         if isinstance(entry, Started):
             return None
         if known is None and not is_news:  # it was lost while it ran
-            at = min(
-                job.started_at or now if lease.site else began(job, lease) + lease.seconds, now
-            )
+            at = min(job.started_at or now if lease.site else lease.granted_at + lease.seconds, now)
         ended = max(entry.step.ended_at or now, at)
         if known is None:  # its start is by our clock, and the node's may be ahead
             ended = min(ended, max(now, at))
@@ -171,7 +169,7 @@ class Reports(State):
         lifecycle.end(job, entry, lease, self.cluster.survey.most_memory)
         # Of several nodes, one that comes back cannot speak for the others.
         if is_news and entry.state == "lost" and len(lease.shares) == 1:
-            job.lost_unstarted[entry.position] = lease.id
+            job.lost.unstarted[entry.position] = lease.id
         return at, ended
 
     def _charge(self, job: Job, lease: Lease, runs: list[Run]) -> None:
@@ -200,15 +198,13 @@ class Reports(State):
     def _on_late_outcome(self, job: Job, lease_id: int, entry: Ended) -> None:
         """The attempt's record is corrected; the task too, unless it has been run again since."""
         self._effects.attempts.append((job.id, lease_id, (entry.step.node,), entry))
-        if job.lost_in.get(entry.position) == lease_id:
-            del job.lost_in[entry.position]
-            job.cancelled_when_lost.pop(entry.position, None)
-            job.lost_unstarted.pop(entry.position, None)
+        if job.lost.leases.get(entry.position) == lease_id:
+            job.lost.forget(entry.position)
             lifecycle.end(job, entry, None, 0)
 
     def _on_late_return(self, job: Job, lease_id: int, entry: Returned, now: float) -> None:
         for position in entry.positions:
-            if job.lost_unstarted.get(position) == lease_id:
+            if job.lost.unstarted.get(position) == lease_id:
                 lifecycle.give_back_lost(job, position, now)
                 self._effects.unstarted.append((job.id, position, lease_id))
 
@@ -252,7 +248,7 @@ class Reports(State):
 
     def _changed(self, first: Job, now: float) -> None:
         self.now = max(self.now, now)
-        if first.awaiting:
+        if first.waits.awaiting:
             self._review(first, now)
         # A list and not recursion: a chain of dependants can be any length.
         changed = [first]

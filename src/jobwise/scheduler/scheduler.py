@@ -126,8 +126,8 @@ class Scheduler(Reports):
             self.leases.recall(lease)
             count += len(positions)
         # A lost task may be running still, and is then to be ended as soon as its node is back.
-        lost = [position for position in job.lost_in if position in span]
-        job.cancelled_when_lost |= dict.fromkeys(lost, stop)
+        lost = [position for position in job.lost.leases if position in span]
+        job.lost.cancelled |= dict.fromkeys(lost, stop)
         self._pursue_strays(job)
         self._changed(job, stop.at)
         return count + len(lost)
@@ -194,7 +194,7 @@ class Scheduler(Reports):
         job.resources = after = self._admitted(job, resources) if resources else before
         job.array = array
         if after.memory != before.memory:
-            job.raised_memory = {}
+            job.retry.raised_memory = {}
         if place:
             self._last_place += 1
             job.place = -self._last_place if place == "first" else self._last_place

@@ -71,8 +71,8 @@ class State:
             lanes = self.cluster.survey.cpus // claims[0].cpus
             size = min(size, len(job.tasks["pending"]) // lanes)
         first = next(job.startable())
-        memory = job.raised_memory.get(first)
-        alike = takewhile(lambda task: job.raised_memory.get(task) == memory, job.startable())
+        memory = job.retry.raised_memory.get(first)
+        alike = takewhile(lambda task: job.retry.raised_memory.get(task) == memory, job.startable())
         tasks = list(islice(alike, max(size, 1)))
         for run in runs_of(tasks):
             job.move(run, "pending", "leased")
@@ -82,10 +82,14 @@ class State:
             job.id,
             tuple(map(self.cluster.share, claims)),
             tasks,
-            retried={task: job.failures[task] for task in tasks if task in job.failures},
+            retried={
+                task: job.retry.failures[task] for task in tasks if task in job.retry.failures
+            },
             rerun=job.reruns > 0,
-            tallies={task: replace(job.tally_of(task)) for task in tasks} if job.has_policy else {},
-            submitted_at=job.submitted_at if job.has_policy else 0,
+            tallies={task: replace(job.condor.tally_of(task)) for task in tasks}
+            if job.condor.has_policy
+            else {},
+            submitted_at=job.submitted_at if job.condor.has_policy else 0,
             granted_at=self.now,
         )
         self.leases.track(lease)
@@ -104,12 +108,12 @@ class State:
             self.cluster.nodes[share.node].put(lease.id, share, job.owner.uid)
         held = Amounts.held(lease.shares)
         self._rates[lease.id] = rate = self.fairness.weigh(held.cpus, held.gpus)
-        self.fairness.change_rate(Party(job.owner, job.account), rate, began(job, lease))
+        self.fairness.change_rate(Party(job.owner, job.account), rate, lease.granted_at)
         self.quotas.count(job, lease.shares, 1)
         self._expect_end(job, lease)
 
     def _expect_end(self, job: Job, lease: Lease) -> None:
-        self.ends.expect(lease, began(job, lease), *self.estimates.at_most(job, job.resources))
+        self.ends.expect(lease, lease.granted_at, *self.estimates.at_most(job, job.resources))
 
     def _close(self, lease: Lease) -> None:
         if (rate := self._rates.pop(lease.id, None)) is not None:
@@ -122,7 +126,7 @@ class State:
         """Put the job in `ready`, or take it out."""
         limit = job.array and job.array.limit
         places = limit - len(self.leases.of(job.id)) if limit else None
-        is_choosy = job.has_requirements and not (job.site or job.finished)
+        is_choosy = job.condor.has_requirements and not (job.site or job.finished)
         is_unmatched = is_choosy and job.id not in self._preferences
         (self._choosy.add if is_choosy else self._choosy.discard)(job.id)
         (self.unmatched.add if is_unmatched else self.unmatched.discard)(job.id)
@@ -159,8 +163,3 @@ class State:
                 doubtful += [job for _, job in kind.jobs]
         for job in doubtful:
             self._file(self.jobs[job])
-
-
-def began(job: Job, lease: Lease) -> float:
-    """A lease stored by an earlier release does not say."""
-    return lease.granted_at if lease.granted_at is not None else job.started_at or job.submitted_at

@@ -45,7 +45,7 @@ def _why_not_ready(scheduler: Scheduler, job: Job, span: range) -> Waiting | Non
         return misfit
     if next(job.startable(span), None) is None:
         obstacle = _obstacle(scheduler, job)
-        awaited = tuple(dependency.job for dependency in job.awaiting)[:MAX_JOBS_NAMED]
+        awaited = tuple(dependency.job for dependency in job.waits.awaiting)[:MAX_JOBS_NAMED]
         return Waiting("dependency", awaited, detail=obstacle, stuck=obstacle is not None)
     if job.array and job.array.limit and len(scheduler.leases.of(job.id)) >= job.array.limit:
         return Waiting("array-limit")
@@ -115,7 +115,7 @@ def _is_on_a_node(job: Job, span: range) -> bool:
 def _obstacle(scheduler: Scheduler, job: Job) -> str | None:
     """What blocks the job's dependencies for good, once none of them can make progress."""
     found = None
-    to_visit, seen = list(job.awaiting), set(job.awaiting)
+    to_visit, seen = list(job.waits.awaiting), set(job.waits.awaiting)
     for dependency in to_visit:
         other = scheduler.jobs[dependency.job]
         name = JobId(dependency.job, dependency.index)
@@ -132,6 +132,6 @@ def _obstacle(scheduler: Scheduler, job: Job) -> str | None:
         elif next(other.startable(span), None) is not None:
             return None
         else:
-            to_visit += [further for further in other.awaiting if further not in seen]
-            seen.update(other.awaiting)
+            to_visit += [further for further in other.waits.awaiting if further not in seen]
+            seen.update(other.waits.awaiting)
     return found

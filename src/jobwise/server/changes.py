@@ -144,6 +144,6 @@ def _prepare_to_rerun(ledger: Ledger, job: Job) -> None:
     if job.finished and spec.attach:  # that `run` has gone, so the output now goes to files
         ledger.store.replace_spec(job.id, replace(spec, attach=None, terminal=None))
     ledger.expect_end(job.id, spec)
-    ledger.restore(dependency.job for dependency in job.after)
+    ledger.restore(dependency.job for dependency in job.waits.after)
     # A job that has since been removed from the history can no longer be waited for.
-    job.after = tuple(one for one in job.after if one.job in ledger.scheduler.jobs)
+    job.waits.after = tuple(one for one in job.waits.after if one.job in ledger.scheduler.jobs)

@@ -199,7 +199,7 @@ class Errands(Desk):
 
 
 def _is_reviewed(job: Job) -> bool:
-    return job.has_periodic_policy and not job.site
+    return job.condor.has_periodic_policy and not job.site
 
 
 def _policy_varies(spec: JobSpec) -> bool:
@@ -218,7 +218,7 @@ def _policy_varies(spec: JobSpec) -> bool:
 
 def _untried(job: Job, state: State, span: range) -> list[range]:
     tried = RangeSet()
-    for position in job.tallies:
+    for position in job.condor.tallies:
         tried.add(only(position))
     tasks = job.tasks.get(state, RangeSet())
     return [gap for part in tasks.within(span) for gap in tried.gaps(part)]
@@ -229,10 +229,10 @@ def _groups(job: Job, singled_out: list[int] | None) -> dict[int, Group]:
     groups: dict[int, Group] = {}
     for state in _STATES:
         tasks = job.tasks.get(state, RangeSet())
-        for position in (*job.tallies, *(singled_out or ())):
+        for position in (*job.condor.tallies, *(singled_out or ())):
             if position in tasks:
-                tally = job.tallies.get(position, job.untried)
+                tally = job.condor.tallies.get(position, job.condor.untried)
                 groups[position] = state, replace(tally), [only(position)]
         if singled_out is None and (untried := _untried(job, state, job.everything)):
-            groups[untried[0].start] = state, replace(job.untried), untried
+            groups[untried[0].start] = state, replace(job.condor.untried), untried
     return groups

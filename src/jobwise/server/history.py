@@ -15,7 +15,6 @@ def usage_between(ledger: Ledger, since: float, until: float) -> tuple[Charge, .
         if (
             lease.tasks
             and not lease.site
-            and lease.granted_at
             and (start := max(lease.granted_at + lease.seconds, since)) < end
         ):
             held, policy = Amounts.held(lease.shares), scheduler.policy

@@ -53,7 +53,7 @@ class Ledger:
         scheduler.restore_usage(self.store.usage.between(now - USAGE_REMEMBERED, now))
         scheduler.restore(self.store.unfinished_jobs(), self.store.leases())
         self.restore(lease.job for lease in scheduler.leases.by_id.values())
-        self.restore(one.job for job in list(scheduler.jobs.values()) for one in job.awaiting)
+        self.restore(one.job for job in list(scheduler.jobs.values()) for one in job.waits.awaiting)
         return scheduler
 
     def follow_clock(self, step: float) -> None:

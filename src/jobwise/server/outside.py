@@ -65,7 +65,7 @@ class Outside(Desk):
             return True
         away = {lease.job for lease in leases}
         return bool(away) and any(
-            "pending" in job.tasks and any(one.job in away for one in job.awaiting)
+            "pending" in job.tasks and any(one.job in away for one in job.waits.awaiting)
             for job in scheduler.jobs.values()
         )
 
@@ -134,7 +134,7 @@ class Outside(Desk):
 
     def _is_ready(self, job: Job) -> bool:
         """What the site cannot wait for, because it is not there, is waited for here."""
-        return all(self._receipt_of(job, dependency) for dependency in job.awaiting)
+        return all(self._receipt_of(job, dependency) for dependency in job.waits.awaiting)
 
     def _receipt_of(self, job: Job, dependency: Dependency) -> str | None:
         scheduler = self._ledger.scheduler
@@ -151,7 +151,7 @@ class Outside(Desk):
             )
             if is_held or "held" in job.tasks or "pending" in job.tasks:
                 return True
-            unseen = {one.job for one in job.awaiting} - seen
+            unseen = {one.job for one in job.waits.awaiting} - seen
             jobs += [scheduler.jobs[one] for one in unseen]
             seen |= unseen
         return False
@@ -159,8 +159,8 @@ class Outside(Desk):
     def _consignment(self, lease: Lease) -> Consignment:
         ledger, jobs = self._ledger, self._ledger.scheduler.jobs
         job, is_new = jobs[lease.job], lease.receipt is None
-        receipts = [(one, self._receipt_of(job, one)) for one in job.awaiting]
-        must_follow = any(self._comes_back(jobs[one.job]) for one in job.awaiting)
+        receipts = [(one, self._receipt_of(job, one)) for one in job.waits.awaiting]
+        must_follow = any(self._comes_back(jobs[one.job]) for one in job.waits.awaiting)
         assert lease.site
         return Consignment(
             job.id,

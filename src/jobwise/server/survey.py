@@ -64,7 +64,7 @@ def survey(ledger: Ledger, request: Survey) -> Surveyed:
             why_waiting(ledger.scheduler, job, job.everything) if can_explain else None,
             job.resources,
             job.array,
-            job.awaiting,
+            job.waits.awaiting,
             job.queue,
             job.account,
             spec.dialect,

@@ -47,7 +47,6 @@ from jobwise.transport.requests import (
 
 MAX_GROUPS = 10
 MAX_LATEST = 1000
-_BY_PATTERN = Secrets()
 RUNS_SEARCHED = 20  # for one of the same command that completed
 
 
@@ -338,7 +337,7 @@ def _job_status(listed: Listed) -> JobStatus:
         str(job.id),
         listed.name,
         state,
-        _BY_PATTERN.hide(listed.command),  # as an earlier release may have stored it
+        listed.command,
         datetime.fromtimestamp(job.submitted_at, UTC),
         _time(job.started_at if job.array or ending or state == "running" else None),
         _time(job.ended_at),

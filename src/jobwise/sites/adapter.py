@@ -192,13 +192,6 @@ def number(text: str | None) -> int | None:
     return int(text) if text and text.removeprefix("-").isdecimal() else None
 
 
-def seconds(limit: str) -> float | None:
-    """Of `[DAYS-][HOURS:]MINUTES:SECONDS`."""
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
-    parts = zip(found.groups(), (86400, 3600, 60, 1), strict=True) if found else ()
-    return sum(int(part or 0) * unit for part, unit in parts) or None
-
-
 def ending_in(text: str, causes: Collection[str] = SITE_ENDINGS) -> Clue | None:
     """Where a scheduler's own words say that it ended the job."""
     own = (said for said in built_in().read(Page.of(text)) if said.source in SCHEDULERS)

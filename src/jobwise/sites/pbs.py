@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from jobwise.diagnosis.readers.schedulers import PBS_CODES
 from jobwise.dialects.headers import AFTER
+from jobwise.model.units import clock_seconds
 from jobwise.sites.adapter import (
     Adapter,
     Dossier,
@@ -15,7 +16,6 @@ from jobwise.sites.adapter import (
     check_understood,
     number,
     own_name,
-    seconds,
     site_flags,
 )
 from jobwise.sites.commands import SiteError, failure, in_brief
@@ -144,5 +144,5 @@ def _report(told: dict[str, str]) -> Report:
         exit_code=status if status is not None and 0 <= status < 256 else None,
         signal=status - 256 if status and status > 256 else None,
         nodes=_hosts(told),
-        time_limit=seconds(told.get("Resource_List.walltime", "")),
+        time_limit=clock_seconds(told.get("Resource_List.walltime", "")) or None,
     )

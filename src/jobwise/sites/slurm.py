@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 
 from jobwise.dialects.headers import AFTER
 from jobwise.dialects.sheet import array_text
+from jobwise.model import hostlist
 from jobwise.model.spec import Dependency
 from jobwise.model.text import one_line
+from jobwise.model.units import clock_seconds
 from jobwise.sites import slurm_clusters as clusters
 from jobwise.sites.adapter import (
     Adapter,
@@ -19,12 +21,10 @@ from jobwise.sites.adapter import (
     in_batches,
     number,
     output_of,
-    seconds,
     site_flags,
 )
 from jobwise.sites.commands import failure
 from jobwise.sites.flags import size_flags
-from jobwise.sites.surroundings import slurm_hosts
 
 _ENDINGS = {
     "COMPLETED": None,
@@ -247,7 +247,7 @@ def _report(
         words = f"{reason} ({_MEANINGS[reason]})" if reason in _MEANINGS else reason
         stuck = _STUCK.search(reason)
         return Report("waiting", words, bool(stuck), lingers=bool(stuck and "requeued" in reason))
-    hosts = () if nodes.startswith(("None", "(null)")) else slurm_hosts(nodes)
+    hosts = () if nodes.startswith(("None", "(null)")) else tuple(hostlist.expand(nodes))
     started = number(start) if hosts else None
     if word not in _ENDINGS:
         return Report("running", state, nodes=hosts, started_at=started)
@@ -266,5 +266,5 @@ def _report(
         nodes=hosts,
         started_at=started,
         ended_at=number(end),
-        time_limit=seconds(limit),
+        time_limit=clock_seconds(limit) or None,
     )

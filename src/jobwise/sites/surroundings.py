@@ -5,9 +5,9 @@ import re
 import socket
 from collections import Counter
 from collections.abc import Mapping
-from itertools import product
 from pathlib import Path
 
+from jobwise.model import hostlist
 from jobwise.model.spec import Dialect
 
 Env = Mapping[bytes, bytes]
@@ -79,7 +79,7 @@ def slots(dialect: Dialect, env: Env) -> dict[str, int]:
         case "slurm":
             runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", _text(env, "SLURM_JOB_CPUS_PER_NODE"))
             cpus = [int(count) for count, times in runs for _ in range(int(times or 1))]
-            return dict(zip(slurm_hosts(_text(env, "SLURM_JOB_NODELIST")), cpus, strict=False))
+            return dict(zip(hostlist.expand(_text(env, "SLURM_JOB_NODELIST")), cpus, strict=False))
         case "pbs":
             return Counter(_read(env, "PBS_NODEFILE").split())
         case "gridengine" | "lsf":
@@ -95,21 +95,3 @@ def slots(dialect: Dialect, env: Env) -> dict[str, int]:
 def _read(env: Env, name: str) -> str:
     path = _text(env, name)
     return Path(path).read_text() if os.path.isfile(path) else ""
-
-
-def slurm_hosts(text: str) -> tuple[str, ...]:
-    """`a,n[08-10]` as each of its names."""
-    hosts: list[str] = []
-    for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
-        parts = re.split(r"\[([^\]]*)\]", item)
-        choices = [_numbers(part) if n % 2 else [part] for n, part in enumerate(parts)]
-        hosts += map("".join, product(*choices))
-    return tuple(hosts)
-
-
-def _numbers(ranges: str) -> list[str]:
-    return [
-        str(number).zfill(len(first))
-        for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges)
-        for number in range(int(first), int(last or first) + 1)
-    ]

@@ -47,9 +47,9 @@ def repair(store: Store, database: sqlite3.Connection, *, is_behind: bool) -> Re
             job = _from_attempts(store, database, job_id)
             store.save_leases((), (one.id for one in leases.pop(job_id, ())), 0)
         lost += _lose_unleased(store, job, leases.get(job_id, []))
-        gone = [one.job for one in job.awaiting if one.job not in known]
-        job.after = tuple(one for one in job.after if one.job in known)
-        job.awaiting = tuple(one for one in job.awaiting if one.job in known)
+        gone = [one.job for one in job.waits.awaiting if one.job not in known]
+        job.waits.after = tuple(one for one in job.waits.after if one.job in known)
+        job.waits.awaiting = tuple(one for one in job.waits.awaiting if one.job in known)
         if (gone or is_behind) and job.move(job.everything, "pending", "held"):
             waited = f"it waited for job {min(gone, default=0)}, which went when {LOST}"
             job.hold_reason = waited if gone else MAY_HAVE_RUN
@@ -99,7 +99,7 @@ def _from_attempts(store: Store, database: sqlite3.Connection, job_id: int) -> J
         "SELECT min(started_at) FROM attempts WHERE job = ?", (job_id,)
     ).fetchone()
     job = Job.submitted(job_id, store.spec(job_id), first or time.time(), owner)
-    job.started_at, job.awaiting, job.notices = first, (), []
+    job.started_at, job.waits.awaiting, job.condor.notices = first, (), []
     job.move(job.everything, job.phase_of(0), "running")
     latest = database.execute(
         "SELECT position, max(lease), count(*), state, cause FROM attempts"
@@ -131,7 +131,7 @@ def _lose_unleased(store: Store, job: Job, leases: list[Lease]) -> bool:
     for position in islice(chain.from_iterable(lost), MAX_LOST_ATTEMPTS):
         ended = Ended.lost(position, "", LOST, time.time(), node_failed=False)
         attempts = store.attempts(job.id, position)
-        job.lost_in[position] = lease = attempts[-1].lease if attempts else 0
+        job.lost.leases[position] = lease = attempts[-1].lease if attempts else 0
         job.ending = ended.ending
         store.save_attempts([(job.id, lease, ("",), ended)])
     return bool(lost)

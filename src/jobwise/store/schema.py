@@ -1,13 +1,19 @@
 """The database's layout, as the steps that build it. Its version is the number of steps applied.
 
 A released step is never edited: a change is a new step at the end. Blobs are MessagePack of the
-structs in `model/`, which only ever gain fields with defaults, and so need no step.
+structs in `model/`, and need no step for a new field that has a default.
 """
 
 import sqlite3
+import zlib
 from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 
 from jobwise.model.errors import PoolUnavailable
+from jobwise.model.secrets import Secrets
+from jobwise.store.packing import pack, unpack
 
 MIGRATIONS: tuple[str, ...] = (
     """
@@ -139,7 +145,32 @@ MIGRATIONS: tuple[str, ...] = (
         WHERE user = (SELECT user FROM specs WHERE job = old.job);
     END;
     """,
+    """
+    UPDATE jobs SET job = job_in_parts(job);
+    UPDATE specs SET command = without_secrets(command) WHERE command != without_secrets(command);
+    """,
 )
+# For version 3: the part of `Job` that each field moved to and, if it changed, its name there.
+_JOB_PARTS = {
+    "waits": "after awaiting unpaired",
+    "retry": "retries:limit retry_memory_factor:memory_factor requeue_at_limit failures excused"
+    " continued raised_memory",
+    "lost": "lost_in:leases cancelled_when_lost:cancelled lost_unstarted:unstarted",
+    "condor": "has_requirements has_policy has_periodic_policy has_event_log notices untried"
+    " tallies",
+}
+
+
+def _job_in_parts(blob: bytes) -> bytes:
+    try:
+        job = unpack(blob, dict[str, Any])
+    except (msgspec.DecodeError, zlib.error, TypeError, AttributeError):
+        return blob  # damaged, which is for `repair` to find
+    for part, fields in _JOB_PARTS.items():
+        for old, _, new in (name.partition(":") for name in fields.split()):
+            if old in job:
+                job.setdefault(part, {})[new or old] = job.pop(old)
+    return pack(job)
 
 
 def migrate(database: sqlite3.Connection, migrations: Sequence[str] = MIGRATIONS) -> None:
@@ -151,6 +182,8 @@ def migrate(database: sqlite3.Connection, migrations: Sequence[str] = MIGRATIONS
             f"{len(migrations)}).",
             "Upgrade jobwise, or set JOBWISE_HOME to another folder.",
         )
+    database.create_function("job_in_parts", 1, _job_in_parts)
+    database.create_function("without_secrets", 1, Secrets().hide)
     for number, script in enumerate(migrations[version:], version + 1):
         try:
             database.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")

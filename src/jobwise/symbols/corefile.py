@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jobwise.model.trace import Region
-from jobwise.symbols import elf
-from jobwise.symbols.elf import BadElf, Elf, Reader
 from jobwise.symbols.machines import MACHINES, SIGINFO_SIZE, Machine, SignalInfo
+from jobwise.system import elf
+from jobwise.system.elf import BadElf, Elf, Reader
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 _STATUS = struct.Struct("<i8xh18xi76x")  # signal twice, thread; the registers follow

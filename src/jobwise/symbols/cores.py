@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.trace import Snapshot
 from jobwise.symbols.corefile import CoreFile
-from jobwise.symbols.elf import BadElf
 from jobwise.symbols.requests import Inquiry, ReadCore
 from jobwise.symbols.sources import path_text
+from jobwise.system.elf import BadElf
 from jobwise.system.interpreter import own_environment
 
 _COMPRESSED = {

@@ -8,7 +8,7 @@ description then ends with that module: a second one in the file has lines but n
 import os
 from collections.abc import Iterator
 
-from jobwise.symbols.elf import BadElf, Elf
+from jobwise.system.elf import BadElf, Elf
 from jobwise.system.libc import memory_file
 
 MAX_COPY = 512 << 20
@@ -32,7 +32,7 @@ def with_flat_modules(fd: int) -> int:
     copy = memory_file("program")
     os.sendfile(copy, fd, 0, size)
     for position, byte in changes.items():
-        os.pwrite(copy, bytes([byte]), file.section_offset(b".debug_abbrev") + position)
+        os.pwrite(copy, bytes([byte]), file.sections[b".debug_abbrev"][0] + position)
     return copy
 
 

@@ -6,8 +6,8 @@ import struct
 from typing import NamedTuple
 
 from jobwise.model.text import as_text
-from jobwise.symbols.elf import Elf, Reader, records, word
 from jobwise.symbols.machines import Machine
+from jobwise.system.elf import Elf, Reader, records, word
 
 MAX_MESSAGE_SIZE = 2000
 _RELOCATION = struct.Struct("<QQq")

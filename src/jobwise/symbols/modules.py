@@ -11,11 +11,11 @@ from functools import cached_property
 
 import drgn
 
-from jobwise.symbols import elf
 from jobwise.symbols.corefile import CoreFile, Image, images
-from jobwise.symbols.elf import BadElf, Elf
 from jobwise.symbols.fortran import with_flat_modules
 from jobwise.symbols.sources import path_text
+from jobwise.system import elf
+from jobwise.system.elf import BadElf, Elf
 from jobwise.system.libc import memory_file
 
 VDSO = "[vdso]"

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from jobwise.model.secrets import secrets_in
 from jobwise.model.text import as_text
 from jobwise.model.trace import Process, Region, Signal, Snapshot, Stack
-from jobwise.symbols import elf
 from jobwise.symbols.corefile import CoreFile, Image, images, region_at, stack_of
-from jobwise.symbols.elf import BadElf, Elf
 from jobwise.symbols.glibc import Glibc, is_libc
 from jobwise.symbols.modules import Module
 from jobwise.symbols.requests import Answer, ReadCore, ReadPython
 from jobwise.symbols.reraised import first_fault
 from jobwise.symbols.sources import Sources, path_text
 from jobwise.symbols.unwinding import Unwinder
+from jobwise.system import elf
+from jobwise.system.elf import BadElf, Elf
 from jobwise.system.files import open_regular
 from jobwise.system.procfs import rank_in
 

@@ -18,9 +18,11 @@ TRACER_NAME = "jobwise-tracer"
 MAX_ARGUMENTS = 32
 MAX_ARGUMENT_LENGTH = 500
 RANK_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"PMI_RANK")
+TCP_ESTABLISHED, TCP_LISTEN = 1, 10
 
-# RLIMIT_OFILE is another name for RLIMIT_NOFILE.
+_HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
 _CREDENTIALS = struct.Struct("iII")
+# RLIMIT_OFILE is another name for RLIMIT_NOFILE.
 RESOURCE_LIMITS: dict[str, int] = {
     name.removeprefix("RLIMIT_").lower(): getattr(resource, name)
     for name in dir(resource)
@@ -63,6 +65,36 @@ def open_files(pid: int) -> list[tuple[bytes, bytes]]:
             with contextlib.suppress(OSError):
                 found.append((folder + name, os.readlink(folder + name)))
     return found
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def children(pid: int) -> list[int]:
+    if not _HAS_CHILDREN_FILES:  # a kernel built without CONFIG_PROC_CHILDREN
+        return [other for other in pids() if stat_fields(other)[1:2] == [b"%d" % pid]]
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for one in threads for child in read(pid, f"task/{one}/children").split()]
+
+
+def descendants(root: int) -> list[int]:
+    found = [root]
+    for pid in found:
+        found += children(pid)
+    # A child whose parent dies during the walk can be met twice.
+    return list(dict.fromkeys(found[1:]))
+
+
+def tcp_states(pid: int) -> set[int]:
+    """The states of its TCP sockets, as linux/tcp_states.h numbers them."""
+    sockets = {target[8:-1] for _, target in open_files(pid) if target.startswith(b"socket:")}
+    tables = (read(pid, name) for name in ("net/tcp", "net/tcp6") if sockets)
+    rows = (line.split() for table in tables for line in table.splitlines()[1:])
+    return {int(row[3], 16) for row in rows if row[9] in sockets}
 
 
 def environment(pid: int | str) -> dict[bytes, bytes]:

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from jobwise.dialects.source import clean
+from jobwise.model import hostlist
 from jobwise.shims.call import Call
 from jobwise.shims.queries import all_rows, listed
 from jobwise.shims.rows import Row, Target
-from jobwise.shims.slurm import hostlist, terms
+from jobwise.shims.slurm import terms
 
 
 class Filter(NamedTuple):

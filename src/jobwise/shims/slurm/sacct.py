@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from jobwise.dialects.runtime import QUEUE
 from jobwise.dialects.source import suggestion
+from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
 from jobwise.model.units import KIB
 from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.queries import EVER
 from jobwise.shims.rows import Row, singly
-from jobwise.shims.slurm import hostlist, terms
+from jobwise.shims.slurm import terms
 from jobwise.shims.slurm.filters import Filter
 from jobwise.shims.slurm.moments import moment
 

@@ -3,11 +3,12 @@
 import signal
 
 from jobwise.dialects.source import clean
+from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.queries import all_rows, change, look_up, send_signal
 from jobwise.shims.rows import Row
-from jobwise.shims.slurm import hostlist, terms
+from jobwise.shims.slurm import terms
 from jobwise.shims.text import signal_number
 
 OPTIONS = table(

@@ -7,6 +7,7 @@ import time
 from jobwise.dialects import slurm
 from jobwise.dialects.runtime import QUEUE
 from jobwise.dialects.values import whole
+from jobwise.model import hostlist
 from jobwise.model.arrays import MAX_TASKS
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId
@@ -16,7 +17,7 @@ from jobwise.model.units import MIB
 from jobwise.shims.call import Call, Exit, say, table
 from jobwise.shims.queries import EVER, all_rows, change, listed, look_up, nodes_of, queues_of
 from jobwise.shims.rows import Row
-from jobwise.shims.slurm import hostlist, sinfo, terms
+from jobwise.shims.slurm import sinfo, terms
 from jobwise.transport.requests import Revision, Selection
 
 OPTIONS = table(

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jobwise.dialects.runtime import QUEUE
+from jobwise.model import hostlist
 from jobwise.model.status import NodeStatus
 from jobwise.model.units import MIB
 from jobwise.shims import text
 from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.queries import all_rows, nodes_of, queues_of
-from jobwise.shims.slurm import columns, hostlist, terms
+from jobwise.shims.slurm import columns, terms
 from jobwise.shims.slurm.columns import Field
 
 OPTIONS = table(

@@ -5,12 +5,13 @@ import time
 
 from jobwise.dialects.runtime import QUEUE
 from jobwise.dialects.values import positive
+from jobwise.model import hostlist
 from jobwise.model.text import one_line
 from jobwise.shims import text
 from jobwise.shims.call import Call, Exit, Flags, table
 from jobwise.shims.queries import EVER, survey, with_estimates
 from jobwise.shims.rows import Row, singly
-from jobwise.shims.slurm import columns, hostlist, terms
+from jobwise.shims.slurm import columns, terms
 from jobwise.shims.slurm.columns import Field
 from jobwise.shims.slurm.filters import Filter
 

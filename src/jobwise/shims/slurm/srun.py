@@ -6,9 +6,10 @@ import re
 from jobwise.dialects import patterns, slurm
 from jobwise.dialects.options import Table, refused
 from jobwise.dialects.values import comma_list
+from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.shims.call import Call, Flags, table
-from jobwise.shims.slurm import hostlist, step_layout, step_mpi
+from jobwise.shims.slurm import step_layout, step_mpi
 from jobwise.shims.slurm.step_layout import Allocation, Task
 from jobwise.shims.slurm.step_tasks import Step, run_tasks
 from jobwise.system import procfs

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from jobwise.dialects.runtime import QUEUE, STEPS_VARIABLE
 from jobwise.dialects.values import ceiling, positive, whole
+from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.shims.call import Flags, say
-from jobwise.shims.slurm import hostlist
 
 LONGEST_PAUSE = 1.0
 

@@ -17,9 +17,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from jobwise.context.command import find_command
+from jobwise.model.hostlist import number_list
 from jobwise.model.text import as_text
 from jobwise.shims.call import say
-from jobwise.shims.slurm.hostlist import number_list
 from jobwise.shims.slurm.step_layout import Task
 from jobwise.system import libc, procfs
 

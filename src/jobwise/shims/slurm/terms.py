@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from jobwise.dialects import patterns, slurm
 from jobwise.model.arrays import parse_array
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.hostlist import number_list
 from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims import text
 from jobwise.shims.rows import Row, Target
-from jobwise.shims.slurm.hostlist import number_list
 
 VERSION = slurm.VERSION
 MIN_JOB_AGE = 300  # for which `squeue` still knows a job that has ended
