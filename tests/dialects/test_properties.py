@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from support.jobfiles import launch_of, read, shell
 
 from jobwise.dialects.htcondor import commands, syntax
-from jobwise.dialects.read import LANGUAGES
-from jobwise.dialects.script import PREFIXES
+from jobwise.dialects.script import PREFIXES, language_of
 from jobwise.dialects.write import write
 from jobwise.model.arrays import Array
 from jobwise.model.errors import InvalidRequest
@@ -90,7 +89,7 @@ def files(dialect):
     else:
         starts = [
             f"{PREFIXES[dialect]} {name}"
-            for name, option in LANGUAGES[dialect].options.options.items()
+            for name, option in language_of(dialect).options.options.items()
             if option.handler
         ]
     line = st.tuples(st.sampled_from(starts), values).map(" ".join)

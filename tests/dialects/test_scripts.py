@@ -3,7 +3,7 @@
 import pytest
 from support.jobfiles import SHELL, execute, launch_of, read
 
-from jobwise.dialects import slurm
+from jobwise.dialects.slurm import reader as slurm
 from jobwise.model.jobfile import JobFileError
 from jobwise.model.spec import Dependency, WarningSignal
 from jobwise.render.check import check_json

@@ -11,9 +11,9 @@ from jobwise.client.options import build_spec
 from jobwise.dialects.read import read_text
 from jobwise.model.journal import Ended
 from jobwise.model.spec import Dependency
+from jobwise.sites.adapters.lsf import Lsf
+from jobwise.sites.adapters.pbs import Pbs
 from jobwise.sites.direct import tend
-from jobwise.sites.lsf import Lsf
-from jobwise.sites.pbs import Pbs
 
 
 @pytest.fixture

@@ -4,25 +4,27 @@ import pytest
 from msgspec.structs import replace
 
 from jobwise.client.options import build_spec
+from jobwise.dialects.description import describe
 from jobwise.dialects.read import read_text
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Step, Usage
+from jobwise.model.jobfile import DIALECTS
 from jobwise.model.site_settings import Pilots, Site
 from jobwise.model.spec import Dependency
 from jobwise.model.trace import Process, Snapshot, Trace
+from jobwise.sites.adapter import adapter_of
+from jobwise.sites.adapters.flags import size_flags
 from jobwise.sites.allocations import check_site
 from jobwise.sites.direct import vet
-from jobwise.sites.flags import size_flags
 from jobwise.sites.gathering import MOST_IN_FULL, condensed
-from jobwise.sites.schedulers import ADAPTERS
 from jobwise.sites.srun import command_start
-from jobwise.sites.surroundings import job_label, slots
+from jobwise.sites.surroundings import job_label
 
 
 @pytest.fixture
 def job(tmp_path):
-    for adapter in ADAPTERS.values():
+    for adapter in map(adapter_of, DIALECTS):
         for name in adapter.programs:
             (tmp_path / name).touch(0o755)
 
@@ -108,10 +110,13 @@ def test_a_sites_variables_name_the_job_and_its_nodes(tmp_path):
         *("a", "n08-ib", "n09-ib", "n10-ib", "n12-ib", "r1c1", "r1c2", "r2c1", "r2c2"),
     )
     env = {b"SLURM_JOB_NODELIST": b"n[1-3]", b"SLURM_JOB_CPUS_PER_NODE": b"4(x2),1"}
-    assert slots("slurm", env) == {"n1": 4, "n2": 4, "n3": 1}
-    assert slots("lsf", {b"LSB_MCPU_HOSTS": b"a 2 b 3 "}) == {"a": 2, "b": 3}
+    assert describe("slurm").slots(env) == {"n1": 4, "n2": 4, "n3": 1}
+    assert describe("lsf").slots({b"LSB_MCPU_HOSTS": b"a 2 b 3 "}) == {"a": 2, "b": 3}
     (tmp_path / "hosts").write_text("a 2 all.q@a UNDEFINED\nb 3 all.q@b 0,1\n")
-    assert slots("gridengine", {b"PE_HOSTFILE": bytes(tmp_path / "hosts")}) == {"a": 2, "b": 3}
+    assert describe("gridengine").slots({b"PE_HOSTFILE": bytes(tmp_path / "hosts")}) == {
+        "a": 2,
+        "b": 3,
+    }
     assert job_label({b"PBS_JOBID": b"41[3].head", b"PBS_ARRAY_INDEX": b"3"}) == "pbs-41.3"
     assert job_label({b"LSB_JOBID": b"41", b"LSB_JOBINDEX": b"0"}) == "lsf-41"
     assert job_label({b"JOB_ID": b"41", b"SGE_TASK_ID": b"undefined"}) == "gridengine-41"

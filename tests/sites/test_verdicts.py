@@ -17,9 +17,9 @@ from jobwise.model.journal import Ended
 from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dependency
 from jobwise.sites import following
+from jobwise.sites.adapter import adapter_of
 from jobwise.sites.commands import SiteError
 from jobwise.sites.direct import tend, vet
-from jobwise.sites.schedulers import ADAPTERS
 
 KILLED = "3|N/A|FAILED|0:9|n1|1798553217|1798553219|UNLIMITED|RaisedSignal:9(Killed)|\n"
 KILLED_IN_ARRAY = """\
@@ -93,7 +93,7 @@ def test_a_kill_for_memory_is_laid_to_the_one_task_of_an_array(site):
 )
 def test_slurms_statuses_before_and_since_23_02(site, state, status, expected):
     site.says("squeue", f"3|N/A|{state}|{status}|n1|1798553217|1798553219|UNLIMITED|None|\n")
-    report = ADAPTERS["slurm"](site.env).look(["3"])["3"][None]
+    report = adapter_of("slurm")(site.env).look(["3"])["3"][None]
     assert (report.exit_code, report.signal) == expected
 
 
@@ -162,7 +162,7 @@ def test_a_job_for_another_htcondor_queue_is_refused(site):
 
 def test_two_pbs_servers_may_both_have_a_job_7(site):
     site.says("qstat", qstat("7.east", "F", Exit_status=1) + qstat("7.west", "F", Exit_status=0))
-    listing = ADAPTERS["pbs"](site.env).look(["7.east", "7.west"])
+    listing = adapter_of("pbs")(site.env).look(["7.east", "7.west"])
     assert {job: told[None].exit_code for job, told in listing.items()} == {
         "7.east": 1,
         "7.west": 0,
@@ -204,7 +204,7 @@ def bhist(*events):
 )
 def test_only_a_plain_word_of_success_is_success(site, dialect, command, answer, code):
     site.says(command, answer)
-    adapter, receipt = ADAPTERS[dialect](site.env), "7.head" if dialect == "pbs" else "7"
+    adapter, receipt = adapter_of(dialect)(site.env), "7.head" if dialect == "pbs" else "7"
     ask = adapter.look_back if command in ("bhist", "qacct") else adapter.look
     (report,) = ask([receipt])[receipt].values()
     assert (report.phase, report.exit_code) == ("over", code)
@@ -226,4 +226,4 @@ def test_a_listing_that_cannot_be_read_does_not_mean_that_the_job_has_gone(
 ):
     site.says(command, answer)
     with pytest.raises(SiteError, match=command):
-        ADAPTERS[dialect](site.env).look(["7.head" if dialect == "pbs" else "7"])
+        adapter_of(dialect)(site.env).look(["7.head" if dialect == "pbs" else "7"])

@@ -6,8 +6,9 @@ import os
 import subprocess
 from pathlib import Path
 
+from jobwise.dialects.description import Allocation, Host
 from jobwise.dialects.read import read_text
-from jobwise.dialects.runtime import Allocation, Host, prepare
+from jobwise.dialects.runtime import prepare
 from jobwise.execution.transfer import stage_in, stage_out
 from jobwise.model.context import Context
 

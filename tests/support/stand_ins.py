@@ -6,8 +6,9 @@ import pwd
 import subprocess
 
 from jobwise.model.consignments import Consignment
+from jobwise.model.jobfile import DIALECTS
 from jobwise.model.site_settings import Site
-from jobwise.sites.schedulers import ADAPTERS
+from jobwise.sites.adapter import adapter_of
 
 STAND_IN = """#!/bin/sh
 printf '%s\\n' "$@" > "$0.argv"
@@ -22,7 +23,7 @@ class StandIns:
     def __init__(self, pool):
         self.bin = pool.root / "bin"
         self.bin.mkdir()
-        programs = (name for adapter in ADAPTERS.values() for name in adapter.programs)
+        programs = (name for adapter in map(adapter_of, DIALECTS) for name in adapter.programs)
         for name in (*programs, "qselect", "bhist", "sacct", "qacct", "condor_history"):
             (self.bin / name).write_text(STAND_IN)
             (self.bin / name).chmod(0o755)

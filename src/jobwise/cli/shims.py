@@ -6,7 +6,8 @@ import shlex
 import click
 
 from jobwise.cli.terminal import say
-from jobwise.model.jobfile import DIALECTS, TITLES
+from jobwise.dialects.description import describe
+from jobwise.model.jobfile import DIALECTS
 from jobwise.model.spec import Dialect
 from jobwise.model.text import as_text
 
@@ -29,5 +30,5 @@ def command(folder: str, dialect: Dialect) -> None:
     folder = os.path.abspath(folder)
     names = install(folder, dialect)
     shown = as_text(os.fsencode(folder))
-    say(f"Wrote {TITLES[dialect]}'s {', '.join(names)} into {shown}. To use them:")
+    say(f"Wrote {describe(dialect).title}'s {', '.join(names)} into {shown}. To use them:")
     print(f'export PATH={shlex.quote(shown)}:"$PATH"')

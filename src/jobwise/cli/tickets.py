@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from jobwise.cli.targets import open_pool
 from jobwise.diagnosis.readers.output import Knowledge
+from jobwise.dialects.description import describe
 from jobwise.investigate.explain import explanation
 from jobwise.investigate.logs import load_papers
 from jobwise.investigate.records import read_record
@@ -17,8 +18,6 @@ from jobwise.model.spec import Dialect
 from jobwise.sites.adapter import SITE_ENDINGS, Report
 from jobwise.sites.outcomes import was_interrupted, with_verdict
 from jobwise.sites.tickets import gather, is_owners
-
-_NICKNAMES: dict[str, Dialect] = {"condor": "htcondor", "sge": "gridengine"}
 
 
 def load_ticket(site: str, job: str, knowledge: Knowledge | None = None) -> Evidence:
@@ -58,7 +57,7 @@ def _noting(ticket: Ticket, sentence: str) -> Ticket:
 
 
 def _dialect_of(site: str) -> Dialect:
-    known = _NICKNAMES | {dialect: dialect for dialect in DIALECTS}
+    known = {name: one for one in DIALECTS for name in (one, *describe(one).nicknames)}
     if site.lower() in known:
         return known[site.lower()]
     has_pool = os.path.exists(Home.locate().database)

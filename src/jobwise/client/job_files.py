@@ -14,6 +14,7 @@ from jobwise.client.options import (
 )
 from jobwise.client.preflight import container_warnings
 from jobwise.context.capture import capture
+from jobwise.dialects.description import describe
 from jobwise.dialects.patterns import literal
 from jobwise.dialects.read import read_file
 from jobwise.investigate.check import check
@@ -64,7 +65,8 @@ def _overridden(asked: JobSpec, options: Options) -> Submission:
         joined = spec.join_streams or not (spec.stderr or spec.attach)
         spec = replace(spec, stdout=os.path.join(start, spec.stdout), join_streams=joined)
     threads, old = b"OMP_NUM_THREADS", asked.resources
-    follows_chunk = spec.dialect == "pbs" and spec.env.get(threads) == b"%d" % old.cpus
+    sets_threads = spec.dialect and describe(spec.dialect).sets_thread_count
+    follows_chunk = sets_threads and spec.env.get(threads) == b"%d" % old.cpus
     if follows_chunk and threads.decode() not in (options.get("env") or {}):
         spec = replace(spec, env=spec.env | {threads: b"%d" % spec.resources.cpus})
     return spec, items

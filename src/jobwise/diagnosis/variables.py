@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
+from jobwise.dialects.description import job_variables
 from jobwise.model.context import Context
 from jobwise.model.defaults import defaults_in
 from jobwise.model.gpu import VISIBILITY_VARIABLES
-from jobwise.model.jobfile import DESCRIBES_THE_JOB
 
 _SET_BY_JOBWISE = re.compile(
     rb"JOBWISE_.*|TMPDIR|I_MPI_PIN.*|I_MPI_GTOOL"
@@ -42,7 +42,7 @@ _OWN_COMMANDS = re.compile(rb"^[^:]*/job/\.commands:")  # where a Slurm job find
 
 
 def could_matter(variable: bytes) -> bool:
-    unlikely = _SET_BY_JOBWISE, _OF_THE_SESSION, DESCRIBES_THE_JOB
+    unlikely = _SET_BY_JOBWISE, _OF_THE_SESSION, job_variables()
     return not any(names.fullmatch(variable) for names in unlikely)
 
 

@@ -4,16 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from jobwise.dialects import gridengine, lsf, pbs, slurm, source
+from jobwise.dialects import source
 from jobwise.dialects.options import Flag
-from jobwise.dialects.script import PREFIXES, Language, directives, read_script
+from jobwise.dialects.script import PREFIXES, directives, language_of, read_script
 from jobwise.model.context import Context
-from jobwise.model.jobfile import JobFile, JobFileError
+from jobwise.model.jobfile import DIALECTS, JobFile, JobFileError
 from jobwise.model.spec import Dialect
-
-LANGUAGES: dict[Dialect, Language] = {
-    module.LANGUAGE.dialect: module.LANGUAGE for module in (slurm, pbs, gridengine, lsf)
-}
 
 _FLAGS = re.IGNORECASE | re.MULTILINE
 _QUEUE = re.compile(r"^[ \t]*queue(?:[ \t]*$|[ \t]+[^=\s])", _FLAGS)
@@ -59,14 +55,14 @@ def read_text(
     """
     try:
         text = source.decode(data)
-        if dialect in (None, "htcondor"):
+        if dialect not in PREFIXES:
             _refuse_dag(text)
         dialect = dialect or recognise(text)
-        if dialect == "htcondor":
+        if dialect and dialect not in PREFIXES:
             from jobwise.dialects.htcondor.reader import read_submit_file
 
             return read_submit_file(text, path, submitter, arguments, run_commands)
-        language = LANGUAGES[dialect] if dialect else None
+        language = language_of(dialect) if dialect else None
         return read_script(text, path, language, submitter, arguments, flags)
     except JobFileError as error:
         problem = error.problem
@@ -79,7 +75,7 @@ def recognise(text: str) -> Dialect | None:
     if not _is_script(text):
         queued = _QUEUE.search(text) and _ASSIGNMENT.search(text)
         if (queued and not found) or _SUBMIT_KEY.search(text):
-            return "htcondor"
+            return next(dialect for dialect in DIALECTS if dialect not in PREFIXES)
     # Lower down, a directive may be part of a script that this one writes.
     heading = [directive for directive in found if not directive.late]
     for directive in heading or found:

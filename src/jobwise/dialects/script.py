@@ -5,23 +5,25 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import NamedTuple
 
+from jobwise.dialects.description import describe, script_dialects
 from jobwise.dialects.draft import Draft
 from jobwise.dialects.options import Flag, Table, split_words
 from jobwise.dialects.source import Report, clean, nearest
 from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import TITLES, JobFile
+from jobwise.model.jobfile import JobFile
 from jobwise.model.spec import Dialect, JobSpec, Script, SiteRequest
 
-PREFIXES: dict[Dialect, str] = {
-    "slurm": "#SBATCH",
-    "pbs": "#PBS",
-    "gridengine": "#$",
-    "lsf": "#BSUB",
-}
-_DIRECTIVE = re.compile(r"([ \t]*)(#SBATCH|#PBS|#BSUB|#\$(?=\s*[-\u2010-\u2015]))(?=[\s-]|$)(.*)")
+PREFIXES = {dialect: rules.prefix for dialect, rules in script_dialects().items()}
+# A prefix with no letters, as #$ is, also starts comments, so a dash must follow it.
+_STARTS = (
+    re.escape(prefix) + ("" if prefix[-1].isalpha() else r"(?=\s*[-\u2010-\u2015])")
+    for prefix in PREFIXES.values()
+)
+_DIRECTIVE = re.compile(rf"([ \t]*)({'|'.join(_STARTS)})(?=[\s-]|$)(.*)")
 _NEAR_MISS = re.compile(r"\s*([#!$]{0,2} *[A-Za-z]{0,8}):?\s+--?[A-Za-z]")
 _DIALECT_OF = {prefix: dialect for dialect, prefix in PREFIXES.items()}
 
@@ -34,6 +36,7 @@ class Language:
     finish: Callable[[Draft], None]  # settles requests that depend on one another
     own_variables: tuple[str, ...]  # prefixes of those that describe a running job
     reads_whole_file: bool = False  # rather than stopping at the first command
+    late_warning: str | None = None  # for a directive that is read below that command
     allows_indent: bool = False
     escapes: bool = False
     hash_in_word: bool = True
@@ -49,16 +52,22 @@ class Directive(NamedTuple):
     last_line: int
 
 
+def language_of(dialect: Dialect) -> Language:
+    found: Language = import_module(f"jobwise.dialects.{dialect}.reader").LANGUAGE
+    return found
+
+
 def directives(lines: Sequence[str]) -> Iterator[Directive]:
     late = False
     numbered = enumerate(lines, 1)
     for number, line in numbered:
         if match := _DIRECTIVE.match(line):
             dialect, parts, last = _DIALECT_OF[match[2]], [match[3]], number
-            while dialect == "pbs" and parts[-1].endswith("\\") and last < len(lines):
+            continues = script_dialects()[dialect].continues_lines
+            while continues and parts[-1].endswith("\\") and last < len(lines):
                 parts[-1] = parts[-1][:-1]
                 last, more = next(numbered)
-                parts.append(more.removeprefix("#PBS"))
+                parts.append(more.removeprefix(match[2]))
             yield Directive(dialect, number, "".join(parts), bool(match[1]), late, last)
         elif line.strip() and not line.lstrip().startswith("#"):
             late = late or not (number == 1 and line.strip() == ":")
@@ -135,15 +144,15 @@ def _path(pattern: str | None) -> bytes | None:
 
 
 def _read_directives(lines: Sequence[str], language: Language, draft: Draft) -> None:
-    title = TITLES[language.dialect]
+    title = describe(language.dialect).title
     for directive in directives(lines):
         with draft.report.at(directive.line):
             prefix = PREFIXES[directive.dialect]
             if directive.dialect != language.dialect:
                 draft.note(f"This {prefix} line is ignored, as the file is read as {title}.")
             elif is_read(directive, language):
-                if directive.late and language.dialect == "lsf":
-                    draft.warn("This directive is below the first command; some LSFs ignore it.")
+                if directive.late and language.late_warning:
+                    draft.warn(language.late_warning)
                 words = split_words(
                     directive.text, escapes=language.escapes, hash_in_word=language.hash_in_word
                 )

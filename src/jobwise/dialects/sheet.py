@@ -11,27 +11,15 @@ import shlex
 from collections.abc import Mapping
 
 from jobwise.dialects import patterns
+from jobwise.dialects.description import ScriptRules, describe, script_dialects
 from jobwise.dialects.runtime import output_patterns
 from jobwise.dialects.source import shown
 from jobwise.dialects.values import ceiling
 from jobwise.model.arrays import Array
-from jobwise.model.jobfile import TITLES
 from jobwise.model.spec import Dialect, Exports, JobSpec
 from jobwise.model.units import MIB
 
 PLAIN = re.compile(r"[\w@%+=:./^-]+")
-_JOB_ID: dict[Dialect, str] = {
-    "slurm": "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}",
-    "pbs": "${PBS_JOBID%%[!0-9]*}",
-    "gridengine": "${JOB_ID}",
-    "lsf": "${LSB_JOBID}",
-}
-_INDEX: dict[Dialect, str] = {
-    "slurm": "SLURM_ARRAY_TASK_ID",
-    "pbs": "PBS_ARRAY_INDEX",
-    "gridengine": "SGE_TASK_ID",
-    "lsf": "LSB_JOBINDEX",
-}
 
 
 def shell_word(text: str) -> str:
@@ -56,6 +44,10 @@ def array_text(array: Array) -> str:
     )
 
 
+def limit_text(array: Array) -> str:
+    return f"%{array.limit}" if array.limit else ""
+
+
 class Sheet:
     def __init__(self, spec: JobSpec, dialect: Dialect) -> None:
         self.spec, self.dialect = spec, dialect
@@ -69,21 +61,27 @@ class Sheet:
         self.directives.append(directive)
 
     def lose(self, what: str) -> None:
-        self.losses.append(shown(f"{TITLES[self.dialect]} cannot express {what}."))
+        self.losses.append(shown(f"{describe(self.dialect).title} cannot express {what}."))
 
     def remark(self, sentence: str) -> None:
         self.losses.append(shown(sentence))
 
     @property
+    def rules(self) -> ScriptRules:
+        return script_dialects()[self.dialect]
+
+    @property
     def job_id(self) -> str:
-        return _JOB_ID[self.dialect]
+        return self.rules.job_id_in_shell
 
     @property
     def index(self) -> str:
         """The shell's word for the index that the task has in the spec."""
         if not self.spec.array:
             return "0"
-        return "${task_index}" if self.renumbered else f"${{{_INDEX[self.dialect]}}}"
+        return (
+            "${task_index}" if self.renumbered else f"${{{self.rules.names.task_index.split()[0]}}}"
+        )
 
     def word(self, text: str) -> str | None:
         """`text` as one word of a directive, if the dialect has a spelling that keeps it whole."""
@@ -91,7 +89,7 @@ class Sheet:
             return text
         if not text or not text.isprintable():
             return None
-        if self.dialect == "slurm":
+        if self.rules.escapes_quotes:
             return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
         return None if re.search(r"""["'\\#,`\u201c\u201d]""", text) else f'"{text}"'
 
@@ -110,7 +108,7 @@ class Sheet:
         array = self.spec.array
         if not array or (array.ranges[0][0] >= least and (len(array.ranges) == 1 or not one_range)):
             return array
-        self.renumbered, variable, before = True, _INDEX[self.dialect], 0
+        self.renumbered, variable, before = True, self.rules.names.task_index.split()[0], 0
         for first, last, step in array.ranges:
             value = f"task_index=$(({first} + ({variable} - {before + 1}) * {step}))"
             self.prologue.append(f'if [ "${variable}" -gt {before} ]; then export {value}; fi')
@@ -138,7 +136,7 @@ class Sheet:
     def streams(self, *, always: bool) -> tuple[str | None, str | None]:
         """The patterns for stdout and stderr; None for both where defaults will do."""
         spec = self.spec
-        if not (always or spec.stdout or spec.stderr or spec.dialect == "htcondor"):
+        if not (always or spec.stdout or spec.stderr or spec.condor):
             return None, None
         here = patterns.literal(os.fsdecode(spec.cwd).rstrip("/")) + "/"
         stdout, stderr = (p and os.fsdecode(p).removeprefix(here) for p in output_patterns(spec))
@@ -164,7 +162,7 @@ class Sheet:
             if letter == "x" and letter not in spellings:
                 return text(self.spec.name.replace("/", "_"))
             spelled &= letter in spellings and not (letter in "aJ" and self.renumbered)
-            spelled &= not width or self.dialect == "slurm"
+            spelled &= not width or self.rules.pads_numbers
             return spellings.get(letter, "").replace("{}", str(width or ""))
 
         word = self.word(patterns.rewrite(pattern, text, field))

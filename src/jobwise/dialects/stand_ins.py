@@ -5,29 +5,13 @@ import re
 import shlex
 import sys
 
+from jobwise.dialects.description import describe
 from jobwise.model.spec import Dialect
 from jobwise.system.interpreter import own_environment
 
 MARKER = ".jobwise-shims"  # in a folder of them, so that nobody takes them for the real ones
 SIGNATURE = b"# Written by jobwise, to stand in for the command of this name.\n"
 MAX_SHEBANG = 127  # of older kernels
-
-COMMANDS: dict[Dialect, list[str]] = {
-    "slurm": [
-        *("sbatch", "srun", "salloc", "squeue", "scancel", "scontrol", "sinfo"),
-        *("sacct", "sacctmgr", "sshare"),
-    ],
-    "pbs": [
-        *("qsub", "qstat", "qdel", "qhold", "qrls", "qsig", "pbsnodes"),
-        *("showq", "checkjob", "showstart"),
-    ],
-    "gridengine": ["qsub", "qstat", "qdel", "qhold", "qrls", "qacct"],
-    "lsf": ["bsub", "bjobs", "bkill", "bpeek", "bstop", "bresume"],
-    "htcondor": [
-        f"condor_{name}"
-        for name in ("submit", "q", "rm", "hold", "release", "history", "status", "wait")
-    ],
-}
 
 
 def program(dialect: Dialect, command: str) -> bytes:
@@ -51,5 +35,7 @@ def program(dialect: Dialect, command: str) -> bytes:
 
 def folder_of(dialect: Dialect) -> dict[str, bytes]:
     """The contents of a folder of stand-ins, by name."""
-    programs = {command: program(dialect, command) for command in COMMANDS[dialect]}
+    programs = {
+        command: program(dialect, command) for command in describe(dialect).command_modules()
+    }
     return {MARKER: f"{dialect}\n".encode(), **programs}

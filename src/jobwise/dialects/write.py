@@ -2,19 +2,19 @@
 
 import os
 import re
+from importlib import import_module
 from typing import NamedTuple
 
 import msgspec
 
 from jobwise.dialects import source
-from jobwise.dialects.headers import HEADERS
+from jobwise.dialects.description import describe
 from jobwise.dialects.htcondor.writer import procs_as_commands, write_submit_file
-from jobwise.dialects.read import LANGUAGES
-from jobwise.dialects.script import PREFIXES, directives, is_read
+from jobwise.dialects.script import PREFIXES, directives, is_read, language_of
 from jobwise.dialects.sheet import Sheet, shell_word
 from jobwise.dialects.variables import needing_attention
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import TITLES, JobFile
+from jobwise.model.jobfile import JobFile
 from jobwise.model.spec import Dialect, JobSpec, SiteRequest
 
 _BOURNE_SHELL = re.compile(r"(?:\S*/env )?(\S*/)?((?:ba|k|z|da)?sh)(?: -([a-z]+)| --login)?")
@@ -51,7 +51,7 @@ def convert(file: JobFile, dialect: Dialect) -> Written:
 
 def write(spec: JobSpec, dialect: Dialect) -> Written:
     sheet = Sheet(spec, dialect)
-    text = write_submit_file(sheet) if dialect == "htcondor" else _write_script(sheet)
+    text = _write_script(sheet) if dialect in PREFIXES else write_submit_file(sheet)
     variables: tuple[str, ...] = ()
     if spec.script and spec.dialect and spec.dialect != dialect:
         script, ranks = os.fsdecode(spec.script.text), spec.resources.ranks or 1
@@ -60,17 +60,18 @@ def write(spec: JobSpec, dialect: Dialect) -> Written:
 
 
 def _write_script(sheet: Sheet) -> str:
+    write_directives = import_module(f"jobwise.dialects.{sheet.dialect}.writer").write_directives
     if sheet.spec.condor and sheet.spec.condor.batches:
-        shebang, body = "/bin/sh", procs_as_commands(sheet, HEADERS[sheet.dialect])
+        shebang, body = "/bin/sh", procs_as_commands(sheet, write_directives)
     else:
-        HEADERS[sheet.dialect](sheet)
+        write_directives(sheet)
         shebang, body = _body(sheet)
     spec = sheet.spec
     if spec.retries:
         sheet.lose(f"the {spec.retries} retries")
     if spec.container:
         sheet.lose("its container")
-    if sheet.dialect == "gridengine":  # by default it ignores #!
+    if sheet.rules.ignores_shebang:
         sheet.add(f"-S {shebang.split()[0]}")
     if spec.dialect == sheet.dialect:
         sheet.directives += [line for line in spec.site.directives if line.isprintable()]
@@ -88,7 +89,7 @@ def _body(sheet: Sheet) -> tuple[str, list[str]]:
     interpreter = list(map(os.fsdecode, spec.script.interpreter))
     shebang = " ".join(interpreter)
     shell = _BOURNE_SHELL.fullmatch(shebang)
-    needs_path = sheet.dialect == "gridengine" and len(interpreter) > 1
+    needs_path = sheet.rules.ignores_shebang and len(interpreter) > 1
     if not shell and (sheet.prologue or words[1:] or needs_path):
         # Only a Bourne shell can run the prologue, so it starts the original.
         words[0] = os.path.join(os.fsdecode(spec.submitter.cwd), words[0])
@@ -104,8 +105,8 @@ def _body(sheet: Sheet) -> tuple[str, list[str]]:
 
 
 def _without_directives(sheet: Sheet, lines: list[str]) -> list[str]:
-    old = LANGUAGES.get(sheet.spec.dialect) if sheet.spec.dialect else None
-    new = LANGUAGES[sheet.dialect]
+    old = language_of(sheet.spec.dialect) if sheet.spec.dialect in PREFIXES else None
+    new = language_of(sheet.dialect)
     kept = dict(enumerate(lines, 1))
     if lines[0].startswith("#!"):
         del kept[1]
@@ -115,9 +116,9 @@ def _without_directives(sheet: Sheet, lines: list[str]) -> list[str]:
                 del kept[number]
         elif not directive.late or is_read(directive, new):
             kept[directive.line] = f"#{kept[directive.line].lstrip()}"
-            sheet.remark(
-                f"line {directive.line} is commented out, or {TITLES[sheet.dialect]} might obey it."
-            )
-    if sheet.dialect == "gridengine":  # it refuses a file in which any other line starts so
-        kept = {n: f"#{line}" if line.startswith("#$") else line for n, line in kept.items()}
+            title = describe(sheet.dialect).title
+            sheet.remark(f"line {directive.line} is commented out, or {title} might obey it.")
+    if sheet.rules.refuses_near_misses:
+        prefix = sheet.rules.prefix
+        kept = {n: f"#{line}" if line.startswith(prefix) else line for n, line in kept.items()}
     return "\n".join(kept.values()).lstrip("\n").split("\n")

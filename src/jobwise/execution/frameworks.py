@@ -5,8 +5,6 @@ import os
 import socket
 from collections.abc import Sequence
 
-from jobwise.model.spec import JobSpec
-
 # Below the range from which Linux numbers outgoing connections, and below PyTorch's own defaults.
 PORTS = range(20000, 29400)
 MAX_PORTS_TRIED = 200
@@ -34,17 +32,13 @@ class Port:
             self._claim.close()
 
 
-def rendezvous(
-    spec: JobSpec, job: int, nodes: int, host: str, port: int | None
-) -> dict[bytes, bytes]:
+def rendezvous(job: int, nodes: int, host: str, port: int | None) -> dict[bytes, bytes]:
     """Where the workers of `torch.distributed` meet. torchrun reads --x-y from PET_X_Y."""
     variables = {b"MASTER_ADDR": os.fsencode(host), b"PET_RDZV_ID": b"jobwise-%d" % job}
     if port:
         variables[b"MASTER_PORT"] = variables[b"PET_MASTER_PORT"] = b"%d" % port
     if nodes > 1:
         variables[b"PET_MASTER_ADDR"] = os.fsencode(host)
-        if is_torchrun(spec.argv[spec.launcher_words :]):
-            variables[b"PET_NNODES"] = b"%d" % nodes
     return variables
 
 

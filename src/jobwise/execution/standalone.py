@@ -7,7 +7,7 @@ import socket
 from jobwise.execution import tree
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
-from jobwise.execution.postmortem import examine, is_clean
+from jobwise.execution.runner import StepRunner
 from jobwise.execution.streams import Streams
 from jobwise.model.evidence import Step
 from jobwise.model.settings import CHECK_INTERVAL
@@ -55,15 +55,11 @@ def run_alone(launch: Launch, streams: Streams) -> Step:
 
     # What the caller ignores, as under nohup, the command goes on ignoring.
     heeded = [n for n in (*_PASSED_ON, signal.SIGINT) if signal.getsignal(n) != signal.SIG_IGN]
-    memory = MemoryScope()
-    kills = memory.kills()
     directory = os.open(".", os.O_PATH)
     keeper = Keeper(socket.gethostname(), heeded, on_signal)
     outlast_upgrades(keeper)
     try:
-        step = keeper.run(launch, streams)
-        streams.drain(keeper)
-        return step if is_clean(step) else examine(step, launch, streams, memory.pressure(kills))
+        return StepRunner(keeper, MemoryScope()).run(launch, streams)
     finally:
         keeper.close()
         streams.close()

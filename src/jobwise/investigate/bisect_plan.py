@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from jobwise.diagnosis.differences import Comparison
 from jobwise.diagnosis.variables import could_matter, differing_variables
 from jobwise.dialects import stand_ins
+from jobwise.dialects.description import job_variables
 from jobwise.dialects.runtime import STEPS_VARIABLE
 from jobwise.execution.job_files import read_piece
 from jobwise.execution.launch import Launch
@@ -19,7 +20,6 @@ from jobwise.investigate.bundle_privacy import is_from_bundle
 from jobwise.model.context import Context, Difference
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.evidence import Evidence, Step
-from jobwise.model.jobfile import DESCRIBES_THE_JOB
 from jobwise.model.spec import Resources
 from jobwise.model.text import as_text, counted
 from jobwise.model.units import format_size
@@ -168,7 +168,7 @@ def _is_made_for_the_job(variable: bytes, job: Context) -> bool:
 
 def _names_the_task(variable: bytes, job: Context) -> bool:
     """Another scheduler's own variables, under `record`, stay suspects: they can mislead MPI."""
-    return b"JOBWISE_JOB_ID" in job.env and bool(DESCRIBES_THE_JOB.fullmatch(variable))
+    return b"JOBWISE_JOB_ID" in job.env and bool(job_variables().fullmatch(variable))
 
 
 def _patience(step: Step, asked: Resources) -> float:

@@ -2,28 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 
 from jobwise.context.command import find_command, interpreter_of
 from jobwise.context.libraries import resolve_libraries
 from jobwise.dialects import patterns
-from jobwise.dialects.runtime import (
-    Allocation,
-    Host,
-    Launch,
-    is_shell_script,
-    output_patterns,
-    prepare,
-)
+from jobwise.dialects.description import Allocation, Host, describe, script_dialects
+from jobwise.dialects.runtime import TaskStart, is_shell_script, output_patterns, prepare
 from jobwise.dialects.source import Report
-from jobwise.dialects.stand_ins import COMMANDS
 from jobwise.investigate.check_parallel import parallel_traps
 from jobwise.investigate.check_script import line_seeking_own_folder, program_starts
 from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import TITLES, JobFile, Severity
+from jobwise.model.jobfile import DIALECTS, JobFile, Severity
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.model.text import as_text
 
@@ -32,20 +25,8 @@ MAX_FINDINGS = 20
 
 _PLACEHOLDER = b"/nonexistent"  # for the attempt's folder
 _SOME_JOB = 918_273  # stands for the id that the job has yet to get
-_SITE_LAUNCHER = re.compile(rb"\s*(?:(?:time|exec)\s+)?(srun|blaunch|jsrun|pbsdsh|qrsh)\s")
-_EXPORT_ADVICE = {
-    "slurm": "Add LD_LIBRARY_PATH to --export",
-    "pbs": "Add `#PBS -v LD_LIBRARY_PATH`",
-    "gridengine": "Set it in the script, since Grid Engine may drop it even with -V",
-    "lsf": "Add LD_LIBRARY_PATH to -env",
-    "htcondor": "Add `getenv = LD_LIBRARY_PATH`",
-}
-_SUBMIT_DIRECTORY = {
-    "slurm": "SLURM_SUBMIT_DIR",
-    "pbs": "PBS_O_WORKDIR",
-    "gridengine": "SGE_O_WORKDIR",
-    "lsf": "LS_SUBCWD",
-}
+_LAUNCHERS = "|".join(name for dialect in DIALECTS for name in describe(dialect).launchers)
+_SITE_LAUNCHER = re.compile(rb"\s*(?:(?:time|exec)\s+)?(%s)\s" % _LAUNCHERS.encode())
 
 # How grave, the field of the spec or the line that it concerns, and the message.
 Finding = tuple[Severity, str | int, str]
@@ -92,7 +73,7 @@ def _indices(spec: JobSpec) -> list[int | None]:
     return [spec.array.index_at(at) for at in sorted({*range(min(size, CHECKED_TASKS)), size - 1})]
 
 
-def _paths(spec: JobSpec, launch: Launch) -> Iterator[Finding]:
+def _paths(spec: JobSpec, launch: TaskStart) -> Iterator[Finding]:
     if not os.path.isdir(launch.origin):
         yield "error", "cwd", f"The job's directory {as_text(launch.origin)} does not exist."
         return
@@ -126,7 +107,7 @@ def _unreadable(path: bytes) -> str | None:
     return None if os.access(path, os.R_OK) else f"{as_text(path)} cannot be read."
 
 
-def _programs(spec: JobSpec, launch: Launch) -> Iterator[Finding]:
+def _programs(spec: JobSpec, launch: TaskStart) -> Iterator[Finding]:
     if spec.container:  # its programs and libraries are in the image
         if b"://" not in spec.container and (trouble := _unreadable(spec.container)):
             yield "error", "container", f"The container image {trouble}"
@@ -153,13 +134,13 @@ def _programs(spec: JobSpec, launch: Launch) -> Iterator[Finding]:
         yield from _script_body(spec, launch, os.fsdecode(spec.script.text))
 
 
-def _script_body(spec: JobSpec, launch: Launch, script: str) -> Iterator[Finding]:
-    names = ("HOME", *_SUBMIT_DIRECTORY.values())
+def _script_body(spec: JobSpec, launch: TaskStart, script: str) -> Iterator[Finding]:
+    names = ("HOME", *(rules.names.submit_directory for rules in script_dialects().values()))
     variables = {n: os.fsdecode(launch.env[n.encode()]) for n in names if n.encode() in launch.env}
     shell = spec.submitter
     for start in program_starts(script, os.fsdecode(launch.cwd), variables):
         name, cwd = os.fsencode(start.program), os.fsencode(start.cwd)
-        if spec.dialect == "slurm" and start.program in COMMANDS["slurm"]:
+        if start.program in _stand_ins(spec):
             continue
         path = find_command(name, cwd, launch.env)
         elsewhere = find_command(name, shell.cwd, shell.env)
@@ -179,7 +160,7 @@ def _script_body(spec: JobSpec, launch: Launch, script: str) -> Iterator[Finding
 
 
 def _program(
-    path: bytes, cwd: bytes, spec: JobSpec, launch: Launch, *, copied: bool
+    path: bytes, cwd: bytes, spec: JobSpec, launch: TaskStart, *, copied: bool
 ) -> Iterator[tuple[Severity, str]]:
     name = as_text(path)
     if not copied and not os.access(path, os.X_OK):
@@ -203,7 +184,9 @@ def _program(
     )
     for library in missing:
         if found := in_shell.get(library):
-            advice = _EXPORT_ADVICE.get(spec.dialect or "", "Set it in the script")
+            advice = (
+                describe(spec.dialect).export_advice if spec.dialect else "Set it in the script"
+            )
             message = (
                 f"{name} needs {library}, which your shell finds in {os.path.dirname(found)}"
                 f" through LD_LIBRARY_PATH. The job will not get that. {advice}."
@@ -227,8 +210,9 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
         yield "warning", "stdout", "Every task of the array overwrites the same output file."
     if spec.script and spec.dialect and (line := line_seeking_own_folder(spec.script.text)):
         message = (
-            f"As under {TITLES[spec.dialect]}, the job runs a copy of the script, so the script's"
-            f" own path does not lead to this folder. Use ${_SUBMIT_DIRECTORY[spec.dialect]}."
+            f"As under {describe(spec.dialect).title}, the job runs a copy of the script, so the"
+            " script's own path does not lead to this folder."
+            f" Use ${script_dialects()[spec.dialect].names.submit_directory}."
         )
         yield "warning", line, message
     if spec.condor and _awaits_limit_hold(spec):
@@ -236,7 +220,7 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
         yield "note", "", message
     for line, text in enumerate(spec.script.text.splitlines() if spec.script else (), 1):
         launcher = _SITE_LAUNCHER.match(text)
-        if launcher and (name := as_text(launcher[1]), spec.dialect) != ("srun", "slurm"):
+        if launcher and (name := as_text(launcher[1])) not in _stand_ins(spec):
             message = f"This job has no {name}. Start ranks with mpirun, and one process directly."
             yield "warning", line, message
     for field, message in parallel_traps(spec):
@@ -247,3 +231,9 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
         if unanswerable(spec):
             message = "requirements uses attributes that jobwise's nodes lack, so none will match."
             yield "warning", "requirements", message
+
+
+def _stand_ins(spec: JobSpec) -> Collection[str]:
+    """The scheduler's commands that the job will find on its PATH, as ours."""
+    scheduler = describe(spec.dialect) if spec.dialect else None
+    return scheduler.command_modules() if scheduler and scheduler.has_srun else ()

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from jobwise.dialects.runtime import Allocation, Host, prepare
+from jobwise.dialects.description import Allocation, Host
+from jobwise.dialects.runtime import prepare
 from jobwise.execution.job_files import read_piece
 from jobwise.model.spec import DISCARD, JobSpec
 from jobwise.transport.calls import FileData, ReadFile

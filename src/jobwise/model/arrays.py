@@ -25,6 +25,11 @@ class Array(Value, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.ranges)
 
+    @property
+    def bounds(self) -> tuple[int, int, int]:
+        """The first index, the last, and the step of the first range."""
+        return self.ranges[0][0], self.ranges[-1][1], self.ranges[0][2]
+
     def index_at(self, position: int) -> int:
         for first, last, step in self.ranges:
             size = (last - first) // step + 1

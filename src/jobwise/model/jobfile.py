@@ -1,6 +1,5 @@
 """What reading a job file gives: a job, and everything that there is to say about the file."""
 
-import re
 from typing import Literal, get_args
 
 from jobwise.model.base import Value
@@ -8,20 +7,6 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.spec import Dialect, JobSpec
 
 DIALECTS: tuple[Dialect, ...] = get_args(Dialect)
-TITLES: dict[Dialect, str] = {
-    "htcondor": "HTCondor",
-    "pbs": "PBS",
-    "gridengine": "Grid Engine",
-    "lsf": "LSF",
-    "slurm": "Slurm",
-}
-
-# The variables through which a scheduler tells a script which job it is, and what it has.
-DESCRIBES_THE_JOB = re.compile(
-    rb"(?:SLURMD?|PBS|SGE|LSB|_CONDOR)_.*|LS_(?:SUB|EXEC)CWD|JOB_(?:ID|NAME|SCRIPT)|PE|PE_HOSTFILE"
-    rb"|N(?:SLOTS|HOSTS|QUEUES|CPUS)|QUEUE|REQUEST|REQNAME|RESTARTED|ENVIRONMENT|BATCH_SYSTEM"
-    rb"|JOBWISE_(?:INDEX|ITEM)"
-)
 
 # An error stops the submit. A warning is probably a mistake. A note is a request with no effect.
 Severity = Literal["error", "warning", "note"]

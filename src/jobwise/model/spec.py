@@ -15,6 +15,7 @@ from jobwise.model.placeholders import InCode
 DISCARD = b"/dev/null"
 WITH_CTRL_C = "with Ctrl-C"  # how an attached job is cancelled from its keyboard
 Until = Literal["completed", "ended", "failed", "started"]
+# The one list of schedulers. `dialects.description` says what each needs.
 Dialect = Literal["htcondor", "pbs", "gridengine", "lsf", "slurm"]
 
 

@@ -65,10 +65,14 @@ class Task(Value, frozen=True):
 
     def outputs(self, home: Home) -> tuple[bytes, bytes]:
         """Where stdout and stderr can be read."""
+        if not self.spec.attach:
+            return self.own_outputs()
+        (stdout, stderr), copies = self.named_outputs(), self.copies(home)
+        return stdout or copies[0], stderr or copies[1]
+
+    def own_outputs(self) -> tuple[bytes, bytes]:
+        """The files for stdout and stderr, where no `run` is attached."""
         stdout, stderr = self.named_outputs()
-        if self.spec.attach:
-            copies = self.copies(home)
-            return stdout or copies[0], stderr or copies[1]
         stdout = stdout or self._path(b"jobwise-%s.out" % self.id.encode())
         return stdout, stderr or stdout
 

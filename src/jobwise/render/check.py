@@ -3,9 +3,10 @@
 import os
 from typing import Any
 
+from jobwise.dialects.description import describe
 from jobwise.dialects.patterns import rewrite
 from jobwise.dialects.runtime import output_patterns
-from jobwise.model.jobfile import TITLES, JobFile, Problem
+from jobwise.model.jobfile import JobFile, Problem
 from jobwise.model.spec import DISCARD, Dependency, JobSpec
 from jobwise.model.text import as_text, command_text, counted, one_line
 from jobwise.model.units import MIB, format_duration, format_size
@@ -40,7 +41,7 @@ def problem_line(file: JobFile, problem: Problem) -> str:
 
 def check_text(file: JobFile) -> str:
     spec = file.spec
-    kind = f"a job file for {TITLES[spec.dialect]}" if spec.dialect else "a plain script"
+    kind = f"a job file for {describe(spec.dialect).title}" if spec.dialect else "a plain script"
     rows = [f"  {label:<12}{one_line(value)}" for label, value in _rows(file) if value]
     problems = [problem_line(file, problem) for problem in file.problems]
     if file.errors:

@@ -4,12 +4,14 @@ import os
 import stat
 import tempfile
 
+from jobwise.dialects.description import describe
 from jobwise.dialects.source import shown
-from jobwise.dialects.stand_ins import COMMANDS, MARKER, SIGNATURE, folder_of
+from jobwise.dialects.stand_ins import MARKER, SIGNATURE, folder_of
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import DIALECTS, TITLES
+from jobwise.model.jobfile import DIALECTS
 from jobwise.model.spec import Dialect
 
+COMMANDS = {dialect: describe(dialect).command_modules() for dialect in DIALECTS}
 _ELSEWHERE = "Choose a new folder."
 
 
@@ -27,7 +29,7 @@ def install(folder: str, dialect: Dialect) -> list[str]:
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise InvalidRequest(f"Cannot write into {shown(folder)}: {reason}.") from error
-    return COMMANDS[dialect]
+    return list(COMMANDS[dialect])
 
 
 def _dialects_in(folder: str) -> list[Dialect]:
@@ -38,7 +40,9 @@ def _dialects_in(folder: str) -> list[Dialect]:
 def _refuse_clashes(folder: str, dialect: Dialect, others: list[Dialect]) -> None:
     for other in others:
         if shared := set(COMMANDS[other]) & set(COMMANDS[dialect]):
-            message = f"{shown(folder)} has the {', '.join(sorted(shared))} of {TITLES[other]}."
+            message = (
+                f"{shown(folder)} has the {', '.join(sorted(shared))} of {describe(other).title}."
+            )
             raise InvalidRequest(message, _ELSEWHERE)
     # Sites pass over a folder with the marker, and would miss a real scheduler's commands in it.
     for name in dict.fromkeys(name for each in (dialect, *DIALECTS) for name in COMMANDS[each]):

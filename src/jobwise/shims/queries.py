@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
 from jobwise.model.ids import JobId
 from jobwise.model.queue import FINISHED, State
 from jobwise.model.ranges import RangeSet

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jobwise.dialects import patterns
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
 from jobwise.model.arrays import Array
 from jobwise.model.queue import FINISHED, State
 from jobwise.model.ranges import RangeSet, only

@@ -12,9 +12,9 @@ from jobwise.client.options import as_shell, shell_command, working_directory
 from jobwise.client.preflight import misfit_text
 from jobwise.context.capture import capture
 from jobwise.dialects import source
+from jobwise.dialects.description import QUEUE
 from jobwise.dialects.options import Flag, Table
 from jobwise.dialects.read import read_text
-from jobwise.dialects.runtime import QUEUE
 from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId

@@ -11,14 +11,16 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import ClassVar, Literal, NamedTuple
 
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.signatures.library import built_in
+from jobwise.dialects.description import describe
 from jobwise.model.arrays import Array
 from jobwise.model.base import Value
 from jobwise.model.clues import SCHEDULERS, Clue
-from jobwise.model.jobfile import TITLES
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dependency, Dialect, JobSpec, Until
 from jobwise.sites.commands import Commands, SiteError, find_real, in_brief
@@ -112,11 +114,15 @@ class Adapter(ABC):
     least_index: ClassVar[int] = 1
     one_range: ClassVar[bool] = True
     launcher: ClassVar[str | None] = None  # by which it starts ranks that go unrecorded
+    sets_time: ClassVar[str]  # a pattern for a word of the submit command that sets a time limit
+    blocking: ClassVar[tuple[str, ...]] = ()  # flags with which that command waits for the job
+    dotted_tasks: ClassVar[bool] = False  # it has its own spelling for our JOB.INDEX
+    lists_limited_tasks_late: ClassVar[bool] = False  # those of a limited array, only in their turn
     job_id: ClassVar[str]  # a pattern for what users type
 
     def __init__(self, env: Mapping[bytes, bytes]) -> None:
         self.commands = Commands(env, self.ignored)
-        self.title = TITLES[self.dialect]
+        self.title = describe(self.dialect).title
 
     def missing_program(self) -> str | None:
         return next((n for n in self.programs if not find_real(n, self.commands.env)), None)
@@ -126,6 +132,23 @@ class Adapter(ABC):
         env = self.commands.env
         chosen = frozenset(item for item in env.items() if item[0].startswith(self.settings))
         return find_real(self.programs[0], env), chosen, receipt.partition("@")[2]
+
+    @abstractmethod
+    def vet(self, spec: JobSpec, site: Site) -> list[str]:
+        """Raises `InvalidRequest` for what it cannot be asked for, or returns warnings."""
+
+    def check_flags(self, words: Sequence[str]) -> None:
+        """Raises `InvalidRequest` for a word that its submit command must not be given."""
+        if word := next((word for word in words if word in self.blocking), None):
+            raise InvalidRequest(f"With {word}, the submit command would not return.")
+
+    def carries_files(self, spec: JobSpec, site: Site) -> bool:
+        """Whether it brings the job's files to the node, which then needs no folder of ours."""
+        return False
+
+    def remedies(self, spec: JobSpec, complaint: str) -> list[str]:
+        """Sentences to add to its words when it has refused a job."""
+        return []
 
     @abstractmethod
     def submission(self, request: Request) -> tuple[list[str], bytes]:
@@ -172,6 +195,11 @@ class Adapter(ABC):
         except SiteError as error:
             dossier.gaps.append(str(error))
             return ""
+
+
+def adapter_of(dialect: Dialect) -> type[Adapter]:
+    found: type[Adapter] = import_module(f"jobwise.sites.adapters.{dialect}").ADAPTER
+    return found
 
 
 def own_name() -> str:

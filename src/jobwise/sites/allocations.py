@@ -10,20 +10,11 @@ from jobwise.model.base import Value
 from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.site_settings import Pilots, Site
-from jobwise.model.spec import Dialect, JobSpec, Resources
-from jobwise.sites.adapter import Report, Request
-from jobwise.sites.schedulers import ADAPTERS
+from jobwise.model.spec import JobSpec, Resources
+from jobwise.sites.adapter import Report, Request, adapter_of
 from jobwise.sites.submitting import submit
-from jobwise.sites.vetting import check_flags, installed
+from jobwise.sites.vetting import installed
 from jobwise.system.files import private_folder
-
-_SETS_TIME: dict[Dialect, str] = {
-    "slurm": r"^(?:-t|--time(?:-min)?(?:=|$))",
-    "htcondor": r"(?i)allowed_\w+_duration",
-    "gridengine": r"\b[hs]_rt=",
-    "pbs": r"walltime=",
-    "lsf": r"^-W$",
-}
 
 
 class Standing(Value, frozen=True):
@@ -33,10 +24,10 @@ class Standing(Value, frozen=True):
 
 def check_site(site: Site, env: Mapping[bytes, bytes]) -> None:
     """Raises `InvalidRequest` if the site cannot be used from here."""
-    installed(site, env)
-    check_flags(site)
+    adapter = installed(site, env)
+    adapter.check_flags(site.flags)
     for word in site.flags if site.pilots else ():
-        if re.search(_SETS_TIME[site.dialect], word):
+        if re.search(adapter.sets_time, word):
             raise InvalidRequest(
                 f"With {word}, a pilot would not know when its allocation ends.", "Use --time."
             )
@@ -52,11 +43,11 @@ def request(
     command = " ".join(shell_word(os.fsdecode(word)) for word in argv)
     script = os.fsencode(f"#!/bin/sh\nexec {command}\n")
     wanted = Request(spec, site, script, folder, os.urandom(6).hex(), exports=True)
-    return submit(ADAPTERS[site.dialect](env), wanted)
+    return submit(adapter_of(site.dialect)(env), wanted)
 
 
 def look(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]) -> dict[str, Standing]:
-    adapter = ADAPTERS[site.dialect](env)
+    adapter = adapter_of(site.dialect)(env)
     listing = adapter.look(receipts) if receipts else {}
     reports = {job: next(iter(listing.get(job, {}).values()), None) for job in receipts}
     for job, report in reports.items():
@@ -67,7 +58,7 @@ def look(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]) -> d
 
 def give_back(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]) -> None:
     """Safe to repeat. `look` says when they have gone."""
-    adapter = ADAPTERS[site.dialect](env)
+    adapter = adapter_of(site.dialect)(env)
     for receipt in receipts:
         adapter.cancel(receipt, None)
 

@@ -11,21 +11,20 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from jobwise.dialects.description import describe
 from jobwise.model.consignments import Consignment, Tidings
 from jobwise.model.errors import InvalidRequest, JobwiseError
 from jobwise.model.journal import Ended, Returned
 from jobwise.model.ranges import RangeSet, runs_of
 from jobwise.model.secrets import hidden, sources_of
 from jobwise.sites import scripts
-from jobwise.sites.adapter import Adapter, Listing, Request
+from jobwise.sites.adapter import Adapter, Listing, Request, adapter_of
 from jobwise.sites.commands import SiteError
-from jobwise.sites.flags import losses
 from jobwise.sites.folder import ORDER, REFUSED, Claim, Folder, Order
 from jobwise.sites.following import Follower
-from jobwise.sites.schedulers import ADAPTERS
 from jobwise.sites.starting import carried_task
 from jobwise.sites.submitting import Refused, earlier_receipt, submit
-from jobwise.sites.vetting import first_slot, is_carried, vet
+from jobwise.sites.vetting import first_slot, vet
 from jobwise.system.files import private_folder
 
 __all__ = ["tend", "vet"]
@@ -95,7 +94,7 @@ def _handed_over(consignment: Consignment) -> Follower | Tidings:
             order = _new_order(consignment)
         except (OSError, JobwiseError) as error:
             return Tidings(refusal=f"Cannot write to {folder.path}: {error}")
-    adapter = ADAPTERS[order.dialect](order.spec.submitter.env)
+    adapter = adapter_of(order.dialect)(order.spec.submitter.env)
     if receipt is None:
         if (refusal := folder.read(REFUSED, str)) is not None:
             return Tidings(refusal=refusal) if refusal else all_back
@@ -107,19 +106,13 @@ def _handed_over(consignment: Consignment) -> Follower | Tidings:
                 return all_back
             receipt = receipt or submit(adapter, request)
         except (Refused, InvalidRequest) as error:
-            said = " ".join([str(error).rstrip(".") + ".", *_remedies(order, str(error))])
+            said = " ".join(
+                [str(error).rstrip(".") + ".", *adapter.remedies(order.spec, str(error))]
+            )
             refusal = hidden(said, *sources_of(order.spec))  # every listing shows it
             folder.write(REFUSED, refusal)
             return Tidings(refusal=refusal)
     return Follower(consignment, order, receipt, adapter)
-
-
-def _remedies(order: Order, complaint: str) -> list[str]:
-    if order.dialect == "htcondor":
-        return []
-    if "Invalid job array specification" in complaint:
-        return ["Its indices must be below the site's MaxArraySize. Pilots have no such limit."]
-    return losses(order.spec, order.dialect)
 
 
 def _orphaned(consignment: Consignment) -> Tidings:
@@ -134,7 +127,7 @@ def _new_order(consignment: Consignment) -> Order:
     assert spec is not None
     for run in runs_of(sorted(consignment.tasks)):
         tasks.add(run)
-    adapter = ADAPTERS[site.dialect](spec.submitter.env)
+    adapter = adapter_of(site.dialect)(spec.submitter.env)
     order = Order(
         consignment.job,
         spec,
@@ -144,10 +137,10 @@ def _new_order(consignment: Consignment) -> Order:
         first_slot(spec, tasks, adapter),
         consignment.items,
         consignment.rerun,
-        is_carried(spec, site),
+        adapter.carries_files(spec, site),
     )
     private_folder(consignment.folder)
-    if site.dialect == "slurm":
+    if describe(site.dialect).has_srun:
         scripts.write_srun(consignment.folder)
     Folder(consignment.folder).write(ORDER, order)
     return order

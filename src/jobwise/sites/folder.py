@@ -19,9 +19,11 @@ from typing import TypeVar
 
 import msgspec
 
+from jobwise.dialects.description import describe
 from jobwise.model.base import Value
 from jobwise.model.ranges import RangeSet
 from jobwise.model.spec import Dialect, JobSpec
+from jobwise.model.task import Task
 from jobwise.system.files import write_private
 
 T = TypeVar("T")
@@ -47,7 +49,10 @@ class Order(Value, frozen=True):
     @property
     def is_native(self) -> bool:
         """It is a script in the site's own dialect, so nothing need stand in for the site."""
-        return self.spec.dialect == self.dialect != "htcondor"
+        return self.spec.dialect == self.dialect and describe(self.dialect).script is not None
+
+    def task(self, position: int) -> Task:
+        return Task(self.spec, self.job, position, self.items.get(position))
 
     def slots(self) -> dict[int, int]:
         """By position."""
@@ -58,7 +63,7 @@ class Order(Value, frozen=True):
 
     def key(self, slot: int) -> int | None:
         """Of that task in the site's listing."""
-        return slot if self.spec.array or self.dialect == "htcondor" else None
+        return slot if self.spec.array or describe(self.dialect).numbers_every_job else None
 
 
 class Claim(Value, frozen=True):

@@ -16,9 +16,9 @@ from jobwise.model.journal import Ended, Entry, Returned, Started
 from jobwise.model.task import Task
 from jobwise.sites import outcomes
 from jobwise.sites.adapter import Adapter, Report, ending_in, output_of
+from jobwise.sites.adapters.htcondor import HtCondor
 from jobwise.sites.folder import ORDER, Claim, Folder, Order
 from jobwise.sites.gathering import condensed, rank_steps
-from jobwise.sites.htcondor import HtCondor
 from jobwise.sites.starting import carried_task
 
 # How long a file may take to show on another machine, or a job to reach the site's accounting.
@@ -158,9 +158,8 @@ class Follower:
         return report
 
     def _is_yet_to_come(self, slot: int) -> bool:
-        """HTCondor lists the tasks of a limited array only as their turn comes."""
         array = self._order.spec.array
-        is_limited = self._order.dialect == "htcondor" and array and array.limit
+        is_limited = self.adapter.lists_limited_tasks_late and array and array.limit
         return bool(is_limited and self._queue and f"{slot}.claim" not in self._names)
 
     def _is_settled(

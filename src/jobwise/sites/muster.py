@@ -16,9 +16,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobwise.diagnosis.rules.words import is_launcher
+from jobwise.dialects.description import Env
 from jobwise.model.evidence import Step
 from jobwise.model.trace import Process, Snapshot
-from jobwise.sites.surroundings import Env, job_label
+from jobwise.sites.surroundings import job_label
 from jobwise.system import procfs
 
 PATIENCE = 20.0

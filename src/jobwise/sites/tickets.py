@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Mapping
 
+from jobwise.dialects.description import describe
 from jobwise.dialects.read import read_text
 from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
@@ -26,8 +27,7 @@ _TASK = r"(\d+)\.(\d{1,9})(@.+|)"
 def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Ticket, Dossier]:
     """The outputs that are left in the dossier can be read."""
     adapter, dossier = installed(Site(dialect, dialect), env), Dossier()
-    # As answers name a task of an array. With PBS, what follows the dot is a server.
-    if dialect in ("slurm", "lsf") and (task := re.fullmatch(_TASK, job, re.ASCII)):
+    if adapter.dotted_tasks and (task := re.fullmatch(_TASK, job, re.ASCII)):
         job = adapter.task_id(task[1] + task[3], int(task[2]))
     if not re.fullmatch(adapter.job_id, job, re.ASCII):
         raise InvalidRequest(
@@ -112,7 +112,7 @@ def _facts(dossier: Dossier) -> str:
 
 def _mistakes(dossier: Dossier, dialect: Dialect) -> list[str]:
     """Such as a directive that the scheduler never saw."""
-    if not dossier.script or dialect == "htcondor":
+    if not dossier.script or not describe(dialect).script:
         return []
     try:
         file = read_text(os.fsencode(dossier.script), "script", Context(cwd=b"/"), dialect=dialect)

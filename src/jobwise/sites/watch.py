@@ -9,14 +9,14 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from jobwise.execution.expectations import Expectations
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
-from jobwise.execution.postmortem import examine, is_clean
+from jobwise.execution.runner import StepRunner
 from jobwise.execution.standalone import outlast_upgrades
 from jobwise.execution.streams import Streams
 from jobwise.model.evidence import Step, Warned
 from jobwise.model.spec import WarningSignal
+from jobwise.model.task import Task
 from jobwise.model.trace import Signal
 from jobwise.system import procfs
 from jobwise.system.libc import ReceivedSignal
@@ -69,7 +69,7 @@ class Watch:
         self,
         on_failure: Callable[[], None] | None = None,
         shown: Launch | None = None,
-        expectations: Expectations | None = None,
+        task: Task | None = None,
     ) -> Step:
         """`on_failure` is called at once, well before the stacks have their symbols.
 
@@ -82,18 +82,13 @@ class Watch:
             if on_failure and (trace.snapshots or any(end.exit_code != 0 for end in own)):
                 on_failure()
 
-        memory = MemoryScope()
-        kills = memory.kills()
+        # The site may fail a job for a process that was killed, whatever the job's status.
+        runner = StepRunner(self._keeper, MemoryScope(), owns_memory=True)
         try:
-            step = self._keeper.run(self._launch, self._streams, None, command_ended)
-            step = replace(step, warned=self._warned)
-            self._streams.drain(self._keeper)
-            step = expectations.checked(step) if expectations else step
-            # The site may fail a job for a process that was killed, whatever the job's status.
-            pressure = memory.pressure(kills)
-            if is_clean(step) and not pressure.kills:
-                return step
-            return examine(step, shown or self._launch, self._streams, pressure)
+            step = runner.run(
+                self._launch, self._streams, task, shown=shown, on_command_end=command_ended
+            )
+            return replace(step, warned=self._warned)
         finally:
             self._keeper.close()
             self._streams.close()

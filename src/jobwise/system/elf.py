@@ -146,7 +146,7 @@ class Elf:
             if wanted in names:
                 for start, section, value in records(_SYMBOL, self.section(table)):
                     if section and names.startswith(wanted, start):
-                        return value
+                        return int(value)
         return None
 
     @cached_property

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from jobwise.context.stamps import changed_programs
-from jobwise.execution.expectations import Expectations
 from jobwise.execution.frameworks import Port
 from jobwise.execution.job_files import reason_to_wait
 from jobwise.execution.judging import judged
 from jobwise.execution.keeper import Keeper
-from jobwise.execution.postmortem import examine, is_clean
+from jobwise.execution.planning import Plan
 from jobwise.execution.relay import LentStreams
+from jobwise.execution.runner import StepRunner
 from jobwise.execution.scratch import Scratch, remove_scratch
 from jobwise.execution.streams import FileStreams, Streams
 from jobwise.execution.terminal import TerminalStreams
@@ -35,7 +35,7 @@ from jobwise.system.memory import MemoryScope
 from jobwise.transport import calls
 from jobwise.worker.journal import Spawned
 from jobwise.worker.lending import LocalLender, RemoteLender
-from jobwise.worker.plans import Plan, Planner
+from jobwise.worker.plans import LeasePlanner
 from jobwise.worker.protocol import Run
 from jobwise.worker.staging import Ask, LocalStaging, RemoteStaging, sees_folder
 from jobwise.worker.verdicts import concluded, with_ruling
@@ -58,18 +58,12 @@ class Attempts:
         write: Callable[[Entry | Spawned], None],
         ask: Ask,
     ) -> None:
-        self._keeper, self._memory, self._order, self._write, self._ask = (
-            keeper,
-            memory,
-            order,
-            write,
-            ask,
-        )
+        self._keeper, self._order, self._write, self._ask = keeper, order, write, ask
         self._lease, self._spec = order.assignment.lease, order.assignment.spec
         self._typed = typed_outputs(self._spec)
-        self._kills = memory.kills()
+        self._runner = StepRunner(keeper, memory)
         self._scratch = Scratch(order.scratch)
-        self._planner: Planner | None = None
+        self._planner: LeasePlanner | None = None
         self._head: Head | None = None
         self._member: Member | None = None
         self._lender: LocalLender | RemoteLender | None = None
@@ -175,7 +169,7 @@ class Attempts:
             # Where each node starts its own command, they could not agree on a port of ours.
             if not (self._order.place or (self._spec.condor and self._spec.condor.parallel)):
                 self._port = self._port or Port()
-            self._planner = Planner(
+            self._planner = LeasePlanner(
                 self._order, self._head_address, self._port.number if self._port else None
             )
         may_transfer = bool(self._order.site.server_host and self._spec.condor)
@@ -251,32 +245,27 @@ class Attempts:
             self._keeper.call_after(PROGRESS_INTERVAL, self._report_progress)
         if crew := self._head or self._member:
             crew.shell.own_variables = plan.own_variables
+        if self._member:  # the head checks what the job expects
+            task = replace(task, spec=replace(task.spec, expect=(), expect_files=()))
         if self._member and self._member.head_scratch:
             self._scratch.stand_in_for(self._member.head_scratch)
         assert self._planner is not None
         launch, watch = self._planner.wrapped(plan.launch), self._watch(task, plan, streams)
         if launch.time_limit != self._spec.resources.time_limit:
             launch = replace(launch, time_limit=self._spec.resources.time_limit)
-        expects = (self._spec.expect or self._spec.expect_files) and not self._member
-        expectations = Expectations(task, launch.cwd, streams) if expects else None
         try:
-            step = self._keeper.run(
+            step = self._runner.run(
                 launch,
                 streams,
-                self._on_start,
-                self._member.command_ended if self._member else None,
+                task,
+                shown=plan.launch,
+                on_start=self._on_start,
+                on_command_end=self._member.command_ended if self._member else None,
+                examine_always=self._head is not None,
             )
-            streams.drain(self._keeper)
-            step = expectations.checked(step) if expectations else step
             if watch:
                 watch.finish(step)
-            if is_clean(step) and not self._head:
-                return step
-            pressure = self._memory.pressure(self._kills)
-            self._kills += pressure.kills
-            step = examine(step, plan.launch, streams, pressure)
-            # This machine's programs and libraries say nothing about those in an image.
-            return replace(step, context=None) if self._spec.container else step
+            return step
         finally:
             self._keeper.on_trace = None
             self._keeper.cancel_call(self._report_progress)

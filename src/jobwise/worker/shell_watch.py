@@ -102,6 +102,8 @@ class ShellWatch:
             signal=end.signal.number if end and end.signal else None,
             stop=None,
             leftovers=(),
+            output=(),
+            context=None,
         )
         evidence = Evidence(
             job=self._task.id,

@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from jobwise.execution.loop import Loop
+from jobwise.execution.planning import Plan
 from jobwise.execution.transfer import (
     Inventory,
     TransferFailed,
@@ -21,7 +22,6 @@ from jobwise.model.htcondor import Transfer
 from jobwise.model.spec import DISCARD
 from jobwise.model.text import as_text
 from jobwise.transport import calls
-from jobwise.worker.plans import Plan
 
 R = TypeVar("R")
 Ask = Callable[[calls.Question], calls.Result]

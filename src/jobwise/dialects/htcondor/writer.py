@@ -8,6 +8,7 @@ from collections.abc import Callable
 import msgspec
 
 from jobwise.dialects import patterns
+from jobwise.dialects.description import describe
 from jobwise.dialects.htcondor import syntax
 from jobwise.dialects.htcondor.statements import PREDEFINED
 from jobwise.dialects.htcondor.tasks import task_spec
@@ -19,12 +20,6 @@ from jobwise.model.spec import DISCARD, Exports, JobSpec
 MAX_LISTED_TASKS = 10_000
 # These stand in while macros are expanded, and are then replaced by the target's variables.
 _CLUSTER, _PROCESS = 987_654_321_098, 876_543_210_987
-_INDEX_VARIABLES = {
-    "slurm": ("SLURM_ARRAY_TASK_ID",),
-    "pbs": ("PBS_ARRAY_INDEX", "PBS_ARRAYID"),
-    "gridengine": ("SGE_TASK_ID",),
-    "lsf": ("LSB_JOBINDEX",),
-}
 _INDEX = "$INT(task_index)"
 
 
@@ -140,7 +135,8 @@ def _environment(sheet: Sheet) -> dict[str, str]:
     given = [os.fsdecode(name + b"=" + spec.env[name]) for name in exports.assigned]
     items = _text(syntax.format_words(given))[1:-1].split(" ") if given else []
     if spec.array:
-        names = _INDEX_VARIABLES.get(spec.dialect or "", ("JOBWISE_INDEX",))
+        rules = describe(spec.dialect).script if spec.dialect else None
+        names = rules.names.task_index.split() if rules else ["JOBWISE_INDEX"]
         items += [f"{name}={_INDEX}" for name in names]
         sheet.remark(f"The new file sets {names[0]} itself.")
     values = {"environment": '"' + " ".join(items) + '"'} if items else {}

@@ -4,7 +4,7 @@ import os
 import time
 from xml.sax.saxutils import escape
 
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
 from jobwise.shims.call import Call, Exit, Flags, table

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from jobwise.dialects import gridengine
+from jobwise.dialects.gridengine import reader
 from jobwise.dialects.values import yes
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId
@@ -18,7 +18,7 @@ CANNOT_READ = 14
 
 
 def qsub(call: Call) -> int:
-    flags = call.parse(gridengine.OPTIONS, mixed=False, version=terms.VERSION)
+    flags = call.parse(reader.OPTIONS, mixed=False, version=terms.VERSION)
     path, *arguments = flags.operands or ["-"]
     if yes(flags.last("-b", "n")):
         if not flags.operands:
@@ -31,7 +31,7 @@ def qsub(call: Call) -> int:
     else:
         data, path = submitting.load(path), "STDIN" if path == "-" else path
     file = submitting.read_job("gridengine", data, path, arguments, flags.without("-b"))
-    spec, asked = file.spec, submitting.for_the_command(file.spec, gridengine.OPTIONS)
+    spec, asked = file.spec, submitting.for_the_command(file.spec, reader.OPTIONS)
     if asked.last("-w") in ("v", "p"):
         submitting.verify(call, file)
         print("verification: found suitable queue(s)")

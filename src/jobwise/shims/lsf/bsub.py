@@ -4,8 +4,9 @@ import os
 import re
 import shlex
 
-from jobwise.dialects import lsf, source
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects import source
+from jobwise.dialects.description import QUEUE
+from jobwise.dialects.lsf import reader
 from jobwise.dialects.script import directives
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId
@@ -19,7 +20,7 @@ from jobwise.shims.queries import listed, nodes_of, wait_for_end
 from jobwise.shims.rows import Target
 
 _INTERACTIVE = ("-I", "-Ip", "-Is")
-_OPTIONS = table("words", " ".join(_INTERACTIVE), base=lsf.OPTIONS)
+_OPTIONS = table("words", " ".join(_INTERACTIVE), base=reader.OPTIONS)
 
 
 def bsub(call: Call) -> int:

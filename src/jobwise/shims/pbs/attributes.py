@@ -3,7 +3,7 @@
 import json
 import time
 
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
 from jobwise.shims.call import Flags
 from jobwise.shims.pbs import terms
 

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
 from jobwise.model.units import KIB, MIB

@@ -3,15 +3,15 @@
 import os
 import shlex
 
-from jobwise.dialects import pbs
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
+from jobwise.dialects.pbs import reader
 from jobwise.model.errors import InvalidRequest
 from jobwise.shims import submitting
 from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.pbs import terms
 from jobwise.shims.queries import wait_for_end
 
-_OPTIONS = table("getopt", "-I -x", "-X", base=pbs.OPTIONS)
+_OPTIONS = table("getopt", "-I -x", "-X", base=reader.OPTIONS)
 
 
 def qsub(call: Call) -> int:

@@ -2,7 +2,7 @@
 
 import re
 
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
 from jobwise.model.arrays import parse_array
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.queue import FINISHED

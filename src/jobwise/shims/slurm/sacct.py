@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
 from jobwise.dialects.source import suggestion
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest

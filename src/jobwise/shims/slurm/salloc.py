@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from jobwise.dialects import slurm
+from jobwise.dialects.slurm import reader
 from jobwise.dialects.values import whole
 from jobwise.model.ids import JobId
 from jobwise.shims import submitting
@@ -11,7 +11,7 @@ from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.slurm import terms
 
 _ALLOCATION = table(
-    "getopt", "-I|--immediate?", "--no-bell --bell -K|--kill-command?", base=slurm.OPTIONS
+    "getopt", "-I|--immediate?", "--no-bell --bell -K|--kill-command?", base=reader.OPTIONS
 )
 
 

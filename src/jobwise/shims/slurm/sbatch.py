@@ -2,8 +2,9 @@
 
 import os
 
-from jobwise.dialects import slurm, source
+from jobwise.dialects import source
 from jobwise.dialects.script import PREFIXES, directives
+from jobwise.dialects.slurm import reader
 from jobwise.model.errors import InvalidRequest
 from jobwise.shims import submitting
 from jobwise.shims.call import Call, Exit, say, table
@@ -11,7 +12,7 @@ from jobwise.shims.queries import wait_for_end
 from jobwise.shims.slurm import terms
 
 _OWN = "--wrap= --test-only --ignore-pbs"
-_BATCH = table("getopt", _OWN, base=slurm.OPTIONS)
+_BATCH = table("getopt", _OWN, base=reader.OPTIONS)
 
 
 def sbatch(call: Call) -> int:

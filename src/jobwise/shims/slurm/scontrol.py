@@ -4,8 +4,8 @@ import os
 import signal
 import time
 
-from jobwise.dialects import slurm
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
+from jobwise.dialects.slurm import reader
 from jobwise.dialects.values import whole
 from jobwise.model import hostlist
 from jobwise.model.arrays import MAX_TASKS
@@ -92,7 +92,7 @@ def _update(call: Call, words: list[str]) -> int:
             case "job" | "jobid":
                 ids.append(value)
             case "timelimit":
-                seconds = slurm.parse_time(value.removeprefix("+"))
+                seconds = reader.parse_time(value.removeprefix("+"))
                 plus = "+" * value.startswith("+")
                 options["time"] = f"{plus}{seconds or 0:.0f}s" if seconds or plus else "none"
             case "arraytaskthrottle":

@@ -3,7 +3,7 @@
 import os
 import time
 
-from jobwise.dialects.runtime import QUEUE
+from jobwise.dialects.description import QUEUE
 from jobwise.dialects.values import positive
 from jobwise.model import hostlist
 from jobwise.model.text import one_line

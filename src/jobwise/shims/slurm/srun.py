@@ -3,8 +3,9 @@
 import os
 import re
 
-from jobwise.dialects import patterns, slurm
+from jobwise.dialects import patterns
 from jobwise.dialects.options import Table, refused
+from jobwise.dialects.slurm import reader
 from jobwise.dialects.values import comma_list
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
@@ -28,13 +29,13 @@ OPTIONS = table(
     "getopt",
     _OF_THE_STEP,
     _MOOT,
-    base=Table("getopt", slurm.OPTIONS.options.values(), refused(f"{_REFUSED} -a|--array=")),
+    base=Table("getopt", reader.OPTIONS.options.values(), refused(f"{_REFUSED} -a|--array=")),
 )
 _KEPT = re.compile(rb"SLURM|JOBWISE_|OMPI_|PRTE_|HYDRA_|I_MPI_|CUDA_VISIBLE|TMPDIR$|PATH$")
 
 
 def srun(call: Call) -> int:
-    flags = call.parse(OPTIONS, mixed=False, version=slurm.VERSION)
+    flags = call.parse(OPTIONS, mixed=False, version=reader.VERSION)
     for flag in flags.flags:
         if flag.option.effect == "refused":
             raise InvalidRequest(f"{flag.name} is not supported.", flag.option.reason)
@@ -51,7 +52,7 @@ def _ask_for_job(call: Call, flags: Flags) -> int:
     from jobwise.shims.slurm.salloc import if_immediate
     from jobwise.shims.submitting import run_interactively
 
-    of_the_job = [f for f in flags.flags if slurm.OPTIONS.options.get(f.name) is f.option]
+    of_the_job = [f for f in flags.flags if reader.OPTIONS.options.get(f.name) is f.option]
     name, command = os.path.basename(flags.operands[0]), ["srun", *call.words]
     return run_interactively(
         call,
@@ -90,7 +91,7 @@ def _start_step(flags: Flags, job: Allocation, env: dict[bytes, bytes]) -> int:
         label="--label" in flags,
         unbuffered="--unbuffered" in flags,
         end_on_failure=flags.last("-K", "0") != "0",
-        time_limit=slurm.parse_time(flags.last("--time", "0")),
+        time_limit=reader.parse_time(flags.last("--time", "0")),
     )
     kind = flags.last("--mpi", job.variables.get("SLURM_MPI_TYPE", ""))
     if launcher := step_mpi.launcher_for(step, kind):

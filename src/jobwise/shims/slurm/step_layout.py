@@ -10,7 +10,8 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from jobwise.dialects.runtime import QUEUE, STEPS_VARIABLE
+from jobwise.dialects.description import QUEUE
+from jobwise.dialects.runtime import STEPS_VARIABLE
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest

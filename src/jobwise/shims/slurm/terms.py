@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from jobwise.dialects import patterns, slurm
+from jobwise.dialects import patterns
+from jobwise.dialects.slurm import reader
 from jobwise.model.arrays import parse_array
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.hostlist import number_list
@@ -12,7 +13,7 @@ from jobwise.model.units import MIB
 from jobwise.shims import text
 from jobwise.shims.rows import Row, Target
 
-VERSION = slurm.VERSION
+VERSION = reader.VERSION
 MIN_JOB_AGE = 300  # for which `squeue` still knows a job that has ended
 CODES = {
     "PENDING": "PD",
@@ -124,7 +125,7 @@ def directive(row: Row, name: str) -> str:
     import shlex
 
     for line in reversed(row.job.directives if row.job.dialect == "slurm" else ()):
-        if re.split("[ =]", line)[0] in slurm.OPTIONS.options[name].names:
+        if re.split("[ =]", line)[0] in reader.OPTIONS.options[name].names:
             quoted = re.sub("^[^ =]*[ =]?", "", line)
             try:
                 return one_line(" ".join(shlex.split(quoted)))

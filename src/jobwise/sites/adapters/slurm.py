@@ -7,10 +7,9 @@ from collections.abc import Collection, Sequence
 from jobwise.dialects.headers import AFTER
 from jobwise.dialects.sheet import array_text
 from jobwise.model import hostlist
-from jobwise.model.spec import Dependency
+from jobwise.model.spec import Dependency, JobSpec
 from jobwise.model.text import one_line
 from jobwise.model.units import clock_seconds
-from jobwise.sites import slurm_clusters as clusters
 from jobwise.sites.adapter import (
     Adapter,
     Dossier,
@@ -23,8 +22,9 @@ from jobwise.sites.adapter import (
     output_of,
     site_flags,
 )
+from jobwise.sites.adapters import slurm_clusters as clusters
+from jobwise.sites.adapters.flags import ScriptAdapter
 from jobwise.sites.commands import failure
-from jobwise.sites.flags import size_flags
 
 _ENDINGS = {
     "COMPLETED": None,
@@ -64,7 +64,7 @@ _TOLD = (
 _SHOWN = "scontrol"
 
 
-class Slurm(Adapter):
+class Slurm(ScriptAdapter):
     dialect = "slurm"
     programs = ("sbatch", "squeue", "scancel")
     canceller = ("scancel", "--quiet")
@@ -78,10 +78,24 @@ class Slurm(Adapter):
     awaits_one_task = True
     least_index = 0
     one_range = False
+    size_options = (
+        "-t -N -n --ntasks-per-node --ntasks-per-gpu -c --cpus-per-gpu --mincpus --mem"
+        " --mem-per-cpu --mem-per-gpu --gres -G --gpus-per-node --gpus-per-task --tres-per-task"
+        " --exclusive --signal"
+    )
+    withheld = r"--requeue|--no-requeue|--parsable|-Q|-v|-W|--kill-on-invalid-dep"
+    blocking = ("-W", "--wait")
+    sets_time = r"^(?:-t|--time(?:-min)?(?:=|$))"
+    dotted_tasks = True
     job_id = r"\d{1,12}(?:_\d{1,9})?(?:@\w[\w.-]*)?"
 
+    def remedies(self, spec: JobSpec, complaint: str) -> list[str]:
+        if "Invalid job array specification" in complaint:
+            return ["Its indices must be below the site's MaxArraySize. Pilots have no such limit."]
+        return super().remedies(spec, complaint)
+
     def submission(self, request: Request) -> tuple[list[str], bytes]:
-        words = ["sbatch", *size_flags(request.spec, "slurm"), "--parsable", "--no-requeue"]
+        words = ["sbatch", *self.size_flags(request.spec), "--parsable", "--no-requeue"]
         words += [f"--job-name={one_line(request.spec.name)}", "--export=ALL"]
         output = output_of(request.folder, request.tag, "%a" if request.array else None)
         words += [f"--chdir={request.folder}", f"--output={output}"]
@@ -165,7 +179,7 @@ class Slurm(Adapter):
                 papers.outputs.append(f"{dossier.directory}/slurm-{task.replace('.', '_')}.out")
 
     def _offered(self, request: Request) -> str:
-        words = [*size_flags(request.spec, "slurm"), *request.site.flags]
+        words = [*self.size_flags(request.spec), *request.site.flags]
         return clusters.offered(words, self.commands.env)
 
     def _about(self, cluster: str) -> list[str]:
@@ -268,3 +282,6 @@ def _report(
         ended_at=number(end),
         time_limit=clock_seconds(limit) or None,
     )
+
+
+ADAPTER: type[Adapter] = Slurm

@@ -23,21 +23,25 @@ from jobwise.sites.adapter import (
     own_name,
     site_flags,
 )
+from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
 from jobwise.sites.commands import SiteError, failure, in_brief
-from jobwise.sites.flags import plain_name, size_flags
 
 
-class GridEngine(Adapter):
+class GridEngine(ScriptAdapter):
     dialect = "gridengine"
     programs = ("qsub", "qstat", "qdel", "qconf")
     canceller = ("qdel",)
     settings = (b"SGE_ROOT", b"SGE_CELL", b"SGE_QMASTER_PORT")
     waits_until = ("ended",)
     launcher = "qrsh"
+    size_options = "-l -pe -soft -hard -notify"
+    withheld = r"-(?:r|c|ckpt|terse|sync|verbose|shell)"
+    blocking = ("-sync",)
+    sets_time = r"\b[hs]_rt="
     job_id = r"\d{1,12}(?:\.\d{1,9})?"
 
     def submission(self, request: Request) -> tuple[list[str], bytes]:
-        words = ["qsub", *size_flags(request.spec, "gridengine"), "-terse", "-r", "n"]
+        words = ["qsub", *self.size_flags(request.spec), "-terse", "-r", "n"]
         words += ["-N", plain_name(request.spec.name), "-S", "/bin/sh", "-b", "n"]
         words += ["-wd", request.folder, "-o", request.output, "-j", "y", *["-V"] * request.exports]
         if array := request.array:
@@ -221,3 +225,6 @@ def _time(text: str) -> float | None:
         return time.mktime(time.strptime(text))
     except ValueError:  # each descendant of Grid Engine has a format of its own
         return None
+
+
+ADAPTER: type[Adapter] = GridEngine

@@ -7,53 +7,73 @@ GPU, a parallel environment, a site's resource. Any other job is written in that
 import os
 import re
 from collections.abc import Iterator
+from typing import ClassVar
 
 from msgspec.structs import replace
 
 from jobwise.dialects.options import Flag, split_words
-from jobwise.dialects.read import LANGUAGES, read_text
-from jobwise.dialects.script import directives, is_read
+from jobwise.dialects.read import read_text
+from jobwise.dialects.script import directives, is_read, language_of
 from jobwise.dialects.write import Written, write
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.site_settings import Site
 from jobwise.model.spec import Dialect, JobSpec, Resources
+from jobwise.sites.adapter import Adapter
 
-_SIZES: dict[Dialect, str] = {
-    "slurm": "-t -N -n --ntasks-per-node --ntasks-per-gpu -c --cpus-per-gpu --mincpus --mem"
-    " --mem-per-cpu --mem-per-gpu --gres -G --gpus-per-node --gpus-per-task --tres-per-task"
-    " --exclusive --signal",
-    "gridengine": "-l -pe -soft -hard -notify",
-    "pbs": "-l",
-    "lsf": "-n -nnodes -R -M -W -gpu -x -wa -wt",
-}
 _TIME = ("-t", "-W")
-# These would have the site run the job twice, keep the submit command waiting, or hide the id.
-_WITHHELD: dict[Dialect, str] = {
-    "slurm": "--requeue --no-requeue --parsable -Q -v -W --kill-on-invalid-dep",
-    "gridengine": "-r -c -ckpt -terse -sync -verbose -shell",
-    "pbs": "-r -c -f -k -R -z -b",
-    "lsf": "-r -rn -Q -k -mig -ar -rnc -K -ti -tn",
-}
 
 
-def size_flags(spec: JobSpec, dialect: Dialect) -> list[str]:
-    withheld, flags = _WITHHELD[dialect].split(), _sizes(_written(spec, dialect).text, dialect)
-    if spec.script and (as_written := _as_written(spec, dialect)):
-        own = _sizes(spec.script.text, dialect)
-        if as_written.time_limit != spec.resources.time_limit:
-            own = [flag for flag in own if flag.option.names[0] not in _TIME]
-            own += filter(_is_time, flags)  # of two in a list of resources, the last wins
-        flags = own
-    words = [word for flag in flags for word in _spelled(flag)]
-    words += ["-hard"] * ("-soft" in words)
-    for line in spec.site.directives if spec.dialect == dialect else ():
-        for flag in _flags(line, dialect):
-            blocks = dialect == "pbs" and flag.value.startswith("block=")
-            if flag.option.names[0] not in withheld and not blocks:
-                words += _spelled(flag)
-    return words
+class ScriptAdapter(Adapter):
+    """Base class for the adapters of schedulers whose job files are scripts."""
+
+    size_options: ClassVar[str]  # those that ask for a share of the cluster
+    # A pattern for `OPTION` or `OPTION KEY=`, where that would have the site run the job twice,
+    # keep the submit command waiting, or hide the id.
+    withheld: ClassVar[str]
+
+    def vet(self, spec: JobSpec, site: Site) -> list[str]:
+        condor = spec.condor
+        if condor and condor.parallel:
+            raise InvalidRequest(
+                f"{self.title} has no parallel universe.", "Start the ranks with mpirun."
+            )
+        self.check_flags((*site.flags, *self.size_flags(spec)))
+        warnings = _losses(spec, self.dialect)
+        if condor and (condor.requirements or condor.rank or condor.policy):
+            warnings.append(f"{self.title} cannot express the file's requirements, rank or policy.")
+        return warnings
+
+    def remedies(self, spec: JobSpec, complaint: str) -> list[str]:
+        return _losses(spec, self.dialect)
+
+    def size_flags(self, spec: JobSpec) -> list[str]:
+        dialect = self.dialect
+        flags = self._sizes(_written(spec, dialect).text)
+        if spec.script and (as_written := _as_written(spec, dialect)):
+            own = self._sizes(spec.script.text)
+            if as_written.time_limit != spec.resources.time_limit:
+                own = [flag for flag in own if flag.option.names[0] not in _TIME]
+                own += filter(_is_time, flags)  # of two in a list of resources, the last wins
+            flags = own
+        words = [word for flag in flags for word in _spelled(flag)]
+        if "-soft" in words:
+            words.append("-hard")
+        for line in spec.site.directives if spec.dialect == dialect else ():
+            for flag in _flags(line, dialect):
+                if not re.match(
+                    f"(?:{self.withheld})(?: |(?<==))", f"{flag.option.names[0]} {flag.value}"
+                ):
+                    words += _spelled(flag)
+        return words
+
+    def _sizes(self, script: bytes) -> list[Flag]:
+        lines = directives(os.fsdecode(script).split("\n"))
+        read = (line.text for line in lines if is_read(line, language_of(self.dialect)))
+        flags = (flag for line in read for flag in _flags(line, self.dialect))
+        return [flag for flag in flags if flag.option.names[0] in self.size_options.split()]
 
 
-def losses(spec: JobSpec, dialect: Dialect) -> list[str]:
+def _losses(spec: JobSpec, dialect: Dialect) -> list[str]:
     """Sentences on what the site is not asked for just as the job has it."""
     if _as_written(spec, dialect):
         return []
@@ -83,13 +103,6 @@ def _as_written(spec: JobSpec, dialect: Dialect) -> Resources | None:
     return file.resources if (retimed, file.warning) == (spec.resources, spec.warning) else None
 
 
-def _sizes(script: bytes, dialect: Dialect) -> list[Flag]:
-    lines = directives(os.fsdecode(script).split("\n"))
-    read = (line.text for line in lines if is_read(line, LANGUAGES[dialect]))
-    sizes = _SIZES[dialect].split()
-    return [f for line in read for f in _flags(line, dialect) if f.option.names[0] in sizes]
-
-
 def _is_time(flag: Flag) -> bool:
     return flag.option.names[0] in _TIME or flag.value.startswith(("walltime=", "h_rt=", "s_rt="))
 
@@ -106,7 +119,7 @@ def _written(spec: JobSpec, dialect: Dialect) -> Written:
 
 
 def _flags(line: str, dialect: Dialect) -> list[Flag]:
-    language = LANGUAGES[dialect]
+    language = language_of(dialect)
     words = split_words(line, escapes=language.escapes, hash_in_word=language.hash_in_word)
     flags, rest = language.options.parse(words)
     if rest:
@@ -116,7 +129,7 @@ def _flags(line: str, dialect: Dialect) -> list[Flag]:
 
 def _spelled(flag: Flag) -> Iterator[str]:
     if flag.value and (flag.name.startswith("--") or flag.option.optional):
-        yield flag.name + "=" * flag.name.startswith("--") + flag.value
+        yield flag.name + ("=" if flag.name.startswith("--") else "") + flag.value
     else:
         yield flag.name
         yield from flag.value.split(" ", flag.option.values - 1) if flag.option.values else ()

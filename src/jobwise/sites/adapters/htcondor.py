@@ -6,9 +6,12 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.site_settings import Site
+from jobwise.model.spec import JobSpec
 from jobwise.sites.adapter import Adapter, Dossier, Listing, Report, Request, ending_in, in_batches
+from jobwise.sites.adapters.submit_file import KEPT_POLICY, TAG, submit_file
 from jobwise.sites.commands import SiteError, in_brief
-from jobwise.sites.submit_file import TAG, submit_file
 
 Ad = dict[str, Any]
 
@@ -24,6 +27,9 @@ _QUEUED = (
 _TOLD = (
     f"{_QUEUED},Owner,Cmd,Iwd,Out,Err,JobBatchName,RequestMemory,MemoryUsage,RemoteWallClockTime"
 )
+_CARRYING = re.compile(r"(?i)should_transfer_files\s*=\s*(?:yes|true)")
+_ELSEWHERE = re.compile(r"--?(?:n|na|nam|name|r|re|rem|remo|remot|remote|ad|add|addr|address)")
+_WITH_PILOTS = "Pilots can do that: see `jobwise site add --help`."
 
 
 class HtCondor(Adapter):
@@ -31,9 +37,40 @@ class HtCondor(Adapter):
     programs = ("condor_submit", "condor_q", "condor_rm")
     canceller = ("condor_rm",)
     settings = (b"CONDOR_CONFIG", b"_CONDOR_", b"_condor_")
-    waits_until = ()
     least_index = 0
+    sets_time = r"(?i)allowed_\w+_duration"
+    lists_limited_tasks_late = True
     job_id = r"\d{1,12}(?:\.\d{1,9})?"
+
+    def vet(self, spec: JobSpec, site: Site) -> list[str]:
+        self.check_flags(site.flags)
+        condor = spec.condor
+        if spec.after:
+            raise InvalidRequest("HTCondor has no dependencies without DAGMan.", _WITH_PILOTS)
+        if (spec.resources.nodes or 1) > 1 or (condor and condor.parallel):
+            raise InvalidRequest(
+                "jobwise hands HTCondor jobs for one node only.",
+                "Submit it yourself, with `jobwise record --` before its program.",
+            )
+        if odd := [name for name in (condor.policy if condor else ()) if name not in KEPT_POLICY]:
+            raise InvalidRequest(f"With {odd[0]}, HTCondor could run the job twice.", _WITH_PILOTS)
+        if self.carries_files(spec, site) and spec.array and spec.array.limit:
+            raise InvalidRequest(
+                "A job whose files are transferred cannot limit its running tasks."
+            )
+        lost = {"a queue": site.queue, "a node to itself": spec.resources.exclusive}
+        return [f"HTCondor cannot express {what}." for what in filter(lost.get, lost)]
+
+    def check_flags(self, words: Sequence[str]) -> None:
+        if word := next(filter(_ELSEWHERE.fullmatch, words), None):
+            raise InvalidRequest(
+                f"jobwise could not follow a job that {word} sends to another queue.",
+                "Name that queue in _CONDOR_SCHEDD_HOST instead.",
+            )
+
+    def carries_files(self, spec: JobSpec, site: Site) -> bool:
+        always = spec.condor and spec.condor.transfer and spec.condor.transfer.always
+        return bool(always or any(map(_CARRYING.search, site.flags)))
 
     def submission(self, request: Request) -> tuple[list[str], bytes]:
         return ["condor_submit", "-terse", *request.site.flags, "-"], submit_file(request)
@@ -163,3 +200,6 @@ def _read_job(ad: Ad, source: str, dossier: Dossier) -> None:
     dossier.directory, dossier.script_path = directory, os.path.join(directory, program)
     streams = (ad.get(key, os.devnull) for key in ("Out", "Err") if _has_run(ad))
     papers.outputs = [os.path.join(directory, path) for path in streams if path != os.devnull]
+
+
+ADAPTER: type[Adapter] = HtCondor

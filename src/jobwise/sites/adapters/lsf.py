@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection
 
-from jobwise.dialects.headers import CONDITIONS
+from jobwise.dialects.lsf.writer import CONDITIONS
 from jobwise.dialects.sheet import array_text
 from jobwise.sites.adapter import (
     SITE_ENDINGS,
@@ -18,8 +18,8 @@ from jobwise.sites.adapter import (
     number,
     site_flags,
 )
+from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
 from jobwise.sites.commands import SiteError, failure, in_brief
-from jobwise.sites.flags import plain_name, size_flags
 
 _ENDINGS = (*SITE_ENDINGS, "resource-limit")
 _END = re.compile(r"(?m)^\w{3} [\w :]+: (?:(Done successfully)|Exited(?: with exit code (\d+))?)")
@@ -28,7 +28,7 @@ _QUEUED = "jobid jobindex stat exit_code exit_reason pend_reason exec_host runti
 _TOLD = "jobid jobindex stat job_name user queue exec_host sub_cwd exec_cwd output_file error_file"
 
 
-class Lsf(Adapter):
+class Lsf(ScriptAdapter):
     dialect = "lsf"
     programs = ("bsub", "bjobs", "bkill")
     canceller = ("bkill",)
@@ -36,13 +36,18 @@ class Lsf(Adapter):
     ignored = (b"LSB_BJOBS_FORMAT", b"BSUB_QUIET", b"BSUB_STDERR")
     one_range = False
     launcher = "blaunch"
+    size_options = "-n -nnodes -R -M -W -gpu -x -wa -wt"
+    withheld = r"-(?:r|rn|Q|k|mig|ar|rnc|K|ti|tn)"
+    blocking = ("-K", "-I")
+    sets_time = r"^-W$"
+    dotted_tasks = True
     job_id = r"\d{1,12}(?:\[\d{1,9}\])?"
 
     def submission(self, request: Request) -> tuple[list[str], bytes]:
         name = plain_name(request.spec.name)
         if array := request.array:
             name += f"[{array_text(array)}]" + f"%{array.limit}" * bool(array.limit)
-        words = ["bsub", *size_flags(request.spec, "lsf"), "-rn", "-J", name]
+        words = ["bsub", *self.size_flags(request.spec), "-rn", "-J", name]
         words += ["-cwd", request.folder, "-o", request.output]
         if request.after:
             awaited = (
@@ -160,3 +165,6 @@ def _report(record: dict[str, str]) -> Report:
         nodes=_hosts(record),
         time_limit=float(minutes[0]) * 60 if minutes else None,
     )
+
+
+ADAPTER: type[Adapter] = Lsf

@@ -230,5 +230,11 @@ OPTIONS = Table(
 )
 
 LANGUAGE = Language(
-    "lsf", OPTIONS, lambda draft: None, _finish, ("LSB_JOB", "LSB_DJOB_"), reads_whole_file=True
+    "lsf",
+    OPTIONS,
+    lambda draft: None,
+    _finish,
+    ("LSB_JOB", "LSB_DJOB_"),
+    reads_whole_file=True,
+    late_warning="This directive is below the first command; some LSFs ignore it.",
 )

@@ -18,15 +18,15 @@ from jobwise.sites.adapter import (
     own_name,
     site_flags,
 )
+from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
 from jobwise.sites.commands import SiteError, failure, in_brief
-from jobwise.sites.flags import plain_name, size_flags
 
 _ID = re.compile(r"(\d+)(?:\[(\d*)\])?(?:\.([^.@]*))?")  # number, index and server
 _NOT_THERE = re.compile(r"Unknown Job Id|Job has finished")
 _TERMINATED = "91"  # the substate of a job that was deleted
 
 
-class Pbs(Adapter):
+class Pbs(ScriptAdapter):
     dialect = "pbs"
     programs = ("qsub", "qstat", "qdel", "pbsnodes")
     canceller = ("qdel",)
@@ -34,10 +34,14 @@ class Pbs(Adapter):
     pairs_tasks = False
     least_index = 0
     launcher = "pbsdsh or pbs_tmrsh"
+    size_options = "-l"
+    withheld = r"-[rcfkRzb]|-W block="
+    blocking = ("-I",)
+    sets_time = r"walltime="
     job_id = r"\d{1,12}(?:\[\d{0,9}\])?(?:\.\w[\w.-]*)?"
 
     def submission(self, request: Request) -> tuple[list[str], bytes]:
-        words = ["qsub", *size_flags(request.spec, "pbs"), "-r", "y" if request.array else "n"]
+        words = ["qsub", *self.size_flags(request.spec), "-r", "y" if request.array else "n"]
         # PBS insists that an array be rerunnable. A second start finds the claim, and runs nothing.
         words += ["-N", plain_name(request.spec.name), "-S", "/bin/sh"]
         words += ["-o", request.output, "-j", "oe", *["-V"] * request.exports]
@@ -146,3 +150,6 @@ def _report(told: dict[str, str]) -> Report:
         nodes=_hosts(told),
         time_limit=clock_seconds(told.get("Resource_List.walltime", "")) or None,
     )
+
+
+ADAPTER: type[Adapter] = Pbs

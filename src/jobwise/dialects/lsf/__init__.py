@@ -1,0 +1,1 @@
+"""LSF: its description, and the reader and the writer of its job scripts."""

@@ -1,0 +1,1 @@
+"""PBS: its description, and the reader and the writer of its job scripts."""

@@ -1,0 +1,1 @@
+"""Slurm: its description, and the reader and the writer of its job scripts."""

@@ -1,0 +1,85 @@
+"""Writes the directives that ask Slurm for a job."""
+
+import math
+
+from jobwise.dialects.headers import (
+    AFTER,
+    add_site,
+    add_stdin,
+    add_umask,
+    dependency_words,
+    stream_words,
+)
+from jobwise.dialects.sheet import (
+    Sheet,
+    array_text,
+    hours_minutes_seconds,
+    limit_text,
+    mebibytes,
+)
+from jobwise.model.spec import Dependency, JobSpec
+
+
+def write_directives(sheet: Sheet) -> None:
+    spec = sheet.spec
+    _size(sheet)
+    _files(sheet)
+    everything, items = sheet.exports()
+    if items or not everything:
+        sheet.add("--export=" + (",".join(["ALL", *items] if everything else items) or "NONE"))
+    if after := dependency_words(sheet, lambda one: _dependency(spec, one)):
+        sheet.add(f"--dependency={','.join(after)}")
+    if warning := spec.warning:
+        whom = "B:" if warning.script_only else ""
+        sheet.add(f"--signal={whom}{warning.name}@{math.ceil(warning.lead)}")
+    if spec.hold:
+        sheet.add("--hold")
+    add_site(sheet, "--partition=", "--account=")
+    add_umask(sheet)
+
+
+def _size(sheet: Sheet) -> None:
+    resources = sheet.spec.resources
+    if name := sheet.name(r"[\x00-\x1f\x7f]"):
+        sheet.add(f"--job-name={sheet.word(name) or 'job'}")
+    counts = {
+        "nodes": resources.nodes,
+        "ntasks": resources.ranks or 1,
+        "ntasks-per-node": resources.ranks_per_node,
+        "cpus-per-task": resources.cpus,
+        "mincpus": resources.spare_cpus and sheet.cpus_per_node(),
+        "gpus-per-task": resources.gpus_per_rank,
+        "gpus-per-node": not resources.gpus_per_rank and math.ceil(resources.gpus),
+    }
+    sheet.directives += [f"--{flag}={count}" for flag, count in counts.items() if count]
+    if resources.memory_per_cpu:
+        sheet.add(f"--mem-per-cpu={mebibytes(resources.memory_per_cpu)}M")
+    elif resources.memory:
+        sheet.add(f"--mem={mebibytes(resources.memory)}M")
+    if resources.time_limit:
+        sheet.add(f"--time={hours_minutes_seconds(resources.time_limit)}")
+    if resources.exclusive:
+        sheet.add("--exclusive")
+
+
+def _files(sheet: Sheet) -> None:
+    spec = sheet.spec
+    if array := spec.array:
+        sheet.add(f"--array={array_text(array)}{limit_text(array)}")
+    if directory := sheet.directory_word():
+        sheet.add(f"--chdir={directory}")
+    spellings = {"j": "%{}A" if array else "%{}j", "a": "%{}a", "J": "%{}j", "%": "%%"}
+    spellings |= {"x": "%x", "u": "%u", "N": "%N"}
+    special = r"\\|^(?i:none)$"
+    stdout, stderr, _ = stream_words(sheet, spellings, special)
+    sheet.directives += [f"--{f}={w}" for f, w in (("output", stdout), ("error", stderr)) if w]
+    if spec.append_stdout:
+        sheet.add("--open-mode=append")
+    add_stdin(sheet, "--input=", spellings, special)
+
+
+def _dependency(spec: JobSpec, wanted: Dependency) -> str | None:
+    if wanted.name:
+        return "singleton" if (wanted.name, wanted.until) == (spec.name, "ended") else None
+    kind = "aftercorr" if wanted.paired else AFTER[wanted.until]
+    return f"{kind}:{wanted.job}" + ("" if wanted.index is None else f"_{wanted.index}")
