@@ -83,7 +83,9 @@ def _announce(plan: Plan, scratch: bool) -> None:
     task = plan.evidence
     kinds = Counter(candidate.difference.kind for candidate in plan.candidates)
     varied = [counted(kinds[kind], kind) for kind in ("variable", "limit") if kinds[kind]]
-    varied += ["the directory"] * kinds["directory"] + ["the number of CPUs"] * kinds["affinity"]
+    varied += (["the directory"] if kinds["directory"] else []) + (
+        ["the number of CPUs"] if kinds["affinity"] else []
+    )
     copy = "a fresh copy of " if scratch else ""
     places = " or ".join(copy + as_text(directory) for directory in plan.directories)
     lines = [

@@ -66,6 +66,6 @@ def rerun(as_json: bool, failed: bool, **flags: Any) -> None:
       jobwise rerun 12
       jobwise rerun 12 --failed --memory 16G
     """
-    flags["states"] += ("failed",) * failed
+    flags["states"] += ("failed",) if failed else ()
     selection, pool = selection_from("rerun", flags), open_pool()
     report(pool, "rerun", selection, pool.revise("rerun", selection, flags, Revision()), as_json)

@@ -22,7 +22,7 @@ class _JobOrFile(click.types.StringParamType):
     ) -> list[CompletionItem]:
         is_id = incomplete.isdigit() or not self._files
         jobs = [job for job in _jobs() if job.value.startswith(incomplete)] if is_id else []
-        return jobs or [CompletionItem(incomplete, type="file")] * self._files
+        return jobs or ([CompletionItem(incomplete, type="file")] if self._files else [])
 
 
 def _jobs() -> list[CompletionItem]:

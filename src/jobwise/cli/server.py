@@ -188,5 +188,5 @@ def _summary(status: ServerStatus) -> str:
         return f"No server is running for the pool in {status.home}."
     return (
         f"The server is running (pid {status.pid}) with {counted(status.cpus or 0, 'CPU')}, "
-        f"for the {'shared ' * Home(status.home or '').is_shared}pool in {status.home}."
+        f"for the {'shared ' if Home(status.home or '').is_shared else ''}pool in {status.home}."
     ) + (f" It listens on {status.address}." if status.address else "")

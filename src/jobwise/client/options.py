@@ -4,7 +4,7 @@ import codecs
 import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import IO, Any, TypedDict
 
@@ -141,26 +141,20 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"submit() got an unexpected keyword argument {min(unknown)!r}")
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {
+        field: read(given[option]) for option, (field, read) in _FIELDS.items() if option in given
+    }
     env = without_defaults(spec.env)
     if given.get("clean_env"):
         shell = spec.submitter.env
-        env = {
-            name: value
-            for name, value in env.items()
-            if name in _KEPT_IN_CLEAN or name not in shell
-        }
+        env = {name: env[name] for name in env if name in _KEPT_IN_CLEAN or name not in shell}
         env[b"PATH"] = _CLEAN_PATH
     if "cwd" in given:
         cwd = os.path.normpath(os.path.join(spec.submitter.cwd, _word(given["cwd"])))
         changes["cwd"] = env[b"PWD"] = cwd
     env |= {_word(name): _word(value) for name, value in given.get("env", {}).items()}
-    if "name" in given:
-        changes["name"] = as_text(_word(given["name"]))
-    if "output" in given:
-        changes["stdout"] = _output(given["output"])
     if "error" in given:
-        changes |= {"stderr": _output(given["error"]), "join_streams": False}
+        changes["join_streams"] = False
     items = _items(given["items"]) if "items" in given else ()
     grid = changes["grid"] = _grid(given.get("each", {}))
     if items and grid:
@@ -171,18 +165,6 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
         changes["array"] = _numbered(len(items), given.get("array"), "--each-line")
     elif "array" in given:
         changes["array"] = _array(given["array"])
-    if "retries" in given:
-        changes["retries"] = whole("retries", given["retries"])
-    if "retry_memory" in given:
-        changes["retry_memory_factor"] = _real("retry_memory", given["retry_memory"])
-    if "on_end" in given:
-        changes["on_end"] = _word(given["on_end"])
-    changes["expect"] = _words(given.get("expect", ()))
-    changes["expect_files"] = _words(given.get("expect_file", ()))
-    if "signal" in given:
-        changes["warning"] = _warning(given["signal"])
-    if "requeue_at_limit" in given:
-        changes["requeue_at_limit"] = whole("requeue_at_limit", given["requeue_at_limit"])
     if "container" in given:
         changes["container"] = _image(_word(given["container"]), spec.submitter.cwd)
     spec = replace(
@@ -391,3 +373,18 @@ def _dependencies(jobs: object, until: Until) -> tuple[Dependency, ...]:
     given = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str | bytes) else [jobs]
     ids = (parse_job_id(word) for job in given for word in str(job).split(","))
     return tuple(Dependency(one.job, until, one.index) for one in dict.fromkeys(ids))
+
+
+# The options that each set one field of the spec: that field, and how the value is read.
+_FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "name": ("name", lambda name: as_text(_word(name))),
+    "output": ("stdout", _output),
+    "error": ("stderr", _output),
+    "retries": ("retries", lambda count: whole("retries", count)),
+    "retry_memory": ("retry_memory_factor", lambda factor: _real("retry_memory", factor)),
+    "on_end": ("on_end", _word),
+    "expect": ("expect", _words),
+    "expect_file": ("expect_files", _words),
+    "signal": ("warning", _warning),
+    "requeue_at_limit": ("requeue_at_limit", lambda count: whole("requeue_at_limit", count)),
+}

@@ -103,7 +103,7 @@ class Comparison:
         end = start + MAX_VALUE_LENGTH
 
         def excerpt(text: str) -> str:
-            return f'"{"..." * (start > 0)}{text[start:end]}{"..." * (len(text) > end)}"'
+            return f'"{"..." if start else ""}{text[start:end]}{"..." if len(text) > end else ""}"'
 
         return excerpt(shell), excerpt(job)
 

@@ -122,7 +122,7 @@ def diagnose_array(evidence: ArrayEvidence, knowledge: Knowledge | None = None) 
         also=tuple(groups),
         notes=(
             *sweeps.array_notes(evidence),
-            *[f"Not finished: {', '.join(unfinished)}."] * bool(unfinished),
+            *([f"Not finished: {', '.join(unfinished)}."] if unfinished else []),
         ),
         suggestions=(Suggestion(f"jobwise why {first}", "explain that task in full"),),
         usage=usage,

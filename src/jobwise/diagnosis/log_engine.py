@@ -74,10 +74,13 @@ def _many(jobs: list[Diagnosis]) -> Diagnosis:
     failed = [j for j in jobs if j.cause not in _FINE and not j.summary.startswith(_NO_END)]
     counts = Counter(job.cause for job in jobs if job.cause in _FINE)
     running = sum(job.cause == Cause.OK and job.summary.endswith(_RUNNING) for job in jobs)
-    rest = [f"{counts['ok'] - running:,} completed"] * (counts[Cause.OK] > running)
-    rest += [f"{running:,} running"] * bool(running)
-    rest += [f"{counts['waiting']:,} waiting"] * bool(counts[Cause.WAITING])
-    rest += [f"{len(silent):,} with no end in the log"] * bool(silent)
+    others = {
+        "completed": counts[Cause.OK] - running,
+        "running": running,
+        "waiting": counts[Cause.WAITING],
+        "with no end in the log": len(silent),
+    }
+    rest = [f"{count:,} {what}" for what, count in others.items() if count > 0]
     if not failed:
         cause = Cause.OK if counts[Cause.OK] else Cause.WAITING if counts else Cause.UNKNOWN
         return Diagnosis(cause, f"None of {len(jobs):,} jobs failed: {words.listed(rest)}.")
@@ -89,7 +92,7 @@ def _many(jobs: list[Diagnosis]) -> Diagnosis:
     )
     parts = [
         f"{len(group):,} {cause_name(group[0].cause)} "
-        f"({', '.join([job.job or '?' for job in group[:3]] + ['...'] * (len(group) > 3))})"
+        f"({', '.join(job.job or '?' for job in group[:3])}{', ...' if group[3:] else ''})"
         for group in groups
     ]
     return replace(

@@ -55,7 +55,7 @@ def with_reasons_only(trace: Trace, own: Set[str], env: Mapping[bytes, bytes]) -
 
     def kept(file: FileTail) -> Iterator[FileTail]:
         if file.path in own:
-            yield from [replace(file, kind="job")] * (file.kind == "stream")
+            yield from ([replace(file, kind="job")] if file.kind == "stream" else [])
         elif file.kind == "stream" or (
             (sieve.finds_something(file.text.encode()) or _WORTH_A_LOOK.search(file.text))
             and (file.kind == "open" or file.path not in others())

@@ -25,7 +25,11 @@ class RangeSet(msgspec.Struct, array_like=True):
 
     def within(self, span: range) -> list[range]:
         low, high = bisect_right(self.bounds, span.start), bisect_left(self.bounds, span.stop)
-        edges = [span.start] * (low % 2) + self.bounds[low:high] + [span.stop] * (high % 2)
+        edges = (
+            ([span.start] if low % 2 else [])
+            + self.bounds[low:high]
+            + ([span.stop] if high % 2 else [])
+        )
         return list(map(range, edges[::2], edges[1::2]))
 
     def each_in(self, span: range) -> Iterator[int]:
@@ -51,7 +55,9 @@ class RangeSet(msgspec.Struct, array_like=True):
     def _paint(self, span: range, inside: int) -> None:
         # An odd number of bounds before a point means that the point is in the set.
         low, high = bisect_left(self.bounds, span.start), bisect_right(self.bounds, span.stop)
-        edges = [span.start] * (low % 2 != inside) + [span.stop] * (high % 2 != inside)
+        edges = ([span.start] if low % 2 != inside else []) + (
+            [span.stop] if high % 2 != inside else []
+        )
         self.bounds[low:high] = edges
 
 

@@ -179,16 +179,14 @@ def _learn(source: Any, field: str = "") -> Iterator[str]:
                 yield from (_in_setting if cached else _in_setting.__wrapped__)(name, value)
             else:
                 yield from _learn(value)
+    elif isinstance(source, tuple | list) and field == "secrets":
+        yield from source
+    elif isinstance(source, tuple | list) and _is_text(*source):
+        texts = list(map(_text, source))
+        yield from _in_command(texts) if field == "argv" else _in_text("\n".join(texts))
     elif isinstance(source, tuple | list):
-        if field == "secrets":
-            yield from source
-        elif not _is_text(*source):
-            for item in source:
-                yield from _learn(item)
-        elif field == "argv":
-            yield from _in_command(list(map(_text, source)))
-        else:
-            yield from _in_text("\n".join(map(_text, source)))
+        for item in source:
+            yield from _learn(item)
     elif isinstance(source, msgspec.Struct):
         yield from _held_by(source)
         for name in _fields_with_text(type(source)):

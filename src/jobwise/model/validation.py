@@ -20,11 +20,7 @@ MAX_ITEMS_SIZE = 64 * MIB
 MAX_WORD_SIZE = 127 * KIB  # Linux refuses an argument or a variable of 128 KiB
 
 
-def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
-    if not spec.argv or not spec.argv[0]:
-        raise InvalidRequest("The command is empty.")
-    if not 0 < len(spec.name) <= MAX_NAME_LENGTH:
-        raise InvalidRequest(f"A job's name needs 1 to {MAX_NAME_LENGTH} characters.")
+def _check_words(spec: JobSpec, items: Sequence[bytes]) -> None:
     paths = [spec.cwd, spec.stdout or b"", spec.stderr or b"", spec.container or b""]
     values = [value for axis in spec.grid for value in axis.values]
     for kind, words in (
@@ -44,7 +40,17 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
     for name in spec.env:
         if not name or b"=" in name:
             raise InvalidRequest(f"{as_text(name)!r} cannot be the name of a variable.")
+    for words in (items, values):
+        if len(words) > MAX_ITEMS or sum(map(len, words)) > MAX_ITEMS_SIZE:
+            raise too_many_items()
 
+
+def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
+    if not spec.argv or not spec.argv[0]:
+        raise InvalidRequest("The command is empty.")
+    if not 0 < len(spec.name) <= MAX_NAME_LENGTH:
+        raise InvalidRequest(f"A job's name needs 1 to {MAX_NAME_LENGTH} characters.")
+    _check_words(spec, items)
     check_resources(spec.resources)
     _within("The number of expectations", len(spec.expect + spec.expect_files), 0, MAX_EXPECTED)
     if not all(0 < len(word) <= MAX_EXPECTED_SIZE for word in spec.expect + spec.expect_files):
@@ -62,9 +68,6 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
         raise InvalidRequest(f"{spec.warning.name!r} is not a signal.")
     if spec.array is not None:
         spec.array.check()
-    for words in (items, values):
-        if len(words) > MAX_ITEMS or sum(map(len, words)) > MAX_ITEMS_SIZE:
-            raise too_many_items()
     if items and len(items) != len(spec.array or ()):
         raise InvalidRequest("An array needs one item for each task.")
     check_grid(spec.grid)

@@ -166,12 +166,30 @@ class Camera:
                 followers.append(capture)
                 return None
 
+        self._keep_pages(pages, memory, threads, glibc if crash else None, words)
+        core = self._core(capture, memory, threads, pages, delivery)
+        if signature:
+            folder.keep_core(signature, core)
+            capture.snapshot = replace(capture.snapshot, core=folder.core(signature))
+        self._queue(capture, memory, core, signature)
+        return None
+
+    def _keep_pages(
+        self,
+        pages: Pages,
+        memory: Memory,
+        threads: list[Thread],
+        glibc: Glibc | None,
+        words: list[int],
+    ) -> None:
+        """Chooses the pages of the core. `glibc` is given for a crash, which needs more."""
+        machine, registers = self._machine, threads[0].registers
         pages.keep_headers()
         for thread in threads[1:]:
             pages.keep_stack(thread.registers[machine.sp], MIB // 2)
         for thread in threads:
             pages.keep(thread.registers[machine.pc], 16)
-        if crash:
+        if glibc:
             pages.keep_library_list()
             pages.keep_globals()
             pages.keep(glibc.message_pointer, 8)
@@ -180,12 +198,6 @@ class Camera:
             if machine.thread_pointer is not None:
                 pages.keep(registers[machine.thread_pointer] - 2048, 4096)
             pages.keep_targets([*registers, *words[:4096]])
-        core = self._core(capture, memory, threads, pages, delivery)
-        if signature:
-            folder.keep_core(signature, core)
-            capture.snapshot = replace(capture.snapshot, core=folder.core(signature))
-        self._queue(capture, memory, core, signature)
-        return None
 
     def _threads(
         self, held: list[int], asleep: dict[int, Sleeper], delivery: Delivery | None

@@ -159,7 +159,7 @@ def _who(threads: list[_Thread]) -> str:
     numbers = [process.rank for process in processes if process.rank is not None]
     names = sorted({basename(p.executable or "?") for p in processes if p.rank is None})
     parts = [ranks(numbers)] if numbers else []
-    parts += names[:3] + ["others"] * (len(names) > 3)
+    parts += names[:3] + (["others"] if len(names) > 3 else [])
     if len(threads) > len(processes):
         parts.append(counted(len(threads), "thread"))
     elif len(threads) == 1 and threads[0].stack.thread != threads[0].snapshot.process.pid:

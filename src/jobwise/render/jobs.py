@@ -91,7 +91,7 @@ def asked_text(job: Resources) -> str:
         f"{counted(job.ranks, 'rank')} of {counted(job.cpus, 'CPU')}"
         if job.ranks
         else counted(job.cpus, "CPU"),
-        job.gpus and f"{job.gpus:g} GPU{'s' * (job.gpus > 1)}",
+        job.gpus and f"{job.gpus:g} GPU{'s' if job.gpus > 1 else ''}",
         job.nodes and job.nodes > 1 and counted(job.nodes, "node"),
         job.memory and f"{format_size(job.memory)} of memory",
         job.time_limit and f"for {format_duration(job.time_limit)}",

@@ -85,7 +85,9 @@ def _node_table(nodes: Sequence[NodeStatus]) -> str:
             _bar(node.cpus - node.free_cpus, node.cpus),
             _bar(node.gpus - node.free_gpus, node.gpus),
         )
-        jobs = " ".join(node.jobs[:MAX_JOBS_NAMED]) + " ..." * (len(node.jobs) > MAX_JOBS_NAMED)
+        jobs = " ".join(node.jobs[:MAX_JOBS_NAMED]) + (
+            " ..." if len(node.jobs) > MAX_JOBS_NAMED else ""
+        )
         rows.append((one_line(node.name), node.state, *used, jobs))
     return table(rows)
 

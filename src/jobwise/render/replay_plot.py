@@ -89,7 +89,7 @@ def _waits_by_width(place: int, replay: Replay) -> Iterator[str]:
             f'<rect x="{middle - slot * 0.3:.1f}" y="{base - tall:.1f}" width="{slot * 0.6:.1f}" '
             f'height="{tall:.1f}" fill="{ORANGE}"/>'
         )
-        yield _text(middle, base + 16, f"{'≤ ' * (power > 1)}{2**power:,}", "middle")
+        yield _text(middle, base + 16, f"{'≤ ' if power > 1 else ''}{2**power:,}", "middle")
     yield _text(LEFT + SPAN / 2, base + 33, "CPUs of the job", "middle")
 
 

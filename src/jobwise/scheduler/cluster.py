@@ -97,7 +97,7 @@ class Node:
 
     def room(self, *, when_empty: bool = False) -> Room:
         offer = self.offer or NodeOffer("", 0, 0)
-        cards = {gpu.id: WHOLE_CARD * (gpu.id not in self._foreign_cards) for gpu in offer.gpus}
+        cards = {gpu.id: 0 if gpu.id in self._foreign_cards else WHOLE_CARD for gpu in offer.gpus}
         cpus, memory = offer.cpus, offer.memory
         if when_empty:
             return Room(self.name, cpus, memory, cards, self.access)

@@ -69,7 +69,9 @@ class Forecast:
         if start is not None:
             basis = "a guess, as not all have a time limit" if is_guess else "going by time limits"
             is_bound = waiting.reason == "limit" or len(ahead) > MAX_JOBS_COUNTED
-            wait = format_duration(max(math.ceil(start - self._now), 1)) + " or more" * is_bound
+            wait = format_duration(max(math.ceil(start - self._now), 1)) + (
+                " or more" if is_bound else ""
+            )
             notes.insert(0, f"Estimated start: in {wait} ({basis}).")
         return replace(waiting, starts_at=start, notes=tuple(notes), advice=advice)
 
@@ -123,7 +125,7 @@ class Forecast:
     def _who_is_ahead(self, ahead: list[Rank]) -> Iterator[str]:
         if len(ahead) > MAX_JOBS_COMPARED:
             count = counted(min(len(ahead), MAX_JOBS_COUNTED), "waiting job")
-            yield f"{'Over ' * (len(ahead) > MAX_JOBS_COUNTED)}{count} are ahead of it."
+            yield f"{'Over ' if len(ahead) > MAX_JOBS_COUNTED else ''}{count} are ahead of it."
         for rank in ahead[:MAX_JOBS_COMPARED]:
             other = self._state.jobs[rank.job]
             whose = "" if other.owner.uid == self._job.owner.uid else f"{other.owner.user}, "

@@ -76,7 +76,7 @@ class Room(NamedTuple):
     def _cards_with(self, cards: tuple[str, ...], part: int) -> dict[str, int]:
         if not cards:
             return self.cards
-        return {card: free + part * (card in cards) for card, free in self.cards.items()}
+        return {card: free + part if card in cards else free for card, free in self.cards.items()}
 
 
 def plan(wanted: Resources, rooms: Iterable[Room], preferences: Preferences) -> list[Claim] | None:

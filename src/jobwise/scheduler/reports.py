@@ -100,10 +100,7 @@ class Reports(State):
             return
         if lease is None or not (lease.site or self.leases.holds(lease_id, node)):
             for entry in entries:
-                if isinstance(entry, Ended) and entry.state != "lost" and not entry.assisting:
-                    self._on_late_outcome(job, lease_id, entry)
-                elif isinstance(entry, Returned):
-                    self._on_late_return(job, lease_id, entry, now)
+                self._on_late_entry(job, lease_id, entry, now)
             if final and lease_id in (known := self.cluster.node(node)).strays:
                 known.drop(lease_id)
             self._pursue_strays(job)
@@ -194,6 +191,12 @@ class Reports(State):
         if not lease.site:
             self.estimates.observe(job, max(lengths), self.now)
             self.fairness.set_pace(self.estimates.longest_run)
+
+    def _on_late_entry(self, job: Job, lease_id: int, entry: Entry, now: float) -> None:
+        if isinstance(entry, Ended) and entry.state != "lost" and not entry.assisting:
+            self._on_late_outcome(job, lease_id, entry)
+        elif isinstance(entry, Returned):
+            self._on_late_return(job, lease_id, entry, now)
 
     def _on_late_outcome(self, job: Job, lease_id: int, entry: Ended) -> None:
         """The attempt's record is corrected; the task too, unless it has been run again since."""

@@ -51,7 +51,7 @@ def shortage(state: State, job: Job, now: float) -> Waiting | None:
     if plan(wanted, (node.room()._replace(access="shared") for node in sole), preferences):
         return because("the nodes with room run one job at a time (node access)")
     if (wanted.nodes or 1) > 1 or wanted.exclusive:
-        whole = "empty " * wanted.exclusive
+        whole = "empty " if wanted.exclusive else ""
         count = counted(wanted.nodes or 1, f"{whole}node")
         return because(f"it needs {count}" + (" at once" if (wanted.nodes or 1) > 1 else ""))
     cpus = (sum if wanted.total_ranks > 1 else max)([0, *(room.cpus for room in rooms)])
@@ -73,7 +73,9 @@ def _cards_alone(state: State, job: Job) -> Iterator[Room]:
 def _missing_nodes(state: State, job: Job) -> str:
     cluster = state.cluster
     if away := [one.name for one in cluster.offers() if not cluster.nodes[one.name].takes_work]:
-        names = ", ".join(away[:MAX_JOBS_NAMED]) + " and others" * (len(away) > MAX_JOBS_NAMED)
+        names = ", ".join(away[:MAX_JOBS_NAMED]) + (
+            " and others" if len(away) > MAX_JOBS_NAMED else ""
+        )
         return f"it needs more than is left with {names} down or draining"
     if foreign := _foreign_cards(state):
         return f"it waits for a GPU{foreign}"

@@ -74,7 +74,9 @@ def why_unsatisfiable(scheduler: Scheduler, job: Job) -> Waiting | None:
         detail = "no node is open to its owner and its queue"
     else:
         is_limited = len(offers) < len(survey.offers)
-        detail = _shortfall(wanted, offers) + ", counting the nodes open to it" * is_limited
+        detail = _shortfall(wanted, offers) + (
+            ", counting the nodes open to it" if is_limited else ""
+        )
     return Waiting("unsatisfiable", detail=detail, stuck=True)
 
 

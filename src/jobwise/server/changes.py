@@ -95,12 +95,13 @@ def _apply(ledger: Ledger, request: Change, job_id: JobId, spans: list[range]) -
         case "cancel":
             stop = Stop("cancelled", now, request.detail, request.signal)
             return sum(scheduler.cancel(job, span, stop) for span in spans)
-        case "hold":
-            return sum(scheduler.hold(job, span, now) for span in spans)
-        case "release":
-            return sum(scheduler.release(job, span, now) for span in spans)
-        case "requeue":
-            return sum(scheduler.requeue(job, span, now) for span in spans)
+        case "hold" | "release" | "requeue":
+            verbs = {
+                "hold": scheduler.hold,
+                "release": scheduler.release,
+                "requeue": scheduler.requeue,
+            }
+            return sum(verbs[request.action](job, span, now) for span in spans)
         case "update":
             if job.finished or not revision:
                 return 0

@@ -55,7 +55,7 @@ class Clerk:
             self._server.send(Answer(call.ticket, result))
         self._working_on.discard(call.ticket)
 
-    def _do(self, question: calls.Question) -> calls.Result:
+    def _do(self, question: calls.Question) -> calls.Result:  # noqa: C901
         match question:
             case calls.ReadFile():
                 return read_piece(question)

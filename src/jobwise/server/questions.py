@@ -110,7 +110,7 @@ class Questions:
         files = self._ledger.files_of(self._ledger.find(job)[0].id) if job else self._home
         return Views(self._ledger, files, self._nodes.is_remote)
 
-    def _answer(self, asker: Connection, request: Request) -> Reply | None:
+    def _answer(self, asker: Connection, request: Request) -> Reply | None:  # noqa: C901
         match request:
             case requests.ListJobs():
                 listing = self._views().listing(request)

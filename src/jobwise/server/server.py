@@ -169,22 +169,7 @@ class Server:
             ]
         inputs += [self._from_client(*each) for each in asked]
         effects = self._commit(inputs)
-
-        for peer, message in news:
-            if isinstance(message, Report) and message.final and effects:
-                self._nodes.answer(peer, Settled(message.lease))
-            elif isinstance(message, calls.Answer):
-                self._switchboard.answered(message)
-            elif isinstance(message, calls.Call):
-                self._put_through(peer, message)
-        for connection, request in asked:
-            reply = self._replies.pop(connection, None)
-            if isinstance(request, _STORED) and not effects:
-                self._connections.reply(connection, self._cannot_write)
-            elif reply:
-                self._connections.reply(connection, reply)
-            elif not isinstance(request, requests.StopServer):
-                self._questions.answer(connection, request)
+        self._answer_all(asked, news, is_stored=bool(effects))
         for desk in self._desks if self._rejoin_at == math.inf else ():
             if effects:
                 desk.note(effects)
@@ -192,6 +177,29 @@ class Server:
         for desk in self._desks if self._rejoin_at == math.inf else ():
             desk.send()
         self._switchboard.follow_up()
+
+    def _answer_all(
+        self,
+        asked: list[tuple[Connection, Request]],
+        news: list[tuple[bytes, News]],
+        *,
+        is_stored: bool,
+    ) -> None:
+        for peer, message in news:
+            if isinstance(message, Report) and message.final and is_stored:
+                self._nodes.answer(peer, Settled(message.lease))
+            elif isinstance(message, calls.Answer):
+                self._switchboard.answered(message)
+            elif isinstance(message, calls.Call):
+                self._put_through(peer, message)
+        for connection, request in asked:
+            reply = self._replies.pop(connection, None)
+            if isinstance(request, _STORED) and not is_stored:
+                self._connections.reply(connection, self._cannot_write)
+            elif reply:
+                self._connections.reply(connection, reply)
+            elif not isinstance(request, requests.StopServer):
+                self._questions.answer(connection, request)
 
     def _commit(self, inputs: list[_Input]) -> Effects | None:
         """After a fault, go back to the last commit, replace the input at fault, and replay."""

@@ -54,10 +54,12 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
         unread.insert(0, f"its script ({trouble})")
     tasks = dossier.tasks
     read = [source for papers in tasks.values() for source in papers.accounts]
-    read += ["its script"] * bool(dossier.script)
+    if dossier.script:
+        read.append("its script")
     read += [path for papers in tasks.values() for path in papers.outputs]
     notes = [_facts(dossier), *_mistakes(dossier, dialect), f"Read: {_some(read, 6)}."]
-    notes += [f"Could not read {_some(unread, _MOST_NAMED)}."] * bool(unread)
+    if unread:
+        notes.append(f"Could not read {_some(unread, _MOST_NAMED)}.")
     ours = re.search(r"/(\d+)/site-\d+$", dossier.directory or "")
     if ours and os.path.exists(f"{dossier.directory}/{ORDER}"):
         notes.append(f"jobwise handed it over, and its owner's `jobwise why {ours[1]}` says more.")
@@ -124,4 +126,6 @@ def _mistakes(dossier: Dossier, dialect: Dialect) -> list[str]:
 
 def _some(items: list[str], most: int) -> str:
     items = list(dict.fromkeys(items))
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+    return ", ".join(items[:most]) + (
+        f" and {len(items) - most:,} more" if len(items) > most else ""
+    )

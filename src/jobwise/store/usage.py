@@ -53,4 +53,4 @@ def _rows(charge: Charge) -> Iterator[tuple[object, ...]]:
     for hour in range(min(int(charge.start // HOUR), last), last + 1):
         inside = min(charge.end, (hour + 1) * HOUR) - max(charge.start, hour * HOUR)
         parts = (amount * (inside / length if length > 0 else 1) for amount in amounts)
-        yield hour, *whose, owner.user, owner.group, *parts, charge.attempts * (hour == last)
+        yield hour, *whose, owner.user, owner.group, *parts, charge.attempts if hour == last else 0

@@ -87,6 +87,10 @@ def _text(value: drgn.Object, fortran: bool, nested: bool = False) -> str | None
     if kind.kind == TypeKind.ENUM:
         names = (name for name, number in kind.enumerators or () if number == value.value_())
         return next(names, str(value.value_()))
+    return _aggregate(value, kind, fortran, nested)
+
+
+def _aggregate(value: drgn.Object, kind: drgn.Type, fortran: bool, nested: bool) -> str | None:
     if kind.kind == TypeKind.ARRAY:
         # drgn takes every array for a C array, and a Fortran descriptor for the data.
         if fortran or not kind.length or value.address_ is None:
@@ -105,7 +109,7 @@ def _text(value: drgn.Object, fortran: bool, nested: bool = False) -> str | None
             parts.append(_text(value[index], fortran, nested=True) or "?")
         elif (name := (kind.members or ())[index].name) and not name.startswith("_"):
             parts.append(f"{name} = {_text(value.member_(name), fortran, nested=True) or '?'}")
-    return "{" + ", ".join(parts + ["..."] * (count > len(parts))) + "}" if parts else None
+    return "{" + ", ".join(parts + (["..."] if count > len(parts) else [])) + "}" if parts else None
 
 
 def _quoted(data: bytes) -> str:

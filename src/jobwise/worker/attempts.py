@@ -204,11 +204,7 @@ class Attempts:
         others = head.finish(succeeded=_has_succeeded(step)) if head else ()
         if staging and step.pid is not None:
             step = self._send_back(staging, step)
-        if outputs := self._outputs(task, wanted):
-            step = replace(step, outputs=outputs)
-        if self._spec.condor and wanted.launch.argv:
-            program = (wanted.transfer and wanted.transfer.executable) or wanted.launch.argv[0]
-            step = replace(step, argv=(program, *wanted.launch.argv[1:]))
+        step = self._as_submitted(step, task, wanted)
         if member:
             member.finish(step)
             return Ended(task.position, Step(step.node), assisting=True)
@@ -220,6 +216,15 @@ class Attempts:
         if (tally := self._lease.tallies.get(task.position)) is None:
             return ended
         return with_ruling(self._keeper, task, ended, tally, self._lease.submitted_at)
+
+    def _as_submitted(self, step: Step, task: Task, wanted: Plan) -> Step:
+        """With the paths that its owner knows, rather than those in a scratch directory."""
+        if outputs := self._outputs(task, wanted):
+            step = replace(step, outputs=outputs)
+        if self._spec.condor and wanted.launch.argv:
+            program = (wanted.transfer and wanted.transfer.executable) or wanted.launch.argv[0]
+            step = replace(step, argv=(program, *wanted.launch.argv[1:]))
+        return step
 
     def _outputs(self, task: Task, plan: Plan) -> tuple[bytes, ...]:
         """Empty where they can be told from the spec alone."""

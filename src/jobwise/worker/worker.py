@@ -117,7 +117,7 @@ class Worker:
             self._folder.set_draining(False)
             self._farewell = "It was stopped."
 
-    def _obey(self, message: FromServer | BadMessage | Event) -> None:
+    def _obey(self, message: FromServer | BadMessage | Event) -> None:  # noqa: C901
         match message:
             case Event.DISCONNECTED if not self._farewell:  # the next server will look for our lock
                 self._check()

@@ -59,7 +59,9 @@ _GOES_ON = re.compile(
 def _wrapped(literal: str) -> re.Pattern[str]:
     """A line may have been broken at any place, also inside a word."""
     pattern = " ?".join(map(re.escape, literal.replace(" ", "")))
-    return re.compile(" " * literal.startswith(" ") + pattern + " " * literal.endswith(" "))
+    return re.compile(
+        (" " if literal.startswith(" ") else "") + pattern + (" " if literal.endswith(" ") else "")
+    )
 
 
 class Page:

@@ -105,7 +105,7 @@ def _in_its_own_words(case: Case, clue: Clue, who: str) -> Finding:
     return finding
 
 
-def _setup(case: Case, clue: Clue, who: str) -> Finding | None:
+def _setup(case: Case, clue: Clue, who: str) -> Finding | None:  # noqa: C901
     subject = clue.subject
     match clue.cause:
         case Cause.MISSING_LIBRARY if subject:
@@ -158,7 +158,7 @@ def under_its_root(case: Case, finding: Finding, clues: Sequence[Clue]) -> Findi
     return finding
 
 
-def _failure(case: Case, clue: Clue, who: str, snapshot: Snapshot | None) -> Finding:
+def _failure(case: Case, clue: Clue, who: str, snapshot: Snapshot | None) -> Finding:  # noqa: C901
     subject, detail = clue.subject, words.shortened(clue.detail or "", 80)
     finding = Finding(clue.cause, f"{who} {_STATED.get(clue.cause, 'stopped with an error')}")
     if Trait.READS_STDIN in clue.traits:

@@ -12,7 +12,7 @@ from jobwise.diagnosis.rules.quoting import last_lines
 from jobwise.diagnosis.rules.ranks import first_failed_rank
 from jobwise.model.causes import Cause
 from jobwise.model.evidence import Step, Stop
-from jobwise.model.trace import ProcessEnd, Signal
+from jobwise.model.trace import Process, ProcessEnd, Signal
 from jobwise.model.units import format_size
 
 # The daemon that signals a job, and where that scheduler keeps its reason.
@@ -205,7 +205,6 @@ def _killed(case: Case, signal: Signal, who: str) -> Finding:
     name, sender = words.signal_name(signal.number), signal.sender
     finding = Finding(Cause.KILLED, f"{who} was killed by {name}", signal=signal.number)
     finding.node = case.step.node
-    program = words.program(sender).partition(":")[0]
     if signal.number == words.SIGPIPE:
         finding.clause += ": it wrote to a pipe or socket that nothing reads any more"
         finding.advice.append("Find out why the program at the other end stopped reading.")
@@ -216,24 +215,8 @@ def _killed(case: Case, signal: Signal, who: str) -> Finding:
         finding.advice.append("Look for a call of alarm() or setitimer(), and raise its time.")
     elif signal.sent_from == "itself":
         finding.clause += ", which it sent to itself"
-    elif sender and program in _SCHEDULERS:
-        scheduler, command = _SCHEDULERS[program]
-        finding.clause = f"{scheduler} ({program}) stopped {who} with {name}"
-        finding.notes.append("A scheduler does so at a time limit, a cancellation or a preemption.")
-        finding.advice.append(f"Ask {scheduler} for its reason with `{command}`.")
-    elif sender and program == "timeout":
-        finding.cause, finding.clause = Cause.TIME_LIMIT, f"`timeout` stopped {who} with {name}"
-        finding.advice.append(f"Give it longer in `{words.shortened(' '.join(sender.argv), 80)}`.")
-    elif sender and program in _MEMORY_WATCHERS:
-        finding.cause = Cause.OUT_OF_MEMORY
-        finding.clause = f"{program} killed {who} because the machine was running out of memory"
-        finding.advice.append("Use less memory or a larger machine.")
     elif sender:
-        side = {"job": ", in the same job", "outside": ", outside the job"}
-        known = f"{program} (process" if sender.argv or sender.executable else "a process (number"
-        finding.clause += f" from {known} {real_pid(sender)}{side.get(signal.sent_from or '', '')})"
-        if sender.argv:
-            finding.evidence.append(f"The sender was: {words.shortened(' '.join(sender.argv))}")
+        _blame_sender(finding, signal, sender, who)
     elif signal.number == words.SIGKILL:
         finding.notes.append("Linux does not record who sends SIGKILL.")
         if case.step.memory_pressure and not case.step.memory_pressure.kills:
@@ -245,3 +228,25 @@ def _killed(case: Case, signal: Signal, who: str) -> Finding:
     if signal.number == words.SIGHUP:
         finding.advice.append("SIGHUP usually means that a terminal closed: use `jobwise submit`.")
     return finding
+
+
+def _blame_sender(finding: Finding, signal: Signal, sender: Process, who: str) -> None:
+    name, program = words.signal_name(signal.number), words.program(sender).partition(":")[0]
+    if program in _SCHEDULERS:
+        scheduler, command = _SCHEDULERS[program]
+        finding.clause = f"{scheduler} ({program}) stopped {who} with {name}"
+        finding.notes.append("A scheduler does so at a time limit, a cancellation or a preemption.")
+        finding.advice.append(f"Ask {scheduler} for its reason with `{command}`.")
+    elif program == "timeout":
+        finding.cause, finding.clause = Cause.TIME_LIMIT, f"`timeout` stopped {who} with {name}"
+        finding.advice.append(f"Give it longer in `{words.shortened(' '.join(sender.argv), 80)}`.")
+    elif program in _MEMORY_WATCHERS:
+        finding.cause = Cause.OUT_OF_MEMORY
+        finding.clause = f"{program} killed {who} because the machine was running out of memory"
+        finding.advice.append("Use less memory or a larger machine.")
+    else:
+        side = {"job": ", in the same job", "outside": ", outside the job"}
+        known = f"{program} (process" if sender.argv or sender.executable else "a process (number"
+        finding.clause += f" from {known} {real_pid(sender)}{side.get(signal.sent_from or '', '')})"
+        if sender.argv:
+            finding.evidence.append(f"The sender was: {words.shortened(' '.join(sender.argv))}")

@@ -57,7 +57,8 @@ def _stated(case: Case) -> Finding | None:
             finding.confidence = "likely"
             if left:
                 finding.rank, finding.node = left.rank, left.node or case.step.node
-                finding.advice += [_ABORT_ON_EXCEPTION] * (clue.source == "python")
+                if clue.source == "python":
+                    finding.advice.append(_ABORT_ON_EXCEPTION)
             return finding
     return None
 

@@ -42,6 +42,16 @@ def launch_failed(case: Case, failure: LaunchFailure) -> Finding:
     return finding
 
 
+def _cannot_execute(case: Case, failure: LaunchFailure) -> Finding | None:
+    if failure.errno == errno.ENOEXEC:
+        return bad_interpreter(failure.path, None)
+    if failure.interpreter is not None:
+        return bad_interpreter(failure.path, failure.interpreter)
+    if failure.errno in (errno.ENOENT, errno.ENOTDIR):
+        return command_not_found(case, failure.path)
+    return not_executable(failure.path) if failure.errno in (errno.EACCES, errno.EPERM) else None
+
+
 def _launch_failed(case: Case, failure: LaunchFailure) -> Finding:
     path, code = failure.path, failure.errno
     what = f"{_STAGES[failure.stage]}, {path}," if failure.stage in _STAGES else path
@@ -61,14 +71,8 @@ def _launch_failed(case: Case, failure: LaunchFailure) -> Finding:
             Cause.RESOURCE_LIMIT, "its arguments and variables are too long", advice=[advice]
         )
     if failure.stage == "command":
-        if failure.interpreter is not None and code != errno.ENOEXEC:
-            return bad_interpreter(path, failure.interpreter)
-        if code == errno.ENOEXEC:
-            return bad_interpreter(path, None)
-        if code in (errno.ENOENT, errno.ENOTDIR):
-            return command_not_found(case, path)
-        if code in (errno.EACCES, errno.EPERM):
-            return not_executable(path)
+        if finding := _cannot_execute(case, failure):
+            return finding
     elif code in (errno.ENOENT, errno.ENOTDIR):
         if failure.stage == "output":
             advice = f"Create it first, with `mkdir -p {dirname(path)}`."

@@ -66,7 +66,7 @@ def _faults(case: Case) -> list[Finding]:
     faults += filter(None, (endings.killed_for_memory(case, step) for step in case.evidence.steps))
     # Between nodes the clocks cannot order a near tie, and an abort is how a rank loses its peer.
     doubt = SKEW if len(case.evidence.steps) > 1 else 0
-    faults.sort(key=lambda fault: (fault.at or 0) + doubt * (fault.signal == words.SIGABRT))
+    faults.sort(key=lambda fault: (fault.at or 0) + (doubt if fault.signal == words.SIGABRT else 0))
     faults = [fault for fault in faults if (fault.at or 0) <= case.interrupted_at]
     if (with_loader := under_dead_loader(case, faults)) is not faults:
         return with_loader

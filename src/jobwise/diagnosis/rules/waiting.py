@@ -12,6 +12,17 @@ from jobwise.model.units import format_size
 def waiting(wait: Waiting, asked: Resources, job: str) -> Finding:
     if wait.reason == "unsatisfiable":
         return _unsatisfiable(wait, asked, job)
+    finding = _by_reason(wait, asked, job)
+    if wait.detail and wait.reason not in ("site", "limit"):
+        finding.clause += f" ({wait.detail.rstrip('.')})"
+    if wait.stuck and wait.reason != "held":
+        finding.notes.append("It cannot start until somebody acts.")
+    finding.notes += wait.notes
+    finding.advice += wait.advice
+    return finding
+
+
+def _by_reason(wait: Waiting, asked: Resources, job: str) -> Finding:
     jobs = f"job{'' if len(wait.jobs) == 1 else 's'} {listed([str(n) for n in wait.jobs])}"
     finding = Finding(Cause.WAITING, "it is about to start")
     match wait.reason:
@@ -28,9 +39,10 @@ def waiting(wait: Waiting, asked: Resources, job: str) -> Finding:
             finding.clause = "the pool has no worker to run it"
             finding.advice.append("See the pool's state with `jobwise server status`.")
         case "resources":
-            finding.clause = _shortage(wait, asked, "free") or "the nodes are busy"
-            if wait.detail and not wait.jobs:
-                finding.clause = "no node can take it yet"
+            shortage = _shortage(wait, asked, "free") or "the nodes are busy"
+            finding.clause = (
+                "no node can take it yet" if wait.detail and not wait.jobs else shortage
+            )
             if wait.jobs:
                 finding.notes.append(f"Running now: {jobs}.")
         case "behind":
@@ -42,12 +54,6 @@ def waiting(wait: Waiting, asked: Resources, job: str) -> Finding:
                 finding.advice.append(f"Ask for less with `jobwise update {job}`.")
         case "site":
             finding.clause = f"it is {wait.detail}"
-    if wait.detail and wait.reason not in ("site", "limit"):
-        finding.clause += f" ({wait.detail.rstrip('.')})"
-    if wait.stuck and wait.reason != "held":
-        finding.notes.append("It cannot start until somebody acts.")
-    finding.notes += wait.notes
-    finding.advice += wait.advice
     return finding
 
 

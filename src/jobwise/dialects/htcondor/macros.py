@@ -82,7 +82,7 @@ class Macros:
             return "$"
         return self._expand(self.table[key], depth) if key in self.table else None
 
-    def _call(self, function: str, body: str, depth: int) -> str:
+    def _call(self, function: str, body: str, depth: int) -> str:  # noqa: C901
         if function in ("", "$") or function.upper() == "ENV":
             return self._variable(function, body, depth)
         body = self._expand(body, depth)

@@ -62,7 +62,7 @@ def write_submit_file(sheet: Sheet) -> str:
     if spec.array and spec.array.limit and len(spec.array.ranges) > 1:
         lines.remove(f"max_materialize = {spec.array.limit}")  # it allows one statement only
         sheet.lose("a limit of running tasks on several ranges")
-    return "\n".join([*lines, *["queue"] * (not spec.array), ""])
+    return "\n".join([*lines, *(["queue"] if not spec.array else []), ""])
 
 
 def _command(sheet: Sheet) -> dict[str, str]:
@@ -229,5 +229,11 @@ def _commands(task: JobSpec, marks: dict[str, str]) -> list[str]:
     assigned = [word(name + b"=" + task.env[name]) for name in (task.exports or Exports()).assigned]
     streams = (("<", task.stdin), (">", task.stdout), ("2>", task.stderr))
     redirections = [operator + path(pattern) for operator, pattern in streams if pattern]
-    words = ["exec", *["env"] * bool(assigned), *assigned, *map(word, task.argv), *redirections]
-    return [*commands, " ".join(words + ["2>&1"] * task.join_streams)]
+    words = [
+        "exec",
+        *(["env"] if assigned else []),
+        *assigned,
+        *map(word, task.argv),
+        *redirections,
+    ]
+    return [*commands, " ".join(words + (["2>&1"] if task.join_streams else []))]

@@ -135,13 +135,15 @@ def _print_automatically(letters: str, expressions: list[str], ads: Sequence[Att
         for line, ad in zip(lines, ads, strict=True):
             line.insert(0, layout.format(ad.get("ClusterId", 0), ad.get("ProcId", 0)))
     if "h" in letters and lines:
-        lines.insert(0, [" ID"] * ("j" in letters) + expressions)
+        lines.insert(0, ([" ID"] if "j" in letters else []) + expressions)
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines = [list(map(str.ljust, line, widths)) for line in lines]
         lines[0][-1] = lines[0][-1].rstrip()
-    between = "," * ("," in letters) + ("\n" if "n" in letters else "\t" if "t" in letters else " ")
+    between = ("," if "," in letters else "") + (
+        "\n" if "n" in letters else "\t" if "t" in letters else " "
+    )
     for line in lines:
-        print("\n" * ("g" in letters) + between.join(line))
+        print(("\n" if "g" in letters else "") + between.join(line))
 
 
 def _print_by_layouts(pairs: list[tuple[str, str]], ads: Sequence[Attributes]) -> None:

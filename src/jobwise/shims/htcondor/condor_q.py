@@ -154,14 +154,14 @@ def _print_running(rows: list[Row]) -> None:
 
 def _print_batches(rows: list[Row]) -> None:
     shows_held = not rows or any(row.state == "held" for row in rows)
-    titles = ["DONE", "RUN ", "IDLE", *["HOLD"] * shows_held, "TOTAL"]
+    titles = ["DONE", "RUN ", "IDLE", *(["HOLD"] if shows_held else []), "TOTAL"]
     lines = [("OWNER", "BATCH_NAME", "SUBMITTED", titles, "JOB_IDS")]
     for number, group in groupby(rows, lambda row: row.job.id):
         own = list(group)
         first, job = own[0], own[0].job
         last = max((span[-1] for row in own for span in row.indices()), default=None)
         counts = [sum(job.counts.get(state, 0) for state in FINISHED)]
-        states = ["running", "pending", *["held"] * shows_held]
+        states = ["running", "pending", *(["held"] if shows_held else [])]
         counts += [sum(len(row.positions) for row in own if row.state == state) for state in states]
         cells = [str(count or "_") for count in (*counts, sum(job.counts.values()))]
         ids = ads.proc_id(first) + ("" if last == first.index else f"-{last}")

@@ -132,7 +132,9 @@ def showstart(call: Call) -> int:
             "ERROR:    'showstart' failed",
             f"ERROR:  cannot determine start time for job '{_name(row)}'",
         )
-    print(f"job {_name(row)} requires {row.cpus} proc{'s' * (row.cpus > 1)} for {_span(limit)}")
+    print(
+        f"job {_name(row)} requires {row.cpus} proc{'s' if row.cpus > 1 else ''} for {_span(limit)}"
+    )
     print(f"Earliest start in      {_span(start - now):>11} on {date(start, _DATE)}")
     end = f"{_span(start + limit - now):>11} on {date(start + limit, _DATE)}" if limit else ""
     print(f"Earliest completion in {end or _NEVER_ENDS:>11}")

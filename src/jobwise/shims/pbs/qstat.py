@@ -54,7 +54,11 @@ def _chosen(call: Call, flags: Flags) -> tuple[list[Row], int]:
             status = terms.JOB_FINISHED
         else:
             rows += singly(found) if target.tasks else _with_parents(found, tasks="-t" in flags)
-    states = "F" * ("-H" in flags) + "RB" * ("-r" in flags) + "QH" * ("-i" in flags)
+    states = (
+        ("F" if "-H" in flags else "")
+        + ("RB" if "-r" in flags else "")
+        + ("QH" if "-i" in flags else "")
+    )
     users = [user.partition("@")[0] for user in flags.items("-u")]
     rows = [row for row in rows if not states or terms.state(row) in states]
     rows = [row for row in rows if row.job.array or "-J" not in flags]
@@ -100,7 +104,7 @@ def _print_alternative(call: Call, rows: list[Row], flags: Flags) -> None:
     print("--------------- -------- -------- ---------- ------ --- --- ------ ----- - -----")
     for number, row in enumerate(rows):
         limit = row.job.resources.time_limit
-        more = [terms.exec_host(row) or " -- "] * ("-n" in flags)
+        more = [terms.exec_host(row) or " -- "] if "-n" in flags else []
         if "-s" in flags:
             is_explained = row.state != "running" and number < MAX_ESTIMATES
             more.append(why(call.pool, row) if is_explained else " -- ")

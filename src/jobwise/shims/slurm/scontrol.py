@@ -93,7 +93,7 @@ def _update(call: Call, words: list[str]) -> int:
                 ids.append(value)
             case "timelimit":
                 seconds = reader.parse_time(value.removeprefix("+"))
-                plus = "+" * value.startswith("+")
+                plus = "+" if value.startswith("+") else ""
                 options["time"] = f"{plus}{seconds or 0:.0f}s" if seconds or plus else "none"
             case "arraytaskthrottle":
                 limit = whole(value)

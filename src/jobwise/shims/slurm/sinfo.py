@@ -86,7 +86,9 @@ _OF_A_NODE = [
 ]
 FIELDS: list[Field[Line]] = [
     *_OF_A_NODE,
-    Field("P", "partition", "PARTITION", lambda x: x.partition + "*" * (x.partition == QUEUE)),
+    Field(
+        "P", "partition", "PARTITION", lambda x: x.partition + ("*" if x.partition == QUEUE else "")
+    ),
     Field("R", "partitionname", "PARTITION", lambda line: line.partition),
     Field("D", "nodes", "NODES", lambda line: len(line.nodes)),
     Field("N", "nodelist", "NODELIST", lambda x: hostlist.compress(n.name for n in x.nodes)),

@@ -305,5 +305,5 @@ def _conclude(processes: list[Process]) -> int:
     for (host, status), group in groupby(failed, lambda entry: entry[:2]):
         ranks = [rank for _, _, rank in group]
         how = signal.strsignal(-status) if status < 0 else f"Exited with exit code {status}"
-        say(f"srun: error: {host}: task{'s' * (len(ranks) > 1)} {number_list(ranks)}: {how}")
+        say(f"srun: error: {host}: task{'s' if len(ranks) > 1 else ''} {number_list(ranks)}: {how}")
     return max(map(shell_status, processes))

@@ -43,9 +43,17 @@ class GridEngine(ScriptAdapter):
     def submission(self, request: Request) -> tuple[list[str], bytes]:
         words = ["qsub", *self.size_flags(request.spec), "-terse", "-r", "n"]
         words += ["-N", plain_name(request.spec.name), "-S", "/bin/sh", "-b", "n"]
-        words += ["-wd", request.folder, "-o", request.output, "-j", "y", *["-V"] * request.exports]
+        words += [
+            "-wd",
+            request.folder,
+            "-o",
+            request.output,
+            "-j",
+            "y",
+            *(["-V"] if request.exports else []),
+        ]
         if array := request.array:
-            words += ["-t", array_text(array), *["-tc", str(array.limit)] * bool(array.limit)]
+            words += ["-t", array_text(array), *(["-tc", str(array.limit)] if array.limit else [])]
         for flag, paired in (("-hold_jid", False), ("-hold_jid_ad", True)):
             if jobs := [job for wanted, job in request.after if wanted.paired == paired]:
                 words += [flag, ",".join(jobs)]
@@ -113,7 +121,7 @@ class GridEngine(ScriptAdapter):
                         papers.running = report.phase == "running"
                         if not (papers.running or report.stuck):
                             papers.waiting = ": ".join(filter(None, [report.words, reason]))
-        accounted = self.commands.run("qacct", "-j", whole, *["-t", task] * bool(task))
+        accounted = self.commands.run("qacct", "-j", whole, *(["-t", task] if task else []))
         if accounted.status and "not found" not in accounted.err + accounted.out:
             dossier.gaps.append(str(failure("qacct", accounted)))
         for record in _blocks(accounted.out):

@@ -103,7 +103,10 @@ class HtCondor(Adapter):
     def investigate(self, job: str, dossier: Dossier) -> None:
         cluster, _, proc = job.partition(".")
         which = f"ClusterId == {int(cluster)}" + (f" && ProcId == {int(proc)}" if proc else "")
-        for words in (("condor_q", "-allusers"), ("condor_history", *["-limit", "1"] * bool(proc))):
+        for words in (
+            ("condor_q", "-allusers"),
+            ("condor_history", *(["-limit", "1"] if proc else [])),
+        ):
             try:
                 ads = self._ads(words[0], which, _TOLD, *words[1:])
             except SiteError as error:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 
 from jobwise.dialects.lsf.writer import CONDITIONS
-from jobwise.dialects.sheet import array_text
+from jobwise.dialects.sheet import array_text, limit_text
 from jobwise.sites.adapter import (
     SITE_ENDINGS,
     Adapter,
@@ -46,12 +46,12 @@ class Lsf(ScriptAdapter):
     def submission(self, request: Request) -> tuple[list[str], bytes]:
         name = plain_name(request.spec.name)
         if array := request.array:
-            name += f"[{array_text(array)}]" + f"%{array.limit}" * bool(array.limit)
+            name += f"[{array_text(array)}]{limit_text(array)}"
         words = ["bsub", *self.size_flags(request.spec), "-rn", "-J", name]
         words += ["-cwd", request.folder, "-o", request.output]
         if request.after:
             awaited = (
-                f"{CONDITIONS[wanted.until]}({job}{'[*]' * wanted.paired})"
+                f"{CONDITIONS[wanted.until]}({job}{'[*]' if wanted.paired else ''})"
                 for wanted, job in request.after
             )
             words += ["-w", " && ".join(awaited), "-ti"]

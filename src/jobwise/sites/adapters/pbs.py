@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from jobwise.diagnosis.readers.schedulers import PBS_CODES
 from jobwise.dialects.headers import AFTER
+from jobwise.dialects.sheet import limit_text
 from jobwise.model.units import clock_seconds
 from jobwise.sites.adapter import (
     Adapter,
@@ -44,11 +45,11 @@ class Pbs(ScriptAdapter):
         words = ["qsub", *self.size_flags(request.spec), "-r", "y" if request.array else "n"]
         # PBS insists that an array be rerunnable. A second start finds the claim, and runs nothing.
         words += ["-N", plain_name(request.spec.name), "-S", "/bin/sh"]
-        words += ["-o", request.output, "-j", "oe", *["-V"] * request.exports]
+        words += ["-o", request.output, "-j", "oe", *(["-V"] if request.exports else [])]
         if array := request.array:
             first, last, step = array.ranges[0]
             last, step = (last, step) if last > first else (first + 1, 2)  # the end must be higher
-            words += ["-J", f"{first}-{last}:{step}" + f"%{array.limit}" * bool(array.limit)]
+            words += ["-J", f"{first}-{last}:{step}{limit_text(array)}"]
         if request.after:
             awaited = ",".join(f"{AFTER[wanted.until]}:{job}" for wanted, job in request.after)
             words += ["-W", f"depend={awaited}"]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from jobwise.dialects.headers import AFTER
-from jobwise.dialects.sheet import array_text
+from jobwise.dialects.sheet import array_text, limit_text
 from jobwise.model import hostlist
 from jobwise.model.spec import Dependency, JobSpec
 from jobwise.model.text import one_line
@@ -100,7 +100,7 @@ class Slurm(ScriptAdapter):
         output = output_of(request.folder, request.tag, "%a" if request.array else None)
         words += [f"--chdir={request.folder}", f"--output={output}"]
         if array := request.array:
-            words.append(f"--array={array_text(array)}" + f"%{array.limit}" * bool(array.limit))
+            words.append(f"--array={array_text(array)}{limit_text(array)}")
         last = site_flags(request.site, "-p", "-A")
         if request.after:
             awaited = ",".join(_dependency(*each) for each in request.after)

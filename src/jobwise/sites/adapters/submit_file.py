@@ -46,7 +46,7 @@ def submit_file(request: Request) -> bytes:
         "accounting_group": _text(request.site.account or ""),
         "executable": script,
         "arguments": "$(Process)",
-        "getenv": "true" * request.exports,
+        "getenv": ("true" if request.exports else ""),
         "max_materialize": str(request.array.limit or "") if request.array else "",
     }
     lines = [f"{key} = {value}" for key, value in values.items() if value]
