@@ -31,6 +31,10 @@ def note_stated_failure(case: Case, finding: Finding) -> None:
 def _is_fatal(case: Case, clue: Clue) -> bool:
     if clue.excused or clue.source in SCHEDULERS or clue.role not in (Role.REASON, Role.ERROR):
         return False
+    if (
+        clue.signal or clue.statuses or clue.source == "sanitizer"
+    ) and not case.step.trace.untraced:
+        return False  # its process would have ended that way, and the recorder saw none that did
     if Trait.FINAL in clue.traits or clue.cause == Cause.NOT_CONVERGED:
         return clue.role == Role.REASON or clue.work_after <= NEAR
     if case.step.trace.complaints:
