@@ -17,9 +17,9 @@ from harness import JOBWISE, SLOTS, complete, pool, quietly, summary, timed
 from jobwise import Client
 from jobwise.client.options import build_spec
 from jobwise.client.pool import Pool
-from jobwise.model.evidence import Step
-from jobwise.model.journal import Ended
-from jobwise.model.settings import Home, NodeOffer
+from jobwise.model.failure.evidence import Step
+from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.settings import Home, NodeOffer
 from jobwise.transport import orders
 from jobwise.transport.envelope import Envelope, seal
 from jobwise.transport.keys import keys_of, read_invitation

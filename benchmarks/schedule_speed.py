@@ -10,13 +10,13 @@ import statistics
 import sys
 import time
 
-from jobwise.model.evidence import Step
-from jobwise.model.gpu import Gpu
-from jobwise.model.journal import Ended
-from jobwise.model.queue import Credentials, Job
+from jobwise.model.failure.evidence import Step
+from jobwise.model.job.gpu import Gpu
+from jobwise.model.job.spec import Resources
+from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.queue import Credentials, Job
+from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.ranges import RangeSet
-from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import Resources
 from jobwise.model.units import GIB, MIB
 from jobwise.scheduler.scheduler import Scheduler
 

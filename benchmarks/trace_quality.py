@@ -15,10 +15,10 @@ import time
 from workloads import RECIPES, generate
 
 from jobwise.investigate.swf import read_trace
-from jobwise.model.policy import NAMED_POLICIES
-from jobwise.model.queue import Credentials
-from jobwise.model.settings import NodeOffer
-from jobwise.model.workload import Arrival
+from jobwise.model.pool.policy import NAMED_POLICIES
+from jobwise.model.pool.queue import Credentials
+from jobwise.model.pool.settings import NodeOffer
+from jobwise.model.pool.workload import Arrival
 from jobwise.scheduler.simulation import simulate
 
 JOBS = 4000

@@ -16,7 +16,7 @@ from pathlib import Path
 from jobwise.diagnosis.readers.output import Knowledge
 from jobwise.diagnosis.signatures.library import Library, built_in
 from jobwise.investigate.explain import explanation
-from jobwise.investigate.logs import load_logs
+from jobwise.investigate.logs.loading import load_logs
 from jobwise.render.explanation import explanation_text
 
 GREP = re.compile("error|fatal|fail|abort|killed", re.IGNORECASE)

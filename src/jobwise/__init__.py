@@ -7,9 +7,9 @@ TYPE_CHECKING = False  # as in `typing`, which must not be imported before `main
 if TYPE_CHECKING:
     from jobwise.client.api import Client, Job
     from jobwise.investigate.explain import explain
-    from jobwise.model.diagnosis import Diagnosis
     from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable, UnknownJob
-    from jobwise.model.status import JobStatus
+    from jobwise.model.failure.diagnosis import Diagnosis
+    from jobwise.model.pool.status import JobStatus
 
 __all__ = [
     "Client",

@@ -4,7 +4,7 @@ import pytest
 from support.machine import need
 
 from jobwise import explain
-from jobwise.model.frames import location, own_frame
+from jobwise.model.failure.frames import location, own_frame
 
 NOISE = "ERROR: plugin 7 could not be opened"
 RUN = f"""echo '{NOISE}'

@@ -17,7 +17,7 @@ from jobwise.context import libraries
 from jobwise.context.capture import capture
 from jobwise.context.command import find_command, interpreter_of
 from jobwise.diagnosis.differences import differences
-from jobwise.model.context import Context
+from jobwise.model.job.context import Context
 from jobwise.system.elf import read_linking
 
 PATH = {b"PATH": b"/usr/bin:/bin"}

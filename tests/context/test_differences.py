@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobwise.diagnosis.differences import differences, summarise
-from jobwise.model.context import UNLIMITED, Context, Library, LibraryFolder, Program
-from jobwise.model.secrets import hidden
+from jobwise.model.job.context import UNLIMITED, Context, LibraryFolder, Program, SharedLibrary
+from jobwise.model.secrets.hiding import hidden
 from jobwise.model.units import KIB, MIB
 
 TOKEN = "ghp_4f9a1c7e2b8d4036a5c1"
@@ -34,7 +34,7 @@ def test_a_users_own_mpi_setting_is_one():
 
 def test_the_most_relevant_come_first():
     def side(path, env, stack):
-        library = Library("libmesh.so", path, path and "LD_LIBRARY_PATH")
+        library = SharedLibrary("libmesh.so", path, path and "LD_LIBRARY_PATH")
         command = Program("./heat", "/w/heat", libraries=(library,))
         return context(env, command=command, limits={"stack": stack})
 
@@ -112,7 +112,9 @@ def test_another_interpreter_but_not_another_name_for_the_same():
 
 def test_a_library_that_the_program_pins_is_not_blamed_on_the_shell():
     shell = context(library_folders=(LibraryFolder("/conda/lib", ("libz.so.1",)),))
-    pinned = Program("heat", "/w/heat", libraries=(Library("libz.so.1", "/w/libz.so.1", "RPATH"),))
+    pinned = Program(
+        "heat", "/w/heat", libraries=(SharedLibrary("libz.so.1", "/w/libz.so.1", "RPATH"),)
+    )
     assert texts(shell, context(programs=(pinned,))) == []
 
 

@@ -10,9 +10,18 @@ from hypothesis import strategies as st
 
 from jobwise.diagnosis.engine import diagnose, diagnose_array
 from jobwise.diagnosis.signatures.library import built_in
-from jobwise.model.context import Context
-from jobwise.model.evidence import ArrayEvidence, Evidence, Step
-from jobwise.model.trace import Frame, Process, ProcessEnd, Signal, Snapshot, Stack, Trace, Variable
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Step
+from jobwise.model.failure.trace import (
+    Frame,
+    Process,
+    ProcessEnd,
+    Signal,
+    Snapshot,
+    Stack,
+    Trace,
+    Variable,
+)
+from jobwise.model.job.context import Context
 from jobwise.render.explanation import explanation_json, explanation_text
 
 KEYS = {"cause", "summary", "confidence", "signal", "rank", "node", "frames", "evidence", "advice"}

@@ -1,8 +1,8 @@
 import pytest
 
 from jobwise.diagnosis.engine import diagnose
-from jobwise.model.evidence import Evidence, Output, Step
-from jobwise.model.trace import Process, ProcessEnd, Signal, Trace
+from jobwise.model.failure.evidence import Evidence, Output, Step
+from jobwise.model.failure.trace import Process, ProcessEnd, Signal, Trace
 
 ABORT = "MPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD\nwith errorcode 4.\n"
 NO_CONNECTION = "WARNING: Open MPI failed to TCP connect to a peer MPI process.  This\n"

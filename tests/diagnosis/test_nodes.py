@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from jobwise.diagnosis.engine import diagnose
-from jobwise.model.evidence import (
+from jobwise.model.failure.evidence import (
     Evidence,
     LaunchFailure,
     MemoryPressure,
@@ -14,8 +14,8 @@ from jobwise.model.evidence import (
     Stop,
     Usage,
 )
-from jobwise.model.spec import Resources
-from jobwise.model.trace import Frame, Process, ProcessEnd, Signal, Snapshot, Stack, Trace
+from jobwise.model.failure.trace import Frame, Process, ProcessEnd, Signal, Snapshot, Stack, Trace
+from jobwise.model.job.spec import Resources
 from jobwise.model.units import GIB
 
 DAEMON = Process(10, 1, "/usr/bin/orted", ("orted",))

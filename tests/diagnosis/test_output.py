@@ -3,7 +3,7 @@
 import pytest
 
 from jobwise.diagnosis.engine import diagnose
-from jobwise.model.evidence import Evidence, Output, Step
+from jobwise.model.failure.evidence import Evidence, Output, Step
 
 LOADING = "./a: error while loading shared libraries: libfftw3.so.3: "
 TRACEBACK = 'Traceback (most recent call last):\n  File "fit.py", line 2, in <module>\n    go()\n'

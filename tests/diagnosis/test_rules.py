@@ -5,9 +5,8 @@ import errno
 import pytest
 
 from jobwise.diagnosis.engine import diagnose, diagnose_array
-from jobwise.diagnosis.rules.instructions import x86_features
-from jobwise.model.context import Context
-from jobwise.model.evidence import (
+from jobwise.diagnosis.rules.signals.instructions import x86_features
+from jobwise.model.failure.evidence import (
     ArrayEvidence,
     Evidence,
     Filesystem,
@@ -21,8 +20,7 @@ from jobwise.model.evidence import (
     UsagePoint,
     Waiting,
 )
-from jobwise.model.spec import Resources
-from jobwise.model.trace import (
+from jobwise.model.failure.trace import (
     Frame,
     Process,
     ProcessEnd,
@@ -33,6 +31,8 @@ from jobwise.model.trace import (
     Untraced,
     Variable,
 )
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import Resources
 from jobwise.model.units import GIB, MIB
 from jobwise.render.explanation import explanation_text
 

@@ -5,7 +5,7 @@ import pytest
 from support.jobfiles import CASES, EXPECTED, read
 
 from jobwise.dialects.write import convert
-from jobwise.model.jobfile import DIALECTS
+from jobwise.model.job.jobfile import DIALECTS
 from jobwise.render.check import check_json
 
 each_case = pytest.mark.parametrize("case", EXPECTED, ids=lambda case: case["file"])

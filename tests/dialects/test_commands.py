@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 from support.machine import build
 
-from jobwise.cli import check, convert
+from jobwise.cli.job_files import check, convert
 from jobwise.model.errors import InvalidRequest
 
 

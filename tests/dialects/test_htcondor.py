@@ -12,13 +12,12 @@ from jobwise.dialects.htcondor import classads, events, policy
 from jobwise.dialects.htcondor.tasks import task_spec
 from jobwise.dialects.read import read_text
 from jobwise.dialects.write import convert
-from jobwise.execution.transfer import TransferFailed, stage_in, stage_out
-from jobwise.model.context import Context
+from jobwise.execution.setup.transfer import TransferFailed, stage_in, stage_out
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.htcondor import Transfer
-from jobwise.model.jobfile import JobFileError
-from jobwise.model.queue import HELD_BY_OWNER
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.context import Context
+from jobwise.model.job.jobfile import JobFileError
+from jobwise.model.job.spec import JobSpec, Transfer
+from jobwise.model.pool.queue import HELD_BY_OWNER
 from jobwise.model.units import GIB
 
 
@@ -98,7 +97,7 @@ def test_requirements_and_rank_choose_nodes():
 
 
 def history(state="running", **facts):
-    return policy.History(1, 0, state, 0, 0, **facts)
+    return policy.TaskHistory(1, 0, state, 0, 0, **facts)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +142,7 @@ def test_a_missing_library_is_named(monkeypatch):
 
 
 def test_htcondor_reads_the_event_log(condor_tools, site_folder):
-    first, second = events.Stamp(12, 0, 1.8e9), events.Stamp(12, 1, 1.8e9)
+    first, second = events.EventStamp(12, 0, 1.8e9), events.EventStamp(12, 1, 1.8e9)
     log = site_folder / "log"
     unfinished = [
         *(events.submitted(stamp, "login") for stamp in (first, second)),

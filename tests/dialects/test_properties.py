@@ -7,10 +7,10 @@ from support.jobfiles import launch_of, read, shell
 from jobwise.dialects.htcondor import commands, syntax
 from jobwise.dialects.script import PREFIXES, language_of
 from jobwise.dialects.write import write
-from jobwise.model.arrays import Array
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import DIALECTS, JobFileError
-from jobwise.model.spec import Dependency, Exports, JobSpec, Resources
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.jobfile import DIALECTS, JobFileError
+from jobwise.model.job.spec import Dependency, Exports, JobSpec, Resources
 from jobwise.model.units import MIB
 from jobwise.render.check import check_json, check_text
 

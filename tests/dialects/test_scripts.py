@@ -4,8 +4,8 @@ import pytest
 from support.jobfiles import SHELL, execute, launch_of, read
 
 from jobwise.dialects.slurm import reader as slurm
-from jobwise.model.jobfile import JobFileError
-from jobwise.model.spec import Dependency, WarningSignal
+from jobwise.model.job.jobfile import JobFileError
+from jobwise.model.job.spec import Dependency, WarningSignal
 from jobwise.render.check import check_json
 
 KEYS = ("tasks", "nodes", "total_cpus", "gpus_per_node", "time_limit_s", "memory_mib_per_node")

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support.machine import build, eventually, need, need_root
 
-from jobwise.execution.clocks import after_clock_was_set
-from jobwise.model.evidence import Step, Stop, Warned
+from jobwise.execution.watching.clocks import after_clock_was_set
+from jobwise.model.failure.evidence import Step, Stop, Warned
 
 DAY = 86400
 WAIT = "touch up; until [ -e go ]; do sleep 0.05; done"

@@ -10,12 +10,12 @@ import pytest
 from support.machine import eventually
 from support.pool import kill
 
-from jobwise.model.context import Context
-from jobwise.model.evidence import Step
-from jobwise.model.journal import Ended
-from jobwise.model.queue import Job
-from jobwise.model.settings import Home
-from jobwise.model.spec import Dependency, JobSpec
+from jobwise.model.failure.evidence import Step
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import Dependency, JobSpec
+from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.queue import Job
+from jobwise.model.pool.settings import Home
 from jobwise.model.users import Origin
 from jobwise.store.recovery import MAX_CHECKED_SIZE, PoolStore
 

@@ -10,7 +10,7 @@ import zmq
 from msgspec import inspect
 from support.machine import eventually
 
-from jobwise.model.settings import Home, NodeOffer
+from jobwise.model.pool.settings import Home, NodeOffer
 from jobwise.transport import orders, requests
 from jobwise.transport.discovery import connect
 from jobwise.transport.envelope import Envelope, seal

@@ -17,7 +17,7 @@ from jobwise.diagnosis.rules.case import Case
 from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.investigate.records import read_record
-from jobwise.model.gpu import GpuAccess
+from jobwise.model.job.gpu import GpuAccess
 
 pytestmark = pytest.mark.xdist_group("nvcc")
 

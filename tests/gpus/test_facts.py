@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from jobwise.diagnosis.differences import differences
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts, wants_a_card
-from jobwise.model.context import Context, Library, Program
-from jobwise.model.evidence import Evidence, Step
-from jobwise.model.gpu import GpuAccess
+from jobwise.model.failure.evidence import Evidence, Step
+from jobwise.model.job.context import Context, Program, SharedLibrary
+from jobwise.model.job.gpu import GpuAccess
 
 DEVICES = ("/dev/nvidia0", "/dev/nvidia1", "/dev/nvidiactl")
 SOUND = GpuAccess("550.54.14", "/usr/lib/libcuda.so.550.54.14", DEVICES)
@@ -26,7 +26,7 @@ def judged(access=SOUND, asked=1, program=CUDA, finding=None, job="4", env=None,
 
 
 def linked_with(name):
-    return Program("./a", "/w/a", libraries=(Library(name, f"/opt/{name}"),))
+    return Program("./a", "/w/a", libraries=(SharedLibrary(name, f"/opt/{name}"),))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import sys
 import pytest
 from support.machine import build, eventually, is_running, need
 
-from jobwise.investigate import bisect_scratch
+from jobwise.investigate.bisect import scratch
 from jobwise.model.errors import InvalidRequest
 
 NOISE = {f"SETTING_{number:03}": "1" for number in range(200)}
@@ -187,19 +187,19 @@ def test_every_run_gets_a_fresh_scratch_copy_however_it_names_the_directory(shel
 
 def test_a_directory_too_large_to_copy_is_refused(tmp_path):
     with open(tmp_path / "mesh", "wb") as sparse:
-        sparse.truncate(bisect_scratch.MAX_BYTES + 1)
+        sparse.truncate(scratch.MAX_BYTES + 1)
     with pytest.raises(InvalidRequest, match="too large for a scratch copy"):
-        bisect_scratch.check_size(os.fsencode(tmp_path))
+        scratch.check_size(os.fsencode(tmp_path))
 
 
 def test_a_copy_made_inside_its_original_does_not_copy_itself(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     (tmp_path / "input").touch()
     os.mkfifo(tmp_path / "pipe")
-    with bisect_scratch.scratch_copy(os.fsencode(tmp_path)) as copy:
+    with scratch.scratch_copy(os.fsencode(tmp_path)) as copy:
         assert os.listdir(copy) == [b"input"]
 
 
 def test_only_whole_paths_are_led_into_the_copy():
     word = b"-o=/w/run:/w/run/x /w/run2 /other/w/run"
-    assert bisect_scratch.redirected(word, b"/w/run", b"/c") == b"-o=/c:/c/x /w/run2 /other/w/run"
+    assert scratch.redirected(word, b"/w/run", b"/c") == b"-o=/c:/c/x /w/run2 /other/w/run"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobwise.investigate.bisect_search import PASSED, TIMED_OUT, search
+from jobwise.investigate.bisect.search import PASSED, TIMED_OUT, search
 
 
 def searched(count, outcome, **options):

@@ -7,11 +7,11 @@ import pytest
 
 from jobwise.context.capture import capture
 from jobwise.diagnosis.engine import diagnose, diagnose_array
-from jobwise.investigate import bundle
-from jobwise.investigate.bundle import read_bundle, write_bundle
+from jobwise.investigate.bundle import archive
+from jobwise.investigate.bundle.archive import read_bundle, write_bundle
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence, Output, Step, Stop, TaskGroup
-from jobwise.model.trace import Frame, Process, Signal, Snapshot, Stack, Trace, Variable
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Output, Step, Stop, TaskGroup
+from jobwise.model.failure.trace import Frame, Process, Signal, Snapshot, Stack, Trace, Variable
 from jobwise.render.explanation import explanation_text
 
 TOKEN = "ghp_4f9a1c7e2b8d4036a5c1"
@@ -52,7 +52,7 @@ def packed(evidence, path, verbose=False):
     write_bundle(evidence, str(path), explanation=explanation_text(diagnosis, verbose=verbose))
     with zipfile.ZipFile(path) as archive:
         files = {name: archive.read(name).decode() for name in archive.namelist()}
-    stored = msgspec.json.decode(files["evidence.json"], type=bundle._Contents)
+    stored = msgspec.json.decode(files["evidence.json"], type=archive._Contents)
     return files | {"decoded": repr(stored)}
 
 
@@ -190,7 +190,7 @@ def test_other_zip_files_get_a_clear_message(tmp_path, files, message):
 
 
 def test_a_small_file_that_unpacks_to_a_huge_one_is_refused(tmp_path):
-    path = zipped(tmp_path / "b.zip", {"evidence.json": b" " * (bundle.MAX_SIZE + 1)})
+    path = zipped(tmp_path / "b.zip", {"evidence.json": b" " * (archive.MAX_SIZE + 1)})
     with pytest.raises(InvalidRequest, match="too large"):
         read_bundle(path)
 

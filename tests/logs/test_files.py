@@ -161,7 +161,7 @@ def test_a_failure_in_the_middle_of_a_large_log_keeps_its_line(tmp_path):
 def test_reading_logs_loads_nothing_that_needs_linux(tmp_path):
     (tmp_path / "log").write_text(KILLED)
     script = (
-        "import sys, jobwise.cli.why; jobwise.explain('log');"
+        "import sys, jobwise.cli.failures.why; jobwise.explain('log');"
         "print([m for m in sys.modules if m.startswith(('drgn', 'pystack', 'jobwise.recorder',"
         " 'jobwise.system.libc', 'jobwise.execution', 'jobwise.client'))])"
     )

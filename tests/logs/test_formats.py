@@ -8,7 +8,7 @@ from jobwise.diagnosis.engine import diagnose
 from jobwise.diagnosis.readers.logs import read_logs
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.signatures.library import built_in
-from jobwise.model.evidence import Evidence, Output, Step
+from jobwise.model.failure.evidence import Evidence, Output, Step
 
 # Each case: `== cause [signal [function [rank]]]`, with - for none, and then its text.
 CASES = r"""

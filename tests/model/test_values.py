@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobwise.model.arrays import parse_array
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import Output, Step, Stop
+from jobwise.model.failure.evidence import Output, Step, Stop
+from jobwise.model.job.arrays import parse_array
 from jobwise.model.ranges import RangeSet
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets.hiding import Secrets
 from jobwise.model.text import command_text, one_line
 from jobwise.model.units import format_duration, format_size, parse_duration, parse_size
 

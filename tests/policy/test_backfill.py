@@ -3,8 +3,8 @@ import math
 import pytest
 from support.scheduling import ADA, BOB, CY, Bench, node
 
-from jobwise.model.gpu import Gpu
-from jobwise.model.policy import NAMED_POLICIES
+from jobwise.model.job.gpu import Gpu
+from jobwise.model.pool.policy import NAMED_POLICIES
 
 CARDS = Gpu("0"), Gpu("1")
 # Nodes; what runs; a job that needs all; one that fits beside the first.

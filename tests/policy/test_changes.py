@@ -3,12 +3,12 @@
 import pytest
 from support.scheduling import BOB, Bench, node
 
-from jobwise.model.evidence import Stop
-from jobwise.model.spec import Resources
-from jobwise.scheduler import cluster
-from jobwise.scheduler.calendar import Calendar
+from jobwise.model.failure.evidence import Stop
+from jobwise.model.job.spec import Resources
 from jobwise.scheduler.effects import JobFault
-from jobwise.scheduler.priority import Ranking
+from jobwise.scheduler.placing import cluster
+from jobwise.scheduler.placing.calendar import Calendar
+from jobwise.scheduler.policy.priority import Ranking
 
 
 def test_a_new_time_limit_reaches_a_running_task_and_moves_the_promise():

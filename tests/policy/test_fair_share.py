@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 from support.scheduling import ADA, BOB, CY, Bench, node
 
-from jobwise.model.charges import Charge
-from jobwise.model.gpu import Gpu
-from jobwise.model.queue import Credentials
+from jobwise.model.job.gpu import Gpu
+from jobwise.model.pool.charges import Charge
+from jobwise.model.pool.queue import Credentials
 
 
 def parts(bench, since):

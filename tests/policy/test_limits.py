@@ -4,9 +4,9 @@ import pytest
 from support.scheduling import ADA, BOB, CY, Bench, node
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.gpu import Gpu
-from jobwise.model.policy import Policy, Reservation
-from jobwise.model.spec import Resources
+from jobwise.model.job.gpu import Gpu
+from jobwise.model.job.spec import Resources
+from jobwise.model.pool.policy import Policy, Reservation
 
 CARDS = tuple(map(Gpu, "0123"))
 
@@ -148,7 +148,7 @@ def test_a_job_that_a_site_could_serve_waits_and_is_counted():
     scheduler = bench.scheduler
     wide = bench.submit(nodes=2, cpus=8)
     assert bench.why(wide).reason == "unsatisfiable"
-    scheduler.set_prospects({"hpc": (node("hpc", 8), 3600)})
+    scheduler.set_pilot_kinds({"hpc": (node("hpc", 8), 3600)})
     assert (bench.why(wide).detail, bench.why(wide).stuck) == ("it waits for nodes from hpc", False)
     assert scheduler.demand("hpc", 10) == 2
     bench.submit(tasks=10, cpus=2, memory=500)
@@ -157,13 +157,13 @@ def test_a_job_that_a_site_could_serve_waits_and_is_counted():
     assert (scheduler.demand("hpc", 10), scheduler.demand("hpc", 3)) == (7, 3)
     bench.submit(tasks=10**6)
     assert scheduler.demand("hpc", 5000) == 5000
-    scheduler.set_prospects({})
+    scheduler.set_pilot_kinds({})
     assert bench.why(wide).reason == "unsatisfiable"
 
 
 def test_no_more_nodes_are_wanted_than_limits_let_jobs_use():
     bench = Bench(node(cpus=0), policy="users.default.max_jobs = 9")
-    bench.scheduler.set_prospects({"hpc": (node("hpc", 4), 3600)})
+    bench.scheduler.set_pilot_kinds({"hpc": (node("hpc", 4), 3600)})
     job = bench.submit(tasks=1000)
     assert bench.scheduler.demand("hpc", 100) == 3
     bench.scheduler.update(job, 0, array_limit=4)

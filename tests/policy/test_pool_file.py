@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.policy import Policy, Terms
-from jobwise.model.policy_file import parse_policy, read_policy
+from jobwise.model.pool.policy import Policy, Terms
+from jobwise.model.pool.policy_file import parse_policy, read_policy
 
 EXAMPLE = Path(__file__).parents[2] / "examples/pool.toml"
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from support.scheduling import ADA, BOB, CY, Bench, node
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.gpu import Gpu
-from jobwise.model.policy import (
+from jobwise.model.job.gpu import Gpu
+from jobwise.model.pool.policy import (
     NAMED_POLICIES,
     Backfill,
     Policy,
@@ -18,7 +18,7 @@ from jobwise.model.policy import (
     Reservation,
     Terms,
 )
-from jobwise.model.queue import Credentials
+from jobwise.model.pool.queue import Credentials
 
 NODES = [node("a", 2, 100), node("b", 4, 60, gpus=(Gpu("0"), Gpu("1"))), node("c", 4, 100)]
 TIMES = st.sampled_from([1, 10, 60, 300])

@@ -2,7 +2,7 @@ import pytest
 from support.scheduling import BOB, Bench, node
 
 from jobwise.diagnosis.rules.waiting import waiting
-from jobwise.model.gpu import Gpu
+from jobwise.model.job.gpu import Gpu
 from jobwise.model.units import GIB
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from jobwise import explain
 from jobwise.diagnosis.engine import diagnose
-from jobwise.model.evidence import Evidence, MemoryPressure, Output, Step
-from jobwise.model.trace import Process, ProcessEnd, Signal, Trace, Untraced
+from jobwise.model.failure.evidence import Evidence, MemoryPressure, Output, Step
+from jobwise.model.failure.trace import Process, ProcessEnd, Signal, Trace, Untraced
 
 TORCHRUN = Process(10, argv=("torchrun",))
 PEER_GONE = "RuntimeError: [../gloo/transport/tcp/pair.cc:553] Connection closed by peer [::1]:68"

@@ -3,7 +3,7 @@
 import re
 import socket
 
-from jobwise.execution import frameworks
+from jobwise.execution.setup import frameworks
 
 SHOWS = "sh", "-c", "echo $MASTER_PORT"
 

@@ -16,7 +16,7 @@ from support.pool import keeper_of, kill, tracer_of
 from jobwise.client.options import build_spec
 from jobwise.client.pool import Pool
 from jobwise.model.ids import JobId
-from jobwise.model.settings import Home
+from jobwise.model.pool.settings import Home
 from jobwise.transport import requests
 from jobwise.transport.discovery import connect
 from jobwise.transport.envelope import Envelope, seal

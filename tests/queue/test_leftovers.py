@@ -58,9 +58,9 @@ from jobwise.diagnosis.engine import diagnose
 from jobwise.execution import leftovers
 from jobwise.execution.launch import Launch
 from jobwise.execution.standalone import run_alone
-from jobwise.execution.streams import FileStreams
-from jobwise.model.evidence import Evidence
-from jobwise.model.journal import Ended
+from jobwise.execution.stdio.streams import FileStreams
+from jobwise.model.failure.evidence import Evidence
+from jobwise.model.pool.journal import Ended
 
 leftovers.TRICKLE_PATIENCE = 0.5
 argv = b"sh", b"-c", b"(sleep 200; touch late) &"

@@ -8,13 +8,13 @@ from support.shims import Shell
 
 from jobwise import Client
 from jobwise.client.pool import IDS_AT_ONCE, Pool
-from jobwise.model.context import Context
 from jobwise.model.ids import JobId
-from jobwise.model.queue import Job
-from jobwise.model.settings import Home
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.queue import Job
+from jobwise.model.pool.settings import Home
 from jobwise.model.users import Origin
-from jobwise.server.pages import ROWS_PER_PAGE, TASKS_PER_STEP
+from jobwise.server.paging import ROWS_PER_PAGE, TASKS_PER_STEP
 from jobwise.store.search import JOBS_PER_STEP
 from jobwise.store.store import Store
 from jobwise.transport import requests

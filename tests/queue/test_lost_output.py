@@ -8,7 +8,7 @@ import pytest
 from support.machine import eventually, need_root
 from support.pool import Pool
 
-from jobwise.execution.output_file import OutputFile
+from jobwise.execution.stdio.streams import WatchedOutput
 from jobwise.system import libc
 
 CARELESS = "--", "sh", "-c", "seq 100000 2>/dev/null; true"
@@ -70,7 +70,7 @@ def test_a_quota_is_noticed_on_a_disk_with_room(tmp_path, monkeypatch):
         raise OSError(errno.EDQUOT, "")
 
     with open(tmp_path / "out", "ab", buffering=0) as file:
-        watched = OutputFile(file.fileno(), os.fstat(file.fileno()))
+        watched = WatchedOutput(file.fileno(), os.fstat(file.fileno()))
         file.write(bytes(4096))
         monkeypatch.setattr(libc, "reserve", refuse)
         watched.check(-1, last=True)

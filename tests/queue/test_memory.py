@@ -8,7 +8,7 @@ import tempfile
 import pytest
 from support.machine import eventually
 
-from jobwise.execution.memory_files import MemoryFiles
+from jobwise.execution.watching.memory_files import MemoryFiles
 
 LIMIT = "--memory", "100M"
 PREAMBLE = (

@@ -12,7 +12,7 @@ import pytest
 from support.machine import build, line_of, need, need_root
 from support.recording import Keeper, own_frames, values
 
-from jobwise.model.secrets import hidden
+from jobwise.model.secrets.hiding import hidden
 
 NULL = """
 #include <stdlib.h>

@@ -166,7 +166,7 @@ def test_samples_and_ignored_signals_do_not_interrupt_epoll(keeper):
 def test_a_killed_tracer_does_not_lose_a_signal_that_it_was_looking_at(tmp_path):
     setup = """
 import os
-from jobwise.recorder.tree import Tree
+from jobwise.recorder.tracing.tree import Tree
 Tree.on_signal = lambda *_: os.kill(os.getpid(), 9)
 """
     with Keeper(tmp_path, setup=setup) as keeper:
@@ -177,7 +177,7 @@ Tree.on_signal = lambda *_: os.kill(os.getpid(), 9)
 
 
 def test_a_fault_in_the_tracer_still_delivers_the_signal(tmp_path):
-    setup = "from jobwise.recorder.tree import Tree; Tree.on_signal = lambda *_: 1 / 0"
+    setup = "from jobwise.recorder.tracing.tree import Tree; Tree.on_signal = lambda *_: 1 / 0"
     with Keeper(tmp_path, setup=setup) as keeper:
         status, trace = keeper.run("sh", "-c", "kill -TERM $$; exit 0")
         assert (status, trace.ends[0].signal.number, trace.untraced) == (-15, 15, ())

@@ -10,8 +10,7 @@ import pytest
 from support.machine import need
 
 from jobwise.diagnosis.engine import diagnose, diagnose_array
-from jobwise.model.context import Context
-from jobwise.model.evidence import (
+from jobwise.model.failure.evidence import (
     ArrayEvidence,
     Evidence,
     Output,
@@ -22,8 +21,9 @@ from jobwise.model.evidence import (
     UsagePoint,
     Waiting,
 )
-from jobwise.model.spec import Resources
-from jobwise.model.trace import Frame, Process, Signal, Snapshot, Stack, Trace, Variable
+from jobwise.model.failure.trace import Frame, Process, Signal, Snapshot, Stack, Trace, Variable
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import Resources
 from jobwise.model.units import GIB, MIB
 from jobwise.render.html import explanation_page
 from jobwise.render.html_charts import BOTTOM, MAX_POINTS, charts

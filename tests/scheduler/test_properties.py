@@ -10,17 +10,17 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from jobwise.model.arrays import Array
-from jobwise.model.context import Context
-from jobwise.model.evidence import Step, Stop
-from jobwise.model.gpu import Gpu
-from jobwise.model.journal import Ended, Listening, Returned, Started
-from jobwise.model.queue import FINISHED, Job, Lease, Share
+from jobwise.model.failure.evidence import Step, Stop
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.context import Context
+from jobwise.model.job.gpu import Gpu
+from jobwise.model.job.spec import Dependency, JobSpec, Resources, Until
+from jobwise.model.pool.journal import Ended, Listening, Returned, Started
+from jobwise.model.pool.queue import FINISHED, Job, Lease, Share
+from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.ranges import only
-from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import Dependency, JobSpec, Resources, Until
+from jobwise.scheduler.pending.waiting import why_waiting
 from jobwise.scheduler.scheduler import Scheduler
-from jobwise.scheduler.waiting import why_waiting
 
 OFFERS = [NodeOffer("small", 2, 100), NodeOffer("large", 4, 60, (Gpu("0"), Gpu("1")))]
 pick = st.integers(0, 1000)

@@ -1,17 +1,17 @@
 import pytest
 
-from jobwise.model.arrays import Array
-from jobwise.model.context import Context
-from jobwise.model.evidence import Step, Stop
-from jobwise.model.gpu import Gpu
-from jobwise.model.journal import Ended, Listening, Returned, Started
-from jobwise.model.queue import CondorState, Job
+from jobwise.model.failure.evidence import Step, Stop
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.context import Context
+from jobwise.model.job.gpu import Gpu
+from jobwise.model.job.spec import Dependency, JobSpec, Resources
+from jobwise.model.pool.journal import Ended, Listening, Returned, Started
+from jobwise.model.pool.queue import CondorState, Job
+from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.ranges import RangeSet
-from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import Dependency, JobSpec, Resources
+from jobwise.scheduler.pending.waiting import why_waiting
 from jobwise.scheduler.reports import MAX_LEASE_SIZE
 from jobwise.scheduler.scheduler import Scheduler
-from jobwise.scheduler.waiting import why_waiting
 
 NODE = NodeOffer("n1", 2, 1000)
 

@@ -7,12 +7,12 @@ from typing import Literal
 import msgspec
 import pytest
 
-from jobwise.model.context import Context
-from jobwise.model.grids import Axis
-from jobwise.model.secrets import Secrets, hidden, sweep_of
-from jobwise.model.spec import JobSpec
+from jobwise.model.failure.trace import Frame, Process, Variable
+from jobwise.model.job.context import Context
+from jobwise.model.job.grids import Axis
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.secrets.hiding import Secrets, hidden, sweep_of
 from jobwise.model.text import command_text
-from jobwise.model.trace import Frame, Process, Variable
 
 KEY = "Zq7w2Lx9Rb4Tn8Vc3Md6"
 

@@ -12,7 +12,7 @@ CRASH = "int main(void) { int *nowhere = 0; return *nowhere; }"
 LINGER = "echo $$ > pid; exec sleep 100"
 RAW = """
 from jobwise.client.pool import Pool
-from jobwise.model.settings import Home
+from jobwise.model.pool.settings import Home
 from jobwise.model.ids import JobId
 from jobwise.transport import calls, requests
 pool = Pool(Home.locate())
@@ -148,7 +148,7 @@ def test_a_forged_journal_makes_root_harm_nobody(lab):
     (journal,) = (path for path in lab.root.rglob("*.journal") if path.stat().st_uid == ADA)
     forged = ada.python(f"""
 import os
-from jobwise.model.queue import Share
+from jobwise.model.pool.queue import Share
 from jobwise.system import procfs
 from jobwise.worker.journal import Opened, Spawned, append
 fd = os.open({str(journal)!r}, os.O_WRONLY | os.O_APPEND)

@@ -15,7 +15,7 @@ from support.users import ADA, SharedPool
 from jobwise.dialects import stand_ins
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
-from jobwise.shims.slurm.moments import moment
+from jobwise.shims.slurm.sacct import moment
 
 
 def test_a_folder_of_shims_never_takes_the_place_of_other_files(pool):

@@ -9,8 +9,8 @@ from support.stand_ins import ME, StandIns, bjobs, qstat
 
 from jobwise.client.options import build_spec
 from jobwise.dialects.read import read_text
-from jobwise.model.journal import Ended
-from jobwise.model.spec import Dependency
+from jobwise.model.job.spec import Dependency
+from jobwise.model.pool.journal import Ended
 from jobwise.sites.adapters.lsf import Lsf
 from jobwise.sites.adapters.pbs import Pbs
 from jobwise.sites.direct import tend
@@ -39,12 +39,12 @@ def test_an_array_goes_through_pbs(site):
     )
     submitter = build_spec(["true"], {}, site.env)[0].submitter
     spec = read_text(script.encode(), "heat", submitter).spec
-    one = site.consignment("pbs", spec, after=((Dependency(9), "40.head"),))
+    one = site.submission("pbs", spec, after=((Dependency(9), "40.head"),))
     site.says("qsub", "41[].head\n")
     reason = "Not Running: Insufficient amount of resource: ncpus (R: 8 A: 2 T: 128)"
     site.says("qstat", "".join(qstat(f"41[{i}].head", "Q", comment=reason) for i in ("", 2, 4, 6)))
-    tidings = tend([one])[1]
-    assert (tidings.receipt, tidings.remark, tidings.entries) == ("41[].head", reason, ())
+    update = tend([one])[1]
+    assert (update.receipt, update.remark, update.entries) == ("41[].head", reason, ())
     for words in (
         "-l select=2:ncpus=4:model=ivy ",
         "-J 2-6:2",
@@ -58,15 +58,15 @@ def test_an_array_goes_through_pbs(site):
     assert (site.pool.folder / "out.2").read_text() == "41[2].head\n"
     listing = qstat("41[2].head", "X", Exit_status=0) + qstat("41[4].head", "Q")
     site.says("qstat", listing + qstat("41[6].head", "X", substate=91))
-    tidings = tend([replace(one, receipt="41[].head", cancelled={2: None})])[1]
-    assert [type(entry).__name__ for entry in tidings.entries] == ["Started", "Ended", "Returned"]
+    update = tend([replace(one, receipt="41[].head", cancelled={2: None})])[1]
+    assert [type(entry).__name__ for entry in update.entries] == ["Started", "Ended", "Returned"]
     assert site.heard("qdel") == "41[6].head"
 
 
 def test_a_job_goes_through_lsf_and_its_verdict_comes_back(site):
     options = {"name": "heat [1]", "array": "0-1%1", "time": "90s", "memory": "1G"}
     spec, _ = build_spec(["sh", "-c", "echo {index}; kill -9 $PPID"], options, site.env)
-    one = site.consignment("lsf", spec, after=((Dependency(9), "40"),))
+    one = site.submission("lsf", spec, after=((Dependency(9), "40"),))
     site.says("bsub", "Job <41> is submitted to queue <long>.\n")
     pending = {"JOBID": "41", "STAT": "PEND", "PEND_REASON": "New job is waiting for scheduling;"}
     site.says("bjobs", bjobs(pending | {"JOBINDEX": "1"}, pending | {"JOBINDEX": "2"}))
@@ -154,9 +154,9 @@ def test_lsf_endings_that_only_its_history_has(site):
 def test_a_server_that_is_down_changes_no_job(site, dialect, commands, receipt, complaint):
     site.says(commands[0], receipt)
     site.says(commands[1], err=complaint)
-    tidings = tend([site.consignment(dialect, build_spec(["true"], {}, site.env)[0])])[1]
-    assert (tidings.entries, tidings.refusal) == ((), None)
-    assert complaint.rstrip(".") in tidings.remark
+    update = tend([site.submission(dialect, build_spec(["true"], {}, site.env)[0])])[1]
+    assert (update.entries, update.refusal) == ((), None)
+    assert complaint.rstrip(".") in update.remark
 
 
 def test_a_pbs_ticket(site):

@@ -8,13 +8,12 @@ from jobwise.dialects.description import describe
 from jobwise.dialects.read import read_text
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import Step, Usage
-from jobwise.model.jobfile import DIALECTS
-from jobwise.model.site_settings import Pilots, Site
-from jobwise.model.spec import Dependency
-from jobwise.model.trace import Process, Snapshot, Trace
+from jobwise.model.failure.evidence import Step, Usage
+from jobwise.model.failure.trace import Process, Snapshot, Trace
+from jobwise.model.job.jobfile import DIALECTS
+from jobwise.model.job.spec import Dependency
+from jobwise.model.pool.sites import Pilots, Site
 from jobwise.sites.adapter import adapter_of
-from jobwise.sites.adapters.flags import size_flags
 from jobwise.sites.allocations import check_site
 from jobwise.sites.direct import vet
 from jobwise.sites.gathering import MOST_IN_FULL, condensed
@@ -76,12 +75,13 @@ def test_ranks_that_will_be_unrecorded_are_named(job, dialect):
 
 def test_a_file_keeps_its_own_words_until_an_option_changes_them(job):
     spec = job("#!/bin/sh\n#SBATCH --gres=gpu:a100:2 -t 5 -C 'a|b' --requeue -W -o x\ntrue\n")
-    assert size_flags(spec, "slurm") == ["--gres=gpu:a100:2", "-t", "5", "-C", "a|b"]
+    size_flags = adapter_of("slurm")({}).size_flags
+    assert size_flags(spec) == ["--gres=gpu:a100:2", "-t", "5", "-C", "a|b"]
     assert vet(spec, Site("slurm", "slurm")) == []
     longer = replace(spec, resources=replace(spec.resources, time_limit=3600))
-    assert size_flags(longer, "slurm") == ["--gres=gpu:a100:2", "--time=01:00:00", "-C", "a|b"]
+    assert size_flags(longer) == ["--gres=gpu:a100:2", "--time=01:00:00", "-C", "a|b"]
     wider = replace(spec, resources=replace(spec.resources, cpus=4))
-    assert "--cpus-per-task=4" in size_flags(wider, "slurm")
+    assert "--cpus-per-task=4" in size_flags(wider)
     assert "written anew" in vet(wider, Site("slurm", "slurm"))[0]
 
 

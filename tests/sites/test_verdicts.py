@@ -13,9 +13,9 @@ from support.stand_ins import StandIns, bjobs, qstat
 
 from jobwise.client.options import build_spec
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.journal import Ended
-from jobwise.model.site_settings import Site
-from jobwise.model.spec import Dependency
+from jobwise.model.job.spec import Dependency
+from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.sites import Site
 from jobwise.sites import following
 from jobwise.sites.adapter import adapter_of
 from jobwise.sites.commands import SiteError
@@ -45,7 +45,7 @@ def for_slurm(site, answer="3", flags=(), after=(), **options):
     spec, _ = build_spec(["sh", "-c", "kill -9 $PPID"], options, site.env)
     site.says("sbatch", f"{answer}\n")
     site.says("squeue", WAITING)
-    one = site.consignment("slurm", spec, after=tuple((Dependency(9), job) for job in after))
+    one = site.submission("slurm", spec, after=tuple((Dependency(9), job) for job in after))
     return replace(one, site=Site("slurm", "slurm", flags=flags))
 
 

@@ -3,12 +3,12 @@ import sqlite3
 
 import pytest
 
-from jobwise.model.context import Context
 from jobwise.model.errors import PoolUnavailable
-from jobwise.model.evidence import Step
-from jobwise.model.journal import Ended, Started
-from jobwise.model.queue import Job
-from jobwise.model.spec import JobSpec
+from jobwise.model.failure.evidence import Step
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.journal import Ended, Started
+from jobwise.model.pool.queue import Job
 from jobwise.model.users import Origin
 from jobwise.store.history import Place
 from jobwise.store.repair import repair

@@ -42,7 +42,7 @@ class Cluster(Pool):
         self.prefix = self.enter(SERVER)
 
     def address(self, name):
-        return f"10.77.0.{self._names.task_index(name) + 1}"
+        return f"10.77.0.{self._names.index(name) + 1}"
 
     def enter(self, name):
         """Each node gets the real CPUs in turn, or every first slot would be on the same one."""
@@ -50,7 +50,7 @@ class Cluster(Pool):
         pin = (
             []
             if name == SERVER
-            else ["taskset", "-c", str(cpus[self._names.task_index(name) % len(cpus)])]
+            else ["taskset", "-c", str(cpus[self._names.index(name) % len(cpus)])]
         )
         return [*pin, "nsenter", f"-t{self._holders[name].pid}", "-n", "-u", "-m"]
 

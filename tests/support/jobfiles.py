@@ -9,8 +9,8 @@ from pathlib import Path
 from jobwise.dialects.description import Allocation, Host
 from jobwise.dialects.read import read_text
 from jobwise.dialects.runtime import prepare
-from jobwise.execution.transfer import stage_in, stage_out
-from jobwise.model.context import Context
+from jobwise.execution.setup.transfer import stage_in, stage_out
+from jobwise.model.job.context import Context
 
 CASES = Path(__file__).parent.parent / "cases" / "jobfiles"
 EXPECTED = [json.loads(line) for line in (CASES / "expected.jsonl").read_text().splitlines()]

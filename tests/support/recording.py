@@ -13,7 +13,7 @@ import sys
 
 import msgspec
 
-from jobwise.model.trace import Trace
+from jobwise.model.failure.trace import Trace
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 

@@ -3,16 +3,16 @@
 import math
 from heapq import heappop, heappush
 
-from jobwise.model.arrays import Array
-from jobwise.model.context import Context
-from jobwise.model.evidence import Step, Stop
-from jobwise.model.journal import Ended, Started
-from jobwise.model.policy_file import parse_policy
-from jobwise.model.queue import Credentials, Job
-from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import JobSpec, Resources, SiteRequest
+from jobwise.model.failure.evidence import Step, Stop
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import JobSpec, Resources, SiteRequest
+from jobwise.model.pool.journal import Ended, Started
+from jobwise.model.pool.policy_file import parse_policy
+from jobwise.model.pool.queue import Credentials, Job
+from jobwise.model.pool.settings import NodeOffer
+from jobwise.scheduler.pending.waiting import why_waiting
 from jobwise.scheduler.scheduler import Scheduler
-from jobwise.scheduler.waiting import why_waiting
 
 ADA, BOB, CY = (
     Credentials(1, "ada", "staff"),

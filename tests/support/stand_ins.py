@@ -5,9 +5,8 @@ import os
 import pwd
 import subprocess
 
-from jobwise.model.consignments import Consignment
-from jobwise.model.jobfile import DIALECTS
-from jobwise.model.site_settings import Site
+from jobwise.model.job.jobfile import DIALECTS
+from jobwise.model.pool.sites import Site, SiteSubmission
 from jobwise.sites.adapter import adapter_of
 
 STAND_IN = """#!/bin/sh
@@ -39,10 +38,10 @@ class StandIns:
     def heard(self, command):
         return " ".join((self.bin / f"{command}.argv").read_text().splitlines())
 
-    def consignment(self, dialect, spec, **more):
+    def submission(self, dialect, spec, **more):
         tasks = tuple(range(len(spec.array) if spec.array else 1))
         site = Site(dialect, dialect, "long", "ice")
-        return Consignment(1, 1, str(self.pool.root / "site-1"), site, tasks, spec=spec, **more)
+        return SiteSubmission(1, 1, str(self.pool.root / "site-1"), site, tasks, spec=spec, **more)
 
     def start(self, command, **variables):
         script = (self.bin / f"{command}.stdin").read_text()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from jobwise.client.options import build_spec
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.task import Task
+from jobwise.model.job.task import Task
 
 AWKWARD = [
     b"plain.txt",

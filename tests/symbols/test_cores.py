@@ -13,7 +13,7 @@ from support.machine import build, line_of, need
 from support.recording import Keeper, own_frames, values
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.secrets import hidden
+from jobwise.model.secrets.hiding import hidden
 from jobwise.symbols.corefile import CoreFile
 from jobwise.symbols.cores import read_core
 from jobwise.system.elf import BadElf

@@ -7,7 +7,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from jobwise.model.errors import JobwiseError
-from jobwise.model.settings import Home
+from jobwise.model.pool.settings import Home
 from jobwise.transport.requests import Listing, ListJobs, Selection
 
 MAX_JOBS = 50

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from jobwise.cli.terminal import use_color, width_of, write_error
-from jobwise.model.diagnosis import Diagnosis
+from jobwise.model.failure.diagnosis import Diagnosis
 from jobwise.render.explanation import explanation_text
 from jobwise.system import procfs
 

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, TypeVar, get_args
 import click
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId, is_job_id, parse_job_id
-from jobwise.model.queue import State
-from jobwise.model.settings import Home
+from jobwise.model.job.jobfile import DIALECTS
+from jobwise.model.job.spec import Dialect
+from jobwise.model.pool.queue import State
+from jobwise.model.pool.settings import Home
 from jobwise.model.text import as_text
 
 if TYPE_CHECKING:
@@ -69,9 +71,25 @@ def load_evidence(
     if target is None or is_job_id(target):
         return open_pool().evidence(None if target is None else parse_job_id(target))
     if (named := _AT_A_SITE.fullmatch(target)) and not os.path.exists(target):
-        from jobwise.cli.tickets import load_ticket
+        from jobwise.cli.failures.site_job import load_ticket
 
-        return load_ticket(named[1], named[2], knowledge)
+        return load_ticket(_dialect_of(named[1]), named[2], knowledge)
     from jobwise.investigate.explain import load
 
     return load(target, program, knowledge)
+
+
+def _dialect_of(site: str) -> Dialect:
+    from jobwise.dialects.description import describe
+
+    known = {name: one for one in DIALECTS for name in (one, *describe(one).nicknames)}
+    if site.lower() in known:
+        return known[site.lower()]
+    has_pool = os.path.exists(Home.locate().database)
+    for added in open_pool().sites() if has_pool else ():
+        if added.site.name == site:
+            return added.site.dialect
+    raise InvalidRequest(
+        f"There is no such file, and {site!r} is no site.",
+        f"Write one of {', '.join(DIALECTS)}, or a name from `jobwise site list`.",
+    )

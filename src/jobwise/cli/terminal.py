@@ -8,7 +8,7 @@ from typing import TextIO
 
 import click
 
-from jobwise.model.jobfile import DIALECTS
+from jobwise.model.job.jobfile import DIALECTS
 from jobwise.model.text import one_line
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -35,7 +35,7 @@ def width_of(stream: TextIO) -> int | None:
 
 
 def say(message: str) -> None:
-    from jobwise.model.secrets import hidden
+    from jobwise.model.secrets.hiding import hidden
 
     write_error(one_line(hidden(message, os.environ, sys.argv)))
 

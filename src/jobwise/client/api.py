@@ -11,14 +11,14 @@ from jobwise.client.options import Options, Submission, Word, build_spec, second
 from jobwise.client.pool import Pool
 from jobwise.client.preflight import misfit_text, preflight
 from jobwise.investigate.explain import explanation
-from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.failure.diagnosis import Diagnosis
 from jobwise.model.ids import JobId, parse_job_id
-from jobwise.model.queue import State
-from jobwise.model.secrets import hidden, sources_of
-from jobwise.model.settings import Home
-from jobwise.model.spec import Dialect
-from jobwise.model.status import JobStatus
+from jobwise.model.job.spec import Dialect
+from jobwise.model.pool.queue import State
+from jobwise.model.pool.settings import Home
+from jobwise.model.pool.status import JobStatus
+from jobwise.model.secrets.hiding import hidden, sources_of
 from jobwise.model.text import as_text
 from jobwise.transport.requests import Action, Revision, Selection
 

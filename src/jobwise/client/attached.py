@@ -11,18 +11,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobwise.client.console import Console, own_terminal
-from jobwise.client.courier import Courier
 from jobwise.client.exit_status import NO_STATUS, exit_status
-from jobwise.client.lender import Lender
 from jobwise.client.pool import Pool
 from jobwise.client.preflight import misfit_text
+from jobwise.client.stream_relay import StreamRelay
+from jobwise.client.stream_server import StreamServer
 from jobwise.investigate.explain import explanation
-from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import Evidence
+from jobwise.model.failure.diagnosis import Diagnosis
+from jobwise.model.failure.evidence import Evidence
 from jobwise.model.ids import JobId
-from jobwise.model.queue import FINISHED
-from jobwise.model.spec import WITH_CTRL_C, JobSpec
+from jobwise.model.job.spec import WITH_CTRL_C, JobSpec
+from jobwise.model.pool.queue import FINISHED
 from jobwise.transport.requests import Selection
 
 QUIET_WAIT = 1.0  # before we say why the job has not started
@@ -72,8 +72,8 @@ def run_attached(
                 streams = 0, 1, 2
                 if spec.terminal:
                     streams = lent.enter_context(Console(spec.terminal, explain)).streams
-                lender = lent.enter_context(Lender(streams, with_stdin=spec.array is None))
-                spec = replace(spec, attach=lender.address)
+                source = lent.enter_context(StreamServer(streams, with_stdin=spec.array is None))
+                spec = replace(spec, attach=source.address)
                 answer = pool.submit(spec, items, refuse_unsatisfiable=True)
                 if answer.unsatisfiable:
                     raise InvalidRequest(misfit_text(answer.unsatisfiable))
@@ -82,15 +82,15 @@ def run_attached(
                 job = queued = JobId(answer.job or 0)
                 if on_queued:
                     on_queued(job)
-                lender.open(before_first=lambda: on_start(queued) if on_start else None)
-                courier = Courier(pool, job.job, lender) if answer.listens else None
-                interruption = _see_through(pool, job, lender, say)
-                if courier and not interruption:
-                    courier.flush()
+                source.open(before_first=lambda: on_start(queued) if on_start else None)
+                relay = StreamRelay(pool, job.job, source) if answer.listens else None
+                interruption = _see_through(pool, job, source, say)
+                if relay and not interruption:
+                    relay.flush()
             if interruption:
                 return _cancelled(job, interruption, say)
-            if courier and courier.failure:
-                say(f"Some of the output of job {job} was lost: {courier.failure.strerror}.")
+            if relay and relay.failure:
+                say(f"Some of the output of job {job} was lost: {relay.failure.strerror}.")
                 return Outcome(NO_STATUS, job)
             return _conclude(pool, job, spec, say, explain)
     except _Interrupted as error:  # the keeper cancels a job whose `run` has gone
@@ -112,12 +112,12 @@ def _interruptible() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _see_through(pool: Pool, job: JobId, lender: Lender, say: Say) -> int | None:
+def _see_through(pool: Pool, job: JobId, source: StreamServer, say: Say) -> int | None:
     """Returns the signal that cut it short, if one did."""
     try:
         progress, said = pool.wait([job], QUIET_WAIT), None
         while not set(progress.counts).issubset(FINISHED):
-            is_waiting = progress.settled or not lender.has_lent
+            is_waiting = progress.settled or not source.has_lent
             if is_waiting and (reason := _why_waiting(pool, job)) and reason != said:
                 say(said := reason)
             if progress.settled:  # held, or waiting for a job that is

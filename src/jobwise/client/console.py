@@ -10,9 +10,9 @@ import tty
 from collections.abc import Callable
 from typing import Any, Self
 
-from jobwise.execution import terminal_messages as messages
-from jobwise.model.diagnosis import Diagnosis
-from jobwise.model.spec import Terminal
+from jobwise.execution.stdio import terminal_messages as messages
+from jobwise.model.failure.diagnosis import Diagnosis
+from jobwise.model.job.spec import Terminal
 
 FOREGROUND_INTERVAL = 0.2  # no signal tells a running process of `fg`
 LAST_WORDS_PATIENCE = 5.0
@@ -108,13 +108,13 @@ class Console:
 
     def _act_on(self, message: messages.ToUser) -> None:
         match message:
-            case messages.Opened():
+            case messages.TerminalOpened():
                 self._is_open, self._size = True, None
                 self._follow_foreground()
             case messages.Shown():
                 self._write(message.data)
                 self._line = (self._line + message.data).rpartition(b"\n")[2][-MAX_PROMPT:]
-            case messages.Explained():
+            case messages.CrashExplained():
                 self._restore()
                 self._write(_ERASE_LINE if self._line else b"")
                 self._explain(message.diagnosis)

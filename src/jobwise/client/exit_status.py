@@ -2,7 +2,7 @@
 
 import signal
 
-from jobwise.model.evidence import Evidence
+from jobwise.model.failure.evidence import Evidence
 
 TIME_LIMIT_STATUS = 124
 NO_STATUS = 125

@@ -19,8 +19,8 @@ from jobwise.dialects.patterns import literal
 from jobwise.dialects.read import read_file
 from jobwise.investigate.check import check
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import DIALECTS
-from jobwise.model.spec import Dialect, JobSpec
+from jobwise.model.job.jobfile import DIALECTS
+from jobwise.model.job.spec import Dialect, JobSpec
 
 
 def file_spec(

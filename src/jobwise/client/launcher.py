@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from jobwise.context.capture import resolve_program
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.mpi import FAMILY_TITLES, Family, family_of_library
+from jobwise.model.job.mpi import FAMILY_TITLES, Family, family_of_library
 from jobwise.model.text import as_text
 
 _NAMES = (b"mpirun", b"mpiexec", b"mpirun.openmpi", b"mpirun.mpich", b"mpiexec.hydra")

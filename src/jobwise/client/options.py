@@ -11,13 +11,12 @@ from typing import IO, Any, TypedDict
 from msgspec.structs import replace
 
 from jobwise.context.capture import capture
-from jobwise.model.arrays import Array, parse_array
-from jobwise.model.defaults import without_defaults
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.grids import Axis, Grid, check_grid, grid_size
 from jobwise.model.ids import parse_job_id
-from jobwise.model.placeholders import ITEM
-from jobwise.model.spec import (
+from jobwise.model.job.arrays import Array, parse_array
+from jobwise.model.job.defaults import without_defaults
+from jobwise.model.job.grids import Axis, Grid, check_grid, grid_size
+from jobwise.model.job.spec import (
     DISCARD,
     Dependency,
     JobSpec,
@@ -26,16 +25,16 @@ from jobwise.model.spec import (
     Until,
     WarningSignal,
 )
-from jobwise.model.task import Task
-from jobwise.model.text import as_text
-from jobwise.model.units import format_duration, parse_duration, parse_size
-from jobwise.model.validation import (
+from jobwise.model.job.task import ITEM, Task
+from jobwise.model.job.validation import (
     MAX_ITEMS_SIZE,
     MAX_NAME_LENGTH,
     check_resources,
     check_spec,
     too_many_items,
 )
+from jobwise.model.text import as_text
+from jobwise.model.units import format_duration, parse_duration, parse_size
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Submission = tuple[JobSpec, tuple[bytes, ...]]  # with its items

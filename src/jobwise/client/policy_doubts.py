@@ -5,9 +5,9 @@ import pwd
 import time
 from collections.abc import Callable, Collection, Iterator
 
-from jobwise.model.policy import DEFAULT, Account, Reservation
-from jobwise.model.policy_file import read_policy
-from jobwise.scheduler.cluster import matches
+from jobwise.model.pool.policy import DEFAULT, Account, Reservation
+from jobwise.model.pool.policy_file import read_policy
+from jobwise.scheduler.placing.cluster import matches
 
 
 def doubts(path: str, nodes: Collection[str]) -> Iterator[str]:

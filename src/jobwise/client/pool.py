@@ -4,26 +4,27 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
 from jobwise.client.options import changed_resources, seconds
 from jobwise.client.session import Session
-from jobwise.client.spawners import provide_spawner
+from jobwise.client.starter import provide_spawner
 from jobwise.context.stamps import stamp_programs
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
-from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence
 from jobwise.model.ids import JobId
+from jobwise.model.job.jobfile import DIALECTS
+from jobwise.model.job.spec import Dialect, JobSpec, Resources
+from jobwise.model.pool.settings import ServerSettings
+from jobwise.model.pool.sites import Site, SiteStatus
+from jobwise.model.pool.status import JobStatus
 from jobwise.model.ranges import RangeSet
-from jobwise.model.settings import ServerSettings
-from jobwise.model.site_settings import SiteStatus
-from jobwise.model.spec import JobSpec, Resources
-from jobwise.model.status import JobStatus
 from jobwise.system.backups import written_since
 from jobwise.transport import requests
 from jobwise.transport.calls import Failed, FileData, ReadFile
-from jobwise.transport.requests import Action, Progress, Revision, Selection
+from jobwise.transport.requests import Action, Revision, Selection, WaitProgress
 
 # A little over the keeper's delay from SIGTERM to SIGKILL.
 CANCEL_PATIENCE = 15.0
@@ -33,6 +34,9 @@ IDS_AT_ONCE = 500
 T = TypeVar("T")
 P = TypeVar("P", requests.FoundJobs, requests.Listing, requests.OutputFiles)
 
+HAND_OVER_PATIENCE = 60.0
+MAX_TASKS = 100_000
+
 
 class Pool(Session):
     def submit(
@@ -40,8 +44,6 @@ class Pool(Session):
     ) -> requests.Submitted:
         spec = replace(spec, programs=stamp_programs(spec))
         if spec.site.on:
-            from jobwise.client.sites import submit_to_site
-
             return submit_to_site(self, spec, items, _token())
         if not (self._idle or self.is_running()):
             self.start()
@@ -141,7 +143,7 @@ class Pool(Session):
             self.wait([one for one in ids if not self.show(one).counts], CANCEL_PATIENCE)
         elif ids and action == "hold":
             running = self.ask(
-                requests.Wait(ids, CANCEL_PATIENCE, "recalled"), Progress
+                requests.Wait(ids, CANCEL_PATIENCE, "recalled"), WaitProgress
             ).counts.keys() - {"held"}
             if running:  # one may have started just before the order reached its node
                 return tuple(
@@ -162,7 +164,9 @@ class Pool(Session):
 
     def read_output(self, file: requests.OutputFile, offset: int = 0) -> Iterator[bytes]:
         """From `offset` to its present end. Raises OSError if it cannot be read."""
-        from jobwise.execution.job_files import read_piece  # too slow to load for every submit
+        from jobwise.execution.setup.job_files import (
+            read_piece,  # too slow to load for every submit
+        )
 
         node = file.node
         while True:
@@ -184,19 +188,19 @@ class Pool(Session):
             if offset >= piece.size or not piece.data:
                 return
 
-    def wait(self, ids: Sequence[JobId] | None, timeout: float | None = None) -> Progress:
+    def wait(self, ids: Sequence[JobId] | None, timeout: float | None = None) -> WaitProgress:
         if not ids:
-            return self.ask(requests.Wait(None if ids is None else (), timeout), Progress)
+            return self.ask(requests.Wait(None if ids is None else (), timeout), WaitProgress)
         parts, began = _parts_of(ids), time.monotonic()
         if len(parts) > 1 and timeout != 0:
             self.wait(ids, 0)  # a wrong id is an error at once
         settled, counts = True, Counter[str]()
         for part in parts:
             left = timeout and max(timeout - (time.monotonic() - began), 0)
-            progress = self.ask(requests.Wait(part, left), Progress)
+            progress = self.ask(requests.Wait(part, left), WaitProgress)
             settled &= progress.settled
             counts.update(progress.counts)
-        return Progress(settled, dict(counts))
+        return WaitProgress(settled, dict(counts))
 
     def show(self, job_id: JobId) -> JobStatus:
         return self.ask(requests.Show(job_id), requests.Listing).jobs[0]
@@ -264,3 +268,50 @@ def _parts_of(many: Sequence[T]) -> list[tuple[T, ...]]:
 
 def _token() -> str:
     return os.urandom(12).hex()
+
+
+def find_site(pool: Pool, name: str) -> Site:
+    """A site that was added, or else the scheduler of that dialect as this shell finds it."""
+    added = {status.site.name: status.site for status in pool.sites()}
+    if name in added:
+        return added[name]
+    if name.lower() in DIALECTS:
+        return Site(name.lower(), cast(Dialect, name.lower()))
+    known = ", ".join(dict.fromkeys([*added, *DIALECTS]))
+    raise InvalidRequest(f"There is no site named {name}.", f"Choose from {known}.")
+
+
+def submit_to_site(
+    pool: Pool, spec: JobSpec, items: tuple[bytes, ...], token: str
+) -> requests.Submitted:
+    """Returns once the site has it, so that its refusal is this call's error."""
+    from jobwise.sites.direct import vet  # slow to load, and few jobs go to a site
+
+    if len(spec.array or ()) > MAX_TASKS:
+        raise InvalidRequest(
+            f"A site is handed at most {MAX_TASKS:,} tasks at once.",
+            "Run many short tasks through pilots: see `jobwise site add --help`.",
+        )
+    wishes, site = spec.site, find_site(pool, spec.site.on or "")
+    site = replace(
+        site,
+        queue=wishes.queue or site.queue,
+        account=wishes.account or site.account,
+        flags=site.flags + wishes.flags,
+        pilots=None,
+    )
+    spec = replace(spec, site=replace(wishes, on=site.name))
+    warnings = vet(spec, site)
+    answer = pool.ask(requests.Submit(token, spec, items, site=site), requests.Submitted)
+    job = JobId(answer.job or 0)
+    progress = pool.ask(
+        requests.Wait((job,), HAND_OVER_PATIENCE, "handed-over"), requests.WaitProgress
+    )
+    if "held" in progress.counts and not spec.hold:
+        waiting = pool.evidence(job, sample=False).waiting
+        if waiting and waiting.detail:
+            pool.change("cancel", requests.Selection((job,)), f"because {waiting.detail}")
+            raise InvalidRequest(waiting.detail)
+    if not progress.settled:
+        warnings.append(f"{site.name} has not answered yet; `jobwise why {job}` will tell.")
+    return replace(answer, warnings=tuple(warnings))

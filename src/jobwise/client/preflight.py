@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from jobwise.context.command import find_command, find_runtime
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import Waiting
-from jobwise.model.placeholders import PLACEHOLDER
-from jobwise.model.spec import DISCARD, JobSpec
-from jobwise.model.task import Task
+from jobwise.model.failure.evidence import Waiting
+from jobwise.model.job.spec import DISCARD, JobSpec
+from jobwise.model.job.task import PLACEHOLDER, Task
 from jobwise.model.text import as_text
 
 
@@ -17,7 +16,7 @@ def preflight(spec: JobSpec, items: Sequence[bytes] = ()) -> list[str]:
     """Returns warnings. A bad path is an error, unless an earlier job may yet make it good."""
     problems = list(_path_problems(spec))
     if problems and not (spec.after or spec.hold):
-        from jobwise.model.secrets import hidden, sources_of
+        from jobwise.model.secrets.hiding import hidden, sources_of
 
         raise InvalidRequest(*hidden(problems[0].args, *sources_of(spec)))
     warnings = [problem.message for problem in problems]

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from jobwise.model.errors import InvalidRequest, PoolUnavailable, UnknownJob
-from jobwise.model.settings import Home, ServerSettings
+from jobwise.model.pool.settings import Home, ServerSettings
 from jobwise.system import installation
 from jobwise.transport.discovery import connect
 from jobwise.transport.envelope import Envelope, seal, unseal

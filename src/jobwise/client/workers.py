@@ -11,8 +11,8 @@ from jobwise.client.pool import Pool
 from jobwise.client.starter import refuse_inside_job
 from jobwise.execution.offer import make_offer
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
-from jobwise.model.settings import IDLE_SECONDS, Runtime
-from jobwise.model.status import NodeStatus
+from jobwise.model.pool.settings import IDLE_SECONDS, Runtime
+from jobwise.model.pool.status import NodeStatus
 from jobwise.model.text import counted
 from jobwise.system.daemon import start_daemon
 from jobwise.system.files import is_locked

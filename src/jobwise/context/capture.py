@@ -11,12 +11,12 @@ from collections.abc import Mapping, Sequence
 from jobwise.context.command import find_command, script_interpreter
 from jobwise.context.cuda import embeds_cuda, gpu_access
 from jobwise.context.libraries import library_folders, resolve_libraries
-from jobwise.model.context import Context, Program
+from jobwise.model.job.context import Context, Program
 from jobwise.model.text import as_text
 from jobwise.system import procfs
 from jobwise.system.groups import chosen_group
 from jobwise.system.inheritance import Inheritance
-from jobwise.system.names import user_name
+from jobwise.system.users import user_name
 
 MAX_PROGRAMS = 8
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from jobwise.context.command import find_command
 from jobwise.context.libraries import find_loadable
-from jobwise.model.gpu import CUDA_AWARE_LIBRARY, CUDA_LIBRARY, DRIVER_LIBRARY, GpuAccess
+from jobwise.model.job.gpu import CUDA_AWARE_LIBRARY, CUDA_LIBRARY, DRIVER_LIBRARY, GpuAccess
 from jobwise.model.text import as_text
 from jobwise.model.units import KIB
 from jobwise.system import procfs

@@ -14,7 +14,7 @@ from itertools import islice
 
 from jobwise.context.command import located
 from jobwise.model.base import Value
-from jobwise.model.context import Library, LibraryFolder
+from jobwise.model.job.context import LibraryFolder, SharedLibrary
 from jobwise.model.text import as_text
 from jobwise.system.elf import Linking, read_linking
 
@@ -39,15 +39,15 @@ class _Loaded(Value, frozen=True):
 
 def resolve_libraries(
     program: bytes, cwd: bytes, env: Mapping[bytes, bytes]
-) -> tuple[Library, ...]:
+) -> tuple[SharedLibrary, ...]:
     elf = read_linking(program)
     if elf is None or not elf.needed:
         return ()
     root = _Loaded(None, elf, os.path.dirname(os.path.realpath(program)))
-    search = _Search(root, cwd, env)
+    search = _LibrarySearch(root, cwd, env)
     # The loader is in memory already, under its own name.
     known = {os.path.basename(elf.loader or b"")}
-    libraries: list[Library] = []
+    libraries: list[SharedLibrary] = []
     queue = deque([root])
     while queue:
         needer = queue.popleft()
@@ -58,12 +58,12 @@ def resolve_libraries(
             for path, found_by in search.candidates(name, needer):
                 if (found := read_linking(path)) and found.target == elf.target:
                     shown = as_text(located(cwd, path))
-                    libraries.append(Library(as_text(name), shown, found_by, needer.name))
+                    libraries.append(SharedLibrary(as_text(name), shown, found_by, needer.name))
                     known.add(found.soname or name)
                     queue.append(_Loaded(as_text(name), found, os.path.dirname(path), needer))
                     break
             else:
-                libraries.append(Library(as_text(name), needed_by=needer.name))
+                libraries.append(SharedLibrary(as_text(name), needed_by=needer.name))
     return tuple(libraries)
 
 
@@ -74,7 +74,7 @@ def find_loadable(
     if (elf := read_linking(program)) is None:
         return None
     root = _Loaded(None, elf, os.path.dirname(os.path.realpath(program)))
-    for path, _ in _Search(root, cwd, env).candidates(name, root):
+    for path, _ in _LibrarySearch(root, cwd, env).candidates(name, root):
         if (found := read_linking(path)) and found.target == elf.target:
             return path
     return None
@@ -103,7 +103,7 @@ def _library_path(env: Mapping[bytes, bytes]) -> list[bytes]:
     return re.split(rb"[:;]", value) if value else []
 
 
-class _Search:
+class _LibrarySearch:
     def __init__(self, root: _Loaded, cwd: bytes, env: Mapping[bytes, bytes]) -> None:
         self._root = root
         self._cwd = cwd

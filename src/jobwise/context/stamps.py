@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from jobwise.context.command import find_command, located
-from jobwise.model.spec import JobSpec, Stamp
+from jobwise.model.job.spec import JobSpec, Stamp
 from jobwise.model.text import as_text
 
 MOST_WORDS, MOST_PROGRAMS = 200, 16

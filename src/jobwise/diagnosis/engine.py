@@ -12,23 +12,23 @@ from jobwise.diagnosis import sweeps
 from jobwise.diagnosis.differences import differences, summarise
 from jobwise.diagnosis.log_engine import diagnose_log
 from jobwise.diagnosis.readers.output import Knowledge, read_files, read_output
-from jobwise.diagnosis.rules import endings
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts, wants_a_card
-from jobwise.diagnosis.rules.merging import merged
-from jobwise.diagnosis.rules.mpi_facts import under_set_up
-from jobwise.diagnosis.rules.quoting import add_passages
-from jobwise.diagnosis.rules.sites import judge_at_site
+from jobwise.diagnosis.rules.output.quoting import add_passages
+from jobwise.diagnosis.rules.parallel.merging import merged
+from jobwise.diagnosis.rules.parallel.mpi_facts import under_set_up
+from jobwise.diagnosis.rules.stopped import endings
+from jobwise.diagnosis.rules.stopped.sites import judge_at_site
 from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
 from jobwise.diagnosis.rules.words import listed, shortened
 from jobwise.diagnosis.signatures.library import built_in
 from jobwise.diagnosis.wording import as_diagnosis, cause_name
-from jobwise.model.causes import Cause
-from jobwise.model.context import Difference
-from jobwise.model.diagnosis import Diagnosis, Suggestion, UsageReport
-from jobwise.model.evidence import ArrayEvidence, Evidence, Step, TaskGroup, total_usage
-from jobwise.model.spec import Resources
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.diagnosis import Diagnosis, Suggestion, UsageReport
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Step, TaskGroup, total_usage
+from jobwise.model.job.context import Difference
+from jobwise.model.job.spec import Resources
 from jobwise.model.text import counted
 from jobwise.model.units import format_duration
 

@@ -5,12 +5,12 @@ from collections import Counter
 from msgspec.structs import replace
 
 from jobwise.diagnosis.rules import words
-from jobwise.diagnosis.rules.logged import judge_log
+from jobwise.diagnosis.rules.output.logged import judge_log
 from jobwise.diagnosis.wording import as_diagnosis, cause_name
-from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Log
-from jobwise.model.diagnosis import Diagnosis
-from jobwise.model.evidence import Evidence
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import Clue, Log
+from jobwise.model.failure.diagnosis import Diagnosis
+from jobwise.model.failure.evidence import Evidence
 
 _NO_END = "The log does not say how"
 _CRASHES = (

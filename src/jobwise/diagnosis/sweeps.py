@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from jobwise.diagnosis.rules.words import listed, shortened
-from jobwise.model.evidence import ArrayEvidence, Evidence, SharedValue
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence, SharedValue
 
 MAX_VALUE_LENGTH = 60
 

@@ -1,8 +1,8 @@
 """A rule's finding as the `Diagnosis` that users get."""
 
 from jobwise.diagnosis.rules.case import Finding
-from jobwise.model.causes import Cause
-from jobwise.model.diagnosis import Diagnosis
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.diagnosis import Diagnosis
 
 _CAUSE_NAMES: dict[str, str] = {
     Cause.NONZERO_EXIT: "non-zero exit",

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from jobwise.dialects import patterns
-from jobwise.dialects.source import Report, clean
+from jobwise.dialects.source import Problems, clean
 from jobwise.dialects.values import ceiling
-from jobwise.model.arrays import Array
-from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.spec import Dependency, Exports, Resources, WarningSignal
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import Dependency, Exports, Resources, WarningSignal
 from jobwise.model.units import MIB, format_size
 
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
@@ -23,7 +23,7 @@ LOGIN_VARIABLES = (b"HOME", b"USER", b"LOGNAME", b"SHELL", b"TZ")
 @dataclass
 class Draft:
     submitter: Context
-    report: Report
+    report: Problems
     arguments: list[str]
     lines: dict[str, int] = field(default_factory=dict)
     # Requests that mean something only once the dialect has seen them all, by its own names.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from jobwise.dialects.sheet import (
     Sheet,
 )
-from jobwise.model.spec import Dependency
+from jobwise.model.job.spec import Dependency
 
 AFTER = {"completed": "afterok", "ended": "afterany", "failed": "afternotok", "started": "after"}
 

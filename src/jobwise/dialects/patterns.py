@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Mapping
 from itertools import groupby
 
-from jobwise.model.arrays import MAX_TASKS
+from jobwise.model.job.arrays import MAX_TASKS
 
 _PATTERN = re.compile(r"%([0-9]{0,2})([jaJxuN%])")
 

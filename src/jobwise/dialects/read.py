@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from jobwise.dialects import source
 from jobwise.dialects.options import Flag
 from jobwise.dialects.script import PREFIXES, directives, language_of, read_script
-from jobwise.model.context import Context
-from jobwise.model.jobfile import DIALECTS, JobFile, JobFileError
-from jobwise.model.spec import Dialect
+from jobwise.model.job.context import Context
+from jobwise.model.job.jobfile import DIALECTS, JobFile, JobFileError
+from jobwise.model.job.spec import Dialect
 
 _FLAGS = re.IGNORECASE | re.MULTILINE
 _QUEUE = re.compile(r"^[ \t]*queue(?:[ \t]*$|[ \t]+[^=\s])", _FLAGS)

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from jobwise.dialects import patterns, stand_ins
 from jobwise.dialects.description import Allocation, TaskPaths, describe, own_outputs, user_of
 from jobwise.dialects.draft import DEFAULT_PATH
-from jobwise.model.htcondor import Transfer
-from jobwise.model.spec import JobSpec, Script
+from jobwise.model.job.spec import JobSpec, Script, Transfer
 
 STEPS_VARIABLE = "SLURM_JOB_STEP_FILE"  # in which the job's `srun`s share out its CPUs
 _BOURNE_SHELLS = (b"bash", b"zsh", b"ksh", b"sh", b"dash")

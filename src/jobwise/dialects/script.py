@@ -11,11 +11,11 @@ from typing import NamedTuple
 from jobwise.dialects.description import describe, script_dialects
 from jobwise.dialects.draft import Draft
 from jobwise.dialects.options import Flag, Table, split_words
-from jobwise.dialects.source import Report, clean, nearest
-from jobwise.model.context import Context
+from jobwise.dialects.source import Problems, clean, nearest
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import JobFile
-from jobwise.model.spec import Dialect, JobSpec, Script, SiteRequest
+from jobwise.model.job.context import Context
+from jobwise.model.job.jobfile import JobFile
+from jobwise.model.job.spec import Dialect, JobSpec, Script, SiteRequest
 
 PREFIXES = {dialect: rules.prefix for dialect, rules in script_dialects().items()}
 # A prefix with no letters, as #$ is, also starts comments, so a dash must follow it.
@@ -91,7 +91,7 @@ def read_script(
 ) -> JobFile:
     """Without a language, the script runs as a command would."""
     lines = text.split("\n")
-    report = Report()
+    report = Problems()
     draft = Draft(
         submitter, report, list(arguments), export_all=True, file_name=os.path.basename(path)
     )
@@ -191,7 +191,7 @@ def _apply(flag: Flag, draft: Draft) -> None:
         raise InvalidRequest(f"{flag.name} is not supported.", option.reason)
 
 
-def _find_near_misses(lines: Sequence[str], report: Report) -> None:
+def _find_near_misses(lines: Sequence[str], report: Problems) -> None:
     for report.line, line in enumerate(lines, 1):
         match = _NEAR_MISS.match(line)
         if not match or _DIRECTIVE.match(line) or match[1].startswith("##"):

@@ -15,8 +15,8 @@ from jobwise.dialects.description import ScriptRules, describe, script_dialects
 from jobwise.dialects.runtime import output_patterns
 from jobwise.dialects.source import shown
 from jobwise.dialects.values import ceiling
-from jobwise.model.arrays import Array
-from jobwise.model.spec import Dialect, Exports, JobSpec
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.spec import Dialect, Exports, JobSpec
 from jobwise.model.units import MIB
 
 PLAIN = re.compile(r"[\w@%+=:./^-]+")

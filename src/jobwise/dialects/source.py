@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import JobFileError, Problem, Severity
+from jobwise.model.job.jobfile import JobFileError, Problem, Severity
 from jobwise.model.text import as_text, one_line
 from jobwise.model.units import MIB, format_size
 
@@ -58,7 +58,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {match}?" if match else ""
 
 
-class Report:
+class Problems:
     """Problems, each tied to the line that was being read."""
 
     def __init__(self) -> None:

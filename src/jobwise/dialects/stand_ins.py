@@ -6,7 +6,7 @@ import shlex
 import sys
 
 from jobwise.dialects.description import describe
-from jobwise.model.spec import Dialect
+from jobwise.model.job.spec import Dialect
 from jobwise.system.interpreter import own_environment
 
 MARKER = ".jobwise-shims"  # in a folder of them, so that nobody takes them for the real ones

@@ -5,8 +5,8 @@ import re
 import signal
 from collections.abc import Mapping
 
-from jobwise.model.arrays import Array, parse_array
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.job.arrays import Array, parse_array
 from jobwise.model.units import GIB, KIB, MAX_DURATION, MAX_SIZE, MIB, TIB, clock_seconds
 
 MAX_COUNT = 10_000_000

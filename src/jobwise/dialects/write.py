@@ -8,25 +8,24 @@ from typing import NamedTuple
 import msgspec
 
 from jobwise.dialects import source
-from jobwise.dialects.description import describe
+from jobwise.dialects.description import describe, needing_attention
 from jobwise.dialects.htcondor.writer import procs_as_commands, write_submit_file
 from jobwise.dialects.script import PREFIXES, directives, is_read, language_of
 from jobwise.dialects.sheet import Sheet, shell_word
-from jobwise.dialects.variables import needing_attention
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import JobFile
-from jobwise.model.spec import Dialect, JobSpec, SiteRequest
+from jobwise.model.job.jobfile import JobFile
+from jobwise.model.job.spec import Dialect, JobSpec, SiteRequest
 
 _BOURNE_SHELL = re.compile(r"(?:\S*/env )?(\S*/)?((?:ba|k|z|da)?sh)(?: -([a-z]+)| --login)?")
 
 
-class Written(NamedTuple):
+class Converted(NamedTuple):
     text: bytes
     losses: tuple[str, ...] = ()  # sentences
     variables: tuple[str, ...] = ()  # sentences on names in the script's body
 
 
-def convert(file: JobFile, dialect: Dialect) -> Written:
+def convert(file: JobFile, dialect: Dialect) -> Converted:
     """As `write`, for another cluster: its queues have other names, and nothing goes unsaid."""
     spec = file.accepted()
     if not file.counted:
@@ -35,7 +34,7 @@ def convert(file: JobFile, dialect: Dialect) -> Written:
             "Save its output, and name that file instead.",
         )
     if spec.dialect == dialect:
-        return Written(spec.script.text) if spec.script else write(spec, dialect)
+        return Converted(spec.script.text) if spec.script else write(spec, dialect)
     written = write(
         msgspec.structs.replace(spec, site=SiteRequest(None, spec.site.account)), dialect
     )
@@ -49,14 +48,14 @@ def convert(file: JobFile, dialect: Dialect) -> Written:
     return written._replace(losses=(*written.losses, *(line.rstrip(".") + "." for line in unread)))
 
 
-def write(spec: JobSpec, dialect: Dialect) -> Written:
+def write(spec: JobSpec, dialect: Dialect) -> Converted:
     sheet = Sheet(spec, dialect)
     text = _write_script(sheet) if dialect in PREFIXES else write_submit_file(sheet)
     variables: tuple[str, ...] = ()
     if spec.script and spec.dialect and spec.dialect != dialect:
         script, ranks = os.fsdecode(spec.script.text), spec.resources.ranks or 1
         variables = tuple(needing_attention(script, spec.dialect, dialect, ranks))
-    return Written(os.fsencode(text), tuple(sheet.losses), variables)
+    return Converted(os.fsencode(text), tuple(sheet.losses), variables)
 
 
 def _write_script(sheet: Sheet) -> str:

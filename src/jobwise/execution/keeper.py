@@ -14,20 +14,20 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from jobwise.execution import tree
-from jobwise.execution.clocks import after_clock_was_set
 from jobwise.execution.launch import CannotLaunch, Launch, Launcher
-from jobwise.execution.leftovers import Leftovers, names_of
 from jobwise.execution.loop import Callback, Loop
-from jobwise.execution.meter import Meter
 from jobwise.execution.running import Running
-from jobwise.execution.stall import launchers_here
-from jobwise.execution.streams import NotYet, Streams
-from jobwise.execution.tracing import Tracing
-from jobwise.model.evidence import LaunchFailure, Step, Stop, StopReason, Warned
-from jobwise.model.spec import WITH_CTRL_C
+from jobwise.execution.stdio.streams import NotYet, Streams
+from jobwise.execution.watching import tree
+from jobwise.execution.watching.clocks import after_clock_was_set
+from jobwise.execution.watching.leftovers import Leftovers, names_of
+from jobwise.execution.watching.meter import Meter
+from jobwise.execution.watching.stall import launchers_here
+from jobwise.execution.watching.tracing import Tracing
+from jobwise.model.failure.evidence import LaunchFailure, Step, Stop, StopReason, Warned
+from jobwise.model.failure.trace import Signal, Trace
+from jobwise.model.job.spec import WITH_CTRL_C
 from jobwise.model.text import one_line
-from jobwise.model.trace import Signal, Trace
 from jobwise.system import libc, procfs
 from jobwise.system.clock import ClockSteps
 

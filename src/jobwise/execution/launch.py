@@ -13,13 +13,16 @@ import os
 import resource
 import signal
 import termios
+from collections.abc import Iterable
 
-from jobwise.context.command import find_command, interpreter_of
+from msgspec.structs import replace
+
+from jobwise.context.command import find_command, find_runtime, interpreter_of
 from jobwise.model.base import Value
-from jobwise.model.context import UNLIMITED
-from jobwise.model.evidence import LaunchFailure, LaunchStage, Step
-from jobwise.model.gpu import Gpu
-from jobwise.model.spec import WarningSignal
+from jobwise.model.failure.evidence import LaunchFailure, LaunchStage, Step
+from jobwise.model.job.context import UNLIMITED
+from jobwise.model.job.gpu import Gpu
+from jobwise.model.job.spec import JobSpec, WarningSignal
 from jobwise.model.text import as_text
 from jobwise.model.units import MIB
 from jobwise.system.procfs import RESOURCE_LIMITS
@@ -232,3 +235,25 @@ def _size(limit: int) -> float:
 def _is_text(path: bytes) -> bool:
     with open(path, "rb") as file:
         return b"\0" not in file.readline(256)
+
+
+def in_container(spec: JobSpec, launch: Launch, binds: Iterable[bytes] = ()) -> Launch:
+    """`binds` are folders that the job needs, beside its directory. With `--mpi` the launcher
+    stays outside, and each rank has a container of its own."""
+    if spec.container is None or not launch.argv:
+        return launch
+    # An HTCondor job has no PATH of its own. With no runtime, it fails as for any missing command.
+    runtime = find_runtime(launch.cwd, launch.env, spec.submitter.env) or b"apptainer"
+    words = [runtime, b"--quiet", b"exec", *([b"--nv"] if launch.cards else [])]
+    for folder in dict.fromkeys((launch.cwd, *binds)):
+        words += [b"--mount", _mount(folder)]
+    # Without --no-eval, a shell reads the arguments once more in an image from Docker.
+    words += [b"--no-eval", b"--pwd", launch.cwd, spec.container]
+    outside = spec.launcher_words
+    return replace(launch, argv=(*launch.argv[:outside], *words, *launch.argv[outside:]))
+
+
+def _mount(folder: bytes) -> bytes:
+    """It is a line of CSV, so that unlike with --bind, a path may hold commas and colons."""
+    path = folder.replace(b'"', b'""')
+    return b'type=bind,"source=%s","destination=%s"' % (path, path)

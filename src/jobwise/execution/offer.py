@@ -7,7 +7,7 @@ import socket
 
 from jobwise.gpus.inventory import find_gpus
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.settings import NodeOffer
+from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.units import GIB
 from jobwise.system.memory import usable_memory
 

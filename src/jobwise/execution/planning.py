@@ -14,14 +14,13 @@ from msgspec.structs import replace
 
 from jobwise.dialects.description import Allocation, Host, describe, script_dialects
 from jobwise.dialects.runtime import prepare, wants_own_folder
-from jobwise.execution import frameworks
 from jobwise.execution.launch import Launch
-from jobwise.execution.scratch import make_private
-from jobwise.model.defaults import Variables, with_defaults
-from jobwise.model.grids import VARIABLE_PREFIX
-from jobwise.model.htcondor import Transfer
-from jobwise.model.spec import DISCARD, JobSpec
-from jobwise.model.task import Task
+from jobwise.execution.setup import frameworks
+from jobwise.execution.setup.scratch import make_private
+from jobwise.model.job.defaults import Variables, with_defaults
+from jobwise.model.job.grids import VARIABLE_PREFIX
+from jobwise.model.job.spec import DISCARD, JobSpec, Transfer
+from jobwise.model.job.task import Task
 from jobwise.model.text import as_text
 
 Paths = tuple[bytes | None, bytes | None, bytes | None]  # None: the attached `run`'s stream

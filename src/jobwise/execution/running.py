@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jobwise.execution.launch import Launch
-from jobwise.execution.leftovers import Leftovers
 from jobwise.execution.loop import Callback
-from jobwise.execution.meter import Meter
-from jobwise.execution.streams import Streams
-from jobwise.model.context import UNLIMITED
-from jobwise.model.evidence import LostOutput, Stop, Warned
-from jobwise.model.trace import Signal
+from jobwise.execution.stdio.streams import Streams
+from jobwise.execution.watching.leftovers import Leftovers
+from jobwise.execution.watching.meter import Meter
+from jobwise.model.failure.evidence import LostOutput, Stop, Warned
+from jobwise.model.failure.trace import Signal
+from jobwise.model.job.context import UNLIMITED
 
 
 @dataclass(slots=True)

@@ -4,15 +4,15 @@ import os
 import signal
 import socket
 
-from jobwise.execution import tree
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
 from jobwise.execution.runner import StepRunner
-from jobwise.execution.streams import Streams
-from jobwise.model.evidence import Step
-from jobwise.model.settings import CHECK_INTERVAL
-from jobwise.model.spec import WITH_CTRL_C
-from jobwise.model.trace import Signal
+from jobwise.execution.stdio.streams import Streams
+from jobwise.execution.watching import tree
+from jobwise.model.failure.evidence import Step
+from jobwise.model.failure.trace import Signal
+from jobwise.model.job.spec import WITH_CTRL_C
+from jobwise.model.pool.settings import CHECK_INTERVAL
 from jobwise.system import installation, procfs
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope

@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 
 from jobwise.gpus import nvml
 from jobwise.model.errors import JobwiseError
-from jobwise.model.gpu import Gpu
+from jobwise.model.job.gpu import Gpu
 from jobwise.system import procfs
 
 # Names another file or folder, for pools in containers, which each have a /dev of their own.
@@ -40,7 +40,7 @@ class CardsBusy(JobwiseError):
         self.ids = ids
 
 
-class Claim:
+class CardClaim:
     def __init__(self, fd: int | None) -> None:
         self._fd = fd
         if fd is not None:
@@ -53,7 +53,7 @@ class Claim:
             self._fd = None
 
 
-_held: set[Claim] = set()
+_held: set[CardClaim] = set()
 
 
 def _drop_inherited() -> None:
@@ -65,11 +65,11 @@ def _drop_inherited() -> None:
 os.register_at_fork(after_in_child=_drop_inherited)
 
 
-def claim(cards: Sequence[Gpu], pool: str) -> Claim:
+def claim(cards: Sequence[Gpu], pool: str) -> CardClaim:
     """Take all of `cards`, or raise CardsBusy and take none. One pool may claim a card twice."""
     if not cards:
-        return Claim(None)
-    made = Claim(fd := _open_place())
+        return CardClaim(None)
+    made = CardClaim(fd := _open_place())
     try:
         for card in cards:
             _lock(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _range(card)[_number(pool, _POOL_BITS)], 1)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from jobwise.gpus import nvml
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.gpu import AMD_DEVICE, Gpu, Vendor
+from jobwise.model.job.gpu import AMD_DEVICE, Gpu, Vendor
 from jobwise.model.text import one_line
 
 MAX_CARDS = 256

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from jobwise.gpus import nvml
-from jobwise.model.gpu import Gpu, GpuUsage
+from jobwise.model.job.gpu import Gpu, GpuUsage
 
 REST_PER_WORK = 150  # seconds of rest for each CPU second spent on measuring
 MAX_REST = 10.0

@@ -8,7 +8,7 @@ import ctypes
 from functools import cache
 from typing import Any, NamedTuple
 
-from jobwise.model.gpu import Gpu
+from jobwise.model.job.gpu import Gpu
 
 LIBRARY = "libnvidia-ml.so.1"
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from jobwise.model.gpu import AMD_DEVICE, VISIBILITY_VARIABLES, Gpu
+from jobwise.model.job.gpu import AMD_DEVICE, VISIBILITY_VARIABLES, Gpu
 
 _CUDA, _ROCR, _HIP = VISIBILITY_VARIABLES
 

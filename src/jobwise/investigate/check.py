@@ -11,14 +11,15 @@ from jobwise.context.libraries import resolve_libraries
 from jobwise.dialects import patterns
 from jobwise.dialects.description import Allocation, Host, describe, script_dialects
 from jobwise.dialects.runtime import TaskStart, is_shell_script, output_patterns, prepare
-from jobwise.dialects.source import Report
-from jobwise.investigate.check_parallel import parallel_traps
+from jobwise.dialects.source import Problems
+from jobwise.execution.setup.job_files import read_piece
 from jobwise.investigate.check_script import line_seeking_own_folder, program_starts
-from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import DIALECTS, JobFile, Severity
-from jobwise.model.spec import DISCARD, JobSpec
+from jobwise.model.job.context import Context
+from jobwise.model.job.jobfile import DIALECTS, JobFile, Severity
+from jobwise.model.job.spec import DISCARD, JobSpec
 from jobwise.model.text import as_text
+from jobwise.transport.calls import FileData, ReadFile
 
 CHECKED_TASKS = 50  # the first ones, and the last
 MAX_FINDINGS = 20
@@ -30,6 +31,10 @@ _SITE_LAUNCHER = re.compile(rb"\s*(?:(?:time|exec)\s+)?(%s)\s" % _LAUNCHERS.enco
 
 # How grave, the field of the spec or the line that it concerns, and the message.
 Finding = tuple[Severity, str | int, str]
+_LAUNCH = re.compile(rb"^[^#\n]*\bmpi(?:run|exec)\b(.*)", re.MULTILINE)
+_HOSTS = re.compile(
+    rb"""\s(?:--?(?:hostfile|machinefile|hosts?)|-f|-H)[ =]+["']?([^\s"'$]+)(?:["'\s]|$)"""
+)
 
 
 def this_shell() -> Context:
@@ -55,7 +60,7 @@ def check(file: JobFile) -> JobFile:
         except InvalidRequest as error:
             findings["error", "", f"Task {index}: {error}"] = None
     findings |= dict.fromkeys(_expectations(spec))
-    report = Report()
+    report = Problems()
     for severity, where, message in list(findings)[:MAX_FINDINGS]:
         report.line = where if isinstance(where, int) else file.lines.get(where)
         # What is missing now may be made by the time that such a job starts.
@@ -237,3 +242,32 @@ def _stand_ins(spec: JobSpec) -> Collection[str]:
     """The scheduler's commands that the job will find on its PATH, as ours."""
     scheduler = describe(spec.dialect) if spec.dialect else None
     return scheduler.command_modules() if scheduler and scheduler.has_srun else ()
+
+
+def parallel_traps(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    """Each with the field of the spec that it concerns."""
+    nodes = spec.resources.nodes or 1
+    if not (spec.condor and spec.condor.parallel and nodes > 1):
+        return
+    hosts, index = (Host("node", 1),) * nodes, 0 if spec.array else None
+    first, second = (prepare(spec, Allocation(0, index, hosts, b"/", node)) for node in (0, 1))
+    if first.stdout == second.stdout != DISCARD:
+        yield "stdout", "Every node writes to the same output file. Put $(Node) in its name."
+    program = (first.transfer and first.transfer.executable) or first.argv[0]
+    piece = read_piece(ReadFile(os.path.join(first.origin, program)))
+    text = piece.data if isinstance(piece, FileData) and b"\0" not in piece.data else b""
+    text += b"\n" + b" ".join([os.path.basename(program), *first.argv[1:]])
+    if not (launch := _LAUNCH.search(text.replace(b"\\\n", b" "))):
+        return
+    if b"_CONDOR_PROCNO" not in text and first.argv == second.argv:
+        message = (
+            f"Every node runs this, so mpirun starts {nodes} times, and the job ends with node 0's."
+            ' Begin the script with: [ "$_CONDOR_PROCNO" = 0 ] || exit 0'
+        )
+        yield "argv", message
+    if fixed := _HOSTS.search(launch[1]):
+        message = (
+            f"mpirun has a fixed host file or list, {os.fsdecode(fixed[1])}, but the job may get"
+            " other nodes, and a host outside them is refused. A plain mpirun uses the job's own."
+        )
+        yield "argv", message

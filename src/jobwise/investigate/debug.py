@@ -1,35 +1,42 @@
 """Works out how to open a job's snapshot or its running process in gdb, and what could mislead."""
 
+import ctypes
 import mmap
 import os
 import re
 import shlex
 import shutil
+import time
 from collections.abc import Sequence
 
 from jobwise.diagnosis.rules.case import told_to_stop_at
-from jobwise.investigate.attach import borrow, processes_of
-from jobwise.investigate.bundle_privacy import is_from_bundle, tasks_of
+from jobwise.investigate.bundle.privacy import is_from_bundle, tasks_of
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence
+from jobwise.model.failure.trace import Process, Snapshot
 from jobwise.model.ids import JobId
-from jobwise.model.settings import Home
-from jobwise.model.trace import Process, Snapshot
+from jobwise.model.pool.settings import Home
+from jobwise.recorder.messages import LOAN_REQUEST
+from jobwise.recorder.tracing.inspection import ThreadStatus, cpu_seconds_of, describe, threads_of
+from jobwise.recorder.tracing.loans import HAND_OVER_TIME_LIMIT
+from jobwise.system import procfs
 
 MAX_NAMED = 6
 _REASONS = ("fatal", "handled", "signalled", "sample")  # the most telling first
 _BUILD_ID_NOTE = re.compile(rb"(?:\x03\0\0\0|\0\0\0\x03)GNU\0.{8}", re.DOTALL)
+_TRACER = procfs.TRACER_NAME.encode()
+_OURS = (procfs.KEEPER_NAME.encode(), procfs.AGENT_NAME, _TRACER)
 
 
-class Session(Value, frozen=True):
+class DebugSession(Value, frozen=True):
     argv: tuple[str, ...]
     warnings: tuple[str, ...]
 
 
 def gdb_session(
     evidence: Evidence | ArrayEvidence, *, rank: int | None = None, arguments: Sequence[str] = ()
-) -> Session:
+) -> DebugSession:
     snapshot, core = _chosen(evidence, rank)
     gdb = _gdb(f"Install it, or open {core} in another debugger. `jobwise why` needs none.")
     warnings = []
@@ -47,7 +54,7 @@ def gdb_session(
             )
     else:
         warnings.append(f"{program or 'The program'} is gone, so gdb cannot name functions.")
-    return Session((*argv, *arguments), tuple(warnings))
+    return DebugSession((*argv, *arguments), tuple(warnings))
 
 
 def has_crashed(evidence: Evidence | ArrayEvidence) -> bool:
@@ -57,7 +64,7 @@ def has_crashed(evidence: Evidence | ArrayEvidence) -> bool:
 
 def attaching_session(
     job: JobId, home: Home, *, rank: int | None, pid: int | None, arguments: Sequence[str]
-) -> Session:
+) -> DebugSession:
     """The process is borrowed from the recorder, so the caller must go on to become gdb."""
     gdb = _gdb("Install it. `jobwise why` shows a running job's stacks without it.")
     processes = processes_of(job, home)
@@ -76,7 +83,7 @@ def attaching_session(
     notes = [f"{_named([chosen])} stops until you quit gdb. The job's time limit runs on."]
     if (others := [p for p in processes if p != chosen]) and pid is None and rank is None:
         notes.append(f"Choose another with --pid or --rank: {_named(others)}.")
-    return Session((gdb, "--quiet", f"--pid={chosen.pid}", *arguments), tuple(notes))
+    return DebugSession((gdb, "--quiet", f"--pid={chosen.pid}", *arguments), tuple(notes))
 
 
 def _named(processes: Sequence[Process]) -> str:
@@ -164,3 +171,54 @@ def _rebuilt(program: str, core: str) -> bool:
         return os.stat(program).st_mtime > os.stat(core).st_mtime
     with open(core, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as memory:
         return memory.find(build_id[0]) < 0
+
+
+def processes_of(job: JobId, home: Home) -> list[Process]:
+    """The likeliest to be wanted comes first: a rank, then what has computed most, or is newest."""
+    marks = {b"JOBWISE_JOB_ID": b"%d" % job.job, b"JOBWISE_HOME": os.fsencode(home.path)}
+    if job.index is not None:
+        marks[b"JOBWISE_INDEX"] = b"%d" % job.index
+    pids = {pid for pid in procfs.pids() if marks.items() <= procfs.environment(pid).items()}
+    for pid in list(pids):  # a child may have been given another environment
+        pids.update(procfs.descendants(pid))
+    found = [describe(pid) for pid in pids - {os.getpid()} if _name(pid) not in _OURS]
+    parents = {process.parent for process in found}
+    return sorted(
+        (process for process in found if process.executable),
+        key=lambda p: (p.rank is None, p.rank, -_work(p.pid), p.pid in parents, -p.pid),
+    )
+
+
+def borrow(pid: int) -> None:
+    """Have the recorder let go of the process for as long as the calling process lives."""
+    for tracer in _tracers_of(pid):
+        if _name(tracer) != _TRACER:
+            raise InvalidRequest(
+                f"Process {pid} already has a debugger, {_name(tracer).decode(errors='replace')} "
+                f"({tracer}).",
+                "Quit that one first.",
+            )
+        ctypes.CDLL(None).sigqueue(tracer, LOAN_REQUEST, ctypes.c_void_p(pid))
+    deadline = time.monotonic() + HAND_OVER_TIME_LIMIT
+    while _tracers_of(pid):
+        if time.monotonic() > deadline:
+            raise InvalidRequest(
+                f"Process {pid} did not stop, so it cannot be handed to gdb.",
+                "It may be waiting for a disk or a GPU. `jobwise why` shows what is known.",
+            )
+        time.sleep(0.01)
+
+
+def _tracers_of(pid: int) -> set[int]:
+    living = (tid for tid in threads_of(pid) if procfs.stat_fields(tid)[:1] != [b"Z"])
+    return {
+        tracer for tid in living for tracer in ThreadStatus(tid).numbers(b"TracerPid") if tracer
+    }
+
+
+def _work(pid: int) -> int:
+    return round(cpu_seconds_of(pid) or 0)  # starting up does not count
+
+
+def _name(pid: int) -> bytes:
+    return procfs.read(pid, "comm").strip()

@@ -4,9 +4,9 @@ import glob
 import os
 from typing import TYPE_CHECKING
 
-from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import ArrayEvidence, Evidence, Step
+from jobwise.model.failure.diagnosis import Diagnosis
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Step
 from jobwise.model.text import as_text
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ def explanation(
 ) -> Diagnosis:
     """A diagnosis that is fit to be shown: every secret is hidden, whichever rule quoted it."""
     from jobwise.diagnosis.engine import diagnose, diagnose_array
-    from jobwise.investigate.good_runs import with_good_run, with_own_output
-    from jobwise.investigate.logs import load_knowledge
+    from jobwise.investigate.logs.good_runs import with_good_run, with_own_output
+    from jobwise.investigate.logs.loading import load_knowledge
     from jobwise.investigate.scripts import secrets_of
 
     knowledge = with_good_run(knowledge or load_knowledge(), evidence)
@@ -54,18 +54,18 @@ def load(
     except OSError as error:
         raise InvalidRequest(f"Cannot read {shown}: {error.strerror}.") from error
     if start.startswith(_ZIP):
-        from jobwise.investigate.bundle import read_bundle
+        from jobwise.investigate.bundle.archive import read_bundle
 
         return read_bundle(path)
     if start == _ELF:
         return _core_evidence(path, program)
-    from jobwise.investigate.logs import load_logs
+    from jobwise.investigate.logs.loading import load_logs
 
     return load_logs([path], knowledge)
 
 
 def _core_evidence(path: str, program: str | None) -> Evidence:
-    from jobwise.model.trace import Trace
+    from jobwise.model.failure.trace import Trace
     from jobwise.symbols.cores import read_core
 
     snapshot = read_core(path, program)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from jobwise.context.capture import capture
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import Evidence, Step
+from jobwise.model.failure.evidence import Evidence, Step
 from jobwise.model.text import as_text
 from jobwise.model.units import MIB, format_size
 from jobwise.system import procfs
@@ -19,11 +19,11 @@ FORMAT = 1
 MAX_RECORD_SIZE = 64 * MIB
 
 
-class _Header(Value, frozen=True):
+class _RecordHeader(Value, frozen=True):
     format: int
 
 
-class _Record(_Header, frozen=True):
+class _Record(_RecordHeader, frozen=True):
     evidence: Evidence
     launch: str | None = None  # shared by the ranks that were started together
 
@@ -64,7 +64,7 @@ def _read(path: str) -> _Record:
     if len(data) > MAX_RECORD_SIZE:
         raise InvalidRequest(f"{shown} is over the limit of {format_size(MAX_RECORD_SIZE)}.")
     try:
-        if msgspec.json.decode(data, type=_Header).format > FORMAT:
+        if msgspec.json.decode(data, type=_RecordHeader).format > FORMAT:
             raise InvalidRequest(f"{shown} was written by a newer jobwise.", "Upgrade to read it.")
         return msgspec.json.decode(data, type=_Record)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:

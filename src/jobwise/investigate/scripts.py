@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 
-from jobwise.investigate.bundle_privacy import contexts_of, is_from_bundle, tasks_of
-from jobwise.model.evidence import ArrayEvidence, Evidence
-from jobwise.model.secrets import Secrets
+from jobwise.investigate.bundle.privacy import contexts_of, is_from_bundle, tasks_of
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence
+from jobwise.model.secrets.hiding import Secrets
 from jobwise.model.units import KIB
 
 MAX_SCRIPT_SIZE = 256 * KIB

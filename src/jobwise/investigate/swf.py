@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from functools import cache, partial
 from typing import NamedTuple
 
-from jobwise.investigate.text_files import DAMAGED, text_of
+from jobwise.investigate.logs.files import DAMAGED, text_of
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.queue import Credentials
-from jobwise.model.validation import MAX_CPUS
-from jobwise.model.workload import Arrival
+from jobwise.model.job.validation import MAX_CPUS
+from jobwise.model.pool.queue import Credentials
+from jobwise.model.pool.workload import Arrival
 
 FIELDS = 18
 FIELDS_NEEDED = 9  # up to the requested time
@@ -21,13 +21,13 @@ PARTS_OF_A_JOB = (2, 3, 4)
 _HEADER = re.compile(r";\s*(MaxProcs|MaxNodes|UnixStartTime)\s*:\s*([0-9]{1,12})\b", re.IGNORECASE)
 
 
-class Trace(NamedTuple):
+class SwfTrace(NamedTuple):
     arrivals: list[Arrival]  # in order of time
     cpus: int | None  # of the machine, if the header says
     skipped: int  # jobs that never ran
 
 
-def read_trace(path: str) -> Trace:
+def read_trace(path: str) -> SwfTrace:
     try:
         with open(path, "rb") as file:
             return _parse(iter(partial(text_of(file).readline, MAX_LINE), ""), path)
@@ -36,7 +36,7 @@ def read_trace(path: str) -> Trace:
         raise InvalidRequest(f"Cannot read {path}: {reason}.") from error
 
 
-def _parse(lines: Iterable[str], path: str) -> Trace:
+def _parse(lines: Iterable[str], path: str) -> SwfTrace:
     header: dict[str, int] = {}
     arrivals, skipped = [], 0
     for number, line in enumerate(lines, 1):
@@ -71,7 +71,7 @@ def _parse(lines: Iterable[str], path: str) -> Trace:
     cpus = header.get("maxprocs") or header.get("maxnodes") or 0
     if cpus > MAX_CPUS:
         raise InvalidRequest(f"{path} is of a machine with more than {MAX_CPUS:,} CPUs.")
-    return Trace(arrivals, cpus or None, skipped)
+    return SwfTrace(arrivals, cpus or None, skipped)
 
 
 def _numbers(words: list[str], where: str) -> list[float]:

@@ -1,7 +1,7 @@
 """Who asks, and on whose behalf a process runs."""
 
 from jobwise.model.base import Value
-from jobwise.model.site_settings import Site
+from jobwise.model.pool.sites import Site
 
 
 class User(Value, frozen=True):

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from jobwise.model.trace import ProcessEnd, Snapshot, Trace, Untraced
+from jobwise.model.failure.trace import ProcessEnd, Snapshot, Trace, Untraced
 from jobwise.recorder import messages
 from jobwise.recorder.messages import News
 
@@ -62,7 +62,7 @@ class Gathering:
         self.pending: dict[int, _Slot] = {}
 
     def add(self, news: News) -> None:
-        if isinstance(news, messages.Ended):
+        if isinstance(news, messages.ProcessEnded):
             end = news.end
             kind = self.killed if end.signal else self.failed if end.exit_code else self.finished
             kind.add(replace(end, written=()))

@@ -1,14 +1,22 @@
-"""What the keeper and its tracer tell each other. Both are one program, so nothing is versioned."""
+"""The socket between a keeper and its tracer, and their messages, which are never versioned.
 
+It never waits for the keeper, who may be stopped, or waiting for the tracer inside a spawn.
+"""
+
+import fcntl
 import mmap
+import os
 import signal
+import socket
 
 from jobwise.model.base import Value
-from jobwise.model.trace import ProcessEnd, Snapshot, Untraced
+from jobwise.model.failure.trace import ProcessEnd, Snapshot, Untraced
+from jobwise.transport.framing import Channel, frame
 
 NEWS_POSTED, COMMANDS_SENT = 0, 1
 # Queued to a tracer with a pid as its value, it asks for that process until the sender has ended.
 LOAN_REQUEST = signal.SIGIO
+MAX_BACKLOG = 8 << 20
 
 
 def shared_counters() -> memoryview:
@@ -48,7 +56,7 @@ class Sampled(Value, frozen=True, tag=True):
     round: int
 
 
-class Ended(Value, frozen=True, tag=True):
+class ProcessEnded(Value, frozen=True, tag=True):
     end: ProcessEnd
 
 
@@ -69,4 +77,40 @@ class Resumed(Value, frozen=True, tag=True):
 
 
 Command = Configure | Sample | Close
-News = Captured | Completed | Sampled | Ended | Wrote | Released | Resumed
+News = Captured | Completed | Sampled | ProcessEnded | Wrote | Released | Resumed
+
+
+class Link:
+    def __init__(self, connection: socket.socket, counters: memoryview) -> None:
+        self.counters = counters
+        self.commands_read = 0
+        self._channel = Channel[Command](connection, Command)
+        self._backlog = bytearray()
+        # SIGIO then announces both a command and room for the backlog.
+        fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
+
+    def post(self, news: News) -> None:
+        if len(self._backlog) > MAX_BACKLOG and isinstance(news, ProcessEnded):
+            return
+        self._backlog += frame(news)
+        self.counters[NEWS_POSTED] += 1
+        self.flush()
+
+    def flush(self) -> None:
+        flags = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
+        try:
+            while self._backlog:
+                del self._backlog[: self._channel.socket.send(self._backlog, flags)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._backlog.clear()
+
+    def commands(self) -> list[Command]:
+        try:
+            commands = self._channel.receive()
+        except EOFError:  # the keeper's death is an event of its own
+            return []
+        self.commands_read += len(commands)
+        return commands

@@ -14,7 +14,7 @@ import time
 
 from msgspec.structs import replace
 
-from jobwise.model.trace import Trace, Untraced
+from jobwise.model.failure.trace import Trace, Untraced
 from jobwise.recorder import messages
 from jobwise.recorder.gathering import Gathering
 from jobwise.recorder.messages import COMMANDS_SENT, NEWS_POSTED, Command, News
@@ -67,7 +67,7 @@ class Recorder:
                             # Collecting the keeper's objects would copy their pages, and close
                             # file numbers that the tracer has reused.
                             gc.freeze()
-                            from jobwise.recorder.startup import become_tracer
+                            from jobwise.recorder.tracing.tracer import become_tracer
 
                             become_tracer(keeper, theirs, counters, machine)
                     finally:

@@ -6,8 +6,8 @@ from typing import Any
 from jobwise.dialects.description import describe
 from jobwise.dialects.patterns import rewrite
 from jobwise.dialects.runtime import output_patterns
-from jobwise.model.jobfile import JobFile, Problem
-from jobwise.model.spec import DISCARD, Dependency, JobSpec
+from jobwise.model.job.jobfile import JobFile, Problem
+from jobwise.model.job.spec import DISCARD, Dependency, JobSpec
 from jobwise.model.text import as_text, command_text, counted, one_line
 from jobwise.model.units import MIB, format_duration, format_size
 

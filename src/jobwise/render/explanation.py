@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from jobwise.model.diagnosis import Diagnosis, UsageReport
-from jobwise.model.frames import is_own
+from jobwise.model.failure.diagnosis import Diagnosis, UsageReport
+from jobwise.model.failure.frames import is_own
+from jobwise.model.failure.trace import Frame
 from jobwise.model.text import counted, one_line
-from jobwise.model.trace import Frame
 from jobwise.model.units import format_duration, format_size
 from jobwise.render.explanation_stack import stack_lines
 

@@ -6,9 +6,9 @@ from itertools import groupby, takewhile
 from typing import Literal, NamedTuple
 
 from jobwise.diagnosis.rules.words import shortened
-from jobwise.model.frames import is_own, location, mpi_call, own_frame
+from jobwise.model.failure.frames import is_own, location, mpi_call, own_frame
+from jobwise.model.failure.trace import Frame
 from jobwise.model.text import counted, one_line
-from jobwise.model.trace import Frame
 
 Role = Literal["lead", "own", "folded"]
 LONGEST_CYCLE = 8

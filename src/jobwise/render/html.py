@@ -9,11 +9,11 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from jobwise.investigate.bundle_privacy import tasks_of
-from jobwise.investigate.bundle_text import job_facts, jobwise_version, machine_facts
+from jobwise.investigate.bundle.privacy import tasks_of
+from jobwise.investigate.bundle.text import job_facts, jobwise_version, machine_facts
 from jobwise.investigate.scripts import secrets_of
-from jobwise.model.diagnosis import Diagnosis
-from jobwise.model.evidence import ArrayEvidence, Evidence, Output
+from jobwise.model.failure.diagnosis import Diagnosis
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Output
 from jobwise.model.text import printable
 from jobwise.render import html_charts
 from jobwise.render.explanation import usage_text

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from jobwise.model.base import Value
-from jobwise.model.evidence import Evidence, Step
-from jobwise.model.spec import Resources
+from jobwise.model.failure.evidence import Evidence, Step
+from jobwise.model.job.spec import Resources
 from jobwise.model.text import counted
 from jobwise.model.units import format_size
 

@@ -7,46 +7,46 @@ from typing import NamedTuple
 
 from jobwise.diagnosis.rules.words import is_launcher, ranks
 from jobwise.model.base import Value
-from jobwise.model.evidence import Evidence
-from jobwise.model.frames import is_own, location, mpi_call, own_frame
+from jobwise.model.failure.evidence import Evidence
+from jobwise.model.failure.frames import is_own, location, mpi_call, own_frame
+from jobwise.model.failure.trace import Frame, Snapshot, Stack
 from jobwise.model.text import counted
-from jobwise.model.trace import Frame, Snapshot, Stack
 
 MAX_FRAMES = 40  # in a row without a fork; the middle of a longer run is left out
 MAX_BRANCHES = 24  # at one fork
 MAX_FORKS = 16  # on one path
 
 
-class Row(Value, frozen=True):
+class StackRow(Value, frozen=True):
     """A frame, a run of library frames under the name of the call into them, or a remark."""
 
     name: str
     place: str = ""
     frame: Frame | None = None
     lead: bool = False
-    folded: tuple["Row", ...] = ()
+    folded: tuple["StackRow", ...] = ()
     times: int = 1
 
 
 class Branch(Value, frozen=True):
     who: str
-    rows: tuple[Row, ...]  # outermost first
+    rows: tuple[StackRow, ...]  # outermost first
     branches: tuple["Branch", ...] = ()
     crashed: bool = False  # the thread that got the signal is on this branch
     omitted: int = 0
 
 
-class _Thread(NamedTuple):
+class _ThreadStack(NamedTuple):
     snapshot: Snapshot
     node: str
     stack: Stack
     path: tuple[Frame, ...]  # outermost first
 
 
-def stack_rows(frames: Sequence[Frame], *, lead: bool = True) -> tuple[Row, ...]:
+def stack_rows(frames: Sequence[Frame], *, lead: bool = True) -> tuple[StackRow, ...]:
     """`frames` and the rows are innermost first."""
     leading = own_frame(frames) if lead else None
-    rows: list[Row] = []
+    rows: list[StackRow] = []
     for own, group in groupby(frames, is_own):
         run = list(group)
         if own or (lead and leading is None):
@@ -58,37 +58,37 @@ def stack_rows(frames: Sequence[Frame], *, lead: bool = True) -> tuple[Row, ...]
             entry = run[call[0]] if call else run[-1]
             name = call[1] if call else entry.function or "??"
             if len(run) == 1:
-                rows.append(Row(name, location(entry) or "", entry))
+                rows.append(StackRow(name, location(entry) or "", entry))
             else:
                 place = f"{basename(entry.module or entry.file or '?')}, {len(run):,} frames"
-                rows.append(Row(name, place, folded=_shortened(_rows(run, None))))
+                rows.append(StackRow(name, place, folded=_shortened(_rows(run, None))))
     return _shortened(rows)
 
 
 def merged_tree(task: Evidence) -> tuple[Branch, ...]:
     """Of the crashed processes and the latest sample. Empty if the crash's own stack is all."""
-    found: dict[tuple[str, int], _Thread] = {}
+    found: dict[tuple[str, int], _ThreadStack] = {}
     for step in task.steps:
         # What crashes while it is being stopped says nothing about the job.
         before_stop = [s for s in step.trace.snapshots if not step.stop or s.at < step.stop.at]
         for snapshot in (*before_stop, *(step.trace.samples[-1] if step.trace.samples else ())):
             for stack in snapshot.stacks:
                 if path := _path(stack):
-                    thread = _Thread(snapshot, step.node, stack, path)
+                    thread = _ThreadStack(snapshot, step.node, stack, path)
                     found.setdefault((step.node, stack.thread), thread)
     threads = list(filter(_is_telling, found.values())) or list(found.values())
     return () if len(threads) == 1 and _crashed(threads) else _branches(threads, 0, 0)[0]
 
 
-def _is_telling(thread: _Thread) -> bool:
+def _is_telling(thread: _ThreadStack) -> bool:
     own = any(map(is_own, thread.path)) and not is_launcher(thread.snapshot.process)
     return own or _crashed([thread])
 
 
-def _rows(frames: Sequence[Frame], leading: Frame | None) -> list[Row]:
+def _rows(frames: Sequence[Frame], leading: Frame | None) -> list[StackRow]:
     runs = (list(run) for _, run in groupby(frames, _key))
     return [
-        Row(
+        StackRow(
             first.function or "??",
             location(first) or "",
             first,
@@ -100,12 +100,12 @@ def _rows(frames: Sequence[Frame], leading: Frame | None) -> list[Row]:
     ]
 
 
-def _shortened(rows: list[Row]) -> tuple[Row, ...]:
+def _shortened(rows: list[StackRow]) -> tuple[StackRow, ...]:
     if len(rows) <= MAX_FRAMES:
         return tuple(rows)
     inner, outer = MAX_FRAMES // 2, MAX_FRAMES // 8
     left_out = sum(len(row.folded) or row.times for row in rows[inner:-outer])
-    return (*rows[:inner], Row(f"{counted(left_out, 'more frame')}"), *rows[-outer:])
+    return (*rows[:inner], StackRow(f"{counted(left_out, 'more frame')}"), *rows[-outer:])
 
 
 def _key(frame: Frame) -> tuple[object, ...]:
@@ -127,9 +127,11 @@ def _path(stack: Stack) -> tuple[Frame, ...]:
     return outermost_first[next((n for n, f in enumerate(outermost_first) if is_own(f)), 0) :]
 
 
-def _branches(threads: list[_Thread], depth: int, forks: int) -> tuple[tuple[Branch, ...], int]:
+def _branches(
+    threads: list[_ThreadStack], depth: int, forks: int
+) -> tuple[tuple[Branch, ...], int]:
     """The branches of those threads that go deeper than `depth`, and how many were left out."""
-    groups: dict[tuple[object, ...], list[_Thread]] = {}
+    groups: dict[tuple[object, ...], list[_ThreadStack]] = {}
     for thread in threads:
         if len(thread.path) > depth:
             groups.setdefault(_key(thread.path[depth]), []).append(thread)
@@ -139,7 +141,7 @@ def _branches(threads: list[_Thread], depth: int, forks: int) -> tuple[tuple[Bra
     return tuple(_branch(group, depth, forks) for group in kept), len(ordered) - len(kept)
 
 
-def _branch(threads: list[_Thread], depth: int, forks: int) -> Branch:
+def _branch(threads: list[_ThreadStack], depth: int, forks: int) -> Branch:
     levels = zip(*(thread.path[depth:] for thread in threads), strict=False)
     shared = [at[0] for at in takewhile(lambda at: len(set(map(_key, at))) == 1, levels)]
     rows = stack_rows(shared[::-1], lead=False)[::-1]
@@ -147,14 +149,14 @@ def _branch(threads: list[_Thread], depth: int, forks: int) -> Branch:
     return Branch(_who(threads), rows, branches, _crashed(threads), omitted)
 
 
-def _crashed(threads: list[_Thread]) -> bool:
+def _crashed(threads: list[_ThreadStack]) -> bool:
     return any(
         thread.snapshot.reason in ("fatal", "handled") and thread.stack is thread.snapshot.stacks[0]
         for thread in threads
     )
 
 
-def _who(threads: list[_Thread]) -> str:
+def _who(threads: list[_ThreadStack]) -> str:
     processes = {(t.node, t.snapshot.process.pid): t.snapshot.process for t in threads}.values()
     numbers = [process.rank for process in processes if process.rank is not None]
     names = sorted({basename(p.executable or "?") for p in processes if p.rank is None})

@@ -1,14 +1,17 @@
-"""Jobs as a table, as a page of details, and as JSON."""
+"""Jobs as a table, as a page of details, as JSON and as CSV."""
 
+import csv
+import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import TextIO
 
 import msgspec
 
-from jobwise.model.causes import CRASHES
-from jobwise.model.spec import Resources
-from jobwise.model.status import JobStatus, NodeStatus
+from jobwise.model.failure.causes import CRASHES
+from jobwise.model.job.spec import Resources
+from jobwise.model.pool.status import JobStatus, NodeStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import format_duration, format_size
 from jobwise.render.table import table
@@ -24,6 +27,15 @@ _STATE_COLOURS = {
     "cancelled": "33",
 }
 _STATE_ORDER = ("completed", "failed", "lost", "cancelled", "running", "pending", "held")
+_COLUMNS = (
+    *("name", "state", "cause", "exit_code", "signal", "attempts", "user", "queue", "site"),
+    *("site_id", "nodes", "submitted_at", "started_at", "ended_at", "cpus", "ranks", "gpus"),
+    *("memory_limit_bytes", "time_limit_s", "cpu_time_s", "peak_memory_bytes", "command"),
+)
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+# Where a spreadsheet may start a formula: also after a semicolon, which is the separator in much
+# of Europe. Some take the full-width signs too.
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-+=@\uff0b\uff0d\uff1d\uff20])")
 
 
 def job_json(job: JobStatus) -> dict[str, object]:
@@ -171,3 +183,20 @@ def _moment(moment: datetime, *, seconds: bool = True) -> str:
     if seconds:
         return f"{local:%Y-%m-%d %H:%M:%S}"
     return f"{local:%H:%M:%S}" if local.date() == datetime.now().date() else f"{local:%b %d %H:%M}"
+
+
+def write_csv(jobs: Iterable[JobStatus], names: Sequence[str], file: TextIO) -> None:
+    """`names` are the parameters. The id is split too, as a spreadsheet reads 12.10 as 12.1."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(["id", "job", "index", *(f"param_{name}" for name in names), *_COLUMNS])
+    for job in jobs:
+        number, _, index = job.id.partition(".")
+        facts = job_json(job) | {"nodes": " ".join(job.nodes)}
+        cells = [(job.parameters or {}).get(name) for name in names]
+        writer.writerow(map(_cell, [job.id, number, index, *cells, *(facts[c] for c in _COLUMNS)]))
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str) or _NUMBER.fullmatch(value):
+        return value
+    return _FORMULA.sub(r"\1'", one_line(value))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from jobwise.model.spec import Resources
-from jobwise.model.status import JobStatus, NodeStatus
+from jobwise.model.job.spec import Resources
+from jobwise.model.pool.status import JobStatus, NodeStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import format_duration
 from jobwise.render.jobs import MAX_NAME_WIDTH, asked_text, counts_text, job_json, job_table

@@ -6,8 +6,8 @@ from html import escape
 from itertools import accumulate
 from statistics import fmean
 
+from jobwise.model.pool.workload import Replay
 from jobwise.model.text import one_line
-from jobwise.model.workload import Replay
 
 WIDTH, LEFT, RIGHT, TOP = 900, 70, 25, 85
 PANEL, GAP = 140, 75

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from jobwise.model.evidence import Stop
+from jobwise.model.failure.evidence import Stop
 from jobwise.model.ids import JobId
-from jobwise.model.queue import FINISHED, Job, Phase
+from jobwise.model.job.spec import Dependency, Until
+from jobwise.model.pool.queue import FINISHED, Job, Phase
 from jobwise.model.ranges import RangeSet, only
-from jobwise.model.spec import Dependency, Until
 from jobwise.scheduler import lifecycle
 
 Verdict = Literal["met", "broken", "open"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from jobwise.model.queue import Lease, Share
-from jobwise.scheduler.cluster import Cluster
+from jobwise.model.pool.queue import Lease, Share
 from jobwise.scheduler.effects import Effects
+from jobwise.scheduler.placing.cluster import Cluster
 
 
 class Leases:

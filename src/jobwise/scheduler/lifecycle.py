@@ -8,9 +8,17 @@ retries, a rerun, a requeue, or the policy in an HTCondor file.
 
 from msgspec.structs import replace
 
-from jobwise.model.evidence import Stop
-from jobwise.model.journal import Ended
-from jobwise.model.queue import FINISHED, HELD_BY_OWNER, HELD_BY_POLICY, Job, Lease, Ruling, Tally
+from jobwise.model.failure.evidence import Stop
+from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.queue import (
+    FINISHED,
+    HELD_BY_OWNER,
+    HELD_BY_POLICY,
+    Job,
+    Lease,
+    Ruling,
+    Tally,
+)
 from jobwise.model.ranges import only
 
 REQUEUE_ON_REQUEST = Ruling("requeue", "Its owner asked")

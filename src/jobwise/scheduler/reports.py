@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
-from jobwise.model.charges import Charge
-from jobwise.model.journal import Ended, Entry, Listening, Progress, Returned, Started
-from jobwise.model.queue import Job, Lease, Share
-from jobwise.model.settings import NodeOffer
-from jobwise.scheduler import lifecycle, outside
+from jobwise.model.pool.charges import Charge
+from jobwise.model.pool.journal import Ended, Entry, Listening, Progress, Returned, Started
+from jobwise.model.pool.queue import Job, Lease, Share
+from jobwise.model.pool.settings import NodeOffer
+from jobwise.scheduler import lifecycle, sites
 from jobwise.scheduler.dependencies import Dependants
-from jobwise.scheduler.limits import Amounts
+from jobwise.scheduler.policy.limits import Amounts
 from jobwise.scheduler.state import State
 
 # Short tasks are leased many at a time, to spread the cost of a commit. A lease is sized to last
@@ -55,12 +55,12 @@ class Reports(State):
                 self.abandon(lease, name, f"{name} restarted and kept no record of it", now)
             elif is_head or lease.meeting:
                 self.leases.assign(lease, name)  # it never arrived
-        for stray in list(node.strays):
-            node.drop(stray)
+        for orphan in list(node.orphans):
+            node.drop(orphan)
         for number, held in has.items():
             if held and not self.leases.holds(number, name):
                 node.put(number, held)
-                node.strays.add(number)
+                node.orphans.add(number)
 
     def _has_begun(self, lease: Lease, is_head: bool) -> bool:
         """Then it did arrive, and it is the journal that has gone."""
@@ -101,9 +101,9 @@ class Reports(State):
         if lease is None or not (lease.site or self.leases.holds(lease_id, node)):
             for entry in entries:
                 self._on_late_entry(job, lease_id, entry, now)
-            if final and lease_id in (known := self.cluster.node(node)).strays:
+            if final and lease_id in (known := self.cluster.node(node)).orphans:
                 known.drop(lease_id)
-            self._pursue_strays(job)
+            self._stop_orphans(job)
         elif lease.site or node == lease.shares[0].node:
             runs = [run for entry in entries if (run := self._on_entry(job, lease, entry, now))]
             if runs:
@@ -119,11 +119,11 @@ class Reports(State):
                     self._note_fault(job, fault, now)
         self._changed(job, now)
 
-    def _pursue_strays(self, job: Job) -> None:
+    def _stop_orphans(self, job: Job) -> None:
         for position, stop in job.lost.cancelled.items():
             lease = job.lost.leases[position]
             for name, node in self.cluster.nodes.items():
-                if lease in node.strays:
+                if lease in node.orphans:
                     self._effects.amend[lease, name] = Lease.to_cancel(
                         lease, job.id, [position], stop
                     )
@@ -145,7 +145,7 @@ class Reports(State):
         return None
 
     def _on_attempt(self, job: Job, lease: Lease, entry: Started | Ended, now: float) -> Run | None:
-        nodes = tuple(share.node for share in lease.shares) or outside.nodes_of(entry)
+        nodes = tuple(share.node for share in lease.shares) or sites.nodes_of(entry)
         known = entry.at if isinstance(entry, Started) else entry.step.started_at
         at = now if known is None else known
         is_news = lifecycle.start(job, entry.position, nodes, at)

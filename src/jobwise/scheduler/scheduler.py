@@ -16,17 +16,19 @@ from typing import Literal
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from jobwise.model.charges import Charge
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import Stop
-from jobwise.model.policy import Policy
-from jobwise.model.queue import Job, Lease, Ruling
-from jobwise.model.site_settings import Site
-from jobwise.model.spec import Resources
+from jobwise.model.failure.evidence import Stop
+from jobwise.model.job.spec import Resources
+from jobwise.model.pool.charges import Charge
+from jobwise.model.pool.policy import Policy
+from jobwise.model.pool.queue import Job, Lease, Ruling
+from jobwise.model.pool.sites import Site
 from jobwise.model.units import MAX_DURATION
-from jobwise.scheduler import backfill, lifecycle, limits, pilots
-from jobwise.scheduler.cluster import Prospect
+from jobwise.scheduler import lifecycle, sites
 from jobwise.scheduler.effects import Effects
+from jobwise.scheduler.placing import backfill
+from jobwise.scheduler.placing.cluster import PilotKind
+from jobwise.scheduler.policy import limits
 from jobwise.scheduler.reports import Reports
 
 
@@ -60,14 +62,14 @@ class Scheduler(Reports):
             if not charge.site:
                 self.fairness.restore(charge)
 
-    def set_prospects(self, offers: Mapping[str, Prospect]) -> None:
-        if offers != self.cluster.prospects:
-            self.cluster.set_prospects(offers)
+    def set_pilot_kinds(self, offers: Mapping[str, PilotKind]) -> None:
+        if offers != self.cluster.pilot_kinds:
+            self.cluster.set_pilot_kinds(offers)
             self._refile(has_only_grown=False)
 
     def demand(self, name: str, most: int) -> int:
-        """How many nodes of that prospect the waiting jobs could use."""
-        return pilots.demand(self, name, most)
+        """How many nodes of that kind the waiting jobs could use."""
+        return sites.demand(self, name, most)
 
     def restore(self, jobs: Iterable[Job], leases: Iterable[Lease] = ()) -> None:
         """Take in stored state. An event that names a finished job needs it restored first."""
@@ -128,7 +130,7 @@ class Scheduler(Reports):
         # A lost task may be running still, and is then to be ended as soon as its node is back.
         lost = [position for position in job.lost.leases if position in span]
         job.lost.cancelled |= dict.fromkeys(lost, stop)
-        self._pursue_strays(job)
+        self._stop_orphans(job)
         self._changed(job, stop.at)
         return count + len(lost)
 
@@ -233,7 +235,7 @@ class Scheduler(Reports):
                 self.leases.recall(lease)
             self._changed(job, now)
 
-    def consign(self, job: Job, site: Site, now: float) -> Lease:
+    def hand_over(self, job: Job, site: Site, now: float) -> Lease:
         """Promise all its pending tasks to that site, which sees to what they wait for."""
         self.leases.last += 1
         runs = job.move(job.everything, "pending", "leased")

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import Step
-from jobwise.model.journal import Ended
-from jobwise.model.policy import Policy
-from jobwise.model.queue import Job, Lease
+from jobwise.model.failure.evidence import Step
+from jobwise.model.job.spec import Resources
+from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.policy import Policy
+from jobwise.model.pool.queue import Job, Lease
+from jobwise.model.pool.settings import NodeOffer
+from jobwise.model.pool.workload import Arrival, Replay, SimulatedJob
 from jobwise.model.ranges import RangeSet
-from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import Resources
-from jobwise.model.workload import Arrival, Outcome, Replay
 from jobwise.scheduler.scheduler import Scheduler
 
 PROGRESS_EVERY = 100  # jobs
@@ -30,7 +30,7 @@ def simulate(
     for offer in nodes:
         scheduler.node_joined(offer, "simulated", {}, now)
     running: list[tuple[float, int, float, Lease]] = []
-    outcomes: list[Outcome] = []
+    outcomes: list[SimulatedJob] = []
     arrived = 0
     while True:
         now = min(
@@ -43,7 +43,7 @@ def simulate(
         while running and running[0][0] <= now:
             _, _, started, lease = heappop(running)
             _finish(scheduler, lease, started, now)
-            outcomes.append(Outcome(arrivals[lease.job - 1], started, now))
+            outcomes.append(SimulatedJob(arrivals[lease.job - 1], started, now))
             if len(outcomes) % PROGRESS_EVERY == 0:
                 progress(len(outcomes))
         while arrived < len(arrivals) and arrivals[arrived].at <= now:

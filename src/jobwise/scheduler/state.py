@@ -6,23 +6,24 @@ from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
-from jobwise.model.policy import Policy
-from jobwise.model.queue import Job, Lease
+from jobwise.model.job.spec import Resources
+from jobwise.model.pool.policy import Policy
+from jobwise.model.pool.queue import Job, Lease
 from jobwise.model.ranges import runs_of
-from jobwise.model.spec import Resources
-from jobwise.scheduler import lifecycle, limits
-from jobwise.scheduler.cluster import Cluster
+from jobwise.scheduler import lifecycle
 from jobwise.scheduler.effects import Effects
-from jobwise.scheduler.estimates import Ends, Estimates
-from jobwise.scheduler.fairness import Fairness
 from jobwise.scheduler.leases import Leases
-from jobwise.scheduler.limits import Amounts, Quotas
-from jobwise.scheduler.placement import Claim, Preferences
-from jobwise.scheduler.ready import Party, Ready
+from jobwise.scheduler.placing.cluster import Cluster
+from jobwise.scheduler.placing.estimates import Ends, Estimates
+from jobwise.scheduler.placing.placement import Claim, Preferences
+from jobwise.scheduler.placing.ready import Party, Ready
+from jobwise.scheduler.policy import limits
+from jobwise.scheduler.policy.fairness import Fairness
+from jobwise.scheduler.policy.limits import Amounts, Quotas
 
 
 @dataclass(slots=True)
-class Vigil:
+class PromisedStart:
     """What is remembered, from pass to pass, of a job that has been promised a start."""
 
     began: float
@@ -39,7 +40,7 @@ class State:
         self.jobs: dict[int, Job] = {}  # unfinished jobs, and those that something still needs
         self.ready = Ready()
         self.unmatched: set[int] = set()  # jobs whose requirements await `matched`
-        self.vigils: dict[int, Vigil] = {}
+        self.promises: dict[int, PromisedStart] = {}
         self.estimates = Estimates()
         self.ends = Ends()
         self.fairness = Fairness()
@@ -96,7 +97,7 @@ class State:
         self._open(job, lease)
         self.leases.assign(lease, claims[0].node)
         self._effects.jobs[job.id] = job
-        self.vigils.pop(job.id, None)
+        self.promises.pop(job.id, None)
         self._file(job)
         return lease
 
@@ -141,7 +142,7 @@ class State:
             if "pending" in job.tasks:
                 self._misfits.add(job.id)
         self.ready.discard(job.id)
-        self.vigils.pop(job.id, None)
+        self.promises.pop(job.id, None)
 
     def _could_ever_start(self, job: Job, wanted: Resources) -> bool:
         # This also runs while the server reloads after a fault, where nothing would catch another.

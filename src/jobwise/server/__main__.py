@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from jobwise.model.errors import KILL_HINT, JobwiseError, PoolUnavailable
-from jobwise.model.settings import Home, Runtime, ServerSettings
+from jobwise.model.pool.settings import Home, Runtime, ServerSettings
 from jobwise.server.server import Server
 from jobwise.store.recovery import DatabaseBusy, PoolStore, damage_in
 from jobwise.system.daemon import become_daemon

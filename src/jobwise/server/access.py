@@ -5,18 +5,17 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import Waiting
+from jobwise.model.failure.evidence import Waiting
 from jobwise.model.ids import JobId
-from jobwise.model.status import JobStatus
-from jobwise.model.survey import SurveyedJob
+from jobwise.model.pool.status import JobStatus, SurveyedJob
 from jobwise.server.connections import Connection
-from jobwise.server.ledger import Ledger
-from jobwise.system.names import user_name
+from jobwise.server.pool_state import PoolState
+from jobwise.system.users import user_name
 from jobwise.transport import calls, requests
 from jobwise.transport.requests import Request
 
 
-def check_access(ledger: Ledger, asker: Connection, request: Request) -> None:
+def check_access(pool: PoolState, asker: Connection, request: Request) -> None:
     """A kind of request that is not named here is refused."""
     if asker.is_master:
         return
@@ -28,16 +27,16 @@ def check_access(ledger: Ledger, asker: Connection, request: Request) -> None:
         ):
             if selection.user not in (None, user_name(asker.uid)):
                 raise InvalidRequest(f"Only root may change {selection.user}'s jobs.")
-            _must_own(ledger, asker, selection.ids)
+            _must_own(pool, asker, selection.ids)
         case (
             requests.LocateOutput(job) | requests.SignalJob(job) | requests.Explain(JobId() as job)
         ):
-            _must_own(ledger, asker, [job])
+            _must_own(pool, asker, [job])
         case requests.LocateAttempts(number):
-            _must_own(ledger, asker, [JobId(number)])
+            _must_own(pool, asker, [JobId(number)])
         case requests.Forward(question=calls.Exchange(lease=number)):
-            lease = ledger.scheduler.leases.by_id.get(number)
-            _must_own(ledger, asker, [JobId(lease.job)] if lease else [])
+            lease = pool.scheduler.leases.by_id.get(number)
+            _must_own(pool, asker, [JobId(lease.job)] if lease else [])
         case requests.Forward(question=calls.ReadFile()) | requests.Explain(None):
             pass  # the node reads it as the asker; the latest failure is the asker's own
         case requests.Submit() | requests.Wait() | requests.ListJobs() | requests.Show():
@@ -93,9 +92,9 @@ _PUBLIC = (
 )
 
 
-def _must_own(ledger: Ledger, asker: Connection, ids: Iterable[JobId]) -> None:
+def _must_own(pool: PoolState, asker: Connection, ids: Iterable[JobId]) -> None:
     for job_id in ids:
-        if (owner := ledger.find(job_id)[0].owner).uid != asker.uid:
+        if (owner := pool.find(job_id)[0].owner).uid != asker.uid:
             raise InvalidRequest(
                 f"Job {job_id.job} is {owner.user}'s.", "`jobwise list` shows what others may see."
             )

@@ -7,12 +7,12 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.evidence import Stop
+from jobwise.model.failure.evidence import Stop
 from jobwise.model.ids import JobId
-from jobwise.model.queue import FINISHED, Job, shown_as
-from jobwise.model.validation import check_spec
-from jobwise.server.ledger import Ledger
-from jobwise.server.removals import forget
+from jobwise.model.job.validation import check_spec
+from jobwise.model.pool.queue import FINISHED, Job, shown_as
+from jobwise.server.duties.removals import forget
+from jobwise.server.pool_state import PoolState
 from jobwise.store.search import Filter
 from jobwise.transport.requests import (
     Change,
@@ -25,7 +25,7 @@ from jobwise.transport.requests import (
 )
 
 
-def find_jobs(ledger: Ledger, request: FindJobs, user: str | None) -> FoundJobs:
+def find_jobs(pool: PoolState, request: FindJobs, user: str | None) -> FoundJobs:
     """`user` is the asker, in a shared pool."""
     selection = request.selection
     wanted = Filter(
@@ -34,41 +34,41 @@ def find_jobs(ledger: Ledger, request: FindJobs, user: str | None) -> FoundJobs:
         user=selection.user or user,
         ended_before=selection.ended_before,
     )
-    jobs, next_job = ledger.store.search.jobs(wanted, request.start.job)
+    jobs, next_job = pool.store.search.jobs(wanted, request.start.job)
     return FoundJobs(tuple(jobs), Cursor(next_job) if next_job else None)
 
 
-def change(ledger: Ledger, request: Change, user: str | None) -> Changed:
+def change(pool: PoolState, request: Change, user: str | None) -> Changed:
     """`user` is the asker, in a shared pool."""
     token = f"{user} {request.token}"
-    if known := ledger.store.change_with_token(token, Changed):
+    if known := pool.store.change_with_token(token, Changed):
         return known
     # Look them all up first, so that one wrong id changes nothing.
     # Oldest first, so that a job is queued again before those that wait for it.
     ids = sorted(request.selection.ids, key=lambda one: (one.job, one.index or 0))
-    spans = {one: _spans(ledger, one, request) for one in ids}
+    spans = {one: _spans(pool, one, request) for one in ids}
     if request.action == "rerun":
-        _check_bounds(ledger, ids)
+        _check_bounds(pool, ids)
     tasks, refusals = [], []
     for one, its_spans in spans.items():
         try:
-            tasks.append((one, _apply(ledger, request, one, its_spans)))
+            tasks.append((one, _apply(pool, request, one, its_spans)))
         except InvalidRequest as error:
             refusals.append(f"Job {one} was left as it is. {error}")
     answer = Changed(tuple(tasks), tuple(refusals))
-    ledger.store.add_change(token, answer)
+    pool.store.add_change(token, answer)
     return answer
 
 
-def _check_bounds(ledger: Ledger, ids: list[JobId]) -> None:
-    jobs = (ledger.find(JobId(job))[0] for job in {one.job for one in ids})
+def _check_bounds(pool: PoolState, ids: list[JobId]) -> None:
+    jobs = (pool.find(JobId(job))[0] for job in {one.job for one in ids})
     for owner, count in Counter(job.owner for job in jobs if job.finished).items():
-        ledger.bounds.check_disk(owner)
-        ledger.bounds.check_queue(owner, ledger.scheduler.jobs, count)
+        pool.bounds.check_disk(owner)
+        pool.bounds.check_queue(owner, pool.scheduler.jobs, count)
 
 
-def _spans(ledger: Ledger, job_id: JobId, request: Change) -> list[range]:
-    job, span = ledger.find(job_id)
+def _spans(pool: PoolState, job_id: JobId, request: Change) -> list[range]:
+    job, span = pool.find(job_id)
     selection = request.selection
     if isinstance(request, ChangeTasks):
         return list(filter(None, (span[start:stop] for start, stop in request.spans)))
@@ -80,16 +80,16 @@ def _spans(ledger: Ledger, job_id: JobId, request: Change) -> list[range]:
     return [part for tasks in chosen for part in tasks.within(span)]
 
 
-def _apply(ledger: Ledger, request: Change, job_id: JobId, spans: list[range]) -> int:
+def _apply(pool: PoolState, request: Change, job_id: JobId, spans: list[range]) -> int:
     if not spans:
         return 0
     if job_id.index is not None and request.action in ("update", "clean"):
         raise InvalidRequest(f"The tasks of an array change together: name job {job_id.job}.")
     if request.action == "clean":
-        forget(ledger, ledger.find(job_id)[0])
+        forget(pool, pool.find(job_id)[0])
         return len(spans[0])
-    ledger.restore([job_id.job])
-    scheduler, now = ledger.scheduler, time.time()
+    pool.restore([job_id.job])
+    scheduler, now = pool.scheduler, time.time()
     job, revision = scheduler.jobs[job_id.job], request.revisions.get(job_id.job)
     match request.action:
         case "cancel":
@@ -105,20 +105,20 @@ def _apply(ledger: Ledger, request: Change, job_id: JobId, spans: list[range]) -
         case "update":
             if job.finished or not revision:
                 return 0
-            _revise(ledger, job, revision)
+            _revise(pool, job, revision)
             return sum(len(tasks) for phase, tasks in job.tasks.items() if phase not in FINISHED)
         case "rerun":
             if all(job.phases_in(span).isdisjoint(FINISHED) for span in spans):
                 return 0
             if revision:
-                _revise(ledger, job, revision)
-            _prepare_to_rerun(ledger, job)
+                _revise(pool, job, revision)
+            _prepare_to_rerun(pool, job)
             return sum(scheduler.rerun(job, span, now) for span in spans)
 
 
-def _revise(ledger: Ledger, job: Job, revision: Revision) -> None:
-    spec, wanted, limit = ledger.store.spec(job.id), revision.resources, revision.array_limit
-    if job.site and ledger.scheduler.leases.of(job.id):
+def _revise(pool: PoolState, job: Job, revision: Revision) -> None:
+    spec, wanted, limit = pool.store.spec(job.id), revision.resources, revision.array_limit
+    if job.site and pool.scheduler.leases.of(job.id):
         raise InvalidRequest(
             f"It is in the hands of {job.site}.",
             "Change it with that scheduler's own commands, or `hold` it first to take it back.",
@@ -130,21 +130,21 @@ def _revise(ledger: Ledger, job: Job, revision: Revision) -> None:
             raise InvalidRequest("It is running, so only its time limit can change.")
     spec = replace(spec, resources=wanted or spec.resources)
     check_spec(spec)
-    ledger.scheduler.update(
+    pool.scheduler.update(
         job,
         time.time(),
         resources=wanted,
         array_limit=UNSET if limit is None else max(limit, 0) or None,
         place=revision.place,
     )
-    ledger.store.replace_spec(job.id, replace(spec, resources=job.resources, array=job.array))
+    pool.store.replace_spec(job.id, replace(spec, resources=job.resources, array=job.array))
 
 
-def _prepare_to_rerun(ledger: Ledger, job: Job) -> None:
-    spec = ledger.store.spec(job.id)
+def _prepare_to_rerun(pool: PoolState, job: Job) -> None:
+    spec = pool.store.spec(job.id)
     if job.finished and spec.attach:  # that `run` has gone, so the output now goes to files
-        ledger.store.replace_spec(job.id, replace(spec, attach=None, terminal=None))
-    ledger.expect_end(job.id, spec)
-    ledger.restore(dependency.job for dependency in job.waits.after)
+        pool.store.replace_spec(job.id, replace(spec, attach=None, terminal=None))
+    pool.expect_end(job.id, spec)
+    pool.restore(dependency.job for dependency in job.waits.after)
     # A job that has since been removed from the history can no longer be waited for.
-    job.waits.after = tuple(one for one in job.waits.after if one.job in ledger.scheduler.jobs)
+    job.waits.after = tuple(one for one in job.waits.after if one.job in pool.scheduler.jobs)

@@ -12,11 +12,10 @@ import msgspec
 import zmq
 
 from jobwise.model.errors import InvalidRequest, JobwiseError, UnknownJob
-from jobwise.model.queue import Credentials
+from jobwise.model.pool.queue import Credentials
 from jobwise.model.units import MIB, format_size
-from jobwise.system.names import group_name, user_name
 from jobwise.system.procfs import peer_of
-from jobwise.system.users import user_at
+from jobwise.system.users import group_name, user_at, user_name
 from jobwise.transport.envelope import Envelope, seal, unseal
 from jobwise.transport.framing import BadMessage, Channel, frame
 from jobwise.transport.requests import Refusal, Reply, Request

@@ -17,22 +17,22 @@ import msgspec
 import zmq
 
 from jobwise.model.errors import InvalidRequest, JobwiseError
-from jobwise.model.settings import CHECK_INTERVAL, Home, Runtime, ServerSettings
+from jobwise.model.pool.settings import CHECK_INTERVAL, Home, Runtime, ServerSettings
 from jobwise.model.text import counted
 from jobwise.scheduler.effects import Effects, JobFault
 from jobwise.server.access import check_access
-from jobwise.server.allowances import Allowances
-from jobwise.server.announcements import Announcements
+from jobwise.server.answers.questions import Questions
+from jobwise.server.call_router import CallRouter
 from jobwise.server.changes import change
 from jobwise.server.connections import Connection, Connections, refusal
-from jobwise.server.errands import Errands
-from jobwise.server.ledger import Ledger
-from jobwise.server.nodes import News, Nodes
-from jobwise.server.outside import Outside
-from jobwise.server.pilots import Pilots
-from jobwise.server.questions import Questions
-from jobwise.server.removals import Removals
-from jobwise.server.switchboard import Switchboard
+from jobwise.server.duties.disk import DiskDuty
+from jobwise.server.duties.htcondor import HTCondorDuty
+from jobwise.server.duties.on_end import OnEndDuty
+from jobwise.server.duties.pilots import PilotDuty
+from jobwise.server.duties.removals import RemovalDuty
+from jobwise.server.duties.sites import SiteDuty
+from jobwise.server.pool_state import PoolState
+from jobwise.server.workers.nodes import News, Nodes
 from jobwise.store.recovery import PoolStore, damage_in
 from jobwise.store.store import StorageError
 from jobwise.system import installation
@@ -63,19 +63,19 @@ class Server:
         self._home, self._owner, self._settings = home, owner, settings
         self._runtime, self._store = Runtime(owner.runtime), store
         self._poller = zmq.Poller()
-        self._ledger = ledger = Ledger(store, home)
-        self._nodes = nodes = Nodes(ledger, home, self._runtime, self._poller)
+        self._pool = pool = PoolState(store, home)
+        self._nodes = nodes = Nodes(pool, home, self._runtime, self._poller)
         nodes.configure(settings)
-        self._switchboard = board = Switchboard(ledger, nodes, self._poller)
-        self._errands, self._announcements = Errands(ledger, board), Announcements(ledger, board)
-        self._outside, self._pilots = Outside(ledger, board), Pilots(ledger, nodes, board)
-        history = Allowances(ledger, board), Removals(ledger, nodes, board)
-        self._desks = self._errands, self._announcements, self._outside, self._pilots, *history
+        self._router = router = CallRouter(pool, nodes, self._poller)
+        self._htcondor, self._on_end = HTCondorDuty(pool, router), OnEndDuty(pool, router)
+        self._sites, self._pilots = SiteDuty(pool, router), PilotDuty(pool, nodes, router)
+        history = DiskDuty(pool, router), RemovalDuty(pool, nodes, router)
+        self._duties = self._htcondor, self._on_end, self._sites, self._pilots, *history
         self._connections = Connections(
-            self._runtime.client_socket, self._poller, is_shared=ledger.is_shared
+            self._runtime.client_socket, self._poller, is_shared=pool.is_shared
         )
         self._questions = Questions(
-            ledger, nodes, board, self._connections, self._outside, self._pilots
+            pool, nodes, router, self._connections, self._sites, self._pilots
         )
         self._cannot_write = Refusal("unavailable", "Cannot write to the pool.")
         self._replies: dict[Connection, Reply] = {}
@@ -110,7 +110,7 @@ class Server:
                     return self._make_way()
             if step := clock.take():
                 log.warning("The clock was set by %+.0f s", step)
-                self._ledger.follow_clock(step)
+                self._pool.follow_clock(step)
                 self._reload(0)
                 due = 0
             if ready or due <= time.monotonic():
@@ -130,14 +130,14 @@ class Server:
         return None
 
     def _next_turn(self) -> float:
-        parts = self._nodes, self._questions, self._switchboard, self._connections, *self._desks
-        next_pass = math.inf if self._stoppers else self._ledger.scheduler.next_look
+        parts = self._nodes, self._questions, self._router, self._connections, *self._duties
+        next_pass = math.inf if self._stoppers else self._pool.scheduler.next_look
         next_pass += time.monotonic() - time.time()
         return min(self._leave_at, self._rejoin_at, next_pass, *(part.due for part in parts))
 
     @property
     def _has_sockets(self) -> bool:
-        link = self._runtime.worker_endpoint(self._ledger.store.pool_id).removeprefix("ipc://")
+        link = self._runtime.worker_endpoint(self._pool.store.pool_id).removeprefix("ipc://")
         return os.path.lexists(self._runtime.client_socket) and os.path.lexists(link)
 
     def _make_way(self, damage: str | None = None) -> ServerSettings:
@@ -146,7 +146,7 @@ class Server:
         if self._is_configured:
             self._keep_settings()
         self._connections.close()
-        self._switchboard.close()
+        self._router.close()
         self._nodes.hand_over()
         self._store.close(damage)
         return self._settings
@@ -157,26 +157,26 @@ class Server:
         if self._rejoin_at <= time.monotonic():
             self._rejoin_at = math.inf
             self._nodes.ask_to_rejoin()
-            for desk in self._desks:
-                desk.reset()
+            for duty in self._duties:
+                duty.reset()
         inputs = [self._from_worker(*each) for each in news]
         inputs.append(_Input(self._nodes.give_up_on_absent))
-        for desk in self._desks:
-            results, desk.results = desk.results, []
+        for duty in self._duties:
+            results, duty.results = duty.results, []
             inputs += [
-                _Input(apply, partial(self._ledger.quarantine, job) if job else None)
+                _Input(apply, partial(self._pool.quarantine, job) if job else None)
                 for job, apply in results
             ]
         inputs += [self._from_client(*each) for each in asked]
         effects = self._commit(inputs)
         self._answer_all(asked, news, is_stored=bool(effects))
-        for desk in self._desks if self._rejoin_at == math.inf else ():
+        for duty in self._duties if self._rejoin_at == math.inf else ():
             if effects:
-                desk.note(effects)
-        self._questions.follow_up(self._errands.unlogged | self._announcements.owed)
-        for desk in self._desks if self._rejoin_at == math.inf else ():
-            desk.send()
-        self._switchboard.follow_up()
+                duty.note(effects)
+        self._questions.follow_up(self._htcondor.unlogged | self._on_end.owed)
+        for duty in self._duties if self._rejoin_at == math.inf else ():
+            duty.send()
+        self._router.follow_up()
 
     def _answer_all(
         self,
@@ -189,8 +189,8 @@ class Server:
             if isinstance(message, Report) and message.final and is_stored:
                 self._nodes.answer(peer, Settled(message.lease))
             elif isinstance(message, calls.Answer):
-                self._switchboard.answered(message)
-            elif isinstance(message, calls.Call):
+                self._router.answered(message)
+            elif isinstance(message, calls.RoutedCall):
                 self._put_through(peer, message)
         for connection, request in asked:
             reply = self._replies.pop(connection, None)
@@ -210,7 +210,7 @@ class Server:
                 for place, each in enumerate(inputs):  # noqa: B007 - names the culprit below
                     each.apply()
                 place = None
-                effects, orders = self._ledger.commit(start_jobs=not self._stoppers)
+                effects, orders = self._pool.commit(start_jobs=not self._stoppers)
             except StorageError as error:  # nodes keep their journals, and report again later
                 log.error("Cannot write to the database: %s", error)
                 self._cannot_write = Refusal(
@@ -233,7 +233,7 @@ class Server:
                     )
                 elif isinstance(error, JobFault) and error.job not in held:
                     held.add(error.job)
-                    inputs.append(_Input(partial(self._ledger.quarantine, error.job, reason)))
+                    inputs.append(_Input(partial(self._pool.quarantine, error.job, reason)))
                 else:
                     raise
                 self._reload(0)
@@ -242,22 +242,22 @@ class Server:
                 return effects
 
     def _reload(self, pause: float) -> None:
-        self._ledger.reload()
+        self._pool.reload()
         self._nodes.restore()
         self._rejoin_at = time.monotonic() + pause
 
     def _from_worker(self, peer: bytes, message: News) -> _Input:
         def without_entries(reason: str) -> None:
             if isinstance(message, Report):
-                self._ledger.report(msgspec.structs.replace(message, entries=()))
-                self._ledger.quarantine(message.job, reason)
+                self._pool.report(msgspec.structs.replace(message, entries=()))
+                self._pool.quarantine(message.job, reason)
 
         return _Input(partial(self._nodes.handle, peer, message), without_entries)
 
     def _from_client(self, connection: Connection, request: Request) -> _Input:
         def apply() -> None:
             try:
-                check_access(self._ledger, connection, request)
+                check_access(self._pool, connection, request)
                 if reply := self._apply(connection, request):
                     self._replies[connection] = reply
             except JobwiseError as error:
@@ -273,16 +273,16 @@ class Server:
         match request:
             case requests.Submit():
                 self._nodes.offer_cpus_of(request.spec.submitter)
-                submitted = self._ledger.submit(request, connection.credentials, connection.user)
+                submitted = self._pool.submit(request, connection.credentials, connection.user)
                 return msgspec.structs.replace(submitted, listens=self._nodes.listening is not None)
             case requests.Change():
-                return change(self._ledger, request, connection.scope)
+                return change(self._pool, request, connection.scope)
             case requests.AddSite(entry):
                 self._pilots.add(connection.uid, connection.user, entry)
             case requests.RemoveSite(name):
                 self._pilots.remove(connection.uid, name)
             case requests.Reload():
-                self._ledger.read_policy()
+                self._pool.read_policy()
             case requests.ChangeNode():
                 self._nodes.change(request)
             case requests.AskStatus(settings) if settings:
@@ -291,21 +291,21 @@ class Server:
                 self._begin_stopping(connection, request)
         return None
 
-    def _put_through(self, peer: bytes, call: calls.Call) -> None:
+    def _put_through(self, peer: bytes, call: calls.RoutedCall) -> None:
         """From a keeper to its owner's clerk."""
         is_allowed = self._nodes.may_act_for(self._nodes.name_of(peer), call.user)
         if is_allowed and isinstance(call.question, calls.AboutFiles | calls.ReadFile):
             back = partial(self._answer_worker, peer, call.ticket)
-            user = self._ledger.user_of(call.job) if call.user else None
+            user = self._pool.user_of(call.job) if call.user else None
             if user == call.user:
-                self._switchboard.call_clerk(user, call.question, back, call.ticket)
+                self._router.call_clerk(user, call.question, back, call.ticket)
 
     def _answer_worker(self, peer: bytes, ticket: int, result: calls.Result) -> None:
         if not (isinstance(result, calls.Failed) and result.again):  # it will ask again by itself
             self._nodes.answer(peer, calls.Answer(ticket, result))
 
     def _configure(self, settings: ServerSettings) -> None:
-        self._ledger.read_policy()
+        self._pool.read_policy()
         self._nodes.configure(settings)
         self._settings = self._nodes.settings
         self._is_configured = True
@@ -317,7 +317,7 @@ class Server:
             write_private(self._runtime.settings, msgspec.json.encode(self._settings))
 
     def _begin_stopping(self, connection: Connection, request: requests.StopServer) -> None:
-        leases = self._ledger.scheduler.leases.by_id.values()
+        leases = self._pool.scheduler.leases.by_id.values()
         running = {lease.job for lease in leases if lease.tasks and not lease.site}
         if running and not request.cancel_jobs:
             raise InvalidRequest(
@@ -325,15 +325,15 @@ class Server:
                 "Wait with `jobwise wait --all`, or add --cancel-jobs.",
             )
         for job in sorted(running):
-            self._ledger.cancel(job, "when the server was stopped")
+            self._pool.cancel(job, "when the server was stopped")
         self._pilots.stop()
         if connection not in self._stoppers:
             self._stoppers.append(connection)
 
     @property
     def _is_busy(self) -> bool:
-        scheduler, nodes = self._ledger.scheduler, self._nodes
-        if self._rejoin_at == math.inf and any(desk.is_in_the_middle for desk in self._desks):
+        scheduler, nodes = self._pool.scheduler, self._nodes
+        if self._rejoin_at == math.inf and any(duty.is_in_the_middle for duty in self._duties):
             return True
         if (
             self._stoppers
@@ -346,7 +346,7 @@ class Server:
             about_to_run
             or any(not lease.site for lease in scheduler.leases.by_id.values())
             or nodes.has_others
-            or any(desk.needs_the_server for desk in self._desks)
+            or any(duty.needs_the_server for duty in self._duties)
         )
 
     def _should_leave(self) -> bool:
@@ -362,10 +362,10 @@ class Server:
 
     def _leave(self) -> None:
         log.info("Leaving: %s", "asked to stop" if self._stoppers else "idle")
-        self._switchboard.close()
+        self._router.close()
         self._nodes.close()
-        queued = sum(not job.finished for job in self._ledger.scheduler.jobs.values())
-        self._ledger.store.close()
+        queued = sum(not job.finished for job in self._pool.scheduler.jobs.values())
+        self._pool.store.close()
         if self._stoppers:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._runtime.settings)

@@ -19,7 +19,7 @@ from jobwise.dialects.options import (
 )
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
-from jobwise.system.names import user_name
+from jobwise.system.users import user_name
 
 if TYPE_CHECKING:
     from jobwise.client.pool import Pool
@@ -35,7 +35,7 @@ class Exit(Exception):
 
 
 def say(*lines: str) -> None:
-    from jobwise.model.secrets import hidden
+    from jobwise.model.secrets.hiding import hidden
 
     text = "".join(f"{one_line(line)}\n" for line in hidden(lines, os.environ, sys.argv))
     with contextlib.suppress(OSError):
@@ -88,7 +88,7 @@ class Call:
     @cached_property
     def pool(self) -> "Pool":
         from jobwise.client.pool import Pool  # `srun` inside a job needs none
-        from jobwise.model.settings import Home
+        from jobwise.model.pool.settings import Home
 
         return Pool(Home.locate())
 

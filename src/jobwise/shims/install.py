@@ -8,8 +8,8 @@ from jobwise.dialects.description import describe
 from jobwise.dialects.source import shown
 from jobwise.dialects.stand_ins import MARKER, SIGNATURE, folder_of
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.jobfile import DIALECTS
-from jobwise.model.spec import Dialect
+from jobwise.model.job.jobfile import DIALECTS
+from jobwise.model.job.spec import Dialect
 
 COMMANDS = {dialect: describe(dialect).command_modules() for dialect in DIALECTS}
 _ELSEWHERE = "Choose a new folder."

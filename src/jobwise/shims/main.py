@@ -8,7 +8,7 @@ import sys
 from jobwise.dialects.description import describe
 from jobwise.dialects.options import UnknownOption
 from jobwise.model.errors import JobwiseError
-from jobwise.model.spec import Dialect
+from jobwise.model.job.spec import Dialect
 from jobwise.shims.call import Call, Exit, say
 
 

@@ -9,10 +9,9 @@ from msgspec import structs
 
 from jobwise.dialects.description import QUEUE
 from jobwise.model.ids import JobId
-from jobwise.model.queue import FINISHED, State
+from jobwise.model.pool.queue import FINISHED, State
+from jobwise.model.pool.status import NodeStatus, SurveyedJob
 from jobwise.model.ranges import RangeSet
-from jobwise.model.status import NodeStatus
-from jobwise.model.survey import SurveyedJob
 from jobwise.model.text import one_line
 from jobwise.shims.call import Call
 from jobwise.shims.rows import Row, Target, rows_of, singly

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from jobwise.dialects import patterns
 from jobwise.dialects.description import QUEUE
-from jobwise.model.arrays import Array
-from jobwise.model.queue import FINISHED, State
+from jobwise.model.job.arrays import Array
+from jobwise.model.pool.queue import FINISHED, State
+from jobwise.model.pool.status import SurveyedJob, TaskRun
 from jobwise.model.ranges import RangeSet, only
-from jobwise.model.survey import Run, SurveyedJob
 from jobwise.model.text import one_line
-from jobwise.system.names import user_name
+from jobwise.system.users import user_name
 
 
 class Target(NamedTuple):
@@ -34,7 +34,7 @@ class Row:
     job: SurveyedJob
     state: State
     positions: RangeSet
-    run: Run | None = None
+    run: TaskRun | None = None
     grouped: bool = False  # it stands for tasks of an array together
 
     @property

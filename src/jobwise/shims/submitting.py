@@ -15,12 +15,12 @@ from jobwise.dialects import source
 from jobwise.dialects.description import QUEUE
 from jobwise.dialects.options import Flag, Table
 from jobwise.dialects.read import read_text
-from jobwise.model.diagnosis import Diagnosis
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.failure.diagnosis import Diagnosis
 from jobwise.model.ids import JobId
-from jobwise.model.jobfile import JobFile
-from jobwise.model.spec import Dialect, JobSpec
-from jobwise.model.validation import MAX_NAME_LENGTH, check_spec
+from jobwise.model.job.jobfile import JobFile
+from jobwise.model.job.spec import Dialect, JobSpec
+from jobwise.model.job.validation import MAX_NAME_LENGTH, check_spec
 from jobwise.shims.call import Call, Flags, say
 from jobwise.system import procfs
 from jobwise.transport.requests import Selection

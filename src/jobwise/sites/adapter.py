@@ -17,20 +17,20 @@ from typing import ClassVar, Literal, NamedTuple
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.signatures.library import built_in
 from jobwise.dialects.description import describe
-from jobwise.model.arrays import Array
 from jobwise.model.base import Value
-from jobwise.model.clues import SCHEDULERS, Clue
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.site_settings import Site
-from jobwise.model.spec import Dependency, Dialect, JobSpec, Until
+from jobwise.model.failure.clues import SCHEDULERS, Clue
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.spec import Dependency, Dialect, JobSpec, Until
+from jobwise.model.pool.sites import Site
 from jobwise.sites.commands import Commands, SiteError, find_real, in_brief
-from jobwise.system.names import user_name
+from jobwise.system.users import user_name
 
 _MOST_AT_ONCE = 500  # ids on one command line
 SITE_ENDINGS = ("time-limit", "out-of-memory", "cancelled", "node-failure", "preempted")
 
 
-class Report(Value, frozen=True):
+class SiteReport(Value, frozen=True):
     """One task, as the site sees it."""
 
     phase: Literal["waiting", "running", "over"]
@@ -47,7 +47,7 @@ class Report(Value, frozen=True):
 
 
 # By receipt, then by the site's index for the task, which is None outside an array.
-Listing = dict[str, dict[int | None, Report]]
+Listing = dict[str, dict[int | None, SiteReport]]
 
 
 class Request(NamedTuple):
@@ -72,7 +72,7 @@ def output_of(folder: str, tag: str, task: int | str | None = None) -> str:
 
 
 @dataclass
-class Papers:
+class TaskOutputs:
     """Of one task."""
 
     accounts: dict[str, str] = field(default_factory=dict)  # by the command that printed each
@@ -82,18 +82,18 @@ class Papers:
 
 
 @dataclass
-class Dossier:
+class SiteJobInfo:
     """All that the site can tell of a job that jobwise never ran."""
 
     # By id: `12`, or `12.3` in an array.
-    tasks: defaultdict[str, Papers] = field(default_factory=lambda: defaultdict(Papers))
+    tasks: defaultdict[str, TaskOutputs] = field(default_factory=lambda: defaultdict(TaskOutputs))
     facts: dict[str, str] = field(default_factory=dict)  # such as its owner and its queue
     directory: str | None = None
     script: str | None = None
     script_path: str | None = None
     gaps: list[str] = field(default_factory=list)  # what could not be read, and why
 
-    def of(self, job: object, index: object = None) -> Papers:
+    def of(self, job: object, index: object = None) -> TaskOutputs:
         return self.tasks[f"{job}.{index}" if str(index).isdecimal() else str(job)]
 
     def note(self, **facts: str | None) -> None:
@@ -185,15 +185,15 @@ class Adapter(ABC):
             self.commands.run(*self.canceller, *batch)
 
     @abstractmethod
-    def investigate(self, job: str, dossier: Dossier) -> None:
+    def investigate(self, job: str, info: SiteJobInfo) -> None:
         """`job` matches `job_id`."""
 
-    def consult(self, dossier: Dossier, *words: str) -> str:
+    def consult(self, info: SiteJobInfo, *words: str) -> str:
         """One source of several, so its failure is only noted."""
         try:
             return self.commands.ask(*words)
         except SiteError as error:
-            dossier.gaps.append(str(error))
+            info.gaps.append(str(error))
             return ""
 
 

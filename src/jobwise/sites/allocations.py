@@ -7,17 +7,17 @@ from typing import Literal
 
 from jobwise.dialects.sheet import shell_word
 from jobwise.model.base import Value
-from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.site_settings import Pilots, Site
-from jobwise.model.spec import JobSpec, Resources
-from jobwise.sites.adapter import Report, Request, adapter_of
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import JobSpec, Resources
+from jobwise.model.pool.sites import Pilots, Site
+from jobwise.sites.adapter import Request, SiteReport, adapter_of
 from jobwise.sites.submitting import submit
 from jobwise.sites.vetting import installed
 from jobwise.system.files import private_folder
 
 
-class Standing(Value, frozen=True):
+class AllocationState(Value, frozen=True):
     phase: Literal["waiting", "running", "gone"]
     remark: str | None = None  # the site's words on why it waits, or how it ended
 
@@ -46,7 +46,9 @@ def request(
     return submit(adapter_of(site.dialect)(env), wanted)
 
 
-def look(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]) -> dict[str, Standing]:
+def look(
+    site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]
+) -> dict[str, AllocationState]:
     adapter = adapter_of(site.dialect)(env)
     listing = adapter.look(receipts) if receipts else {}
     reports = {job: next(iter(listing.get(job, {}).values()), None) for job in receipts}
@@ -63,8 +65,8 @@ def give_back(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes])
         adapter.cancel(receipt, None)
 
 
-def _standing(report: Report | None) -> Standing:
+def _standing(report: SiteReport | None) -> AllocationState:
     if report is None or report.phase == "over" or report.lingers:
-        return Standing("gone", (report and report.words) or None)
+        return AllocationState("gone", (report and report.words) or None)
     remark = report.words if report.phase == "waiting" else None
-    return Standing(report.phase, remark or None)
+    return AllocationState(report.phase, remark or None)

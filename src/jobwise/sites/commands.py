@@ -18,7 +18,7 @@ class SiteError(JobwiseError):
     """The scheduler could not be asked, or did not do as it was asked."""
 
 
-class Answer(NamedTuple):
+class CommandResult(NamedTuple):
     status: int
     out: str
     err: str
@@ -54,7 +54,7 @@ class Commands:
             raise SiteError(f"There is no {words[0]} on PATH.")
         return [path, *map(os.fsencode, words[1:])]
 
-    def run(self, *words: str, **variables: str) -> Answer:
+    def run(self, *words: str, **variables: str) -> CommandResult:
         more = {"LC_ALL": "C", **variables}
         try:
             done = subprocess.run(
@@ -69,7 +69,7 @@ class Commands:
             raise SiteError(f"{words[0]} did not answer in {PATIENCE:.0f} s.") from error
         except OSError as error:
             raise SiteError(f"Cannot run {words[0]}: {error.strerror}.") from error
-        return Answer(done.returncode, as_text(done.stdout), as_text(done.stderr))
+        return CommandResult(done.returncode, as_text(done.stdout), as_text(done.stderr))
 
     def ask(self, *words: str, **variables: str) -> str:
         answer = self.run(*words, **variables)
@@ -78,5 +78,5 @@ class Commands:
         return answer.out
 
 
-def failure(command: str, answer: Answer) -> SiteError:
+def failure(command: str, answer: CommandResult) -> SiteError:
     return SiteError(f"{command} failed: {answer.complaint.rstrip('.')}.")

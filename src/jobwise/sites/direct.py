@@ -1,6 +1,6 @@
 """Hands jobs to a site as jobs of its own, and tells what has become of them.
 
-The process may be killed at any point, so all that is known is in each consignment's folder.
+The process may be killed at any point, so all that is known is in each submission's folder.
 """
 
 import contextlib
@@ -12,15 +12,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from jobwise.dialects.description import describe
-from jobwise.model.consignments import Consignment, Tidings
 from jobwise.model.errors import InvalidRequest, JobwiseError
-from jobwise.model.journal import Ended, Returned
+from jobwise.model.pool.journal import Ended, Returned
+from jobwise.model.pool.sites import SiteSubmission, SiteUpdate
 from jobwise.model.ranges import RangeSet, runs_of
-from jobwise.model.secrets import hidden, sources_of
-from jobwise.sites import scripts
+from jobwise.model.secrets.hiding import hidden, sources_of
+from jobwise.sites import folder
 from jobwise.sites.adapter import Adapter, Listing, Request, adapter_of
 from jobwise.sites.commands import SiteError
-from jobwise.sites.folder import ORDER, REFUSED, Claim, Folder, Order
+from jobwise.sites.folder import ORDER, REFUSED, Folder, Order, TaskClaim
 from jobwise.sites.following import Follower
 from jobwise.sites.starting import carried_task
 from jobwise.sites.submitting import Refused, earlier_receipt, submit
@@ -30,34 +30,34 @@ from jobwise.system.files import private_folder
 __all__ = ["tend", "vet"]
 
 
-def tend(consignments: Sequence[Consignment]) -> dict[int, Tidings]:
-    """By lease. Trouble with one consignment is only its own."""
-    tidings: dict[int, Tidings] = {}
+def tend(submissions: Sequence[SiteSubmission]) -> dict[int, SiteUpdate]:
+    """By lease. Trouble with one submission is only its own."""
+    updates: dict[int, SiteUpdate] = {}
     clusters: dict[object, list[Follower]] = {}
     # Dependants are taken back first, or the site would drop them when it loses what they await.
-    for consignment in sorted(consignments, key=lambda each: -each.lease):
+    for submission in sorted(submissions, key=lambda each: -each.lease):
         try:
-            found = _handed_over(consignment)
-            if isinstance(found, Tidings):
-                tidings[consignment.lease] = found
+            found = _handed_over(submission)
+            if isinstance(found, SiteUpdate):
+                updates[submission.lease] = found
                 continue
             clusters.setdefault(found.adapter.cluster(found.receipt), []).append(found)
             with contextlib.suppress(SiteError):  # the query will say so
                 found.call_off()
         except Exception as error:
-            tidings[consignment.lease] = Tidings(consignment.receipt, remark=_trouble(error))
+            updates[submission.lease] = SiteUpdate(submission.receipt, remark=_trouble(error))
     for followers in clusters.values():
-        tidings |= _follow(followers)
-    return tidings
+        updates |= _follow(followers)
+    return updates
 
 
-def _follow(followers: list[Follower]) -> dict[int, Tidings]:
-    adapter, tidings = followers[0].adapter, {}
+def _follow(followers: list[Follower]) -> dict[int, SiteUpdate]:
+    adapter, update = followers[0].adapter, {}
     accounted: Listing = {}
     try:
         queue = adapter.look({follower.receipt for follower in followers})
     except SiteError as error:
-        return {f.consignment.lease: Tidings(f.receipt, remark=str(error)) for f in followers}
+        return {f.submission.lease: SiteUpdate(f.receipt, remark=str(error)) for f in followers}
     gone = set()
     for follower in followers:
         with contextlib.suppress(Exception):  # it comes again below
@@ -68,11 +68,11 @@ def _follow(followers: list[Follower]) -> dict[int, Tidings]:
         accounted = adapter.look_back(gone) if gone else {}
     for follower in followers:
         try:
-            told = follower.tidings(accounted.get(follower.receipt, {}))
+            told = follower.update(accounted.get(follower.receipt, {}))
         except Exception as error:
-            told = Tidings(follower.receipt, remark=_trouble(error))
-        tidings[follower.consignment.lease] = told
-    return tidings
+            told = SiteUpdate(follower.receipt, remark=_trouble(error))
+        updates[follower.submission.lease] = told
+    return updates
 
 
 def _trouble(error: Exception) -> str:
@@ -81,27 +81,27 @@ def _trouble(error: Exception) -> str:
     return str(error) if isinstance(error, JobwiseError) else f"jobwise cannot follow it: {error}."
 
 
-def _handed_over(consignment: Consignment) -> Follower | Tidings:
-    folder, receipt = Folder(consignment.folder), consignment.receipt
-    unwanted = {*consignment.cancelled, *consignment.withdrawn}
-    all_back = Tidings(entries=(Returned(consignment.tasks),))
+def _handed_over(submission: SiteSubmission) -> Follower | SiteUpdate:
+    folder, receipt = Folder(submission.folder), submission.receipt
+    unwanted = {*submission.cancelled, *submission.withdrawn}
+    all_back = SiteUpdate(entries=(Returned(submission.tasks),))
     if (order := folder.read(ORDER, Order)) is None:
-        if receipt or not consignment.spec:
-            return _orphaned(consignment)
-        if unwanted.issuperset(consignment.tasks):
+        if receipt or not submission.spec:
+            return _orphaned(submission)
+        if unwanted.issuperset(submission.tasks):
             return all_back
         try:
-            order = _new_order(consignment)
+            order = _new_order(submission)
         except (OSError, JobwiseError) as error:
-            return Tidings(refusal=f"Cannot write to {folder.path}: {error}")
+            return SiteUpdate(refusal=f"Cannot write to {folder.path}: {error}")
     adapter = adapter_of(order.dialect)(order.spec.submitter.env)
     if receipt is None:
         if (refusal := folder.read(REFUSED, str)) is not None:
-            return Tidings(refusal=refusal) if refusal else all_back
+            return SiteUpdate(refusal=refusal) if refusal else all_back
         try:
-            request = _request(consignment, order)
+            request = _request(submission, order)
             receipt = earlier_receipt(adapter, request) or _claimed_receipt(adapter, request)
-            if not receipt and unwanted.issuperset(consignment.tasks):
+            if not receipt and unwanted.issuperset(submission.tasks):
                 folder.write(REFUSED, "")
                 return all_back
             receipt = receipt or submit(adapter, request)
@@ -111,53 +111,53 @@ def _handed_over(consignment: Consignment) -> Follower | Tidings:
             )
             refusal = hidden(said, *sources_of(order.spec))  # every listing shows it
             folder.write(REFUSED, refusal)
-            return Tidings(refusal=refusal)
-    return Follower(consignment, order, receipt, adapter)
+            return SiteUpdate(refusal=refusal)
+    return Follower(submission, order, receipt, adapter)
 
 
-def _orphaned(consignment: Consignment) -> Tidings:
+def _orphaned(submission: SiteSubmission) -> SiteUpdate:
     """Without its folder there is no telling how it ends, nor even which cluster to ask."""
-    reason = f"its folder {consignment.folder} has been removed"
-    entries = (Ended.lost(p, "", reason, time.time(), node_failed=False) for p in consignment.tasks)
-    return Tidings(consignment.receipt, tuple(entries))
+    reason = f"its folder {submission.folder} has been removed"
+    entries = (Ended.lost(p, "", reason, time.time(), node_failed=False) for p in submission.tasks)
+    return SiteUpdate(submission.receipt, tuple(entries))
 
 
-def _new_order(consignment: Consignment) -> Order:
-    spec, site, tasks = consignment.spec, consignment.site, RangeSet()
+def _new_order(submission: SiteSubmission) -> Order:
+    spec, site, tasks = submission.spec, submission.site, RangeSet()
     assert spec is not None
-    for run in runs_of(sorted(consignment.tasks)):
+    for run in runs_of(sorted(submission.tasks)):
         tasks.add(run)
     adapter = adapter_of(site.dialect)(spec.submitter.env)
     order = Order(
-        consignment.job,
+        submission.job,
         spec,
         site.dialect,
         os.urandom(6).hex(),
         tasks,
         first_slot(spec, tasks, adapter),
-        consignment.items,
-        consignment.rerun,
+        submission.items,
+        submission.rerun,
         adapter.carries_files(spec, site),
     )
-    private_folder(consignment.folder)
+    private_folder(submission.folder)
     if describe(site.dialect).has_srun:
-        scripts.write_srun(consignment.folder)
-    Folder(consignment.folder).write(ORDER, order)
+        folder.write_srun(submission.folder)
+    Folder(submission.folder).write(ORDER, order)
     return order
 
 
-def _request(consignment: Consignment, order: Order) -> Request:
+def _request(submission: SiteSubmission, order: Order) -> Request:
     array = order.spec.array
     if array:
         array = replace(array, ranges=_ranges(list(order.slots().values())))
     return Request(
         order.spec,
-        consignment.site,
-        scripts.job_script(None if order.carried else consignment.folder),
-        consignment.folder,
+        submission.site,
+        folder.job_script(None if order.carried else submission.folder),
+        submission.folder,
         order.tag,
         array,
-        consignment.after,
+        submission.after,
         transfers=tuple(carried_task(order, p) for p in order.tasks) if order.carried else (),
     )
 
@@ -177,6 +177,6 @@ def _ranges(numbers: list[int]) -> tuple[tuple[int, int, int], ...]:
 def _claimed_receipt(adapter: Adapter, request: Request) -> str | None:
     """A job that has run may already be out of the site's memory."""
     folder = Folder(request.folder)
-    claims = (folder.read(name, Claim) for name in folder.names() if name.endswith(".claim"))
+    claims = (folder.read(name, TaskClaim) for name in folder.names() if name.endswith(".claim"))
     claim = next(filter(None, claims), None)
     return adapter.receipt_of(request, claim.receipt, claim.cluster) if claim else None

@@ -1,4 +1,4 @@
-"""A consignment's folder, through which the node and the submitting machine tell each other all.
+"""A submission's folder, through which the node and the submitting machine tell each other all.
 
     *-order.json   the job, written once before it is submitted
     refused        the site seemed to refuse it, so it must not run even if it turns up
@@ -10,10 +10,15 @@
     N.over         what the site said when it was first seen to be over
 
 N is the site's own index for the task. Every file appears whole or not at all.
+
+They hold no text of the user's: that is all in the order. The job may have changed any variable,
+so Python is isolated from them, and the job then gets them just as they were.
 """
 
 import contextlib
 import os
+import shlex
+import sys
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,16 +26,20 @@ import msgspec
 
 from jobwise.dialects.description import describe
 from jobwise.model.base import Value
+from jobwise.model.job.spec import Dialect, JobSpec
+from jobwise.model.job.task import Task
 from jobwise.model.ranges import RangeSet
-from jobwise.model.spec import Dialect, JobSpec
-from jobwise.model.task import Task
-from jobwise.system.files import write_private
+from jobwise.sites.commands import SHIMS_MARK
+from jobwise.system import procfs
+from jobwise.system.files import private_folder, write_private
 
 T = TypeVar("T")
 
 ORDER, SCRIPT, LAUNCHER, SHIMS = "jobwise-order.json", "jobwise-job.sh", "node.sh", "bin"
 REFUSED = "refused"
-PARCEL = "jobwise-record.zip"  # all of a task's files, where HTCondor has to carry them home
+ARCHIVE = "jobwise-record.zip"  # all of a task's files, where HTCondor has to carry them home
+BASH = ("/bin/bash", "-p")  # which passes exported functions on, and reads no BASH_ENV
+_SAVED = "JOBWISE_SAVED_LIBRARY_PATH"
 
 
 class Order(Value, frozen=True):
@@ -66,7 +75,7 @@ class Order(Value, frozen=True):
         return slot if self.spec.array or describe(self.dialect).numbers_every_job else None
 
 
-class Claim(Value, frozen=True):
+class TaskClaim(Value, frozen=True):
     at: float
     receipt: str
     nodes: tuple[str, ...]
@@ -74,7 +83,7 @@ class Claim(Value, frozen=True):
     cluster: str = ""  # Slurm's name for it
 
 
-def parcel_of(folder: str, slot: int) -> str:
+def archive_of(folder: str, slot: int) -> str:
     return f"{folder}/{slot}.zip"
 
 
@@ -115,4 +124,39 @@ class Folder:
         """As `take_back`, for a task that is to end unstarted, and not to wait again."""
         with contextlib.suppress(FileExistsError):
             self.write(f"{slot}.claim", None, replace=False)
-        return self.read(f"{slot}.claim", Claim) is None
+        return self.read(f"{slot}.claim", TaskClaim) is None
+
+
+def job_script(folder: str | None) -> bytes:
+    """With no folder, the order is beside the script."""
+    return _script("/bin/sh", "jobwise.sites.node", folder or "")
+
+
+def write_srun(folder: str) -> None:
+    """An `srun` for the job's PATH, and what it starts on each node."""
+    shims = private_folder(f"{folder}/{SHIMS}")
+    write_private(f"{shims}/{SHIMS_MARK.decode()}", b"")
+    write_private(f"{shims}/srun", _script(" ".join(BASH), "jobwise.sites.srun", folder))
+    os.chmod(f"{shims}/srun", 0o700)
+    write_private(f"{folder}/{LAUNCHER}", _script(" ".join(BASH), "jobwise.sites.rank"))
+
+
+def given_environment() -> dict[bytes, bytes]:
+    """As it was before the script, and before Python chose itself a locale."""
+    env = procfs.environment("self")
+    if (saved := env.pop(_SAVED.encode(), None)) is not None:
+        env.pop(b"LD_LIBRARY_PATH", None)
+        env |= {b"LD_LIBRARY_PATH": saved[1:]} if saved else {}
+    return env
+
+
+def _script(shell: str, module: str, *arguments: str) -> bytes:
+    paths = [path for path in sys.path if os.path.isabs(path)]
+    code = f"import sys; sys.path[:] = {paths!r}; from {module} import main; main()"
+    lines = [f"#!{shell}"]
+    # An interpreter from an environment module cannot start without its own.
+    if libraries := os.environ.get("LD_LIBRARY_PATH"):
+        lines.append(f'export {_SAVED}="${{LD_LIBRARY_PATH+=$LD_LIBRARY_PATH}}"')
+        lines.append(f"export LD_LIBRARY_PATH={shlex.quote(libraries)}")
+    command = shlex.join([sys.executable, "-I", "-X", "utf8", "-c", code, *arguments])
+    return os.fsencode("\n".join([*lines, f'exec {command} "$@"', ""]))

@@ -1,4 +1,4 @@
-"""Follows one consignment that a site has taken, by its folder and by the site's listing."""
+"""Follows one submission that a site has taken, by its folder and by the site's listing."""
 
 import os
 import time
@@ -7,29 +7,29 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from jobwise.execution.judging import judged
-from jobwise.execution.scratch import remove_scratch
-from jobwise.execution.streams import Streams, Written
+from jobwise.execution.setup.scratch import remove_scratch
+from jobwise.execution.stdio.streams import Streams, Written
 from jobwise.model.base import Value
-from jobwise.model.consignments import Consignment, Tidings
-from jobwise.model.evidence import Output, Step, Stop, Verdict
-from jobwise.model.journal import Ended, Entry, Returned, Started
-from jobwise.model.task import Task
+from jobwise.model.failure.evidence import Output, Step, Stop, Verdict
+from jobwise.model.job.task import Task
+from jobwise.model.pool.journal import Ended, Entry, Returned, Started
+from jobwise.model.pool.sites import SiteSubmission, SiteUpdate
 from jobwise.sites import outcomes
-from jobwise.sites.adapter import Adapter, Report, ending_in, output_of
+from jobwise.sites.adapter import Adapter, SiteReport, ending_in, output_of
 from jobwise.sites.adapters.htcondor import HtCondor
-from jobwise.sites.folder import ORDER, Claim, Folder, Order
+from jobwise.sites.folder import ORDER, Folder, Order, TaskClaim
 from jobwise.sites.gathering import condensed, rank_steps
 from jobwise.sites.starting import carried_task
 
 # How long a file may take to show on another machine, or a job to reach the site's accounting.
 LAG = 30.0
 _CLOCK_SLACK = 86400.0  # the site's clock and time zone are not ours
-Reports = dict[int | None, Report]
+Reports = dict[int | None, SiteReport]
 
 
 class _Over(Value, frozen=True):
     since: float
-    report: Report | None = None
+    report: SiteReport | None = None
 
 
 def _is_old(steps: tuple[Step, ...]) -> bool:
@@ -38,20 +38,20 @@ def _is_old(steps: tuple[Step, ...]) -> bool:
 
 class Follower:
     def __init__(
-        self, consignment: Consignment, order: Order, receipt: str, adapter: Adapter
+        self, submission: SiteSubmission, order: Order, receipt: str, adapter: Adapter
     ) -> None:
-        self.consignment, self.receipt, self.adapter = consignment, receipt, adapter
-        self._order, self._folder = order, Folder(consignment.folder)
+        self.submission, self.receipt, self.adapter = submission, receipt, adapter
+        self._order, self._folder = order, Folder(submission.folder)
         every = order.slots()
-        self._slots = {p: every[p] for p in consignment.tasks if p in every}
-        self._unwanted = {*consignment.cancelled, *consignment.withdrawn} & self._slots.keys()
+        self._slots = {p: every[p] for p in submission.tasks if p in every}
+        self._unwanted = {*submission.cancelled, *submission.withdrawn} & self._slots.keys()
         self._taken_back: set[int] = set()
         self._names: set[str] = set()
         self._queue: Reports = {}
 
     def call_off(self) -> None:
         """End the tasks that are cancelled, and take back what has not started."""
-        slots, cancelled = self._slots, self.consignment.cancelled.keys() & self._slots.keys()
+        slots, cancelled = self._slots, self.submission.cancelled.keys() & self._slots.keys()
         # What was once asked back stays so, even if its owner has released it since.
         folder, names = self._folder, self._folder.names()
         if isinstance(self.adapter, HtCondor) and self._order.carried:
@@ -76,13 +76,13 @@ class Follower:
             self._order.key(slot) not in self._queue and not self._is_yet_to_come(slot)
             for position, slot in self._slots.items()
             if position not in self._taken_back
-            if self._order.carried or position not in self.consignment.cancelled
+            if self._order.carried or position not in self.submission.cancelled
             if not (steps := self._steps(slot)) or outcomes.was_interrupted(steps)
         )
 
-    def tidings(self, accounted: Reports) -> Tidings:
+    def update(self, accounted: Reports) -> SiteUpdate:
         entries: list[Entry] = []
-        waiting: list[Report] = []
+        waiting: list[SiteReport] = []
         for position, slot in self._slots.items():
             key = self._order.key(slot)
             report = self._queue.get(key) or self._if_ours(accounted.get(key))
@@ -98,16 +98,18 @@ class Follower:
         first = min(waiting, key=lambda report: (not report.stuck, not report.words), default=None)
         # What still runs may yet make way for the others.
         stuck = bool(first and first.stuck and len(waiting) == len(self._slots))
-        return Tidings(self.receipt, tuple(entries), None, (first and first.words) or None, stuck)
+        return SiteUpdate(
+            self.receipt, tuple(entries), None, (first and first.words) or None, stuck
+        )
 
-    def _if_ours(self, report: Report | None) -> Report | None:
+    def _if_ours(self, report: SiteReport | None) -> SiteReport | None:
         """Ids come round again, and accounting may so far know only an earlier job with this."""
         if not report or not report.ended_at:
             return report
         handed_over_at = os.path.getmtime(f"{self._folder.path}/{ORDER}")
         return report if report.ended_at > handed_over_at - _CLOCK_SLACK else None
 
-    def _entries(self, position: int, slot: int, report: Report | None) -> list[Entry]:
+    def _entries(self, position: int, slot: int, report: SiteReport | None) -> list[Entry]:
         there = report is not None and report.phase != "over"
         if position in self._taken_back:
             return [] if there else [Returned((position,))]
@@ -145,7 +147,7 @@ class Follower:
         own = output_of(*where, slot)
         return os.fsencode(own if os.path.exists(own) else output_of(*where))
 
-    def _with_parting_words(self, slot: int, report: Report | None) -> Report | None:
+    def _with_parting_words(self, slot: int, report: SiteReport | None) -> SiteReport | None:
         """What the site printed as it ended the job. It may keep no accounts, and a Slurm that
         polls for memory lists such a kill as a plain SIGKILL or a cancellation."""
         path, shared = self._said(slot), output_of(self._folder.path, self._order.tag)
@@ -154,7 +156,7 @@ class Follower:
             return report
         text = "".join(output.tail for output in self._tails(path))
         if said := ending_in(text, ["out-of-memory"]) or (None if report else ending_in(text)):
-            return replace(report or Report("over"), words=said.quote[0], cause=said.cause)
+            return replace(report or SiteReport("over"), words=said.quote[0], cause=said.cause)
         return report
 
     def _is_yet_to_come(self, slot: int) -> bool:
@@ -163,17 +165,17 @@ class Follower:
         return bool(is_limited and self._queue and f"{slot}.claim" not in self._names)
 
     def _is_settled(
-        self, position: int, slot: int, steps: tuple[Step, ...], report: Report | None
+        self, position: int, slot: int, steps: tuple[Step, ...], report: SiteReport | None
     ) -> bool:
         """Whether waiting could tell no more."""
-        if position in self.consignment.cancelled or (report and report.cause):
+        if position in self.submission.cancelled or (report and report.cause):
             return True
         if steps:
             return report is not None or not outcomes.was_interrupted(steps) or _is_old(steps)
         has_spoken = os.path.exists(said := self._said(slot)) and os.path.getsize(said)
         return report is not None and bool(report.signal or has_spoken)
 
-    def _over(self, slot: int, report: Report | None) -> _Over:
+    def _over(self, slot: int, report: SiteReport | None) -> _Over:
         """Writing to the folder also makes a network file system look at it afresh."""
         before = self._folder.read(f"{slot}.over", _Over)
         over = (
@@ -183,18 +185,18 @@ class Follower:
             self._folder.write(f"{slot}.over", over)
         return over
 
-    def _claim(self, position: int, slot: int, report: Report | None) -> Claim | None:
+    def _claim(self, position: int, slot: int, report: SiteReport | None) -> TaskClaim | None:
         if f"{slot}.claim" in self._names:
-            return self._folder.read(f"{slot}.claim", Claim)
+            return self._folder.read(f"{slot}.claim", TaskClaim)
         if not self._order.carried:
             return None
         if steps := self._steps(slot):
-            report = Report("over", nodes=(steps[0].node,), started_at=steps[0].started_at)
+            report = SiteReport("over", nodes=(steps[0].node,), started_at=steps[0].started_at)
         if not report or not report.started_at:
             return None
         task = carried_task(self._order, position)
         outputs = (task.stdout or b"", task.stderr or b"")
-        claim = Claim(report.started_at, self.receipt, report.nodes, outputs)
+        claim = TaskClaim(report.started_at, self.receipt, report.nodes, outputs)
         self._folder.write(f"{slot}.claim", claim)
         return claim
 
@@ -216,9 +218,14 @@ class Follower:
         return self.receipt if is_whole else self.adapter.task_id(self.receipt, slot)
 
     def _ended(
-        self, position: int, slot: int, claim: Claim, steps: tuple[Step, ...], report: Report | None
+        self,
+        position: int,
+        slot: int,
+        claim: TaskClaim,
+        steps: tuple[Step, ...],
+        report: SiteReport | None,
     ) -> Ended:
-        report, is_cancelled = report or Report("over"), position in self.consignment.cancelled
+        report, is_cancelled = report or SiteReport("over"), position in self.submission.cancelled
         if is_cancelled and (not report.cause or report.cause == "killed"):
             report = replace(report, cause="cancelled")
         if not steps:
@@ -235,15 +242,15 @@ class Follower:
         head = replace(steps[0], outputs=claim.outputs)
         if is_cancelled and head.stop and head.stop.reason == "cancelled":
             head = replace(
-                head, stop=replace(head.stop, detail=self.consignment.cancelled[position])
+                head, stop=replace(head.stop, detail=self.submission.cancelled[position])
             )
         steps = tuple(outcomes.with_cores_in(self._folder.path, s) for s in (head, *steps[1:]))
         return judged(self._task(position), steps)
 
-    def _unstarted(self, position: int, slot: int, report: Report | None) -> Ended:
+    def _unstarted(self, position: int, slot: int, report: SiteReport | None) -> Ended:
         """The site is done with a task that our wrapper never claimed."""
         title, now = self.adapter.title, time.time()
-        report = report or Report("over")
+        report = report or SiteReport("over")
         tried = bool(report.nodes) and report.cause != "cancelled"
         cause = (report.cause or "environment-setup") if tried else "cancelled"
         detail = f"at {title}"

@@ -7,8 +7,8 @@ from itertools import accumulate
 
 import msgspec
 
-from jobwise.model.evidence import Step, Usage
-from jobwise.model.trace import Trace
+from jobwise.model.failure.evidence import Step, Usage
+from jobwise.model.failure.trace import Trace
 from jobwise.sites.folder import Folder
 
 MOST_IN_FULL = 24

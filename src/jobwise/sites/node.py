@@ -1,6 +1,6 @@
 """The wrapper that a site runs as the job: it claims one task, runs it and writes down its end.
 
-It needs no server and no connection, only the consignment's folder or HTCondor's file transfer.
+It needs no server and no connection, only the submission's folder or HTCondor's file transfer.
 """
 
 import contextlib
@@ -14,25 +14,31 @@ from msgspec.structs import replace
 from jobwise.context.stamps import changed_programs
 from jobwise.dialects.description import describe
 from jobwise.dialects.htcondor.description import job_attribute
-from jobwise.execution.containers import in_container
-from jobwise.execution.frameworks import Port
-from jobwise.execution.launch import Launch
+from jobwise.execution.launch import Launch, in_container
 from jobwise.execution.planning import write_files
-from jobwise.execution.scratch import make_private, remove_scratch, scratch_path
-from jobwise.execution.streams import FileStreams, Streams
-from jobwise.execution.transfer import TransferFailed, stage_in, stage_out
-from jobwise.model.evidence import Step
-from jobwise.model.spec import DISCARD
+from jobwise.execution.setup.frameworks import Port
+from jobwise.execution.setup.scratch import make_private, remove_scratch, scratch_path
+from jobwise.execution.setup.transfer import TransferFailed, stage_in, stage_out
+from jobwise.execution.stdio.streams import FileStreams, Streams
+from jobwise.model.failure.evidence import Step
+from jobwise.model.job.spec import DISCARD
 from jobwise.sites import starting, surroundings
-from jobwise.sites.folder import ORDER, PARCEL, REFUSED, Claim, Folder, Order
+from jobwise.sites.folder import (
+    ARCHIVE,
+    ORDER,
+    REFUSED,
+    Folder,
+    Order,
+    TaskClaim,
+    given_environment,
+)
 from jobwise.sites.gathering import condensed, rank_steps
-from jobwise.sites.scripts import given_environment
 from jobwise.sites.srun import with_our_srun
 from jobwise.sites.watch import Watch, leave
 from jobwise.system.backups import typed_outputs
 
 
-class Attempt:
+class WrappedAttempt:
     def __init__(self, order: Order, folder: Folder, slot: int, given: dict[bytes, bytes]) -> None:
         self._order, self._spec, self._folder = order, order.spec, folder
         self._slot, self._given = slot, given
@@ -50,7 +56,7 @@ class Attempt:
         if self._order.carried:
             return job_attribute(self._given, "NumJobStarts") in ("", "0")
         dialect, (_, stdout, stderr) = self._order.dialect, self._plan.streams
-        claim = Claim(
+        claim = TaskClaim(
             time.time(),
             surroundings.job_number(dialect, self._given) or "",
             tuple(os.fsdecode(self._plan.launch.env[b"JOBWISE_NODES"]).split(",")),
@@ -152,15 +158,15 @@ def main() -> None:
         make_private(os.fsencode(path := os.path.abspath(".jobwise")))
     slot = int(proc[0]) if proc else surroundings.task_index(order.dialect, given)
     slot = slot if order.spec.array and slot is not None else 0
-    attempt = Attempt(order, Folder(path), slot, given)
+    attempt = WrappedAttempt(order, Folder(path), slot, given)
     if not attempt.claim():
         sys.exit("jobwise: this task has been started before, or taken back. It is not run.")
     step = attempt.run()
     if order.carried:
-        with zipfile.ZipFile(PARCEL, "w", zipfile.ZIP_DEFLATED) as parcel:
-            os.chmod(PARCEL, 0o600)
+        with zipfile.ZipFile(ARCHIVE, "w", zipfile.ZIP_DEFLATED) as archive:
+            os.chmod(ARCHIVE, 0o600)
             for name in os.listdir(path):
-                parcel.write(f"{path}/{name}", name)
+                archive.write(f"{path}/{name}", name)
     is_special = step.exit_code in describe(order.dialect).reserved_exit_codes
     if is_special or (step.exit_code == 0 and (step.transfer_failure or not step.is_whole)):
         step = replace(step, exit_code=1)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from jobwise.model.evidence import Step, Stop, StopReason, Verdict
-from jobwise.model.trace import Snapshot
-from jobwise.sites.adapter import Report
-from jobwise.sites.folder import Folder, parcel_of
+from jobwise.model.failure.evidence import Step, Stop, StopReason, Verdict
+from jobwise.model.failure.trace import Snapshot
+from jobwise.sites.adapter import SiteReport
+from jobwise.sites.folder import Folder, archive_of
 from jobwise.system.files import write_private
 
 _STOPS: dict[str, StopReason] = {
@@ -33,7 +33,9 @@ def was_interrupted(steps: Sequence[Step]) -> bool:
     )
 
 
-def with_verdict(steps: Sequence[Step], report: Report, title: str, job: str) -> tuple[Step, ...]:
+def with_verdict(
+    steps: Sequence[Step], report: SiteReport, title: str, job: str
+) -> tuple[Step, ...]:
     """The first step may be only a beginning, where the wrapper was killed with the job."""
     step, cause = steps[0], report.cause
     if step.ended_at is None:
@@ -77,12 +79,12 @@ def _sampled_before(steps: Sequence[Step], moment: float) -> list[Step]:
 def unpacked(folder: Folder, slot: int) -> tuple[Step, ...] | None:
     """What HTCondor brought home. None if it brought nothing whole."""
     try:
-        with zipfile.ZipFile(parcel_of(folder.path, slot)) as parcel:
-            if sum(entry.file_size for entry in parcel.infolist()) > _MOST_UNPACKED:
+        with zipfile.ZipFile(archive_of(folder.path, slot)) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > _MOST_UNPACKED:
                 return None
-            for name in parcel.namelist():
+            for name in archive.namelist():
                 if name == f"{slot}.steps" or ("/" not in name and name.endswith(".core")):
-                    write_private(f"{folder.path}/{name}", parcel.read(name))
+                    write_private(f"{folder.path}/{name}", archive.read(name))
     except (OSError, zipfile.BadZipFile):
         return None
     return folder.read(f"{slot}.steps", tuple[Step, ...])

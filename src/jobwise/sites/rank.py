@@ -7,11 +7,10 @@ import sys
 from msgspec.structs import replace
 
 from jobwise.execution.launch import Launch
-from jobwise.execution.streams import Streams
-from jobwise.model.evidence import Step
-from jobwise.sites.folder import Folder
-from jobwise.sites.muster import Muster, Rank, as_rank, own_rank
-from jobwise.sites.scripts import given_environment
+from jobwise.execution.stdio.streams import Streams
+from jobwise.model.failure.evidence import Step
+from jobwise.sites.folder import Folder, given_environment
+from jobwise.sites.rank_barrier import Rank, RankBarrier, as_rank, own_rank
 from jobwise.sites.srun import without_our_srun
 from jobwise.sites.surroundings import node_name
 from jobwise.sites.watch import Watch, leave
@@ -32,19 +31,19 @@ def main() -> None:
     os.umask(umask := os.umask(0))
     cwd = os.getcwdb() if os.path.isdir(directory) else os.fsencode(directory)  # and then it fails
     launch = Launch(argv, cwd, env, umask=umask, snapshot_folder=cores, foreground=True)
-    watch, muster = (
+    watch, barrier = (
         Watch(node_name(env), launch, Streams(), alone_warned=False),
-        Muster(records, rank.launch),
+        RankBarrier(records, rank.launch),
     )
     if deadline:
         watch.sample_before(float(deadline), keep)
-    step = watch.run(muster.answer)
+    step = watch.run(barrier.answer)
     if failure := step.launch_failure:
         print(f"jobwise: {failure.path}: {os.strerror(failure.errno)}", file=sys.stderr)
     keep(step)
-    muster.recorded()
+    barrier.recorded()
     if step.exit_code == 0 and not step.is_whole:
         step = replace(step, exit_code=1)
     if step.exit_code != 0:
-        muster.once_all_are_recorded()
+        barrier.once_all_are_recorded()
     leave(step)

@@ -13,8 +13,7 @@ from collections.abc import Sequence
 
 from jobwise.context.command import DEFAULT_PATH
 from jobwise.sites.commands import find_real
-from jobwise.sites.folder import LAUNCHER, SHIMS
-from jobwise.sites.scripts import BASH, given_environment
+from jobwise.sites.folder import BASH, LAUNCHER, SHIMS, given_environment
 
 _RECORDS, _DEADLINE = b"JOBWISE_RANK_RECORDS", b"JOBWISE_DEADLINE"
 _FUNCTION = b"BASH_FUNC_srun%%"

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from jobwise.dialects.description import Env, Host, describe, job_variables
 from jobwise.execution.launch import Launch
-from jobwise.execution.mpi import with_launcher_settings
 from jobwise.execution.planning import Placement, Plan, Planner
-from jobwise.model.defaults import Variables
-from jobwise.model.spec import DISCARD, JobSpec
-from jobwise.model.task import Task
+from jobwise.execution.setup.mpi import with_launcher_settings
+from jobwise.model.job.defaults import Variables
+from jobwise.model.job.spec import DISCARD, JobSpec
+from jobwise.model.job.task import Task
 from jobwise.sites import surroundings
 from jobwise.sites.folder import Order
 

@@ -14,8 +14,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from jobwise.model.context import UNLIMITED, Context
 from jobwise.model.errors import JobwiseError
+from jobwise.model.job.context import UNLIMITED, Context
 from jobwise.model.text import as_text
 from jobwise.sites.adapter import Adapter, Request
 from jobwise.sites.commands import PATIENCE, SiteError, in_brief

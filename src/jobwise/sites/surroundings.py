@@ -4,8 +4,8 @@ import re
 import socket
 
 from jobwise.dialects.description import Env, describe, text_of
-from jobwise.model.jobfile import DIALECTS
-from jobwise.model.spec import Dialect
+from jobwise.model.job.jobfile import DIALECTS
+from jobwise.model.job.spec import Dialect
 
 
 def job_number(dialect: Dialect, env: Env) -> str | None:

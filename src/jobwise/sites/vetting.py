@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping
 from itertools import pairwise
 
-from jobwise.dialects.description import describe
-from jobwise.dialects.variables import needing_attention
+from jobwise.dialects.description import describe, needing_attention
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.sites import Site
 from jobwise.model.ranges import RangeSet
-from jobwise.model.site_settings import Site
-from jobwise.model.spec import JobSpec
 from jobwise.sites.adapter import Adapter, adapter_of
 
 

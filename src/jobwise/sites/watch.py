@@ -13,11 +13,11 @@ from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
 from jobwise.execution.runner import StepRunner
 from jobwise.execution.standalone import outlast_upgrades
-from jobwise.execution.streams import Streams
-from jobwise.model.evidence import Step, Warned
-from jobwise.model.spec import WarningSignal
-from jobwise.model.task import Task
-from jobwise.model.trace import Signal
+from jobwise.execution.stdio.streams import Streams
+from jobwise.model.failure.evidence import Step, Warned
+from jobwise.model.failure.trace import Signal
+from jobwise.model.job.spec import WarningSignal
+from jobwise.model.job.task import Task
 from jobwise.system import procfs
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope

@@ -10,26 +10,68 @@ import sqlite3
 import time
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
+from jobwise.model.base import Value
 from jobwise.model.errors import KILL_HINT, PoolUnavailable
-from jobwise.model.queue import Job, Lease
-from jobwise.model.settings import Home
+from jobwise.model.pool.queue import Job, Lease
+from jobwise.model.pool.settings import Home
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import MIB
-from jobwise.store.counters import Counters, CountersFile, counters_in, read_counters
 from jobwise.store.repair import Repaired, is_readable, repair
 from jobwise.store.salvage import remove_database, salvage
 from jobwise.store.schema import MIGRATIONS
 from jobwise.store.store import Store
 from jobwise.system.files import write_private
 
+_SIZE = 512  # one sector, written in place: it needs no room on the disk, and is never torn
 # A larger one would hold up the start. Its damage shows when the page is needed.
 MAX_CHECKED_SIZE = 16 * MIB
 # Ids that are passed over where only the counters' file tells, as a power cut leaves that behind.
 SPARE_JOBS, SPARE_LEASES = 1000, 1_000_000
 
 log = logging.getLogger(__name__)
+
+
+class Counters(Value, frozen=True):
+    pool: str
+    last_job: int
+    last_lease: int
+    last_pilot: int
+    damage: str | None = None  # that a server has met; completes "The database ..."
+
+
+def counters_in(database: sqlite3.Connection) -> Counters | None:
+    row = database.execute("SELECT id, last_job, last_lease, last_pilot FROM pool").fetchone()
+    return Counters(*row) if row else None
+
+
+def read_counters(path: str) -> Counters | None:
+    try:
+        with open(path, "rb") as file:
+            return msgspec.json.decode(file.read(), type=Counters)
+    except (OSError, msgspec.MsgspecError):
+        return None
+
+
+class CountersFile:
+    """Written after each commit, so it is never ahead of the database. Synced only at the end."""
+
+    def __init__(self, path: str) -> None:
+        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+        self.latest: Counters | None = None
+
+    def write(self, counters: Counters | None) -> None:
+        if counters and counters != self.latest:
+            self.latest = counters
+            with contextlib.suppress(OSError):
+                os.pwrite(self._fd, msgspec.json.encode(counters).ljust(_SIZE), 0)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.fdatasync(self._fd)
+        os.close(self._fd)
 
 
 class DatabaseBusy(PoolUnavailable):

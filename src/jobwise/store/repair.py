@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from jobwise.model.evidence import Step
-from jobwise.model.journal import Ended
-from jobwise.model.queue import FINISHED, Credentials, Job, Lease, Notice
+from jobwise.model.failure.evidence import Step
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.queue import FINISHED, Credentials, Job, Lease, Notice
+from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.ranges import RangeSet, only
-from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import JobSpec
 from jobwise.model.users import Origin
 from jobwise.store.packing import unpack
 from jobwise.store.store import Store

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from jobwise.model.errors import PoolUnavailable
-from jobwise.model.secrets import Secrets
+from jobwise.model.secrets.hiding import Secrets
 from jobwise.store.packing import pack, unpack
 
 MIGRATIONS: tuple[str, ...] = (

@@ -4,8 +4,8 @@ import sqlite3
 from collections.abc import Collection
 from typing import NamedTuple
 
-from jobwise.model.evidence import Step, Usage
-from jobwise.model.queue import FINISHED
+from jobwise.model.failure.evidence import Step, Usage
+from jobwise.model.pool.queue import FINISHED
 from jobwise.store.packing import unpack
 
 JOBS_PER_STEP = 2000

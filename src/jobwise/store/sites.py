@@ -2,8 +2,7 @@
 
 import sqlite3
 
-from jobwise.model.pilots import Pilot
-from jobwise.model.site_settings import SiteEntry
+from jobwise.model.pool.sites import Pilot, SiteEntry
 from jobwise.model.users import User
 from jobwise.store.packing import pack, unpack
 

@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from jobwise.model.errors import KILL_HINT, PoolUnavailable
-from jobwise.model.evidence import Step, total_usage
-from jobwise.model.journal import Ended, Started
-from jobwise.model.queue import Job, Lease, Notice, State, shown_as
-from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import JobSpec
+from jobwise.model.failure.evidence import Step, total_usage
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.journal import Ended, Started
+from jobwise.model.pool.queue import Job, Lease, Notice, State, shown_as
+from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.units import MIB
 from jobwise.model.users import Origin
 from jobwise.store.history import History

@@ -3,8 +3,8 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from jobwise.model.charges import Charge
-from jobwise.model.queue import Credentials
+from jobwise.model.pool.charges import Charge
+from jobwise.model.pool.queue import Credentials
 
 HOUR = 3600
 

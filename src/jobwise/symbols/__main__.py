@@ -11,10 +11,10 @@ import sys
 import msgspec
 
 from jobwise.model.text import as_text
-from jobwise.symbols.requests import TIME_LIMIT, Answer, Locate, ReadCore, ReadPython, Request
+from jobwise.symbols.requests import TIME_LIMIT, Locate, ReadCore, ReadPython, Request, SymbolAnswer
 
 
-def answer(request: Request) -> Answer:
+def answer(request: Request) -> SymbolAnswer:
     if isinstance(request, ReadPython):
         from jobwise.symbols.python import read_python
 
@@ -44,7 +44,9 @@ def main() -> None:
         data = msgspec.msgpack.encode(answer(request))
     except Exception as error:
         reason = as_text(os.fsencode(f"{type(error).__name__}: {error}"))
-        data = msgspec.msgpack.encode(Answer(problem=f"The symbols could not be read ({reason})."))
+        data = msgspec.msgpack.encode(
+            SymbolAnswer(problem=f"The symbols could not be read ({reason}).")
+        )
     sys.stdout.buffer.write(data)
     sys.stdout.flush()
     os._exit(0)  # freeing a large program's debug information takes long

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from jobwise.model.trace import Region
+from jobwise.model.failure.trace import Region
 from jobwise.symbols.machines import MACHINES, SIGINFO_SIZE, Machine, SignalInfo
 from jobwise.system import elf
 from jobwise.system.elf import BadElf, Elf, Reader

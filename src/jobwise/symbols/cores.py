@@ -6,7 +6,7 @@ import stat
 from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.trace import Snapshot
+from jobwise.model.failure.trace import Snapshot
 from jobwise.symbols.corefile import CoreFile
 from jobwise.symbols.requests import Inquiry, ReadCore
 from jobwise.symbols.sources import path_text

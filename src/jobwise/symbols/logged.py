@@ -7,8 +7,8 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from jobwise.model.trace import Frame, Stack
-from jobwise.symbols.requests import Address, Answer, Inquiry, Locate
+from jobwise.model.failure.trace import Frame, Stack
+from jobwise.symbols.requests import Address, Inquiry, Locate, SymbolAnswer
 from jobwise.system.interpreter import own_environment
 
 _TIME_LIMIT = 20
@@ -22,7 +22,7 @@ def resolve(addresses: Sequence[Address]) -> tuple[Frame, ...]:
     return answer.stacks[0].frames if answer.stacks else ()
 
 
-def locate(request: Locate) -> Answer:
+def locate(request: Locate) -> SymbolAnswer:
     import drgn
 
     from jobwise.symbols.names import function_name
@@ -55,4 +55,4 @@ def locate(request: Locate) -> Answer:
 
     programs = {binary: load(binary) for binary in {place.binary for place in request.addresses}}
     frames = tuple(describe(programs[place.binary], place) for place in request.addresses)
-    return Answer((Stack(0, frames),))
+    return SymbolAnswer((Stack(0, frames),))

@@ -1,19 +1,26 @@
-"""All that a core file says by itself, when nobody watched the process."""
+"""All that a core file says by itself, when nobody watched the process.
+
+gfortran, Open MPI and Python's faulthandler all do so, and the kernel's core then describes only
+the second signal. The registers that it saved for the handler are still on the stack, even after
+the handler has returned, and on x86-64 they include the kind of fault and its address.
+"""
 
 import contextlib
 import os
 import signal
+import struct
+from signal import SIGBUS, SIGSEGV
 
 from msgspec.structs import replace
 
-from jobwise.model.secrets import secrets_in
+from jobwise.model.failure.trace import Process, Region, Signal, Snapshot, Stack
+from jobwise.model.secrets.hiding import secrets_in
 from jobwise.model.text import as_text
-from jobwise.model.trace import Process, Region, Signal, Snapshot, Stack
 from jobwise.symbols.corefile import CoreFile, Image, images, region_at, stack_of
 from jobwise.symbols.glibc import Glibc, is_libc
+from jobwise.symbols.machines import MACHINES
 from jobwise.symbols.modules import Module
-from jobwise.symbols.requests import Answer, ReadCore, ReadPython
-from jobwise.symbols.reraised import first_fault
+from jobwise.symbols.requests import ReadCore, ReadPython, SymbolAnswer
 from jobwise.symbols.sources import Sources, path_text
 from jobwise.symbols.unwinding import Unwinder
 from jobwise.system import elf
@@ -21,8 +28,15 @@ from jobwise.system.elf import BadElf, Elf
 from jobwise.system.files import open_regular
 from jobwise.system.procfs import rank_in
 
+REACH = 64 << 10  # a signal's frame, with the largest vector registers, is far smaller
+# The end of struct sigcontext: rsp, rip and eflags; cs; err, trapno, oldmask and cr2.
+_SAVED = struct.Struct("<24xH6xQQ8xQ")
+_USER_CODE = 0x33
+_PROTECTION_FAULT, _PAGE_FAULT = 13, 14
+_SEGV_MAPERR, _SEGV_ACCERR, _BUS_ADRERR, _SI_KERNEL = 1, 2, 2, 0x80
 
-def examine(request: ReadCore) -> Answer:
+
+def examine(request: ReadCore) -> SymbolAnswer:
     core = CoreFile(request.core)
     headers = core.auxv.get(elf.AT_PHDR, 0)
     main = next((i for i in images(core.files, core.read) if i.start <= headers < i.end), None)
@@ -79,7 +93,7 @@ def examine(request: ReadCore) -> Answer:
         errno=glibc.errno(core.read, registers, core.machine),
         problem=unwinder.problem,
     )
-    return Answer(snapshot=snapshot)
+    return SymbolAnswer(snapshot=snapshot)
 
 
 def _signal(core: CoreFile) -> Signal | None:
@@ -117,3 +131,24 @@ def _with_python(stacks: tuple[Stack, ...], core: CoreFile, executable: str) -> 
     except Exception:  # a small core lacks the interpreter's heap
         return stacks
     return tuple(replace(stack, python_frames=frames.get(stack.thread, ())) for stack in stacks)
+
+
+def first_fault(core: CoreFile, sp: int, pc: int) -> Signal | None:
+    """`sp` and `pc` say where the thread was when its handler was called."""
+    number = core.signal_number
+    if core.machine is not MACHINES["x86_64"] or number not in (SIGSEGV, SIGBUS):
+        return None
+    stack = stack_of(core.regions(), sp)
+    below = min(max(sp - REACH, stack.start if stack else sp), sp)
+    handlers_stack = core.threads[0].registers[core.machine.sp]  # it may have one of its own
+    for data in (core.read(below, sp - below), core.read(handlers_stack, REACH)):
+        found = data.rfind(struct.pack("<QQ", sp, pc))
+        if not 0 <= found <= len(data) - _SAVED.size:
+            continue
+        segment, error, trap, address = _SAVED.unpack_from(data, found)
+        if (segment, trap) == (_USER_CODE, _PROTECTION_FAULT):
+            return Signal(number, _SI_KERNEL)
+        if (segment, trap) == (_USER_CODE, _PAGE_FAULT):
+            code = _SEGV_ACCERR if error & 1 else _SEGV_MAPERR
+            return Signal(number, _BUS_ADRERR if number == SIGBUS else code, address)
+    return None

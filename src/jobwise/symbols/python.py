@@ -4,14 +4,14 @@ import os
 
 from pystack.engine import NativeReportingMode, get_process_threads, get_process_threads_for_core
 
-from jobwise.model.trace import Frame
-from jobwise.symbols.requests import Answer, ReadPython
+from jobwise.model.failure.trace import Frame
+from jobwise.symbols.requests import ReadPython, SymbolAnswer
 from jobwise.symbols.sources import Sources, path_text
 
 MAX_FRAMES = 128
 
 
-def read_python(request: ReadPython) -> Answer:
+def read_python(request: ReadPython) -> SymbolAnswer:
     if request.core is None:
         threads = get_process_threads(request.pid, stop_process=False)
     else:
@@ -34,4 +34,4 @@ def read_python(request: ReadPython) -> Answer:
             frames.append(Frame(frame.code.scope, path_text(file), line or None, source=source))
         if frames:
             found[thread.tid] = tuple(frames)
-    return Answer(python_frames=found)
+    return SymbolAnswer(python_frames=found)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 from jobwise.model.base import Value
-from jobwise.model.trace import Frame, Snapshot, Stack
+from jobwise.model.failure.trace import Frame, Snapshot, Stack
 from jobwise.system.interpreter import own_command
 
 TIME_LIMIT = 60
@@ -45,7 +45,7 @@ class Locate(Value, frozen=True, tag=True):
 Request = Unwind | ReadCore | ReadPython | Locate
 
 
-class Answer(Value, frozen=True):
+class SymbolAnswer(Value, frozen=True):
     stacks: tuple[Stack, ...] = ()
     python_frames: dict[int, tuple[Frame, ...]] = {}  # by thread
     snapshot: Snapshot | None = None
@@ -72,7 +72,7 @@ class Inquiry:
             )
         self.pid = self._process.pid
 
-    def answer(self, timeout: float = TIME_LIMIT) -> Answer:
+    def answer(self, timeout: float = TIME_LIMIT) -> SymbolAnswer:
         """Wait for it, and kill it if it takes longer than `timeout`."""
         with self._answer:
             try:
@@ -81,9 +81,9 @@ class Inquiry:
                 self._process.kill()
                 with contextlib.suppress(subprocess.TimeoutExpired):  # stuck on a dead file server
                     self._process.wait(1)
-                return Answer(problem="Reading the symbols took too long.")
+                return SymbolAnswer(problem="Reading the symbols took too long.")
             self._answer.seek(0)
             try:
-                return msgspec.msgpack.decode(self._answer.read(), type=Answer)
+                return msgspec.msgpack.decode(self._answer.read(), type=SymbolAnswer)
             except msgspec.MsgspecError:
-                return Answer(problem=f"The symbol reader failed with status {status}.")
+                return SymbolAnswer(problem=f"The symbol reader failed with status {status}.")

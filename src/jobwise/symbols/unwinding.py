@@ -10,11 +10,11 @@ from signal import SIGSEGV
 import drgn
 from msgspec.structs import replace
 
-from jobwise.model.trace import Frame, Stack
+from jobwise.model.failure.trace import Frame, Stack
 from jobwise.symbols.corefile import CoreFile
 from jobwise.symbols.modules import Modules, Opener
 from jobwise.symbols.names import function_name
-from jobwise.symbols.requests import Answer, Unwind
+from jobwise.symbols.requests import SymbolAnswer, Unwind
 from jobwise.symbols.sources import Sources, path_text
 from jobwise.symbols.variables import is_fortran, variables_of
 
@@ -24,14 +24,14 @@ FRAMES_WITH_VARIABLES = 3
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/include/")
 
 
-def unwind(request: Unwind) -> Answer:
+def unwind(request: Unwind) -> SymbolAnswer:
     unwinder = Unwinder(
         CoreFile(request.core),
         lambda image: request.files.get(os.fsencode(image.path)),
         Sources(None if request.root is None else f"/proc/self/fd/{request.root}"),
     )
     stacks = unwinder.stacks()
-    return Answer(stacks, problem=unwinder.problem)
+    return SymbolAnswer(stacks, problem=unwinder.problem)
 
 
 class Unwinder:

@@ -7,8 +7,8 @@ import struct
 import drgn
 from drgn import TypeKind
 
+from jobwise.model.failure.trace import Variable
 from jobwise.model.text import as_text
-from jobwise.model.trace import Variable
 
 MAX_VARIABLES = 12
 MAX_VALUE_LENGTH = 80

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from itertools import count, takewhile
 
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.spec import JobSpec
 
 _CLOCK_TICK = 0.02  # a file's times lag the clock
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from jobwise.model.evidence import MemoryPressure
+from jobwise.model.failure.evidence import MemoryPressure
 from jobwise.system import procfs
 
 # For cgroup v1 and v2: the files with the limit, the peak and the count of kills.

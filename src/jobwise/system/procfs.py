@@ -7,10 +7,10 @@ import socket
 import struct
 from typing import NamedTuple
 
-from jobwise.model.context import UNLIMITED
-from jobwise.model.mpi import family_of_launcher
+from jobwise.model.failure.trace import Process
+from jobwise.model.job.context import UNLIMITED
+from jobwise.model.job.mpi import family_of_launcher
 from jobwise.model.text import as_text
-from jobwise.model.trace import Process
 
 AGENT_NAME = b"jobwise-agent"
 KEEPER_NAME = "jobwise-keeper"

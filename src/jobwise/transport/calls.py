@@ -7,16 +7,14 @@ import os
 from typing import Literal
 
 from jobwise.model.base import Value
-from jobwise.model.consignments import Consignment, Tidings
-from jobwise.model.evidence import Step
-from jobwise.model.htcondor import Transfer
-from jobwise.model.queue import Notice, Ruling, Tally
-from jobwise.model.settings import Home, NodeOffer
-from jobwise.model.site_settings import Site
-from jobwise.model.spec import JobSpec
+from jobwise.model.failure.evidence import Step
+from jobwise.model.job.spec import JobSpec, Transfer
+from jobwise.model.pool.queue import Notice, Ruling, Tally
+from jobwise.model.pool.settings import Home, NodeOffer
+from jobwise.model.pool.sites import Site, SiteSubmission, SiteUpdate
 from jobwise.model.units import MIB
 from jobwise.model.users import User
-from jobwise.transport.invitation import PilotTicket
+from jobwise.transport.worker_settings import PilotTicket
 
 CHUNK = MIB
 PATIENCE = 5.0  # before a caller asks again
@@ -26,61 +24,61 @@ def new_ticket() -> int:
     return int.from_bytes(os.urandom(7))
 
 
-class Message(Value, frozen=True, tag=True):
+class CallMessage(Value, frozen=True, tag=True):
     pass
 
 
-class Failed(Message, frozen=True):
+class Failed(CallMessage, frozen=True):
     reason: str
     again: bool = False  # it was never answered, and may be next time
 
 
-class Done(Message, frozen=True):
+class Done(CallMessage, frozen=True):
     pass
 
 
 # For a worker or the clerk.
 
 
-class ReadFile(Message, frozen=True):
+class ReadFile(CallMessage, frozen=True):
     path: bytes
     offset: int = 0
 
 
-class FileData(Message, frozen=True):
+class FileData(CallMessage, frozen=True):
     data: bytes
     size: int
 
 
-class RemoveFiles(Message, frozen=True):
+class RemoveFiles(CallMessage, frozen=True):
     jobs: tuple[int, ...]
     homes: tuple[Home, ...] = ()  # a worker knows its own
 
 
-class Removed(Message, frozen=True):
+class Removed(CallMessage, frozen=True):
     is_all: bool
 
 
 # For the keeper of a running attempt.
 
 
-class Inspect(Message, frozen=True):
+class Inspect(CallMessage, frozen=True):
     lease: int
     position: int
 
 
-class Inspected(Message, frozen=True):
+class Inspected(CallMessage, frozen=True):
     steps: tuple[Step, ...]
 
 
-class Signal(Message, frozen=True):
+class SendSignal(CallMessage, frozen=True, tag="Signal"):
     lease: int
     position: int
     number: int
     script_only: bool = False
 
 
-class Exchange(Message, frozen=True):
+class Exchange(CallMessage, frozen=True):
     """One turn of `run`'s streams. The same turn again gets the same answer."""
 
     lease: int
@@ -91,7 +89,7 @@ class Exchange(Message, frozen=True):
     wants_output: bool = True
 
 
-class Exchanged(Message, frozen=True):
+class Exchanged(CallMessage, frozen=True):
     taken: int  # of stdin
     stdout: bytes = b""
     stderr: bytes = b""
@@ -100,26 +98,26 @@ class Exchanged(Message, frozen=True):
 # For the clerk, who acts for a job's owner on the machine that the job was submitted from.
 
 
-class Identify(Message, frozen=True):
+class Identify(CallMessage, frozen=True):
     path: bytes
 
 
-class Identified(Message, frozen=True):
+class Identified(CallMessage, frozen=True):
     inode: int
 
 
-class StageIn(Message, frozen=True):
+class StageIn(CallMessage, frozen=True):
     spool: str  # a name for this attempt's files
     transfer: Transfer
     origin: bytes
 
 
-class Staged(Message, frozen=True):
+class Staged(CallMessage, frozen=True):
     folder: bytes
     modes: dict[bytes, int]  # of everything in it, by relative path, folders first
 
 
-class WriteFile(Message, frozen=True):
+class WriteFile(CallMessage, frozen=True):
     spool: str
     name: bytes
     mode: int
@@ -127,51 +125,51 @@ class WriteFile(Message, frozen=True):
     data: bytes = b""
 
 
-class StageOut(Message, frozen=True):
+class StageOut(CallMessage, frozen=True):
     spool: str
     transfer: Transfer
     origin: bytes
     succeeded: bool
 
 
-class Discard(Message, frozen=True):
+class Discard(CallMessage, frozen=True):
     spool: str
 
 
-class MeasureFiles(Message, frozen=True):
+class MeasureFiles(CallMessage, frozen=True):
     home: Home
 
 
-class Measured(Message, frozen=True):
+class Measured(CallMessage, frozen=True):
     size: int
 
 
-class LogEvents(Message, frozen=True):
+class LogEvents(CallMessage, frozen=True):
     spec: JobSpec
     notices: tuple[Notice, ...]
 
 
-class Match(Message, frozen=True):
+class Match(CallMessage, frozen=True):
     spec: JobSpec
     offers: tuple[NodeOffer, ...]
 
 
-class Matched(Message, frozen=True):
+class Matched(CallMessage, frozen=True):
     ranks: dict[str, float]  # of the nodes that meet the requirements
 
 
-class Review(Message, frozen=True):
+class Review(CallMessage, frozen=True):
     spec: JobSpec
     job: int
     submitted_at: float
     tasks: tuple[tuple[int, Literal["pending", "running", "held"], Tally], ...]  # by position
 
 
-class Reviewed(Message, frozen=True):
+class Reviewed(CallMessage, frozen=True):
     rulings: dict[int, Ruling]
 
 
-class Announce(Message, frozen=True):
+class Announce(CallMessage, frozen=True):
     """Run the command that the job's owner gave for its end."""
 
     spec: JobSpec
@@ -181,38 +179,38 @@ class Announce(Message, frozen=True):
     spool: str  # where the clerk notes that it has run
 
 
-class Tend(Message, frozen=True):
-    consignments: tuple[Consignment, ...]  # all for one site
+class Tend(CallMessage, frozen=True):
+    submissions: tuple[SiteSubmission, ...]  # all for one site
 
 
-class Tended(Message, frozen=True):
-    tidings: dict[int, Tidings]  # by lease
+class Tended(CallMessage, frozen=True):
+    updates: dict[int, SiteUpdate]  # by lease
 
 
-class RequestPilot(Message, frozen=True):
+class RequestPilot(CallMessage, frozen=True):
     site: Site
     env: dict[bytes, bytes]
     folder: str
     ticket: PilotTicket
 
 
-class Requested(Message, frozen=True):
+class Requested(CallMessage, frozen=True):
     receipt: str
 
 
-class TendPilots(Message, frozen=True):
+class TendPilots(CallMessage, frozen=True):
     site: Site
     env: dict[bytes, bytes]
     folders: dict[str, str]  # by receipt
     give_back: tuple[str, ...] = ()
 
 
-class PilotsSeen(Message, frozen=True):
+class PilotsSeen(CallMessage, frozen=True):
     waiting: dict[str, str | None]  # by receipt, with the site's reason
     gone: dict[str, str | None]  # with the last words of the site or of the pilot
 
 
-ForKeeper = Inspect | Exchange | Signal
+ForKeeper = Inspect | Exchange | SendSignal
 AboutFiles = Identify | StageIn | WriteFile | StageOut | Discard
 AboutSites = Tend | RequestPilot | TendPilots
 ForClerk = AboutFiles | MeasureFiles | LogEvents | Match | Review | Announce | AboutSites
@@ -222,7 +220,7 @@ FromClerk = Identified | Staged | Measured | Matched | Reviewed | Tended | Reque
 Result = Failed | Done | FromNode | FromClerk
 
 
-class Call(Message, frozen=True):
+class RoutedCall(CallMessage, frozen=True, tag="Call"):
     ticket: int
     question: Question
     # In a shared pool, for whom it is asked. A daemon says so, and never a keeper.
@@ -230,6 +228,6 @@ class Call(Message, frozen=True):
     job: int = 0
 
 
-class Answer(Message, frozen=True):
+class Answer(CallMessage, frozen=True):
     ticket: int
     result: Result

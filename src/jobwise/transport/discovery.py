@@ -14,7 +14,7 @@ import msgspec
 
 from jobwise.model.base import Value
 from jobwise.model.errors import PoolUnavailable
-from jobwise.model.settings import CHECK_INTERVAL, Home, Runtime
+from jobwise.model.pool.settings import CHECK_INTERVAL, Home, Runtime
 from jobwise.system import procfs
 from jobwise.system.files import private_folder, write_private
 

@@ -11,7 +11,7 @@ from zmq.utils import z85
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
 from jobwise.transport.envelope import PROTOCOL
-from jobwise.transport.invitation import Invitation, Versioned
+from jobwise.transport.worker_settings import Invitation, Versioned
 
 MAX_JOIN_FILE_SIZE = 4096
 _KEY = re.compile(r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")

@@ -5,25 +5,25 @@ the server sends again whatever has not taken effect.
 """
 
 from jobwise.model.base import Value
-from jobwise.model.journal import Entry
-from jobwise.model.queue import Lease, Share
-from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.journal import Entry
+from jobwise.model.pool.queue import Lease, Share
+from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.users import User
-from jobwise.transport.calls import Answer, Call
+from jobwise.transport.calls import Answer, RoutedCall
 
 
-class Message(Value, frozen=True, tag=True):
+class OrderMessage(Value, frozen=True, tag=True):
     pass
 
 
-class Condition(Message, frozen=True):
+class Condition(OrderMessage, frozen=True):
     draining: bool = False
     leaving: bool = False  # so cancel the jobs that it still has
     foreign_cards: frozenset[str] = frozenset()
 
 
-class Hello(Message, frozen=True):
+class Hello(OrderMessage, frozen=True):
     offer: NodeOffer
     epoch: str
     pid: int
@@ -34,7 +34,7 @@ class Hello(Message, frozen=True):
     uid: int = 0  # only root's can run other users' jobs
 
 
-class Report(Message, frozen=True):
+class Report(OrderMessage, frozen=True):
     node: str
     job: int
     lease: int
@@ -42,15 +42,15 @@ class Report(Message, frozen=True):
     final: bool = False  # with these, every task of the lease is accounted for
 
 
-class Goodbye(Message, frozen=True):
+class Goodbye(OrderMessage, frozen=True):
     """The node leaves the pool."""
 
 
-class Welcome(Message, frozen=True):
+class Welcome(OrderMessage, frozen=True):
     pass
 
 
-class Assign(Message, frozen=True):
+class Assign(OrderMessage, frozen=True):
     lease: Lease
     spec: JobSpec
     items: dict[int, bytes] = {}
@@ -61,32 +61,32 @@ class Assign(Message, frozen=True):
     user: User | None = None  # to run as, in a shared pool
 
 
-class Amend(Message, frozen=True):
+class Amend(OrderMessage, frozen=True):
     """The lease has been recalled, and some of its tasks perhaps cancelled."""
 
     lease: Lease
 
 
-class Settled(Message, frozen=True):
+class Settled(OrderMessage, frozen=True):
     """The lease's final report is committed, so its journal may go."""
 
     lease: int
 
 
-class Rejoin(Message, frozen=True):
+class Rejoin(OrderMessage, frozen=True):
     """The server has lost track: say `Hello` again."""
 
 
-class Drain(Message, frozen=True):
+class Drain(OrderMessage, frozen=True):
     draining: bool = True
     then_leave: bool = False
 
 
-class Leave(Message, frozen=True):
+class Leave(OrderMessage, frozen=True):
     """Exit now. Keepers go on, and the next worker finds them."""
 
     reason: str
 
 
-FromWorker = Hello | Condition | Report | Goodbye | Call | Answer
-FromServer = Welcome | Assign | Amend | Settled | Rejoin | Drain | Leave | Call | Answer
+FromWorker = Hello | Condition | Report | Goodbye | RoutedCall | Answer
+FromServer = Welcome | Assign | Amend | Settled | Rejoin | Drain | Leave | RoutedCall | Answer

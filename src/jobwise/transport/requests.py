@@ -3,15 +3,14 @@
 from typing import Literal
 
 from jobwise.model.base import Value
-from jobwise.model.charges import Charge
-from jobwise.model.evidence import ArrayEvidence, Evidence, Waiting
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Waiting
 from jobwise.model.ids import JobId
-from jobwise.model.queue import State
-from jobwise.model.settings import ServerSettings
-from jobwise.model.site_settings import Site, SiteEntry, SiteStatus
-from jobwise.model.spec import JobSpec, Resources
-from jobwise.model.status import JobStatus, NodeStatus, ServerStatus
-from jobwise.model.survey import SurveyedJob
+from jobwise.model.job.spec import JobSpec, Resources
+from jobwise.model.pool.charges import Charge
+from jobwise.model.pool.queue import State
+from jobwise.model.pool.settings import ServerSettings
+from jobwise.model.pool.sites import Site, SiteEntry, SiteStatus
+from jobwise.model.pool.status import JobStatus, NodeStatus, ServerStatus, SurveyedJob
 from jobwise.transport.calls import Exchange, ReadFile, Result
 from jobwise.transport.orders import Drain
 
@@ -103,7 +102,7 @@ class Wait(Message, frozen=True):
     until: Literal["settled", "recalled", "handed-over", "removed"] = "settled"
 
 
-class Progress(Message, frozen=True):
+class WaitProgress(Message, frozen=True, tag="Progress"):
     settled: bool
     counts: dict[str, int]  # tasks in each state; for all jobs, the unfinished jobs
     last_job: int = 0
@@ -291,6 +290,6 @@ InPages = FindJobs | ListJobs | ListFlawed | Survey | LocateOutput
 AboutSites = ListSites | AddSite | RemoveSite
 AboutPool = Forward | ListNodes | ChangeNode | AskStatus | AskUsage | Reload | StopServer
 Request = AboutJobs | InPages | SignalJob | ShowResources | AboutSites | AboutPool
-OfJobs = Submitted | Changed | Progress | Listing | OutputFiles | RemoteAttempts | Explained
+OfJobs = Submitted | Changed | WaitProgress | Listing | OutputFiles | RemoteAttempts | Explained
 OfPool = Forwarded | NodeListing | SiteListing | UsageShown | Status | Stopping
 Reply = OfJobs | FoundJobs | Surveyed | Signalled | ResourcesShown | OfPool | Refusal

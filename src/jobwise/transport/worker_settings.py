@@ -1,8 +1,33 @@
-"""What a worker is told when it is started."""
+"""What a worker is started with, and what lets it join a pool over the network."""
 
 from jobwise.model.base import Value
-from jobwise.model.settings import Home, NodeOffer, Runtime
-from jobwise.transport.invitation import Invitation
+from jobwise.model.pool.settings import Home, NodeOffer, Runtime
+from jobwise.model.pool.sites import Pilots
+
+
+class Versioned(Value, frozen=True):
+    protocol: int
+
+
+class Invitation(Versioned, frozen=True):
+    """What a join file holds."""
+
+    pool: str
+    home: str
+    host: str
+    port: int
+    server_key: str
+    key: str
+
+
+class PilotTicket(Value, frozen=True):
+    """For one pilot. Its key opens the pool to that node alone."""
+
+    invitation: Invitation
+    name: str
+    site: str
+    size: Pilots
+    files: str  # where its owner's snapshots go
 
 
 class WorkerSettings(Value, frozen=True):

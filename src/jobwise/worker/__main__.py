@@ -10,7 +10,7 @@ from jobwise.model.errors import JobwiseError
 from jobwise.system.daemon import become_daemon
 from jobwise.system.inheritance import Inheritance
 from jobwise.transport.worker_settings import WorkerSettings
-from jobwise.worker.serving import serve
+from jobwise.worker.worker import serve
 
 log = logging.getLogger(__name__)
 

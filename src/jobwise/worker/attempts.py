@@ -12,36 +12,35 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from jobwise.context.stamps import changed_programs
-from jobwise.execution.frameworks import Port
-from jobwise.execution.job_files import reason_to_wait
-from jobwise.execution.judging import judged
+from jobwise.execution.judging import concluded, judged, with_ruling
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.planning import Plan
-from jobwise.execution.relay import LentStreams
 from jobwise.execution.runner import StepRunner
-from jobwise.execution.scratch import Scratch, remove_scratch
-from jobwise.execution.streams import FileStreams, Streams
-from jobwise.execution.terminal import TerminalStreams
-from jobwise.execution.transfer import TransferFailed
+from jobwise.execution.setup.frameworks import Port
+from jobwise.execution.setup.job_files import reason_to_wait
+from jobwise.execution.setup.scratch import Scratch, remove_scratch
+from jobwise.execution.setup.transfer import TransferFailed
+from jobwise.execution.stdio.relay import LentStreams
+from jobwise.execution.stdio.streams import FileStreams, Streams
+from jobwise.execution.stdio.terminal import TerminalStreams
 from jobwise.model.errors import PoolUnavailable
-from jobwise.model.evidence import Step, Stop
-from jobwise.model.journal import Ended, Entry, Listening, Progress, Returned, Started
-from jobwise.model.spec import DISCARD
-from jobwise.model.task import Task
+from jobwise.model.failure.evidence import Step, Stop
+from jobwise.model.job.spec import DISCARD
+from jobwise.model.job.task import Task
+from jobwise.model.pool.journal import Ended, Entry, Listening, Progress, Returned, Started
 from jobwise.system import procfs
 from jobwise.system.backups import typed_outputs
 from jobwise.system.files import private_folder
 from jobwise.system.memory import MemoryScope
 from jobwise.transport import calls
+from jobwise.worker.attached_streams import LocalStreams, RemoteStreams
 from jobwise.worker.journal import Spawned
-from jobwise.worker.lending import LocalLender, RemoteLender
 from jobwise.worker.plans import LeasePlanner
 from jobwise.worker.protocol import Run
 from jobwise.worker.staging import Ask, LocalStaging, RemoteStaging, sees_folder
-from jobwise.worker.verdicts import concluded, with_ruling
 
 if TYPE_CHECKING:  # ZeroMQ is loaded only for a job on several nodes
-    from jobwise.execution.crew import Head, Member
+    from jobwise.execution.nodes.links import Head, Member
     from jobwise.worker.shell_watch import ShellWatch
 
 PROGRESS_INTERVAL = 2.0
@@ -66,7 +65,7 @@ class Attempts:
         self._planner: LeasePlanner | None = None
         self._head: Head | None = None
         self._member: Member | None = None
-        self._lender: LocalLender | RemoteLender | None = None
+        self._source: LocalStreams | RemoteStreams | None = None
         self._port: Port | None = None
         self._head_address = "127.0.0.1"
         self._position = 0
@@ -97,8 +96,8 @@ class Attempts:
         else:
             return self._attempt(task, plan, staging)
         finally:
-            for crew in filter(None, (self._head, self._member)):
-                crew.close()
+            for links in filter(None, (self._head, self._member)):
+                links.close()
             self._head = self._member = self._keeper.sample_others = None
             if tmpdir:
                 self._scratch.done_with(tmpdir)
@@ -108,8 +107,8 @@ class Attempts:
     def cancel(self, stop: Stop) -> None:
         self._stop = stop
         self._keeper.stop("cancelled", stop.detail, first=stop.signal or signal.SIGTERM)
-        if isinstance(self._lender, RemoteLender):
-            self._keeper.call_after(calls.PATIENCE, self._lender.abandon)
+        if isinstance(self._source, RemoteStreams):
+            self._keeper.call_after(calls.PATIENCE, self._source.abandon)
 
     def set_time_limit(self, seconds: float | None) -> None:
         """From the start of the running attempt, and for the lease's later tasks."""
@@ -136,8 +135,8 @@ class Attempts:
 
         if isinstance(question, calls.Inspect):
             self._keeper.inspect(inspected)
-        elif isinstance(self._lender, RemoteLender):
-            reply(self._lender.exchange(question))
+        elif isinstance(self._source, RemoteStreams):
+            reply(self._source.exchange(question))
         else:
             reply(calls.Failed("It has no streams yet."))
 
@@ -148,19 +147,19 @@ class Attempts:
         os.chdir("/")  # or an idle keeper would keep the job's disk from being unmounted
 
     def _link_up(self) -> None:
-        from jobwise.worker.meeting import attend, convene
+        from jobwise.worker.node_link import attend, convene
 
-        crew: Head | Member
+        links: Head | Member
         if self._order.place:
-            crew = self._member = attend(self._keeper, self._order)
+            links = self._member = attend(self._keeper, self._order)
             endpoint = self._lease.meeting or ""
         else:
             self._head, endpoint = convene(self._keeper, self._order)
-            crew = self._head
+            links = self._head
             self._keeper.sample_others = self._head.sample
             self._write(Listening(endpoint))
         self._head_address = _address_in(endpoint, self._order)
-        crew.shell.open(
+        links.shell.open(
             f"{self._order.site.folder}/{os.urandom(5).hex()}.shell", self._scratch.path
         )
 
@@ -248,8 +247,8 @@ class Attempts:
         streams = self._streams(task, plan)
         if task.position in self._lease.tallies:
             self._keeper.call_after(PROGRESS_INTERVAL, self._report_progress)
-        if crew := self._head or self._member:
-            crew.shell.own_variables = plan.own_variables
+        if links := self._head or self._member:
+            links.shell.own_variables = plan.own_variables
         if self._member:  # the head checks what the job expects
             task = replace(task, spec=replace(task.spec, expect=(), expect_files=()))
         if self._member and self._member.head_scratch:
@@ -275,9 +274,9 @@ class Attempts:
             self._keeper.on_trace = None
             self._keeper.cancel_call(self._report_progress)
             streams.close()
-            if self._lender:
-                self._lender.close()
-            self._lender = None
+            if self._source:
+                self._source.close()
+            self._source = None
 
     def _watch(self, task: Task, plan: Plan, streams: Streams) -> "ShellWatch | None":
         if not (plan.launch.is_shell and isinstance(streams, TerminalStreams)):
@@ -295,12 +294,12 @@ class Attempts:
                 private_folder(site.files.files_of(task.job))
         streams: Streams = files
         if None in plan.streams:
-            self._lender = (
-                RemoteLender(self._keeper, self._order.assignment.lost_after)
+            self._source = (
+                RemoteStreams(self._keeper, self._order.assignment.lost_after)
                 if site.server_host
-                else LocalLender(self._keeper, self._spec.attach or "")
+                else LocalStreams(self._keeper, self._spec.attach or "")
             )
-            lent = self._lender.borrow, files, plan.streams, task.copies(site.files)
+            lent = self._source.borrow, files, plan.streams, task.copies(site.files)
             if plan.launch.terminal and self._spec.terminal:
                 streams = TerminalStreams(self._keeper, self._spec.terminal, *lent)
             else:

@@ -15,9 +15,9 @@ from pathlib import Path
 import msgspec
 
 from jobwise.model.base import Value
-from jobwise.model.journal import Ended, Entry, Returned, Started
-from jobwise.model.queue import Share
-from jobwise.model.settings import Runtime
+from jobwise.model.pool.journal import Ended, Entry, Returned, Started
+from jobwise.model.pool.queue import Share
+from jobwise.model.pool.settings import Runtime
 from jobwise.model.users import User
 from jobwise.system import procfs
 from jobwise.system.files import private_folder, write_private

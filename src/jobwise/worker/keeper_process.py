@@ -14,16 +14,16 @@ from collections import deque
 
 from jobwise.execution.keeper import Keeper
 from jobwise.model.errors import PoolUnavailable
-from jobwise.model.journal import Entry, Returned
-from jobwise.model.queue import Lease
-from jobwise.model.settings import CHECK_INTERVAL
+from jobwise.model.pool.journal import Entry, Returned
+from jobwise.model.pool.queue import Lease
+from jobwise.model.pool.settings import CHECK_INTERVAL
 from jobwise.model.units import MAX_DURATION
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope
 from jobwise.system.sockets import listen_again
 from jobwise.system.users import adopt_hard_limits
 from jobwise.transport import calls
-from jobwise.transport.calls import Answer, Call
+from jobwise.transport.calls import Answer, RoutedCall
 from jobwise.transport.framing import Channel
 from jobwise.transport.orders import Amend
 from jobwise.worker.attempts import Attempts
@@ -153,7 +153,7 @@ class LeaseRunner:
         ticket = calls.new_ticket()
         self._answers[ticket] = None
         while (result := self._answers[ticket]) is None:
-            self._send(Call(ticket, question))
+            self._send(RoutedCall(ticket, question))
             self._keeper.wait_until(lambda: self._answers[ticket], calls.PATIENCE)
         del self._answers[ticket]
         return result
@@ -198,7 +198,7 @@ class LeaseRunner:
                     self._amend(message)
                 case Answer() if message.ticket in self._answers:
                     self._answers[message.ticket] = message.result
-                case Call():
+                case RoutedCall():
                     self._answer(message)
 
     def _amend(self, message: Amend) -> None:
@@ -223,16 +223,16 @@ class LeaseRunner:
             is_lifted = lease.time_limit >= MAX_DURATION
             self._attempts.set_time_limit(None if is_lifted else lease.time_limit)
 
-    def _answer(self, call: Call) -> None:
+    def _answer(self, call: RoutedCall) -> None:
         def reply(result: calls.Result) -> None:
             self._send(Answer(call.ticket, result))
 
         question, current = call.question, (self._lease, self._position)
         if isinstance(question, calls.ForKeeper) and (question.lease, question.position) == current:
-            if self._attempts and isinstance(question, calls.Signal):
+            if self._attempts and isinstance(question, calls.SendSignal):
                 self._attempts.send_signal(question.number, question.script_only)
                 reply(calls.Done())
-            elif self._attempts and not isinstance(question, calls.Signal):
+            elif self._attempts and not isinstance(question, calls.SendSignal):
                 self._attempts.answer(question, reply)
         else:
             reply(calls.Failed("It is not running."))

@@ -15,12 +15,11 @@ from msgspec.structs import replace
 
 from jobwise.execution.offer import make_offer
 from jobwise.model.errors import JobwiseError
-from jobwise.model.settings import Home
+from jobwise.model.pool.settings import Home
 from jobwise.system.daemon import become_daemon
 from jobwise.transport.discovery import make_runtime, new_runtime
-from jobwise.transport.invitation import PilotTicket
-from jobwise.transport.worker_settings import WorkerSettings
-from jobwise.worker.serving import serve
+from jobwise.transport.worker_settings import PilotTicket, WorkerSettings
+from jobwise.worker.worker import serve
 
 # Of the allocation, kept for starting up and for reporting the last jobs.
 MAX_MARGIN, MARGIN_PART = 30.0, 0.1

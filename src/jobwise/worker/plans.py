@@ -6,15 +6,15 @@ import sys
 from msgspec.structs import replace
 
 from jobwise.dialects.description import Host
-from jobwise.execution import every_node, frameworks
-from jobwise.execution.containers import in_container
-from jobwise.execution.launch import Launch
-from jobwise.execution.mpi import with_launcher_settings
+from jobwise.execution.launch import Launch, in_container
+from jobwise.execution.nodes import every_node
 from jobwise.execution.planning import Placement, Plan, Planner, write_files
+from jobwise.execution.setup import frameworks
+from jobwise.execution.setup.mpi import with_launcher_settings
 from jobwise.gpus.visibility import gpu_variables
-from jobwise.model.defaults import Variables
-from jobwise.model.spec import DISCARD
-from jobwise.model.task import Task
+from jobwise.model.job.defaults import Variables
+from jobwise.model.job.spec import DISCARD
+from jobwise.model.job.task import Task
 from jobwise.system.groups import lacking_group
 from jobwise.system.installation import own_file
 from jobwise.system.procfs import AGENT_NAME

@@ -1,10 +1,10 @@
 """What a worker and its keepers tell each other. Outcomes travel by the journal, not by this."""
 
 from jobwise.model.base import Value
-from jobwise.model.gpu import Gpu
-from jobwise.model.queue import Share
-from jobwise.model.settings import Home
-from jobwise.transport.calls import Answer, Call
+from jobwise.model.job.gpu import Gpu
+from jobwise.model.pool.queue import Share
+from jobwise.model.pool.settings import Home
+from jobwise.transport.calls import Answer, RoutedCall
 from jobwise.transport.orders import Amend, Assign
 
 
@@ -47,8 +47,8 @@ class CardsTaken(Value, frozen=True, tag=True):
     cards: frozenset[str]
 
 
-ToKeeper = Run | Restored | Amend | Call | Answer
-FromKeeper = Nudge | CardsTaken | Call | Answer
+ToKeeper = Run | Restored | Amend | RoutedCall | Answer
+FromKeeper = Nudge | CardsTaken | RoutedCall | Answer
 
 # In every process of a lease, so that they can be found should their keeper be killed.
 MARK_VARIABLE = b"JOBWISE_LEASE"

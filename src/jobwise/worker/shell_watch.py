@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from jobwise.diagnosis.engine import diagnose
 from jobwise.execution.keeper import Keeper
-from jobwise.execution.terminal import TerminalStreams
-from jobwise.execution.terminal_messages import Explained
-from jobwise.model.diagnosis import Diagnosis
-from jobwise.model.evidence import Evidence, Step, Usage
-from jobwise.model.secrets import hidden, sources_of
-from jobwise.model.task import Task
-from jobwise.model.trace import Snapshot, Trace
+from jobwise.execution.stdio.terminal import TerminalStreams
+from jobwise.execution.stdio.terminal_messages import CrashExplained
+from jobwise.model.failure.diagnosis import Diagnosis
+from jobwise.model.failure.evidence import Evidence, Step, Usage
+from jobwise.model.failure.trace import Snapshot, Trace
+from jobwise.model.job.task import Task
+from jobwise.model.secrets.hiding import hidden, sources_of
 
 if TYPE_CHECKING:
-    from jobwise.execution.crew import Head
+    from jobwise.execution.nodes.links import Head
 
 # The end of the command that was typed is the best moment. A script may go on for hours, though,
 # and a launcher takes a while to stop the other ranks.
@@ -83,7 +83,7 @@ class ShellWatch:
                 traceback.print_exc()
                 return
             if diagnosis.frames or diagnosis.cause not in ("ok", "killed", "cancelled"):
-                terminal.tell(Explained(diagnosis))
+                terminal.tell(CrashExplained(diagnosis))
 
     def _diagnose(self, steps: tuple[Step, ...]) -> Diagnosis:
         """As if the command that was typed had been a job of its own."""

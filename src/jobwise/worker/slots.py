@@ -10,21 +10,26 @@ from collections.abc import Callable
 import zmq
 from msgspec.structs import replace
 
-from jobwise.execution.scratch import remove_scratch, scratch_path
-from jobwise.model.context import Context
+from jobwise.execution.setup.scratch import remove_scratch, scratch_path
 from jobwise.model.errors import PoolUnavailable
-from jobwise.model.evidence import Stop
-from jobwise.model.journal import Entry, Returned
-from jobwise.model.queue import Lease, Share
-from jobwise.model.settings import Home, NodeOffer, Runtime
+from jobwise.model.failure.evidence import Stop
+from jobwise.model.job.context import Context
+from jobwise.model.pool.journal import Entry, Returned
+from jobwise.model.pool.queue import Lease, Share
+from jobwise.model.pool.settings import Home, NodeOffer, Runtime
 from jobwise.model.users import User
 from jobwise.system.files import folder_for, passage
 from jobwise.system.users import acting_as, is_other
 from jobwise.transport.framing import BadMessage
 from jobwise.transport.orders import Amend, Assign, Report
 from jobwise.worker.journal import Journal, NodeFolder, Opened
-from jobwise.worker.keepers import KeeperHandle, kill_orphans
-from jobwise.worker.lineage import Lineage, lineage_for, within_submitters_cpus
+from jobwise.worker.keepers import (
+    KeeperHandle,
+    Lineage,
+    kill_orphans,
+    lineage_for,
+    within_submitters_cpus,
+)
 from jobwise.worker.protocol import FromKeeper, NodeSite, Restored, Run, mark
 
 # By then the server has most short leases on its own disk, and their journals are gone.

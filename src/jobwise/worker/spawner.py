@@ -14,7 +14,7 @@ import sys
 
 import msgspec
 
-from jobwise.model.settings import Home
+from jobwise.model.pool.settings import Home
 from jobwise.system.daemon import become_daemon
 from jobwise.system.interpreter import own_environment
 from jobwise.system.sockets import listen_again, listening_at

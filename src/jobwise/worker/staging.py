@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from jobwise.execution.loop import Loop
 from jobwise.execution.planning import Plan
-from jobwise.execution.transfer import (
+from jobwise.execution.setup.transfer import (
     Inventory,
     TransferFailed,
     inventory,
@@ -18,8 +18,7 @@ from jobwise.execution.transfer import (
     stage_in,
     stage_out,
 )
-from jobwise.model.htcondor import Transfer
-from jobwise.model.spec import DISCARD
+from jobwise.model.job.spec import DISCARD, Transfer
 from jobwise.model.text import as_text
 from jobwise.transport import calls
 

@@ -1,5 +1,6 @@
 """The worker's loop. It holds nothing that is not also in a journal, so it may die at any time."""
 
+import contextlib
 import logging
 import math
 import os
@@ -10,22 +11,23 @@ from collections.abc import Callable
 import zmq
 from msgspec.structs import replace
 
-from jobwise.execution.job_files import read_piece, remove_files
+from jobwise.execution.setup.job_files import read_piece, remove_files
+from jobwise.gpus import nvml
 from jobwise.model.errors import PoolUnavailable
-from jobwise.model.evidence import Stop
-from jobwise.model.settings import CHECK_INTERVAL, NodeOffer
+from jobwise.model.failure.evidence import Stop
+from jobwise.model.pool.settings import CHECK_INTERVAL, Home, NodeOffer
 from jobwise.system import installation
 from jobwise.system.files import Lock
 from jobwise.system.users import acting_as
 from jobwise.transport import calls, orders
-from jobwise.transport.calls import Answer, Call
+from jobwise.transport.calls import Answer, RoutedCall
 from jobwise.transport.control import Control, WorkerState
 from jobwise.transport.discovery import show_life
 from jobwise.transport.framing import BadMessage
-from jobwise.transport.invitation import Invitation
-from jobwise.transport.link import Event, Spoke
+from jobwise.transport.keys import keys_of
+from jobwise.transport.link import Event, Spoke, tcp_endpoint
 from jobwise.transport.orders import Condition, FromServer
-from jobwise.transport.worker_settings import WorkerSettings
+from jobwise.transport.worker_settings import Invitation, WorkerSettings
 from jobwise.worker.journal import NodeFolder, make_node_folder
 from jobwise.worker.keepers import KeeperHandle
 from jobwise.worker.protocol import CardsTaken, NodeSite
@@ -129,7 +131,7 @@ class Worker:
                 keeper.send(message)
             case orders.Settled():
                 self._slots.settle(message.lease)
-            case Call():
+            case RoutedCall():
                 self._answer(message)
             case Answer() if message.ticket in self._callers:
                 self._callers.pop(message.ticket).send(message)
@@ -188,14 +190,14 @@ class Worker:
         for message in self._slots.hear(keeper):
             if isinstance(message, CardsTaken):
                 self._set_foreign_cards(self._condition.foreign_cards | message.cards)
-            elif isinstance(message, Call):
+            elif isinstance(message, RoutedCall):
                 self._callers[message.ticket] = keeper
                 self._link.send(replace(message, user=keeper.user, job=keeper.job))
             elif isinstance(message, Answer):
                 self._link.send(message)
         self._slots.pass_on(keeper)
 
-    def _answer(self, call: Call) -> None:
+    def _answer(self, call: RoutedCall) -> None:
         question = call.question
         if isinstance(question, calls.ReadFile):
             with acting_as(call.user):
@@ -255,3 +257,36 @@ def own_address(invitation: Invitation) -> str | None:
             return str(probe.getsockname()[0])
     except OSError:
         return None
+
+
+def serve(
+    settings: WorkerSettings, on_joined: Callable[[], None], lifeline: int | None = None
+) -> str:
+    """Returns why it has left. It leaves when `lifeline`, a pipe, is closed."""
+    runtime, pool, name, invitation = (
+        settings.runtime,
+        settings.pool,
+        settings.offer.name,
+        settings.invitation,
+    )
+    folder = NodeFolder(runtime.node_folder(pool, name))
+    lock = Lock(runtime.worker_lock(pool, name))
+    if not lock.hold():
+        raise PoolUnavailable(f"A worker named {name} is already running on this machine.")
+    if not settings.is_own:  # whoever starts it wants it to work
+        folder.set_draining(False)
+    if invitation:
+        endpoint = tcp_endpoint(invitation.host, invitation.port)
+        files = settings.home if settings.pilot_of else Home(f"{settings.home.path}/nodes/{pool}")
+        site = NodeSite(pool, Home(invitation.home), files, folder.path, invitation.host)
+    else:
+        endpoint = runtime.worker_endpoint(pool)
+        site = NodeSite(pool, settings.home, settings.home, folder.path)
+    if settings.offer.gpus and (problem := nvml.problem()):
+        log.warning("NVML does not work, so cards are neither measured nor checked: %s", problem)
+    keys = keys_of(invitation) if invitation else None
+    link = Spoke[FromServer](endpoint, pool, FromServer, keys, heartbeats=True)
+    with contextlib.ExitStack() as stack:
+        stack.callback(link.close)
+        control = None if settings.is_own else stack.enter_context(Control(folder.path))
+        return Worker(settings, site, folder, lock, link, control, lifeline).serve(on_joined)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from jobwise.client.code.interpreters import BOURNE_SHELL, code_in
-from jobwise.model.placeholders import Quoting
+from jobwise.model.job.task import Quoting
 
 _LEADS_A_COMMAND = re.compile(r"[!{]|if|then|elif|else|while|until|do|time|\w+\+?=.*", re.DOTALL)
 # These evaluate their arguments, if only the subscript in `a[$(cmd)]`.
@@ -39,7 +39,7 @@ class _Word:
 
 def quotings(code: str, marks: dict[int, int]) -> dict[int, Quoting]:
     """`marks` has the end of each placeholder by its start, and so has the answer its quoting."""
-    reader = _Reader(code, marks)
+    reader = _QuotingReader(code, marks)
     try:
         reader.commands(nested=False)
     except (_TooHard, RecursionError):
@@ -48,7 +48,7 @@ def quotings(code: str, marks: dict[int, int]) -> dict[int, Quoting]:
     return {} if reader.runs_text or _ARITHMETIC.search(code) else reader.found
 
 
-class _Reader:
+class _QuotingReader:
     def __init__(self, code: str, marks: dict[int, int]) -> None:
         self._code, self._marks = code, marks
         self.at = 0

@@ -10,7 +10,7 @@ _PLAIN = re.compile(r"[\w.+-]+")
 
 
 @dataclass
-class Call:
+class ScriptCall:
     """One command in a script. Its words are without quotes."""
 
     line: int
@@ -44,7 +44,9 @@ def _fits(word: str, given: str) -> bool:
     )
 
 
-def best_calls(calls: Sequence[Call], argv: Sequence[str], outputs: Sequence[str]) -> list[Call]:
+def best_calls(
+    calls: Sequence[ScriptCall], argv: Sequence[str], outputs: Sequence[str]
+) -> list[ScriptCall]:
     """Several, where the script has the same command more than once."""
     scores = [
         (score, call) for call in calls if (score := call.likeness(argv, outputs)) is not None

@@ -3,14 +3,14 @@
 import ast
 import warnings
 
-from jobwise.context.scripts.calls import ANYTHING, Call
+from jobwise.context.scripts.calls import ANYTHING, ScriptCall
 from jobwise.context.scripts.shell import shell_calls
 
 _RETURNS_A_STATUS = ("run", "call", "system")
 _STARTS = (*_RETURNS_A_STATUS, "check_call", "check_output", "Popen")
 
 
-def python_calls(text: str) -> list[Call]:
+def python_calls(text: str) -> list[ScriptCall]:
     """A command is unchecked only where the script throws its status away."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -25,14 +25,14 @@ def python_calls(text: str) -> list[Call]:
         for target in node.targets
         if isinstance(target, ast.Name)
     }
-    calls: list[Call] = []
+    calls: list[ScriptCall] = []
     for node in nodes:
         if isinstance(node, ast.Call) and node.args and (name := _function(node)) in _STARTS:
             raises = any(keyword.arg == "check" for keyword in node.keywords)
             is_checked = raises or node not in unused or name not in _RETURNS_A_STATUS
             command = node.args[0]
             command = values.get(command.id, command) if isinstance(command, ast.Name) else command
-            calls += (Call(node.lineno, 0, words, is_checked) for words in _commands(command))
+            calls += (ScriptCall(node.lineno, 0, words, is_checked) for words in _commands(command))
     return calls
 
 

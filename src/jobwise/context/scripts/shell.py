@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import dropwhile
 
-from jobwise.context.scripts.calls import ANYTHING, Call
+from jobwise.context.scripts.calls import ANYTHING, ScriptCall
 
 MAX_CALLS, MAX_DEPTH = 2000, 32
 _NESTED = r"\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)"
@@ -41,11 +41,11 @@ class _Level:
 
 class _Parser:
     def __init__(self) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[ScriptCall] = []
         self._levels = [_Level("", 0, None)]
-        self._functions: dict[str, list[Call]] = {}
-        self._statuses: dict[str, list[Call]] = {}  # by the variable that holds one
-        self._previous: list[Call] = []  # whose status `$?` is
+        self._functions: dict[str, list[ScriptCall]] = {}
+        self._statuses: dict[str, list[ScriptCall]] = {}  # by the variable that holds one
+        self._previous: list[ScriptCall] = []  # whose status `$?` is
         self._function: str | None = None  # whose body comes next
         self._after_and = False
 
@@ -73,7 +73,7 @@ class _Parser:
             self._check(self._previous)
         is_checked = any(each.in_condition or each.is_negated for each in self._levels)
         names = [*map(_unquoted, words), *(_unquoted(x).rpartition("/")[2] for x in targets)]
-        self.calls.append(Call(line, start, names, is_checked))
+        self.calls.append(ScriptCall(line, start, names, is_checked))
 
     def operator(self, text: str) -> None:
         level = self._levels[-1]
@@ -91,7 +91,7 @@ class _Parser:
     def define(self, name: str) -> None:
         self._function = name
 
-    def finish(self) -> list[Call]:
+    def finish(self) -> list[ScriptCall]:
         """A function's commands are checked if any call of it is."""
         for call in reversed(self.calls):
             if call.is_checked:
@@ -130,12 +130,12 @@ class _Parser:
                     self._check(self._statuses.pop(name, []))
 
     @staticmethod
-    def _check(calls: list[Call]) -> None:
+    def _check(calls: list[ScriptCall]) -> None:
         for call in calls:
             call.is_checked = True
 
 
-def shell_calls(text: str) -> list[Call]:
+def shell_calls(text: str) -> list[ScriptCall]:
     parser, words, targets = _Parser(), list[str](), list[str]()
     line, start, is_target, is_open = 1, 0, False, False
     for token in _tokens(text):

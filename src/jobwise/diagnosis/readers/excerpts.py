@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jobwise.diagnosis.readers.scanner import Scanner
 from jobwise.diagnosis.readers.vocabulary import ALARM_PATTERNS
 from jobwise.diagnosis.signatures.library import Library
-from jobwise.model.clues import Role
+from jobwise.model.failure.clues import Role
 
 _BEFORE, _AFTER = 600, 2400  # bytes around a line
 _LONGEST = 400  # bytes of a line that tell its kind

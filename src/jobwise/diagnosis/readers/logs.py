@@ -10,8 +10,8 @@ from jobwise.diagnosis.readers.output import read_page
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.readers.prose import without_prose
 from jobwise.diagnosis.signatures.library import Library
-from jobwise.model.clues import Clue, Log
-from jobwise.model.evidence import Evidence
+from jobwise.model.failure.clues import Clue, Log
+from jobwise.model.failure.evidence import Evidence
 
 # slurm-12_3.out, heat.o12.3, heat.e12-3 and lsf.o12
 _IN_NAME = re.compile(r"(?:^slurm-|\.p?[oe])(\d{1,12})(?:[._-](\d{1,9}))?(?:\.(?:out|err|gz))*$")

@@ -16,7 +16,7 @@ from jobwise.diagnosis.readers.page import REACH, Page
 from jobwise.diagnosis.readers.refinements import REFINEMENTS, Groups
 from jobwise.diagnosis.readers.signals import signal_number
 from jobwise.diagnosis.signatures.format import Signature
-from jobwise.model.clues import SCHEDULERS, Clue, Line, Role, Trait
+from jobwise.model.failure.clues import SCHEDULERS, Clue, Line, Role, Trait
 
 MOST_TRIED = 1000  # occurrences of one text, from each end of a page
 MOST_KEPT = 8

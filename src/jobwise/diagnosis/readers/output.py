@@ -1,24 +1,33 @@
 """Runs every reader over a page, and over the output of a job that jobwise ran."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from posixpath import basename
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from jobwise.diagnosis.readers import python, runtimes
-from jobwise.diagnosis.readers.circumstances import read_circumstances
-from jobwise.diagnosis.readers.languages import with_language_stacks
+from jobwise.diagnosis.readers import python, runtimes, vocabulary
 from jobwise.diagnosis.readers.page import REACH, Page
+from jobwise.diagnosis.readers.passages import lines_of, passage_at
 from jobwise.diagnosis.readers.reasons import LAST_LINES, with_stated_reasons
 from jobwise.diagnosis.readers.signals import ABORTS, FAULTS, signal_of
-from jobwise.diagnosis.readers.stacks import read_stacks
+from jobwise.diagnosis.readers.stacks import read_stacks, with_language_stacks
 from jobwise.diagnosis.signatures.library import Library, built_in
-from jobwise.model.causes import Cause
-from jobwise.model.clues import FAILURES, SCHEDULERS, Clue, Role, Trait
-from jobwise.model.evidence import Output, Step
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import (
+    FAILURES,
+    NOT_FINITE,
+    SCHEDULERS,
+    VERSION,
+    WARNING,
+    Clue,
+    Role,
+    Trait,
+)
+from jobwise.model.failure.evidence import Output, Step
+from jobwise.model.failure.trace import FileTail
 from jobwise.model.text import as_text
-from jobwise.model.trace import FileTail
 
 _REPORTS = (
     runtimes.read_sanitizer_reports,
@@ -28,6 +37,13 @@ _REPORTS = (
 )
 _AFTER_A_FINISH = 8  # lines of work
 _STACK_FOLLOWS = 12  # lines after the report that it belongs to
+MOST_WARNINGS = 3
+_REACH = 2000  # lines from the end
+_NOT_FINITE = re.compile(r"(?i)(?<![\w./-])[-+]?(?:nan|inf(?:inity)?)(?![\w/-]|\.\w)")
+_VERSION = re.compile(
+    r"(?i)\b([a-z][\w.+-]*)[\w ,]{0,20}?\b(?:version:? v?|v\.?)(\d+\.\d[\w.+-]*\w)"
+)
+_WARNS = re.compile(r"(?i)\bwarning\b")
 
 
 class Knowledge(NamedTuple):
@@ -125,3 +141,53 @@ def _read(output: Output, name: str, knowledge: Knowledge) -> Iterator[Clue]:
 def _is_about_a_reason(clue: Clue) -> bool:
     is_an_end = clue.role == Role.STATUS or Trait.DEATH in clue.traits or clue.source == "launcher"
     return clue.role in FAILURES and not is_an_end
+
+
+def read_circumstances(page: Page) -> Iterator[Clue]:
+    last = range(max(len(page) - _REACH, 0), len(page))
+    if turned := _turned_to_nan(page, last):
+        yield _clue(page, NOT_FINITE, turned, Cause.NUMERICAL_INSTABILITY)
+    warnings = {vocabulary.shape(page.line(x)): x for x in last if _WARNS.search(page.line(x))}
+    for index in sorted(warnings.values())[-MOST_WARNINGS:]:
+        yield _clue(page, WARNING, passage_at(page, index))
+    for index in range(min(len(page), _REACH)):
+        if ("ersion" in (line := page.line(index)) or " v" in line) and (
+            told := _VERSION.search(line)
+        ):
+            yield _clue(page, VERSION, [index], subject=told[0].lower(), detail=told[2])
+
+
+def _turned_to_nan(page: Page, lines: range) -> list[int]:
+    """The last finite row of a series and the next, where no finite one follows."""
+    if not _NOT_FINITE.search(page.text, page.start(lines.start)):
+        return []
+    series: dict[str, list[int]] = {}
+    for index in lines:
+        text, count = _NOT_FINITE.subn("0", page.line(index))
+        rows = series.setdefault(vocabulary.shape(text), [])
+        if not count:
+            rows[:] = [index]
+        elif len(rows) == 1:
+            rows.append(index)
+    return min((rows for rows in series.values() if len(rows) == 2), default=[])
+
+
+def _clue(
+    page: Page,
+    source: str,
+    lines: list[int],
+    cause: Cause = Cause.UNKNOWN,
+    subject: str | None = None,
+    detail: str | None = None,
+) -> Clue:
+    passage = lines_of(page, lines)
+    return Clue(
+        cause,
+        source,
+        (passage[-1].text,),
+        Role.DETAIL,
+        passage=passage,
+        subject=subject,
+        detail=detail,
+        line=passage[0].number,
+    )

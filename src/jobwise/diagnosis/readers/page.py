@@ -30,7 +30,7 @@ _COLOUR = re.compile(
 )
 _ARCHIVE_TAG = re.compile(r"</?(?:span|br|p|pre|i|em|tt)(?: [^<>\n]{0,80})?/?>", re.IGNORECASE)
 _PIECE = re.compile(r"[^\r\n]{1,20000}|\n")
-_STRAY_RETURN = re.compile(r"\r(?=[:'\u2019])")  # the end of a name from a Windows file
+_WINDOWS_RETURN = re.compile(r"\r(?=[:'\u2019])")  # the end of a name from a Windows file
 _INLINE_QUOTE = re.compile(r" (?:>{1,9} ){1,9}")
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|\d\d/\d\d(?:/\d{2,4})? |(?:\w{3} )?[A-Z][a-z]{2} [ \d]?\d )"
 _TIME = rf"{_DATE}?\d\d:\d\d:\d\d(?:[.,]\d{{1,9}})?(?:Z|[+-]\d\d:?\d\d)?"
@@ -264,7 +264,7 @@ def _lines(parts: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
         if "&gt;" in text or "&quot;" in text:  # copied from a list's archive
             text = _ARCHIVE_TAG.sub("", text)
             text = html.unescape(re.sub(r"&(?!(?:gt|lt|quot|amp|nbsp|#x?\w{2,4});)", "&amp;", text))
-        for piece in _PIECE.finditer(_STRAY_RETURN.sub(r"\\r", _COLOUR.sub("", text))):
+        for piece in _PIECE.finditer(_WINDOWS_RETURN.sub(r"\\r", _COLOUR.sub("", text))):
             line = piece[0]
             if line == "\n":
                 number += 1

@@ -5,7 +5,7 @@ import re
 from jobwise.diagnosis.readers import vocabulary
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.readers.vocabulary import Alarm, alarm_of
-from jobwise.model.clues import Line
+from jobwise.model.failure.clues import Line
 
 MOST_LINES = 8
 _FRAME_ABOVE, _FRAME_BELOW = 10, 20  # lines from the head to the rules around it

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from jobwise.diagnosis.readers.page import REACH, Page
-from jobwise.model.clues import STATED, Clue, Role
+from jobwise.model.failure.clues import STATED, Clue, Role
 
 # These tables hold phrases that are short enough to turn up in a sentence.
 _EVERYDAY = ("strerror", "network", "shell", "handler", "cuda", "status", STATED)

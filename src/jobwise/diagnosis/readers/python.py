@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from jobwise.diagnosis.readers.matching import MOST_KEPT, placed
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.readers.runtimes import told_within
-from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Role, Trait
-from jobwise.model.spec import WITH_CTRL_C
-from jobwise.model.trace import Frame
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import Clue, Role, Trait
+from jobwise.model.failure.trace import Frame
+from jobwise.model.job.spec import WITH_CTRL_C
 
 MOST_FRAMES = 1024
 _GAP = 1500  # characters between two frames of one traceback

@@ -18,8 +18,8 @@ from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.readers.passages import lines_above, lines_of, passage_at
 from jobwise.diagnosis.readers.scanner import Scanner
 from jobwise.diagnosis.readers.vocabulary import Alarm, alarm_of
-from jobwise.model.causes import Cause
-from jobwise.model.clues import SCHEDULERS, STATED, Clue, Line, Role, Trait
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import SCHEDULERS, STATED, Clue, Line, Role, Trait
 
 MOST_KEPT = 16  # passages
 LAST_LINES = 3

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from jobwise.diagnosis.readers import schedulers
 from jobwise.diagnosis.readers.signals import in_status
-from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Role, Trait
-from jobwise.model.trace import Frame
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import Clue, Role, Trait
+from jobwise.model.failure.trace import Frame
 
 Groups = dict[str, str]
 

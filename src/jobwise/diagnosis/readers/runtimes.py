@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from jobwise.diagnosis.readers.matching import MOST_KEPT, placed
 from jobwise.diagnosis.readers.page import REACH, Page
 from jobwise.diagnosis.readers.signals import SIGABRT
-from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Role, Trait
-from jobwise.model.trace import Frame
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import Clue, Role, Trait
+from jobwise.model.failure.trace import Frame
 
 _THROWN = re.compile(r" ?(?:an instance of '([^']{1,300})'|of type (\S{1,300}?):? )")
 _FORTRAN_PLACE = re.compile(

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from jobwise.diagnosis.readers.signals import in_status
 from jobwise.diagnosis.site_endings import ENDINGS
-from jobwise.model.causes import Cause
-from jobwise.model.clues import Clue, Role
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import Clue, Role
 
 _REASONS = (
     (Cause.NODE_FAILURE, r"node[ _]?fail|node (?:is |went )?down"),

@@ -1,6 +1,6 @@
 """Linux's signals, by each way in which a log may spell them."""
 
-from jobwise.model.clues import Clue
+from jobwise.model.failure.clues import Clue
 
 NAMES = (
     *("HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2"),

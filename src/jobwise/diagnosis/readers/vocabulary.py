@@ -7,7 +7,7 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
-from jobwise.model.causes import Cause
+from jobwise.model.failure.causes import Cause
 
 
 class Alarm(IntEnum):

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import msgspec
 
-from jobwise.diagnosis.rules.merging import step_index
+from jobwise.diagnosis.rules.parallel.merging import step_index
 from jobwise.diagnosis.rules.words import SIGTERM
-from jobwise.model.causes import Cause
-from jobwise.model.clues import STATED, Clue, Role
-from jobwise.model.diagnosis import Confidence, StackGroup
-from jobwise.model.evidence import Evidence, Step
-from jobwise.model.spec import Resources
-from jobwise.model.trace import FileTail, Frame, Process
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import STATED, Clue, Role
+from jobwise.model.failure.diagnosis import Confidence, StackGroup
+from jobwise.model.failure.evidence import Evidence, Step
+from jobwise.model.failure.trace import FileTail, Frame, Process
+from jobwise.model.job.spec import Resources
 from jobwise.model.units import format_duration
 
 ONLY_THE_END = (

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.clues import NO_GPU
-from jobwise.model.causes import Cause
-from jobwise.model.context import Context
-from jobwise.model.gpu import AMD_DEVICE, DRIVER_LIBRARY, GpuAccess
+from jobwise.diagnosis.rules.output.clues import NO_GPU
+from jobwise.model.failure.causes import Cause
+from jobwise.model.job.context import Context
+from jobwise.model.job.gpu import AMD_DEVICE, DRIVER_LIBRARY, GpuAccess
 from jobwise.model.text import as_text
 
 UNAVAILABLE, MISMATCH = NO_GPU

@@ -1,23 +1,23 @@
 """The ranker: which clue is the root of a failure, for recorded jobs and logs alike.
 
-A witness says which clues count, and how surely. `Row` alone says in what order.
+A witness says which clues count, and how surely. `Tier` alone says in what order.
 """
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from jobwise.diagnosis.rules.clues import NO_GPU
-from jobwise.model.causes import Cause
-from jobwise.model.clues import SCHEDULERS, STATED, Clue, Role, Trait
-from jobwise.model.diagnosis import Confidence
+from jobwise.diagnosis.rules.output.clues import NO_GPU
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import SCHEDULERS, STATED, Clue, Role, Trait
+from jobwise.model.failure.diagnosis import Confidence
 
 Witness = Callable[[Clue], Confidence | None]
 MOST_RANKED = 2000
 _ONE_EVENT, _RECOVERED = 3, 12  # lines of work
 
 
-class Row(IntEnum):
+class Tier(IntEnum):
     """docs/logs.md prints this table."""
 
     VERDICT = auto()  # a scheduler's or the kernel's, that memory ran out or a node failed
@@ -38,7 +38,7 @@ class Row(IntEnum):
 class Candidate(NamedTuple):
     clue: Clue
     confidence: Confidence
-    row: Row
+    row: Tier
 
 
 # Ways to end that say ever less. Any cause that is not here says more than all of them.
@@ -49,7 +49,7 @@ _PASSED_ON = (
 )
 _STOPPED = (Cause.CANCELLED, Cause.TIME_LIMIT, Cause.PREEMPTED)
 _VAGUENESS = {cause: place for place, cause in enumerate((*_ENDS, *_PASSED_ON), 1)}
-_ROWS = {Role.VERDICT: Row.VERDICT, Role.CONSEQUENCE: Row.CONSEQUENCE, Role.HINT: Row.HINT}
+_ROWS = {Role.VERDICT: Tier.VERDICT, Role.CONSEQUENCE: Tier.CONSEQUENCE, Role.HINT: Tier.HINT}
 
 
 def ranked(clues: Sequence[Clue], witness: Witness) -> list[Candidate]:
@@ -61,13 +61,13 @@ def ranked(clues: Sequence[Clue], witness: Witness) -> list[Candidate]:
 
 def _order(candidate: Candidate) -> tuple[int, ...]:
     clue, row = candidate.clue, candidate.row
-    if row in (Row.ERROR, Row.HINT, Row.ERROR_BESIDE_A_KILL):
+    if row in (Tier.ERROR, Tier.HINT, Tier.ERROR_BESIDE_A_KILL):
         # The job recovered from those that work follows.
         lateness = (clue.work_after // _ONE_EVENT).bit_length()
         return row, lateness, is_in_passing(clue), Trait.USUAL in clue.traits
-    if row == Row.FAILURE:
+    if row == Tier.FAILURE:
         return row, clue.work_after > _RECOVERED and not (clue.signal or clue.source in SCHEDULERS)
-    if row in (Row.CLOSING, Row.WRAPPER, Row.STATUS):
+    if row in (Tier.CLOSING, Tier.WRAPPER, Tier.STATUS):
         return row, _VAGUENESS.get(clue.cause, 0)
     return (row,)
 
@@ -77,31 +77,31 @@ def is_in_passing(error: Clue) -> bool:
     return error.source in ("strerror", "network") and Trait.LABELLED not in error.traits
 
 
-def _row(clue: Clue, others: Sequence[Clue]) -> Row:
+def _row(clue: Clue, others: Sequence[Clue]) -> Tier:
     match clue.role:
         case Role.REASON | Role.CONSEQUENCE if _ran_on_until_stopped(clue, others):
-            return Row.ERROR
+            return Tier.ERROR
         case Role.REASON:
             return _row_of_reason(clue, others)
         case Role.ERROR | Role.HINT if _is_beside_a_kill(clue, others):
-            return Row.ERROR_BESIDE_A_KILL
+            return Tier.ERROR_BESIDE_A_KILL
         case Role.ERROR:
-            return Row.FAILURE if _is_never_survived(clue, others) else Row.ERROR
+            return Tier.FAILURE if _is_never_survived(clue, others) else Tier.ERROR
         case Role.CLOSING | Role.STATUS if _is_clean_up(clue, others) or _was_cut_off(clue, others):
-            return Row.CLEAN_UP
+            return Tier.CLEAN_UP
         case Role.CLOSING:
-            return Row.WRAPPER if clue.cause in _PASSED_ON else Row.CLOSING
-    return _ROWS.get(clue.role, Row.STATUS)
+            return Tier.WRAPPER if clue.cause in _PASSED_ON else Tier.CLOSING
+    return _ROWS.get(clue.role, Tier.STATUS)
 
 
-def _row_of_reason(clue: Clue, others: Sequence[Clue]) -> Row:
+def _row_of_reason(clue: Clue, others: Sequence[Clue]) -> Tier:
     if clue.source == STATED:
-        return Row.STATED_AS_FATAL
+        return Tier.STATED_AS_FATAL
     if Trait.CRASH in clue.traits and (clue.source in SCHEDULERS or clue.status is not None):
-        return Row.REPORTED_CRASH
+        return Tier.REPORTED_CRASH
     if clue.cause in NO_GPU and not clue.frames and any(Trait.CRASH in x.traits for x in others):
-        return Row.IGNORED_GPU_ERROR
-    return Row.FAILURE
+        return Tier.IGNORED_GPU_ERROR
+    return Tier.FAILURE
 
 
 def _ran_on_until_stopped(exception: Clue, others: Sequence[Clue]) -> bool:

@@ -6,10 +6,10 @@ import shlex
 from posixpath import basename, dirname
 
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.limits import allocation_failed, limit_reached
-from jobwise.model.causes import Cause
-from jobwise.model.context import Context
-from jobwise.model.evidence import LaunchFailure
+from jobwise.diagnosis.rules.stopped.limits import allocation_failed, limit_reached
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.evidence import LaunchFailure
+from jobwise.model.job.context import Context
 from jobwise.model.text import as_text
 
 _SETUP_COMMANDS = {

@@ -2,27 +2,17 @@
 
 import os
 
-from jobwise.diagnosis.rules import (
-    checkpoints,
-    completed,
-    endings,
-    exits,
-    left_waiting,
-    nodes,
-    own_words,
-    progress,
-    ranks,
-    setup,
-    words,
-    workers,
-)
+from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.crashes import crashes
-from jobwise.diagnosis.rules.hangs import activity
-from jobwise.diagnosis.rules.limits import LIMITS_THAT_MATTER, limit_name, limit_value
-from jobwise.diagnosis.rules.loaders import is_about_a_loader, under_dead_loader
-from jobwise.diagnosis.rules.merging import SKEW
-from jobwise.model.causes import Cause
+from jobwise.diagnosis.rules.output import exits, own_words
+from jobwise.diagnosis.rules.parallel import left_waiting, nodes, pytorch, ranks
+from jobwise.diagnosis.rules.parallel.merging import SKEW
+from jobwise.diagnosis.rules.parallel.pytorch import is_about_a_loader, under_dead_loader
+from jobwise.diagnosis.rules.signals.crashes import crashes
+from jobwise.diagnosis.rules.stopped import endings, progress
+from jobwise.diagnosis.rules.stopped.hangs import activity
+from jobwise.diagnosis.rules.stopped.limits import LIMITS_THAT_MATTER, limit_name, limit_value
+from jobwise.model.failure.causes import Cause
 from jobwise.model.units import format_duration
 
 _SETUID_STARTER = "/starter-suid"  # of Apptainer and Singularity
@@ -45,7 +35,7 @@ def judge(case: Case) -> Finding:
         finding.also += faults
     finding = own_words.with_hidden_failure(case, finding)
     if finding.cause in (Cause.OK, Cause.EXPECTATION_UNMET) and not case.running:
-        completed.note_stated_failure(case, finding)
+        exits.note_stated_failure(case, finding)
     finding = nodes.under_other_nodes(case, finding)
     if follow := ranks.followers(case, finding):
         finding.notes.append(follow)
@@ -55,7 +45,7 @@ def judge(case: Case) -> Finding:
             if case.step.stop.detail
             else "mpirun was still hanging well after that, so jobwise ended the job."
         )
-    checkpoints.mention_warning(case, finding)
+    endings.mention_warning(case, finding)
     _add_circumstances(case.named(finding.node), finding)
     return finding
 
@@ -70,7 +60,7 @@ def _faults(case: Case) -> list[Finding]:
     faults = [fault for fault in faults if (fault.at or 0) <= case.interrupted_at]
     if (with_loader := under_dead_loader(case, faults)) is not faults:
         return with_loader
-    if worker := workers.root_failure(case, faults):
+    if worker := pytorch.root_failure(case, faults):
         return [worker, *faults]
     # A rank that crashes because another has gone did not start the trouble.
     first = ranks.first_failed_rank(case)
@@ -87,7 +77,7 @@ def _ending(case: Case) -> Finding | None:
     step = case.step
     if step.lost is not None:
         return endings.lost(case)
-    if warned := checkpoints.after_warning(case):
+    if warned := endings.after_warning(case):
         return warned
     if step.stop is None and step.exit_code == 0 and not case.succeeded:
         return endings.not_whole(case)

@@ -2,9 +2,9 @@
 
 from jobwise.diagnosis.rules.case import Finding
 from jobwise.diagnosis.rules.words import listed
-from jobwise.model.causes import Cause
-from jobwise.model.evidence import Waiting
-from jobwise.model.spec import Resources
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.evidence import Waiting
+from jobwise.model.job.spec import Resources
 from jobwise.model.text import counted
 from jobwise.model.units import format_size
 

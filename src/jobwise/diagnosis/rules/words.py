@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from posixpath import basename
 
 from jobwise.diagnosis.readers.signals import NAMES
-from jobwise.model.trace import Process
+from jobwise.model.failure.trace import Process
 from jobwise.model.units import GIB, MIB
 
 # Linux's numbers, since that is where jobs run, whichever system reads the evidence.

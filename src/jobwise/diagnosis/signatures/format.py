@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 
 from jobwise.diagnosis.readers.signals import ANY
-from jobwise.model.causes import Cause
-from jobwise.model.clues import Role, Trait
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import Role, Trait
 
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]
 _PLACEHOLDERS = {

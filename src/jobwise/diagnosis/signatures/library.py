@@ -12,7 +12,7 @@ from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.readers.refinements import REFINEMENTS
 from jobwise.diagnosis.readers.scanner import Scanner
 from jobwise.diagnosis.signatures.format import BadSignature, Signature, parse_signatures
-from jobwise.model.clues import Clue
+from jobwise.model.failure.clues import Clue
 from jobwise.model.units import MIB
 
 LARGEST_FILE = MIB
@@ -70,7 +70,7 @@ def _named_folders(env: Mapping[str, str]) -> list[str]:
 
 
 def signature_folders(env: Mapping[str, str]) -> list[str]:
-    from jobwise.model.settings import Home
+    from jobwise.model.pool.settings import Home
 
     settings = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME') or Path.home()}/.config"
     pool = Home.locate(env.get("JOBWISE_HOME")).path

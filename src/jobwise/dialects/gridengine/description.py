@@ -12,7 +12,7 @@ from jobwise.dialects.description import (
     slots_in,
     text_of,
 )
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.spec import JobSpec
 
 
 def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variables, list[str]]:

@@ -13,9 +13,9 @@ from jobwise.dialects.options import Handler, Table, honoured, noted, refused, s
 from jobwise.dialects.script import Language
 from jobwise.dialects.source import clean, nearest
 from jobwise.dialects.values import positive, whole, yes
-from jobwise.model.arrays import parse_array
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.spec import Dependency, WarningSignal
+from jobwise.model.job.arrays import parse_array
+from jobwise.model.job.spec import Dependency, WarningSignal
 
 NOTIFY_LEAD = 60  # the default of a queue's `notify`
 

@@ -11,7 +11,7 @@ from jobwise.dialects.description import (
     file_named_in,
 )
 from jobwise.dialects.draft import DEFAULT_PATH
-from jobwise.model.spec import DISCARD, JobSpec
+from jobwise.model.job.spec import DISCARD, JobSpec
 
 _THREAD_VARIABLES = (
     *("CUBACORES", "GOMAXPROCS", "JULIA_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"),

@@ -12,22 +12,22 @@ from jobwise.model.text import one_line
 _ADDRESS = "<127.0.0.1:0?alias={}>"  # readers expect one, but never connect to it
 
 
-class Stamp(Value, frozen=True):
+class EventStamp(Value, frozen=True):
     job: int
     index: int | None
     at: float  # seconds since the epoch
 
 
-def submitted(stamp: Stamp, host: str) -> bytes:
+def submitted(stamp: EventStamp, host: str) -> bytes:
     return _event(0, stamp, f"Job submitted from host: {_ADDRESS.format(host)}")
 
 
-def executing(stamp: Stamp, node: str) -> bytes:
+def executing(stamp: EventStamp, node: str) -> bytes:
     return _event(1, stamp, f"Job executing on host: {_ADDRESS.format(node)}")
 
 
 def terminated(
-    stamp: Stamp, exit_code: int | None, signal: int | None, user: float = 0, system: float = 0
+    stamp: EventStamp, exit_code: int | None, signal: int | None, user: float = 0, system: float = 0
 ) -> bytes:
     """The task's last run has ended. `user` and `system` are its CPU seconds."""
     usage = [*_usage("Run", user, system), *_usage("Total", user, system)]
@@ -36,25 +36,25 @@ def terminated(
     )
 
 
-def requeued(stamp: Stamp, exit_code: int | None, signal: int | None, reason: str) -> bytes:
+def requeued(stamp: EventStamp, exit_code: int | None, signal: int | None, reason: str) -> bytes:
     """A run has ended and another follows. Unlike `terminated`, it does not end `condor_wait`."""
     lines = ["(0) Job terminated and was requeued", *_usage("Run", 0, 0), *_bytes("Run")]
     return _event(4, stamp, "Job was evicted.", *lines, *_ending(exit_code, signal), reason)
 
 
-def aborted(stamp: Stamp, reason: str) -> bytes:
+def aborted(stamp: EventStamp, reason: str) -> bytes:
     return _event(9, stamp, "Job was aborted.", reason)
 
 
-def held(stamp: Stamp, reason: str, code: int, subcode: int = 0) -> bytes:
+def held(stamp: EventStamp, reason: str, code: int, subcode: int = 0) -> bytes:
     return _event(12, stamp, "Job was held.", reason, f"Code {code} Subcode {subcode}")
 
 
-def released(stamp: Stamp, reason: str) -> bytes:
+def released(stamp: EventStamp, reason: str) -> bytes:
     return _event(13, stamp, "Job was released.", reason)
 
 
-def _event(number: int, stamp: Stamp, title: str, *details: str) -> bytes:
+def _event(number: int, stamp: EventStamp, title: str, *details: str) -> bytes:
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(stamp.at))
     lines = [f"{number:03} ({stamp.job:03}.{stamp.index or 0:03}.000) {when} {one_line(title)}"]
     for detail in details:

@@ -9,8 +9,8 @@ import re
 from collections.abc import Mapping
 
 from jobwise.dialects.htcondor import classads
-from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.job.context import Context
 
 MAX_DEPTH = 40
 MAX_STEPS = 10_000

@@ -10,20 +10,19 @@ from typing import Literal, NamedTuple
 from jobwise.dialects.htcondor import classads
 from jobwise.dialects.htcondor.classads import Attributes, Scalar
 from jobwise.model.base import Value
-from jobwise.model.htcondor import Condor
-from jobwise.model.queue import HELD_BY_OWNER
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.spec import Condor, JobSpec
+from jobwise.model.pool.queue import HELD_BY_OWNER
 from jobwise.model.units import KIB, MAX_SIZE, MIB
 
 _STATUS = {"pending": 1, "running": 2, "held": 5}
 
 
-class Match(NamedTuple):
+class NodeMatch(NamedTuple):
     fits: bool
     rank: float  # higher is better
 
 
-class History(Value, frozen=True):
+class TaskHistory(Value, frozen=True):
     """A task, as its expressions see it. Times are seconds since the epoch."""
 
     job: int
@@ -43,7 +42,7 @@ class History(Value, frozen=True):
     hold_subcode: int = 0
 
 
-class Verdict(NamedTuple):
+class PolicyVerdict(NamedTuple):
     action: Literal["none", "hold", "release", "remove", "finish", "requeue"]
     reason: str = ""
     subcode: int = 0
@@ -66,13 +65,13 @@ def node_attributes(
     }
 
 
-def match(spec: JobSpec, nodes: Sequence[Attributes]) -> list[Match]:
+def match(spec: JobSpec, nodes: Sequence[Attributes]) -> list[NodeMatch]:
     condor = spec.condor or Condor()
     if not condor.requirements and not condor.rank:
-        return [Match(True, 0)] * len(nodes)
+        return [NodeMatch(True, 0)] * len(nodes)
     ad = _job_ad(spec) | {"Requirements": condor.requirements or "true", "Rank": condor.rank or "0"}
     return [
-        Match(_is_true(fits), float(rank) if isinstance(rank, int | float) else 0)
+        NodeMatch(_is_true(fits), float(rank) if isinstance(rank, int | float) else 0)
         for fits, rank in classads.evaluate(ad, ["Requirements", "Rank"], nodes)
     ]
 
@@ -87,12 +86,12 @@ def unanswerable(spec: JobSpec) -> bool:
         return False
 
 
-def periodic(spec: JobSpec, history: History) -> Verdict:
+def periodic(spec: JobSpec, history: TaskHistory) -> PolicyVerdict:
     """For a task in any state: none, hold, release or remove."""
     return _periodic(spec, _answers(spec, history), history)
 
 
-def at_exit(spec: JobSpec, history: History) -> Verdict:
+def at_exit(spec: JobSpec, history: TaskHistory) -> PolicyVerdict:
     """For a task that has ended by itself: finish, requeue, hold or remove."""
     answers = _answers(spec, history)
     if (verdict := _periodic(spec, answers, history)).action != "none":
@@ -102,10 +101,10 @@ def at_exit(spec: JobSpec, history: History) -> Verdict:
     remove = answers.get("OnExitRemove")
     if isinstance(remove, int | float) and not remove:
         return _verdict("requeue", "OnExitRemove", spec, answers)
-    return Verdict("finish")
+    return PolicyVerdict("finish")
 
 
-def _periodic(spec: JobSpec, answers: dict[str, Scalar], history: History) -> Verdict:
+def _periodic(spec: JobSpec, answers: dict[str, Scalar], history: TaskHistory) -> PolicyVerdict:
     held = history.state == "held"
     if not held and _is_true(answers.get("PeriodicHold")):
         return _verdict("hold", "PeriodicHold", spec, answers)
@@ -113,7 +112,7 @@ def _periodic(spec: JobSpec, answers: dict[str, Scalar], history: History) -> Ve
         return _verdict("release", "PeriodicRelease", spec, answers)
     if _is_true(answers.get("PeriodicRemove")):
         return _verdict("remove", "PeriodicRemove", spec, answers)
-    return Verdict("none")
+    return PolicyVerdict("none")
 
 
 def _verdict(
@@ -121,13 +120,13 @@ def _verdict(
     name: str,
     spec: JobSpec,
     answers: dict[str, Scalar],
-) -> Verdict:
+) -> PolicyVerdict:
     reason, subcode = answers.get(f"{name}Reason"), answers.get(f"{name}SubCode")
     if not isinstance(reason, str):
         expression = (spec.condor or Condor()).policy[name]
         outcome = "FALSE" if action == "requeue" else "TRUE"
         reason = f"The job attribute {name} expression '{expression}' evaluated to {outcome}"
-    return Verdict(action, reason, subcode if isinstance(subcode, int) else 0)
+    return PolicyVerdict(action, reason, subcode if isinstance(subcode, int) else 0)
 
 
 def _is_true(value: Scalar) -> bool:
@@ -147,7 +146,7 @@ def _job_ad(spec: JobSpec) -> dict[str, str]:
     }
 
 
-def _answers(spec: JobSpec, history: History) -> dict[str, Scalar]:
+def _answers(spec: JobSpec, history: TaskHistory) -> dict[str, Scalar]:
     policy = (spec.condor or Condor()).policy
     if not policy:
         return {}

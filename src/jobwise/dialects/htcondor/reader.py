@@ -15,19 +15,18 @@ from jobwise.dialects.htcondor import classads, commands, syntax
 from jobwise.dialects.htcondor.statements import Statements
 from jobwise.dialects.htcondor.tasks import (
     TASK_MACROS,
-    Task,
+    Proc,
     WrongValue,
     describe,
     number,
     plain_retries,
 )
-from jobwise.dialects.source import Report, clean, nearest, suggestion
-from jobwise.model.arrays import Array
-from jobwise.model.context import Context
+from jobwise.dialects.source import Problems, clean, nearest, suggestion
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.htcondor import Batch, Condor
-from jobwise.model.jobfile import JobFile, JobFileError
-from jobwise.model.spec import JobSpec, Resources, SiteRequest
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.context import Context
+from jobwise.model.job.jobfile import JobFile, JobFileError
+from jobwise.model.job.spec import Batch, Condor, JobSpec, Resources, SiteRequest
 from jobwise.model.units import MIB
 
 MAX_SIZED_TASKS = 100_000  # of one statement, when their requests depend on their own values
@@ -51,7 +50,7 @@ _FIELDS = {
 def read_submit_file(
     text: str, path: str, submitter: Context, assignments: Sequence[str], run_commands: bool
 ) -> JobFile:
-    report = Report()
+    report = Problems()
     statements = Statements(path, submitter, report, run_commands)
     statements.read(text, assignments)
     if not statements.batches:
@@ -71,7 +70,7 @@ def read_submit_file(
 
 
 class _Reader:
-    def __init__(self, path: str, submitter: Context, report: Report, statements: Statements):
+    def __init__(self, path: str, submitter: Context, report: Problems, statements: Statements):
         self.submitter, self.report, self.statements = submitter, report, statements
         self.path = path
         self.spec = JobSpec(
@@ -109,7 +108,7 @@ class _Reader:
         )
 
     @contextmanager
-    def _within(self, task: Task, line: int, lines: dict[str, int]) -> Iterator[None]:
+    def _within(self, task: Proc, line: int, lines: dict[str, int]) -> Iterator[None]:
         with self.report.at(line):
             try:
                 yield
@@ -119,8 +118,8 @@ class _Reader:
         self.used |= task.macros.used
 
     def _read_batch(self, batch: Batch, process: int, line: int, lines: dict[str, int]) -> None:
-        def task_at(offset: int) -> Task:
-            return Task(batch, offset, self.submitter, 0, process + offset, 0)
+        def task_at(offset: int) -> Proc:
+            return Proc(batch, offset, self.submitter, 0, process + offset, 0)
 
         first = task_at(0)
         where = {command: lines[key] for command, key in first.keys.items() if key in lines}
@@ -141,7 +140,7 @@ class _Reader:
             with self._within(task, line, lines):
                 self._gather_expressions(task, line, lines)
 
-    def _varying(self, batch: Batch, first: Task, line: int) -> range:
+    def _varying(self, batch: Batch, first: Proc, line: int) -> range:
         """The tasks that could ask for something else than the first."""
         first.macros.used = set()
         for command in (*commands.SIZE, *commands.SHARED):
@@ -163,7 +162,7 @@ class _Reader:
             )
         return offsets
 
-    def _read_job(self, task: Task, where: dict[str, int]) -> None:
+    def _read_job(self, task: Proc, where: dict[str, int]) -> None:
         attributes = task.attributes()
         name = syntax.unquoted(task.text("batch_name") or attributes.get("jobbatchname", ""))
         self.named = bool(name)
@@ -193,7 +192,7 @@ class _Reader:
             self.report.line = where["machine_count"]
             self.report.add("warning", "machine_count has no effect outside the parallel universe.")
 
-    def _read_size(self, task: Task) -> None:
+    def _read_size(self, task: Proc) -> None:
         shared = tuple(map(task.text, commands.SHARED))
         self.shared = self.shared or shared
         for command, ours, theirs in zip(commands.SHARED, self.shared, shared, strict=True):
@@ -243,7 +242,7 @@ class _Reader:
             time_limit=max(sizes, key=lambda size: size.time_limit or math.inf).time_limit,
         )
 
-    def _review_values(self, task: Task, line: int, lines: dict[str, int]) -> None:
+    def _review_values(self, task: Proc, line: int, lines: dict[str, int]) -> None:
         for key in lines:
             command = commands.command_of(key)
             if not command and not key.startswith("my."):
@@ -271,7 +270,7 @@ class _Reader:
             if not task.text("executable") and not task.text("shell") and not unknown:
                 raise InvalidRequest("No executable is set above this `queue`.")
 
-    def _gather_expressions(self, task: Task, line: int, lines: dict[str, int]) -> None:
+    def _gather_expressions(self, task: Proc, line: int, lines: dict[str, int]) -> None:
         condor = describe(task, self.spec).condor or Condor()
         keys = [task.keys.get(name, name) for name in (*commands.POLICY, "requirements", "rank")]
         keys += [task.keys.get("retry_until", ""), *(f"my.{name}" for name in condor.attributes)]
@@ -324,7 +323,7 @@ class _Reader:
                 )
 
 
-def _image(task: Task) -> bytes | None:
+def _image(task: Proc) -> bytes | None:
     if docker := task.text("docker_image"):
         return os.fsencode(f"docker://{docker.removeprefix('docker://')}")
     image = syntax.unquoted(task.text("container_image") or task.text("my.singularityimage"))

@@ -8,10 +8,10 @@ import msgspec
 from jobwise.dialects.htcondor import events, policy
 from jobwise.dialects.htcondor.classads import Attributes
 from jobwise.dialects.htcondor.tasks import task_spec
-from jobwise.model.queue import Ending, Notice, Ruling, Tally
-from jobwise.model.settings import NodeOffer
-from jobwise.model.spec import JobSpec
-from jobwise.model.task import Task
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.job.task import Task
+from jobwise.model.pool.queue import Ending, Notice, Ruling, Tally
+from jobwise.model.pool.settings import NodeOffer
 
 LiveState = Literal["pending", "running", "held"]
 
@@ -42,11 +42,11 @@ def logged_events(spec: JobSpec, notices: Iterable[Notice]) -> Iterator[tuple[by
             index = spec.array.index_at(position) if spec.array else None
             condor = task_spec(spec, notice.job, index).condor
             if condor and condor.event_log:
-                stamp = events.Stamp(notice.job, index, notice.at)
+                stamp = events.EventStamp(notice.job, index, notice.at)
                 yield condor.event_log, _event(notice, stamp, spec.submitter.host)
 
 
-def _event(notice: Notice, stamp: events.Stamp, host: str) -> bytes:
+def _event(notice: Notice, stamp: events.EventStamp, host: str) -> bytes:
     ending = notice.ending or Ending("failed")
     match notice.kind:
         case "submitted":
@@ -76,11 +76,13 @@ def _attributes(offer: NodeOffer) -> Attributes:
     )
 
 
-def _history(task: Task, state: LiveState, submitted_at: float, tally: Tally) -> policy.History:
+def _history(task: Task, state: LiveState, submitted_at: float, tally: Tally) -> policy.TaskHistory:
     past = msgspec.structs.asdict(tally)
-    return policy.History(task.job, task.index or 0, state, submitted_at, past.pop("since"), **past)
+    return policy.TaskHistory(
+        task.job, task.index or 0, state, submitted_at, past.pop("since"), **past
+    )
 
 
-def _ruling(verdict: policy.Verdict) -> Ruling | None:
+def _ruling(verdict: policy.PolicyVerdict) -> Ruling | None:
     action = verdict.action
     return None if action == "none" or action == "finish" else Ruling(action, *verdict[1:])

@@ -17,12 +17,12 @@ from itertools import islice
 from jobwise.dialects import source
 from jobwise.dialects.htcondor import classads
 from jobwise.dialects.htcondor.macros import MAX_LENGTH, Macros
-from jobwise.dialects.source import Report
-from jobwise.model.arrays import MAX_TASKS
-from jobwise.model.context import Context
+from jobwise.dialects.source import Problems
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.htcondor import Batch
-from jobwise.model.jobfile import JobFileError
+from jobwise.model.job.arrays import MAX_TASKS
+from jobwise.model.job.context import Context
+from jobwise.model.job.jobfile import JobFileError
+from jobwise.model.job.spec import Batch
 from jobwise.model.units import MIB
 
 MAX_INCLUDES = 100
@@ -53,7 +53,7 @@ Lines = Iterator[tuple[int, str]]
 
 
 class Statements:
-    def __init__(self, path: str, submitter: Context, report: Report, run_commands: bool) -> None:
+    def __init__(self, path: str, submitter: Context, report: Problems, run_commands: bool) -> None:
         self.report, self.run_commands, self.submitter = report, run_commands, submitter
         self.directory = os.fsdecode(submitter.cwd)
         today = time.strftime("%Y %m %d").split()

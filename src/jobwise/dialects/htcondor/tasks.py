@@ -16,10 +16,9 @@ from jobwise.dialects import patterns, values
 from jobwise.dialects.htcondor import classads, commands, syntax
 from jobwise.dialects.htcondor.macros import Macros
 from jobwise.dialects.source import clean
-from jobwise.model.context import Context
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.htcondor import Batch, Condor, Transfer
-from jobwise.model.spec import Exports, JobSpec
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import Batch, Condor, Exports, JobSpec, Transfer
 
 T = TypeVar("T")
 
@@ -35,7 +34,7 @@ class WrongValue(InvalidRequest):
         self.command = command
 
 
-class Task:
+class Proc:
     def __init__(
         self, batch: Batch, offset: int, submitter: Context, cluster: int, process: int, node: int
     ) -> None:
@@ -78,11 +77,11 @@ class Task:
 
 def task_at(
     batches: Sequence[Batch], submitter: Context, job: int, position: int, node: int = 0
-) -> Task:
+) -> Proc:
     offset = position
     for batch in batches:
         if offset < batch.size:
-            return Task(batch, offset, submitter, job, position, node)
+            return Proc(batch, offset, submitter, job, position, node)
         offset -= batch.size
     raise IndexError(position)
 
@@ -109,7 +108,7 @@ def task_spec(spec: JobSpec, job: int, index: int | None, node: int = 0) -> JobS
     return msgspec.structs.replace(own, env=env, **kept)
 
 
-def describe(task: Task, spec: JobSpec) -> JobSpec:
+def describe(task: Proc, spec: JobSpec) -> JobSpec:
     """`spec` with everything that may differ from task to task filled in, and no statements."""
     submitted_from = os.fsdecode(task.submitter.cwd)
     executable = os.path.join(submitted_from, task.text("executable"))
@@ -146,7 +145,7 @@ def describe(task: Task, spec: JobSpec) -> JobSpec:
     )
 
 
-def _environment(task: Task) -> tuple[dict[bytes, bytes], Exports]:
+def _environment(task: Proc) -> tuple[dict[bytes, bytes], Exports]:
     wanted = task.text("getenv")
     everything = wanted.lower() in ("true", "t", "yes", "1")
     globs = ["*"] if everything else re.findall(r"[^\s,;]+", syntax.unquoted(wanted).lower())
@@ -191,7 +190,7 @@ def _remaps(text: str) -> dict[bytes, bytes]:
     return {os.fsencode(name): os.fsencode(path) for name, path in remaps.items()}
 
 
-def _transfer(task: Task, executable: str | None) -> Transfer | None:
+def _transfer(task: Proc, executable: str | None) -> Transfer | None:
     should = task.get("should_transfer_files", one_of("YES", "NO", "IF_NEEDED", "TRUE", "FALSE"))
     when = task.get("when_to_transfer_output", one_of("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS"))
     inputs = task.get("transfer_input_files", _local_files) or ()
@@ -222,13 +221,13 @@ def number(text: str) -> int:
     return int(value)
 
 
-def plain_retries(task: Task) -> int:
+def plain_retries(task: Proc) -> int:
     """`max_retries` where it stands alone, and so needs no expression."""
     others = ("retry_until", "success_exit_code", "on_exit_remove")
     return 0 if any(map(task.text, others)) else task.get("max_retries", number) or 0
 
 
-def _policy(task: Task) -> dict[str, str]:
+def _policy(task: Proc) -> dict[str, str]:
     policy = {
         attribute: clean(text)
         for command, attribute in commands.POLICY.items()

@@ -14,8 +14,7 @@ from jobwise.dialects.htcondor.statements import PREDEFINED
 from jobwise.dialects.htcondor.tasks import task_spec
 from jobwise.dialects.sheet import Sheet, mebibytes, shell_word
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.htcondor import Batch, Condor
-from jobwise.model.spec import DISCARD, Exports, JobSpec
+from jobwise.model.job.spec import DISCARD, Batch, Condor, Exports, JobSpec
 
 MAX_LISTED_TASKS = 10_000
 # These stand in while macros are expanded, and are then replaced by the target's variables.

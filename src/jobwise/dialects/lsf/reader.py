@@ -18,7 +18,7 @@ from jobwise.dialects.script import Language
 from jobwise.dialects.source import clean, suggestion
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.spec import Dependency, WarningSignal
+from jobwise.model.job.spec import Dependency, WarningSignal
 from jobwise.model.units import clock_seconds
 
 _CONDITIONS: dict[str, Literal["completed", "ended", "failed", "started"]] = {

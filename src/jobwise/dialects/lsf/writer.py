@@ -16,7 +16,7 @@ from jobwise.dialects.sheet import (
     limit_text,
     mebibytes,
 )
-from jobwise.model.spec import Dependency
+from jobwise.model.job.spec import Dependency
 
 CONDITIONS = {"completed": "done", "ended": "ended", "failed": "exit", "started": "started"}
 

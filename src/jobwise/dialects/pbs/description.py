@@ -14,7 +14,7 @@ from jobwise.dialects.description import (
     file_named_in,
     text_of,
 )
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.spec import JobSpec
 
 
 def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variables, list[str]]:

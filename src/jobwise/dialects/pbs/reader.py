@@ -21,7 +21,7 @@ from jobwise.dialects.script import Language
 from jobwise.dialects.source import nearest
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.spec import Dependency
+from jobwise.model.job.spec import Dependency
 
 _PATTERNS = {"^array_index^": "%a"} | {
     spelling: ours

@@ -18,8 +18,8 @@ from jobwise.dialects.sheet import (
     mebibytes,
     shell_word,
 )
-from jobwise.model.arrays import Array
-from jobwise.model.spec import Dependency
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.spec import Dependency
 
 
 def write_directives(sheet: Sheet) -> None:

@@ -16,7 +16,7 @@ from jobwise.dialects.description import (
     user_of,
 )
 from jobwise.model import hostlist
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.spec import JobSpec
 from jobwise.model.units import MIB
 
 

@@ -11,7 +11,7 @@ from jobwise.dialects.script import Language
 from jobwise.dialects.source import clean, suggestion
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.spec import Dependency, WarningSignal
+from jobwise.model.job.spec import Dependency, WarningSignal
 from jobwise.model.units import MIB, clock_seconds
 
 VERSION = "slurm 22.05.8"  # that the stand-ins report, and are compared with

@@ -17,7 +17,7 @@ from jobwise.dialects.sheet import (
     limit_text,
     mebibytes,
 )
-from jobwise.model.spec import Dependency, JobSpec
+from jobwise.model.job.spec import Dependency, JobSpec
 
 
 def write_directives(sheet: Sheet) -> None:

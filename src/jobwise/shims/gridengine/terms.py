@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-from jobwise.model.arrays import parse_array
+from jobwise.model.job.arrays import parse_array
 from jobwise.model.text import one_line
 from jobwise.shims import text
 from jobwise.shims.call import Call

@@ -8,7 +8,7 @@ from itertools import groupby, islice
 
 from jobwise.dialects.htcondor.classads import Attributes
 from jobwise.dialects.values import whole
-from jobwise.model.queue import FINISHED
+from jobwise.model.pool.queue import FINISHED
 from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, Flags, table

@@ -3,7 +3,7 @@
 import os
 
 from jobwise.dialects.htcondor.classads import Attributes
-from jobwise.model.status import NodeStatus
+from jobwise.model.pool.status import NodeStatus
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, table
 from jobwise.shims.htcondor import ads, arguments

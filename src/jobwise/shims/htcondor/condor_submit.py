@@ -5,7 +5,7 @@ import time
 
 from jobwise.dialects.htcondor.tasks import task_spec
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.spec import JobSpec
 from jobwise.shims import submitting
 from jobwise.shims.call import Call, Exit, table
 from jobwise.shims.htcondor import arguments

@@ -10,7 +10,7 @@ from jobwise.dialects.lsf import reader
 from jobwise.dialects.script import directives
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId
-from jobwise.model.jobfile import JobFile
+from jobwise.model.job.jobfile import JobFile
 from jobwise.model.text import one_line
 from jobwise.model.units import format_size
 from jobwise.shims import submitting

@@ -3,7 +3,7 @@
 import fnmatch
 import re
 
-from jobwise.model.arrays import Array, parse_array
+from jobwise.model.job.arrays import Array, parse_array
 from jobwise.shims.call import Call, Exit, Flags
 from jobwise.shims.queries import survey
 from jobwise.shims.rows import Row, Target, rows_of

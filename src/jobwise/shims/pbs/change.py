@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from jobwise.model.arrays import parse_array
+from jobwise.model.job.arrays import parse_array
 from jobwise.shims.call import Call, Exit, Flags, say, table
 from jobwise.shims.pbs import terms
 from jobwise.shims.queries import all_rows, change, look_up, send_signal

@@ -1,6 +1,6 @@
 """`pbsnodes`."""
 
-from jobwise.model.status import NodeStatus
+from jobwise.model.pool.status import NodeStatus
 from jobwise.model.units import GIB, KIB
 from jobwise.shims.call import Call, Exit, table
 from jobwise.shims.pbs import terms

@@ -3,9 +3,9 @@
 import re
 
 from jobwise.dialects.description import QUEUE
-from jobwise.model.arrays import parse_array
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.queue import FINISHED
+from jobwise.model.job.arrays import parse_array
+from jobwise.model.pool.queue import FINISHED
 from jobwise.shims.rows import Row, Target
 
 VERSION = "pbs_version = 20.0.1"

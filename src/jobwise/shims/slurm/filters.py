@@ -10,7 +10,7 @@ from jobwise.shims.rows import Row, Target
 from jobwise.shims.slurm import terms
 
 
-class Filter(NamedTuple):
+class RowFilter(NamedTuple):
     """A list that is empty lets every row through."""
 
     states: set[str]

@@ -1,9 +1,12 @@
 """`sacct`."""
 
+import contextlib
 import os
 import re
+import time
 from collections.abc import Callable
-from typing import NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from jobwise.dialects.description import QUEUE
 from jobwise.dialects.source import suggestion
@@ -15,8 +18,7 @@ from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.queries import EVER
 from jobwise.shims.rows import Row, singly
 from jobwise.shims.slurm import terms
-from jobwise.shims.slurm.filters import Filter
-from jobwise.shims.slurm.moments import moment
+from jobwise.shims.slurm.filters import RowFilter
 
 OPTIONS = table(
     "getopt",
@@ -33,9 +35,10 @@ _LONG = (
 )
 # Slurm too leaves these empty where nothing gathers them.
 _NOT_MEASURED = "AveRSS MaxVMSize AveVMSize AveCPU UserCPU SystemCPU MaxRSSNode MaxRSSTask MaxPages"
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-class Field(NamedTuple):
+class AccountingField(NamedTuple):
     width: int  # below zero: to the left
     of_job: Callable[[Row], object]
     of_script: Callable[[Row], object] | None = None  # for the step `batch`; None: the same
@@ -61,11 +64,11 @@ def _script_state(row: Row) -> str:
     )
 
 
-def _directive(width: int, option: str) -> Field:
-    return Field(width, lambda row: terms.directive(row, option), _blank)
+def _directive(width: int, option: str) -> AccountingField:
+    return AccountingField(width, lambda row: terms.directive(row, option), _blank)
 
 
-def _fields(units: str) -> dict[str, Field]:
+def _fields(units: str) -> dict[str, AccountingField]:
     def size(amount: int | None, usual: str) -> str:
         if not amount or not units:
             return usual if amount else ""
@@ -75,48 +78,52 @@ def _fields(units: str) -> dict[str, Field]:
         return size(row.peak_memory, f"{row.peak_memory // KIB}K")
 
     return {
-        "JobID": Field(-12, terms.job_id, lambda row: f"{terms.job_id(row)}.batch"),
-        "JobIDRaw": Field(-12, terms.raw_id, lambda row: f"{terms.raw_id(row)}.batch"),
-        "JobName": Field(10, lambda row: row.name, lambda row: "batch"),
-        "Partition": Field(10, lambda row: row.queue, _blank),
-        "Account": Field(10, lambda row: one_line(row.job.account or "")),
-        "User": Field(9, lambda row: row.user, _blank),
-        "UID": Field(6, lambda row: row.job.owner.uid, _blank),
-        "Group": Field(9, lambda row: row.job.owner.group, _blank),
-        "Cluster": Field(10, lambda row: QUEUE),
-        "State": Field(10, terms.state, _script_state),
-        "Reason": Field(22, lambda row: "None" if row.run else terms.reason(row), _blank),
-        "ExitCode": Field(8, lambda row: f"{row.exit_code}:{row.signal}"),
-        "DerivedExitCode": Field(15, lambda row: f"{row.exit_code}:{row.signal}", _blank),
-        "Submit": Field(19, lambda row: terms.date(row.job.submitted_at, "Unknown")),
-        "Eligible": Field(19, lambda row: terms.date(row.job.submitted_at, "Unknown")),
-        "Start": Field(19, lambda row: terms.date(row.started_at, "Unknown")),
-        "End": Field(19, lambda row: terms.date(row.ended_at, "Unknown")),
-        "Elapsed": Field(10, lambda row: terms.duration(row.elapsed)),
-        "ElapsedRaw": Field(10, lambda row: int(row.elapsed)),
-        "Timelimit": Field(10, lambda row: terms.duration(_limit(row)), _blank),
-        "TimelimitRaw": Field(10, lambda r: int((_limit(r) or 0) // 60) or "UNLIMITED", _blank),
-        "CPUTime": Field(10, lambda row: terms.duration(int(row.elapsed) * row.cpus)),
-        "CPUTimeRAW": Field(10, lambda row: int(row.elapsed) * row.cpus),
-        "TotalCPU": Field(10, _cpu_time),
-        "AllocCPUS": Field(10, lambda row: row.cpus),
-        "NCPUS": Field(10, lambda row: row.cpus),
-        "ReqCPUS": Field(8, lambda row: row.job.resources.total_cpus),
-        "NNodes": Field(8, lambda row: row.node_count),
-        "AllocNodes": Field(10, lambda row: len(row.nodes)),
-        "ReqNodes": Field(8, lambda row: row.job.resources.nodes or 1),
-        "NTasks": Field(8, _blank, lambda row: row.job.resources.total_ranks),
-        "NodeList": Field(15, lambda row: hostlist.compress(row.nodes) or "None assigned"),
-        "ReqMem": Field(10, lambda row: size(row.memory, terms.size(row.memory)), _blank),
-        "MaxRSS": Field(10, _blank, peak),
-        **dict.fromkeys(_NOT_MEASURED.split(), Field(10, _blank)),
-        **dict.fromkeys(("MaxDiskRead", "MaxDiskWrite"), Field(12, _blank)),
-        **dict.fromkeys(("AveDiskRead", "AveDiskWrite"), Field(14, _blank)),
-        "Reserved": Field(10, lambda row: terms.duration(row.waited), _blank),
-        "Priority": Field(10, lambda row: int(row.state != "held"), _blank),
-        "AllocTRES": Field(10, lambda row: terms.tres(row) if row.run else ""),
-        "ReqTRES": Field(10, terms.tres, _blank),
-        "WorkDir": Field(20, lambda row: one_line(row.job.cwd), _blank),
+        "JobID": AccountingField(-12, terms.job_id, lambda row: f"{terms.job_id(row)}.batch"),
+        "JobIDRaw": AccountingField(-12, terms.raw_id, lambda row: f"{terms.raw_id(row)}.batch"),
+        "JobName": AccountingField(10, lambda row: row.name, lambda row: "batch"),
+        "Partition": AccountingField(10, lambda row: row.queue, _blank),
+        "Account": AccountingField(10, lambda row: one_line(row.job.account or "")),
+        "User": AccountingField(9, lambda row: row.user, _blank),
+        "UID": AccountingField(6, lambda row: row.job.owner.uid, _blank),
+        "Group": AccountingField(9, lambda row: row.job.owner.group, _blank),
+        "Cluster": AccountingField(10, lambda row: QUEUE),
+        "State": AccountingField(10, terms.state, _script_state),
+        "Reason": AccountingField(22, lambda row: "None" if row.run else terms.reason(row), _blank),
+        "ExitCode": AccountingField(8, lambda row: f"{row.exit_code}:{row.signal}"),
+        "DerivedExitCode": AccountingField(15, lambda row: f"{row.exit_code}:{row.signal}", _blank),
+        "Submit": AccountingField(19, lambda row: terms.date(row.job.submitted_at, "Unknown")),
+        "Eligible": AccountingField(19, lambda row: terms.date(row.job.submitted_at, "Unknown")),
+        "Start": AccountingField(19, lambda row: terms.date(row.started_at, "Unknown")),
+        "End": AccountingField(19, lambda row: terms.date(row.ended_at, "Unknown")),
+        "Elapsed": AccountingField(10, lambda row: terms.duration(row.elapsed)),
+        "ElapsedRaw": AccountingField(10, lambda row: int(row.elapsed)),
+        "Timelimit": AccountingField(10, lambda row: terms.duration(_limit(row)), _blank),
+        "TimelimitRaw": AccountingField(
+            10, lambda r: int((_limit(r) or 0) // 60) or "UNLIMITED", _blank
+        ),
+        "CPUTime": AccountingField(10, lambda row: terms.duration(int(row.elapsed) * row.cpus)),
+        "CPUTimeRAW": AccountingField(10, lambda row: int(row.elapsed) * row.cpus),
+        "TotalCPU": AccountingField(10, _cpu_time),
+        "AllocCPUS": AccountingField(10, lambda row: row.cpus),
+        "NCPUS": AccountingField(10, lambda row: row.cpus),
+        "ReqCPUS": AccountingField(8, lambda row: row.job.resources.total_cpus),
+        "NNodes": AccountingField(8, lambda row: row.node_count),
+        "AllocNodes": AccountingField(10, lambda row: len(row.nodes)),
+        "ReqNodes": AccountingField(8, lambda row: row.job.resources.nodes or 1),
+        "NTasks": AccountingField(8, _blank, lambda row: row.job.resources.total_ranks),
+        "NodeList": AccountingField(
+            15, lambda row: hostlist.compress(row.nodes) or "None assigned"
+        ),
+        "ReqMem": AccountingField(10, lambda row: size(row.memory, terms.size(row.memory)), _blank),
+        "MaxRSS": AccountingField(10, _blank, peak),
+        **dict.fromkeys(_NOT_MEASURED.split(), AccountingField(10, _blank)),
+        **dict.fromkeys(("MaxDiskRead", "MaxDiskWrite"), AccountingField(12, _blank)),
+        **dict.fromkeys(("AveDiskRead", "AveDiskWrite"), AccountingField(14, _blank)),
+        "Reserved": AccountingField(10, lambda row: terms.duration(row.waited), _blank),
+        "Priority": AccountingField(10, lambda row: int(row.state != "held"), _blank),
+        "AllocTRES": AccountingField(10, lambda row: terms.tres(row) if row.run else ""),
+        "ReqTRES": AccountingField(10, terms.tres, _blank),
+        "WorkDir": AccountingField(20, lambda row: one_line(row.job.cwd), _blank),
         "Comment": _directive(14, "--comment"),
         "QOS": _directive(10, "--qos"),
         "WCKey": _directive(10, "--wckey"),
@@ -158,7 +165,7 @@ def sacct(call: Call) -> int:
     return 0
 
 
-def _column(fields: dict[str, Field], item: str) -> tuple[str, Field]:
+def _column(fields: dict[str, AccountingField], item: str) -> tuple[str, AccountingField]:
     name, _, width = item.partition("%")
     starts = [known for known in fields if known.lower().startswith(name.lower())]
     exact = [known for known in starts if len(known) == len(name)]
@@ -181,7 +188,27 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
     end = moment(flags.last("-E")) + 1 if "-E" in flags else None
     everyone = "-a" in flags or targets or call.user == "root"
     users = flags.items("-u") or ([] if everyone else [call.user])
-    chosen = Filter(wanted, users, *map(flags.items, ("--name", "-N", "-r", "-A")))
+    chosen = RowFilter(wanted, users, *map(flags.items, ("--name", "-N", "-r", "-A")))
     rows = chosen.rows(call, targets, start)
     rows = [row for row in rows if end is None or row.job.submitted_at <= end]
     return singly(rows) if "--array" in flags else rows
+
+
+def moment(word: str) -> float:
+    now, lower = datetime.now(), word.lower()
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    if match := re.fullmatch(r"now(?:([+-][0-9]{1,9})(?:([smhdw])[a-z]*)?)?", lower):
+        return time.time() + int(match[1] or 0) * _SECONDS[match[2] or ""]
+    if lower in ("today", "midnight"):
+        return midnight.timestamp()
+    american = r"(?P<month>[0-9]{2})[/.]?(?P<day>[0-9]{2})(?:[/.]?(?P<year>[0-9]{2}))?"
+    clock = r"(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}))?"
+    iso = r"(?P<year>[0-9]{4})-(?P<month>[0-9]{1,2})-(?P<day>[0-9]{1,2})"
+    for layout in (clock, f"{iso}(?:T{clock})?", f"{american}(?:-{clock})?"):
+        if match := re.fullmatch(layout, word):
+            given: dict[str, Any] = {k: int(v) for k, v in match.groupdict().items() if v}
+            if given.get("year", now.year) < 100:
+                given["year"] += 2000
+            with contextlib.suppress(ValueError):
+                return midnight.replace(**given).timestamp()
+    raise InvalidRequest(f"Invalid time specification: {word}")

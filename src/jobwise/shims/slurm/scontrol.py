@@ -8,10 +8,10 @@ from jobwise.dialects.description import QUEUE
 from jobwise.dialects.slurm import reader
 from jobwise.dialects.values import whole
 from jobwise.model import hostlist
-from jobwise.model.arrays import MAX_TASKS
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import JobId
-from jobwise.model.status import NodeStatus
+from jobwise.model.job.arrays import MAX_TASKS
+from jobwise.model.pool.status import NodeStatus
 from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims.call import Call, Exit, say, table

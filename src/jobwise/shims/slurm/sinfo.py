@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobwise.dialects.description import QUEUE
 from jobwise.model import hostlist
-from jobwise.model.status import NodeStatus
+from jobwise.model.pool.status import NodeStatus
 from jobwise.model.units import MIB
 from jobwise.shims import text
 from jobwise.shims.call import Call, Flags, table
@@ -24,7 +24,7 @@ OPTIONS = table(
 _SHORT_STATES = {"mixed": "mix", "allocated": "alloc", "draining": "drng", "drained": "drain"}
 
 
-class Line(NamedTuple):
+class NodeGroup(NamedTuple):
     partition: str
     nodes: list[NodeStatus]
 
@@ -47,14 +47,14 @@ def _reason(node: NodeStatus) -> str:
     return {"up": "none", "down": "Not responding"}.get(node.state, "jobwise worker drain")
 
 
-def _cpu_counts(line: Line) -> str:
+def _cpu_counts(line: NodeGroup) -> str:
     total = sum(node.cpus for node in line.nodes)
     busy = sum(node.cpus - node.free_cpus for node in line.nodes if node.state != "down")
     idle = sum(node.free_cpus for node in line.nodes if node.state == "up")
     return f"{busy}/{idle}/{total - busy - idle}/{total}"
 
 
-def _node_counts(line: Line) -> str:
+def _node_counts(line: NodeGroup) -> str:
     states = [state(node) for node in line.nodes]
     busy, idle = sum(map(states.count, ("mixed", "allocated", "draining"))), states.count("idle")
     return f"{busy}/{idle}/{len(states) - busy - idle}/{len(states)}"
@@ -62,11 +62,11 @@ def _node_counts(line: Line) -> str:
 
 def _each(
     letter: str, names: str, title: str, value: Callable[[NodeStatus], object]
-) -> Field[Line]:
+) -> Field[NodeGroup]:
     return Field(letter, names, title, lambda line: value(line.nodes[0]) if line.nodes else "n/a")
 
 
-def _fixed(letter: str, names: str, title: str, value: str) -> Field[Line]:
+def _fixed(letter: str, names: str, title: str, value: str) -> Field[NodeGroup]:
     return Field(letter, names, title, lambda line: value)
 
 
@@ -84,7 +84,7 @@ _OF_A_NODE = [
     _each("", "gresused", "GRES_USED", lambda node: f"gpu:{node.gpus - int(node.free_gpus)}"),
     _each("E", "reason", "REASON", _reason),
 ]
-FIELDS: list[Field[Line]] = [
+FIELDS: list[Field[NodeGroup]] = [
     *_OF_A_NODE,
     Field(
         "P", "partition", "PARTITION", lambda x: x.partition + ("*" if x.partition == QUEUE else "")
@@ -148,14 +148,14 @@ def sinfo(call: Call) -> int:
     shown = [column.field for column in layout[1]]
     by_partition = any(field.letter in ("P", "R") for field in shown)
     partitions = flags.items("-p") or (queues_of(all_rows(call.pool)) if by_partition else [QUEUE])
-    lines: dict[tuple[object, ...], Line] = {}
+    lines: dict[tuple[object, ...], NodeGroup] = {}
     for partition in partitions:
         for node in nodes:
-            own = (field.value(Line("", [node])) for field in shown if field in _OF_A_NODE)
+            own = (field.value(NodeGroup("", [node])) for field in shown if field in _OF_A_NODE)
             key = (partition, "-N" in flags and node.name, *own)
-            lines.setdefault(key, Line(partition, [])).nodes.append(node)
+            lines.setdefault(key, NodeGroup(partition, [])).nodes.append(node)
         if not nodes and by_partition and "-N" not in flags:
-            lines[partition,] = Line(partition, [])
+            lines[partition,] = NodeGroup(partition, [])
     ordered = list(lines.values())
     columns.sort(FIELDS, ordered, flags.items("-S") or (["N"] if "-N" in flags else ["R", "-t"]))
     if "-l" in flags and "-h" not in flags:

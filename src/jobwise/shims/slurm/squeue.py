@@ -13,7 +13,7 @@ from jobwise.shims.queries import EVER, survey, with_estimates
 from jobwise.shims.rows import Row, singly
 from jobwise.shims.slurm import columns, terms
 from jobwise.shims.slurm.columns import Field
-from jobwise.shims.slurm.filters import Filter
+from jobwise.shims.slurm.filters import RowFilter
 
 OPTIONS = table(
     "getopt",
@@ -136,7 +136,7 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
     if targets or "-n" in flags:  # a job that is asked for is shown however long ago it ended
         since = since and EVER
     users = [call.user] if "--me" in flags else flags.items("-u")
-    chosen = Filter(wanted, users, *map(flags.items, ("-n", "-w", "-p", "-A")))
+    chosen = RowFilter(wanted, users, *map(flags.items, ("-n", "-w", "-p", "-A")))
     rows = chosen.rows(call, targets, since)
     if len(targets) == 1 and not rows and not survey(call.pool, [targets[0].job]):
         raise Exit(1, "slurm_load_jobs error: Invalid job id specified")

@@ -11,8 +11,8 @@ from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.slurm import step_layout, step_mpi
-from jobwise.shims.slurm.step_layout import Allocation, Task
-from jobwise.shims.slurm.step_tasks import Step, run_tasks
+from jobwise.shims.slurm.step_layout import JobResources, StepTask
+from jobwise.shims.slurm.step_tasks import RunningStep, run_tasks
 from jobwise.system import procfs
 
 _OF_THE_STEP = (
@@ -42,7 +42,7 @@ def srun(call: Call) -> int:
     if not flags.operands:
         raise InvalidRequest("No command given to execute.")
     env = procfs.environment("self")
-    allocation = Allocation.of({os.fsdecode(k): os.fsdecode(v) for k, v in env.items()})
+    allocation = JobResources.of({os.fsdecode(k): os.fsdecode(v) for k, v in env.items()})
     if "--jobid" in flags and (not allocation or flags.last("--jobid") != allocation.job):
         raise InvalidRequest("--jobid is supported only for the job that srun is called in.")
     return _start_step(flags, allocation, env) if allocation else _ask_for_job(call, flags)
@@ -66,7 +66,7 @@ def _ask_for_job(call: Call, flags: Flags) -> int:
     )
 
 
-def _start_step(flags: Flags, job: Allocation, env: dict[bytes, bytes]) -> int:
+def _start_step(flags: Flags, job: JobResources, env: dict[bytes, bytes]) -> int:
     if "--chdir" in flags:
         os.chdir(flags.last("--chdir"))
         env[b"PWD"] = os.getcwdb()
@@ -80,7 +80,7 @@ def _start_step(flags: Flags, job: Allocation, env: dict[bytes, bytes]) -> int:
     def named(pattern: str) -> list[str | None]:
         return [_path(pattern, job, number, task) if pattern else None for task in tasks]
 
-    step = Step(
+    step = RunningStep(
         tuple(map(os.fsencode, flags.operands)),
         env,
         tasks,
@@ -106,7 +106,9 @@ def _exported(text: str, env: dict[bytes, bytes]) -> dict[bytes, bytes]:
     return kept | dict(item.partition(b"=")[::2] for item in items if b"=" in item)
 
 
-def _variables(flags: Flags, job: Allocation, number: int, tasks: list[Task]) -> dict[str, object]:
+def _variables(
+    flags: Flags, job: JobResources, number: int, tasks: list[StepTask]
+) -> dict[str, object]:
     counts = step_layout.tasks_by_node(tasks)
     variables: dict[str, object] = {
         **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), job.job),
@@ -125,7 +127,7 @@ def _variables(flags: Flags, job: Allocation, number: int, tasks: list[Task]) ->
     return variables
 
 
-def _path(pattern: str, job: Allocation, step: int, task: Task) -> str:
+def _path(pattern: str, job: JobResources, step: int, task: StepTask) -> str:
     given = job.variables
     fields = {
         "j": job.job,

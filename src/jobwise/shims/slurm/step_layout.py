@@ -20,7 +20,7 @@ from jobwise.shims.call import Flags, say
 LONGEST_PAUSE = 1.0
 
 
-class Task(NamedTuple):
+class StepTask(NamedTuple):
     rank: int
     host: str
     node: int  # among those of the step
@@ -28,7 +28,7 @@ class Task(NamedTuple):
     gpus: tuple[int, ...] | None  # which of the job's cards on that node; None: all
 
 
-class Node(NamedTuple):
+class StepNode(NamedTuple):
     """Its CPUs and GPUs are their bytes in the file."""
 
     name: str
@@ -37,14 +37,14 @@ class Node(NamedTuple):
     first_gpu: int
 
 
-class Allocation(NamedTuple):
+class JobResources(NamedTuple):
     job: str
-    nodes: list[Node]
+    nodes: list[StepNode]
     tasks: int | None  # of a step that names no number
     variables: dict[str, str]
 
     @classmethod
-    def of(cls, env: dict[str, str]) -> "Allocation | None":
+    def of(cls, env: dict[str, str]) -> "JobResources | None":
         """A job of another dialect has only jobwise's own variables, as has one of Snakemake."""
         if not (names := env.get("JOBWISE_NODES")):
             return None
@@ -59,14 +59,14 @@ class Allocation(NamedTuple):
         nodes, at = [], 1  # byte 0 guards the others
         for host, cpus in zip(hosts, sizes, strict=True):
             gpus = list(range(at + cpus, at + cpus + cards))
-            nodes.append(Node(host, list(range(at, at + cpus)), gpus, at + cpus))
+            nodes.append(StepNode(host, list(range(at, at + cpus)), gpus, at + cpus))
             at += cpus + cards
         tasks = env.get("SLURM_NTASKS") if is_slurms else str(ranks)
         job = env.get("SLURM_JOB_ID") or env["JOBWISE_JOB_ID"]
         return cls(job, nodes, positive(tasks) if tasks else None, env)
 
 
-class Request(NamedTuple):
+class StepRequest(NamedTuple):
     hosts: list[str]  # that it may use
     tasks: int
     nodes: int | None
@@ -77,11 +77,11 @@ class Request(NamedTuple):
     cyclic: bool
 
 
-def tasks_by_node(tasks: list[Task]) -> dict[str, int]:
+def tasks_by_node(tasks: list[StepTask]) -> dict[str, int]:
     return dict(Counter(task.host for task in tasks))
 
 
-def claim(job: Allocation, flags: Flags) -> tuple[int, list[Task]]:
+def claim(job: JobResources, flags: Flags) -> tuple[int, list[StepTask]]:
     """Waits until other steps leave room. Gives the step's number, and its tasks."""
     request = _request(job, flags)
     whole_job = _place(request, job.nodes)
@@ -120,7 +120,7 @@ def claim(job: Allocation, flags: Flags) -> tuple[int, list[Task]]:
     return number, tasks
 
 
-def _try_to_claim(file: int, request: Request, nodes: list[Node]) -> list[Task]:
+def _try_to_claim(file: int, request: StepRequest, nodes: list[StepNode]) -> list[StepTask]:
     def take(byte: int) -> bool:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
@@ -145,7 +145,7 @@ def _count_of_gpus(text: str) -> int:
     return int(count) if count.isdecimal() else int(bool(text))
 
 
-def _request(job: Allocation, flags: Flags) -> Request:
+def _request(job: JobResources, flags: Flags) -> StepRequest:
     def number(name: str, default: str = "") -> int | None:
         given = flags.last(name, default).partition("-")[0]
         return positive(given) if given else None
@@ -171,7 +171,7 @@ def _request(job: Allocation, flags: Flags) -> Request:
     per_host = _count_of_gpus(flags.last("--gpus-per-node") or "".join(gres[-1:]))
     total = _count_of_gpus(flags.last("--gpus"))
     per_task = _count_of_gpus(flags.last("--gpus-per-task", env.get("SLURM_GPUS_PER_TASK", "")))
-    return Request(
+    return StepRequest(
         hosts,
         tasks,
         nodes and min(nodes, tasks),
@@ -183,10 +183,10 @@ def _request(job: Allocation, flags: Flags) -> Request:
     )
 
 
-def _place(request: Request, free: list[Node]) -> tuple[list[Task], set[int]] | None:
+def _place(request: StepRequest, free: list[StepNode]) -> tuple[list[StepTask], set[int]] | None:
     """The tasks, and the bytes of what they use."""
 
-    def room(node: Node) -> int:
+    def room(node: StepNode) -> int:
         return min(
             request.per_node or request.tasks,
             len(node.cpus) // request.cpus if request.cpus else request.tasks,
@@ -211,5 +211,5 @@ def _place(request: Request, free: list[Node]) -> tuple[list[Task], set[int]] | 
         gpus = node.gpus[local * each :][:each] if each else node.gpus[: request.gpus_per_node]
         used |= {*node.cpus[local * request.cpus :][: request.cpus], *gpus}
         cards = tuple(byte - node.first_gpu for byte in gpus) or None
-        tasks.append(Task(rank, node.name, at, local, cards))
+        tasks.append(StepTask(rank, node.name, at, local, cards))
     return tasks, used

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from jobwise.context.libraries import resolve_libraries
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.mpi import family_of_library
+from jobwise.model.job.mpi import family_of_library
 from jobwise.shims.slurm import step_tasks
 from jobwise.shims.slurm.step_layout import tasks_by_node
-from jobwise.shims.slurm.step_tasks import AGENT_VARIABLE, Process, Step, Supervisor
+from jobwise.shims.slurm.step_tasks import AGENT_VARIABLE, RunningStep, Supervisor, TaskProcess
 
 WORDS_LOOKED_AT = 12
 SCRIPT_START = 1 << 16
@@ -21,7 +21,7 @@ _IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(?:mpi4py|petsc4py|horovod)\
 _OPEN_MPI_TAG = re.compile(rb"^\[[^\]]*,([0-9]+)\]<std(?:out|err)>: ?")
 
 
-def launcher_for(step: Step, kind: str) -> bytes | None:
+def launcher_for(step: RunningStep, kind: str) -> bytes | None:
     """The program may be behind another, as in `srun time ./solver`. `kind` is that of --mpi."""
     if kind == "none" or any(map(_LAUNCHER.fullmatch, step.argv)):
         return None
@@ -52,8 +52,8 @@ def _imports_mpi(path: bytes) -> bool:
         return bool(_IMPORT.search(file.read(SCRIPT_START)))
 
 
-def run_ranks(step: Step, launcher: bytes) -> int:
-    from jobwise.execution.mpi import PATH_VARIABLES, with_launcher_settings
+def run_ranks(step: RunningStep, launcher: bytes) -> int:
+    from jobwise.execution.setup.mpi import PATH_VARIABLES, with_launcher_settings
 
     supervisor, slots = Supervisor(step), tasks_by_node(step.tasks)
     tasks = sorted(step.tasks, key=lambda task: (task.node, task.local))
@@ -86,11 +86,13 @@ def run_ranks(step: Step, launcher: bytes) -> int:
         own = with_launcher_settings({}, os.fsencode(folder), hosts, agent=None, crowded=False)
         env = own | step.env | {name: own[name] for name in own.keys() & PATH_VARIABLES}
         env |= dict.fromkeys((b"OMPI_ALLOW_RUN_AS_ROOT", b"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), b"1")
-        supervisor.start(Process("", 0), argv, env, streams, label, by_lines=False)
+        supervisor.start(TaskProcess("", 0), argv, env, streams, label, by_lines=False)
         return step_tasks.shell_status(supervisor.wait()[0])
 
 
-def _labelling(step: Step, launcher: bytes) -> tuple[list[bytes], Callable[[bytes], bytes] | None]:
+def _labelling(
+    step: RunningStep, launcher: bytes
+) -> tuple[list[bytes], Callable[[bytes], bytes] | None]:
     if not step.label:
         return [], None
     version = subprocess.run([launcher, b"--version"], env=step.env, capture_output=True).stdout

@@ -20,7 +20,7 @@ from jobwise.context.command import find_command
 from jobwise.model.hostlist import number_list
 from jobwise.model.text import as_text
 from jobwise.shims.call import say
-from jobwise.shims.slurm.step_layout import Task
+from jobwise.shims.slurm.step_layout import StepTask
 from jobwise.system import libc, procfs
 
 AGENT_VARIABLE = b"HYDRA_LAUNCHER_EXEC"  # as `execution.mpi` sets it, on several nodes
@@ -33,10 +33,10 @@ _WATCHED = (*_PASSED_ON, signal.SIGTERM, signal.SIGCHLD)
 
 
 @dataclass
-class Step:
+class RunningStep:
     argv: tuple[bytes, ...]
     env: dict[bytes, bytes]
-    tasks: list[Task]
+    tasks: list[StepTask]
     stdin: str  # all, none, the number of a task, or a path
     stdout: list[str | None]  # for each task; None: that of `srun`
     stderr: list[str | None]
@@ -48,7 +48,7 @@ class Step:
 
 
 @dataclass
-class Process:
+class TaskProcess:
     """A task, the agent that stands for one, or `mpirun`."""
 
     host: str
@@ -66,7 +66,7 @@ class _Stream:
     target: int
     label: Callable[[bytes], bytes] | None
     unbuffered: bool
-    names: Process | None
+    names: TaskProcess | None
     held: bytes = field(default=b"")
 
     def take(self, data: bytes) -> None:
@@ -89,9 +89,9 @@ def _write(fd: int, data: bytes) -> None:
 
 
 class Supervisor:
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: RunningStep) -> None:
         self._step = step
-        self._processes: list[Process] = []
+        self._processes: list[TaskProcess] = []
         self._files: dict[str, int] = {}
         self._selector = selectors.DefaultSelector()
         self._deadline = time.monotonic() + step.time_limit if step.time_limit else None
@@ -112,7 +112,7 @@ class Supervisor:
 
     def start(
         self,
-        process: Process,
+        process: TaskProcess,
         argv: Sequence[bytes],
         env: dict[bytes, bytes],
         streams: tuple[int, int, int],
@@ -136,7 +136,7 @@ class Supervisor:
         for fd in set(given) - set(streams):
             os.close(fd)
 
-    def wait(self) -> list[Process]:
+    def wait(self) -> list[TaskProcess]:
         while any(process.status is None for process in self._processes):
             if self._step.end_on_failure and any(process.status for process in self._processes):
                 self._end()
@@ -228,11 +228,11 @@ def find_program(name: bytes, env: dict[bytes, bytes]) -> bytes | None:
     return find_command(name, here, env) or find_command(name, here, {b"PATH": here})
 
 
-def own_variables(task: Task) -> dict[str, int]:
+def own_variables(task: StepTask) -> dict[str, int]:
     return {"SLURM_PROCID": task.rank, "SLURM_LOCALID": task.local, "SLURM_NODEID": task.node}
 
 
-def shell_setup(task: Task) -> str:
+def shell_setup(task: StepTask) -> str:
     """For a shell on the task's node, which alone knows the names of its cards."""
     line = "export " + " ".join(f"{name}={value}" for name, value in own_variables(task).items())
     if task.gpus:
@@ -241,7 +241,7 @@ def shell_setup(task: Task) -> str:
     return line
 
 
-def run_tasks(step: Step) -> int:
+def run_tasks(step: RunningStep) -> int:
     supervisor, here = Supervisor(step), os.fsdecode(step.env.get(b"JOBWISE_NODE", b""))
     outputs = [
         (supervisor.output(out, 1), supervisor.output(err, 2))
@@ -249,7 +249,7 @@ def run_tasks(step: Step) -> int:
     ]
     width = len(str(len(step.tasks) - 1))
     for task, stdin, (stdout, stderr) in zip(step.tasks, inputs(step), outputs, strict=True):
-        process = Process(task.host, task.rank, remote=task.host != here)
+        process = TaskProcess(task.host, task.rank, remote=task.host != here)
         env = step.env | {name.encode(): b"%d" % n for name, n in own_variables(task).items()}
         argv = step.argv
         if process.remote:
@@ -268,7 +268,7 @@ def run_tasks(step: Step) -> int:
     return _conclude(supervisor.wait())
 
 
-def inputs(step: Step) -> list[int]:
+def inputs(step: RunningStep) -> list[int]:
     """A descriptor for each task, which the caller closes unless it is 0."""
     if step.stdin not in ("all", "none") and not step.stdin.isdecimal():
         return [os.open(step.stdin, os.O_RDONLY) for _ in step.tasks]
@@ -295,12 +295,12 @@ def _broadcast(ends: list[int]) -> None:
         os.close(end)
 
 
-def shell_status(process: Process) -> int:
+def shell_status(process: TaskProcess) -> int:
     status = process.status or 0
     return status if status >= 0 else 128 - status
 
 
-def _conclude(processes: list[Process]) -> int:
+def _conclude(processes: list[TaskProcess]) -> int:
     failed = sorted((p.host, p.status, p.rank) for p in processes if p.status)
     for (host, status), group in groupby(failed, lambda entry: entry[:2]):
         ranks = [rank for _, _, rank in group]

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from jobwise.dialects import patterns
 from jobwise.dialects.slurm import reader
-from jobwise.model.arrays import parse_array
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.hostlist import number_list
+from jobwise.model.job.arrays import parse_array
 from jobwise.model.text import one_line
 from jobwise.model.units import MIB
 from jobwise.shims import text

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from jobwise.dialects.options import Flag, split_words
 from jobwise.dialects.read import read_text
 from jobwise.dialects.script import directives, is_read, language_of
-from jobwise.dialects.write import Written, write
+from jobwise.dialects.write import Converted, write
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.site_settings import Site
-from jobwise.model.spec import Dialect, JobSpec, Resources
+from jobwise.model.job.spec import Dialect, JobSpec, Resources
+from jobwise.model.pool.sites import Site
 from jobwise.sites.adapter import Adapter
 
 _TIME = ("-t", "-W")
@@ -107,7 +107,7 @@ def _is_time(flag: Flag) -> bool:
     return flag.option.names[0] in _TIME or flag.value.startswith(("walltime=", "h_rt=", "s_rt="))
 
 
-def _written(spec: JobSpec, dialect: Dialect) -> Written:
+def _written(spec: JobSpec, dialect: Dialect) -> Converted:
     """A job that asks for the same resources, and for nothing else."""
     resources, here = spec.resources, spec.submitter
     if (resources.nodes or 1) > 1:

@@ -13,10 +13,10 @@ from jobwise.dialects.sheet import array_text
 from jobwise.model.ranges import runs_of
 from jobwise.sites.adapter import (
     Adapter,
-    Dossier,
     Listing,
-    Report,
     Request,
+    SiteJobInfo,
+    SiteReport,
     ending_in,
     in_batches,
     number,
@@ -99,41 +99,41 @@ class GridEngine(ScriptAdapter):
         for batch in in_batches([receipt] if indices is None else runs):
             self.commands.run(*self.canceller, *batch)
 
-    def investigate(self, job: str, dossier: Dossier) -> None:
+    def investigate(self, job: str, info: SiteJobInfo) -> None:
         whole, _, task = job.partition(".")
         shown = self._details([whole]).get(whole, "")
         told = dict(re.findall(r"(?m)^(\w+):\s+(.*)$", shown))
         if told:
-            dossier.note(name=told.get("job_name"), owner=told.get("owner"))
-            dossier.directory = told.get("cwd") or told.get("sge_o_home")
+            info.note(name=told.get("job_name"), owner=told.get("owner"))
+            info.directory = told.get("cwd") or told.get("sge_o_home")
             script = told.get("script_file", "")
-            dossier.script_path = os.path.join(told.get("sge_o_workdir", ""), script)
+            info.script_path = os.path.join(told.get("sge_o_workdir", ""), script)
             states = [e for e in self._queue(told["owner"]) if e.findtext("JB_job_number") == whole]
             waits = any(_queued(entry).phase == "waiting" for entry in states)
             reason = (_reason(shown) or self._verified(whole)) if waits else ""
             for entry in states:
                 for index in _indices(entry.findtext("tasks")):
                     if task in ("", str(index)):
-                        papers = dossier.of(whole, index)
+                        one = info.of(whole, index)
                         # The job's variables may hold secrets, and say nothing of how it fares.
-                        papers.accounts["qstat"] = re.sub(r"(?m)^env_list:.*$", "", shown)
+                        one.accounts["qstat"] = re.sub(r"(?m)^env_list:.*$", "", shown)
                         report = _queued(entry)
-                        papers.running = report.phase == "running"
-                        if not (papers.running or report.stuck):
-                            papers.waiting = ": ".join(filter(None, [report.words, reason]))
+                        one.running = report.phase == "running"
+                        if not (one.running or report.stuck):
+                            one.waiting = ": ".join(filter(None, [report.words, reason]))
         accounted = self.commands.run("qacct", "-j", whole, *(["-t", task] if task else []))
         if accounted.status and "not found" not in accounted.err + accounted.out:
-            dossier.gaps.append(str(failure("qacct", accounted)))
+            info.gaps.append(str(failure("qacct", accounted)))
         for record in _blocks(accounted.out):
             fields = _fields(record)
-            dossier.of(whole, fields.get("taskid")).accounts["qacct"] = record
-            dossier.note(name=fields.get("jobname"), owner=fields.get("owner"))
-            dossier.note(queue=fields.get("qname"), nodes=fields.get("hostname"))
-            dossier.note(ran_for=fields.get("ru_wallclock"))
-            dossier.directory = dossier.directory or fields.get("cwd")
-        for label, papers in dossier.tasks.items():
-            if papers.running or "qacct" in papers.accounts:
-                papers.outputs = _outputs(label, told, dossier)
+            info.of(whole, fields.get("taskid")).accounts["qacct"] = record
+            info.note(name=fields.get("jobname"), owner=fields.get("owner"))
+            info.note(queue=fields.get("qname"), nodes=fields.get("hostname"))
+            info.note(ran_for=fields.get("ru_wallclock"))
+            info.directory = info.directory or fields.get("cwd")
+        for label, one in info.tasks.items():
+            if one.running or "qacct" in one.accounts:
+                one.outputs = _outputs(label, told, info)
 
     def _queue(self, user: str | None = None) -> Iterator[ElementTree.Element]:
         answer = self.commands.run("qstat", "-xml", "-s", "a", "-u", user or own_name())
@@ -156,13 +156,13 @@ class GridEngine(ScriptAdapter):
         return {found[1]: block for found, block in numbered if found}
 
 
-def _outputs(task: str, told: dict[str, str], dossier: Dossier) -> list[str]:
+def _outputs(task: str, told: dict[str, str], info: SiteJobInfo) -> list[str]:
     """Accounting keeps no names and seldom a directory, so these are where they usually are."""
-    name, (job, _, index) = dossier.facts.get("name", ""), task.partition(".")
+    name, (job, _, index) = info.facts.get("name", ""), task.partition(".")
     values = {"JOB_ID": job, "JOB_NAME": name, "TASK_ID": index or "undefined"}
-    home = os.path.expanduser(f"~{dossier.facts.get('owner', '')}")
+    home = os.path.expanduser(f"~{info.facts.get('owner', '')}")
     paths = []
-    for folder in [dossier.directory] if dossier.directory else [os.getcwd(), home]:
+    for folder in [info.directory] if info.directory else [os.getcwd(), home]:
         for key, letter in (("stdout_path_list", "o"), ("stderr_path_list", "e")):
             named = told.get(key, "").rpartition(":")[2]
             path = os.path.join(folder, Template(named).safe_substitute(values, HOME=home))
@@ -189,12 +189,12 @@ def _indices(tasks: str | None) -> Iterator[int | None]:
         yield from range(int(first), int(last or first) + 1, int(step or 1))
 
 
-def _queued(entry: ElementTree.Element) -> Report:
+def _queued(entry: ElementTree.Element) -> SiteReport:
     state = entry.findtext("state", "")
     if "q" in state or "E" in state:
-        return Report("waiting", state, stuck="E" in state, lingers="E" in state)
+        return SiteReport("waiting", state, stuck="E" in state, lingers="E" in state)
     host = entry.findtext("queue_name", "").partition("@")[2]
-    return Report("running", state, nodes=(host,) if host else ())
+    return SiteReport("running", state, nodes=(host,) if host else ())
 
 
 def _reason(details: str) -> str:
@@ -206,7 +206,7 @@ def _reason(details: str) -> str:
     return "" if "is turned off" in reason else in_brief(reason)
 
 
-def _accounted(record: str) -> Report:
+def _accounted(record: str) -> SiteReport:
     fields = _fields(record)
     failed, status = fields.get("failed", "?"), fields.get("exit_status", "").partition(" ")[0]
     code = number(status)
@@ -215,7 +215,7 @@ def _accounted(record: str) -> Report:
     signal = code - 128 if code and 128 < code <= 192 and failed != "0" else None
     said = ending_in(record)
     limit = re.search(r"h_rt=(\d+)\b(?!:)", record)
-    return Report(
+    return SiteReport(
         "over",
         in_brief(f"failed {failed}, exit_status {status}"),
         cause=said.cause if said else None,

@@ -7,9 +7,17 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.site_settings import Site
-from jobwise.model.spec import JobSpec
-from jobwise.sites.adapter import Adapter, Dossier, Listing, Report, Request, ending_in, in_batches
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.sites import Site
+from jobwise.sites.adapter import (
+    Adapter,
+    Listing,
+    Request,
+    SiteJobInfo,
+    SiteReport,
+    ending_in,
+    in_batches,
+)
 from jobwise.sites.adapters.submit_file import KEPT_POLICY, TAG, submit_file
 from jobwise.sites.commands import SiteError, in_brief
 
@@ -100,7 +108,7 @@ class HtCondor(Adapter):
             which = f"ClusterId == {receipt} && {_among('ProcId', batch)} && {unstarted}"
             self.commands.run("condor_rm", "-constraint", which)
 
-    def investigate(self, job: str, dossier: Dossier) -> None:
+    def investigate(self, job: str, info: SiteJobInfo) -> None:
         cluster, _, proc = job.partition(".")
         which = f"ClusterId == {int(cluster)}" + (f" && ProcId == {int(proc)}" if proc else "")
         for words in (
@@ -110,10 +118,10 @@ class HtCondor(Adapter):
             try:
                 ads = self._ads(words[0], which, _TOLD, *words[1:])
             except SiteError as error:
-                dossier.gaps.append(str(error))
+                info.gaps.append(str(error))
                 continue
             for ad in ads:
-                _read_job(ad, words[0], dossier)
+                _read_job(ad, words[0], info)
             if ads and proc:
                 break
 
@@ -150,17 +158,17 @@ def _has_run(ad: Ad) -> bool:
     return bool(ad.get("NumJobStarts") or ad.get("JobCurrentStartExecutingDate"))
 
 
-def _report(ad: Ad) -> Report:
+def _report(ad: Ad) -> SiteReport:
     status, has_run = ad.get("JobStatus"), _has_run(ad)
     nodes, started = tuple(filter(None, [_node(ad)])), ad.get("JobCurrentStartDate")
     reason = in_brief(ad.get("HoldReason" if status == _HELD else "RemoveReason") or "")
     if status == _HELD and not has_run:
         has_failed = ad.get("HoldReasonCode") not in _HELD_ON_REQUEST
-        return Report("waiting", f"held: {reason}", stuck=True, lingers=has_failed)
+        return SiteReport("waiting", f"held: {reason}", stuck=True, lingers=has_failed)
     if status == _IDLE and not has_run:
-        return Report("waiting", in_brief(ad.get("LastRejMatchReason") or "idle"))
+        return SiteReport("waiting", in_brief(ad.get("LastRejMatchReason") or "idle"))
     if status not in (_IDLE, _REMOVED, _COMPLETED, _HELD):
-        return Report("running", nodes=nodes, started_at=started)
+        return SiteReport("running", nodes=nodes, started_at=started)
     said = ending_in(f'HoldReason = "{reason}"', _ENDINGS)
     cause: str | None = said.cause if said else None
     if status == _HELD and ad.get("HoldReasonCode") in _TIME_HOLDS:
@@ -172,7 +180,7 @@ def _report(ad: Ad) -> Report:
     elif status == _HELD:
         cause = cause or "killed"
     by_signal, completed = ad.get("ExitBySignal"), status == _COMPLETED
-    return Report(
+    return SiteReport(
         "over",
         "completed" if completed else f"held: {reason}" if status == _HELD else reason,
         cause=None if completed else cause,
@@ -186,23 +194,23 @@ def _report(ad: Ad) -> Report:
     )
 
 
-def _read_job(ad: Ad, source: str, dossier: Dossier) -> None:
-    papers, report = dossier.of(ad["ClusterId"], ad["ProcId"]), _report(ad)
+def _read_job(ad: Ad, source: str, info: SiteJobInfo) -> None:
+    one, report = info.of(ad["ClusterId"], ad["ProcId"]), _report(ad)
     # These have values before the job has ended.
     stale = ("ExitCode", "ExitSignal") if ad.get("JobStatus") != _COMPLETED else ()
     facts = {k: v for k, v in ad.items() if k not in stale and not str(v).startswith("/Expr(")}
     lines = (f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in facts.items())
-    papers.accounts[source] = "\n".join(lines)
-    papers.running = report.phase == "running"
-    papers.waiting = report.words if ad.get("JobStatus") == _IDLE else None
+    one.accounts[source] = "\n".join(lines)
+    one.running = report.phase == "running"
+    one.waiting = report.words if ad.get("JobStatus") == _IDLE else None
     directory, program = ad.get("Iwd", ""), ad.get("Cmd", "")
-    dossier.note(name=ad.get("JobBatchName") or os.path.basename(program), owner=ad.get("Owner"))
-    dossier.note(nodes=_node(ad))
+    info.note(name=ad.get("JobBatchName") or os.path.basename(program), owner=ad.get("Owner"))
+    info.note(nodes=_node(ad))
     if isinstance(memory := ad.get("RequestMemory"), int):
-        dossier.note(memory_asked=f"{memory} MiB")
-    dossier.directory, dossier.script_path = directory, os.path.join(directory, program)
+        info.note(memory_asked=f"{memory} MiB")
+    info.directory, info.script_path = directory, os.path.join(directory, program)
     streams = (ad.get(key, os.devnull) for key in ("Out", "Err") if _has_run(ad))
-    papers.outputs = [os.path.join(directory, path) for path in streams if path != os.devnull]
+    one.outputs = [os.path.join(directory, path) for path in streams if path != os.devnull]
 
 
 ADAPTER: type[Adapter] = HtCondor

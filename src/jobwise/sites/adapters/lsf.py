@@ -10,10 +10,10 @@ from jobwise.dialects.sheet import array_text, limit_text
 from jobwise.sites.adapter import (
     SITE_ENDINGS,
     Adapter,
-    Dossier,
     Listing,
-    Report,
     Request,
+    SiteJobInfo,
+    SiteReport,
     ending_in,
     number,
     site_flags,
@@ -92,14 +92,14 @@ class Lsf(ScriptAdapter):
     def task_id(self, receipt: str, index: int) -> str:
         return f"{receipt}[{index}]"
 
-    def investigate(self, job: str, dossier: Dossier) -> None:
+    def investigate(self, job: str, info: SiteJobInfo) -> None:
         try:
             records = self._records(_TOLD, job)
         except SiteError as error:
-            dossier.gaps.append(str(error))
+            info.gaps.append(str(error))
             records = []
         source = ("bjobs", "-l") if records else _HISTORY
-        shown = _unfolded(self.consult(dossier, *source, job))
+        shown = _unfolded(self.consult(info, *source, job))
         if "Job <" not in shown:
             return
         told = dict(re.findall(r", ([A-Z][\w ]*?)(?: \(overwrite\))? <([^<>]*)>", shown))
@@ -110,18 +110,18 @@ class Lsf(ScriptAdapter):
         blocks = _blocks(shown)
         for record in records or [from_history | {"JOBINDEX": index or "0"}]:
             task = number(record.get("JOBINDEX")) or None
-            papers, heading = dossier.of(whole, task), f"Job <{whole}[{task}]>"
-            papers.accounts[source[0]] = next((b for b in blocks if b.startswith(heading)), shown)
-            papers.running = record.get("STAT") == "RUN"
-            dossier.note(name=record.get("JOB_NAME"), owner=record.get("USER"))
-            dossier.note(queue=record.get("QUEUE"), nodes=",".join(_hosts(record)))
+            one, heading = info.of(whole, task), f"Job <{whole}[{task}]>"
+            one.accounts[source[0]] = next((b for b in blocks if b.startswith(heading)), shown)
+            one.running = record.get("STAT") == "RUN"
+            info.note(name=record.get("JOB_NAME"), owner=record.get("USER"))
+            info.note(queue=record.get("QUEUE"), nodes=",".join(_hosts(record)))
             home = os.path.expanduser(f"~{record.get('USER', '')}")
             directory = (record.get("EXEC_CWD") or record.get("SUB_CWD", "")).replace("$HOME", home)
-            dossier.directory = directory or None
+            info.directory = directory or None
             for path in filter(None, (record.get("OUTPUT_FILE"), record.get("ERROR_FILE"))):
                 named = path.replace("%J", whole).replace("%I", record.get("JOBINDEX", "0"))
-                papers.outputs.append(os.path.join(directory, named))
-        dossier.script = self.commands.run("bjobs", "-script", job).out or None
+                one.outputs.append(os.path.join(directory, named))
+        info.script = self.commands.run("bjobs", "-script", job).out or None
 
     def _records(self, fields: str, *jobs: str) -> list[dict[str, str]]:
         """bjobs fails if any one job is unknown, and then has a record with an ERROR for it."""
@@ -146,18 +146,18 @@ def _hosts(record: dict[str, str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(slot.rpartition("*")[2] for slot in slots))
 
 
-def _report(record: dict[str, str]) -> Report:
+def _report(record: dict[str, str]) -> SiteReport:
     state = record.get("STAT", "")
     if state in ("PEND", "PSUSP", "WAIT", "PROV"):
         reason = in_brief(record.get("PEND_REASON", "")).rstrip(";")
-        return Report("waiting", reason, stuck=state == "PSUSP" or "never satisfied" in reason)
+        return SiteReport("waiting", reason, stuck=state == "PSUSP" or "never satisfied" in reason)
     if state not in ("DONE", "EXIT", "ZOMBI"):  # UNKWN too: the node may yet come back
-        return Report("running", state, nodes=_hosts(record))
+        return SiteReport("running", state, nodes=_hosts(record))
     reason = in_brief(record.get("EXIT_REASON", ""))
     said = ending_in(reason, _ENDINGS)
     cause = "node-failure" if state == "ZOMBI" else said.cause if said else None
     minutes = re.match(r"\d+(?:\.\d+)?(?![\d:])", record.get("RUNTIMELIMIT", ""))
-    return Report(
+    return SiteReport(
         "over",
         f"{state}, {reason}" if reason else state,
         cause=cause,

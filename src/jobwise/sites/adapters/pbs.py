@@ -10,10 +10,10 @@ from jobwise.dialects.sheet import limit_text
 from jobwise.model.units import clock_seconds
 from jobwise.sites.adapter import (
     Adapter,
-    Dossier,
     Listing,
-    Report,
     Request,
+    SiteJobInfo,
+    SiteReport,
     check_understood,
     number,
     own_name,
@@ -78,34 +78,34 @@ class Pbs(ScriptAdapter):
     def task_id(self, receipt: str, index: int) -> str:
         return receipt.replace("[]", f"[{index}]")
 
-    def investigate(self, job: str, dossier: Dossier) -> None:
+    def investigate(self, job: str, info: SiteJobInfo) -> None:
         try:
             shown = self._status([job])
         except SiteError as error:
-            dossier.gaps.append(str(error))
+            info.gaps.append(str(error))
             return
         for block in re.split(r"(?m)^(?=Job Id:)", shown)[1:]:
             ((name, told),) = _jobs(block)
             if not (found := _ID.match(name)) or found[2] == "":
                 continue  # an array as a whole
-            papers, report = dossier.of(found[1], found[2]), _report(told)
+            one, report = info.of(found[1], found[2]), _report(told)
             # The job's variables may hold secrets, and say nothing of how it fares.
-            papers.accounts["qstat"] = re.sub(r"(?m)^ +Variable_List = .*\n", "", block)
-            papers.running = report.phase == "running"
-            papers.waiting = report.words if report.phase == "waiting" else None
-            dossier.note(name=told.get("Job_Name"), queue=told.get("queue"))
-            dossier.note(owner=told.get("Job_Owner", "").partition("@")[0])
-            dossier.note(nodes=",".join(_hosts(told)), ran_for=told.get("resources_used.walltime"))
-            dossier.note(time_limit=told.get("Resource_List.walltime"))
-            dossier.note(memory_asked=told.get("Resource_List.mem"))
+            one.accounts["qstat"] = re.sub(r"(?m)^ +Variable_List = .*\n", "", block)
+            one.running = report.phase == "running"
+            one.waiting = report.words if report.phase == "waiting" else None
+            info.note(name=told.get("Job_Name"), queue=told.get("queue"))
+            info.note(owner=told.get("Job_Owner", "").partition("@")[0])
+            info.note(nodes=",".join(_hosts(told)), ran_for=told.get("resources_used.walltime"))
+            info.note(time_limit=told.get("Resource_List.walltime"))
+            info.note(memory_asked=told.get("Resource_List.mem"))
             if origin := re.search(r"PBS_O_WORKDIR=([^,]+)", told.get("Variable_List", "")):
-                dossier.directory = origin[1]
+                info.directory = origin[1]
                 if script := told.get("Submit_arguments", "").rpartition(" ")[2]:
-                    dossier.script_path = os.path.join(origin[1], script)
+                    info.script_path = os.path.join(origin[1], script)
             keys = ["Output_Path", "Error_Path"][: 1 if told.get("Join_Path") == "oe" else 2]
             if report.phase == "over" and report.nodes:  # until then they are on the node
                 paths = (told[key].partition(":")[2] for key in keys if key in told)
-                papers.outputs = [path.replace("^array_index^", found[2] or "") for path in paths]
+                one.outputs = [path.replace("^array_index^", found[2] or "") for path in paths]
 
     def _status(self, jobs: Sequence[str]) -> str:
         """With folded lines joined. qstat fails for an unknown job, but tells of the rest."""
@@ -131,18 +131,18 @@ def _hosts(told: dict[str, str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chunk.partition("/")[0] for chunk in chunks))
 
 
-def _report(told: dict[str, str]) -> Report:
+def _report(told: dict[str, str]) -> SiteReport:
     state, comment = told.get("job_state", ""), in_brief(told.get("comment", ""))
     if state in ("Q", "H", "W", "T", "M"):
         held = state == "H" and "depend" not in told
-        return Report("waiting", comment or state, stuck=held or "Can Never Run" in comment)
+        return SiteReport("waiting", comment or state, stuck=held or "Can Never Run" in comment)
     if state not in ("F", "X", "C"):
-        return Report("running", state, nodes=_hosts(told))
+        return SiteReport("running", state, nodes=_hosts(told))
     status = number(told.get("Exit_status") or told.get("exit_status"))
     cause: str | None = PBS_CODES.get(-status) if status else None
     if not cause and (told.get("substate") == _TERMINATED or "terminated" in comment):
         cause = "cancelled"
-    return Report(
+    return SiteReport(
         "over",
         ", ".join(filter(None, [comment, None if status is None else f"Exit_status = {status}"])),
         cause=cause,

@@ -7,15 +7,15 @@ from collections.abc import Collection, Sequence
 from jobwise.dialects.headers import AFTER
 from jobwise.dialects.sheet import array_text, limit_text
 from jobwise.model import hostlist
-from jobwise.model.spec import Dependency, JobSpec
+from jobwise.model.job.spec import Dependency, JobSpec
 from jobwise.model.text import one_line
 from jobwise.model.units import clock_seconds
 from jobwise.sites.adapter import (
     Adapter,
-    Dossier,
     Listing,
-    Report,
     Request,
+    SiteJobInfo,
+    SiteReport,
     check_understood,
     in_batches,
     number,
@@ -156,27 +156,27 @@ class Slurm(ScriptAdapter):
         for batch in in_batches([job] if indices is None else [f"{job}_{i}" for i in indices]):
             self.commands.run(*self.canceller, *self._about(cluster), *batch)
 
-    def investigate(self, job: str, dossier: Dossier) -> None:
+    def investigate(self, job: str, info: SiteJobInfo) -> None:
         job, cluster = clusters.parts(job)
         scontrol, sacct = ((name, *self._about(cluster)) for name in ("scontrol", "sacct"))
         shown = self.commands.run(*scontrol, "show", "job", job)
         if shown.status and "Invalid job id" not in shown.err + shown.out:
-            dossier.gaps.append(str(failure("scontrol", shown)))
+            info.gaps.append(str(failure("scontrol", shown)))
         for block in re.findall(r"(?ms)^JobId=.*?(?=^JobId=|\Z)", shown.out):
-            _read_job(block, dossier)
-        is_remembered = bool(dossier.tasks)
-        _read_accounts(self.consult(dossier, *sacct, "-P", "-j", job, "-o", _TOLD), dossier)
-        if not dossier.tasks:  # a small cluster may keep only a file of completed jobs
+            _read_job(block, info)
+        is_remembered = bool(info.tasks)
+        _read_accounts(self.consult(info, *sacct, "-P", "-j", job, "-o", _TOLD), info)
+        if not info.tasks:  # a small cluster may keep only a file of completed jobs
             done = self.commands.run(*sacct, "-c", "-P", "-j", job, "-o", "JobID,JobName,State")
-            _read_accounts(done.out, dossier)
+            _read_accounts(done.out, info)
         if is_remembered:
             script = self.commands.run(*scontrol, "write", "batch_script", job, "-").out
         else:
             script = self.commands.run(*sacct, "--batch-script", "-j", job).out
-        dossier.script = script[script.index("#!") :] if "#!" in script else None
-        for task, papers in dossier.tasks.items():
-            if dossier.directory and _SHOWN not in papers.accounts:  # accounting keeps no names
-                papers.outputs.append(f"{dossier.directory}/slurm-{task.replace('.', '_')}.out")
+        info.script = script[script.index("#!") :] if "#!" in script else None
+        for task, one in info.tasks.items():
+            if info.directory and _SHOWN not in one.accounts:  # accounting keeps no names
+                one.outputs.append(f"{info.directory}/slurm-{task.replace('.', '_')}.out")
 
     def _offered(self, request: Request) -> str:
         words = [*self.size_flags(request.spec), *request.site.flags]
@@ -201,42 +201,42 @@ class Slurm(ScriptAdapter):
         return [[field.strip() for field in row] for row in split if len(row) == len(names)]
 
 
-def _read_job(block: str, dossier: Dossier) -> None:
+def _read_job(block: str, info: SiteJobInfo) -> None:
     fields = dict(re.findall(r"(\w+)=(\S*)", block))
     fields |= re.findall(r"(?m)\b(JobName|Command|WorkDir|StdOut|StdErr)=(.*)$", block)
     told = {name: value for name, value in fields.items() if value != "(null)"}
     owner, state = told.get("UserId", "").partition("(")[0], told.get("JobState")
-    dossier.note(name=told.get("JobName"), owner=owner, queue=told.get("Partition"))
-    dossier.note(nodes=told.get("NodeList"), ran_for=told.get("RunTime"))
-    dossier.note(time_limit=told.get("TimeLimit"))
-    dossier.directory, dossier.script_path = told.get("WorkDir"), told.get("Command")
-    papers = dossier.of(told.get("ArrayJobId", told["JobId"]), told.get("ArrayTaskId"))
-    papers.accounts[_SHOWN], papers.running = block, state == "RUNNING"
-    papers.waiting = told.get("Reason", "None") if state == "PENDING" else None
+    info.note(name=told.get("JobName"), owner=owner, queue=told.get("Partition"))
+    info.note(nodes=told.get("NodeList"), ran_for=told.get("RunTime"))
+    info.note(time_limit=told.get("TimeLimit"))
+    info.directory, info.script_path = told.get("WorkDir"), told.get("Command")
+    one = info.of(told.get("ArrayJobId", told["JobId"]), told.get("ArrayTaskId"))
+    one.accounts[_SHOWN], one.running = block, state == "RUNNING"
+    one.waiting = told.get("Reason", "None") if state == "PENDING" else None
     # Some versions leave the patterns in.
     values = {"j": "JobId", "A": "ArrayJobId", "a": "ArrayTaskId", "x": "JobName"}
     spelled = {letter: told.get(name, told["JobId"]) for letter, name in values.items()}
     spelled |= {"u": owner, "N": told.get("BatchHost", ""), "%": "%"}
-    papers.outputs = [
+    one.outputs = [
         re.sub(r"%(\d?\d?)([jAaxuN%])", lambda m: spelled[m[2]].zfill(int(m[1] or 0)), told[key])
         for key in ("StdOut", "StdErr")
         if key in told and "BatchHost" in told
     ]
 
 
-def _read_accounts(table: str, dossier: Dossier) -> None:
+def _read_accounts(table: str, info: SiteJobInfo) -> None:
     heading, *lines = table.splitlines() or [""]
     for line in lines:
         row = dict(zip(heading.split("|"), line.split("|"), strict=False))
         task, _, step = row.get("JobID", "").partition(".")
-        papers = dossier.of(*task.split("_", 1))
-        papers.accounts["sacct"] = papers.accounts.get("sacct", heading) + f"\n{line}"
+        one = info.of(*task.split("_", 1))
+        one.accounts["sacct"] = one.accounts.get("sacct", heading) + f"\n{line}"
         if not step:
-            papers.running = row.get("State") == "RUNNING"
-            dossier.note(name=row.get("JobName"), owner=row.get("User"), queue=row.get("Partition"))
-            dossier.note(nodes=row.get("NodeList"), ran_for=row.get("Elapsed"))
-            dossier.note(time_limit=row.get("Timelimit"), memory_asked=row.get("ReqMem"))
-            dossier.directory = dossier.directory or row.get("WorkDir")
+            one.running = row.get("State") == "RUNNING"
+            info.note(name=row.get("JobName"), owner=row.get("User"), queue=row.get("Partition"))
+            info.note(nodes=row.get("NodeList"), ran_for=row.get("Elapsed"))
+            info.note(time_limit=row.get("Timelimit"), memory_asked=row.get("ReqMem"))
+            info.directory = info.directory or row.get("WorkDir")
 
 
 def _dependency(wanted: Dependency, receipt: str) -> str:
@@ -255,23 +255,25 @@ def _ending(status: str) -> tuple[int | None, int | None]:
 
 def _report(
     state: str, status: str, nodes: str, start: str, end: str, limit: str, reason: str = ""
-) -> Report:
+) -> SiteReport:
     word, reason = state.partition(" ")[0], "" if reason == "None" else reason
     if word in _WAITING:
         words = f"{reason} ({_MEANINGS[reason]})" if reason in _MEANINGS else reason
         stuck = _STUCK.search(reason)
-        return Report("waiting", words, bool(stuck), lingers=bool(stuck and "requeued" in reason))
+        return SiteReport(
+            "waiting", words, bool(stuck), lingers=bool(stuck and "requeued" in reason)
+        )
     hosts = () if nodes.startswith(("None", "(null)")) else tuple(hostlist.expand(nodes))
     started = number(start) if hosts else None
     if word not in _ENDINGS:
-        return Report("running", state, nodes=hosts, started_at=started)
+        return SiteReport("running", state, nodes=hosts, started_at=started)
     code, signal = _ending(status)
     if code == 0 and word != "COMPLETED":  # 0 for want of any
         code = None
     if reason == "JobLaunchFailure" and signal and signal < _LAUNCH_FAILED:
         reason = ""  # some versions say so of any script that a signal has ended
     words = f"{state} ({reason})" if reason else state
-    return Report(
+    return SiteReport(
         "over",
         words,
         cause=_ENDINGS[word],

@@ -9,10 +9,9 @@ from jobwise.dialects.htcondor.commands import POLICY
 from jobwise.dialects.htcondor.tasks import task_at
 from jobwise.dialects.sheet import mebibytes
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.htcondor import Condor, Transfer
-from jobwise.model.spec import JobSpec
+from jobwise.model.job.spec import Condor, JobSpec, Transfer
 from jobwise.sites.adapter import Request
-from jobwise.sites.folder import ORDER, PARCEL, SCRIPT, parcel_of
+from jobwise.sites.folder import ARCHIVE, ORDER, SCRIPT, archive_of
 from jobwise.system.files import write_private
 
 TAG = "JobwiseTag"
@@ -84,9 +83,9 @@ def _files(request: Request, proc: int, task: JobSpec) -> dict[str, str]:
     inputs = [f"{request.folder}/{ORDER}", *map(_item, transfer.inputs)]
     inputs += [_item(transfer.executable)] if transfer.executable else []
     remaps = {_text(name): _text(path) for name, path in transfer.remaps.items()}
-    remaps[PARCEL] = parcel_of(request.folder, proc)
+    remaps[ARCHIVE] = archive_of(request.folder, proc)
     spelled = ("=".join(re.sub(r"[;=]", r"\\\g<0>", s) for s in pair) for pair in remaps.items())
-    outputs = [] if transfer.outputs is None else [PARCEL, *map(_item, transfer.outputs)]
+    outputs = [] if transfer.outputs is None else [ARCHIVE, *map(_item, transfer.outputs)]
     return {
         "initialdir": _text(task.cwd),
         "input": _text(task.stdin or os.devnull),

@@ -1,0 +1,107 @@
+"""`jobwise why`."""
+
+import os
+import sys
+import tempfile
+
+import click
+
+from jobwise.cli.targets import load_evidence
+from jobwise.cli.terminal import json_option, print_json, say, use_color, width_of
+from jobwise.investigate.explain import explanation
+from jobwise.investigate.logs.loading import load_knowledge, load_logs
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.failure.evidence import ArrayEvidence, Evidence
+from jobwise.model.ids import is_job_id
+from jobwise.render.explanation import explanation_json, explanation_text
+
+
+@click.command("why")
+@click.argument("targets", metavar="[ID | SITE:ID | PATH... | -]", nargs=-1)
+@click.option("--verbose", "-v", is_flag=True, help="Show all the evidence and every frame.")
+@click.option(
+    "--baseline",
+    "baselines",
+    multiple=True,
+    metavar="LOG",
+    help="The log of a run that worked: what it printed too is not blamed. May be repeated.",
+)
+@click.option("--program", metavar="PATH", help="For a core file: the program, if it has moved.")
+@click.option("--html", "page", metavar="FILE", help="Also write it as one self-contained page.")
+@click.option("--bundle", metavar="FILE.zip", help="Also write what a support list would ask for.")
+@json_option
+def command(
+    targets: tuple[str, ...],
+    verbose: bool,
+    baselines: tuple[str, ...],
+    program: str | None,
+    page: str | None,
+    bundle: str | None,
+    as_json: bool,
+) -> None:
+    """Say why a job failed, is waiting, or what it is doing now.
+
+    Takes a job's id, a record folder, a core file or a bundle; another scheduler's job, as in
+    slurm:1234; or the logs and mails of any job, as files, a folder, or - for pasted text. With
+    none, it explains the latest job that failed.
+
+    \b
+    Examples:
+      jobwise why
+      jobwise why 12.3 --verbose
+      jobwise why slurm:1234
+      jobwise why slurm-1234.out
+      jobwise why bad.log --baseline good.log
+      jobwise why 12 --bundle job12.zip
+    """
+    if "-" in targets and os.isatty(0):
+        _take_pasted_text()
+    knowledge = load_knowledge(baselines)
+    for problem in knowledge.library.problems:
+        say(f"Left out a file of signatures: {problem}")
+    if len(targets) > 1:
+        if any(is_job_id(word) and not os.path.exists(word) for word in targets):
+            raise click.UsageError("Name one job at a time; only logs are read together.")
+        evidence: Evidence | ArrayEvidence = load_logs(targets, knowledge)
+    else:
+        evidence = load_evidence(next(iter(targets), None), program, knowledge)
+    if bundle is not None and isinstance(evidence, Evidence) and evidence.log:
+        raise InvalidRequest("A bundle is made from a record.", "Send the logs themselves.")
+    diagnosis = explanation(evidence, knowledge)
+    if as_json:
+        print_json(explanation_json(diagnosis))
+    else:
+        color, width = use_color(sys.stdout), width_of(sys.stdout)
+        print(explanation_text(diagnosis, verbose=verbose, color=color, width=width))
+    sys.stdout.flush()
+    if page is not None:
+        from jobwise.render.html import explanation_page
+
+        _write_page(page, explanation_page(diagnosis, evidence))
+        say(f"Wrote {page}.")
+    if bundle is not None:
+        from jobwise.investigate.bundle.archive import write_bundle
+
+        write_bundle(evidence, bundle, explanation=explanation_text(diagnosis, verbose=True))
+        say(f"Wrote {bundle}. Secret-looking values are removed; read it before you send it.")
+
+
+def _take_pasted_text() -> None:
+    """Makes a file of it, since each further read of a terminal would want another Ctrl-D."""
+    say("Paste the log, then press Ctrl-D.")
+    with tempfile.TemporaryFile() as file:
+        file.write(sys.stdin.buffer.read())
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
+
+
+def _write_page(path: str, html: str) -> None:
+    try:
+        if os.path.isfile(path):
+            with open(path, "rb") as old:
+                if old.read(14).lower() not in (b"", b"<!doctype html"):
+                    raise InvalidRequest(f"{path} exists and is not a page.", "Name another file.")
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(html.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from error

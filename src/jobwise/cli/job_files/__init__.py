@@ -1,0 +1,1 @@
+"""The commands for other schedulers' job files and clients."""

@@ -1,0 +1,1 @@
+"""The commands that submit, follow and change jobs."""

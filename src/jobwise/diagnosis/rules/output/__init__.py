@@ -1,0 +1,1 @@
+"""Rules that go by what a job or a log says."""

@@ -1,0 +1,1 @@
+"""Rules for jobs of many ranks, workers or nodes."""

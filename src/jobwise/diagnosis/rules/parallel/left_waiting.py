@@ -1,0 +1,86 @@
+"""A job that only waited, or failed second-hand, after one of its processes had failed."""
+
+import re
+from posixpath import basename
+
+from jobwise.diagnosis.rules import words
+from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.output.clues import explain_clue
+from jobwise.diagnosis.rules.output.text_only import NEAR
+from jobwise.diagnosis.rules.stopped import endings
+from jobwise.diagnosis.rules.stopped.hangs import activity
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import Role, Trait
+from jobwise.model.failure.frames import mpi_call
+from jobwise.model.failure.trace import Process
+
+_PYTHON = re.compile(r"python[\d.]*")
+_LOST_A_WORKER = ("BrokenProcessPool", "TerminatedWorkerError", "ProcessExitedException")
+_ABORT_ON_EXCEPTION = "`python -m mpi4py SCRIPT` ends every rank when one of them raises."
+
+
+def under_first_failure(case: Case, finding: Finding) -> Finding:
+    """`finding` is about how the job ended, or what it is doing."""
+    has_waited = finding.cause in (Cause.HANG, Cause.TIME_LIMIT) or case.running
+    if has_waited and activity(case).doing == "computing" and not _finalizing(case):
+        return finding
+    lost_one = any(clue.subject in _LOST_A_WORKER for clue in case.clues)
+    root = _killed_worker(case) if has_waited or lost_one else None
+    if root is None and has_waited and (finding.cause == Cause.HANG or _finalizing(case)):
+        root = _stated(case)
+    if root is None:
+        return finding
+    if has_waited:
+        root.clause += ", and the rest of the job was left waiting"
+        root.stacks = finding.stacks
+    if case.running and case.evidence.job:
+        root.advice.append(f"End it with `jobwise cancel {case.evidence.job}`.")
+    elif not case.running:
+        finding.advice = []
+        root.also.append(finding)
+    return root
+
+
+def _finalizing(case: Case) -> list[Process]:
+    """The ranks that have given up while others have not."""
+    ranks = [s for last in case.step.trace.samples[-1:] for s in last if s.process.rank is not None]
+    calls = ((s.process, mpi_call(s.stacks[0].frames)) for s in ranks if s.stacks)
+    found = [process for process, call in calls if call and call[1] == "MPI_Finalize"]
+    return found if len(found) < len(ranks) else []
+
+
+def _stated(case: Case) -> Finding | None:
+    for clue in case.clues:
+        is_fatal = clue.role == Role.REASON and Trait.CAUGHT not in clue.traits and not clue.excused
+        if is_fatal and clue.work_after <= NEAR and Trait.ROUTINE not in clue.traits:
+            left = next(iter(_finalizing(case)), None)
+            finding = explain_clue(case, clue, words.who(left, case.step.node) if left else "it")
+            finding.confidence = "likely"
+            if left:
+                finding.rank, finding.node = left.rank, left.node or case.step.node
+                if clue.source == "python":
+                    finding.advice.append(_ABORT_ON_EXCEPTION)
+            return finding
+    return None
+
+
+def _killed_worker(case: Case) -> Finding | None:
+    """Of `multiprocessing` or the like. A pool stops its own workers with SIGTERM."""
+    trace = case.step.trace
+    known = case.processes | {s.process.pid: s.process for last in trace.samples for s in last}
+    for end in trace.ends:
+        program, parent = end.process.executable or "", known.get(end.process.parent or 0)
+        is_a_worker = (
+            _PYTHON.fullmatch(basename(program)) and parent and parent.executable == program
+        )
+        if is_a_worker and end.signal and end.at < case.interrupted_at:
+            sender = end.signal.sender
+            if end.signal.sent_from != "jobwise" and not (
+                sender and sender.pid == end.process.parent
+            ):
+                finding = endings.victim(
+                    case, end, f"a worker of {words.who(parent, case.step.node)}"
+                )
+                finding.confidence = "likely"
+                return finding
+    return None

@@ -1,0 +1,1 @@
+"""Rules for jobs that were stopped, ran into a limit, or are stuck."""

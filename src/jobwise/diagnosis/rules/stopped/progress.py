@@ -1,0 +1,89 @@
+"""Jobs that ran out of time or are still running: slow, asleep or stuck."""
+
+import re
+
+from jobwise.diagnosis.rules import words
+from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.stopped.hangs import Activity, activity, idle_for
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.frames import location, own_frame
+from jobwise.model.units import format_duration
+
+LONG_WAIT = 300  # seconds without CPU, after which waiting for input counts as a hang
+_DOING = {
+    "computing": "computing",
+    "communicating": "exchanging MPI messages",
+    "sleeping": "sleeping or waiting",
+    "input": "waiting for input or output",
+}
+
+
+def time_limit(case: Case) -> Finding:
+    limit, seen = case.resources.time_limit, activity(case)
+    finding = Finding(Cause.TIME_LIMIT, f"it reached {case.its_time_limit}", node=case.step.node)
+    if hang := _hang(case, seen, long_wait=min(LONG_WAIT, (limit or LONG_WAIT) / 2)):
+        hang.clause += f", and reached {case.its_time_limit}"
+        return hang
+    finding.stacks = seen.groups
+    if seen.doing in _DOING:
+        finding.clause += f" while still {_DOING[seen.doing]}"
+    _mention_idleness(case, finding)
+    longer = f", such as `--time {words.time_option(2 * limit)}`" if limit else ""
+    finding.advice.append(f"Give it longer{longer}, unless it should have finished by then.")
+    return finding
+
+
+def still_running(case: Case) -> Finding:
+    seen = activity(case)
+    if hang := _hang(case, seen, LONG_WAIT):
+        job = case.evidence.job
+        if job:
+            hang.advice.append(f"It is still running: end it with `jobwise cancel {job}`.")
+        return hang
+    finding = Finding(Cause.OK, f"it is {_DOING[seen.doing]}" if seen.doing in _DOING else "")
+    finding.stacks, finding.node = seen.groups, case.step.node
+    _mention_idleness(case, finding)
+    return finding
+
+
+def _mention_idleness(case: Case, finding: Finding) -> None:
+    if (idle := idle_for(case)) >= 10:
+        finding.notes.append(f"It used no CPU in the last {format_duration(idle)}.")
+
+
+def _hang(case: Case, seen: Activity, long_wait: float) -> Finding | None:
+    if seen.doing == "mpi-deadlock":
+        clause = "it hung with its ranks waiting for each other in MPI"
+        advice = (
+            "Check that each receive has its send, and that every rank reaches each collective."
+        )
+    elif seen.doing == "deadlock":
+        clause = "it hung with every thread waiting for a lock or for another thread"
+        advice = "Check that locks are always taken in one order, and released on every path."
+    elif seen.doing == "input" and idle_for(case) >= long_wait:
+        clause = "it hung waiting for input or output"
+        advice = "Check what should be at the other end of the pipe, socket or file that it awaits."
+    else:
+        return None
+    finding = Finding(Cause.HANG, clause, "likely", node=case.step.node, stacks=seen.groups)
+    if seen.could_be_trading:
+        finding.confidence = "possible"
+        finding.clause = clause.replace("it hung", "it may have hung")
+        finding.notes.append(
+            "Ranks that do little but trade messages look the same: see whether its output grew."
+        )
+    finding.advice.append(advice)
+    finding.evidence.append("; ".join(f"{g.who} {g.where}" for g in seen.groups[:8]) + ".")
+    finding.evidence.append(f"None of them moved in {len(case.step.trace.samples)} samples.")
+    _mention_idleness(case, finding)
+    gone = [end.process.rank for end in case.step.trace.ends if end.process.rank is not None]
+    waiting = {s.process.rank for snapshots in case.step.trace.samples[-1:] for s in snapshots}
+    if gone := [rank for rank in gone if rank not in waiting]:
+        finding.notes.append(f"{words.ranks(gone).capitalize()} had already ended.")
+    # The odd one out is the likeliest to be at fault.
+    finding.frames = seen.groups[-1].frames
+    if alone := re.fullmatch(r"rank (\d+)", seen.groups[-1].who):
+        finding.rank, finding.node = int(alone[1]), case.node_of(int(alone[1]))
+    lead = own_frame(finding.frames)
+    finding.place = location(lead) if lead else None
+    return finding

@@ -1,0 +1,1 @@
+"""A job on several nodes: the links between its keepers, and remote commands."""

@@ -1,0 +1,1 @@
+"""A step's standard streams and its terminal."""

@@ -1,0 +1,1 @@
+"""`jobwise bisect`: which difference between a shell and a job makes it fail."""

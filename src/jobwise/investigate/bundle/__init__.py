@@ -1,0 +1,1 @@
+"""The bundle: a failure packed for somebody else."""

@@ -1,0 +1,1 @@
+"""Logs and records on disk, as evidence."""

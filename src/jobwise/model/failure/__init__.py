@@ -1,0 +1,1 @@
+"""What happened to a job, and what is concluded from that."""

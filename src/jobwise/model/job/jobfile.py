@@ -1,0 +1,58 @@
+"""What reading a job file gives: a job, and everything that there is to say about the file."""
+
+from typing import Literal, get_args
+
+from jobwise.model.base import Value
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.job.spec import Dialect, JobSpec
+
+DIALECTS: tuple[Dialect, ...] = get_args(Dialect)
+
+# An error stops the submit. A warning is probably a mistake. A note is a request with no effect.
+Severity = Literal["error", "warning", "note"]
+
+
+class Problem(Value, frozen=True):
+    severity: Severity
+    message: str
+    line: int | None = None  # None: it is about the command line or the job as a whole
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.message}" if self.line else self.message
+
+
+class JobFileError(InvalidRequest):
+    """A job file from which no job can be made."""
+
+    def __init__(self, message: str, line: int | None = None, path: str | None = None) -> None:
+        where = ", ".join(filter(None, [path, f"line {line}" if line else None]))
+        super().__init__(f"{where}: {message}" if where else message)
+        self.problem = Problem("error", message, line)
+
+
+class JobFile(Value, frozen=True):
+    """With errors, `spec` holds what could be read: it may be shown but never submitted."""
+
+    path: str
+    spec: JobSpec
+    problems: tuple[Problem, ...] = ()
+    named: bool = False  # the file chose the job's name
+    lines: dict[str, int] = {}  # where fields of the spec were set, such as "stdout"
+    counted: bool = True  # false when the tasks come from a command that was not run
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity == "error"]
+
+    @property
+    def warnings(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity == "warning"]
+
+    def locate(self, problem: Problem) -> str:
+        return f"{self.path}{',' if problem.line else ':'} {problem}"
+
+    def accepted(self) -> JobSpec:
+        """The job, unless the file has errors."""
+        if self.errors:
+            raise InvalidRequest("\n".join(map(self.locate, self.errors)))
+        return self.spec

@@ -1,0 +1,183 @@
+"""One task of a job: its spec, with the job's id and the task's own values filled in."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+
+from jobwise.model.base import Value
+from jobwise.model.failure.evidence import Evidence, Step
+from jobwise.model.ids import JobId
+from jobwise.model.job.grids import NAME, values_at
+from jobwise.model.job.spec import DISCARD, JobSpec
+from jobwise.model.pool.settings import Home
+from jobwise.model.text import as_text, command_text
+
+# Only our own names are replaced, so awk's braces and the shell's ${index} are left alone.
+PLACEHOLDER = re.compile(rb"(?<!\$)\{%s\}" % NAME.encode())
+INDEX, ITEM = b"{index}", b"{item}"
+# One word or number in any language, and unchanged inside any language's quotes.
+PLAIN = re.compile(rb"[\w%+=:,./\x80-\xff-]+")
+
+# In a Bourne shell's code, outside or inside its quotes; or in a string of Python's.
+Quoting = Literal["bare", "single", "double", "comment", "python"]
+_SHELL_FORMS = {"bare": b"'%s'", "single": b"%s", "double": b"\"'%s'\""}
+_PATTERN = re.compile(rb"%[ja%]|" + PLACEHOLDER.pattern)
+
+
+class InCode(Value, frozen=True):
+    """A placeholder in an argument that is code, where a value needs quoting to stay data."""
+
+    word: int
+    start: int
+    quoting: Quoting
+    always: bool = False  # even a plain value would join what is beside it, as in `$dir{item}`
+
+    def quoted(self, value: bytes) -> bytes:
+        if not self.always and PLAIN.fullmatch(value):
+            return value
+        if self.quoting == "comment":
+            return value.replace(b"\n", b" ")
+        if self.quoting == "python":
+            escaped = os.fsdecode(value).encode("unicode_escape")
+            return escaped.replace(b"'", b"\\'").replace(b'"', b'\\"')
+        return _SHELL_FORMS[self.quoting] % value.replace(b"'", b"'\\''")
+
+
+def filled(
+    argv: Sequence[bytes], values: Mapping[bytes, bytes], in_code: Sequence[InCode]
+) -> tuple[bytes, ...]:
+    """`values` are by placeholder."""
+    places = {(each.word, each.start): each for each in in_code}
+
+    def fill(number: int, word: bytes) -> bytes:
+        def value(found: re.Match[bytes]) -> bytes:
+            plain, place = values.get(found[0], found[0]), places.get((number, found.start()))
+            return place.quoted(plain) if place else plain
+
+        return PLACEHOLDER.sub(value, word)
+
+    return tuple(fill(n, word) if b"{" in word else word for n, word in enumerate(argv))
+
+
+class Task(Value, frozen=True):
+    spec: JobSpec
+    job: int
+    position: int = 0
+    item: bytes | None = None
+
+    @property
+    def index(self) -> int | None:
+        return self.spec.array.index_at(self.position) if self.spec.array else None
+
+    @property
+    def id(self) -> str:
+        return str(JobId(self.job, self.index))
+
+    @property
+    def argv(self) -> tuple[bytes, ...]:
+        spec = self.spec
+        is_sweep = spec.grid or self.item is not None
+        if not spec.array or (spec.dialect and not is_sweep):
+            return spec.argv
+        return filled(spec.argv, self._placeholders(), spec.in_code)
+
+    def filled(self, words: tuple[bytes, ...]) -> tuple[bytes, ...]:
+        """With its own values in place of their names."""
+        return filled(words, self._placeholders(), ()) if self.spec.array else words
+
+    def variables(self) -> dict[bytes, bytes]:
+        variables = {b"JOBWISE_JOB_ID": b"%d" % self.job}
+        if (index := self.index) is not None:
+            variables[b"JOBWISE_INDEX"] = b"%d" % index
+        if self.item is not None:
+            variables[b"JOBWISE_ITEM"] = self.item
+        if grid := self.spec.grid:
+            names = (axis.variable for axis in grid)
+            variables.update(zip(names, values_at(grid, self.position), strict=True))
+        return variables
+
+    def parameters(self) -> dict[str, str]:
+        """What sets it apart from the other tasks, beside its index. Secrets are not hidden."""
+        return {name: as_text(value) for name, value in self._parameters().items()}
+
+    def named_outputs(self) -> tuple[bytes | None, bytes | None]:
+        """The files that the owner chose for stdout and stderr."""
+        stdout, stderr = self.spec.stdout, self.spec.stderr
+        return stdout and self._path(stdout), stderr and self._path(stderr)
+
+    def outputs(self, home: Home) -> tuple[bytes, bytes]:
+        """Where stdout and stderr can be read."""
+        if not self.spec.attach:
+            return self.own_outputs()
+        (stdout, stderr), copies = self.named_outputs(), self.copies(home)
+        return stdout or copies[0], stderr or copies[1]
+
+    def own_outputs(self) -> tuple[bytes, bytes]:
+        """The files for stdout and stderr, where no `run` is attached."""
+        stdout, stderr = self.named_outputs()
+        stdout = stdout or self._path(b"jobwise-%s.out" % self.id.encode())
+        return stdout, stderr or stdout
+
+    def copies(self, home: Home) -> tuple[bytes, bytes]:
+        """Where we keep the end of what went to an attached `run`."""
+        stem = os.fsencode(f"{home.files_of(self.job)}/{self.id}")
+        return stem + b".out", stem + b".err"
+
+    @property
+    def has_own_files(self) -> bool:
+        """False when other tasks of the array write to the same file."""
+        named = (
+            path for path in (self.spec.stdout, self.spec.stderr) if path not in (None, DISCARD)
+        )
+        if not self.spec.array:
+            return True
+        axes = {b"{%s}" % axis.name.encode() for axis in self.spec.grid}
+        used = (set(_PATTERN.findall(path or b"")) for path in named)
+        return all(marks & {b"%a", INDEX} or (axes and axes <= marks) for marks in used)
+
+    def evidence(self, steps: tuple[Step, ...] = (), attempt: int = 1) -> Evidence:
+        from jobwise.model.secrets.hiding import Secrets  # its patterns would slow every `submit`
+
+        spec, argv = self.spec, (steps and steps[0].argv) or self.argv
+        secrets = Secrets(spec.env, spec.submitter.env)
+        first, asked = steps[0] if steps else Step(""), spec.resources
+        return Evidence(
+            job=self.id,
+            name=spec.name,
+            argv=argv,
+            script=spec.script,
+            command=command_text(argv, secrets.hide),
+            attempt=attempt,
+            resources=replace(
+                asked,
+                memory=first.memory_limit or asked.memory,
+                time_limit=first.time_limit or asked.time_limit,
+            ),
+            submitter=spec.submitter,
+            steps=steps,
+            parameters={name: secrets.hide(text) for name, text in self.parameters().items()},
+        )
+
+    def _parameters(self) -> dict[str, bytes]:
+        grid = self.spec.grid
+        named = zip((axis.name for axis in grid), values_at(grid, self.position), strict=True)
+        return dict(named) if self.item is None else {"item": self.item, **dict(named)}
+
+    def _placeholders(self) -> dict[bytes, bytes]:
+        values = {b"{%s}" % name.encode(): value for name, value in self._parameters().items()}
+        return {INDEX: b"%d" % (self.index or 0), **values}
+
+    def _path(self, pattern: bytes) -> bytes:
+        if pattern == DISCARD:
+            return pattern
+        values = {b"%j": b"%d" % self.job, b"%a": b"%d" % (self.index or 0), b"%%": b"%"}
+        if self.spec.array and b"{" in pattern:
+            # A value names a file, and cannot lead out of the folder that the pattern chose.
+            for mark, value in self._placeholders().items():
+                values[mark] = b"__" if value == b".." else value.replace(b"/", b"_")
+            values.pop(b"{item}", None)  # whoever looks for the output does not know the item
+        path = _PATTERN.sub(lambda match: values.get(match[0], match[0]), pattern)
+        return os.path.join(self.spec.cwd, path)

@@ -1,0 +1,1 @@
+"""A pool's state and settings, and what it tells its clients."""

@@ -1,0 +1,120 @@
+"""What the pool tells its clients about jobs, their tasks and itself."""
+
+from datetime import datetime
+from typing import Literal
+
+from jobwise.model.base import Value
+from jobwise.model.failure.evidence import Waiting
+from jobwise.model.job.arrays import Array
+from jobwise.model.job.spec import Dependency, Dialect, Resources
+from jobwise.model.pool.queue import Credentials, State
+from jobwise.model.ranges import RangeSet
+
+NodeState = Literal["up", "draining", "drained", "down"]
+
+
+class JobStatus(Value, frozen=True):
+    """A job, or one task of an array, at one moment. Unknown values are None."""
+
+    id: str
+    name: str
+    state: State
+    command: str
+    submitted_at: datetime
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cause: str | None = None
+    attempts: int = 0
+    nodes: tuple[str, ...] = ()
+    counts: dict[str, int] | None = None  # for an array: tasks in each state
+    cpus: int = 1  # for each rank
+    ranks: int | None = None
+    gpus: float = 0  # on each node
+    memory_limit_bytes: int | None = None
+    time_limit_s: float | None = None
+    user: str | None = None
+    queue: str | None = None
+    site: str | None = None
+    site_id: str | None = None  # while it is there
+    parameters: dict[str, str] | None = None  # of a task: its item, or its values in a sweep
+    # A list of jobs leaves the rest out. A list of tasks has what they used.
+    sweep: dict[str, tuple[str, ...]] | None = None  # the values of each parameter
+    container: str | None = None
+    cwd: str | None = None
+    output: str | None = None
+    error: str | None = None
+    item: str | None = None
+    cpu_time_s: float | None = None  # for an array, the most that any task used
+    peak_memory_bytes: int | None = None
+    gpu_peak_memory_bytes: int | None = None  # on the card where it used most
+    gpu_use_percent: float | None = None  # the mean, over the run and over its cards
+
+
+class ServerStatus(Value, frozen=True):
+    running: bool
+    pid: int | None = None
+    home: str | None = None
+    host: str | None = None
+    worker_pid: int | None = None
+    cpus: int | None = None
+    jobs: dict[str, int] | None = None  # in each state
+    address: str | None = None
+    join_file: str | None = None
+
+
+class NodeStatus(Value, frozen=True):
+    name: str
+    state: NodeState
+    cpus: int
+    gpus: int
+    pid: int | None  # of its worker, on that machine
+    memory_bytes: int
+    free_cpus: int
+    free_gpus: float
+    jobs: tuple[str, ...]
+
+
+class TaskRun(Value, frozen=True):
+    """A task that is running, or has ended after it started."""
+
+    position: int
+    state: State
+    cause: str | None = None
+    attempts: int = 1
+    started_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    nodes: dict[str, int] = {}  # with the CPUs that it holds on each; 0 once it has ended
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+
+
+class SurveyedJob(Value, frozen=True):
+    """Secret values are hidden. The streams are patterns, as in `JobSpec`."""
+
+    id: int
+    name: str
+    owner: Credentials
+    submitted_at: float
+    argv: tuple[str, ...]
+    cwd: str
+    submit_host: str
+    counts: dict[str, int]  # of all its tasks, whichever were asked for
+    runs: tuple[TaskRun, ...] = ()
+    unstarted: dict[State, RangeSet] = {}  # the positions of the other tasks
+    cancelled_at: float | None = None
+    waiting: Waiting | None = None
+    resources: Resources = Resources()
+    array: Array | None = None
+    awaiting: tuple[Dependency, ...] = ()
+    queue: str | None = None
+    account: str | None = None
+    dialect: Dialect | None = None
+    directives: tuple[str, ...] = ()  # those that have no effect here
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    attached: bool = False

@@ -1,0 +1,1 @@
+"""Takes small cores of processes, and has their symbols read."""

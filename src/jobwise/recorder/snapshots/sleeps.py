@@ -1,0 +1,86 @@
+"""What sleeping threads wait in, and since when, read without stopping them.
+
+The kernel does not tell how much of a time-out is left, so the tracer looks at every thread from
+time to time. A thread that has not been switched out again is still in the same sleep.
+"""
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from jobwise.recorder.syscalls.abi import X86_64, Syscall
+from jobwise.system import procfs
+
+MIN_INTERVAL, LONG_INTERVAL = 0.1, 1.0
+# Of one CPU: the first up to the long interval, and the second however many threads there are.
+CPU_SHARE, MAX_CPU_SHARE = 0.001, 0.01
+_READS = ("read", "readv")
+
+
+class Sleeper(NamedTuple):
+    call: Syscall
+    sp: int
+    pc: int
+
+
+def sleeper(tid: int) -> Sleeper | None:
+    """None if the thread is running, is in no system call or may not be read."""
+    words = procfs.read(tid, "syscall").split()
+    if len(words) != 9:
+        return None
+    *arguments, sp, pc = (int(word, 16) for word in words[1:])
+    return Sleeper(Syscall(X86_64.names.get(int(words[0]), ""), tuple(arguments)), sp, pc)
+
+
+class _Sleep(NamedTuple):
+    switches: int
+    reads: int | None  # those that the thread had finished, if it sleeps in another
+    since: float
+
+
+class Sleeps:
+    def __init__(self) -> None:
+        self.next_look = 0.0
+        self._seen: dict[int, _Sleep] = {}  # by thread
+
+    def look(self, tids: Iterable[int]) -> None:
+        began, seen = time.thread_time(), {}
+        for tid in tids:
+            status = procfs.read(tid, "status")
+            if b"\nState:\tS" in status:
+                switches, earlier = _switches(status), self._seen.get(tid)
+                is_same = earlier and earlier.switches == switches
+                seen[tid] = earlier if earlier and is_same else _new_sleep(tid, switches)
+        self._seen = seen
+        cost = time.thread_time() - began
+        interval = max(MIN_INTERVAL, min(cost / CPU_SHARE, LONG_INTERVAL), cost / MAX_CPU_SHARE)
+        self.next_look = time.monotonic() + interval
+
+    def start_of_last(self, tid: int, call: str) -> float:
+        """When a thread that has just stopped in this call fell asleep: never too early."""
+        if (sleep := self._seen.pop(tid, None)) is None:
+            return time.monotonic()
+        # The stop is one more switch. A terminal's read may add others, as it pages its buffer in.
+        is_same = _switches(procfs.read(tid, "status")) == sleep.switches + 1 or (
+            call in _READS and sleep.reads is not None and _reads(tid) == sleep.reads + 1
+        )
+        return sleep.since if is_same else time.monotonic()
+
+
+def _new_sleep(tid: int, switches: int) -> _Sleep:
+    asleep = sleeper(tid)
+    if not (asleep and asleep.call.name in _READS):
+        return _Sleep(switches, None, time.monotonic())
+    reads = _reads(tid)
+    # The count belongs to this sleep only if the thread has not moved meanwhile.
+    is_still = sleeper(tid) and _switches(procfs.read(tid, "status")) == switches
+    return _Sleep(switches, reads if is_still else None, time.monotonic())
+
+
+def _reads(tid: int) -> int | None:
+    words = procfs.read(tid, f"task/{tid}/io").split()
+    return int(words[5]) if words else None
+
+
+def _switches(status: bytes) -> int:
+    return int(status.partition(b"\nvoluntary_ctxt_switches:")[2].partition(b"\n")[0] or -1)

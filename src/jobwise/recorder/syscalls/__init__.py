@@ -1,0 +1,1 @@
+"""Finishes the system calls that tracing interrupts."""

@@ -1,0 +1,1 @@
+"""The tracer: the process that follows a job's processes with ptrace."""

@@ -1,0 +1,1 @@
+"""Why a job has not started, and when it may."""

@@ -1,0 +1,170 @@
+"""What is to be had on a node, and where a request fits."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
+from typing import NamedTuple
+
+from jobwise.model.job.spec import Resources
+from jobwise.model.pool.policy import Access
+from jobwise.model.pool.queue import Share
+
+WHOLE_CARD = 1000  # a card is shared in thousandths, so that sums are exact
+SEVERAL = -1  # in place of a uid
+
+# The nodes that a job's requirements allow, each with its rank. None: all, equally.
+Preferences = Mapping[str, float] | None
+
+
+class Claim(NamedTuple):
+    node: str
+    ranks: int
+    cpus: int
+    memory: int | None
+    cards: tuple[str, ...]
+    card_part: int
+
+
+class Room(NamedTuple):
+    name: str
+    cpus: int
+    memory: int
+    cards: dict[str, int]
+    access: Access = "shared"
+    tenants: int = 0  # leases that are there
+    user: int = SEVERAL  # whose they are
+
+    def is_open_to(self, uid: int) -> bool:
+        return self.access != "single-user" or not self.tenants or self.user == uid
+
+    def without(self, claim: Claim, uid: int) -> "Room":
+        return Room(
+            self.name,
+            self.cpus - claim.cpus,
+            self.memory - (claim.memory or 0),
+            self._cards_with(claim.cards, -claim.card_part),
+            self.access,
+            self.tenants + 1,
+            SEVERAL if self.tenants and self.user != uid else uid,
+        )
+
+    def after(self, share: Share) -> "Room":
+        """Once that share has been given back."""
+        return Room(
+            self.name,
+            self.cpus + len(share.slots),
+            self.memory + (share.memory or 0),
+            self._cards_with(share.cards, share.card_part),
+            self.access,
+            self.tenants - 1,
+            self.user,
+        )
+
+    def and_also(self, other: "Room") -> "Room":
+        """What is to be had at both of two times."""
+        users = {room.user for room in (self, other) if room.tenants}
+        return Room(
+            self.name,
+            min(self.cpus, other.cpus),
+            min(self.memory, other.memory),
+            {card: min(free, other.cards[card]) for card, free in self.cards.items()},
+            self.access,
+            max(self.tenants, other.tenants),
+            users.pop() if len(users) == 1 else SEVERAL,
+        )
+
+    def _cards_with(self, cards: tuple[str, ...], part: int) -> dict[str, int]:
+        if not cards:
+            return self.cards
+        return {card: free + part if card in cards else free for card, free in self.cards.items()}
+
+
+def plan(wanted: Resources, rooms: Iterable[Room], preferences: Preferences) -> list[Claim] | None:
+    """All the nodes that the job needs, or none. It gets as few as will do, and the first such."""
+    if wanted.exclusive:  # it takes all of a node, so waste the least
+        rooms = sorted(rooms, key=lambda room: room.cpus)
+    if preferences is not None:
+        allowed = (room for room in rooms if room.name in preferences)
+        rooms = sorted(allowed, key=lambda room: -preferences[room.name])
+    ranks, count = wanted.total_ranks, wanted.nodes or 1
+    able, chosen = [], []
+    for room in rooms:
+        if most := most_ranks(wanted, room):
+            able.append((room, most))
+            if most * count >= ranks:
+                chosen.append((room, most))
+                if len(chosen) == count:
+                    break
+    else:
+        count = wanted.nodes or _fewest_nodes([most for _, most in able], ranks) or 0
+        if not 0 < count <= len(able):
+            return None
+        chosen = [entry for entry in able if entry[1] * count >= ranks][:count]
+        if len(chosen) < count:
+            chosen = sorted(able, key=lambda entry: -entry[1])[:count]
+    spread = _spread([most for _, most in chosen], ranks)
+    if spread is None:
+        return None
+    return [_claim(wanted, room, own) for (room, _), own in zip(chosen, spread, strict=True)]
+
+
+def wants_gpus(wanted: Resources) -> bool:
+    return bool(wanted.gpus or wanted.gpus_per_rank)
+
+
+def most_ranks(wanted: Resources, room: Room) -> int:
+    needs_it_whole = wanted.exclusive or room.access == "single-job"
+    if (needs_it_whole and room.tenants) or (wanted.memory or 0) > room.memory:
+        return 0
+    cpus = room.cpus
+    if wanted.memory_per_cpu and not wanted.memory:
+        cpus = min(cpus, room.memory // wanted.memory_per_cpu)
+    most = min((cpus - wanted.spare_cpus) // wanted.cpus, wanted.ranks_per_node or cpus)
+    if not wants_gpus(wanted):
+        return max(most, 0)
+    usable = sum(free >= _card_part(wanted) for free in room.cards.values())
+    if wanted.gpus > usable:
+        return 0
+    if wanted.gpus_per_rank and not wanted.gpus:
+        most = min(most, usable // wanted.gpus_per_rank)
+    return max(most, 0)
+
+
+def _fewest_nodes(capacities: list[int], ranks: int) -> int | None:
+    for count, most in enumerate(sorted(capacities, reverse=True), 1):
+        if (ranks := ranks - most) <= 0:
+            return count
+    return None
+
+
+def _spread(capacities: Sequence[int], ranks: int) -> list[int] | None:
+    """As evenly as the nodes allow."""
+    if sum(capacities) < ranks:
+        return None
+    spread = [min(most, ranks // len(capacities)) for most in capacities]
+    left = ranks - sum(spread)
+    for place in cycle(range(len(spread))):
+        if not left:
+            break
+        if spread[place] < capacities[place]:
+            spread[place] += 1
+            left -= 1
+    return spread
+
+
+def _card_part(wanted: Resources) -> int:
+    return max(int(wanted.gpus * WHOLE_CARD), 1) if 0 < wanted.gpus < 1 else WHOLE_CARD
+
+
+def _claim(wanted: Resources, room: Room, ranks: int) -> Claim:
+    cpus = ranks * wanted.cpus + wanted.spare_cpus
+    memory = wanted.memory or (wanted.memory_per_cpu and wanted.memory_per_cpu * cpus)
+    part = _card_part(wanted)
+    # Fill a shared card before starting on another, which keeps whole ones free.
+    usable = sorted(
+        (card for card, free in room.cards.items() if free >= part), key=room.cards.__getitem__
+    )
+    cards = usable[: math.ceil(wanted.gpus) or wanted.gpus_per_rank * ranks]
+    return Claim(
+        room.name, ranks, room.cpus if wanted.exclusive else cpus, memory, tuple(cards), part
+    )

@@ -1,0 +1,1 @@
+"""In which order jobs start, and within which limits."""

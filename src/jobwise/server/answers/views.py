@@ -1,0 +1,379 @@
+"""Answers to questions about jobs. Nothing here changes anything."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from heapq import merge
+from itertools import islice
+
+from msgspec.structs import replace
+
+from jobwise.model.failure.evidence import (
+    ArrayEvidence,
+    Evidence,
+    GoodRun,
+    SharedValue,
+    Step,
+    TaskGroup,
+    Usage,
+    total_usage,
+)
+from jobwise.model.ids import JobId
+from jobwise.model.job.spec import DISCARD, JobSpec
+from jobwise.model.job.task import Task
+from jobwise.model.pool.queue import FINISHED, Job, shown_as
+from jobwise.model.pool.settings import Home
+from jobwise.model.pool.status import JobStatus
+from jobwise.model.ranges import only
+from jobwise.model.secrets.hiding import Secrets, hidden, sources_of, sweep_of
+from jobwise.model.text import as_text, command_text
+from jobwise.scheduler.pending.waiting import why_waiting
+from jobwise.server.answers.sweeps import Alike, shared_values
+from jobwise.server.paging import ROWS_PER_PAGE, PageBudget, Steps, in_steps
+from jobwise.server.pool_state import PoolState
+from jobwise.store.packing import pack, unpack
+from jobwise.store.search import Filter
+from jobwise.store.store import Attempt, Listed
+from jobwise.transport.requests import (
+    Cursor,
+    Listing,
+    ListJobs,
+    OutputFile,
+    OutputFiles,
+    RemoteAttempt,
+    RemoteAttempts,
+    Selection,
+)
+
+MAX_GROUPS = 10
+MAX_LATEST = 1000
+RUNS_SEARCHED = 20  # for one of the same command that completed
+
+
+class Views:
+    def __init__(self, pool: PoolState, home: Home, is_remote: Callable[[str], bool]) -> None:
+        self._is_remote = is_remote
+        self._pool = pool
+        self._store = pool.store
+        self._home = home
+
+    def listing(self, request: ListJobs) -> Listing:
+        selection, limit = request.selection, request.limit
+        if selection.ids:
+            return self._page_of_tasks(request)
+        if limit is None:
+            wanted = Filter(selection.states, name=selection.name, user=selection.user)
+            return self.page_of_jobs(wanted, request.start)
+        limit = min(limit, MAX_LATEST)
+        ids = self._store.find(selection.states, selection.name, limit + 1, selection.user)
+        if len(ids) > limit and not selection.states:
+            # A long job matters more than the short ones that have come since.
+            running = self._store.find(["running"], selection.name, limit, selection.user)
+            shown = list(dict.fromkeys(running + ids))[:limit]
+        else:
+            shown = ids[:limit]
+        return Listing(tuple(map(self._status, sorted(shown))), len(ids) > limit)
+
+    def page_of_jobs(self, wanted: Filter, start: Cursor) -> Listing:
+        jobs, next_job = self._store.search.jobs(wanted, start.job)
+        if len(jobs) > ROWS_PER_PAGE:
+            jobs, next_job = jobs[:ROWS_PER_PAGE], jobs[ROWS_PER_PAGE]
+        return Listing(tuple(map(self._status, jobs)), rest=Cursor(next_job) if next_job else None)
+
+    def show(self, job_id: JobId) -> Steps[JobStatus]:
+        job, span = self._pool.find(job_id)
+        listed, task = self._listed(job.id), self._task(job, span.start)
+        if job.array and job_id.index is None:
+            status = _with_usage(_job_status(listed), (yield from self._largest_usage(job)))
+            status = self._at_site(replace(status, sweep=sweep_of(task.spec) or None), job.id)
+        else:
+            attempts = self._store.attempts(job.id, span.start)
+            latest = _current(job, span.start, attempts)
+            stdout, stderr = self._outputs(task, attempts[-1].steps[0] if attempts else None)
+            status = replace(
+                self._task_status(listed.job, _job_status(listed), task, attempts),
+                command=task.evidence(latest.steps if latest else ()).command,
+                output=None if stdout == DISCARD else as_text(stdout),
+                error=None if stderr == DISCARD else as_text(stderr),
+                item=task.item and as_text(task.item),
+            )
+        image = task.spec.container
+        status = replace(
+            status, cwd=as_text(task.spec.cwd), container=as_text(image) if image else None
+        )
+        return hidden(status, *sources_of(task.spec), task.argv)
+
+    def output_files(self, job_id: JobId, start: Cursor) -> OutputFiles:
+        job, span = self._pool.find(job_id)
+        spec = self._store.spec(job.id)
+        # Before a task has started, a file of that name is left over from something else.
+        rest = range(max(span.start, start.position), span.stop)
+        started = self._store.search.latest_steps(job.id, rest, ROWS_PER_PAGE + 1)
+        stdout: dict[OutputFile, None] = {}
+        stderr: dict[OutputFile, None] = {}
+        times: dict[bytes, float] = {}
+        for position, step in islice(started.items(), ROWS_PER_PAGE):
+            node = step.node if self._is_remote(step.node) else None
+            paths = self._outputs(Task(spec, job.id, position), step)
+            for files, path in zip((stdout, stderr), paths, strict=True):
+                if path != DISCARD:
+                    files[OutputFile(path, node)] = None
+                    times[path] = step.started_at or 0
+        return OutputFiles(
+            tuple(stdout),
+            tuple(file for file in stderr if file not in stdout),
+            finished=job.phases_in(span).issubset(FINISHED),
+            discarded=bool(started) and not (stdout or stderr),
+            started=times,
+            rest=Cursor(position=max(started)) if len(started) > ROWS_PER_PAGE else None,
+        )
+
+    def remote_attempts(self, job_id: int) -> RemoteAttempts:
+        scheduler = self._pool.scheduler
+        return RemoteAttempts(
+            tuple(
+                RemoteAttempt(lease.shares[0].node, lease.id, task)
+                for lease in scheduler.leases.of(job_id)
+                if self._is_remote(lease.shares[0].node)
+                for task in lease.tasks
+                if scheduler.jobs[job_id].phase_of(task) == "running"
+            )
+        )
+
+    def task_evidence(self, job: Job, position: int, live: tuple[Step, ...] = ()) -> Evidence:
+        if job.hold_reason and job.phase_of(position) == "held":  # its spec may be the trouble
+            waiting = why_waiting(self._pool.scheduler, job, only(position))
+            shown = str(JobId(job.id, job.index_at(position)))
+            return Evidence(shown, name=self._listed(job.id).name, waiting=waiting)
+        attempts = self._store.attempts(job.id, position)
+        task = self._task(job, position)
+        if latest := _current(job, position, attempts):
+            evidence = task.evidence(live or latest.steps, len(attempts))
+            if any(step.output for step in evidence.steps):
+                return replace(evidence, good_run=self._good_run(job, task))
+            step = next(iter(latest.steps), None)  # a live one does not name its outputs
+            return replace(
+                evidence, own_run=self._run_of(task, step) if task.has_own_files else None
+            )
+        evidence = task.evidence(attempt=len(attempts) + 1)
+        if job.phase_of(position) == "cancelled":
+            return replace(evidence, cancelled=job.cancellation)
+        return replace(evidence, waiting=why_waiting(self._pool.scheduler, job, only(position)))
+
+    def array_evidence(self, job: Job) -> Steps[ArrayEvidence]:
+        job, spec = unpack(pack(job), Job), self._store.spec(job.id)  # it goes on between the steps
+        alike: dict[tuple[str, str | None], Alike] = defaultdict(Alike)
+        for number, span in enumerate(in_steps(job.everything)):
+            if number:
+                yield
+            places = self._store.search.places(job.id, span)
+            for cause, positions in job.causes.items():
+                if cause != "cancelled":
+                    for position in positions.each_in(span):
+                        alike[cause, places.get(position)].add(position, spec.grid)
+        if cancelled := job.causes.get("cancelled"):  # perhaps millions, and all alike
+            alike["cancelled", None] = Alike.without_values(cancelled)
+        order = sorted(alike, key=lambda key: (key[0] == "cancelled", -alike[key].count))
+        usage = yield from self._largest_usage(job)
+        completed = (
+            job.tasks["completed"].within(job.everything) if "completed" in job.tasks else []
+        )
+
+        def shared(keys: list[tuple[str, str | None]]) -> tuple[SharedValue, ...]:
+            failed = [alike[key] for key in keys if key[0] != "cancelled"]
+            return shared_values(spec.grid, failed, completed, str)
+
+        groups = tuple(
+            TaskGroup(
+                alike[key].count,
+                tuple(job.index_at(one) or 0 for one in alike[key].first),
+                self.task_evidence(job, alike[key].first[0]),
+                shared([key]),
+            )
+            for key in order[:MAX_GROUPS]
+        )
+        return ArrayEvidence(
+            str(job.id),
+            self._listed(job.id).name,
+            job.counts(),
+            groups,
+            ungrouped=sum(alike[key].count for key in order[MAX_GROUPS:]),
+            resources=job.resources,
+            usage=usage,
+            shared=shared(order),
+        )
+
+    def _largest_usage(self, job: Job) -> Steps[Usage]:
+        usage, start = Usage(), 0
+        while tried := self._store.search.tried(job.id, start, 1):
+            if start:
+                yield
+            span = next(in_steps(job.everything[tried[0] :]))
+            usage, start = self._store.search.largest_usage(job.id, span, usage), span.stop
+        return usage
+
+    def _status(self, job: int) -> JobStatus:
+        return self._at_site(_job_status(self._listed(job)), job)
+
+    def _page_of_tasks(self, request: ListJobs) -> Listing:
+        selection, start, page = request.selection, request.start, PageBudget()
+        found: list[JobStatus] = []
+        for place, job_id in enumerate(selection.ids[start.job :], start.job):
+            if page.is_full:
+                return Listing(tuple(found), rest=Cursor(place))
+            job, span = self._pool.find(job_id)
+            if place == start.job:
+                span = range(max(span.start, start.position), span.stop)
+            listed, spec = self._listed(job.id), self._store.spec(job.id)
+            page.add_spec(spec)
+            positions = _chosen_tasks(job, listed.name, span, selection, max(page.room, 1) + 1)
+            whole, items = _job_status(listed), self._store.items(job.id, positions)
+            secrets = Secrets(*sources_of(spec))
+            for position in positions:
+                if len(found) == request.limit:
+                    return Listing(tuple(found), more=True)
+                if page.is_full and position != positions[0]:
+                    return Listing(tuple(found), rest=Cursor(place, position))
+                task = Task(spec, job.id, position, items.get(position))
+                attempts = self._store.attempts(job.id, position)
+                status = self._task_status(job, whole, task, attempts)
+                found.append(secrets.adding(task.argv).hide_in(status))
+                page.add_row(len(found[-1].command) + len(task.item or b""))
+        return Listing(tuple(found))
+
+    def _task_status(
+        self, job: Job, whole: JobStatus, task: Task, attempts: list[Attempt]
+    ) -> JobStatus:
+        parameters = task.parameters()
+        status = replace(
+            _task_status(job, whole, task.position, attempts), parameters=parameters or None
+        )
+        if task.spec.array and not task.spec.dialect:
+            status = replace(status, command=command_text(task.argv))
+        return self._at_site(status, task.job, task.position)
+
+    def _at_site(self, status: JobStatus, job: int, position: int | None = None) -> JobStatus:
+        if status.site is None:
+            return status
+        leases = self._pool.scheduler.leases.of(job)
+        receipts = (one.receipt for one in leases if position is None or position in one.tasks)
+        return replace(status, site_id=next(filter(None, receipts), None))
+
+    def _good_run(self, job: Job, task: Task) -> GoodRun | None:
+        runs: Iterable[tuple[Job, int]]
+        if completed := job.tasks.get("completed"):
+            runs = ((job, position) for position in islice(completed, RUNS_SEARCHED))
+        else:
+            earlier = self._store.search.completed_before(job.id, RUNS_SEARCHED)
+            same = (one for one in earlier if _runs_the_same(self._store.spec(one), task.spec))
+            runs = ((self._pool.find(JobId(one))[0], 0) for one in same)
+        for good, position in runs:
+            steps = self._store.search.latest_steps(good.id, range(position, position + 1), 1)
+            # Output is kept only of a run that hid a failure.
+            if (step := steps.get(position)) and not (step.output or step.trace.ends):
+                return self._run_of(self._task(good, position), step)
+        return None
+
+    def _run_of(self, task: Task, step: Step | None) -> GoodRun | None:
+        if not (step and step.started_at) or (step.ended_at and step.exit_code != 0):
+            return None
+        return GoodRun(task.id, self._outputs(task, step), step.started_at, step.ended_at)
+
+    def _outputs(self, task: Task, step: Step | None) -> tuple[bytes, ...]:
+        if step and step.outputs:
+            return step.outputs
+        # A job file's names are worked out on the node, when the task starts.
+        return (DISCARD, DISCARD) if task.spec.dialect else task.outputs(self._home)
+
+    def _task(self, job: Job, position: int) -> Task:
+        item = self._store.items(job.id, [position]).get(position)
+        return Task(self._store.spec(job.id), job.id, position, item)
+
+    def _listed(self, job: int) -> Listed:
+        if (listed := self._store.listed(job)) is None:
+            raise LookupError(job)
+        return listed
+
+
+def _runs_the_same(one: JobSpec, other: JobSpec) -> bool:
+    return (one.argv, one.script) == (other.argv, other.script)
+
+
+def _chosen_tasks(job: Job, name: str, span: range, selection: Selection, most: int) -> list[int]:
+    if selection.name not in (None, name) or selection.user not in (None, job.owner.user):
+        return []
+    by_phase = (
+        tasks.each_in(span)
+        for phase, tasks in job.tasks.items()
+        if not selection.states or shown_as(phase) in selection.states
+    )
+    return list(islice(merge(*by_phase), most))
+
+
+def _current(job: Job, position: int, attempts: list[Attempt]) -> Attempt | None:
+    """The attempt that the task's state comes from, if one does."""
+    return attempts[-1] if attempts and attempts[-1].state == job.phase_of(position) else None
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _with_usage(status: JobStatus, usage: Usage) -> JobStatus:
+    return replace(
+        status,
+        cpu_time_s=usage.cpu_seconds,
+        peak_memory_bytes=usage.peak_memory,
+        gpu_peak_memory_bytes=usage.gpu_peak_memory,
+        gpu_use_percent=usage.gpu_use,
+    )
+
+
+def _job_status(listed: Listed) -> JobStatus:
+    job, state = listed.job, listed.job.state
+    ending = job.ending if job.finished and not job.array else None
+    causes = sorted(job.causes, key=lambda cause: (cause == "cancelled", -len(job.causes[cause])))
+    return JobStatus(
+        str(job.id),
+        listed.name,
+        state,
+        listed.command,
+        datetime.fromtimestamp(job.submitted_at, UTC),
+        _time(job.started_at if job.array or ending or state == "running" else None),
+        _time(job.ended_at),
+        exit_code=ending.exit_code if ending else 0 if state == "completed" else None,
+        signal=ending.signal if ending else None,
+        cause=next(iter(causes), "ok" if job.finished else None),
+        attempts=job.attempts,
+        nodes=job.nodes,
+        counts=job.counts() if job.array else None,
+        cpus=job.resources.cpus,
+        ranks=job.resources.ranks,
+        gpus=job.resources.gpus,
+        memory_limit_bytes=job.resources.memory,
+        time_limit_s=job.resources.time_limit,
+        user=job.owner.user or None,
+        queue=job.queue,
+        site=job.site,
+    )
+
+
+def _task_status(job: Job, whole: JobStatus, position: int, attempts: list[Attempt]) -> JobStatus:
+    latest = _current(job, position, attempts)
+    step = latest.steps[0] if latest else Step("")
+    cancellation = job.cancellation if job.phase_of(position) == "cancelled" else None
+    return replace(
+        _with_usage(whole, total_usage(latest.steps) if latest else Usage()),
+        id=str(JobId(job.id, job.index_at(position))),
+        state=job.state_of(position),
+        started_at=_time(step.started_at),
+        ended_at=_time(step.ended_at or (cancellation.at if cancellation else None)),
+        exit_code=step.exit_code,
+        signal=step.signal,
+        cause=job.cause_of(position),
+        attempts=len(attempts),
+        nodes=tuple(dict.fromkeys(one.node for one in latest.steps)) if latest else (),
+        counts=None,
+        memory_limit_bytes=step.memory_limit or job.resources.memory,
+        time_limit_s=step.time_limit or job.resources.time_limit,
+    )

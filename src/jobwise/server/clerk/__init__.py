@@ -1,0 +1,1 @@
+"""The process that acts as a job's owner for the server."""

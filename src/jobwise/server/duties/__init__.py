@@ -1,0 +1,1 @@
+"""The server's work that runs as a job's owner, through a clerk."""

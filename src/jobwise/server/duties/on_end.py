@@ -1,0 +1,82 @@
+"""Runs the command that a job's owner gave for its end. The clerk sees that it runs once."""
+
+import logging
+from collections import Counter
+from functools import partial
+from itertools import islice
+
+from jobwise.model.ids import JobId
+from jobwise.scheduler.effects import Effects
+from jobwise.server.call_router import CallRouter
+from jobwise.server.duties.duty import Duty
+from jobwise.server.pool_state import PoolState
+from jobwise.transport import calls
+
+MAX_AT_ONCE = 4
+MAX_RETRIES = 3  # with a new clerk
+
+log = logging.getLogger(__name__)
+
+
+class OnEndDuty(Duty):
+    def __init__(self, pool: PoolState, router: CallRouter) -> None:
+        super().__init__()
+        self._pool, self._router = pool, router
+        self._asked: set[int] = set()
+        self._retries = Counter[int]()
+        self._spent: list[tuple[int, str]] = []  # jobs and spools, to discard after the commit
+        self.reset()
+
+    @property
+    def is_in_the_middle(self) -> bool:
+        return bool(self.owed or self.results)
+
+    @property
+    def needs_the_server(self) -> bool:
+        """A job at a site ends unseen unless somebody looks."""
+        leases = self._pool.scheduler.leases
+        return any(leases.of(job) for job in self._pool.to_announce)
+
+    def note(self, effects: Effects) -> None:
+        for job in self._pool.to_announce.intersection(effects.jobs):
+            (self.owed.add if effects.jobs[job].finished else self.owed.discard)(job)
+        for job, spool in self._spent:
+            user = self._pool.user_of(job)
+            self._router.call_clerk(user, calls.Discard(spool), lambda _: None)
+        self._spent.clear()
+
+    def reset(self) -> None:
+        self._asked.clear()
+        self._spent.clear()
+        jobs = self._pool.scheduler.jobs
+        self.owed = {job for job in self._pool.to_announce if job not in jobs or jobs[job].finished}
+
+    def send(self) -> None:
+        pool = self._pool
+        for job in islice(sorted(self.owed - self._asked), MAX_AT_ONCE - len(self._asked)):
+            self._asked.add(job)
+            ended, spool = pool.find(JobId(job))[0], self._spool_of(job)
+            question = calls.Announce(pool.store.spec(job), job, ended.state, pool.home.path, spool)
+            arrived = partial(self._arrived, job, spool)
+            self._router.call_clerk(pool.user_of(job), question, arrived)
+
+    def _spool_of(self, job: int) -> str:
+        """Each rerun has an end of its own."""
+        reruns = self._pool.find(JobId(job))[0].reruns
+        return f"on-end-{self._pool.store.pool_id}-{job}-{reruns}"
+
+    def _arrived(self, job: int, spool: str, result: calls.Result) -> None:
+        def take_in() -> None:
+            self._asked.discard(job)
+            if isinstance(result, calls.Failed):
+                if result.again and self._retries[job] < MAX_RETRIES:
+                    self._retries[job] += 1
+                    return
+                log.warning("The --on-end command of job %d failed: %s", job, result.reason)
+            del self._retries[job]
+            self._spent.append((job, spool))
+            if job in self.owed and spool == self._spool_of(job):  # else it has been queued again
+                self.owed.remove(job)
+                self._pool.announced(job)
+
+        self.results.append((None, take_in))

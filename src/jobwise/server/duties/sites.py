@@ -1,0 +1,227 @@
+"""Hands jobs to their sites, and follows them there.
+
+The lease is the committed intent. A site needs no server once it has the job, so an idle server
+leaves, and the next one catches up before it answers a question about that job.
+"""
+
+import logging
+import math
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from jobwise.model.job.spec import Dependency
+from jobwise.model.pool.journal import Entry, Returned, Started
+from jobwise.model.pool.queue import Job, Lease
+from jobwise.model.pool.sites import SiteSubmission, SiteUpdate
+from jobwise.scheduler.effects import Effects
+from jobwise.server.call_router import CallRouter
+from jobwise.server.duties.duty import Duty
+from jobwise.server.pool_state import PoolState
+from jobwise.transport import calls
+
+# Between two status queries: short after a change, and longer while nothing happens.
+MIN_INTERVAL, MAX_INTERVAL, GROWTH = 0.5, 30.0, 1.3
+FRESH_FOR = 2.0
+
+log = logging.getLogger(__name__)
+
+Key = tuple[int, str]  # an owner and a site
+
+
+@dataclass(slots=True)
+class _Round:
+    leases: set[int]
+    due: float = 0
+    interval: float = MIN_INTERVAL
+    asked_at: float | None = None  # of the query that is under way
+    heard_at: float = -math.inf  # when the last answered query began
+
+
+class SiteDuty(Duty):
+    def __init__(self, pool: PoolState, router: CallRouter) -> None:
+        super().__init__()
+        self._pool, self._router = pool, router
+        self._rounds: dict[Key, _Round] = {}
+        self._not_handed_over: set[int] = set()
+        self.about_to_go: set[int] = set()  # with the next commit
+        self.reset()
+
+    @property
+    def due(self) -> float:
+        waits = (one.due for one in self._rounds.values() if one.asked_at is None and one.leases)
+        return min([super().due, *waits])
+
+    @property
+    def is_in_the_middle(self) -> bool:
+        return bool(self.results) or any(one.asked_at for one in self._rounds.values())
+
+    @property
+    def needs_the_server(self) -> bool:
+        """For as long as something is yet to be done at a site, or waits here for a job there."""
+        scheduler = self._pool.scheduler
+        leases = [lease for key in self._rounds for lease in self._leases(key)]
+        if any(not one.receipt or one.cancelled.keys() & one.tasks for one in leases):
+            return True
+        away = {lease.job for lease in leases}
+        return bool(away) and any(
+            "pending" in job.tasks and any(one.job in away for one in job.waits.awaiting)
+            for job in scheduler.jobs.values()
+        )
+
+    def is_stale(self, uid: int, asked_at: float) -> bool:
+        """If that user's news of a site is too old for a question, this sends for more."""
+        stale = [
+            one
+            for (owner, _), one in self._rounds.items()
+            if owner == uid and one.leases and one.heard_at < asked_at - FRESH_FOR
+        ]
+        for one in stale:
+            one.due = 0
+        return bool(stale)
+
+    def note(self, effects: Effects) -> None:
+        changed = [job for job in effects.jobs.values() if job.site]
+        for job in changed:
+            (
+                self._not_handed_over.add
+                if "pending" in job.tasks
+                else self._not_handed_over.discard
+            )(job.id)
+            for lease in self._pool.scheduler.leases.of(job.id):
+                self._follow(job, lease)
+        if self._not_handed_over and (effects.jobs or effects.leases):
+            self._hand_over_those_ready()
+
+    def reset(self) -> None:
+        scheduler = self._pool.scheduler
+        for one in self._rounds.values():
+            one.leases.clear()
+        self._not_handed_over.clear()
+        self.note(Effects(jobs=scheduler.jobs))
+
+    def send(self) -> None:
+        now = time.monotonic()
+        for key, one in self._rounds.items():
+            if one.asked_at is None and one.due <= now and (leases := self._leases(key)):
+                one.asked_at, one.due = now, math.inf
+                question = calls.Tend(tuple(map(self._submission, leases)))
+                user = self._pool.user_of(leases[0].job)
+                self._router.call_clerk(user, question, partial(self._arrived, key))
+
+    def _follow(self, job: Job, lease: Lease) -> None:
+        one = self._rounds.setdefault((job.owner.uid, job.site or ""), _Round(set()))
+        has_orders = not (lease.held | lease.cancelled.keys()).isdisjoint(lease.tasks)
+        if lease.id not in one.leases or has_orders:
+            one.due = 0
+        one.leases.add(lease.id)
+        one.interval = MIN_INTERVAL
+
+    def _leases(self, key: Key) -> list[Lease]:
+        by_id = self._pool.scheduler.leases.by_id
+        self._rounds[key].leases &= by_id.keys()
+        return [by_id[lease] for lease in sorted(self._rounds[key].leases, reverse=True)]
+
+    def _hand_over_those_ready(self) -> None:
+        jobs = self._pool.scheduler.jobs
+        for job in sorted(self._not_handed_over):
+            if self._is_ready(jobs[job]):
+                self._not_handed_over.remove(job)
+                self.about_to_go.add(job)
+                self.results.append((job, partial(self._hand_over, job)))
+
+    def _hand_over(self, job_id: int) -> None:
+        self.about_to_go.discard(job_id)
+        job, site = self._pool.scheduler.jobs.get(job_id), self._pool.store.origin(job_id).site
+        if job and site and "pending" in job.tasks and self._is_ready(job):
+            self._pool.scheduler.hand_over(job, site, time.time())
+
+    def _is_ready(self, job: Job) -> bool:
+        """What the site cannot wait for, because it is not there, is waited for here."""
+        return all(self._receipt_of(job, dependency) for dependency in job.waits.awaiting)
+
+    def _receipt_of(self, job: Job, dependency: Dependency) -> str | None:
+        scheduler = self._pool.scheduler
+        other, leases = scheduler.jobs[dependency.job], list(scheduler.leases.of(dependency.job))
+        is_there = (other.site, other.owner) == (job.site, job.owner) and len(leases) == 1
+        return leases[0].receipt if is_there and not self._comes_back(other) else None
+
+    def _comes_back(self, first: Job) -> bool:
+        """Some of it is not at the site, or will not be: it, or one that it waits for, is held."""
+        scheduler, jobs, seen = self._pool.scheduler, [first], {first.id}
+        for job in jobs:
+            is_held = any(
+                lease.held.intersection(lease.tasks) for lease in scheduler.leases.of(job.id)
+            )
+            if is_held or "held" in job.tasks or "pending" in job.tasks:
+                return True
+            unseen = {one.job for one in job.waits.awaiting} - seen
+            jobs += [scheduler.jobs[one] for one in unseen]
+            seen |= unseen
+        return False
+
+    def _submission(self, lease: Lease) -> SiteSubmission:
+        pool, jobs = self._pool, self._pool.scheduler.jobs
+        job, is_new = jobs[lease.job], lease.receipt is None
+        receipts = [(one, self._receipt_of(job, one)) for one in job.waits.awaiting]
+        must_follow = any(self._comes_back(jobs[one.job]) for one in job.waits.awaiting)
+        assert lease.site
+        return SiteSubmission(
+            job.id,
+            lease.id,
+            f"{pool.files_of(job.id).files_of(job.id)}/site-{lease.id}",
+            lease.site,
+            tuple(lease.tasks),
+            lease.receipt,
+            pool.store.spec(job.id) if is_new else None,
+            pool.store.items(job.id, lease.tasks) if is_new else {},
+            tuple((one, receipt) for one, receipt in receipts if receipt and is_new),
+            lease.rerun,
+            {task: lease.cancelled[task].detail for task in lease.tasks if task in lease.cancelled},
+            tuple(task for task in lease.tasks if must_follow or task in lease.held),
+        )
+
+    def _arrived(self, key: Key, result: calls.Result) -> None:
+        one = self._rounds[key]
+        if isinstance(result, calls.Failed):
+            log.warning("Cannot follow the jobs at %s: %s", key[1], result.reason)
+        for lease in self._leases(key):
+            update = (
+                result.updates.get(lease.id, SiteUpdate(remark=lease.remark))
+                if isinstance(result, calls.Tended)
+                else SiteUpdate(remark=result.reason if isinstance(result, calls.Failed) else None)
+            )
+            self.results.append((lease.job, partial(self._take_in, lease.id, update)))
+
+        def end_round() -> None:
+            one.heard_at, one.asked_at = one.asked_at or one.heard_at, None
+            # Never at once, even for new orders: a site that ignores one must not be hammered.
+            pause = one.interval if one.due else MIN_INTERVAL / 2
+            one.due, one.interval = (
+                time.monotonic() + pause,
+                min(one.interval * GROWTH, MAX_INTERVAL),
+            )
+
+        self.results.append((None, end_round))
+
+    def _take_in(self, lease_id: int, update: SiteUpdate) -> None:
+        scheduler, now = self._pool.scheduler, time.time()
+        if (lease := scheduler.leases.by_id.get(lease_id)) is None:
+            return
+        job, told = scheduler.jobs[lease.job], (update.remark, update.stuck)
+        if (update.receipt and not lease.receipt) or told != (lease.remark, lease.stuck):
+            lease.receipt = lease.receipt or update.receipt
+            lease.remark, lease.stuck = told
+            scheduler.leases.save(lease)
+        entries = [entry for entry in update.entries if _is_news(job, entry)]
+        if update.refusal:
+            scheduler.hold(job, job.everything, now)
+            job.hold_reason = f"{job.site} refused it: {update.refusal}"
+            entries.append(Returned(tuple(lease.tasks)))
+        if entries:
+            scheduler.report(job, lease.id, job.site or "", entries, now)
+
+
+def _is_news(job: Job, entry: Entry) -> bool:
+    """A site tells of a start again each time that it is asked."""
+    return not isinstance(entry, Started) or job.phase_of(entry.position) == "leased"

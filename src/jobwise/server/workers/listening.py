@@ -1,0 +1,73 @@
+"""Opens the pool to other machines: its keys, its port, and the join file that holds both."""
+
+import contextlib
+import hashlib
+import ipaddress
+import os
+import socket
+
+import msgspec
+from msgspec.structs import replace
+
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.pool.settings import Home
+from jobwise.system.files import write_private
+from jobwise.transport.envelope import PROTOCOL
+from jobwise.transport.keys import Keys, read_invitation
+from jobwise.transport.link import Hub
+from jobwise.transport.orders import FromWorker
+from jobwise.transport.worker_settings import Invitation
+
+_EVERY_ADDRESS = ("0.0.0.0", "::")
+
+
+class Listener:
+    def __init__(self, hub: Hub[FromWorker], home: Home, pool: str, host: str, port: int) -> None:
+        """With port 0 it takes the one that it had last time, so that workers find it again."""
+        try:
+            self._secret = _secret(home)
+            keys = Keys.from_seed(self._secret)
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self.host = str(socket.getaddrinfo(host, None, family)[0][4][0])
+            is_name = host != self.host and host != "localhost"
+            if is_name and ipaddress.ip_address(self.host).is_loopback:  # as Debian names its host
+                raise InvalidRequest(
+                    f"Here {host} stands for {self.host}, which no other machine can reach.",
+                    "Listen on 0.0.0.0, or on this machine's own address.",
+                )
+            self.port = 0
+            if not port:
+                with contextlib.suppress(InvalidRequest, OSError):
+                    former = read_invitation(home.join_file).port
+                    self.port = hub.listen(self.host, former, keys, heartbeats=True)
+            self.port = self.port or hub.listen(self.host, port, keys, heartbeats=True)
+            self.name = socket.gethostname() if self.host in _EVERY_ADDRESS else self.host
+            self._hub = hub
+            self._invitation = invitation = Invitation(
+                PROTOCOL, pool, home.path, self.name, self.port, keys.hub_public, keys.spoke_secret
+            )
+            write_private(
+                home.join_file, msgspec.json.format(msgspec.json.encode(invitation)) + b"\n"
+            )
+        except OSError as error:
+            where = f"{host}:{port}" if port else host
+            raise InvalidRequest(
+                f"Cannot listen on {where}: {error.strerror}.",
+                "Give an address of this machine, and a free port.",
+            ) from error
+
+    def invite(self, pilot: str) -> Invitation:
+        """The same each time, so that a pilot can rejoin the next server."""
+        keys = Keys.from_seed(self._secret + f"pilot {pilot}".encode())
+        self._hub.admit(keys, pilot)
+        return replace(self._invitation, key=keys.spoke_secret)
+
+    def seed_for(self, lease: int) -> bytes:
+        return hashlib.sha256(self._secret + b"lease %d" % lease).digest()
+
+
+def _secret(home: Home) -> bytes:
+    with contextlib.suppress(FileExistsError):
+        write_private(home.secret, os.urandom(32), replace=False)
+    with open(home.secret, "rb") as file:
+        return file.read()

@@ -1,0 +1,310 @@
+"""The server's dealings with workers: who is connected as which node, and what each is told."""
+
+import contextlib
+import logging
+import math
+import os
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import zmq
+from msgspec.structs import replace
+
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.job.context import Context
+from jobwise.model.job.validation import MAX_CPUS
+from jobwise.model.pool.settings import Home, Runtime, ServerSettings
+from jobwise.model.text import counted
+from jobwise.model.units import MAX_SIZE, format_duration
+from jobwise.model.users import User
+from jobwise.server.pool_state import PoolState
+from jobwise.server.workers.listening import Listener
+from jobwise.server.workers.local import LocalWorker
+from jobwise.transport import orders
+from jobwise.transport.framing import BadMessage
+from jobwise.transport.link import Event, Hub
+from jobwise.transport.orders import Assign, Condition, FromServer, FromWorker, Hello, Leave
+from jobwise.transport.requests import ChangeNode
+
+log = logging.getLogger(__name__)
+
+News = FromWorker | BadMessage | Event
+
+
+class Joined(NamedTuple):
+    peer: bytes
+    hello: Hello
+
+
+class Nodes:
+    def __init__(self, pool: PoolState, home: Home, runtime: Runtime, poller: zmq.Poller) -> None:
+        self._pool, self._home, self._pool_id = pool, home, pool.store.pool_id
+        self._hub = Hub[FromWorker](self._pool_id, FromWorker)
+        self._hub.bind_locally(runtime.worker_endpoint(self._pool_id))
+        for source in self._hub.sockets:
+            poller.register(source, zmq.POLLIN)
+        self.local = LocalWorker(self._pool_id, home, runtime)
+        self.joined: dict[str, Joined] = {}
+        self.listening: Listener | None = None
+        self.settings = ServerSettings()
+        self._others: set[str] = set()  # every node in the pool but the server's own
+        self._absent_since: dict[str, float] = {}
+        self._names: dict[bytes, str] = {}  # by peer; some may have left since
+        self.pilots: dict[str, int] = {}  # those that may join, each with its owner
+
+    @property
+    def local_pid(self) -> int | None:
+        joined = self.joined.get(self.local.offer.name)
+        return joined.hello.pid if joined and joined.hello.is_own else None
+
+    @property
+    def local_is_missing(self) -> bool:
+        # Even with no CPUs to offer, it is needed to report on the jobs that it has.
+        name = self.local.offer.name
+        wanted = self.local.offer.cpus or self._pool.scheduler.leases.on(name)
+        return bool(wanted) and self.local_pid is None and name not in self._others
+
+    @property
+    def has_others(self) -> bool:
+        return not (self._others - self.pilots.keys()).isdisjoint(self.joined)
+
+    @property
+    def due(self) -> float:
+        if self._hub.unreachable:
+            return 0
+        since = min(self._absent_since.values(), default=math.inf)
+        return min(self.local.next_check, since + self.settings.lost_after)
+
+    def is_remote(self, node: str) -> bool:
+        joined = self.joined.get(node)
+        return joined.hello.is_remote if joined else node in self._others
+
+    def configure(self, settings: ServerSettings) -> None:
+        if settings.listen and not self.listening:
+            self.listen(settings.listen)
+        elif settings.listen not in (None, self.settings.listen):
+            raise InvalidRequest("The server already listens elsewhere.", "Stop it first.")
+        before = self.local.offer
+        self.local.configure(settings)
+        self.settings = replace(settings, listen=settings.listen or self.settings.listen)
+        if self.local.offer != before and self.local_pid:  # its jobs go on under the next
+            self._hub.send(self.joined.pop(before.name).peer, Leave("It is being resized."))
+            self._pool.scheduler.node_left(before.name)
+        self.restore()
+
+    def offer_cpus_of(self, submitter: Context) -> None:
+        """A server that started on demand is not confined to the CPUs of whatever started it."""
+        own = os.sched_getaffinity(0)
+        if self.settings.idle_seconds is not None and not own.issuperset(submitter.cpus):
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(0, own.union(submitter.cpus))
+            if os.sched_getaffinity(0) != own:
+                self.configure(self.settings)
+
+    def listen(self, address: tuple[str, int]) -> Listener:
+        """There, unless it listens already."""
+        if not self.listening:
+            self.listening = Listener(self._hub, self._home, self._pool_id, *address)
+            self.settings = replace(self.settings, listen=address)
+        return self.listening
+
+    def restore(self) -> None:
+        """Tell the scheduler about the nodes, which it forgets when it is reloaded."""
+        scheduler, stored = self._pool.scheduler, self._pool.store.nodes()
+        self._others = {offer.name for offer in stored}
+        for name, offer in {one.name: one for one in (self.local.offer, *stored)}.items():
+            scheduler.expect_node(name, offer)
+        for name in self._others - self.joined.keys():
+            self._absent_since.setdefault(name, time.monotonic())
+
+    def give_up_on_absent(self) -> None:
+        scheduler, patience = self._pool.scheduler, self.settings.lost_after
+        for name, since in list(self._absent_since.items()):
+            if since + patience <= time.monotonic():
+                del self._absent_since[name]
+                reason = f"{name} was out of reach for {format_duration(patience)}"
+                scheduler.node_gone(name, reason, time.time())
+        # Jobs on another server's own worker mean that the pool was taken over from its host.
+        here = self.local.offer.name
+        for name in scheduler.cluster.nodes.keys() - self._others - {here}:
+            scheduler.node_gone(name, f"{here} took the pool over from {name}", time.time())
+
+    def supervise(self) -> None:
+        self.local.supervise(missing=self.local_is_missing)
+
+    def receive(self) -> list[tuple[bytes, News]]:
+        return self._hub.receive()
+
+    def name_of(self, peer: bytes) -> str | None:
+        joined = self.joined.get(self._names.get(peer, ""))
+        return joined.hello.offer.name if joined and joined.peer == peer else None
+
+    def may_act_for(self, node: str | None, user: User | None) -> bool:
+        """A pilot, and a worker that root did not start, speak for one user alone."""
+        joined = self.joined.get(node or "")
+        if joined is None or (self._pool.is_shared and user is None):
+            return False
+        return user is None or joined.hello.offer.owner in (None, user.uid)
+
+    def handle(self, peer: bytes, message: News) -> None:
+        name = self.name_of(peer)
+        match message:
+            case Hello():
+                self._greet(peer, message)
+            case orders.Report() if name == message.node and self._is_for_its_owner(message):
+                self._pool.report(message)
+            case BadMessage():
+                log.warning("A worker was refused: %s", message)
+                self._hub.send(peer, Leave(str(message)))
+            case Condition() if name:
+                self._note_condition(name, message)
+            case orders.Goodbye() if name:
+                self._remove(name)
+            case Event.DISCONNECTED:
+                self._names.pop(peer, None)
+                for gone in [name for name, joined in self.joined.items() if joined.peer == peer]:
+                    self._note_absence(gone)
+
+    def _note_absence(self, name: str) -> None:
+        log.info("The worker on %s is out of reach", name)
+        del self.joined[name]
+        self._pool.scheduler.node_left(name)
+        if name in self._others:
+            self._absent_since[name] = time.monotonic()
+
+    def change(self, request: ChangeNode) -> None:
+        name, scheduler = request.name, self._pool.scheduler
+        if name not in self._others and name != self.local.offer.name:
+            raise InvalidRequest(
+                f"The pool has no node named {name}.", "`jobwise nodes` lists them."
+            )
+        running = scheduler.cluster.node(name).shares
+        if request.order.then_leave and running and not request.cancel_jobs:
+            raise InvalidRequest(
+                f"{name} still has {counted(len(running), 'running job')}.",
+                "Let them end after `jobwise worker drain`, or add --cancel-jobs.",
+            )
+        if name in self.joined:
+            # Our own worker is stopped by giving it no CPUs, or it would only be replaced.
+            is_own = self.joined[name].hello.is_own
+            order = (
+                orders.Drain(draining=False)
+                if is_own and request.order.then_leave
+                else request.order
+            )
+            self._hub.send(self.joined[name].peer, order)
+            cards = scheduler.cluster.node(name).foreign_cards
+            self._note_condition(name, Condition(order.draining, request.order.then_leave, cards))
+        elif request.order.then_leave and name in self._others:
+            self._remove(name)
+        elif not request.order.then_leave:
+            raise InvalidRequest(f"{name} is out of reach.", "`jobwise worker stop` removes it.")
+
+    def dismiss(self, name: str) -> None:
+        """For a pilot that is idle."""
+        if joined := self.joined.get(name):
+            self._pool.scheduler.cluster.node(name).draining = True
+            self._hub.send(joined.peer, orders.Drain(then_leave=True))
+
+    def drop_pilot(self, name: str, reason: str) -> None:
+        self.dismiss(name)
+        self.pilots.pop(name, None)
+        self._hub.revoke(name)
+        if name in self._others:
+            self._remove(name, reason)
+
+    def send(self, orders: Iterable[tuple[str, FromServer]]) -> None:
+        """An order for a node that is out of reach is dropped, and made again when it joins."""
+        for node, order in orders:
+            if isinstance(order, Assign):
+                order = replace(order, lost_after=self.settings.lost_after)
+                if (listening := self.listening) and len(order.lease.shares) > 1:
+                    seed = listening.seed_for(order.lease.id)
+                    order = replace(order, seed=seed, listen_host=listening.host)
+            if node in self.joined:
+                self._hub.send(self.joined[node].peer, order)
+
+    def answer(self, peer: bytes, message: FromServer) -> None:
+        self._hub.send(peer, message)
+
+    def ask_to_rejoin(self) -> None:
+        self._hub.broadcast(orders.Rejoin())
+
+    def close(self) -> None:
+        """Workers on other machines stay, for the next server."""
+        if self.local_pid is None:
+            self.local.abandon_start()
+        for joined in self.joined.values():
+            if not joined.hello.is_remote:
+                self._hub.send(joined.peer, Leave("The server is leaving."))
+        self._hub.close()
+        self.local.await_exit()
+
+    def hand_over(self) -> None:
+        """All workers stay, for the next server."""
+        self._hub.close()
+        if self.local_pid:
+            self.local.await_lock()
+
+    def _greet(self, peer: bytes, hello: Hello) -> None:
+        name = hello.offer.name
+        if objection := self._objection(peer, hello):
+            self._hub.send(peer, Leave(objection))
+            return
+        own_user = hello.uid if self._pool.is_shared and hello.uid else None
+        offer = replace(hello.offer, owner=self.pilots.get(name, own_user))
+        self.joined[name], self._names[peer] = Joined(peer, replace(hello, offer=offer)), name
+        self._absent_since.pop(name, None)
+        if not hello.is_own:
+            self._others.add(name)
+            self._pool.store.save_node(offer)
+        self._pool.scheduler.node_joined(offer, hello.epoch, hello.leases, time.time())
+        self._note_condition(name, hello.condition)
+        self._hub.send(peer, orders.Welcome())
+
+    def _objection(self, peer: bytes, hello: Hello) -> str | None:
+        name, own = hello.offer.name, self.local.offer
+        if not (name and 0 <= hello.offer.cpus <= MAX_CPUS and 0 <= hello.offer.memory <= MAX_SIZE):
+            return "Its name or size is impossible."
+        if self.name_of(peer) not in (None, name):
+            return "A connection serves one node."
+        # With the same journal, it is the same node, whose old connection has yet to time out.
+        rival = self.joined.get(name)
+        is_taken = rival and rival.peer != peer and rival.hello.epoch != hello.epoch
+        if (pilot := self._hub.label_of(peer)) or name in self.pilots:
+            is_expected = pilot == name and name in self.pilots and not (hello.is_own or is_taken)
+            return None if is_expected else "The pool expects no such pilot."
+        if hello.is_own:
+            return None if hello.offer == own else "It is being resized."
+        if is_taken or (name == own.name and own.cpus):
+            return f"The pool already has a node named {name}. Choose another with --name."
+        return None
+
+    def _is_for_its_owner(self, report: orders.Report) -> bool:
+        owner = self.joined[report.node].hello.offer.owner
+        if owner is None or not self._pool.is_shared:
+            return True
+        listed = self._pool.store.listed(report.job)
+        return listed is None or listed.job.owner.uid == owner
+
+    def _note_condition(self, name: str, condition: Condition) -> None:
+        node = self._pool.scheduler.cluster.node(name)
+        node.draining, node.foreign_cards = condition.draining, condition.foreign_cards
+        if condition.leaving:
+            how = (
+                "its allocation was ended"
+                if name in self.pilots
+                else f"the worker on {name} was stopped"
+            )
+            self._pool.cancel_on(name, f"when {how}")
+
+    def _remove(self, name: str, reason: str | None = None) -> None:
+        self.joined.pop(name, None)
+        self._absent_since.pop(name, None)
+        self._others.discard(name)
+        self._pool.store.remove_node(name)
+        self._pool.scheduler.node_gone(
+            name, reason or f"{name} was removed from the pool", time.time()
+        )
+        self._pool.scheduler.expect_node(name, None)
