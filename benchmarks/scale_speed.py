@@ -21,7 +21,7 @@ from jobwise.model.failure.evidence import Step
 from jobwise.model.pool.journal import Ended
 from jobwise.model.pool.settings import Home, NodeOffer
 from jobwise.transport import orders
-from jobwise.transport.envelope import Envelope, seal
+from jobwise.transport.framing import Envelope, seal
 from jobwise.transport.keys import keys_of, read_invitation
 from jobwise.transport.link import tcp_endpoint
 

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 from support.machine import build
 
-from jobwise.cli.job_files import check, convert
+from jobwise.cli.job_files.check import check, convert
 from jobwise.model.errors import InvalidRequest
 
 
@@ -19,7 +19,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 def invoke(module, text, *arguments):
     Path("job").write_text(text)
-    return CliRunner().invoke(module.command, ["job", *arguments], catch_exceptions=False)
+    return CliRunner().invoke(module, ["job", *arguments], catch_exceptions=False)
 
 
 def checked(text):

@@ -16,7 +16,7 @@ from jobwise.model.job.spec import Dependency, JobSpec
 from jobwise.model.pool.journal import Ended
 from jobwise.model.pool.queue import Job
 from jobwise.model.pool.settings import Home
-from jobwise.model.users import Origin
+from jobwise.model.pool.sites import Origin
 from jobwise.store.recovery import MAX_CHECKED_SIZE, PoolStore
 
 PAGE = 4096

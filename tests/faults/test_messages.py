@@ -13,8 +13,7 @@ from support.machine import eventually
 from jobwise.model.pool.settings import Home, NodeOffer
 from jobwise.transport import orders, requests
 from jobwise.transport.discovery import connect
-from jobwise.transport.envelope import Envelope, seal
-from jobwise.transport.framing import MAX_MESSAGE_SIZE, Channel, frame
+from jobwise.transport.framing import MAX_MESSAGE_SIZE, Channel, Envelope, frame, seal
 from jobwise.transport.keys import keys_of, read_invitation
 from jobwise.transport.link import tcp_endpoint
 

@@ -4,8 +4,7 @@ import pytest
 from support.scheduling import ADA, BOB, CY, Bench, node
 
 from jobwise.model.job.gpu import Gpu
-from jobwise.model.pool.charges import Charge
-from jobwise.model.pool.queue import Credentials
+from jobwise.model.pool.queue import Charge, Credentials
 
 
 def parts(bench, since):

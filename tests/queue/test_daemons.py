@@ -19,8 +19,7 @@ from jobwise.model.ids import JobId
 from jobwise.model.pool.settings import Home
 from jobwise.transport import requests
 from jobwise.transport.discovery import connect
-from jobwise.transport.envelope import Envelope, seal
-from jobwise.transport.framing import frame
+from jobwise.transport.framing import Envelope, frame, seal
 
 MARK_THEN_WAIT = "echo $$ >> pid$JOBWISE_JOB_ID; until [ -e go ]; do sleep 0.05; done; "
 

@@ -13,7 +13,7 @@ from jobwise.model.job.context import Context
 from jobwise.model.job.spec import JobSpec
 from jobwise.model.pool.queue import Job
 from jobwise.model.pool.settings import Home
-from jobwise.model.users import Origin
+from jobwise.model.pool.sites import Origin
 from jobwise.server.paging import ROWS_PER_PAGE, TASKS_PER_STEP
 from jobwise.store.search import JOBS_PER_STEP
 from jobwise.store.store import Store

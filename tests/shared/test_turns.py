@@ -12,7 +12,7 @@ from jobwise.server.connections import Connections
 
 CLIENTS = """
 import socket, sys
-from jobwise.transport.envelope import seal
+from jobwise.transport.framing import seal
 from jobwise.transport.framing import frame
 from jobwise.transport.requests import ListNodes
 held = [socket.socket(socket.AF_UNIX) for _ in range(%d)]

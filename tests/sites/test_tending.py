@@ -12,9 +12,10 @@ from support.machine import eventually
 
 from jobwise.client.options import build_spec
 from jobwise.model.pool.journal import Ended, Returned, Started
-from jobwise.model.pool.sites import Site, SiteSubmission
+from jobwise.model.pool.sites import Site
 from jobwise.sites import following
 from jobwise.sites.direct import tend
+from jobwise.transport.calls import SiteSubmission
 
 pytestmark = pytest.mark.xdist_group("slurm")
 

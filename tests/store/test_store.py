@@ -9,7 +9,7 @@ from jobwise.model.job.context import Context
 from jobwise.model.job.spec import JobSpec
 from jobwise.model.pool.journal import Ended, Started
 from jobwise.model.pool.queue import Job
-from jobwise.model.users import Origin
+from jobwise.model.pool.sites import Origin
 from jobwise.store.history import Place
 from jobwise.store.repair import repair
 from jobwise.store.schema import MIGRATIONS, migrate

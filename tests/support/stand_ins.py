@@ -6,8 +6,9 @@ import pwd
 import subprocess
 
 from jobwise.model.job.jobfile import DIALECTS
-from jobwise.model.pool.sites import Site, SiteSubmission
+from jobwise.model.pool.sites import Site
 from jobwise.sites.adapter import adapter_of
+from jobwise.transport.calls import SiteSubmission
 
 STAND_IN = """#!/bin/sh
 printf '%s\\n' "$@" > "$0.argv"

@@ -11,37 +11,20 @@ import click
 from jobwise.cli.terminal import say
 from jobwise.model.errors import JobwiseError
 
-# Each command's module and, where that has several, its name there. In the order of `--help`.
-COMMANDS = {
-    "run": "run",
-    "shell": "shell",
-    "submit": "submit",
-    "wait": "wait",
-    "list": "list",
-    "show": "show",
-    "logs": "logs",
-    "why": "why",
-    "record": "record",
-    "debug": "debug",
-    "bisect": "bisect",
-    "signatures": "signatures",
-    "cancel": "change:cancel",
-    "hold": "change:hold",
-    "release": "change:release",
-    "rerun": "change:rerun",
-    "update": "update",
-    "clean": "clean",
-    "check": "check",
-    "convert": "convert",
-    "nodes": "nodes",
-    "usage": "usage",
-    "top": "top",
-    "server": "server",
-    "worker": "worker",
-    "site": "site",
-    "shims": "shims",
-    "simulate": "simulate",
+# The sections of `--help`, each with its commands as COMMAND:MODULE.
+SECTIONS = {
+    "Every day": "why:failures.why run:jobs.run submit:jobs.submit list:jobs.list logs:jobs.logs"
+    " wait:jobs.wait cancel:jobs.change",
+    "More about jobs": "show:jobs.list shell:jobs.run hold:jobs.change release:jobs.change"
+    " rerun:jobs.change update:jobs.change clean:jobs.change",
+    "More about failures": "record:failures.record debug:failures.debug bisect:failures.bisect"
+    " signatures:failures.signatures",
+    "Other schedulers": "check:job_files.check convert:job_files.check site:pool.site"
+    " shims:job_files.shims",
+    "The pool": "top:pool.top nodes:pool.nodes usage:pool.nodes server:pool.server"
+    " worker:pool.worker simulate:pool.simulate",
 }
+COMMANDS = dict(word.split(":") for words in SECTIONS.values() for word in words.split())
 # What other tools call them. A guess by spelling would miss these.
 _KNOWN_AS = {
     **dict.fromkeys(("ls", "ps", "status", "stat", "queue", "jobs"), "list"),
@@ -65,16 +48,20 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module, _, name = COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(
-            importlib.import_module(f"jobwise.cli.{module}"), name or "command"
-        )
+        names = vars(importlib.import_module(f"jobwise.cli.{COMMANDS[cmd_name]}")).values()
+        command = next(c for c in names if isinstance(c, click.Command) and c.name == cmd_name)
         command.short_help = (command.help or "").partition("\n")[0]  # or click cuts it short
         if ctx.resilient_parsing:  # the shell is asking for completions
             from jobwise.cli.completion import prepare
 
             prepare(command)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, words in SECTIONS.items():
+            commands = (self.get_command(ctx, word.split(":")[0]) for word in words.split())
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:10}", c.short_help or "") for c in commands if c])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -101,9 +88,9 @@ def jobwise() -> None:
 
     \b
     Examples:
+      jobwise why slurm-123.out
       jobwise run -- ./heat mesh.h5
       jobwise submit --cpus 4 --time 1h -- ./heat mesh.h5
-      jobwise why
     """
 
 

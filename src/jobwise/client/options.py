@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from jobwise.context.capture import capture
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import parse_job_id
+from jobwise.model.job import validation
 from jobwise.model.job.arrays import Array, parse_array
-from jobwise.model.job.defaults import without_defaults
 from jobwise.model.job.grids import Axis, Grid, check_grid, grid_size
+from jobwise.model.job.placeholders import ITEM
 from jobwise.model.job.spec import (
     DISCARD,
     Dependency,
@@ -25,14 +26,7 @@ from jobwise.model.job.spec import (
     Until,
     WarningSignal,
 )
-from jobwise.model.job.task import ITEM, Task
-from jobwise.model.job.validation import (
-    MAX_ITEMS_SIZE,
-    MAX_NAME_LENGTH,
-    check_resources,
-    check_spec,
-    too_many_items,
-)
+from jobwise.model.job.task import Task, without_defaults
 from jobwise.model.text import as_text
 from jobwise.model.units import format_duration, parse_duration, parse_size
 
@@ -91,7 +85,9 @@ def build_spec(
             'Write ["./heat", "mesh.h5"] or ["sh", "-c", "..."], or use submit_file.',
         )
     argv, here = tuple(map(_word, command)), working_directory()
-    name = as_text(os.path.basename(argv[0]) if argv else b"")[:MAX_NAME_LENGTH] or "job"
+    name = (
+        as_text(os.path.basename(argv[0]) if argv else b"")[: validation.MAX_NAME_LENGTH] or "job"
+    )
     env = dict(environment)
     spec = JobSpec(name, argv, here, env, capture(argv, here, env.copy()))
     spec, items = with_options(spec, options)
@@ -178,7 +174,7 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
         hold=spec.hold or bool(given.get("hold")),
         **changes,
     )
-    check_spec(spec, items)
+    validation.check_spec(spec, items)
     _check_checkpoints(spec, given)
     _check_expected_output(spec)
     return spec, items
@@ -187,7 +183,7 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
 def changed_resources(old: Resources, options: Mapping[str, Any]) -> Resources:
     """By the options cpus, ranks, nodes, gpus, memory and time. None leaves one as it is."""
     new = _resources(old, {key: value for key, value in options.items() if value is not None})
-    check_resources(new)
+    validation.check_resources(new)
     return new
 
 
@@ -202,9 +198,9 @@ def working_directory() -> bytes:
 
 def read_items(file: IO[bytes], name: str) -> list[bytes]:
     """The lines of a file, without the blank ones and the space around each."""
-    data = file.read(MAX_ITEMS_SIZE + 1)
-    if len(data) > MAX_ITEMS_SIZE:
-        raise too_many_items()
+    data = file.read(validation.MAX_ITEMS_SIZE + 1)
+    if len(data) > validation.MAX_ITEMS_SIZE:
+        raise validation.too_many_items()
     if b"\0" in data:
         raise InvalidRequest(
             f"{name} is not plain text: it is UTF-16, or binary.", "Save it as UTF-8."

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from jobwise.context.command import find_command, find_runtime
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import Waiting
+from jobwise.model.job.placeholders import PLACEHOLDER
 from jobwise.model.job.spec import DISCARD, JobSpec
-from jobwise.model.job.task import PLACEHOLDER, Task
+from jobwise.model.job.task import Task
 from jobwise.model.text import as_text
 
 

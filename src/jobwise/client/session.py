@@ -13,8 +13,7 @@ from jobwise.model.errors import InvalidRequest, PoolUnavailable, UnknownJob
 from jobwise.model.pool.settings import Home, ServerSettings
 from jobwise.system import installation
 from jobwise.transport.discovery import connect
-from jobwise.transport.envelope import Envelope, seal, unseal
-from jobwise.transport.framing import Channel
+from jobwise.transport.framing import Channel, Envelope, seal, unseal
 from jobwise.transport.requests import Refusal, Reply, Request, Wait
 
 MAX_QUICK_FAILURES = 8

@@ -139,7 +139,6 @@ def provide_spawner(home: Home, submitter: Context) -> None:
         one and one.can_stand_in_for(own, submitter.limits) for one in (server, worker or server)
     ):
         return
-    from jobwise.client.starter import inside_job
     from jobwise.system.daemon import start_daemon
     from jobwise.system.files import lock
 

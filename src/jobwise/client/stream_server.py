@@ -15,8 +15,7 @@ from typing import Self
 
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.pool.settings import CHECK_INTERVAL
-from jobwise.system.files import private_folder
-from jobwise.system.sockets import listen_again
+from jobwise.system.files import listen_again, private_folder
 from jobwise.transport.discovery import runtime_base
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from jobwise.diagnosis.rules.stopped.limits import LIMITS_THAT_MATTER, limit_title, limit_value
 from jobwise.dialects.description import job_variables
 from jobwise.model.job.context import UNLIMITED, Context, Difference, DifferenceKind, Program
-from jobwise.model.job.defaults import defaults_in
 from jobwise.model.job.gpu import DRIVER_LIBRARY, VISIBILITY_VARIABLES
+from jobwise.model.job.task import defaults_in
 from jobwise.model.secrets.hiding import is_secret
-from jobwise.model.text import as_text, counted, one_line
+from jobwise.model.text import as_text, counted, first_few, one_line
 
 _SET_BY_JOBWISE = re.compile(
     rb"JOBWISE_.*|TMPDIR|I_MPI_PIN.*|I_MPI_GTOOL"
@@ -47,7 +47,6 @@ _COMMONPLACE = re.compile(
 )
 _OWN_COMMANDS = re.compile(rb"^[^:]*/(?:job|\d+\.work)/\.commands:")  # holds our `srun`
 MAX_VALUE_LENGTH = 80
-MAX_LISTED = 4
 
 _PATH_LIST = re.compile(rb".*(?:PATH|_DIRS|LIBS?)|LD_PRELOAD|LOADEDMODULES")
 
@@ -129,7 +128,7 @@ def summarise(found: Sequence[Difference]) -> list[str]:
         elif difference.only_in not in gathered:
             gathered.add(difference.only_in)
             names = [other.name for other in found if other.only_in == difference.only_in]
-            lines.append(f"{_ONLY_IN[difference.only_in]}: {_listed(names)}")
+            lines.append(f"{_ONLY_IN[difference.only_in]}: {first_few(names)}")
     return lines
 
 
@@ -189,9 +188,9 @@ class Comparison:
         )
         parts = []
         if lacking := [entry for entry in shell if entry not in job]:
-            parts.append(f"lacks {_listed(lacking)}")
+            parts.append(f"lacks {first_few(lacking)}")
         if added := [entry for entry in job if entry not in shell]:
-            parts.append(f"adds {_listed(added)}")
+            parts.append(f"adds {first_few(added)}")
         if parts:
             return f"The job's {name} {'; it '.join(parts)}"
         for expected, entry in zip(shell, job, strict=True):
@@ -258,7 +257,7 @@ class Comparison:
         lacking = sorted(filter(_INSTRUCTION_SETS.fullmatch, {*shell.cpu_flags} - {*job.cpu_flags}))
         if lacking and job.cpu_flags and shell.architecture == job.architecture:
             model = f" ({job.cpu_model})" if job.cpu_model else ""
-            text = f"The job's CPU{model} lacks {_listed(lacking)}, which your shell's has"
+            text = f"The job's CPU{model} lacks {first_few(lacking)}, which your shell's has"
             yield self._difference("cpu", "flags", text)
         # A pool pins each job to the CPUs that it asked for, which is no surprise.
         if not in_a_pool(job) and 0 < len(job.cpus) < len(shell.cpus):
@@ -279,10 +278,10 @@ class Comparison:
             yield self._contrast("gpu", DRIVER_LIBRARY, subject, shell.library, job.library)
         usable = [path for path in shell.devices if path not in shell.denied]
         if denied := [path for path in usable if path in job.denied]:
-            text = f"Your shell may open {_listed(denied)}, but the job may not"
+            text = f"Your shell may open {first_few(denied)}, but the job may not"
             yield self._difference("gpu", "devices", text)
         elif usable and not job.devices:
-            text = f"Your shell has {_listed(usable)}, but the job has no GPU device files"
+            text = f"Your shell has {first_few(usable)}, but the job has no GPU device files"
             yield self._difference("gpu", "devices", text)
         if usable and in_a_pool(self.job) and self.job.hides_gpus and not self.shell.hides_gpus:
             text = "CUDA_VISIBLE_DEVICES hides every GPU from the job, but not from your shell"
@@ -293,7 +292,9 @@ class Comparison:
         if shell.user and job.user and shell.user != job.user:
             yield self._contrast("user", "user", "The user is", shell.user, job.user)
         elif job.groups and (lacking := [str(g) for g in shell.groups if g not in job.groups]):
-            text = f"Groups that your shell is in but the job is not (see `id`): {_listed(lacking)}"
+            text = (
+                f"Groups that your shell is in but the job is not (see `id`): {first_few(lacking)}"
+            )
             yield self._difference("user", "groups", text)
         if shell.umask != job.umask:
             yield self.umask()
@@ -327,8 +328,3 @@ def _same_executable(one: Program, other: Program | None) -> bool:
 
 def _series(kernel: str | None) -> str | None:
     return kernel and ".".join(kernel.split(".")[:2])
-
-
-def _listed(items: Sequence[str]) -> str:
-    more = len(items) - MAX_LISTED
-    return ", ".join(items[:MAX_LISTED]) + (f" and {more:,} more" if more > 0 else "")

@@ -5,10 +5,10 @@ the summary and adds what belongs to the job as a whole.
 """
 
 import shlex
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from jobwise.diagnosis import sweeps
 from jobwise.diagnosis.differences import differences, summarise
 from jobwise.diagnosis.log_engine import diagnose_log
 from jobwise.diagnosis.readers.output import Knowledge, read_files, read_output
@@ -26,7 +26,14 @@ from jobwise.diagnosis.signatures.library import built_in
 from jobwise.diagnosis.wording import as_diagnosis, cause_name
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.diagnosis import Diagnosis, Suggestion, UsageReport
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Step, TaskGroup, total_usage
+from jobwise.model.failure.evidence import (
+    ArrayEvidence,
+    Evidence,
+    SharedValue,
+    Step,
+    TaskGroup,
+    total_usage,
+)
 from jobwise.model.job.context import Difference
 from jobwise.model.job.spec import Resources
 from jobwise.model.text import counted
@@ -44,6 +51,7 @@ _NOT_THE_CONTEXT = frozenset(
         Cause.NODE_FAILURE,
     }
 )
+MAX_VALUE_LENGTH = 60
 
 
 def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosis:
@@ -64,7 +72,7 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     add_gpu_facts(case.named(finding.node), finding, gpus)
     if not finding.passages and finding.cause not in (Cause.OK, Cause.CANCELLED):
         add_passages(finding, (), case.clues)
-    finding.notes[:0] = sweeps.task_notes(evidence)
+    finding.notes[:0] = task_notes(evidence)
     if changed := evidence.steps[0].changed_programs:
         finding.notes.insert(0, f"{listed(changed)} changed after the job was submitted.")
     finding.notes += evidence.ticket.notes if evidence.ticket else ()
@@ -121,7 +129,7 @@ def diagnose_array(evidence: ArrayEvidence, knowledge: Knowledge | None = None) 
         job=evidence.job,
         also=tuple(groups),
         notes=(
-            *sweeps.array_notes(evidence),
+            *array_notes(evidence),
             *([f"Not finished: {', '.join(unfinished)}."] if unfinished else []),
         ),
         suggestions=(Suggestion(f"jobwise why {first}", "explain that task in full"),),
@@ -247,3 +255,41 @@ def _matters(difference: Difference, finding: Finding) -> bool:
     if finding.cause == Cause.MISSING_LIBRARY and finding.confidence == "certain":
         return difference.name == "LD_LIBRARY_PATH" or difference.kind in ("system", "directory")
     return difference.name != finding.place
+
+
+def task_notes(evidence: Evidence) -> tuple[str, ...]:
+    settings = [_setting(name, value) for name, value in evidence.parameters.items()]
+    return (f"This task has {listed(settings, most=12)}.",) if settings else ()
+
+
+def array_notes(evidence: ArrayEvidence) -> tuple[str, ...]:
+    """What all failures have in common, and what each kind has beyond that."""
+    notes = list(_pattern(evidence.shared, "failures"))
+    common = {shared.name for shared in evidence.shared}
+    for group in evidence.groups:
+        own = [shared for shared in group.shared if shared.name not in common]
+        notes += _pattern(own, f"failures like {group.example.job}")
+        if group.count == 1 and (parameters := group.example.parameters):
+            settings = [_setting(name, value) for name, value in parameters.items()]
+            notes.append(f"Task {group.example.job} has {listed(settings, most=12)}.")
+    return tuple(notes)
+
+
+def _pattern(shared: Sequence[SharedValue], who: str) -> Iterator[str]:
+    if not shared:
+        return
+    count = shared[0].failed
+    settings = [_setting(one.name, one.value) for one in shared]
+    sentence = f"{'Both' if count == 2 else f'All {count:,}'} {who} have {listed(settings)}"
+    fatal = [setting for setting, one in zip(settings, shared, strict=True) if not one.completed]
+    if len(shared) == 1 and not fatal:
+        yield f"{sentence}, though {shared[0].completed:,} with it completed."
+    elif fatal:
+        which = "it" if len(shared) == 1 else " or ".join(fatal)
+        yield f"{sentence}, and no task with {which} completed."
+    else:
+        yield f"{sentence}."
+
+
+def _setting(name: str, value: str) -> str:
+    return f"{name}={shortened(value, MAX_VALUE_LENGTH)}"

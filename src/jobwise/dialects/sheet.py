@@ -8,7 +8,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from jobwise.dialects import patterns
 from jobwise.dialects.description import ScriptRules, describe, script_dialects
@@ -16,10 +16,11 @@ from jobwise.dialects.runtime import output_patterns
 from jobwise.dialects.source import shown
 from jobwise.dialects.values import ceiling
 from jobwise.model.job.arrays import Array
-from jobwise.model.job.spec import Dialect, Exports, JobSpec
+from jobwise.model.job.spec import Dependency, Dialect, Exports, JobSpec
 from jobwise.model.units import MIB
 
 PLAIN = re.compile(r"[\w@%+=:./^-]+")
+AFTER = {"completed": "afterok", "ended": "afterany", "failed": "afternotok", "started": "after"}
 
 
 def shell_word(text: str) -> str:
@@ -208,3 +209,72 @@ class Sheet:
         if not resources.nodes:
             return 1
         return resources.ranks_per_node or ceiling(resources.ranks or 1, resources.nodes)
+
+    def stream_words(
+        self,
+        spellings: Mapping[str, str],
+        special: str,
+        *,
+        appends: bool | None = None,
+        always: bool = False,
+    ) -> tuple[str | None, str | None, bool]:
+        """Words for stdout and stderr, and whether they are one file.
+
+        `appends` says what the scheduler does to an existing file, if the job has no say in it.
+        """
+        spec = self.spec
+        stdout, stderr = self.streams(always=always)
+        if stdout is None or stderr is None:
+            return None, None, spec.join_streams or spec.dialect is None
+        words = []
+        for pattern, number, append in (
+            (stdout, "", spec.append_stdout),
+            (stderr, "2", spec.append_stderr),
+        ):
+            word = self.path(pattern, spellings, special)
+            reused = not re.search("%[0-9]*[jJ]", pattern) and pattern != os.devnull
+            if not word or (reused and appends is not None and appends != append):
+                self.redirect(number + (">>" if append else ">"), pattern)
+                if stdout == stderr:
+                    self.prologue.append("exec 2>&1")
+                word = os.devnull
+            words.append(word)
+            if stdout == stderr:
+                return word, None, True
+        return words[0], words[1], False
+
+    def add_stdin(self, flag: str | None, spellings: Mapping[str, str], special: str) -> None:
+        if self.spec.stdin:
+            pattern = os.fsdecode(self.spec.stdin)
+            if flag and (word := self.path(pattern, spellings, special)):
+                self.add(flag + word)
+            else:
+                self.redirect("<", pattern)
+
+    def add_site(self, queue_flag: str, account_flag: str) -> None:
+        site = self.spec.site
+        for flag, value in ((queue_flag, site.queue), (account_flag, site.account)):
+            if value and (word := self.word(value)):
+                self.add(flag + word)
+            elif value:
+                self.lose(f"the name {value!r}")
+
+    def dependency_words(self, spell: Callable[[Dependency], str | None]) -> list[str]:
+        words = []
+        for wanted in self.spec.after:
+            if word := spell(wanted):
+                words.append(word)
+            else:
+                self.lose(f"the wait until job {wanted.name or wanted.job} has {wanted.until}")
+        return words
+
+    def add_umask(self) -> None:
+        if self.spec.umask is not None:
+            self.prologue.append(f"umask {self.spec.umask:03o}")
+
+    def add_variables(self) -> None:
+        everything, items = self.exports()
+        if everything:
+            self.add("-V")
+        if items:
+            self.add(f"-v {','.join(items)}")

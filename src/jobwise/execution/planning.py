@@ -17,10 +17,9 @@ from jobwise.dialects.runtime import prepare, wants_own_folder
 from jobwise.execution.launch import Launch
 from jobwise.execution.setup import frameworks
 from jobwise.execution.setup.scratch import make_private
-from jobwise.model.job.defaults import Variables, with_defaults
 from jobwise.model.job.grids import VARIABLE_PREFIX
 from jobwise.model.job.spec import DISCARD, JobSpec, Transfer
-from jobwise.model.job.task import Task
+from jobwise.model.job.task import Task, Variables, with_defaults
 from jobwise.model.text import as_text
 
 Paths = tuple[bytes | None, bytes | None, bytes | None]  # None: the attached `run`'s stream

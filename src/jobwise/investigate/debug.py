@@ -17,6 +17,7 @@ from jobwise.model.failure.evidence import ArrayEvidence, Evidence
 from jobwise.model.failure.trace import Process, Snapshot
 from jobwise.model.ids import JobId
 from jobwise.model.pool.settings import Home
+from jobwise.model.text import first_few
 from jobwise.recorder.messages import LOAN_REQUEST
 from jobwise.recorder.tracing.inspection import ThreadStatus, cpu_seconds_of, describe, threads_of
 from jobwise.recorder.tracing.loans import HAND_OVER_TIME_LIMIT
@@ -90,10 +91,9 @@ def _named(processes: Sequence[Process]) -> str:
     names = [
         f"{os.path.basename(p.executable or '')} "
         f"(pid {p.pid}{'' if p.rank is None else f', rank {p.rank}'})"
-        for p in processes[:MAX_NAMED]
+        for p in processes
     ]
-    more = f" and {len(processes) - MAX_NAMED} more" if len(processes) > MAX_NAMED else ""
-    return ", ".join(names) + more
+    return first_few(names, MAX_NAMED)
 
 
 def _gdb(hint: str) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from jobwise.context.capture import capture
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import Evidence, Step
+from jobwise.model.failure.evidence import Evidence, with_cores_in
 from jobwise.model.text import as_text
 from jobwise.model.units import MIB, format_size
 from jobwise.system import procfs
@@ -49,7 +49,7 @@ def read_record(folder: str, launch: str | None = None, *, compare: bool = True)
     together = [run for run in runs if launch or (run.steps[0].ended_at or 0) >= latest]
     together.sort(key=lambda run: (run.steps[0].exit_code == 0, run.steps[0].ended_at))
     first = (together or runs)[0]
-    steps = tuple(_with_cores_in(folder, step) for run in together or [first] for step in run.steps)
+    steps = tuple(with_cores_in(folder, step) for run in together or [first] for step in run.steps)
     shell = None
     if compare and os.path.exists("/proc/self") and (context := steps[0].context):
         programs = [os.fsencode(program.name) for program in context.programs]
@@ -69,13 +69,3 @@ def _read(path: str) -> _Record:
         return msgspec.json.decode(data, type=_Record)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise InvalidRequest(f"{shown} is damaged: {error}.") from error
-
-
-def _with_cores_in(folder: str, step: Step) -> Step:
-    """The folder may have been moved, or be mounted elsewhere on this machine."""
-    here = os.path.abspath(folder)
-    snapshots = tuple(
-        replace(one, core=one.core and os.path.join(here, os.path.basename(one.core)))
-        for one in step.trace.snapshots
-    )
-    return replace(step, trace=replace(step.trace, snapshots=snapshots))

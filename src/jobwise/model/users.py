@@ -1,7 +1,6 @@
 """Who asks, and on whose behalf a process runs."""
 
 from jobwise.model.base import Value
-from jobwise.model.pool.sites import Site
 
 
 class User(Value, frozen=True):
@@ -11,10 +10,3 @@ class User(Value, frozen=True):
     gid: int
     groups: tuple[int, ...] = ()
     hard_limits: tuple[tuple[str, int], ...] = ()  # those that are not unlimited
-
-
-class Origin(Value, frozen=True):
-    """What is settled about a job at submit, beside its spec."""
-
-    user: User | None = None  # None: the pool is not shared, and the job runs as its node's worker
-    site: Site | None = None

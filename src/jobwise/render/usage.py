@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from jobwise.model.pool.charges import Charge
+from jobwise.model.pool.queue import Charge
 from jobwise.model.text import one_line
 from jobwise.render.table import table
 

@@ -3,9 +3,8 @@
 import copy
 from dataclasses import dataclass, field, fields
 
-from jobwise.model.pool.charges import Charge
 from jobwise.model.pool.journal import Ended, Started
-from jobwise.model.pool.queue import Job, Lease, Notice
+from jobwise.model.pool.queue import Charge, Job, Lease, Notice
 
 Attempt = tuple[int, int, tuple[str, ...], Started | Ended]  # job, lease, nodes, what happened
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from jobwise.model.pool.charges import Charge
 from jobwise.model.pool.journal import Ended, Entry, Listening, Progress, Returned, Started
-from jobwise.model.pool.queue import Job, Lease, Share
+from jobwise.model.pool.queue import Charge, Job, Lease, Share
 from jobwise.model.pool.settings import NodeOffer
 from jobwise.scheduler import lifecycle, sites
 from jobwise.scheduler.dependencies import Dependants

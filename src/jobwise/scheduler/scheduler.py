@@ -19,9 +19,8 @@ from msgspec.structs import replace
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import Stop
 from jobwise.model.job.spec import Resources
-from jobwise.model.pool.charges import Charge
 from jobwise.model.pool.policy import Policy
-from jobwise.model.pool.queue import Job, Lease, Ruling
+from jobwise.model.pool.queue import Charge, Job, Lease, Ruling
 from jobwise.model.pool.sites import Site
 from jobwise.model.units import MAX_DURATION
 from jobwise.scheduler import lifecycle, sites

@@ -14,18 +14,10 @@ from jobwise.model.pool.queue import FINISHED, Job, shown_as
 from jobwise.server.duties.removals import forget
 from jobwise.server.pool_state import PoolState
 from jobwise.store.search import Filter
-from jobwise.transport.requests import (
-    Change,
-    Changed,
-    ChangeTasks,
-    Cursor,
-    FindJobs,
-    FoundJobs,
-    Revision,
-)
+from jobwise.transport import requests
 
 
-def find_jobs(pool: PoolState, request: FindJobs, user: str | None) -> FoundJobs:
+def find_jobs(pool: PoolState, request: requests.FindJobs, user: str | None) -> requests.FoundJobs:
     """`user` is the asker, in a shared pool."""
     selection = request.selection
     wanted = Filter(
@@ -35,13 +27,13 @@ def find_jobs(pool: PoolState, request: FindJobs, user: str | None) -> FoundJobs
         ended_before=selection.ended_before,
     )
     jobs, next_job = pool.store.search.jobs(wanted, request.start.job)
-    return FoundJobs(tuple(jobs), Cursor(next_job) if next_job else None)
+    return requests.FoundJobs(tuple(jobs), requests.Cursor(next_job) if next_job else None)
 
 
-def change(pool: PoolState, request: Change, user: str | None) -> Changed:
+def change(pool: PoolState, request: requests.Change, user: str | None) -> requests.Changed:
     """`user` is the asker, in a shared pool."""
     token = f"{user} {request.token}"
-    if known := pool.store.change_with_token(token, Changed):
+    if known := pool.store.change_with_token(token, requests.Changed):
         return known
     # Look them all up first, so that one wrong id changes nothing.
     # Oldest first, so that a job is queued again before those that wait for it.
@@ -55,7 +47,7 @@ def change(pool: PoolState, request: Change, user: str | None) -> Changed:
             tasks.append((one, _apply(pool, request, one, its_spans)))
         except InvalidRequest as error:
             refusals.append(f"Job {one} was left as it is. {error}")
-    answer = Changed(tuple(tasks), tuple(refusals))
+    answer = requests.Changed(tuple(tasks), tuple(refusals))
     pool.store.add_change(token, answer)
     return answer
 
@@ -67,10 +59,10 @@ def _check_bounds(pool: PoolState, ids: list[JobId]) -> None:
         pool.bounds.check_queue(owner, pool.scheduler.jobs, count)
 
 
-def _spans(pool: PoolState, job_id: JobId, request: Change) -> list[range]:
+def _spans(pool: PoolState, job_id: JobId, request: requests.Change) -> list[range]:
     job, span = pool.find(job_id)
     selection = request.selection
-    if isinstance(request, ChangeTasks):
+    if isinstance(request, requests.ChangeTasks):
         return list(filter(None, (span[start:stop] for start, stop in request.spans)))
     if not selection.states:
         return [span]
@@ -80,7 +72,7 @@ def _spans(pool: PoolState, job_id: JobId, request: Change) -> list[range]:
     return [part for tasks in chosen for part in tasks.within(span)]
 
 
-def _apply(pool: PoolState, request: Change, job_id: JobId, spans: list[range]) -> int:
+def _apply(pool: PoolState, request: requests.Change, job_id: JobId, spans: list[range]) -> int:
     if not spans:
         return 0
     if job_id.index is not None and request.action in ("update", "clean"):
@@ -116,7 +108,7 @@ def _apply(pool: PoolState, request: Change, job_id: JobId, spans: list[range]) 
             return sum(scheduler.rerun(job, span, now) for span in spans)
 
 
-def _revise(pool: PoolState, job: Job, revision: Revision) -> None:
+def _revise(pool: PoolState, job: Job, revision: requests.Revision) -> None:
     spec, wanted, limit = pool.store.spec(job.id), revision.resources, revision.array_limit
     if job.site and pool.scheduler.leases.of(job.id):
         raise InvalidRequest(

@@ -16,8 +16,7 @@ from jobwise.model.pool.queue import Credentials
 from jobwise.model.units import MIB, format_size
 from jobwise.system.procfs import peer_of
 from jobwise.system.users import group_name, user_at, user_name
-from jobwise.transport.envelope import Envelope, seal, unseal
-from jobwise.transport.framing import BadMessage, Channel, frame
+from jobwise.transport.framing import BadMessage, Channel, Envelope, frame, seal, unseal
 from jobwise.transport.requests import Refusal, Reply, Request
 
 MAX_CONNECTIONS = 500  # of one user to a shared pool

@@ -16,11 +16,12 @@ from jobwise.model.job.validation import check_spec
 from jobwise.model.pool.policy_file import read_policy
 from jobwise.model.pool.queue import Credentials, Job
 from jobwise.model.pool.settings import Home
+from jobwise.model.pool.sites import Origin
 from jobwise.model.ranges import only
 from jobwise.model.secrets.hiding import hidden, sources_of
 from jobwise.model.text import command_text
 from jobwise.model.units import format_size
-from jobwise.model.users import Origin, User
+from jobwise.model.users import User
 from jobwise.scheduler.effects import Effects, JobFault
 from jobwise.scheduler.pending.waiting import why_unsatisfiable
 from jobwise.scheduler.scheduler import Scheduler

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from jobwise.dialects.description import describe
 from jobwise.model.errors import InvalidRequest, JobwiseError
 from jobwise.model.pool.journal import Ended, Returned
-from jobwise.model.pool.sites import SiteSubmission, SiteUpdate
 from jobwise.model.ranges import RangeSet, runs_of
 from jobwise.model.secrets.hiding import hidden, sources_of
 from jobwise.sites import folder
@@ -26,6 +25,7 @@ from jobwise.sites.starting import carried_task
 from jobwise.sites.submitting import Refused, earlier_receipt, submit
 from jobwise.sites.vetting import first_slot, vet
 from jobwise.system.files import private_folder
+from jobwise.transport.calls import SiteSubmission, SiteUpdate
 
 __all__ = ["tend", "vet"]
 
@@ -52,7 +52,7 @@ def tend(submissions: Sequence[SiteSubmission]) -> dict[int, SiteUpdate]:
 
 
 def _follow(followers: list[Follower]) -> dict[int, SiteUpdate]:
-    adapter, update = followers[0].adapter, {}
+    adapter, updates = followers[0].adapter, {}
     accounted: Listing = {}
     try:
         queue = adapter.look({follower.receipt for follower in followers})

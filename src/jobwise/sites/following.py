@@ -10,16 +10,16 @@ from jobwise.execution.judging import judged
 from jobwise.execution.setup.scratch import remove_scratch
 from jobwise.execution.stdio.streams import Streams, Written
 from jobwise.model.base import Value
-from jobwise.model.failure.evidence import Output, Step, Stop, Verdict
+from jobwise.model.failure.evidence import Output, Step, Stop, Verdict, with_cores_in
 from jobwise.model.job.task import Task
 from jobwise.model.pool.journal import Ended, Entry, Returned, Started
-from jobwise.model.pool.sites import SiteSubmission, SiteUpdate
 from jobwise.sites import outcomes
 from jobwise.sites.adapter import Adapter, SiteReport, ending_in, output_of
 from jobwise.sites.adapters.htcondor import HtCondor
 from jobwise.sites.folder import ORDER, Folder, Order, TaskClaim
 from jobwise.sites.gathering import condensed, rank_steps
 from jobwise.sites.starting import carried_task
+from jobwise.transport.calls import SiteSubmission, SiteUpdate
 
 # How long a file may take to show on another machine, or a job to reach the site's accounting.
 LAG = 30.0
@@ -244,7 +244,7 @@ class Follower:
             head = replace(
                 head, stop=replace(head.stop, detail=self.submission.cancelled[position])
             )
-        steps = tuple(outcomes.with_cores_in(self._folder.path, s) for s in (head, *steps[1:]))
+        steps = tuple(with_cores_in(self._folder.path, s) for s in (head, *steps[1:]))
         return judged(self._task(position), steps)
 
     def _unstarted(self, position: int, slot: int, report: SiteReport | None) -> Ended:

@@ -13,6 +13,7 @@ from jobwise.model.failure.evidence import Ticket
 from jobwise.model.job.context import Context
 from jobwise.model.job.spec import Dialect
 from jobwise.model.pool.sites import Site
+from jobwise.model.text import first_few
 from jobwise.model.units import MIB
 from jobwise.sites.adapter import SiteJobInfo
 from jobwise.sites.commands import SiteError
@@ -57,9 +58,13 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
     if info.script:
         read.append("its script")
     read += [path for one in tasks.values() for path in one.outputs]
-    notes = [_facts(info), *_mistakes(info, dialect), f"Read: {_some(read, 6)}."]
+    notes = [
+        _facts(info),
+        *_mistakes(info, dialect),
+        f"Read: {first_few([*dict.fromkeys(read)], 6)}.",
+    ]
     if unread:
-        notes.append(f"Could not read {_some(unread, _MOST_NAMED)}.")
+        notes.append(f"Could not read {first_few([*dict.fromkeys(unread)], _MOST_NAMED)}.")
     ours = re.search(r"/(\d+)/site-\d+$", info.directory or "")
     if ours and os.path.exists(f"{info.directory}/{ORDER}"):
         notes.append(f"jobwise handed it over, and its owner's `jobwise why {ours[1]}` says more.")
@@ -122,10 +127,3 @@ def _mistakes(info: SiteJobInfo, dialect: Dialect) -> list[str]:
         return []
     found = (p for p in file.problems if p.severity == "warning" and "this shell" not in p.message)
     return [f"Line {p.line} of its script: {p.message}" for p in found if p.line][:_MOST_NAMED]
-
-
-def _some(items: list[str], most: int) -> str:
-    items = list(dict.fromkeys(items))
-    return ", ".join(items[:most]) + (
-        f" and {len(items) - most:,} more" if len(items) > most else ""
-    )

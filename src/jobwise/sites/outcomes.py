@@ -1,6 +1,5 @@
 """How a task ended: what our wrapper wrote, joined with the site's own verdict."""
 
-import os
 import time
 import zipfile
 from collections.abc import Sequence
@@ -88,11 +87,3 @@ def unpacked(folder: Folder, slot: int) -> tuple[Step, ...] | None:
     except (OSError, zipfile.BadZipFile):
         return None
     return folder.read(f"{slot}.steps", tuple[Step, ...])
-
-
-def with_cores_in(folder: str, step: Step) -> Step:
-    shots = tuple(
-        replace(shot, core=shot.core and os.path.join(folder, os.path.basename(shot.core)))
-        for shot in step.trace.snapshots
-    )
-    return replace(step, trace=replace(step.trace, snapshots=shots))

@@ -9,9 +9,8 @@ from jobwise.dialects.description import Env, Host, describe, job_variables
 from jobwise.execution.launch import Launch
 from jobwise.execution.planning import Placement, Plan, Planner
 from jobwise.execution.setup.mpi import with_launcher_settings
-from jobwise.model.job.defaults import Variables
 from jobwise.model.job.spec import DISCARD, JobSpec
-from jobwise.model.job.task import Task
+from jobwise.model.job.task import Task, Variables
 from jobwise.sites import surroundings
 from jobwise.sites.folder import Order
 

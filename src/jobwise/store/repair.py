@@ -13,8 +13,8 @@ from jobwise.model.job.spec import JobSpec
 from jobwise.model.pool.journal import Ended
 from jobwise.model.pool.queue import FINISHED, Credentials, Job, Lease, Notice
 from jobwise.model.pool.settings import NodeOffer
+from jobwise.model.pool.sites import Origin
 from jobwise.model.ranges import RangeSet, only
-from jobwise.model.users import Origin
 from jobwise.store.packing import unpack
 from jobwise.store.store import Store
 

@@ -15,8 +15,8 @@ from jobwise.model.job.spec import JobSpec
 from jobwise.model.pool.journal import Ended, Started
 from jobwise.model.pool.queue import Job, Lease, Notice, State, shown_as
 from jobwise.model.pool.settings import NodeOffer
+from jobwise.model.pool.sites import Origin
 from jobwise.model.units import MIB
-from jobwise.model.users import Origin
 from jobwise.store.history import History
 from jobwise.store.packing import pack, unpack
 from jobwise.store.schema import migrate

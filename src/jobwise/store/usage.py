@@ -3,8 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from jobwise.model.pool.charges import Charge
-from jobwise.model.pool.queue import Credentials
+from jobwise.model.pool.queue import Charge, Credentials
 
 HOUR = 3600
 

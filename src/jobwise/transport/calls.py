@@ -8,10 +8,11 @@ from typing import Literal
 
 from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Step
-from jobwise.model.job.spec import JobSpec, Transfer
+from jobwise.model.job.spec import Dependency, JobSpec, Transfer
+from jobwise.model.pool.journal import Entry
 from jobwise.model.pool.queue import Notice, Ruling, Tally
 from jobwise.model.pool.settings import Home, NodeOffer
-from jobwise.model.pool.sites import Site, SiteSubmission, SiteUpdate
+from jobwise.model.pool.sites import Site
 from jobwise.model.units import MIB
 from jobwise.model.users import User
 from jobwise.transport.worker_settings import PilotTicket
@@ -177,6 +178,35 @@ class Announce(CallMessage, frozen=True):
     state: str
     home: str
     spool: str  # where the clerk notes that it has run
+
+
+class SiteSubmission(Value, frozen=True):
+    """Tasks of one job that go to a site as one job of its own. A rerun is another submission."""
+
+    job: int
+    lease: int
+    folder: str  # its own, where the site's nodes can reach it; it may not exist yet
+    site: Site  # with the job's own queue, account and flags already worked in
+    tasks: tuple[int, ...]  # positions that have neither ended nor been returned
+    receipt: str | None = None  # the site's id for it, once that is known
+    # Only until there is a receipt.
+    spec: JobSpec | None = None
+    items: dict[int, bytes] = {}
+    after: tuple[tuple[Dependency, str], ...] = ()  # each with the receipt of the job it names
+    rerun: bool = False  # so its output is added to what is there
+    # Tasks to end, or to take back if they have not started.
+    cancelled: dict[int, str | None] = {}  # with what completes "It was cancelled ..."
+    withdrawn: tuple[int, ...] = ()  # only to take back: one that has started goes on
+
+
+class SiteUpdate(Value, frozen=True):
+    """What has become of a submission. Each part is safe to repeat."""
+
+    receipt: str | None = None
+    entries: tuple[Entry, ...] = ()  # `Started`, `Ended` and `Returned`
+    refusal: str | None = None  # the site certainly did not take it, in these words
+    remark: str | None = None  # why it waits there, or why the site could not be asked
+    stuck: bool = False  # it cannot start there until somebody acts
 
 
 class Tend(CallMessage, frozen=True):

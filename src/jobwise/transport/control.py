@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Self
 
 from jobwise.model.base import Value
-from jobwise.system.sockets import listen_again
+from jobwise.system.files import listen_again
 from jobwise.transport.framing import BadMessage, Channel
 from jobwise.transport.orders import Drain, Leave
 

@@ -1,4 +1,4 @@
-"""Typed messages over a byte stream: four bytes of length, then MessagePack."""
+"""Typed messages over a byte stream, each with the protocol's version and its pool."""
 
 import socket
 import struct
@@ -15,6 +15,8 @@ _TOO_LARGE = f"A message is over the limit of {format_size(MAX_MESSAGE_SIZE)}."
 
 T = TypeVar("T")
 _encode = msgspec.msgpack.Encoder().encode
+# Rises only when an older process would misread a message; a new field with a default does not.
+PROTOCOL = 1
 
 
 class BadMessage(JobwiseError):
@@ -122,3 +124,24 @@ class Channel(Generic[T]):
 
     def close(self) -> None:
         self.socket.close()
+
+
+class Envelope(msgspec.Struct, array_like=True):
+    protocol: int
+    pool: str  # empty from a client, whose socket already belongs to one pool
+    body: msgspec.Raw
+
+
+def seal(message: object, pool: str = "") -> Envelope:
+    return Envelope(PROTOCOL, pool, msgspec.Raw(msgspec.msgpack.encode(message)))
+
+
+def unseal(envelope: Envelope, decoder: msgspec.msgpack.Decoder[T], pool: str = "") -> T:
+    if envelope.protocol != PROTOCOL:
+        raise BadMessage(
+            f"Two versions of jobwise met (protocols {envelope.protocol} and {PROTOCOL}).",
+            "End the older server and worker with `kill`; running jobs are not affected.",
+        )
+    if envelope.pool != pool:
+        raise BadMessage(f"A message for pool {envelope.pool!r} reached pool {pool!r}.")
+    return decode(decoder, envelope.body)

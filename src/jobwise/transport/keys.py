@@ -10,7 +10,7 @@ from zmq.utils import z85
 
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
-from jobwise.transport.envelope import PROTOCOL
+from jobwise.transport.framing import PROTOCOL
 from jobwise.transport.worker_settings import Invitation, Versioned
 
 MAX_JOIN_FILE_SIZE = 4096

@@ -14,8 +14,7 @@ import zmq
 from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
-from jobwise.transport.envelope import Envelope, seal, unseal
-from jobwise.transport.framing import MAX_MESSAGE_SIZE, BadMessage, decode
+from jobwise.transport.framing import MAX_MESSAGE_SIZE, BadMessage, Envelope, decode, seal, unseal
 from jobwise.transport.keys import Keys
 
 LINGER_MS = 500

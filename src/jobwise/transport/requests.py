@@ -6,8 +6,7 @@ from jobwise.model.base import Value
 from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Waiting
 from jobwise.model.ids import JobId
 from jobwise.model.job.spec import JobSpec, Resources
-from jobwise.model.pool.charges import Charge
-from jobwise.model.pool.queue import State
+from jobwise.model.pool.queue import Charge, State
 from jobwise.model.pool.settings import ServerSettings
 from jobwise.model.pool.sites import Site, SiteEntry, SiteStatus
 from jobwise.model.pool.status import JobStatus, NodeStatus, ServerStatus, SurveyedJob

@@ -18,9 +18,9 @@ from jobwise.model.pool.journal import Entry, Returned
 from jobwise.model.pool.queue import Lease
 from jobwise.model.pool.settings import CHECK_INTERVAL
 from jobwise.model.units import MAX_DURATION
+from jobwise.system.files import listen_again
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope
-from jobwise.system.sockets import listen_again
 from jobwise.system.users import adopt_hard_limits
 from jobwise.transport import calls
 from jobwise.transport.calls import Answer, RoutedCall

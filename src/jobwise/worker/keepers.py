@@ -13,9 +13,9 @@ from jobwise.model.job.context import Context
 from jobwise.model.pool.settings import Runtime
 from jobwise.model.users import User
 from jobwise.system import procfs, users
+from jobwise.system.files import listening_at
 from jobwise.system.groups import group_to_enter, in_group
 from jobwise.system.interpreter import own_command
-from jobwise.system.sockets import listening_at
 from jobwise.transport.framing import Channel
 from jobwise.worker.journal import Spawned
 from jobwise.worker.protocol import MARK_VARIABLE, FromKeeper, Restored, ToKeeper

@@ -12,9 +12,8 @@ from jobwise.execution.planning import Placement, Plan, Planner, write_files
 from jobwise.execution.setup import frameworks
 from jobwise.execution.setup.mpi import with_launcher_settings
 from jobwise.gpus.visibility import gpu_variables
-from jobwise.model.job.defaults import Variables
 from jobwise.model.job.spec import DISCARD
-from jobwise.model.job.task import Task
+from jobwise.model.job.task import Task, Variables
 from jobwise.system.groups import lacking_group
 from jobwise.system.installation import own_file
 from jobwise.system.procfs import AGENT_NAME

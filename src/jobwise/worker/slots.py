@@ -22,14 +22,8 @@ from jobwise.system.files import folder_for, passage
 from jobwise.system.users import acting_as, is_other
 from jobwise.transport.framing import BadMessage
 from jobwise.transport.orders import Amend, Assign, Report
+from jobwise.worker import keepers
 from jobwise.worker.journal import Journal, NodeFolder, Opened
-from jobwise.worker.keepers import (
-    KeeperHandle,
-    Lineage,
-    kill_orphans,
-    lineage_for,
-    within_submitters_cpus,
-)
 from jobwise.worker.protocol import FromKeeper, NodeSite, Restored, Run, mark
 
 # By then the server has most short leases on its own disk, and their journals are gone.
@@ -52,7 +46,7 @@ class Slots:
     ) -> None:
         self.site = site
         self.epoch = folder.epoch
-        self.keepers: dict[int, KeeperHandle] = {}  # by descriptor
+        self.keepers: dict[int, keepers.KeeperHandle] = {}  # by descriptor
         self._offer, self._folder, self._poller, self._send = offer, folder, poller, report
         self._cores = sorted(os.sched_getaffinity(0))
         self._journals: dict[int, Journal] = {}
@@ -82,7 +76,7 @@ class Slots:
     def files_for(self, user: User | None) -> Home:
         return self._users_files.of_user(user.uid) if user and is_other(user) else self.site.files
 
-    def keeper_of(self, lease: int) -> KeeperHandle | None:
+    def keeper_of(self, lease: int) -> keepers.KeeperHandle | None:
         return next((keeper for keeper in self.keepers.values() if keeper.lease == lease), None)
 
     def recover(self) -> None:
@@ -90,7 +84,7 @@ class Slots:
         alive = {}
         for path in self._folder.sockets():
             try:
-                alive[path] = self._adopt(KeeperHandle(path))
+                alive[path] = self._adopt(keepers.KeeperHandle(path))
             except (ConnectionError, FileNotFoundError):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(path)
@@ -152,7 +146,7 @@ class Slots:
         # More slots than CPUs share the CPUs in turn.
         cores = tuple(sorted({self._cores[slot % len(self._cores)] for slot in share.slots}))
         if not (user or self.site.server_host):
-            cores = within_submitters_cpus(cores, self._cores, submitter)
+            cores = keepers.within_submitters_cpus(cores, self._cores, submitter)
         cards = tuple(card for card in self._offer.gpus if card.id in share.cards)
         if until := self.until:
             assignment = _ending_by(assignment, until)
@@ -176,23 +170,23 @@ class Slots:
             folder=folder_for(user.uid, f"{site.folder}/{user.uid:x}"),
         )
 
-    def _idle_keeper(self, user: User | None, submitter: Context) -> KeeperHandle:
+    def _idle_keeper(self, user: User | None, submitter: Context) -> keepers.KeeperHandle:
         runtime = Runtime(os.path.dirname(self.site.folder))
-        lineage = Lineage() if is_other(user) else lineage_for(submitter, runtime)
+        lineage = keepers.Lineage() if is_other(user) else keepers.lineage_for(submitter, runtime)
         idle = [keeper for keeper in self.keepers.values() if keeper.lease is None]
         if own := next((one for one in idle if (one.user, one.lineage) == (user, lineage)), None):
             return own
         if idle and len(self.keepers) >= self._offer.cpus:
             self._drop(idle[0])
         path = self._folder.new_socket_path()
-        return self._adopt(KeeperHandle.start(path, self._offer.name, user, lineage))
+        return self._adopt(keepers.KeeperHandle.start(path, self._offer.name, user, lineage))
 
     def cancel_all(self, stop: Stop) -> None:
         for lease, journal in self._journals.items():
             if (opened := journal.opened) and (keeper := self.keeper_of(lease)):
                 keeper.send(Amend(Lease.to_cancel(lease, opened.job, opened.tasks, stop)))
 
-    def hear(self, keeper: KeeperHandle) -> list[FromKeeper]:
+    def hear(self, keeper: keepers.KeeperHandle) -> list[FromKeeper]:
         try:
             return keeper.channel.receive()
         except (EOFError, BadMessage):
@@ -202,7 +196,7 @@ class Slots:
             keeper.lease = None
             return []
 
-    def pass_on(self, keeper: KeeperHandle) -> None:
+    def pass_on(self, keeper: keepers.KeeperHandle) -> None:
         """Report what is new in its journal."""
         if keeper.lease is not None:
             self._report_news(keeper.lease)
@@ -235,7 +229,9 @@ class Slots:
         if journal.opened and not journal.final:
             log.warning("The keeper of job %d has died", journal.opened.job)
             user = journal.opened.user
-            kill_orphans(mark(self.site.pool, lease, journal.opened.place), journal.command, user)
+            keepers.kill_orphans(
+                mark(self.site.pool, lease, journal.opened.place), journal.command, user
+            )
             with acting_as(user), contextlib.suppress(OSError):
                 remove_scratch(journal.opened.scratch)
             since = self._failing_since.setdefault(journal.opened.job, time.monotonic())
@@ -248,12 +244,12 @@ class Slots:
         if opened := journal.opened:
             self._send(Report(self._offer.name, opened.job, lease, tuple(entries), journal.final))
 
-    def _adopt(self, keeper: KeeperHandle) -> KeeperHandle:
+    def _adopt(self, keeper: keepers.KeeperHandle) -> keepers.KeeperHandle:
         self.keepers[keeper.channel.fileno()] = keeper
         self._poller.register(keeper.channel.fileno(), zmq.POLLIN)
         return keeper
 
-    def _drop(self, keeper: KeeperHandle) -> None:
+    def _drop(self, keeper: keepers.KeeperHandle) -> None:
         self._poller.unregister(keeper.channel.fileno())
         del self.keepers[keeper.channel.fileno()]
         keeper.forget()

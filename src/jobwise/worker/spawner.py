@@ -16,8 +16,8 @@ import msgspec
 
 from jobwise.model.pool.settings import Home
 from jobwise.system.daemon import become_daemon
+from jobwise.system.files import listen_again, listening_at
 from jobwise.system.interpreter import own_environment
-from jobwise.system.sockets import listen_again, listening_at
 
 CHECK_INTERVAL = 1.0
 

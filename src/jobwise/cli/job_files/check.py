@@ -1,9 +1,11 @@
-"""`jobwise check`: what a job file asks for, and what would go wrong."""
+"""`jobwise check` and `convert`: what a job file asks for, and the same in another dialect."""
 
 import click
 
 from jobwise.cli.terminal import dialect_option, json_option, print_json
+from jobwise.model.job.jobfile import DIALECTS
 from jobwise.model.job.spec import Dialect
+from jobwise.model.text import as_text
 
 
 @click.command("check")
@@ -11,7 +13,7 @@ from jobwise.model.job.spec import Dialect
 @click.argument("arguments", nargs=-1, metavar="[ARG]...")
 @dialect_option
 @json_option
-def command(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_json: bool) -> None:
+def check(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_json: bool) -> None:
     """Show what a job file asks for, and what would go wrong.
 
     Nothing is run. The exit status is 1 if the file cannot be submitted.
@@ -33,3 +35,46 @@ def command(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_j
         print(check_text(checked))
     if checked.errors:
         raise click.exceptions.Exit(1)
+
+
+@click.command("convert")
+@click.argument("file", type=click.Path())
+@click.argument("arguments", nargs=-1, metavar="[ARG]...")
+@click.option("--to", "target", type=click.Choice(DIALECTS), required=True, help="What to write.")
+@dialect_option
+@json_option
+def convert(
+    file: str, arguments: tuple[str, ...], target: Dialect, dialect: Dialect | None, as_json: bool
+) -> None:
+    """Write a job file for another scheduler.
+
+    The new file goes to stdout. What it cannot express, and the variables in the script that need
+    attention, go to stderr. Nothing is run. The exit status is 1 if FILE has errors.
+
+    \b
+    Example:
+      jobwise convert relax.pbs --to slurm > relax.sbatch
+    """
+    from jobwise.dialects.read import read_file
+    from jobwise.dialects.write import convert
+    from jobwise.investigate.check import this_shell
+    from jobwise.model.secrets.hiding import Secrets
+    from jobwise.render.check import problem_line
+
+    job_file = read_file(file, this_shell(), dialect=dialect, arguments=arguments)
+    secrets = Secrets(job_file)
+    if job_file.errors:
+        for error in job_file.errors:
+            click.echo(secrets.hide(problem_line(job_file, error)), err=True)
+        raise click.exceptions.Exit(1)
+    written = convert(job_file, target)
+    # The new file is to be run, so it keeps its secrets. The remarks on it do not.
+    losses, variables = secrets.hide_in((written.losses, written.variables))
+    if as_json:
+        lists = {"losses": losses, "variables": variables}
+        print_json({"dialect": target, "text": as_text(written.text), **lists})
+        return
+    click.echo(written.text, nl=False)
+    for title, lines in (("Not the same", losses), ("In the script", variables)):
+        if lines:
+            click.echo("\n  ".join([f"{title}:", *lines]), err=True)

@@ -1,12 +1,17 @@
-"""`jobwise cancel`, `hold`, `release` and `rerun`."""
+"""`jobwise cancel`, `hold`, `release`, `rerun`, `update` and `clean`."""
 
-from typing import Any
+import time
+from typing import Any, Literal
 
 import click
+from msgspec.structs import replace
 
 from jobwise.cli.jobs.choosing import chooses_jobs, report, resource_options, selection_from
 from jobwise.cli.targets import open_pool
-from jobwise.transport.requests import Action, Changed, Revision
+from jobwise.model.units import parse_age
+from jobwise.transport.requests import Action, Changed, Revision, Wait, WaitProgress
+
+PATIENCE = 60.0  # for the files to go; the server then goes on alone
 
 
 def _make(action: Action, help_text: str) -> click.Command:
@@ -69,3 +74,58 @@ def rerun(as_json: bool, failed: bool, **flags: Any) -> None:
     flags["states"] += ("failed",) if failed else ()
     selection, pool = selection_from("rerun", flags), open_pool()
     report(pool, "rerun", selection, pool.revise("rerun", selection, flags, Revision()), as_json)
+
+
+@click.command("update")
+@chooses_jobs
+@resource_options
+@click.option(
+    "--array-limit", type=click.IntRange(0), metavar="N", help="Tasks at once; 0 for no limit."
+)
+@click.option("--first", "place", flag_value="first", help="Ahead of your other waiting jobs.")
+@click.option("--last", "place", flag_value="last", help="Behind them.")
+def update(
+    as_json: bool, array_limit: int | None, place: Literal["first", "last"] | None, **flags: Any
+) -> None:
+    """Change a job's time limit, resources or place among your own.
+
+    A new time limit also holds for what is running. New resources are for tasks yet to start.
+
+    \b
+    Examples:
+      jobwise update 12 --time +2h
+      jobwise update --name sweep --memory 16G --array-limit 4
+      jobwise update 15 --first
+    """
+    selection = selection_from("update", flags)
+    if all(value is None for value in (array_limit, place, *flags.values())):
+        raise click.UsageError("Say what to change, as in --time 2h.")
+    pool = open_pool()
+    changes = pool.revise("update", selection, flags, Revision(None, array_limit, place))
+    report(pool, "update", selection, changes, as_json)
+
+
+@click.command("clean")
+@chooses_jobs
+@click.option("--older-than", metavar="TIME", help="Jobs that ended so long ago, such as 30d.")
+def clean(as_json: bool, older_than: str | None, **flags: Any) -> None:
+    """Delete jobs that have ended from the history, for good.
+
+    Their snapshots go too, and the output that was kept for `run`. Their own files stay, and so do
+    the hours that `usage` shows.
+
+    \b
+    Examples:
+      jobwise clean 12 13
+      jobwise clean --older-than 30d
+      jobwise clean --state completed
+    """
+    if older_than is not None and flags["words"]:
+        raise click.UsageError("Choose the jobs either by id, or by --older-than.")
+    flags["everything"] |= older_than is not None
+    selection, pool = selection_from("clean", flags), open_pool()
+    if older_than is not None:
+        selection = replace(selection, ended_before=time.time() - parse_age(older_than))
+    changes = pool.revise("clean", selection, {}, Revision())
+    pool.ask(Wait((), PATIENCE, "removed"), WaitProgress)
+    report(pool, "clean", selection, changes, as_json)

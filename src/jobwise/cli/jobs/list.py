@@ -1,4 +1,4 @@
-"""`jobwise list`."""
+"""`jobwise list` and `show`."""
 
 import os
 import sys
@@ -7,11 +7,12 @@ import click
 from msgspec.structs import replace
 
 from jobwise.cli.targets import filter_options, job_ids, open_pool
-from jobwise.cli.terminal import json_option, print_json_list, say, use_color
+from jobwise.cli.terminal import json_option, print_json, print_json_list, say, use_color
 from jobwise.client.pool import Pool
+from jobwise.model.ids import parse_job_id
 from jobwise.model.pool.queue import State
 from jobwise.model.text import as_text
-from jobwise.render.jobs import job_json, job_table, parameter_names
+from jobwise.render.jobs import job_details, job_json, job_table, parameter_names
 from jobwise.transport.requests import Listing, Selection
 
 TERMINAL_LIMIT = 50
@@ -25,7 +26,7 @@ TABLE_LIMIT = 1000
 @click.option("--all", "everything", is_flag=True, help="Do not stop at the latest jobs.")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet or pandas.")
-def command(
+def list_jobs(
     words: tuple[str, ...],
     name: str | None,
     states: tuple[State, ...],
@@ -75,3 +76,22 @@ def _print_table(pool: Pool, selection: Selection, everything: bool) -> None:
         say("No jobs match.")
     if listing.more:
         say(f"Only {usual:,} are shown; add --all for the rest.")
+
+
+@click.command("show")
+@click.argument("word", metavar="ID")
+@json_option
+def show(word: str, as_json: bool) -> None:
+    """Show a job's state and command, and what it asked for and used.
+
+    \b
+    Examples:
+      jobwise show 12
+      jobwise show 12.3 --json
+    """
+    job_id = parse_job_id(word)
+    job = open_pool().show(job_id)
+    if as_json:
+        print_json(job_json(job))
+    else:
+        print(job_details(job))

@@ -1,4 +1,9 @@
-"""`jobwise nodes`."""
+"""`jobwise nodes` and `usage`."""
+
+import re
+import time
+from datetime import datetime
+from typing import get_args
 
 import click
 import msgspec
@@ -6,12 +11,16 @@ import msgspec
 from jobwise.cli.targets import open_pool
 from jobwise.cli.terminal import json_option, print_json, say
 from jobwise.client import workers
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.units import parse_duration
 from jobwise.render.jobs import node_table
+from jobwise.render.usage import Grouping, Period, summed, usage_json, usage_table
+from jobwise.transport.requests import AskUsage, UsageShown
 
 
 @click.command("nodes")
 @json_option
-def command(as_json: bool) -> None:
+def nodes(as_json: bool) -> None:
     """List the pool's machines, and what is free on each.
 
     \b
@@ -25,3 +34,50 @@ def command(as_json: bool) -> None:
         print(node_table(nodes))
     else:
         say("The pool has no nodes. `jobwise worker start` adds one.")
+
+
+@click.command("usage")
+@click.option(
+    "--since", metavar="WHEN", default="30d", help="A date, or how long ago. [default: 30d]"
+)
+@click.option("--until", metavar="WHEN", help="The same; a date is left out. [default: now]")
+@click.option("--by", type=click.Choice(get_args(Grouping)), default="user", help="[default: user]")
+@click.option("--per", type=click.Choice(get_args(Period)), help="One set of rows for each.")
+@click.option("--user", metavar="NAME", help="Only this user's.")
+@json_option
+def usage(
+    since: str, until: str | None, by: Grouping, per: Period | None, user: str | None, as_json: bool
+) -> None:
+    """Show the CPU and GPU hours that were set aside for each user's jobs.
+
+    \b
+    Examples:
+      jobwise usage
+      jobwise usage --since 2026-01 --until 2026-07 --per month
+    """
+    start, end = _moment(since), time.time() if until is None else _moment(until)
+    if start >= end:
+        raise InvalidRequest(
+            "--since must come before --until, and lie in the past.",
+            "A date means the midnight at its start.",
+        )
+    charges = open_pool().ask(AskUsage(start, end), UsageShown).charges
+    rows = summed((one for one in charges if user in (None, one.owner.user)), by, per)
+    if as_json:
+        print_json(usage_json(rows, by))
+    elif rows:
+        print(usage_table(rows, by, per))
+    else:
+        say(f"No job{f' of {user}' if user else ''} ran in that time.")
+
+
+def _moment(text: str) -> float:
+    try:
+        if "-" not in text or re.fullmatch(r"\d+-\d+:.*", text):
+            return time.time() - parse_duration(text)
+        is_month = re.fullmatch(r"\d{4}-\d\d", text)
+        return datetime.fromisoformat(f"{text}-01" if is_month else text).timestamp()
+    except (ValueError, OverflowError) as error:
+        raise InvalidRequest(
+            f"{text!r} is not a date or a time.", "Write it like 2026-01-31, or 7d for a week ago."
+        ) from error

@@ -20,16 +20,8 @@ from jobwise.model.text import counted, one_line
 from jobwise.model.units import parse_duration
 from jobwise.render.jobs import counts_text
 from jobwise.system.files import is_locked
+from jobwise.transport import requests
 from jobwise.transport.discovery import read_owner
-from jobwise.transport.requests import (
-    AskStatus,
-    ListNodes,
-    NodeListing,
-    Reload,
-    Status,
-    Stopping,
-    StopServer,
-)
 
 
 @click.group("server")
@@ -111,7 +103,7 @@ def reload() -> None:
       jobwise server reload
     """
     pool = open_pool()
-    pool.ask(Reload(), Status)
+    pool.ask(requests.Reload(), requests.Status)
     is_there = os.path.exists(pool.home.policy)
     say(
         f"Read {pool.home.policy}."
@@ -125,7 +117,7 @@ def _voice_doubts(pool: Pool) -> None:
     if os.path.exists(pool.home.policy):
         from jobwise.client.policy_doubts import doubts
 
-        nodes = [node.name for node in pool.ask(ListNodes(), NodeListing).nodes]
+        nodes = [node.name for node in pool.ask(requests.ListNodes(), requests.NodeListing).nodes]
         for doubt in doubts(pool.home.policy, nodes):
             warn(f"pool.toml: {doubt}")
 
@@ -155,7 +147,7 @@ def stop(cancel_jobs: bool) -> None:
     if (owner := read_owner(pool.home)) is None:
         say("No server is running.")
         return
-    queued = pool.ask(StopServer(cancel_jobs), Stopping).queued
+    queued = pool.ask(requests.StopServer(cancel_jobs), requests.Stopping).queued
     deadline = time.monotonic() + 1
     while is_locked(Runtime(owner.runtime).server_lock) and time.monotonic() < deadline:
         time.sleep(0.005)
@@ -173,7 +165,7 @@ def status(as_json: bool) -> None:
       jobwise server status --json
     """
     pool = open_pool()
-    found = pool.ask_if_running(AskStatus(), Status)
+    found = pool.ask_if_running(requests.AskStatus(), requests.Status)
     current = found.status if found else ServerStatus(running=False, home=pool.home.path)
     if as_json:
         print_json(msgspec.structs.asdict(current))

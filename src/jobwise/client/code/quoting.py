@@ -8,7 +8,7 @@ from jobwise.client.code.interpreters import Code, code_in
 from jobwise.client.code.shell import quotings
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.grids import VARIABLE_PREFIX
-from jobwise.model.job.task import ITEM, PLACEHOLDER, PLAIN, InCode, Quoting
+from jobwise.model.job.placeholders import ITEM, PLACEHOLDER, PLAIN, InCode, Quoting
 from jobwise.model.text import as_text
 
 _PYTHON_TEXT = re.compile(r"""#[^\n]*|(\w*)('''|\"\"\"|'|")((?:\\.|(?!\2)[^\\])*)\2""", re.DOTALL)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from jobwise.client.code.interpreters import BOURNE_SHELL, code_in
-from jobwise.model.job.task import Quoting
+from jobwise.model.job.placeholders import Quoting
 
 _LEADS_A_COMMAND = re.compile(r"[!{]|if|then|elif|else|while|until|do|time|\w+\+?=.*", re.DOTALL)
 # These evaluate their arguments, if only the subscript in `a[$(cmd)]`.

@@ -5,9 +5,9 @@ import os
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.output import exits, own_words
-from jobwise.diagnosis.rules.parallel import left_waiting, nodes, pytorch, ranks
+from jobwise.diagnosis.rules.parallel import left_waiting, nodes, ranks, torchrun
+from jobwise.diagnosis.rules.parallel.loaders import is_about_a_loader, under_dead_loader
 from jobwise.diagnosis.rules.parallel.merging import SKEW
-from jobwise.diagnosis.rules.parallel.pytorch import is_about_a_loader, under_dead_loader
 from jobwise.diagnosis.rules.signals.crashes import crashes
 from jobwise.diagnosis.rules.stopped import endings, progress
 from jobwise.diagnosis.rules.stopped.hangs import activity
@@ -60,7 +60,7 @@ def _faults(case: Case) -> list[Finding]:
     faults = [fault for fault in faults if (fault.at or 0) <= case.interrupted_at]
     if (with_loader := under_dead_loader(case, faults)) is not faults:
         return with_loader
-    if worker := pytorch.root_failure(case, faults):
+    if worker := torchrun.root_failure(case, faults):
         return [worker, *faults]
     # A rank that crashes because another has gone did not start the trouble.
     first = ranks.first_failed_rank(case)

@@ -1,25 +1,16 @@
 """The description of Grid Engine, and the variables that it gives a job."""
 
-from jobwise.dialects.description import (
-    QUEUE,
-    Allocation,
-    Description,
-    ScriptRules,
-    TaskPaths,
-    VariableNames,
-    Variables,
-    file_named_in,
-    slots_in,
-    text_of,
-)
+from jobwise.dialects import description
 from jobwise.model.job.spec import JobSpec
 
 
-def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variables, list[str]]:
-    queue, slots = spec.site.queue or QUEUE, sum(host.cpus for host in at.hosts)
+def _variables(
+    spec: JobSpec, at: description.Allocation, paths: description.TaskPaths
+) -> tuple[description.Variables, list[str]]:
+    queue, slots = spec.site.queue or description.QUEUE, sum(host.cpus for host in at.hosts)
     tasks = (at.index, *spec.array.bounds) if spec.array else ("undefined",) * 4
     names = ("SGE_TASK_ID", "SGE_TASK_FIRST", "SGE_TASK_LAST", "SGE_TASK_STEPSIZE")
-    variables: Variables = {
+    variables: description.Variables = {
         **dict(zip(names, tasks, strict=True)),
         **dict.fromkeys(("JOB_NAME", "REQUEST", "REQNAME"), spec.name),
         **dict.fromkeys(("NHOSTS", "NQUEUES"), len(at.hosts)),
@@ -48,12 +39,12 @@ def _default_outputs(spec: JobSpec) -> tuple[bytes, bytes]:
     return b"%x.o%j" + task, b"%x.e%j" + task
 
 
-DESCRIPTION = Description(
+DESCRIPTION = description.Description(
     title="Grid Engine",
     nicknames=("sge",),
-    script=ScriptRules(
+    script=description.ScriptRules(
         prefix="#$",
-        names=VariableNames(
+        names=description.VariableNames(
             job_id="JOB_ID",
             job_name="JOB_NAME",
             task_index="SGE_TASK_ID",
@@ -80,9 +71,11 @@ DESCRIPTION = Description(
     node_variables=(b"HOSTNAME",),
     only_here=r"SGE_\w+|JOB_ID|JOB_NAME|NSLOTS|NHOSTS|PE_HOSTFILE|QUEUE|qrsh|qsub",
     launchers=("qrsh",),
-    job_id=lambda env: text_of(env, "JOB_ID") if b"SGE_TASK_ID" in env else "",
-    task_index=lambda env: text_of(env, "SGE_TASK_ID"),
-    slots=lambda env: slots_in(file_named_in(env, "PE_HOSTFILE"), r"(?m)^(\S+) (\d+)"),
+    job_id=lambda env: description.text_of(env, "JOB_ID") if b"SGE_TASK_ID" in env else "",
+    task_index=lambda env: description.text_of(env, "SGE_TASK_ID"),
+    slots=lambda env: description.slots_in(
+        description.file_named_in(env, "PE_HOSTFILE"), r"(?m)^(\S+) (\d+)"
+    ),
     mpi_names=(b"gridengine", b"sge"),
     reserved_exit_codes=(99, 100),  # "run me again", and "keep me in the queue as an error"
     commands="qsub qstat qdel:change qhold:change qrls:change qacct",

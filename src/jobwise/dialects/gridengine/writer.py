@@ -2,19 +2,7 @@
 
 import math
 
-from jobwise.dialects.headers import (
-    add_site,
-    add_stdin,
-    add_umask,
-    add_variables,
-    stream_words,
-)
-from jobwise.dialects.sheet import (
-    Sheet,
-    array_text,
-    hours_minutes_seconds,
-    mebibytes,
-)
+from jobwise.dialects.sheet import Sheet, array_text, hours_minutes_seconds, mebibytes
 from jobwise.dialects.values import ceiling
 
 
@@ -22,7 +10,7 @@ def write_directives(sheet: Sheet) -> None:
     spec = sheet.spec
     _size(sheet)
     _files(sheet)
-    add_variables(sheet)
+    sheet.add_variables()
     for wanted in spec.after:
         job = sheet.word(wanted.name or str(wanted.job))
         if job:
@@ -31,8 +19,8 @@ def write_directives(sheet: Sheet) -> None:
             sheet.lose(f"the wait until job {wanted.name or wanted.job} has {wanted.until} exactly")
     if spec.hold:
         sheet.add("-h")
-    add_site(sheet, "-q ", "-A ")
-    add_umask(sheet)
+    sheet.add_site("-q ", "-A ")
+    sheet.add_umask()
 
 
 def _size(sheet: Sheet) -> None:
@@ -78,10 +66,10 @@ def _files(sheet: Sheet) -> None:
     sheet.add(f"-wd {directory}" if directory else "-cwd")
     spellings = {"j": "$JOB_ID", "a": "$TASK_ID", "x": "$JOB_NAME", "u": "$USER", "N": "$HOSTNAME"}
     special = r"[$:~\s]"
-    stdout, stderr, joined = stream_words(sheet, spellings, special, appends=True)
+    stdout, stderr, joined = sheet.stream_words(spellings, special, appends=True)
     sheet.directives += [
         f"{flag} {word}" for flag, word in (("-o", stdout), ("-e", stderr)) if word
     ]
     if joined:
         sheet.add("-j y")
-    add_stdin(sheet, "-i ", spellings, special)
+    sheet.add_stdin("-i ", spellings, special)

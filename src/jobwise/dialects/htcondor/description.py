@@ -2,14 +2,7 @@
 
 import re
 
-from jobwise.dialects.description import (
-    Allocation,
-    Description,
-    Env,
-    TaskPaths,
-    Variables,
-    file_named_in,
-)
+from jobwise.dialects import description
 from jobwise.dialects.draft import DEFAULT_PATH
 from jobwise.model.job.spec import DISCARD, JobSpec
 
@@ -20,9 +13,11 @@ _THREAD_VARIABLES = (
 )
 
 
-def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variables, list[str]]:
+def _variables(
+    spec: JobSpec, at: description.Allocation, paths: description.TaskPaths
+) -> tuple[description.Variables, list[str]]:
     unset = (name for name in _THREAD_VARIABLES if name.encode() not in spec.env)
-    variables: Variables = dict.fromkeys(unset, spec.resources.cpus)
+    variables: description.Variables = dict.fromkeys(unset, spec.resources.cpus)
     variables |= {"_CONDOR_JOB_IWD": spec.cwd, "_CONDOR_SLOT": "slot1", "BATCH_SYSTEM": "HTCondor"}
     variables |= {"_CONDOR_SCRATCH_DIR": paths.scratch, "PATH": spec.env.get(b"PATH", DEFAULT_PATH)}
     if spec.condor and spec.condor.parallel:
@@ -30,13 +25,13 @@ def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variabl
     return variables, []
 
 
-def job_attribute(env: Env, name: str) -> str:
+def job_attribute(env: description.Env, name: str) -> str:
     """The value of an attribute in the ClassAd of the job that this process is part of."""
-    found = re.search(rf"(?m)^{name} = (.*)$", file_named_in(env, "_CONDOR_JOB_AD"))
+    found = re.search(rf"(?m)^{name} = (.*)$", description.file_named_in(env, "_CONDOR_JOB_AD"))
     return found[1] if found else ""
 
 
-DESCRIPTION = Description(
+DESCRIPTION = description.Description(
     title="HTCondor",
     nicknames=("condor",),
     script=None,

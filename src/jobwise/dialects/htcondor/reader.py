@@ -11,16 +11,8 @@ import msgspec
 
 from jobwise.dialects import options as why
 from jobwise.dialects import values
-from jobwise.dialects.htcondor import classads, commands, syntax
+from jobwise.dialects.htcondor import classads, commands, syntax, tasks
 from jobwise.dialects.htcondor.statements import Statements
-from jobwise.dialects.htcondor.tasks import (
-    TASK_MACROS,
-    Proc,
-    WrongValue,
-    describe,
-    number,
-    plain_retries,
-)
 from jobwise.dialects.source import Problems, clean, nearest, suggestion
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.arrays import Array
@@ -108,18 +100,18 @@ class _Reader:
         )
 
     @contextmanager
-    def _within(self, task: Proc, line: int, lines: dict[str, int]) -> Iterator[None]:
+    def _within(self, task: tasks.Proc, line: int, lines: dict[str, int]) -> Iterator[None]:
         with self.report.at(line):
             try:
                 yield
-            except WrongValue as error:
+            except tasks.WrongValue as error:
                 self.report.line = lines.get(task.keys.get(error.command, error.command), line)
                 raise
         self.used |= task.macros.used
 
     def _read_batch(self, batch: Batch, process: int, line: int, lines: dict[str, int]) -> None:
-        def task_at(offset: int) -> Proc:
-            return Proc(batch, offset, self.submitter, 0, process + offset, 0)
+        def task_at(offset: int) -> tasks.Proc:
+            return tasks.Proc(batch, offset, self.submitter, 0, process + offset, 0)
 
         first = task_at(0)
         where = {command: lines[key] for command, key in first.keys.items() if key in lines}
@@ -128,7 +120,7 @@ class _Reader:
             with self._within(first, line, lines):
                 self._read_job(first, where)
             with self._within(first, line, lines):
-                self.spec = describe(first, self.spec)
+                self.spec = tasks.describe(first, self.spec)
         self._review_values(first, line, lines)
         for offset in self._varying(batch, first, line):
             task = task_at(offset) if offset else first
@@ -140,16 +132,16 @@ class _Reader:
             with self._within(task, line, lines):
                 self._gather_expressions(task, line, lines)
 
-    def _varying(self, batch: Batch, first: Proc, line: int) -> range:
+    def _varying(self, batch: Batch, first: tasks.Proc, line: int) -> range:
         """The tasks that could ask for something else than the first."""
         first.macros.used = set()
         for command in (*commands.SIZE, *commands.SHARED):
-            with suppress(WrongValue):  # reported where the value is read for its meaning
+            with suppress(tasks.WrongValue):  # reported where the value is read for its meaning
                 first.text(command)
         variables = set(map(os.fsdecode, batch.variables))
         if batch.variables and not batch.rows and first.macros.used & variables:
             return range(0)  # its items are unknown
-        if first.macros.used & TASK_MACROS:
+        if first.macros.used & tasks.TASK_MACROS:
             offsets = range(max(batch.size, 1))
         elif first.macros.used & variables:
             offsets = range(0, batch.size, batch.count or 1)
@@ -162,18 +154,18 @@ class _Reader:
             )
         return offsets
 
-    def _read_job(self, task: Proc, where: dict[str, int]) -> None:
+    def _read_job(self, task: tasks.Proc, where: dict[str, int]) -> None:
         attributes = task.attributes()
         name = syntax.unquoted(task.text("batch_name") or attributes.get("jobbatchname", ""))
         self.named = bool(name)
-        self.at_once = task.get("max_materialize", number) or None
+        self.at_once = task.get("max_materialize", tasks.number) or None
         executable = task.text("executable")
         universe = task.text("universe").lower() or "vanilla"
         self.spec = msgspec.structs.replace(
             self.spec,
             name=clean(name or os.path.basename(executable) or self.spec.name),
             hold=bool(task.get("hold", syntax.boolean)),
-            retries=plain_retries(task),
+            retries=tasks.plain_retries(task),
             container=_image(task),
             site=SiteRequest(account=clean(task.text("accounting_group")) or None),
             condor=Condor(
@@ -184,21 +176,21 @@ class _Reader:
         )
         if universe not in _UNIVERSES:
             refusal = f"The {universe} universe is not supported.{suggestion(universe, _UNIVERSES)}"
-            raise WrongValue("universe", InvalidRequest(refusal))
+            raise tasks.WrongValue("universe", InvalidRequest(refusal))
         if universe in ("container", "docker") and not self.spec.container:
             refusal = f"The {universe} universe needs a {universe}_image."
-            raise WrongValue("universe", InvalidRequest(refusal))
+            raise tasks.WrongValue("universe", InvalidRequest(refusal))
         if "machine_count" in where and universe not in ("parallel", "mpi"):
             self.report.line = where["machine_count"]
             self.report.add("warning", "machine_count has no effect outside the parallel universe.")
 
-    def _read_size(self, task: Proc) -> None:
+    def _read_size(self, task: tasks.Proc) -> None:
         shared = tuple(map(task.text, commands.SHARED))
         self.shared = self.shared or shared
         for command, ours, theirs in zip(commands.SHARED, self.shared, shared, strict=True):
             if ours != theirs:
                 refusal = InvalidRequest("It must be the same for every job.", "Split the file.")
-                raise WrongValue(command, refusal)
+                raise tasks.WrongValue(command, refusal)
         attributes = task.attributes()
         limit = attributes.get("maxruntime", "")
         key = (*map(task.text, commands.SIZE), limit)
@@ -209,13 +201,13 @@ class _Reader:
         cpus = task.get("request_cpus", lambda text: _amount(text, known)) or 1
         known += (("RequestCpus", str(cpus)),)
         gpus = task.get("request_gpus", lambda text: _amount(text, known))
-        times = [task.get(command, number) for command in commands.SIZE[3:]]
+        times = [task.get(command, tasks.number) for command in commands.SIZE[3:]]
         if limit:
             times.append(
                 task.get("my.maxruntime", lambda text: _amount(syntax.unquoted(text), known))
             )
         parallel = self.spec.condor is not None and self.spec.condor.parallel
-        nodes = task.get("machine_count", number) if parallel else 1
+        nodes = task.get("machine_count", tasks.number) if parallel else 1
         if not nodes:
             raise InvalidRequest("The parallel universe needs a machine_count of 1 or more.")
         self.sizes[key] = Resources(
@@ -242,7 +234,7 @@ class _Reader:
             time_limit=max(sizes, key=lambda size: size.time_limit or math.inf).time_limit,
         )
 
-    def _review_values(self, task: Proc, line: int, lines: dict[str, int]) -> None:
+    def _review_values(self, task: tasks.Proc, line: int, lines: dict[str, int]) -> None:
         for key in lines:
             command = commands.command_of(key)
             if not command and not key.startswith("my."):
@@ -270,8 +262,8 @@ class _Reader:
             if not task.text("executable") and not task.text("shell") and not unknown:
                 raise InvalidRequest("No executable is set above this `queue`.")
 
-    def _gather_expressions(self, task: Proc, line: int, lines: dict[str, int]) -> None:
-        condor = describe(task, self.spec).condor or Condor()
+    def _gather_expressions(self, task: tasks.Proc, line: int, lines: dict[str, int]) -> None:
+        condor = tasks.describe(task, self.spec).condor or Condor()
         keys = [task.keys.get(name, name) for name in (*commands.POLICY, "requirements", "rank")]
         keys += [task.keys.get("retry_until", ""), *(f"my.{name}" for name in condor.attributes)]
         for key in keys:
@@ -323,7 +315,7 @@ class _Reader:
                 )
 
 
-def _image(task: Proc) -> bytes | None:
+def _image(task: tasks.Proc) -> bytes | None:
     if docker := task.text("docker_image"):
         return os.fsencode(f"docker://{docker.removeprefix('docker://')}")
     image = syntax.unquoted(task.text("container_image") or task.text("my.singularityimage"))
@@ -331,7 +323,7 @@ def _image(task: Proc) -> bytes | None:
         return os.fsencode(image) or None
     if re.match(r"[\w+]+://", image):
         refusal = InvalidRequest(f"{image} is a URL, which is not supported.", "Download it first.")
-        raise WrongValue("container_image", refusal)
+        raise tasks.WrongValue("container_image", refusal)
     path = os.path.join(os.fsdecode(task.submitter.cwd), task.text("initialdir"), image)
     return os.fsencode(os.path.normpath(path))
 

@@ -1,30 +1,21 @@
 """The description of LSF, and the variables that it gives a job."""
 
-from jobwise.dialects.description import (
-    QUEUE,
-    Allocation,
-    Description,
-    ScriptRules,
-    TaskPaths,
-    VariableNames,
-    Variables,
-    own_outputs,
-    slots_in,
-    text_of,
-)
+from jobwise.dialects import description
 from jobwise.model.job.spec import JobSpec
 
 
-def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variables, list[str]]:
+def _variables(
+    spec: JobSpec, at: description.Allocation, paths: description.TaskPaths
+) -> tuple[description.Variables, list[str]]:
     lines = [host.name for host in at.hosts for _ in range(host.ranks)]
     task = f"[{at.index}]" if spec.array else ""
-    variables: Variables = {
+    variables: description.Variables = {
         "LSB_JOBID": at.job,
         "LSB_BATCH_JID": f"{at.job}{task}",
         "LSB_JOBNAME": spec.name + task,
         "LSB_JOBINDEX": at.index or 0,
         "LSB_JOBFILENAME": paths.script,
-        "LSB_QUEUE": spec.site.queue or QUEUE,
+        "LSB_QUEUE": spec.site.queue or description.QUEUE,
         "LSB_PROJECT_NAME": spec.site.account or "default",
         "LS_SUBCWD": spec.submitter.cwd,
         "LS_EXECCWD": spec.cwd,
@@ -39,11 +30,11 @@ def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variabl
     return variables, lines
 
 
-DESCRIPTION = Description(
+DESCRIPTION = description.Description(
     title="LSF",
-    script=ScriptRules(
+    script=description.ScriptRules(
         prefix="#BSUB",
-        names=VariableNames(
+        names=description.VariableNames(
             job_id="LSB_JOBID",
             job_name="LSB_JOBNAME",
             task_index="LSB_JOBINDEX",
@@ -61,14 +52,18 @@ DESCRIPTION = Description(
     ),
     export_advice="Add LD_LIBRARY_PATH to -env",
     variables=_variables,
-    default_outputs=own_outputs,
+    default_outputs=description.own_outputs,
     job_variables=r"LSB_.*|LS_(?:SUB|EXEC)CWD",
     task_variables=r"LSB_JOBINDEX\w*|LSB_JOB(?:FILE)?NAME|LS_EXECCWD",
     only_here=r"LSB_\w+|LS_SUBCWD|blaunch|jsrun|bsub",
     launchers=("blaunch", "jsrun"),
-    job_id=lambda env: text_of(env, "LSB_JOBID"),
-    task_index=lambda env: text_of(env, "LSB_JOBINDEX").lstrip("0"),  # 0 outside an array
-    slots=lambda env: slots_in(text_of(env, "LSB_MCPU_HOSTS"), r"(\S+) (\d+)"),
+    job_id=lambda env: description.text_of(env, "LSB_JOBID"),
+    task_index=lambda env: description.text_of(env, "LSB_JOBINDEX").lstrip(
+        "0"
+    ),  # 0 outside an array
+    slots=lambda env: description.slots_in(
+        description.text_of(env, "LSB_MCPU_HOSTS"), r"(\S+) (\d+)"
+    ),
     mpi_names=(b"lsf", b"lsf"),
     rounds_limit_to_minutes=True,
     commands="bsub bjobs bkill:change bpeek bstop:change bresume:change",

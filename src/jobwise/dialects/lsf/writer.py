@@ -3,19 +3,7 @@
 import math
 import re
 
-from jobwise.dialects.headers import (
-    add_site,
-    add_stdin,
-    add_umask,
-    dependency_words,
-    stream_words,
-)
-from jobwise.dialects.sheet import (
-    Sheet,
-    array_text,
-    limit_text,
-    mebibytes,
-)
+from jobwise.dialects.sheet import Sheet, array_text, limit_text, mebibytes
 from jobwise.model.job.spec import Dependency
 
 CONDITIONS = {"completed": "done", "ended": "ended", "failed": "exit", "started": "started"}
@@ -29,14 +17,14 @@ def write_directives(sheet: Sheet) -> None:
     if items or not everything:
         listed = ",".join(["all", *items] if everything else items) or "none"
         sheet.add(f'-env "{listed}"')
-    if after := dependency_words(sheet, _dependency):
+    if after := sheet.dependency_words(_dependency):
         sheet.add('-w "' + " && ".join(after) + '"')
     if warning := spec.warning:
         sheet.directives += [f"-wa {warning.name}", f"-wt {math.ceil(warning.lead / 60) or 1}"]
     if spec.hold:
         sheet.add("-H")
-    add_site(sheet, "-q ", "-P ")
-    add_umask(sheet)
+    sheet.add_site("-q ", "-P ")
+    sheet.add_umask()
 
 
 def _size(sheet: Sheet) -> None:
@@ -73,12 +61,12 @@ def _files(sheet: Sheet) -> None:
     if directory := sheet.directory_word():
         sheet.add(f"-cwd {directory}")
     spellings, special = {"j": "%J", "a": "%I"}, r"[%$]"
-    stdout, stderr, _ = stream_words(sheet, spellings, special, always=True)
+    stdout, stderr, _ = sheet.stream_words(spellings, special, always=True)
     if stdout:
         sheet.add(f"{'-o' if spec.append_stdout else '-oo'} {stdout}")
     if stderr:
         sheet.add(f"{'-e' if spec.append_stderr else '-eo'} {stderr}")
-    add_stdin(sheet, "-i ", spellings, special)
+    sheet.add_stdin("-i ", spellings, special)
 
 
 def _dependency(wanted: Dependency) -> str | None:

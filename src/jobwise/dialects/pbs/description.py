@@ -3,30 +3,22 @@
 import os
 from collections import Counter
 
-from jobwise.dialects.description import (
-    QUEUE,
-    Allocation,
-    Description,
-    ScriptRules,
-    TaskPaths,
-    VariableNames,
-    Variables,
-    file_named_in,
-    text_of,
-)
+from jobwise.dialects import description
 from jobwise.model.job.spec import JobSpec
 
 
-def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variables, list[str]]:
+def _variables(
+    spec: JobSpec, at: description.Allocation, paths: description.TaskPaths
+) -> tuple[description.Variables, list[str]]:
     lines = [host.name for host in at.hosts for _ in range(host.ranks)]
     task, here = f"[{at.index}]" if spec.array else "", at.hosts[at.node]
     torque_task = f"-{at.index}" if b"PBS_ARRAYID" in spec.env else ""
-    variables: Variables = {
-        "PBS_JOBID": f"{at.job}{task}.{QUEUE}",
+    variables: description.Variables = {
+        "PBS_JOBID": f"{at.job}{task}.{description.QUEUE}",
         "PBS_JOBNAME": spec.name + torque_task,
         "PBS_ENVIRONMENT": "PBS_BATCH",
         "ENVIRONMENT": "BATCH",
-        **dict.fromkeys(("PBS_QUEUE", "PBS_O_QUEUE"), spec.site.queue or QUEUE),
+        **dict.fromkeys(("PBS_QUEUE", "PBS_O_QUEUE"), spec.site.queue or description.QUEUE),
         "PBS_ACCOUNT": spec.site.account,
         "PBS_O_HOST": spec.submitter.host,
         "PBS_JOBDIR": spec.cwd,
@@ -41,7 +33,7 @@ def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variabl
     }
     if spec.array:
         variables |= dict.fromkeys(("PBS_ARRAYID", "PBS_ARRAY_INDEX"), at.index)
-        variables["PBS_ARRAY_ID"] = f"{at.job}[].{QUEUE}"
+        variables["PBS_ARRAY_ID"] = f"{at.job}[].{description.QUEUE}"
     return variables, lines
 
 
@@ -51,11 +43,11 @@ def _default_outputs(spec: JobSpec) -> tuple[bytes, bytes]:
     return os.path.join(folder, b"%x.o%j" + task), os.path.join(folder, b"%x.e%j" + task)
 
 
-DESCRIPTION = Description(
+DESCRIPTION = description.Description(
     title="PBS",
-    script=ScriptRules(
+    script=description.ScriptRules(
         prefix="#PBS",
-        names=VariableNames(
+        names=description.VariableNames(
             job_id="PBS_JOBID",
             job_name="PBS_JOBNAME",
             task_index="PBS_ARRAY_INDEX PBS_ARRAYID",
@@ -81,9 +73,11 @@ DESCRIPTION = Description(
     only_here=r"PBS_\w+|NCPUS|pbsdsh|qsub",
     launchers=("pbsdsh",),
     sets_thread_count=True,
-    job_id=lambda env: text_of(env, "PBS_JOBID"),
-    task_index=lambda env: text_of(env, "PBS_ARRAY_INDEX") or text_of(env, "PBS_ARRAYID"),
-    slots=lambda env: Counter(file_named_in(env, "PBS_NODEFILE").split()),
+    job_id=lambda env: description.text_of(env, "PBS_JOBID"),
+    task_index=lambda env: (
+        description.text_of(env, "PBS_ARRAY_INDEX") or description.text_of(env, "PBS_ARRAYID")
+    ),
+    slots=lambda env: Counter(description.file_named_in(env, "PBS_NODEFILE").split()),
     slots_are_ranks=True,
     mpi_names=(b"tm,pbs", b"pbs"),
     commands="qsub qstat qdel:change qhold:change qrls:change qsig:change pbsnodes showq:maui"

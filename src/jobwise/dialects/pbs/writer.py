@@ -2,15 +2,8 @@
 
 import math
 
-from jobwise.dialects.headers import (
-    AFTER,
-    add_site,
-    add_stdin,
-    add_variables,
-    dependency_words,
-    stream_words,
-)
 from jobwise.dialects.sheet import (
+    AFTER,
     Sheet,
     array_text,
     hours_minutes_seconds,
@@ -26,8 +19,8 @@ def write_directives(sheet: Sheet) -> None:
     spec = sheet.spec
     _size(sheet)
     _files(sheet)
-    add_variables(sheet)
-    if after := dependency_words(sheet, _dependency):
+    sheet.add_variables()
+    if after := sheet.dependency_words(_dependency):
         sheet.add(f"-W depend={','.join(after)}")
     if spec.umask is not None:
         sheet.add(f"-W umask={spec.umask:03o}")
@@ -35,7 +28,7 @@ def write_directives(sheet: Sheet) -> None:
         sheet.lose("a warning signal before the time limit")
     if spec.hold:
         sheet.add("-h")
-    add_site(sheet, "-q ", "-A ")
+    sheet.add_site("-q ", "-A ")
 
 
 def _size(sheet: Sheet) -> None:
@@ -76,13 +69,13 @@ def _files(sheet: Sheet) -> None:
     elif spec.cwd != spec.submitter.env.get(b"HOME"):
         sheet.prologue.append(f"cd {shell_word(directory)} || exit")
     sheet.starts_elsewhere = bool(directory)
-    stdout, stderr, joined = stream_words(sheet, {"a": "^array_index^"}, r"[$:^]", appends=False)
+    stdout, stderr, joined = sheet.stream_words({"a": "^array_index^"}, r"[$:^]", appends=False)
     sheet.directives += [
         f"{flag} {word}" for flag, word in (("-o", stdout), ("-e", stderr)) if word
     ]
     if joined:
         sheet.add("-j oe")
-    add_stdin(sheet, None, {}, "")
+    sheet.add_stdin(None, {}, "")
 
 
 def _dependency(wanted: Dependency) -> str | None:

@@ -2,28 +2,18 @@
 
 import re
 
-from jobwise.dialects import patterns
-from jobwise.dialects.description import (
-    QUEUE,
-    Allocation,
-    Description,
-    Env,
-    ScriptRules,
-    TaskPaths,
-    VariableNames,
-    Variables,
-    text_of,
-    user_of,
-)
+from jobwise.dialects import description, patterns
 from jobwise.model import hostlist
 from jobwise.model.job.spec import JobSpec
 from jobwise.model.units import MIB
 
 
-def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variables, list[str]]:
+def _variables(
+    spec: JobSpec, at: description.Allocation, paths: description.TaskPaths
+) -> tuple[description.Variables, list[str]]:
     resources, here = spec.resources, at.hosts[at.node]
     number = patterns.task_number(at.job, at.index)
-    variables: Variables = {
+    variables: description.Variables = {
         **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), number),
         **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), len(at.hosts)),
         **dict.fromkeys(
@@ -32,10 +22,10 @@ def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variabl
         **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), 0),
         "SLURM_NODEID": at.node,
         "SLURM_JOB_NAME": spec.name,
-        "SLURM_JOB_USER": user_of(spec),
-        "SLURM_JOB_PARTITION": spec.site.queue or QUEUE,
+        "SLURM_JOB_USER": description.user_of(spec),
+        "SLURM_JOB_PARTITION": spec.site.queue or description.QUEUE,
         "SLURM_JOB_ACCOUNT": spec.site.account,
-        "SLURM_CLUSTER_NAME": QUEUE,
+        "SLURM_CLUSTER_NAME": description.QUEUE,
         "SLURM_SUBMIT_DIR": spec.submitter.cwd,
         "SLURM_SUBMIT_HOST": spec.submitter.host,
         "SLURMD_NODENAME": here.name,
@@ -67,17 +57,19 @@ def _variables(spec: JobSpec, at: Allocation, paths: TaskPaths) -> tuple[Variabl
     return variables, []
 
 
-def _slots(env: Env) -> dict[str, int]:
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text_of(env, "SLURM_JOB_CPUS_PER_NODE"))
+def _slots(env: description.Env) -> dict[str, int]:
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", description.text_of(env, "SLURM_JOB_CPUS_PER_NODE"))
     cpus = [int(count) for count, times in runs for _ in range(int(times or 1))]
-    return dict(zip(hostlist.expand(text_of(env, "SLURM_JOB_NODELIST")), cpus, strict=False))
+    return dict(
+        zip(hostlist.expand(description.text_of(env, "SLURM_JOB_NODELIST")), cpus, strict=False)
+    )
 
 
-DESCRIPTION = Description(
+DESCRIPTION = description.Description(
     title="Slurm",
-    script=ScriptRules(
+    script=description.ScriptRules(
         prefix="#SBATCH",
-        names=VariableNames(
+        names=description.VariableNames(
             job_id="SLURM_JOB_ID SLURM_JOBID SLURM_ARRAY_JOB_ID",
             job_name="SLURM_JOB_NAME",
             task_index="SLURM_ARRAY_TASK_ID",
@@ -106,8 +98,10 @@ DESCRIPTION = Description(
     has_srun=True,
     warning_spares_script=True,
     name_may_hold_slash=True,
-    job_id=lambda env: text_of(env, "SLURM_ARRAY_JOB_ID") or text_of(env, "SLURM_JOB_ID"),
-    task_index=lambda env: text_of(env, "SLURM_ARRAY_TASK_ID"),
+    job_id=lambda env: (
+        description.text_of(env, "SLURM_ARRAY_JOB_ID") or description.text_of(env, "SLURM_JOB_ID")
+    ),
+    task_index=lambda env: description.text_of(env, "SLURM_ARRAY_TASK_ID"),
     slots=_slots,
     mpi_names=(b"slurm", b"slurm"),
     warns_first_process_only=True,

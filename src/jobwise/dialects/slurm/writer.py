@@ -2,15 +2,8 @@
 
 import math
 
-from jobwise.dialects.headers import (
-    AFTER,
-    add_site,
-    add_stdin,
-    add_umask,
-    dependency_words,
-    stream_words,
-)
 from jobwise.dialects.sheet import (
+    AFTER,
     Sheet,
     array_text,
     hours_minutes_seconds,
@@ -27,15 +20,15 @@ def write_directives(sheet: Sheet) -> None:
     everything, items = sheet.exports()
     if items or not everything:
         sheet.add("--export=" + (",".join(["ALL", *items] if everything else items) or "NONE"))
-    if after := dependency_words(sheet, lambda one: _dependency(spec, one)):
+    if after := sheet.dependency_words(lambda one: _dependency(spec, one)):
         sheet.add(f"--dependency={','.join(after)}")
     if warning := spec.warning:
         whom = "B:" if warning.script_only else ""
         sheet.add(f"--signal={whom}{warning.name}@{math.ceil(warning.lead)}")
     if spec.hold:
         sheet.add("--hold")
-    add_site(sheet, "--partition=", "--account=")
-    add_umask(sheet)
+    sheet.add_site("--partition=", "--account=")
+    sheet.add_umask()
 
 
 def _size(sheet: Sheet) -> None:
@@ -71,11 +64,11 @@ def _files(sheet: Sheet) -> None:
     spellings = {"j": "%{}A" if array else "%{}j", "a": "%{}a", "J": "%{}j", "%": "%%"}
     spellings |= {"x": "%x", "u": "%u", "N": "%N"}
     special = r"\\|^(?i:none)$"
-    stdout, stderr, _ = stream_words(sheet, spellings, special)
+    stdout, stderr, _ = sheet.stream_words(spellings, special)
     sheet.directives += [f"--{f}={w}" for f, w in (("output", stdout), ("error", stderr)) if w]
     if spec.append_stdout:
         sheet.add("--open-mode=append")
-    add_stdin(sheet, "--input=", spellings, special)
+    sheet.add_stdin("--input=", spellings, special)
 
 
 def _dependency(spec: JobSpec, wanted: Dependency) -> str | None:

@@ -21,9 +21,9 @@ from jobwise.execution.nodes import agent
 from jobwise.execution.nodes.messages import Exited, ForSession, HangUp, Piece, Spawn, Taken
 from jobwise.execution.setup.mpi import OWN_VARIABLES
 from jobwise.model.pool.settings import CHECK_INTERVAL
+from jobwise.system.files import listen_again
 from jobwise.system.installation import own_file
 from jobwise.system.procfs import AGENT_NAME, parse_environment
-from jobwise.system.sockets import listen_again
 
 PIECE_SIZE = 1 << 16
 

@@ -1,7 +1,10 @@
 """`Evidence`, the only description of what happened to a job. Times are seconds since the epoch."""
 
+import os
 from collections.abc import Sequence
 from typing import Literal
+
+from msgspec.structs import replace
 
 from jobwise.model.base import Value
 from jobwise.model.failure.clues import Line, Log
@@ -259,3 +262,12 @@ class ArrayEvidence(Value, frozen=True):
     resources: Resources | None = None
     usage: Usage = Usage()  # the largest figures of any task
     shared: tuple[SharedValue, ...] = ()  # by all the tasks that failed
+
+
+def with_cores_in(folder: str, step: Step) -> Step:
+    """The step with its cores in `folder`, which has been moved or is mounted elsewhere here."""
+    snapshots = tuple(
+        replace(one, core=one.core and os.path.abspath(f"{folder}/{os.path.basename(one.core)}"))
+        for one in step.trace.snapshots
+    )
+    return replace(step, trace=replace(step.trace, snapshots=snapshots))

@@ -9,7 +9,7 @@ from jobwise.model.base import Value
 from jobwise.model.job.arrays import Array
 from jobwise.model.job.context import Context
 from jobwise.model.job.grids import Grid
-from jobwise.model.job.task import InCode
+from jobwise.model.job.placeholders import InCode
 
 DISCARD = b"/dev/null"
 WITH_CTRL_C = "with Ctrl-C"  # how an attached job is cancelled from its keyboard

@@ -1,65 +1,28 @@
-"""One task of a job: its spec, with the job's id and the task's own values filled in."""
+"""One task of a job: its spec, with the job's id and the task's own values filled in.
+
+The variables that are only jobwise's defaults are remembered as such. A job that is submitted from
+inside this one then gets its own, and `why` does not call them differences.
+"""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Evidence, Step
 from jobwise.model.ids import JobId
-from jobwise.model.job.grids import NAME, values_at
+from jobwise.model.job.grids import values_at
+from jobwise.model.job.placeholders import INDEX, PLACEHOLDER, filled
 from jobwise.model.job.spec import DISCARD, JobSpec
 from jobwise.model.pool.settings import Home
 from jobwise.model.text import as_text, command_text
 
-# Only our own names are replaced, so awk's braces and the shell's ${index} are left alone.
-PLACEHOLDER = re.compile(rb"(?<!\$)\{%s\}" % NAME.encode())
-INDEX, ITEM = b"{index}", b"{item}"
-# One word or number in any language, and unchanged inside any language's quotes.
-PLAIN = re.compile(rb"[\w%+=:,./\x80-\xff-]+")
-
-# In a Bourne shell's code, outside or inside its quotes; or in a string of Python's.
-Quoting = Literal["bare", "single", "double", "comment", "python"]
-_SHELL_FORMS = {"bare": b"'%s'", "single": b"%s", "double": b"\"'%s'\""}
 _PATTERN = re.compile(rb"%[ja%]|" + PLACEHOLDER.pattern)
+_RECORD = b"JOBWISE_DEFAULTS"
 
-
-class InCode(Value, frozen=True):
-    """A placeholder in an argument that is code, where a value needs quoting to stay data."""
-
-    word: int
-    start: int
-    quoting: Quoting
-    always: bool = False  # even a plain value would join what is beside it, as in `$dir{item}`
-
-    def quoted(self, value: bytes) -> bytes:
-        if not self.always and PLAIN.fullmatch(value):
-            return value
-        if self.quoting == "comment":
-            return value.replace(b"\n", b" ")
-        if self.quoting == "python":
-            escaped = os.fsdecode(value).encode("unicode_escape")
-            return escaped.replace(b"'", b"\\'").replace(b'"', b'\\"')
-        return _SHELL_FORMS[self.quoting] % value.replace(b"'", b"'\\''")
-
-
-def filled(
-    argv: Sequence[bytes], values: Mapping[bytes, bytes], in_code: Sequence[InCode]
-) -> tuple[bytes, ...]:
-    """`values` are by placeholder."""
-    places = {(each.word, each.start): each for each in in_code}
-
-    def fill(number: int, word: bytes) -> bytes:
-        def value(found: re.Match[bytes]) -> bytes:
-            plain, place = values.get(found[0], found[0]), places.get((number, found.start()))
-            return place.quoted(plain) if place else plain
-
-        return PLACEHOLDER.sub(value, word)
-
-    return tuple(fill(n, word) if b"{" in word else word for n, word in enumerate(argv))
+Variables = dict[bytes, bytes]
 
 
 class Task(Value, frozen=True):
@@ -181,3 +144,19 @@ class Task(Value, frozen=True):
             values.pop(b"{item}", None)  # whoever looks for the output does not know the item
         path = _PATTERN.sub(lambda match: values.get(match[0], match[0]), pattern)
         return os.path.join(self.spec.cwd, path)
+
+
+def with_defaults(env: Variables, defaults: Variables) -> Variables:
+    used = {name: value for name, value in defaults.items() if name not in env}
+    return env | used | {_RECORD: b" ".join(b"%s=%s" % pair for pair in used.items())}
+
+
+def defaults_in(env: Mapping[bytes, bytes]) -> set[bytes]:
+    """The names of those that nobody has changed since."""
+    entries = (entry.partition(b"=") for entry in env.get(_RECORD, b"").split())
+    return {name for name, _, value in entries if env.get(name) == value}
+
+
+def without_defaults(env: Mapping[bytes, bytes]) -> Variables:
+    ours = {_RECORD, *defaults_in(env)}
+    return {name: value for name, value in env.items() if name not in ours}

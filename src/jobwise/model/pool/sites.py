@@ -1,10 +1,9 @@
-"""Outside schedulers: how one is set up for a pool, what is handed to it, and what it reports."""
+"""How an outside scheduler is set up for a pool, and the pilots that it has been asked for."""
 
 import msgspec
 
 from jobwise.model.base import Value
-from jobwise.model.job.spec import Dependency, Dialect, JobSpec
-from jobwise.model.pool.journal import Entry
+from jobwise.model.job.spec import Dialect
 from jobwise.model.users import User
 
 
@@ -43,35 +42,6 @@ class SiteStatus(Value, frozen=True):
     remark: str | None = None
 
 
-class SiteSubmission(Value, frozen=True):
-    """Tasks of one job that go to a site as one job of its own. A rerun is another submission."""
-
-    job: int
-    lease: int
-    folder: str  # its own, where the site's nodes can reach it; it may not exist yet
-    site: Site  # with the job's own queue, account and flags already worked in
-    tasks: tuple[int, ...]  # positions that have neither ended nor been returned
-    receipt: str | None = None  # the site's id for it, once that is known
-    # Only until there is a receipt.
-    spec: JobSpec | None = None
-    items: dict[int, bytes] = {}
-    after: tuple[tuple[Dependency, str], ...] = ()  # each with the receipt of the job it names
-    rerun: bool = False  # so its output is added to what is there
-    # Tasks to end, or to take back if they have not started.
-    cancelled: dict[int, str | None] = {}  # with what completes "It was cancelled ..."
-    withdrawn: tuple[int, ...] = ()  # only to take back: one that has started goes on
-
-
-class SiteUpdate(Value, frozen=True):
-    """What has become of a submission. Each part is safe to repeat."""
-
-    receipt: str | None = None
-    entries: tuple[Entry, ...] = ()  # `Started`, `Ended` and `Returned`
-    refusal: str | None = None  # the site certainly did not take it, in these words
-    remark: str | None = None  # why it waits there, or why the site could not be asked
-    stuck: bool = False  # it cannot start there until somebody acts
-
-
 class Pilot(msgspec.Struct, omit_defaults=True):
     name: str  # also its node's
     uid: int
@@ -80,3 +50,10 @@ class Pilot(msgspec.Struct, omit_defaults=True):
     receipt: str | None = None
     joined: bool = False
     unwanted: bool = False  # it is being given back
+
+
+class Origin(Value, frozen=True):
+    """What is settled about a job at submit, beside its spec."""
+
+    user: User | None = None  # None: the pool is not shared, and the job runs as its node's worker
+    site: Site | None = None

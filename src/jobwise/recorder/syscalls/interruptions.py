@@ -15,16 +15,8 @@ import time
 from collections.abc import Iterable
 
 from jobwise.recorder.snapshots.sleeps import Sleeps, sleeper
+from jobwise.recorder.syscalls import calls
 from jobwise.recorder.syscalls.abi import X86_64, Registers
-from jobwise.recorder.syscalls.calls import (
-    COUNTING,
-    MAY_BE_STOPPED,
-    RECEIVING,
-    RESTARTED,
-    RESTARTED_ANEW,
-    SENDING,
-    CutCall,
-)
 from jobwise.recorder.tracing import ptrace
 from jobwise.recorder.tracing.inspection import Memory, ThreadStatus
 from jobwise.recorder.tracing.signals import is_ignored
@@ -36,7 +28,7 @@ _INTERRUPTED = _RESTARTS | {-errno.EINTR}
 _LOST_CONNECTION = frozenset(
     {-errno.ECONNRESET, -errno.ETIMEDOUT, -errno.EHOSTUNREACH, -errno.ENETUNREACH}
 )
-_FRAGILE = MAY_BE_STOPPED - RESTARTED
+_FRAGILE = calls.MAY_BE_STOPPED - calls.RESTARTED
 MAX_STOPS_OWING = 2000
 _CODE = bytes.fromhex(
     "0f05"  # syscall
@@ -51,7 +43,7 @@ _RED_ZONE = 128
 class Unfinished:
     """One thread's call, between its first interruption and its end."""
 
-    def __init__(self, tid: int, registers: Registers, call: CutCall, since: float) -> None:
+    def __init__(self, tid: int, registers: Registers, call: calls.CutCall, since: float) -> None:
         self.tid = tid
         self.original = registers
         self.call = call
@@ -121,7 +113,7 @@ class Interruptions:
         registers = Registers.of(tid)
         if not _may_be_cut(registers) or (number and not is_ignored(ThreadStatus(tid), number)):
             return otherwise
-        call = CutCall(pid, tid, registers.abi, registers.call)
+        call = calls.CutCall(pid, tid, registers.abi, registers.call)
         if registers.result > 0 and call.rest(registers.result) is None:
             return otherwise
         unfinished = Unfinished(tid, registers, call, self.sleeps.start_of_last(tid, call.name))
@@ -211,7 +203,7 @@ class Interruptions:
         registers = Registers.of(tid)
         name, arguments = registers.call
         if registers.result == -errno.ENOSYS and arguments[0] == fd:  # as a call is entered
-            if name in RECEIVING or name in SENDING:
+            if name in calls.RECEIVING or name in calls.SENDING:
                 registers.returning(error).apply(tid)
                 return ptrace.CONT
             if name == "close":
@@ -225,7 +217,7 @@ class Interruptions:
 def is_undisturbed(tid: int) -> bool:
     """Whether the thread sleeps in a call that the kernel takes up again by itself."""
     asleep = sleeper(tid)
-    return asleep is not None and asleep.call.name in RESTARTED
+    return asleep is not None and asleep.call.name in calls.RESTARTED
 
 
 def _may_be_cut(registers: Registers) -> bool:
@@ -234,7 +226,11 @@ def _may_be_cut(registers: Registers) -> bool:
     result, name = registers.result, registers.call.name
     if result == -errno.EINTR:
         return name != "close"  # which has closed the file all the same
-    return name in RESTARTED_ANEW if result in _RESTARTS else result > 0 and name in COUNTING
+    return (
+        name in calls.RESTARTED_ANEW
+        if result in _RESTARTS
+        else result > 0 and name in calls.COUNTING
+    )
 
 
 def install(tid: int) -> int | None:

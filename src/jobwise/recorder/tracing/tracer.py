@@ -22,16 +22,6 @@ from jobwise.recorder.syscalls.interruptions import Interruptions, is_undisturbe
 from jobwise.recorder.tracing import ptrace
 from jobwise.recorder.tracing.inspection import ThreadStatus
 from jobwise.recorder.tracing.loans import Loans
-from jobwise.recorder.tracing.ptrace import (
-    CONT,
-    EVENT_EXEC,
-    EVENT_EXIT,
-    EVENT_FORK,
-    EVENT_STOP,
-    EVENT_VFORK,
-    LOOK,
-    SYSCALL,
-)
 from jobwise.recorder.tracing.signals import STOPPING, is_ignored
 from jobwise.recorder.tracing.tree import Traced, Tree
 from jobwise.symbols.machines import Machine
@@ -115,7 +105,7 @@ class Tracer:
         """Return whether there are none left."""
         link, waitid, everybody = self._link, os.waitid, os.P_ALL
         for _ in range(EVENTS_PER_TURN):
-            event = waitid(everybody, 0, LOOK)
+            event = waitid(everybody, 0, ptrace.LOOK)
             # After the wait, so that a command sent before a spawn is in effect for that child.
             if link.counters[COMMANDS_SENT] > link.commands_read:
                 self._obey()
@@ -136,18 +126,18 @@ class Tracer:
 
     def _handle_news_of(self, tid: int) -> None:
         with contextlib.suppress(ChildProcessError):
-            if event := os.waitid(os.P_PID, tid, LOOK):
+            if event := os.waitid(os.P_PID, tid, ptrace.LOOK):
                 if event.si_code == os.CLD_TRAPPED:
                     self._on_stop(tid, event.si_status >> 8, event.si_status & 0xFF)
                 else:
                     self._on_end(tid, event.si_code, event.si_status)
 
     def _on_stop(self, tid: int, event: int, number: int) -> None:
-        tree, action = self._tree, CONT
+        tree, action = self._tree, ptrace.CONT
         passed = 0 if event or number == ptrace.SYSCALL_STOP else number
         try:
             process = tree.by_thread.get(tid)
-            if event == EVENT_STOP and number in STOPPING:
+            if event == ptrace.EVENT_STOP and number in STOPPING:
                 action = ptrace.LISTEN
                 if process:
                     self._calls.on_job_control_stop(tid)
@@ -155,7 +145,7 @@ class Tracer:
                     tree.on_birth(tid)
             elif tid == self._keeper:
                 pass
-            elif process is None and event == EVENT_STOP:
+            elif process is None and event == ptrace.EVENT_STOP:
                 tree.on_birth(tid)
             else:
                 action = self._on_job_stop(process or tree.on_birth(tid), tid, event, passed)
@@ -163,7 +153,7 @@ class Tracer:
                 action = self._hand_over(tid, event, passed) or action
         except Exception:  # mostly a thread that was killed meanwhile
             pass
-        if ptrace.request(action, tid, 0, passed) != 0 and event == EVENT_EXEC:
+        if ptrace.request(action, tid, 0, passed) != 0 and event == ptrace.EVENT_EXEC:
             # An exec by a thread that we had not met; see Tree.on_exec.
             with contextlib.suppress(ChildProcessError):
                 os.waitid(os.P_PID, tid, os.WSTOPPED | os.WNOHANG | ptrace.ALL_THREADS)
@@ -171,21 +161,21 @@ class Tracer:
 
     def _on_job_stop(self, process: Traced, tid: int, event: int, number: int) -> int:
         tree, calls = self._tree, self._calls
-        if event == EVENT_EXEC:
+        if event == ptrace.EVENT_EXEC:
             calls.forget(tid)
             return tree.on_exec(process)
-        if event == EVENT_EXIT:
+        if event == ptrace.EVENT_EXIT:
             calls.forget(tid)
             return tree.on_exit(process, tid)
         if process.steps:
-            return SYSCALL if event or number else tree.on_step(process)
-        if event == EVENT_STOP:
+            return ptrace.SYSCALL if event or number else tree.on_step(process)
+        if event == ptrace.EVENT_STOP:
             return calls.on_wake(process.pid, tid)
         if event:
-            if process.had_threads and event in (EVENT_FORK, EVENT_VFORK):
+            if process.had_threads and event in (ptrace.EVENT_FORK, ptrace.EVENT_VFORK):
                 process.forkers = process.forkers or {}
                 process.forkers[ptrace.event_message(tid)] = tid
-            return CONT
+            return ptrace.CONT
         action = calls.on_wake(process.pid, tid, number) if number else calls.on_system_call(tid)
         with contextlib.suppress(Exception):  # a call that is being finished must stay followed
             if number and tree.on_signal(process, tid, number) == ptrace.DETACH:
@@ -202,7 +192,7 @@ class Tracer:
         process = self._tree.by_thread.get(tid)
         if process is None or process.pid not in self._loans.lent:
             return None
-        if event not in (EVENT_STOP, EVENT_EXIT):
+        if event not in (ptrace.EVENT_STOP, ptrace.EVENT_EXIT):
             ptrace.interrupt(tid)  # only at those stops is it outside a call, with no signal
             return None
         self._calls.release(tid)
@@ -270,7 +260,7 @@ class Tracer:
                 if os.WIFSTOPPED(status):
                     with contextlib.suppress(OSError):
                         os.kill(tid, signal.SIGKILL)
-                    ptrace.request(CONT, tid, 0, 0)
+                    ptrace.request(ptrace.CONT, tid, 0, 0)
 
 
 def become_tracer(

@@ -9,8 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jobwise.model.pool.charges import Charge
 from jobwise.model.pool.policy import DEFAULT, Policy, Terms
+from jobwise.model.pool.queue import Charge
 from jobwise.scheduler.placing.ready import Party
 
 INNER_WEIGHT = 0.25  # of a level of shares, against the one around it

@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from jobwise.model.errors import InvalidRequest, JobwiseError
 from jobwise.model.failure.evidence import Waiting
 from jobwise.model.ids import JobId
-from jobwise.model.pool.charges import Charge
-from jobwise.model.pool.queue import Job
+from jobwise.model.pool.queue import Charge, Job
 from jobwise.model.pool.status import NodeState, NodeStatus, ServerStatus
 from jobwise.scheduler.pending.waiting import why_waiting
 from jobwise.scheduler.placing.placement import WHOLE_CARD

@@ -34,16 +34,7 @@ from jobwise.server.pool_state import PoolState
 from jobwise.store.packing import pack, unpack
 from jobwise.store.search import Filter
 from jobwise.store.store import Attempt, Listed
-from jobwise.transport.requests import (
-    Cursor,
-    Listing,
-    ListJobs,
-    OutputFile,
-    OutputFiles,
-    RemoteAttempt,
-    RemoteAttempts,
-    Selection,
-)
+from jobwise.transport import requests
 
 MAX_GROUPS = 10
 MAX_LATEST = 1000
@@ -57,7 +48,7 @@ class Views:
         self._store = pool.store
         self._home = home
 
-    def listing(self, request: ListJobs) -> Listing:
+    def listing(self, request: requests.ListJobs) -> requests.Listing:
         selection, limit = request.selection, request.limit
         if selection.ids:
             return self._page_of_tasks(request)
@@ -72,13 +63,15 @@ class Views:
             shown = list(dict.fromkeys(running + ids))[:limit]
         else:
             shown = ids[:limit]
-        return Listing(tuple(map(self._status, sorted(shown))), len(ids) > limit)
+        return requests.Listing(tuple(map(self._status, sorted(shown))), len(ids) > limit)
 
-    def page_of_jobs(self, wanted: Filter, start: Cursor) -> Listing:
+    def page_of_jobs(self, wanted: Filter, start: requests.Cursor) -> requests.Listing:
         jobs, next_job = self._store.search.jobs(wanted, start.job)
         if len(jobs) > ROWS_PER_PAGE:
             jobs, next_job = jobs[:ROWS_PER_PAGE], jobs[ROWS_PER_PAGE]
-        return Listing(tuple(map(self._status, jobs)), rest=Cursor(next_job) if next_job else None)
+        return requests.Listing(
+            tuple(map(self._status, jobs)), rest=requests.Cursor(next_job) if next_job else None
+        )
 
     def show(self, job_id: JobId) -> Steps[JobStatus]:
         job, span = self._pool.find(job_id)
@@ -103,36 +96,36 @@ class Views:
         )
         return hidden(status, *sources_of(task.spec), task.argv)
 
-    def output_files(self, job_id: JobId, start: Cursor) -> OutputFiles:
+    def output_files(self, job_id: JobId, start: requests.Cursor) -> requests.OutputFiles:
         job, span = self._pool.find(job_id)
         spec = self._store.spec(job.id)
         # Before a task has started, a file of that name is left over from something else.
         rest = range(max(span.start, start.position), span.stop)
         started = self._store.search.latest_steps(job.id, rest, ROWS_PER_PAGE + 1)
-        stdout: dict[OutputFile, None] = {}
-        stderr: dict[OutputFile, None] = {}
+        stdout: dict[requests.OutputFile, None] = {}
+        stderr: dict[requests.OutputFile, None] = {}
         times: dict[bytes, float] = {}
         for position, step in islice(started.items(), ROWS_PER_PAGE):
             node = step.node if self._is_remote(step.node) else None
             paths = self._outputs(Task(spec, job.id, position), step)
             for files, path in zip((stdout, stderr), paths, strict=True):
                 if path != DISCARD:
-                    files[OutputFile(path, node)] = None
+                    files[requests.OutputFile(path, node)] = None
                     times[path] = step.started_at or 0
-        return OutputFiles(
+        return requests.OutputFiles(
             tuple(stdout),
             tuple(file for file in stderr if file not in stdout),
             finished=job.phases_in(span).issubset(FINISHED),
             discarded=bool(started) and not (stdout or stderr),
             started=times,
-            rest=Cursor(position=max(started)) if len(started) > ROWS_PER_PAGE else None,
+            rest=requests.Cursor(position=max(started)) if len(started) > ROWS_PER_PAGE else None,
         )
 
-    def remote_attempts(self, job_id: int) -> RemoteAttempts:
+    def remote_attempts(self, job_id: int) -> requests.RemoteAttempts:
         scheduler = self._pool.scheduler
-        return RemoteAttempts(
+        return requests.RemoteAttempts(
             tuple(
-                RemoteAttempt(lease.shares[0].node, lease.id, task)
+                requests.RemoteAttempt(lease.shares[0].node, lease.id, task)
                 for lease in scheduler.leases.of(job_id)
                 if self._is_remote(lease.shares[0].node)
                 for task in lease.tasks
@@ -215,12 +208,12 @@ class Views:
     def _status(self, job: int) -> JobStatus:
         return self._at_site(_job_status(self._listed(job)), job)
 
-    def _page_of_tasks(self, request: ListJobs) -> Listing:
+    def _page_of_tasks(self, request: requests.ListJobs) -> requests.Listing:
         selection, start, page = request.selection, request.start, PageBudget()
         found: list[JobStatus] = []
         for place, job_id in enumerate(selection.ids[start.job :], start.job):
             if page.is_full:
-                return Listing(tuple(found), rest=Cursor(place))
+                return requests.Listing(tuple(found), rest=requests.Cursor(place))
             job, span = self._pool.find(job_id)
             if place == start.job:
                 span = range(max(span.start, start.position), span.stop)
@@ -231,15 +224,15 @@ class Views:
             secrets = Secrets(*sources_of(spec))
             for position in positions:
                 if len(found) == request.limit:
-                    return Listing(tuple(found), more=True)
+                    return requests.Listing(tuple(found), more=True)
                 if page.is_full and position != positions[0]:
-                    return Listing(tuple(found), rest=Cursor(place, position))
+                    return requests.Listing(tuple(found), rest=requests.Cursor(place, position))
                 task = Task(spec, job.id, position, items.get(position))
                 attempts = self._store.attempts(job.id, position)
                 status = self._task_status(job, whole, task, attempts)
                 found.append(secrets.adding(task.argv).hide_in(status))
                 page.add_row(len(found[-1].command) + len(task.item or b""))
-        return Listing(tuple(found))
+        return requests.Listing(tuple(found))
 
     def _task_status(
         self, job: Job, whole: JobStatus, task: Task, attempts: list[Attempt]
@@ -299,7 +292,9 @@ def _runs_the_same(one: JobSpec, other: JobSpec) -> bool:
     return (one.argv, one.script) == (other.argv, other.script)
 
 
-def _chosen_tasks(job: Job, name: str, span: range, selection: Selection, most: int) -> list[int]:
+def _chosen_tasks(
+    job: Job, name: str, span: range, selection: requests.Selection, most: int
+) -> list[int]:
     if selection.name not in (None, name) or selection.user not in (None, job.owner.user):
         return []
     by_phase = (

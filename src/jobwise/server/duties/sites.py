@@ -13,12 +13,12 @@ from functools import partial
 from jobwise.model.job.spec import Dependency
 from jobwise.model.pool.journal import Entry, Returned, Started
 from jobwise.model.pool.queue import Job, Lease
-from jobwise.model.pool.sites import SiteSubmission, SiteUpdate
 from jobwise.scheduler.effects import Effects
 from jobwise.server.call_router import CallRouter
 from jobwise.server.duties.duty import Duty
 from jobwise.server.pool_state import PoolState
 from jobwise.transport import calls
+from jobwise.transport.calls import SiteSubmission, SiteUpdate
 
 # Between two status queries: short after a change, and longer while nothing happens.
 MIN_INTERVAL, MAX_INTERVAL, GROWTH = 0.5, 30.0, 1.3

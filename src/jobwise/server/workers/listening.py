@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.pool.settings import Home
 from jobwise.system.files import write_private
-from jobwise.transport.envelope import PROTOCOL
+from jobwise.transport.framing import PROTOCOL
 from jobwise.transport.keys import Keys, read_invitation
 from jobwise.transport.link import Hub
 from jobwise.transport.orders import FromWorker

@@ -18,7 +18,7 @@ from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.queries import EVER
 from jobwise.shims.rows import Row, singly
 from jobwise.shims.slurm import terms
-from jobwise.shims.slurm.filters import RowFilter
+from jobwise.shims.slurm.listing import RowFilter
 
 OPTIONS = table(
     "getopt",

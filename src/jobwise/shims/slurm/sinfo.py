@@ -12,8 +12,8 @@ from jobwise.model.units import MIB
 from jobwise.shims import text
 from jobwise.shims.call import Call, Flags, table
 from jobwise.shims.queries import all_rows, nodes_of, queues_of
-from jobwise.shims.slurm import columns, terms
-from jobwise.shims.slurm.columns import Field
+from jobwise.shims.slurm import listing, terms
+from jobwise.shims.slurm.listing import Field
 
 OPTIONS = table(
     "getopt",
@@ -133,9 +133,9 @@ def _usual_layout(flags: Flags) -> str:
 def sinfo(call: Call) -> int:
     flags = call.parse(OPTIONS, version=terms.VERSION)
     if "-O" in flags:
-        layout = columns.parse_long(FIELDS, flags.last("-O"))
+        layout = listing.parse_long(FIELDS, flags.last("-O"))
     else:
-        layout = columns.parse_short(FIELDS, flags.last("-o") or _usual_layout(flags))
+        layout = listing.parse_short(FIELDS, flags.last("-o") or _usual_layout(flags))
     names, states = hostlist.expand(",".join(flags.all("-n"))), flags.items("-t")
     nodes = [
         node
@@ -157,8 +157,8 @@ def sinfo(call: Call) -> int:
         if not nodes and by_partition and "-N" not in flags:
             lines[partition,] = NodeGroup(partition, [])
     ordered = list(lines.values())
-    columns.sort(FIELDS, ordered, flags.items("-S") or (["N"] if "-N" in flags else ["R", "-t"]))
+    listing.sort(FIELDS, ordered, flags.items("-S") or (["N"] if "-N" in flags else ["R", "-t"]))
     if "-l" in flags and "-h" not in flags:
         print(text.date(time.time(), "%a %b %d %H:%M:%S %Y"))
-    columns.print_table(layout, ordered, header="-h" not in flags)
+    listing.print_table(layout, ordered, header="-h" not in flags)
     return 0

@@ -11,9 +11,8 @@ from jobwise.shims import text
 from jobwise.shims.call import Call, Exit, Flags, table
 from jobwise.shims.queries import EVER, survey, with_estimates
 from jobwise.shims.rows import Row, singly
-from jobwise.shims.slurm import columns, terms
-from jobwise.shims.slurm.columns import Field
-from jobwise.shims.slurm.filters import RowFilter
+from jobwise.shims.slurm import listing, terms
+from jobwise.shims.slurm.listing import Field, RowFilter
 
 OPTIONS = table(
     "getopt",
@@ -111,18 +110,18 @@ def squeue(call: Call) -> int:
     flags = call.parse(OPTIONS, version=terms.VERSION)
     usual = _START if "--start" in flags else _LONG if "-l" in flags else None
     if "-O" in flags:
-        layout = columns.parse_long(FIELDS, flags.last("-O"))
+        layout = listing.parse_long(FIELDS, flags.last("-O"))
     elif chosen := flags.last("-o") or usual or os.environ.get("SQUEUE_FORMAT"):
-        layout = columns.parse_short(FIELDS, chosen)
+        layout = listing.parse_short(FIELDS, chosen)
     elif chosen := os.environ.get("SQUEUE_FORMAT2"):
-        layout = columns.parse_long(FIELDS, chosen)
+        layout = listing.parse_long(FIELDS, chosen)
     else:
-        layout = columns.parse_short(FIELDS, _SHORT)
+        layout = listing.parse_short(FIELDS, _SHORT)
     while True:
         rows = _chosen(call, flags)
         if "-h" not in flags and ("-l" in flags or "-i" in flags):
             print(text.date(time.time(), "%a %b %d %H:%M:%S %Y"))
-        columns.print_table(layout, rows, header="-h" not in flags)
+        listing.print_table(layout, rows, header="-h" not in flags)
         if "-i" not in flags:
             return 0
         print(flush=True)
@@ -146,5 +145,5 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
     rows = singly(rows) if "-r" in flags else rows
     # Held jobs have no priority, and Slurm lists the newest of them first.
     rows.sort(key=lambda row: (1, -row.job.id) if row.state == "held" else (0, row.job.id))
-    columns.sort(FIELDS, rows, flags.items("-S") or (["S", "i"] if "--start" in flags else "Pt"))
+    listing.sort(FIELDS, rows, flags.items("-S") or (["S", "i"] if "--start" in flags else "Pt"))
     return rows

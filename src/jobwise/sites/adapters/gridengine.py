@@ -11,18 +11,7 @@ from msgspec.structs import replace
 
 from jobwise.dialects.sheet import array_text
 from jobwise.model.ranges import runs_of
-from jobwise.sites.adapter import (
-    Adapter,
-    Listing,
-    Request,
-    SiteJobInfo,
-    SiteReport,
-    ending_in,
-    in_batches,
-    number,
-    own_name,
-    site_flags,
-)
+from jobwise.sites import adapter
 from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
 from jobwise.sites.commands import SiteError, failure, in_brief
 
@@ -40,7 +29,7 @@ class GridEngine(ScriptAdapter):
     sets_time = r"\b[hs]_rt="
     job_id = r"\d{1,12}(?:\.\d{1,9})?"
 
-    def submission(self, request: Request) -> tuple[list[str], bytes]:
+    def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         words = ["qsub", *self.size_flags(request.spec), "-terse", "-r", "n"]
         words += ["-N", plain_name(request.spec.name), "-S", "/bin/sh", "-b", "n"]
         words += [
@@ -57,21 +46,21 @@ class GridEngine(ScriptAdapter):
         for flag, paired in (("-hold_jid", False), ("-hold_jid_ad", True)):
             if jobs := [job for wanted, job in request.after if wanted.paired == paired]:
                 words += [flag, ",".join(jobs)]
-        return [*words, *site_flags(request.site, "-q", "-A")], request.script
+        return [*words, *adapter.site_flags(request.site, "-q", "-A")], request.script
 
     def receipt_in(self, answer: str) -> str | None:
         found = re.search(r"(?m)^(\d+)(?:\.[\d:-]+)?$", answer)
         return found[1] if found else None
 
-    def find(self, request: Request) -> str | None:
+    def find(self, request: adapter.Request) -> str | None:
         name = plain_name(request.spec.name)
         alike = {
             e.findtext("JB_job_number", "") for e in self._queue() if e.findtext("JB_name") == name
         }
         return next((j for j, text in self._details(alike).items() if request.tag in text), None)
 
-    def look(self, receipts: Collection[str]) -> Listing:
-        listing: Listing = {}
+    def look(self, receipts: Collection[str]) -> adapter.Listing:
+        listing: adapter.Listing = {}
         for entry in self._queue():
             if (job := entry.findtext("JB_job_number", "")) in receipts:
                 report = _queued(entry)
@@ -85,10 +74,10 @@ class GridEngine(ScriptAdapter):
                         listing[job][index] = replace(report, words=f"{report.words}: {reason}")
         return listing
 
-    def look_back(self, receipts: Collection[str]) -> Listing:
+    def look_back(self, receipts: Collection[str]) -> adapter.Listing:
         return {
             job: {
-                number(_fields(record).get("taskid")): _accounted(record)
+                adapter.number(_fields(record).get("taskid")): _accounted(record)
                 for record in _blocks(self.commands.run("qacct", "-j", job).out)
             }
             for job in receipts
@@ -96,10 +85,10 @@ class GridEngine(ScriptAdapter):
 
     def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
         runs = [f"{receipt}.{run[0]}-{run[-1]}" for run in runs_of(sorted(indices or ()))]
-        for batch in in_batches([receipt] if indices is None else runs):
+        for batch in adapter.in_batches([receipt] if indices is None else runs):
             self.commands.run(*self.canceller, *batch)
 
-    def investigate(self, job: str, info: SiteJobInfo) -> None:
+    def investigate(self, job: str, info: adapter.SiteJobInfo) -> None:
         whole, _, task = job.partition(".")
         shown = self._details([whole]).get(whole, "")
         told = dict(re.findall(r"(?m)^(\w+):\s+(.*)$", shown))
@@ -136,7 +125,7 @@ class GridEngine(ScriptAdapter):
                 one.outputs = _outputs(label, told, info)
 
     def _queue(self, user: str | None = None) -> Iterator[ElementTree.Element]:
-        answer = self.commands.run("qstat", "-xml", "-s", "a", "-u", user or own_name())
+        answer = self.commands.run("qstat", "-xml", "-s", "a", "-u", user or adapter.own_name())
         try:
             root = ElementTree.fromstring(answer.out)
         except ElementTree.ParseError as error:
@@ -156,7 +145,7 @@ class GridEngine(ScriptAdapter):
         return {found[1]: block for found, block in numbered if found}
 
 
-def _outputs(task: str, told: dict[str, str], info: SiteJobInfo) -> list[str]:
+def _outputs(task: str, told: dict[str, str], info: adapter.SiteJobInfo) -> list[str]:
     """Accounting keeps no names and seldom a directory, so these are where they usually are."""
     name, (job, _, index) = info.facts.get("name", ""), task.partition(".")
     values = {"JOB_ID": job, "JOB_NAME": name, "TASK_ID": index or "undefined"}
@@ -189,12 +178,12 @@ def _indices(tasks: str | None) -> Iterator[int | None]:
         yield from range(int(first), int(last or first) + 1, int(step or 1))
 
 
-def _queued(entry: ElementTree.Element) -> SiteReport:
+def _queued(entry: ElementTree.Element) -> adapter.SiteReport:
     state = entry.findtext("state", "")
     if "q" in state or "E" in state:
-        return SiteReport("waiting", state, stuck="E" in state, lingers="E" in state)
+        return adapter.SiteReport("waiting", state, stuck="E" in state, lingers="E" in state)
     host = entry.findtext("queue_name", "").partition("@")[2]
-    return SiteReport("running", state, nodes=(host,) if host else ())
+    return adapter.SiteReport("running", state, nodes=(host,) if host else ())
 
 
 def _reason(details: str) -> str:
@@ -206,16 +195,16 @@ def _reason(details: str) -> str:
     return "" if "is turned off" in reason else in_brief(reason)
 
 
-def _accounted(record: str) -> SiteReport:
+def _accounted(record: str) -> adapter.SiteReport:
     fields = _fields(record)
     failed, status = fields.get("failed", "?"), fields.get("exit_status", "").partition(" ")[0]
-    code = number(status)
+    code = adapter.number(status)
     if code == 0 and failed != "0":  # 0 for want of any
         code = None
     signal = code - 128 if code and 128 < code <= 192 and failed != "0" else None
-    said = ending_in(record)
+    said = adapter.ending_in(record)
     limit = re.search(r"h_rt=(\d+)\b(?!:)", record)
-    return SiteReport(
+    return adapter.SiteReport(
         "over",
         in_brief(f"failed {failed}, exit_status {status}"),
         cause=said.cause if said else None,
@@ -235,4 +224,4 @@ def _time(text: str) -> float | None:
         return None
 
 
-ADAPTER: type[Adapter] = GridEngine
+ADAPTER: type[adapter.Adapter] = GridEngine

@@ -9,15 +9,7 @@ from typing import Any
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.spec import JobSpec
 from jobwise.model.pool.sites import Site
-from jobwise.sites.adapter import (
-    Adapter,
-    Listing,
-    Request,
-    SiteJobInfo,
-    SiteReport,
-    ending_in,
-    in_batches,
-)
+from jobwise.sites import adapter
 from jobwise.sites.adapters.submit_file import KEPT_POLICY, TAG, submit_file
 from jobwise.sites.commands import SiteError, in_brief
 
@@ -40,7 +32,7 @@ _ELSEWHERE = re.compile(r"--?(?:n|na|nam|name|r|re|rem|remo|remot|remote|ad|add|
 _WITH_PILOTS = "Pilots can do that: see `jobwise site add --help`."
 
 
-class HtCondor(Adapter):
+class HtCondor(adapter.Adapter):
     dialect = "htcondor"
     programs = ("condor_submit", "condor_q", "condor_rm")
     canceller = ("condor_rm",)
@@ -80,21 +72,21 @@ class HtCondor(Adapter):
         always = spec.condor and spec.condor.transfer and spec.condor.transfer.always
         return bool(always or any(map(_CARRYING.search, site.flags)))
 
-    def submission(self, request: Request) -> tuple[list[str], bytes]:
+    def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         return ["condor_submit", "-terse", *request.site.flags, "-"], submit_file(request)
 
     def receipt_in(self, answer: str) -> str | None:
         found = re.search(r"(?m)^(\d+)\.\d+ - ", answer)
         return found[1] if found else None
 
-    def find(self, request: Request) -> str | None:
+    def find(self, request: adapter.Request) -> str | None:
         ads = self._ads("condor_q", f'{TAG} == "{request.tag}"', "ClusterId")
         return str(ads[0]["ClusterId"]) if ads else None
 
-    def look(self, receipts: Collection[str]) -> Listing:
+    def look(self, receipts: Collection[str]) -> adapter.Listing:
         return _listing(self._ads("condor_q", _among("ClusterId", receipts), _QUEUED))
 
-    def look_back(self, receipts: Collection[str]) -> Listing:
+    def look_back(self, receipts: Collection[str]) -> adapter.Listing:
         # The history is read from its end, and can be gigabytes long.
         recent = ("-scanlimit", "200000")
         return _listing(
@@ -104,11 +96,11 @@ class HtCondor(Adapter):
     def take_back(self, receipt: str, indices: Sequence[int]) -> None:
         """Only those that have not started, which the queue alone can tell without a race."""
         unstarted = f"NumJobStarts == 0 && (JobStatus == {_IDLE} || JobStatus == {_HELD})"
-        for batch in in_batches(list(map(str, indices))):
+        for batch in adapter.in_batches(list(map(str, indices))):
             which = f"ClusterId == {receipt} && {_among('ProcId', batch)} && {unstarted}"
             self.commands.run("condor_rm", "-constraint", which)
 
-    def investigate(self, job: str, info: SiteJobInfo) -> None:
+    def investigate(self, job: str, info: adapter.SiteJobInfo) -> None:
         cluster, _, proc = job.partition(".")
         which = f"ClusterId == {int(cluster)}" + (f" && ProcId == {int(proc)}" if proc else "")
         for words in (
@@ -142,8 +134,8 @@ def _among(attribute: str, numbers: Collection[str]) -> str:
     return f"member({attribute}, {{{', '.join(numbers)}}})"
 
 
-def _listing(ads: list[Ad]) -> Listing:
-    listing: Listing = {}
+def _listing(ads: list[Ad]) -> adapter.Listing:
+    listing: adapter.Listing = {}
     for ad in ads:
         listing.setdefault(str(ad["ClusterId"]), {})[ad["ProcId"]] = _report(ad)
     return listing
@@ -158,18 +150,18 @@ def _has_run(ad: Ad) -> bool:
     return bool(ad.get("NumJobStarts") or ad.get("JobCurrentStartExecutingDate"))
 
 
-def _report(ad: Ad) -> SiteReport:
+def _report(ad: Ad) -> adapter.SiteReport:
     status, has_run = ad.get("JobStatus"), _has_run(ad)
     nodes, started = tuple(filter(None, [_node(ad)])), ad.get("JobCurrentStartDate")
     reason = in_brief(ad.get("HoldReason" if status == _HELD else "RemoveReason") or "")
     if status == _HELD and not has_run:
         has_failed = ad.get("HoldReasonCode") not in _HELD_ON_REQUEST
-        return SiteReport("waiting", f"held: {reason}", stuck=True, lingers=has_failed)
+        return adapter.SiteReport("waiting", f"held: {reason}", stuck=True, lingers=has_failed)
     if status == _IDLE and not has_run:
-        return SiteReport("waiting", in_brief(ad.get("LastRejMatchReason") or "idle"))
+        return adapter.SiteReport("waiting", in_brief(ad.get("LastRejMatchReason") or "idle"))
     if status not in (_IDLE, _REMOVED, _COMPLETED, _HELD):
-        return SiteReport("running", nodes=nodes, started_at=started)
-    said = ending_in(f'HoldReason = "{reason}"', _ENDINGS)
+        return adapter.SiteReport("running", nodes=nodes, started_at=started)
+    said = adapter.ending_in(f'HoldReason = "{reason}"', _ENDINGS)
     cause: str | None = said.cause if said else None
     if status == _HELD and ad.get("HoldReasonCode") in _TIME_HOLDS:
         cause = "time-limit"
@@ -180,7 +172,7 @@ def _report(ad: Ad) -> SiteReport:
     elif status == _HELD:
         cause = cause or "killed"
     by_signal, completed = ad.get("ExitBySignal"), status == _COMPLETED
-    return SiteReport(
+    return adapter.SiteReport(
         "over",
         "completed" if completed else f"held: {reason}" if status == _HELD else reason,
         cause=None if completed else cause,
@@ -194,7 +186,7 @@ def _report(ad: Ad) -> SiteReport:
     )
 
 
-def _read_job(ad: Ad, source: str, info: SiteJobInfo) -> None:
+def _read_job(ad: Ad, source: str, info: adapter.SiteJobInfo) -> None:
     one, report = info.of(ad["ClusterId"], ad["ProcId"]), _report(ad)
     # These have values before the job has ended.
     stale = ("ExitCode", "ExitSignal") if ad.get("JobStatus") != _COMPLETED else ()
@@ -213,4 +205,4 @@ def _read_job(ad: Ad, source: str, info: SiteJobInfo) -> None:
     one.outputs = [os.path.join(directory, path) for path in streams if path != os.devnull]
 
 
-ADAPTER: type[Adapter] = HtCondor
+ADAPTER: type[adapter.Adapter] = HtCondor

@@ -7,21 +7,11 @@ from collections.abc import Collection
 
 from jobwise.dialects.lsf.writer import CONDITIONS
 from jobwise.dialects.sheet import array_text, limit_text
-from jobwise.sites.adapter import (
-    SITE_ENDINGS,
-    Adapter,
-    Listing,
-    Request,
-    SiteJobInfo,
-    SiteReport,
-    ending_in,
-    number,
-    site_flags,
-)
+from jobwise.sites import adapter
 from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
 from jobwise.sites.commands import SiteError, failure, in_brief
 
-_ENDINGS = (*SITE_ENDINGS, "resource-limit")
+_ENDINGS = (*adapter.SITE_ENDINGS, "resource-limit")
 _END = re.compile(r"(?m)^\w{3} [\w :]+: (?:(Done successfully)|Exited(?: with exit code (\d+))?)")
 _HISTORY = ("bhist", "-l", "-n", "0")  # bjobs forgets a finished job after an hour or so
 _QUEUED = "jobid jobindex stat exit_code exit_reason pend_reason exec_host runtimelimit"
@@ -43,7 +33,7 @@ class Lsf(ScriptAdapter):
     dotted_tasks = True
     job_id = r"\d{1,12}(?:\[\d{1,9}\])?"
 
-    def submission(self, request: Request) -> tuple[list[str], bytes]:
+    def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         name = plain_name(request.spec.name)
         if array := request.array:
             name += f"[{array_text(array)}]{limit_text(array)}"
@@ -55,25 +45,25 @@ class Lsf(ScriptAdapter):
                 for wanted, job in request.after
             )
             words += ["-w", " && ".join(awaited), "-ti"]
-        return [*words, *site_flags(request.site, "-q", "-P")], request.script
+        return [*words, *adapter.site_flags(request.site, "-q", "-P")], request.script
 
     def receipt_in(self, answer: str) -> str | None:
         found = re.search(r"Job <(\d+)> is submitted", answer)
         return found[1] if found else None
 
-    def find(self, request: Request) -> str | None:
+    def find(self, request: adapter.Request) -> str | None:
         records = self._records("jobid output_file")
         return next((r["JOBID"] for r in records if request.tag in r.get("OUTPUT_FILE", "")), None)
 
-    def look(self, receipts: Collection[str]) -> Listing:
-        listing: Listing = {}
+    def look(self, receipts: Collection[str]) -> adapter.Listing:
+        listing: adapter.Listing = {}
         for record in self._records(_QUEUED, *receipts):
-            index = number(record.get("JOBINDEX")) or None
+            index = adapter.number(record.get("JOBINDEX")) or None
             listing.setdefault(record["JOBID"], {})[index] = _report(record)
         return listing
 
-    def look_back(self, receipts: Collection[str]) -> Listing:
-        listing: Listing = {}
+    def look_back(self, receipts: Collection[str]) -> adapter.Listing:
+        listing: adapter.Listing = {}
         for block in _blocks(_unfolded(self.commands.run(*_HISTORY, *receipts).out)):
             job = re.match(r"Job <(\d+)(?:\[(\d+)\])?>", block)
             end = next(reversed(list(_END.finditer(block))), None)  # of its last run
@@ -86,13 +76,13 @@ class Lsf(ScriptAdapter):
                     "EXIT_REASON": (reason and reason[1]) or "",
                     "EXEC_HOST": ":".join(re.findall(r"<(.*?)>", placed[1] if placed else "")),
                 }
-                listing.setdefault(job[1], {})[number(job[2])] = _report(record)
+                listing.setdefault(job[1], {})[adapter.number(job[2])] = _report(record)
         return listing
 
     def task_id(self, receipt: str, index: int) -> str:
         return f"{receipt}[{index}]"
 
-    def investigate(self, job: str, info: SiteJobInfo) -> None:
+    def investigate(self, job: str, info: adapter.SiteJobInfo) -> None:
         try:
             records = self._records(_TOLD, job)
         except SiteError as error:
@@ -109,7 +99,7 @@ class Lsf(ScriptAdapter):
         from_history = {key: told.get(label, "") for key, label in zip(keys, labels, strict=True)}
         blocks = _blocks(shown)
         for record in records or [from_history | {"JOBINDEX": index or "0"}]:
-            task = number(record.get("JOBINDEX")) or None
+            task = adapter.number(record.get("JOBINDEX")) or None
             one, heading = info.of(whole, task), f"Job <{whole}[{task}]>"
             one.accounts[source[0]] = next((b for b in blocks if b.startswith(heading)), shown)
             one.running = record.get("STAT") == "RUN"
@@ -146,25 +136,27 @@ def _hosts(record: dict[str, str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(slot.rpartition("*")[2] for slot in slots))
 
 
-def _report(record: dict[str, str]) -> SiteReport:
+def _report(record: dict[str, str]) -> adapter.SiteReport:
     state = record.get("STAT", "")
     if state in ("PEND", "PSUSP", "WAIT", "PROV"):
         reason = in_brief(record.get("PEND_REASON", "")).rstrip(";")
-        return SiteReport("waiting", reason, stuck=state == "PSUSP" or "never satisfied" in reason)
+        return adapter.SiteReport(
+            "waiting", reason, stuck=state == "PSUSP" or "never satisfied" in reason
+        )
     if state not in ("DONE", "EXIT", "ZOMBI"):  # UNKWN too: the node may yet come back
-        return SiteReport("running", state, nodes=_hosts(record))
+        return adapter.SiteReport("running", state, nodes=_hosts(record))
     reason = in_brief(record.get("EXIT_REASON", ""))
-    said = ending_in(reason, _ENDINGS)
+    said = adapter.ending_in(reason, _ENDINGS)
     cause = "node-failure" if state == "ZOMBI" else said.cause if said else None
     minutes = re.match(r"\d+(?:\.\d+)?(?![\d:])", record.get("RUNTIMELIMIT", ""))
-    return SiteReport(
+    return adapter.SiteReport(
         "over",
         f"{state}, {reason}" if reason else state,
         cause=cause,
-        exit_code=0 if state == "DONE" else number(record.get("EXIT_CODE")) or None,
+        exit_code=0 if state == "DONE" else adapter.number(record.get("EXIT_CODE")) or None,
         nodes=_hosts(record),
         time_limit=float(minutes[0]) * 60 if minutes else None,
     )
 
 
-ADAPTER: type[Adapter] = Lsf
+ADAPTER: type[adapter.Adapter] = Lsf

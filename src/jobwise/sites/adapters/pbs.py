@@ -5,20 +5,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from jobwise.diagnosis.readers.schedulers import PBS_CODES
-from jobwise.dialects.headers import AFTER
-from jobwise.dialects.sheet import limit_text
+from jobwise.dialects.sheet import AFTER, limit_text
 from jobwise.model.units import clock_seconds
-from jobwise.sites.adapter import (
-    Adapter,
-    Listing,
-    Request,
-    SiteJobInfo,
-    SiteReport,
-    check_understood,
-    number,
-    own_name,
-    site_flags,
-)
+from jobwise.sites import adapter
 from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
 from jobwise.sites.commands import SiteError, failure, in_brief
 
@@ -41,7 +30,7 @@ class Pbs(ScriptAdapter):
     sets_time = r"walltime="
     job_id = r"\d{1,12}(?:\[\d{0,9}\])?(?:\.\w[\w.-]*)?"
 
-    def submission(self, request: Request) -> tuple[list[str], bytes]:
+    def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         words = ["qsub", *self.size_flags(request.spec), "-r", "y" if request.array else "n"]
         # PBS insists that an array be rerunnable. A second start finds the claim, and runs nothing.
         words += ["-N", plain_name(request.spec.name), "-S", "/bin/sh"]
@@ -53,32 +42,36 @@ class Pbs(ScriptAdapter):
         if request.after:
             awaited = ",".join(f"{AFTER[wanted.until]}:{job}" for wanted, job in request.after)
             words += ["-W", f"depend={awaited}"]
-        return [*words, *site_flags(request.site, "-q", "-A")], request.script
+        return [*words, *adapter.site_flags(request.site, "-q", "-A")], request.script
 
     def receipt_in(self, answer: str) -> str | None:
         found = re.search(r"(?m)^\d+(?:\[\])?\.\S+$", answer)
         return found[0] if found else None
 
-    def find(self, request: Request) -> str | None:
-        alike = self.commands.ask("qselect", "-u", own_name(), "-N", plain_name(request.spec.name))
+    def find(self, request: adapter.Request) -> str | None:
+        alike = self.commands.ask(
+            "qselect", "-u", adapter.own_name(), "-N", plain_name(request.spec.name)
+        )
         jobs = _jobs(self._status(alike.split()))
         return next((j for j, told in jobs if request.tag in told.get("Output_Path", "")), None)
 
-    def look(self, receipts: Collection[str]) -> Listing:
+    def look(self, receipts: Collection[str]) -> adapter.Listing:
         # Each server counts its jobs for itself.
         asked = {found.group(1, 3): job for job in receipts if (found := _ID.match(job))}
         shown = self._status(list(receipts))
-        check_understood("qstat", shown.partition("Job Id:")[0], [job for job, _ in asked])
-        listing: Listing = {}
+        adapter.check_understood("qstat", shown.partition("Job Id:")[0], [job for job, _ in asked])
+        listing: adapter.Listing = {}
         for job, told in _jobs(shown):
             if (found := _ID.match(job)) and found.group(1, 3) in asked and found[2] != "":
-                listing.setdefault(asked[found.group(1, 3)], {})[number(found[2])] = _report(told)
+                listing.setdefault(asked[found.group(1, 3)], {})[adapter.number(found[2])] = (
+                    _report(told)
+                )
         return listing
 
     def task_id(self, receipt: str, index: int) -> str:
         return receipt.replace("[]", f"[{index}]")
 
-    def investigate(self, job: str, info: SiteJobInfo) -> None:
+    def investigate(self, job: str, info: adapter.SiteJobInfo) -> None:
         try:
             shown = self._status([job])
         except SiteError as error:
@@ -131,18 +124,20 @@ def _hosts(told: dict[str, str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chunk.partition("/")[0] for chunk in chunks))
 
 
-def _report(told: dict[str, str]) -> SiteReport:
+def _report(told: dict[str, str]) -> adapter.SiteReport:
     state, comment = told.get("job_state", ""), in_brief(told.get("comment", ""))
     if state in ("Q", "H", "W", "T", "M"):
         held = state == "H" and "depend" not in told
-        return SiteReport("waiting", comment or state, stuck=held or "Can Never Run" in comment)
+        return adapter.SiteReport(
+            "waiting", comment or state, stuck=held or "Can Never Run" in comment
+        )
     if state not in ("F", "X", "C"):
-        return SiteReport("running", state, nodes=_hosts(told))
-    status = number(told.get("Exit_status") or told.get("exit_status"))
+        return adapter.SiteReport("running", state, nodes=_hosts(told))
+    status = adapter.number(told.get("Exit_status") or told.get("exit_status"))
     cause: str | None = PBS_CODES.get(-status) if status else None
     if not cause and (told.get("substate") == _TERMINATED or "terminated" in comment):
         cause = "cancelled"
-    return SiteReport(
+    return adapter.SiteReport(
         "over",
         ", ".join(filter(None, [comment, None if status is None else f"Exit_status = {status}"])),
         cause=cause,
@@ -153,4 +148,4 @@ def _report(told: dict[str, str]) -> SiteReport:
     )
 
 
-ADAPTER: type[Adapter] = Pbs
+ADAPTER: type[adapter.Adapter] = Pbs

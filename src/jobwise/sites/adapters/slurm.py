@@ -4,24 +4,12 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-from jobwise.dialects.headers import AFTER
-from jobwise.dialects.sheet import array_text, limit_text
+from jobwise.dialects.sheet import AFTER, array_text, limit_text
 from jobwise.model import hostlist
 from jobwise.model.job.spec import Dependency, JobSpec
 from jobwise.model.text import one_line
 from jobwise.model.units import clock_seconds
-from jobwise.sites.adapter import (
-    Adapter,
-    Listing,
-    Request,
-    SiteJobInfo,
-    SiteReport,
-    check_understood,
-    in_batches,
-    number,
-    output_of,
-    site_flags,
-)
+from jobwise.sites import adapter
 from jobwise.sites.adapters import slurm_clusters as clusters
 from jobwise.sites.adapters.flags import ScriptAdapter
 from jobwise.sites.commands import failure
@@ -94,14 +82,14 @@ class Slurm(ScriptAdapter):
             return ["Its indices must be below the site's MaxArraySize. Pilots have no such limit."]
         return super().remedies(spec, complaint)
 
-    def submission(self, request: Request) -> tuple[list[str], bytes]:
+    def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         words = ["sbatch", *self.size_flags(request.spec), "--parsable", "--no-requeue"]
         words += [f"--job-name={one_line(request.spec.name)}", "--export=ALL"]
-        output = output_of(request.folder, request.tag, "%a" if request.array else None)
+        output = adapter.output_of(request.folder, request.tag, "%a" if request.array else None)
         words += [f"--chdir={request.folder}", f"--output={output}"]
         if array := request.array:
             words.append(f"--array={array_text(array)}{limit_text(array)}")
-        last = site_flags(request.site, "-p", "-A")
+        last = adapter.site_flags(request.site, "-p", "-A")
         if request.after:
             awaited = ",".join(_dependency(*each) for each in request.after)
             words += [f"--dependency={awaited}", "--kill-on-invalid-dep=yes"]
@@ -113,10 +101,10 @@ class Slurm(ScriptAdapter):
         found = re.search(r"(?m)^(\d+)(?:;(\S+))?$", answer)
         return clusters.qualified(found[1], found[2]) if found else None
 
-    def receipt_of(self, request: Request, job: str, cluster: str) -> str:
+    def receipt_of(self, request: adapter.Request, job: str, cluster: str) -> str:
         return clusters.qualified(job, cluster if self._offered(request) else "")
 
-    def find(self, request: Request) -> str | None:
+    def find(self, request: adapter.Request) -> str | None:
         fields, offered = "ArrayJobID Cluster State NodeList STDOUT", self._offered(request)
         for job, cluster, state, nodes, output in self._queue(fields, offered, [request.tag]):
             # Slurm also lists a job that it has refused for its size, as failed on no node.
@@ -124,16 +112,16 @@ class Slurm(ScriptAdapter):
                 return self.receipt_of(request, job, cluster)
         return None
 
-    def look(self, receipts: Collection[str]) -> Listing:
-        listing: Listing = {}
+    def look(self, receipts: Collection[str]) -> adapter.Listing:
+        listing: adapter.Listing = {}
         for cluster, jobs in clusters.by_cluster(receipts).items():
             for job, index, *fields in self._queue(_QUEUED, cluster, jobs):
                 if (receipt := clusters.qualified(job, cluster)) in receipts:
-                    listing.setdefault(receipt, {})[number(index)] = _report(*fields)
+                    listing.setdefault(receipt, {})[adapter.number(index)] = _report(*fields)
         return listing
 
-    def look_back(self, receipts: Collection[str]) -> Listing:
-        listing: Listing = {}
+    def look_back(self, receipts: Collection[str]) -> adapter.Listing:
+        listing: adapter.Listing = {}
         for cluster, jobs in clusters.by_cluster(receipts).items():
             rows = self.commands.ask(
                 *("sacct", *self._about(cluster), "-X", "-n", "-P", "-o", _ACCOUNTED),
@@ -144,7 +132,9 @@ class Slurm(ScriptAdapter):
                 job, _, index = row[0].partition("_")
                 report = _report(*row[1:])
                 if report.phase == "over" and (index.isdecimal() or not index):
-                    listing.setdefault(clusters.qualified(job, cluster), {})[number(index)] = report
+                    listing.setdefault(clusters.qualified(job, cluster), {})[
+                        adapter.number(index)
+                    ] = report
         return listing
 
     def task_id(self, receipt: str, index: int) -> str:
@@ -153,10 +143,12 @@ class Slurm(ScriptAdapter):
 
     def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
         job, cluster = clusters.parts(receipt)
-        for batch in in_batches([job] if indices is None else [f"{job}_{i}" for i in indices]):
+        for batch in adapter.in_batches(
+            [job] if indices is None else [f"{job}_{i}" for i in indices]
+        ):
             self.commands.run(*self.canceller, *self._about(cluster), *batch)
 
-    def investigate(self, job: str, info: SiteJobInfo) -> None:
+    def investigate(self, job: str, info: adapter.SiteJobInfo) -> None:
         job, cluster = clusters.parts(job)
         scontrol, sacct = ((name, *self._about(cluster)) for name in ("scontrol", "sacct"))
         shown = self.commands.run(*scontrol, "show", "job", job)
@@ -178,7 +170,7 @@ class Slurm(ScriptAdapter):
             if info.directory and _SHOWN not in one.accounts:  # accounting keeps no names
                 one.outputs.append(f"{info.directory}/slurm-{task.replace('.', '_')}.out")
 
-    def _offered(self, request: Request) -> str:
+    def _offered(self, request: adapter.Request) -> str:
         words = [*self.size_flags(request.spec), *request.site.flags]
         return clusters.offered(words, self.commands.env)
 
@@ -197,11 +189,11 @@ class Slurm(ScriptAdapter):
         )
         split = [line.removesuffix("|").split("|", len(names) - 1) for line in rows.splitlines()]
         unread = ("|".join(row) for row in split if len(row) != len(names))
-        check_understood("squeue", "\n".join(unread), sought)
+        adapter.check_understood("squeue", "\n".join(unread), sought)
         return [[field.strip() for field in row] for row in split if len(row) == len(names)]
 
 
-def _read_job(block: str, info: SiteJobInfo) -> None:
+def _read_job(block: str, info: adapter.SiteJobInfo) -> None:
     fields = dict(re.findall(r"(\w+)=(\S*)", block))
     fields |= re.findall(r"(?m)\b(JobName|Command|WorkDir|StdOut|StdErr)=(.*)$", block)
     told = {name: value for name, value in fields.items() if value != "(null)"}
@@ -224,7 +216,7 @@ def _read_job(block: str, info: SiteJobInfo) -> None:
     ]
 
 
-def _read_accounts(table: str, info: SiteJobInfo) -> None:
+def _read_accounts(table: str, info: adapter.SiteJobInfo) -> None:
     heading, *lines = table.splitlines() or [""]
     for line in lines:
         row = dict(zip(heading.split("|"), line.split("|"), strict=False))
@@ -249,31 +241,31 @@ def _ending(status: str) -> tuple[int | None, int | None]:
     """The exit code and the signal, from `0:9` or, as squeue had it before 23.02, a wait status."""
     if found := re.fullmatch(r"(\d+):(\d+)", status):
         return int(found[1]), int(found[2])
-    whole = number(status)
+    whole = adapter.number(status)
     return (whole >> 8, whole & 0x7F) if whole is not None and 0 <= whole < 65536 else (None, None)
 
 
 def _report(
     state: str, status: str, nodes: str, start: str, end: str, limit: str, reason: str = ""
-) -> SiteReport:
+) -> adapter.SiteReport:
     word, reason = state.partition(" ")[0], "" if reason == "None" else reason
     if word in _WAITING:
         words = f"{reason} ({_MEANINGS[reason]})" if reason in _MEANINGS else reason
         stuck = _STUCK.search(reason)
-        return SiteReport(
+        return adapter.SiteReport(
             "waiting", words, bool(stuck), lingers=bool(stuck and "requeued" in reason)
         )
     hosts = () if nodes.startswith(("None", "(null)")) else tuple(hostlist.expand(nodes))
-    started = number(start) if hosts else None
+    started = adapter.number(start) if hosts else None
     if word not in _ENDINGS:
-        return SiteReport("running", state, nodes=hosts, started_at=started)
+        return adapter.SiteReport("running", state, nodes=hosts, started_at=started)
     code, signal = _ending(status)
     if code == 0 and word != "COMPLETED":  # 0 for want of any
         code = None
     if reason == "JobLaunchFailure" and signal and signal < _LAUNCH_FAILED:
         reason = ""  # some versions say so of any script that a signal has ended
     words = f"{state} ({reason})" if reason else state
-    return SiteReport(
+    return adapter.SiteReport(
         "over",
         words,
         cause=_ENDINGS[word],
@@ -281,9 +273,9 @@ def _report(
         signal=_SIGNALS.get(signal, signal) if signal else None,
         nodes=hosts,
         started_at=started,
-        ended_at=number(end),
+        ended_at=adapter.number(end),
         time_limit=clock_seconds(limit) or None,
     )
 
 
-ADAPTER: type[Adapter] = Slurm
+ADAPTER: type[adapter.Adapter] = Slurm

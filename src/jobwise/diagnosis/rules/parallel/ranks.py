@@ -6,7 +6,7 @@ sender, and does so fast enough for their ends to be seen before the one that ca
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.parallel import pytorch
+from jobwise.diagnosis.rules.parallel import torchrun
 from jobwise.diagnosis.rules.parallel.merging import SKEW
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import Clue, Role
@@ -56,7 +56,7 @@ def lost_a_peer(case: Case) -> set[int]:
 def first_failed_rank(case: Case) -> ProcessEnd | None:
     """The first that failed by itself, or was killed by something other than the launcher."""
     if not (ends := _rank_ends(case)):
-        return pytorch.first_failed(case)
+        return torchrun.first_failed(case)
     bereft = lost_a_peer(case)
     failed = [end for end in ends if _failed(end, ends) and end.process.rank not in bereft]
     if not failed:
@@ -138,7 +138,7 @@ def followers(case: Case, first: Finding) -> str | None:
     launcher = "mpirun" if ends else "torchrun"
     stopped = {
         end.process.rank
-        for end in ends or pytorch.worker_ends(case)
+        for end in ends or torchrun.worker_ends(case)
         if end.process.rank is not None and end.process.rank != first.rank
         if end.signal and end.signal.number in (words.SIGTERM, words.SIGKILL)
         if end.signal.sent_from in (None, "job")

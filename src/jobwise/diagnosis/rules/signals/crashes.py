@@ -8,6 +8,7 @@ from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.output.clues import NO_GPU, without_gpu
 from jobwise.diagnosis.rules.parallel.merging import real_pid
 from jobwise.diagnosis.rules.signals import faults
+from jobwise.diagnosis.rules.signals.aborts import aborted
 from jobwise.diagnosis.rules.signals.advice import add_circumstances, fit_advice
 from jobwise.diagnosis.rules.signals.instructions import illegal_instruction
 from jobwise.model.failure.causes import Cause
@@ -21,7 +22,7 @@ _RULES = {
     words.SIGFPE: faults.arithmetic_error,
     words.SIGILL: illegal_instruction,
     words.SIGTRAP: illegal_instruction,
-    words.SIGABRT: faults.aborted,
+    words.SIGABRT: aborted,
     words.SIGXCPU: faults.limit_signal,
     words.SIGXFSZ: faults.limit_signal,
     words.SIGSYS: faults.forbidden_call,

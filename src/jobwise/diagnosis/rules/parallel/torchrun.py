@@ -1,20 +1,17 @@
-"""Rules for PyTorch's workers and data loaders: which failed first, and which only noticed.
+"""The workers of torchrun: which failed first, and which only noticed.
 
 The order of their ends does not tell. A worker closes its connections well before it exits, so
 its peers can fail sooner, and torchrun then stops the very worker that began it.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from jobwise.diagnosis.readers.output import last_lines
 from jobwise.diagnosis.readers.page import Page
-from jobwise.diagnosis.rules import setup, words
+from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.output.clues import explain_clue
-from jobwise.diagnosis.rules.output.quoting import quoted
-from jobwise.diagnosis.rules.parallel.merging import real_pid
-from jobwise.diagnosis.rules.stopped.endings import victim
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import Clue, Role, Trait
 from jobwise.model.failure.diagnosis import StackGroup
@@ -24,9 +21,6 @@ from jobwise.model.failure.trace import Frame, ProcessEnd
 _LOST_CONTACT = ("DistBackendError", "DistNetworkError", "DistStoreError")
 _TORCH_LOG = re.compile(r"^\[?[IWE]\d{4} \d\d:.*", re.MULTILINE)
 _TORCHRUNS_REPORT = re.compile(r"^[WE]\d{4} .{0,200}elastic/multiprocessing/api\.py", re.MULTILINE)
-_USE_LESS = (
-    "Each data loader has its own batches in memory: lower `num_workers` or `prefetch_factor`."
-)
 
 
 def worker_ends(case: Case) -> list[ProcessEnd]:
@@ -191,59 +185,3 @@ def _whereabouts(case: Case, waiting: set[int]) -> tuple[StackGroup, ...]:
         StackGroup(words.ranks(ranks), f"meanwhile {where}", len(ranks), frames)
         for where, (ranks, frames) in places.items()
     )
-
-
-def under_dead_loader(case: Case, faults: list[Finding]) -> list[Finding]:
-    """`faults`, with the loader's death first and named as such."""
-    said = next(_reports(case), None)
-    if said is None or case.succeeded:
-        return faults
-    end = next((end for end in case.step.trace.ends if real_pid(end.process) == said.pid), None)
-    who = "a data loader" + (f" of {words.who(end.process, case.step.node)}" if end else "")
-    if end is None:
-        return faults or [_unseen(case, said, who)]
-    # With SIGTERM it was only stopped, along with the program that it served.
-    if end.signal is None or end.signal.number == words.SIGTERM or end.at >= case.interrupted_at:
-        return faults
-    fault = next((fault for fault in faults if fault.at == end.at), None)
-    if end.signal.number == words.SIGBUS and _was_in_shared_memory(case, end):
-        found = setup.shared_memory_full(who)
-        found.confidence, found.signal = "likely", words.SIGBUS
-    elif fault:
-        found = fault
-        found.clause = found.clause.replace(words.who(end.process, case.step.node), who, 1)
-        found.advice += [_USE_LESS] if found.cause == Cause.OUT_OF_MEMORY else []
-    else:
-        found = victim(case, end, who)
-    found.at, found.rank, found.quotes = end.at, end.process.rank, quoted(said)
-    found.node = end.process.node or case.step.node
-    return [found, *(other for other in faults if other is not fault)]
-
-
-def is_about_a_loader(case: Case, finding: Finding) -> bool:
-    return any(finding.quotes == quoted(said) for said in _reports(case))
-
-
-def _reports(case: Case) -> Iterator[Clue]:
-    return (x for x in case.latest_clues if Trait.DATA_LOADER in x.traits and not x.excused)
-
-
-def _was_in_shared_memory(case: Case, end: ProcessEnd) -> bool:
-    regions = (
-        s.fault_region for s in case.step.trace.snapshots if s.process.pid == end.process.pid
-    )
-    return any(region and (region.path or "").startswith("/dev/shm/") for region in regions)
-
-
-def _unseen(case: Case, said: Clue, who: str) -> Finding:
-    """Without the recorder, there are only PyTorch's words and the kernel's count."""
-    pressure = case.step.memory_pressure
-    if said.cause == Cause.DISK_FULL:
-        finding = setup.shared_memory_full(who)
-    elif said.cause == Cause.OUT_OF_MEMORY and not (pressure and not pressure.kills):
-        finding = Finding(Cause.OUT_OF_MEMORY, f"{who} was killed, probably for lack of memory")
-        finding.advice.append(_USE_LESS)
-    else:
-        finding = Finding(Cause.KILLED, f"{who} died")
-    finding.confidence, finding.quotes = "likely", quoted(said)
-    return finding
