@@ -36,7 +36,7 @@ def _jobs() -> list[CompletionItem]:
 
 
 def prepare(command: click.Command) -> None:
-    """Each parameter's placeholder in the help says what it takes."""
+    """Sets up completion for each parameter, by its placeholder in the help."""
     for inner in command.commands.values() if isinstance(command, click.Group) else ():
         prepare(inner)
     for param in command.params:

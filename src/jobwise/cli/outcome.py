@@ -12,7 +12,7 @@ from jobwise.system import procfs
 
 
 def interrupted(number: int) -> int:
-    """The exit status. A shell breaks off its loop only if we die of the SIGINT itself."""
+    """The exit status after Ctrl-C. A shell leaves its loop only if we die of the SIGINT."""
     parent = procfs.read(os.getppid(), "comm").strip()
     if number == signal.SIGINT and parent.endswith(b"sh"):
         signal.signal(number, signal.SIG_DFL)
@@ -22,7 +22,7 @@ def interrupted(number: int) -> int:
 
 
 def is_harmless(diagnosis: Diagnosis) -> bool:
-    """A reader that has had enough, as in `| head`, is nothing to explain."""
+    """Whether the job only lost a reader that had had enough, as in `| head`."""
     streams = select.poll()
     for fd in (1, 2):
         streams.register(fd, select.POLLERR)

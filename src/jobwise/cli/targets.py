@@ -33,7 +33,7 @@ def open_pool() -> "Pool":
 
 
 def job_ids(words: tuple[str, ...]) -> tuple[JobId, ...]:
-    """Also `1,2,3`, and a list that a script passed as one word."""
+    """Parses job ids, also `1,2,3` and a list that a script passed as one word."""
     parts = (part for word in words for part in word.replace(",", " ").split() or [word])
     return tuple(dict.fromkeys(map(_job_id, parts)))
 
@@ -67,7 +67,7 @@ def filter_options(command: F) -> F:
 def load_evidence(
     target: str | None, program: str | None = None, knowledge: "Knowledge | None" = None
 ) -> Evidence | ArrayEvidence:
-    """Of a job here or at a site, or of a file or folder; by default, the latest failed job."""
+    """The evidence of a job, a file or a folder; by default, of the latest failed job."""
     if target is None or is_job_id(target):
         return open_pool().evidence(None if target is None else parse_job_id(target))
     if (named := _AT_A_SITE.fullmatch(target)) and not os.path.exists(target):

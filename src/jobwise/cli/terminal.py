@@ -28,7 +28,7 @@ def use_color(stream: TextIO) -> bool:
 
 
 def width_of(stream: TextIO) -> int | None:
-    """None if it is no terminal, or one that has not been told its size."""
+    """The terminal's width. None if it is no terminal, or one that has not been told its size."""
     with contextlib.suppress(OSError, ValueError):
         return os.get_terminal_size(stream.fileno()).columns or None
     return None
@@ -41,7 +41,7 @@ def say(message: str) -> None:
 
 
 def write_error(text: str) -> None:
-    """Unbuffered, so that a full or closed stderr cannot change the exit status."""
+    """Writes to stderr unbuffered, so that a full or closed one cannot change our status."""
     with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stream:
         stream.write(f"{text}\n".encode(errors="backslashreplace"))
 
@@ -68,7 +68,7 @@ def print_json(value: object) -> None:
 
 
 def print_json_list(values: Iterable[object]) -> None:
-    """As `print_json` would, but with no need to hold them all."""
+    """Prints items as `print_json` would print their list, without holding them all."""
     import json
 
     before = "[\n"

@@ -73,7 +73,7 @@ class Job:
         return as_text(b"".join(pieces))
 
     def cancel(self) -> bool:
-        """Like the next three, returns False if there was nothing to do."""
+        """Cancel it. Like `hold`, `release` and `rerun`, returns False if it changed nothing."""
         return self._change("cancel", "through the Python API")
 
     def hold(self) -> bool:
@@ -83,7 +83,7 @@ class Job:
         return self._change("release")
 
     def rerun(self, *, failed: bool = False, **resources: Unpack[ResourceOptions]) -> bool:
-        """With `failed`, only the tasks that failed."""
+        """Run it again; with `failed`, only the tasks that failed."""
         selection = Selection((self._id,), states=("failed",) if failed else ())
         return self._revise("rerun", selection, resources, Revision())
 
@@ -158,7 +158,7 @@ class Client:
         return Job(self._pool, JobId(answer.job or 0))
 
     def job(self, job_id: str | int) -> Job:
-        """Raises UnknownJob if there is none with that id."""
+        """The job with that id. Raises UnknownJob if there is none."""
         job = Job(self._pool, parse_job_id(job_id))
         job.status()
         return job

@@ -54,7 +54,7 @@ def run_attached(
     on_start: Callable[[JobId], None] | None = None,
     terminal: bool = True,
 ) -> Outcome:
-    """Call it in the main thread: SIGINT, SIGTERM and SIGHUP cancel the job.
+    """Runs a job with our streams. Main thread only: SIGINT, SIGTERM and SIGHUP cancel it.
 
     `on_start`, and `explain` for a crash in a shell, are called in other threads.
     """

@@ -22,7 +22,7 @@ _ERASE_LINE = b"\r\x1b[K"
 
 
 def own_terminal() -> Terminal | None:
-    """None where we may not take it: in the background, or in a pipeline as with `less`."""
+    """Our terminal; None in the background or in a pipeline, as with `less`."""
     if not _in_foreground():
         return None
     stdout, stderr = (os.isatty(fd) and os.path.sameopenfile(0, fd) for fd in (1, 2))
@@ -34,7 +34,7 @@ def own_terminal() -> Terminal | None:
 
 
 class Console:
-    """`streams` are to be lent to the job in place of our own."""
+    """The user's terminal during a job. The job gets `streams` in place of our own."""
 
     def __init__(self, terminal: Terminal, explain: Callable[[Diagnosis], None]) -> None:
         self._explain = explain

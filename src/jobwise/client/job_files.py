@@ -32,7 +32,7 @@ def file_spec(
     *,
     attach: str | None = None,
 ) -> tuple[Submission, list[str]]:
-    """With the warnings that `check` would give."""
+    """The spec in a job file, with the warnings that `check` would give."""
     if dialect not in (None, *DIALECTS):
         raise InvalidRequest(f"{dialect!r} is none of {', '.join(DIALECTS)}.")
     if options.get("mpi"):

@@ -17,7 +17,7 @@ _VERSION_WORDS: dict[Family, tuple[bytes, ...]] = {
 
 
 def find_launcher(program: bytes, cwd: bytes, env: dict[bytes, bytes]) -> bytes:
-    """For a program that loads MPI later, as Python does, it is the first on PATH."""
+    """The program's `mpirun`. If it loads MPI later, as Python does, the first on PATH."""
     libraries = resolve_program(program, cwd, env).libraries
     mpi = next((one for one in libraries if family_of_library(one.name)), None)
     family = family_of_library(mpi.name) if mpi else None

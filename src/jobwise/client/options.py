@@ -78,7 +78,7 @@ class Options(TypedDict, total=False):
 def build_spec(
     command: Sequence[Word], options: Options, environment: Mapping[bytes, bytes]
 ) -> Submission:
-    """`environment` is the submitter's."""
+    """The spec of a command with these options. `environment` is the submitter's."""
     if isinstance(command, str | bytes | os.PathLike):
         raise InvalidRequest(
             "A command is a list of words, not one string.",
@@ -112,7 +112,7 @@ def build_spec(
 
 
 def with_quoting(spec: JobSpec, items: Sequence[bytes]) -> JobSpec:
-    """Call it once the command has all its words."""
+    """The spec with its placeholders' quoting decided. The command must be complete."""
     values: dict[bytes, Sequence[bytes]] = {ITEM: items} if items else {}
     values |= {b"{%s}" % axis.name.encode(): axis.values for axis in spec.grid}
     if not values:
@@ -127,12 +127,12 @@ def shell_command(environment: Mapping[bytes, bytes]) -> list[bytes]:
 
 
 def as_shell(spec: JobSpec) -> JobSpec:
-    """Its command is an interactive shell: a crash in it is explained at once, and it goes on."""
+    """The spec as an interactive shell's, whose crashes are explained as they happen."""
     return replace(spec, is_shell=True)
 
 
 def with_options(spec: JobSpec, options: Options) -> Submission:
-    """An option that is given overrides what the spec says."""
+    """The spec with each option that is given laid over it."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"submit() got an unexpected keyword argument {min(unknown)!r}")
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
@@ -181,7 +181,7 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
 
 
 def changed_resources(old: Resources, options: Mapping[str, Any]) -> Resources:
-    """By the options cpus, ranks, nodes, gpus, memory and time. None leaves one as it is."""
+    """The resources after cpus, ranks, nodes, gpus, memory and time. None changes nothing."""
     new = _resources(old, {key: value for key, value in options.items() if value is not None})
     validation.check_resources(new)
     return new

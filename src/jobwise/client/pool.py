@@ -115,7 +115,7 @@ class Pool(Session):
         )
 
     def change_tasks(self, action: Action, job: int, positions: RangeSet, detail: str) -> None:
-        """Of those that have yet to start, so there is nothing to wait for."""
+        """Changes tasks that have yet to start, so there is nothing to wait for."""
         spans = tuple(zip(positions.bounds[::2], positions.bounds[1::2], strict=True))
         for part in _parts_of(spans):
             request = requests.ChangeTasks(
@@ -152,7 +152,7 @@ class Pool(Session):
         return tasks
 
     def configure(self, settings: ServerSettings | None) -> requests.Status:
-        """Returns once the server's own worker has joined."""
+        """Changes the server's settings, and returns once its own worker has joined."""
         answer = self.ask(requests.AskStatus(settings), requests.Status)
         deadline = time.monotonic() + WORKER_PATIENCE
         while not answer.ready:
@@ -163,7 +163,7 @@ class Pool(Session):
         return answer
 
     def read_output(self, file: requests.OutputFile, offset: int = 0) -> Iterator[bytes]:
-        """From `offset` to its present end. Raises OSError if it cannot be read."""
+        """Reads an output file from `offset` to its end. Raises OSError if it cannot."""
         from jobwise.execution.setup.job_files import (
             read_piece,  # too slow to load for every submit
         )
@@ -213,7 +213,7 @@ class Pool(Session):
             request = replace(request, start=page.rest)
 
     def all_listed(self, selection: Selection) -> Iterator[JobStatus]:
-        """Oldest first, and fetched as they are taken."""
+        """Every selected job, oldest first, fetched as it is needed."""
         for page in self.pages(requests.ListJobs(selection), requests.Listing):
             yield from page.jobs
 
@@ -241,7 +241,7 @@ class Pool(Session):
         return replace(pages[0], **streams, rest=None)
 
     def evidence(self, job_id: JobId | None, *, sample: bool = True) -> Evidence | ArrayEvidence:
-        """Of the latest failed job, if none is named."""
+        """The evidence of a job; with None, of the latest that failed."""
         answer = self.ask(requests.Explain(job_id, sample), requests.Explained)
         return answer.array or answer.task or Evidence()
 
@@ -284,7 +284,7 @@ def find_site(pool: Pool, name: str) -> Site:
 def submit_to_site(
     pool: Pool, spec: JobSpec, items: tuple[bytes, ...], token: str
 ) -> requests.Submitted:
-    """Returns once the site has it, so that its refusal is this call's error."""
+    """Submits, and waits until the site has the job, so that a refusal is raised here."""
     from jobwise.sites.direct import vet  # slow to load, and few jobs go to a site
 
     if len(spec.array or ()) > MAX_TASKS:

@@ -14,7 +14,7 @@ from jobwise.model.text import as_text
 
 
 def preflight(spec: JobSpec, items: Sequence[bytes] = ()) -> list[str]:
-    """Returns warnings. A bad path is an error, unless an earlier job may yet make it good."""
+    """Checks a job's paths, and returns warnings. One that no earlier job can make is an error."""
     problems = list(_path_problems(spec))
     if problems and not (spec.after or spec.hold):
         from jobwise.model.secrets.hiding import hidden, sources_of

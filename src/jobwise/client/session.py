@@ -24,7 +24,7 @@ R = TypeVar("R", bound=Reply)
 
 
 class Session:
-    """Threads may share one: each request has a connection to itself."""
+    """A client's link to the server. Threads may share it: each request has a connection."""
 
     def __init__(self, home: Home) -> None:
         if sys.platform != "linux":

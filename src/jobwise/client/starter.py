@@ -52,7 +52,7 @@ def on_demand_settings() -> ServerSettings:
 
 
 def await_shared_server(home: Home) -> socket.socket:
-    """Only root can start it. One that was killed has left its claim, and may be back soon."""
+    """Waits for a shared pool's server, which only root can start and may be restarting."""
     deadline = time.monotonic() + RESTART_PATIENCE
     while not (connection := connect(home)):
         if read_owner(home) is None or time.monotonic() > deadline:
@@ -65,7 +65,7 @@ def await_shared_server(home: Home) -> socket.socket:
 
 
 def share(home: Home) -> None:
-    """Mark it as every local user's. The next server to start serves them."""
+    """Marks the pool as every local user's. The next server to start serves them."""
     if os.geteuid():
         raise InvalidRequest("Only root can share a pool, as its jobs run as their owners.")
     os.makedirs(os.path.dirname(home.path), mode=0o755, exist_ok=True)
@@ -105,7 +105,7 @@ def share(home: Home) -> None:
 def start_server(
     home: Home, settings: ServerSettings, *, take_over: bool = False
 ) -> socket.socket | None:
-    """Returns a connection to it, or None if it has gone again already."""
+    """Starts the server and connects to it. None if it has gone again already."""
     refuse_inside_job("server")
     runtime = Runtime(claim(home, take_over=take_over).runtime)
     try:
@@ -129,7 +129,7 @@ def _spawn(home: Home, runtime: Runtime, settings: ServerSettings) -> None:
 
 
 def provide_spawner(home: Home, submitter: Context) -> None:
-    """Call it while the server runs. Mostly the pool's own processes will do."""
+    """Starts a spawner if the running pool cannot give a job what this process would."""
     if home.is_shared or (owner := read_owner(home)) is None:
         return
     runtime, own = Runtime(owner.runtime), Inheritance.own()

@@ -39,7 +39,7 @@ class StreamServer:
         return self
 
     def open(self, before_first: Callable[[], None]) -> None:
-        """Until now a keeper has had to wait."""
+        """Begins to serve the streams to keepers, which have had to wait until now."""
         self._before_first = before_first
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -67,7 +67,7 @@ class StreamServer:
                     listen_again(self._listener)
 
     def input(self) -> int:
-        """For a new attempt. A retry reads a file from the start again; a pipe cannot go back."""
+        """The input for a new attempt. A file is read from the start again; a pipe cannot be."""
         if self._before_first and not self.has_lent:
             self._before_first()
         self.has_lent = True

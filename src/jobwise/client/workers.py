@@ -29,7 +29,7 @@ PATIENCE = 30.0
 def start_worker(
     pool: Pool, name: str | None, cpus: int | None, gpus: str | None, join: str | None
 ) -> tuple[str, int | None]:
-    """Returns its name and pid once it has joined. One that has that name already is replaced."""
+    """Starts a worker, in place of any of that name. Returns its name and pid once it joins."""
     refuse_inside_job("worker")
     offer, home = make_offer(name, cpus, gpus), pool.home
     if join is not None:
@@ -63,7 +63,7 @@ def start_worker(
 
 
 def drain_worker(pool: Pool, name: str | None, *, stop: bool, cancel_jobs: bool = False) -> str:
-    """Through the server if it is on this machine, else through the worker. Returns its name."""
+    """Drains a worker, through the server if that is on this machine. Returns its name."""
     order, host = Drain(then_leave=stop), socket.gethostname()
     here = {
         folder: state

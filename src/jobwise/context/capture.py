@@ -2,8 +2,7 @@
 
 Every submit pays for this, so it starts no process and reads only the beginnings of a few files.
 It never runs the command, and what it cannot find out stays None.
-
-A shell and a job can differ in dozens of variables; those that the program names are the suspects.
+Of the many variables that can differ, those that the program names are the suspects.
 """
 
 import os
@@ -45,7 +44,7 @@ def capture(
     cpus: tuple[int, ...] | None = None,
     programs: Sequence[bytes] = (),
 ) -> Context:
-    """`limits`, `umask` and `cpus` default to this process's own.
+    """The context of a command. `limits`, `umask` and `cpus` default to this process's.
 
     `programs` are further executables to resolve, such as those that failed inside a script.
     """
@@ -136,7 +135,7 @@ def _glibc() -> str | None:
 
 
 def mentioned_variables(words: Sequence[bytes], files: Iterable[bytes]) -> tuple[str, ...]:
-    """In a command's `words`, as with `sh -c`, and in the scripts and programs among `files`."""
+    """The variables named in a command's `words`, and in the scripts and programs in `files`."""
     names = [name for word in words for name in _IN_SCRIPT.findall(word)]
     for path in files:
         if not path.startswith(_SYSTEM_FOLDERS) and os.path.isfile(path):

@@ -89,7 +89,7 @@ def _run_by_env(arguments: list[bytes]) -> bytes | None:
 
 
 def find_runtime(cwd: bytes, *environments: dict[bytes, bytes]) -> bytes | None:
-    """Of containers: Apptainer, or else Singularity, from which it comes."""
+    """The container runtime: Apptainer, or else Singularity, from which it comes."""
     names = b"apptainer", b"singularity"
     found = (find_command(name, cwd, env) for env in environments for name in names)
     return next(filter(None, found), None)

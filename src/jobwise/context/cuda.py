@@ -37,7 +37,7 @@ def loads_cuda(pid: int) -> bool:
 
 
 def embeds_cuda(path: bytes) -> bool:
-    """nvcc links the runtime statically, so its programs name no CUDA library."""
+    """Whether CUDA is linked into the file, as nvcc does, so that it names no CUDA library."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -66,7 +66,7 @@ def _embeds_cuda(path: bytes, _version: tuple[int, ...]) -> bool:
 def gpu_access(
     programs: Sequence[bytes], cwd: bytes, env: Mapping[bytes, bytes], root: str = "/"
 ) -> GpuAccess:
-    """The driver's library is sought as the first of `programs` would. `root` has dev and proc."""
+    """What the first of `programs` finds of the driver. `root` holds dev and proc."""
     paths = (find_command(name, cwd, env) for name in programs)
     program = next((path for path in paths if path and read_linking(path)), b"/proc/self/exe")
     library = find_loadable(DRIVER_LIBRARY.encode(), program, cwd, env)

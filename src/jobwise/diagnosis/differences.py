@@ -64,7 +64,7 @@ def could_matter(variable: bytes) -> bool:
 
 
 def differing_variables(shell: Context, job: Context) -> list[bytes]:
-    """All of them, the most suspect first."""
+    """Every variable that differs, the most suspect first."""
 
     def suspicion(name: bytes) -> tuple[int, bool, bytes]:
         known = name in _SEARCH_VARIABLES
@@ -101,7 +101,7 @@ def in_a_pool(job: Context) -> bool:
 
 
 def differences(shell: Context, job: Context, *, gpu: bool = False) -> tuple[Difference, ...]:
-    """The most relevant come first. `gpu`: the job wanted a card, even if its programs hide it."""
+    """The differences, most relevant first. `gpu`: the job wanted a card."""
     compare = Comparison(shell, job)
     search, others, commonplace = suspects(shell, job)
     return (
@@ -120,7 +120,7 @@ def differences(shell: Context, job: Context, *, gpu: bool = False) -> tuple[Dif
 
 
 def summarise(found: Sequence[Difference]) -> list[str]:
-    """Their texts, with all the variables that one side lacks gathered on one line."""
+    """The differences as lines, with the variables that one side lacks on one line."""
     lines, gathered = [], set()
     for difference in found:
         if difference.only_in is None:

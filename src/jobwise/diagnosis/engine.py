@@ -55,7 +55,7 @@ MAX_VALUE_LENGTH = 60
 
 
 def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosis:
-    """Without `knowledge`, output is read with the built-in signatures and no healthy run."""
+    """Explains the evidence. By default, with the built-in signatures and no healthy run."""
     if evidence.log is not None and not evidence.steps:
         return diagnose_log(evidence, evidence.log)
     job = evidence.job or evidence.folder

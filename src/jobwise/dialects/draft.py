@@ -131,7 +131,7 @@ class Draft:
         self.note(f"The {name} {value} has no effect here: it belongs to the site.")
 
     def environment(self, own_prefixes: tuple[str, ...]) -> tuple[dict[bytes, bytes], Exports]:
-        """`own_prefixes` name variables that would describe the job that submitted this one."""
+        """The job's variables, less those with `own_prefixes`: they describe the submitting job."""
         shell = self.submitter.env
         if self.export_all:
             stale = tuple(map(os.fsencode, own_prefixes))

@@ -70,7 +70,7 @@ def read_text(
 
 
 def recognise(text: str) -> Dialect | None:
-    """None for a plain script."""
+    """The dialect of a file; None for a plain script."""
     found = list(directives(text.split("\n")))
     if not _is_script(text):
         queued = _QUEUE.search(text) and _ASSIGNMENT.search(text)

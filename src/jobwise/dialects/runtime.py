@@ -35,7 +35,7 @@ class TaskStart(NamedTuple):
 
 
 def prepare(spec: JobSpec, at: Allocation) -> TaskStart:
-    """For a job with a `dialect` or a `script`."""
+    """How a task starts, for a job with a `dialect` or a `script`."""
     if spec.condor:
         from jobwise.dialects.htcondor.tasks import task_spec
 

@@ -89,7 +89,7 @@ def read_script(
     arguments: Sequence[str],
     flags: Sequence[Flag],
 ) -> JobFile:
-    """Without a language, the script runs as a command would."""
+    """Reads a script's directives. Without a language, it runs as a command would."""
     lines = text.split("\n")
     report = Problems()
     draft = Draft(

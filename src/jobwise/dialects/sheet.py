@@ -24,7 +24,7 @@ AFTER = {"completed": "afterok", "ended": "afterany", "failed": "afternotok", "s
 
 
 def shell_word(text: str) -> str:
-    """Quoted so that no line of it can be taken for a directive, or lose a carriage return."""
+    """A shell word, of which no line can be taken for a directive or lose a carriage return."""
     quoted = shlex.quote(text)
     return quoted.replace("\r", "\r''").replace("\n", "\n''")
 
@@ -121,7 +121,7 @@ class Sheet:
         return Array(((1, len(array), 1),), array.limit)
 
     def directory(self) -> str | None:
-        """None where the job starts in the directory from which it is submitted."""
+        """The job's directory; None if it is the one from which the job is submitted."""
         spec = self.spec
         return None if spec.cwd == spec.submitter.cwd else os.fsdecode(spec.cwd)
 
@@ -204,7 +204,7 @@ class Sheet:
         return resources.cpus * self.ranks_per_node() + resources.spare_cpus
 
     def ranks_per_node(self) -> int:
-        """On the fullest node; 1 where the scheduler is free to spread them."""
+        """The ranks on the fullest node; 1 where the scheduler is free to spread them."""
         resources = self.spec.resources
         if not resources.nodes:
             return 1

@@ -59,7 +59,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 class Problems:
-    """Problems, each tied to the line that was being read."""
+    """The problems in a job file, each tied to the line that was being read."""
 
     def __init__(self) -> None:
         self.line: int | None = None

@@ -15,7 +15,7 @@ MAX_SHEBANG = 127  # of older kernels
 
 
 def program(dialect: Dialect, command: str) -> bytes:
-    """Python itself starts it where it can: some shells drop the functions that bash exports."""
+    """A stand-in's text. Python starts it where it can: some shells drop bash's functions."""
     flags = "-EPXutf8"  # PYTHONPATH is there for the job
     start = f"#!{sys.executable} {flags}\n"
     if len(os.fsencode(start)) > MAX_SHEBANG or re.search(r"\s", sys.executable):

@@ -50,7 +50,7 @@ def bounded_size(number: float) -> int | None:
 
 
 def bounded_time(seconds: float) -> float | None:
-    """Zero means no limit."""
+    """A time limit; zero means none."""
     if not 0 <= seconds <= MAX_DURATION:
         raise InvalidRequest("A time must be between 0 and 3650 days.")
     return float(seconds) or None

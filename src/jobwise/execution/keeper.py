@@ -82,7 +82,7 @@ class Keeper(Loop):
         on_start: Callback | None = None,
         on_command_end: Callback | None = None,
     ) -> Step:
-        """Returns once the step's processes have gone. The caller closes `streams`."""
+        """Runs a step until its processes have gone. The caller closes `streams`."""
         self._tracing.prepare(launch)
         clock = ClockSteps()
         meter = Meter(launch.memory_limit, time.monotonic(), launch.cards)
@@ -138,7 +138,7 @@ class Keeper(Loop):
         self._reap()
 
     def set_time_limit(self, seconds: float | None) -> bool:
-        """From the running step's start. False if there is none, or it is being stopped."""
+        """Sets the running step's limit, from its start. False if none runs, or it is stopping."""
         if (running := self._running) is None or running.over or running.stop:
             return False
         self.cancel_call(self._reach_time_limit)
@@ -154,14 +154,14 @@ class Keeper(Loop):
         return True
 
     def note_ctrl_c(self) -> None:
-        """Its terminal has told the job itself. A debugger goes on; what ends was cancelled."""
+        """Notes a Ctrl-C that the job had from its terminal. If it now ends, it was cancelled."""
         if self._running and self._running.awaited:
             self.stop("cancelled", WITH_CTRL_C)
         elif self._running and not self._running.launch.is_shell:
             self._running.ctrl_c_at = time.time()
 
     def send_signal(self, number: int, *, script_only: bool, handlers_only: bool = False) -> int:
-        """Returns how many processes it went to."""
+        """Signals the step, and returns how many processes that reached."""
         if (running := self._running) is None or running.over:
             return 0
         script = [running.pid] if running.pid and running.status is None else []
@@ -184,7 +184,7 @@ class Keeper(Loop):
             self._reap()
 
     def wind_down(self, why: str, *, succeeded: bool = False) -> None:
-        """The job is over elsewhere, and its time limit is now ours to keep."""
+        """Takes over the time limit of a job that is over on the other nodes."""
         self._reap()
         if running := self._running:
             running.failed_elsewhere |= running.lingering and not succeeded

@@ -70,14 +70,14 @@ class CannotLaunch(Exception):
         self.failure = failure
 
     def step(self, node: str, at: float) -> Step:
-        """Its exit code is as a shell would have it, or 125 if the command was not at fault."""
+        """The step of a failed launch: a shell's exit code, or 125 if the fault was not its own."""
         code = 127 if self.failure.errno == errno.ENOENT else 126
         code = code if self.failure.stage == "command" else 125
         return Step(node, at, at, exit_code=code, launch_failure=self.failure)
 
 
 class Launcher:
-    """Remembers which settings the keeper already has, so that a run of like tasks is cheap."""
+    """Starts commands. It remembers the keeper's settings, so that like tasks start cheaply."""
 
     def __init__(self) -> None:
         self._own_cpus = tuple(sorted(os.sched_getaffinity(0)))
@@ -125,7 +125,7 @@ class Launcher:
             resource.setrlimit(number, (granted, hard))
 
     def spawn(self, launch: Launch, streams: tuple[int, int, int]) -> int:
-        """Call `adopt` first. Returns the pid."""
+        """Starts the command and returns its pid. Call `adopt` first."""
         name = launch.argv[0]
         path = find_command(name, launch.cwd, launch.env)
         if path is None:
@@ -238,8 +238,7 @@ def _is_text(path: bytes) -> bool:
 
 
 def in_container(spec: JobSpec, launch: Launch, binds: Iterable[bytes] = ()) -> Launch:
-    """`binds` are folders that the job needs, beside its directory. With `--mpi` the launcher
-    stays outside, and each rank has a container of its own."""
+    """The launch inside its image, with `binds` too. With `--mpi`, each rank has a container."""
     if spec.container is None or not launch.argv:
         return launch
     # An HTCondor job has no PATH of its own. With no runtime, it fails as for any missing command.

@@ -29,7 +29,7 @@ class Loop:
             self._poll.unregister(fd)
 
     def call_after(self, delay: float, callback: Callback) -> None:
-        """A callback has one timer at most; setting it again moves it."""
+        """Sets a callback's timer. It has one at most, so setting it again moves it."""
         self._timers[callback] = time.monotonic() + delay
 
     def cancel_call(self, callback: Callback) -> None:

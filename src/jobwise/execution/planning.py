@@ -69,7 +69,7 @@ class Planner:
     def plan(
         self, task: Task, attempt: int, folder: bytes, own: Variables, *, shares_files: bool = True
     ) -> Plan:
-        """`folder` is for a job file's script and scratch directory. `own` beats all variables."""
+        """Plans one attempt. `folder` is for its script and scratch; `own` overrides variables."""
         node = os.fsencode(self._at.hosts[self._at.node].name)
         own = {**own, b"JOBWISE_NODE": node, b"JOBWISE_ATTEMPT": b"%d" % attempt}
         spec, at = self._spec, self._at

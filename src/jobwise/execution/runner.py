@@ -17,7 +17,7 @@ from jobwise.system.memory import MemoryScope
 
 
 class Expectations:
-    """Made before the step starts, since a file of an earlier run does not count."""
+    """What a task must write. Made before it starts, as an earlier run's files do not count."""
 
     def __init__(self, task: Task, cwd: bytes, streams: Streams) -> None:
         self._streams, self._texts = streams, task.filled(task.spec.expect)
@@ -69,7 +69,7 @@ class StepRunner:
         on_command_end: Callable[[], None] | None = None,
         examine_always: bool = False,
     ) -> Step:
-        """Checks what `task` expects. `shown` is the launch without jobwise's own wrappers."""
+        """Runs a step and checks what `task` expects. `shown` is the launch without wrappers."""
         expects = task and (task.spec.expect or task.spec.expect_files)
         expectations = Expectations(task, launch.cwd, streams) if task and expects else None
         step = self._keeper.run(launch, streams, on_start, on_command_end)

@@ -27,7 +27,7 @@ class _Found(NamedTuple):
 
 
 def find_gpus(declared: str | None) -> tuple[Gpu, ...]:
-    """`declared` is the value of --gpus: it picks among the cards found, or else declares some."""
+    """The cards to offer. `declared`, from --gpus, picks among those found or declares some."""
     names = None if declared is None else parse_list(declared)
     if names == []:
         return ()

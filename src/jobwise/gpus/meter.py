@@ -21,7 +21,7 @@ class GpuMeter:
         self._sampled = self._due = time.monotonic()
 
     def sample(self, pids: Iterable[int]) -> None:
-        """`pids` are the step's processes. It does nothing if it is called too soon again."""
+        """Measures the step's processes, `pids`, unless it is called again too soon."""
         if not self._cards or (now := time.monotonic()) < self._due:
             return
         began, own = time.thread_time(), set(pids)
@@ -35,7 +35,7 @@ class GpuMeter:
 
 
 class _Series:
-    """Samples come at uneven times, so each weighs as much as the time since the one before."""
+    """A mean over time. Each sample weighs as much as the time since the one before."""
 
     def __init__(self) -> None:
         self.peak: float | None = None

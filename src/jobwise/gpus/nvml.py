@@ -52,7 +52,7 @@ class Device:
         self._handle = handle
 
     def describe(self) -> Gpu | None:
-        """Its id is its UUID."""
+        """Describes a card, with its UUID as its id."""
         if (uuid := _ask("GetUUID", self._handle)) is None:
             return None
         memory = _ask("GetMemoryInfo", self._handle)
@@ -60,7 +60,7 @@ class Device:
         return Gpu(uuid, uuid, _ask("GetName", self._handle), total, "nvidia")
 
     def instances(self) -> "list[Device] | None":
-        """None unless the card is divided with MIG."""
+        """A card's MIG instances; None unless it is divided."""
         mode = _ask("GetMigMode", self._handle)
         if not (mode and mode[0]):
             return None
@@ -97,7 +97,7 @@ class Device:
 
 
 def devices() -> list[Device | None]:
-    """In the order of `nvidia-smi`. None stands for a card that is lost or not ours to open."""
+    """The cards in the order of `nvidia-smi`. None stands for one that cannot be opened."""
     handles = (_ask("GetHandleByIndex", index) for index in range(_ask("GetCount") or 0))
     return [None if handle is None else Device(handle) for handle in handles]
 

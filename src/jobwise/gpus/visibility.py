@@ -9,7 +9,7 @@ _CUDA, _ROCR, _HIP = VISIBILITY_VARIABLES
 
 
 def gpu_variables(cards: Sequence[Gpu]) -> dict[bytes, bytes]:
-    """They replace the submitter's. Call this on the node, for every job, with or without cards."""
+    """The variables that show a job its cards. Every job gets them, even one with none."""
     ids = ",".join(card.id for card in cards).encode()
     if cards and cards[0].vendor == "amd":
         # ROCr filters first and numbers what is left from 0; HIP reads either of the others next.

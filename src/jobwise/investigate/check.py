@@ -245,7 +245,7 @@ def _stand_ins(spec: JobSpec) -> Collection[str]:
 
 
 def parallel_traps(spec: JobSpec) -> Iterator[tuple[str, str]]:
-    """Each with the field of the spec that it concerns."""
+    """Mistakes with HTCondor's parallel universe, each with the spec's field that it is about."""
     nodes = spec.resources.nodes or 1
     if not (spec.condor and spec.condor.parallel and nodes > 1):
         return

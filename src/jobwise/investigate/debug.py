@@ -66,7 +66,7 @@ def has_crashed(evidence: Evidence | ArrayEvidence) -> bool:
 def attaching_session(
     job: JobId, home: Home, *, rank: int | None, pid: int | None, arguments: Sequence[str]
 ) -> DebugSession:
-    """The process is borrowed from the recorder, so the caller must go on to become gdb."""
+    """A gdb session on a process that the recorder lets go. The caller must become gdb."""
     gdb = _gdb("Install it. `jobwise why` shows a running job's stacks without it.")
     processes = processes_of(job, home)
     if not processes:
@@ -174,7 +174,7 @@ def _rebuilt(program: str, core: str) -> bool:
 
 
 def processes_of(job: JobId, home: Home) -> list[Process]:
-    """The likeliest to be wanted comes first: a rank, then what has computed most, or is newest."""
+    """A job's processes, likeliest first: a rank, then the busiest, then the newest."""
     marks = {b"JOBWISE_JOB_ID": b"%d" % job.job, b"JOBWISE_HOME": os.fsencode(home.path)}
     if job.index is not None:
         marks[b"JOBWISE_INDEX"] = b"%d" % job.index

@@ -29,7 +29,7 @@ class _Record(_RecordHeader, frozen=True):
 
 
 def write_record(folder: str, evidence: Evidence, launch: str | None = None) -> None:
-    """Under a name of its own, so that the ranks of a job can share a folder."""
+    """Writes a record under a name of its own, so that a job's ranks can share a folder."""
     os.makedirs(folder, mode=0o700, exist_ok=True)
     path = f"{folder}/record-{os.urandom(6).hex()}.json"
     write_private(path, msgspec.json.encode(_Record(FORMAT, evidence, launch)))

@@ -15,7 +15,7 @@ _INTERPRETERS = re.compile(rb"(?:ba|da|t?c|k|z)?sh|(?:python|pypy|perl)[0-9.]*|R
 
 
 def secrets_of(evidence: Evidence | ArrayEvidence, *sources: object) -> Secrets:
-    """Those in the evidence, in the job's script, and in the environment of whoever asks."""
+    """The secrets in the evidence, in the job's script, and in the asker's environment."""
     scripts = (script[1] for script in map(script_of, tasks_of(evidence)) if script)
     return Secrets(evidence, *scripts, os.environ, *sources)
 

@@ -4,7 +4,7 @@ import msgspec
 
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Encoded by field name with defaults left out.
+    """Base class for values, which are encoded by field name with defaults left out.
 
     Stored data therefore stays readable as long as fields are only added, each with a default,
     and no default ever changes. A tagged class that is renamed keeps its tag, as processes of two

@@ -39,7 +39,7 @@ def _numbers(text: str) -> list[str]:
 
 
 def compress(hosts: Iterable[str]) -> str:
-    """In the order given."""
+    """The list for these hosts, in the order given."""
     split = [re.fullmatch(r"(.*?)([0-9]{0,18})", host, re.DOTALL) for host in hosts]
     pairs = [(match[1], match[2]) for match in split if match]
     items = []

@@ -33,7 +33,7 @@ class RangeSet(msgspec.Struct, array_like=True):
         return list(map(range, edges[::2], edges[1::2]))
 
     def each_in(self, span: range) -> Iterator[int]:
-        """Ascending, and at a cost for only those that are taken."""
+        """The positions within a span, ascending, at a cost for only those that are taken."""
         bounds = self.bounds
         for n in range(bisect_right(bounds, span.start) // 2 * 2, len(bounds), 2):
             if bounds[n] >= span.stop:

@@ -13,7 +13,7 @@ def as_text(data: bytes) -> str:
 
 
 def command_text(argv: Iterable[bytes], hide: Callable[[str], str] = str) -> str:
-    """`hide` sees each word before it is quoted, since quoting can split a secret."""
+    """A command as text. `hide` sees each word before quoting, which can split a secret."""
     return shlex.join(hide(as_text(word)) for word in argv)
 
 

@@ -4,7 +4,7 @@ from jobwise.model.base import Value
 
 
 class User(Value, frozen=True):
-    """As the kernel described the process that connected. Nothing here is a client's own word."""
+    """A client's user, as the kernel described it. Nothing here is the client's own word."""
 
     uid: int
     gid: int

@@ -46,7 +46,7 @@ class _Slot:
 
 
 class Gathering:
-    """Each kind of news has its own bound, so that a flood of one cannot push out another."""
+    """Collects the tracer's news. Each kind has its own bound, so none pushes out another."""
 
     def __init__(self) -> None:
         self.crashes = _Ends[_Slot](12, 4)

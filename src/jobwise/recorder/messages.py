@@ -1,6 +1,6 @@
 """The socket between a keeper and its tracer, and their messages, which are never versioned.
 
-It never waits for the keeper, who may be stopped, or waiting for the tracer inside a spawn.
+The tracer never waits for the keeper, who may be stopped, or waiting for it inside a spawn.
 """
 
 import fcntl
@@ -38,7 +38,7 @@ class Close(Value, frozen=True, tag=True):
 
 
 class Captured(Value, frozen=True, tag=True):
-    """Always followed, sooner or later, by the Completed with the same id."""
+    """A process has been captured. The Completed with the same id always follows."""
 
     id: int
     snapshot: Snapshot

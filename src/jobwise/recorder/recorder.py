@@ -50,7 +50,7 @@ class Recorder:
 
     @classmethod
     def start(cls) -> "Recorder":
-        """The caller must have no other threads, and not be a subreaper yet."""
+        """Starts the tracer. The caller must have no other threads, and not be a subreaper yet."""
         machine = this_machine()
         # Elsewhere we could not finish the calls that tracing interrupts.
         if machine is None or machine is not MACHINES["x86_64"]:

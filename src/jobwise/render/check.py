@@ -13,7 +13,7 @@ from jobwise.model.units import MIB, format_duration, format_size
 
 
 def check_json(file: JobFile) -> dict[str, Any]:
-    """`warnings` holds the notes too; `problems` tells them apart."""
+    """The result as JSON. `warnings` holds the notes too; `problems` tells them apart."""
     spec, resources = file.spec, file.spec.resources
     gpus = None if resources.gpus_per_rank and not resources.gpus else resources.gpus
     return {

@@ -30,7 +30,7 @@ class _Pen(NamedTuple):
         return f"\x1b[{style}m{text}\x1b[0m" if self.color and style else text
 
     def wrap(self, text: str, label: str = "") -> list[str]:
-        """A command in backquotes stays on one line, so that it can be copied."""
+        """Wraps text. A command in backquotes stays on one line, so that it can be copied."""
         pieces = one_line(text).split("`")
         pieces[1::2] = [piece.replace(" ", "\0") for piece in pieces[1::2]]
         lines = textwrap.wrap(
@@ -123,7 +123,7 @@ def _usage_json(usage: UsageReport) -> dict[str, object]:
 def explanation_text(
     diagnosis: Diagnosis, *, verbose: bool = False, color: bool = False, width: int | None = None
 ) -> str:
-    """Without a final newline. `width` is a terminal's; elsewhere the summary stays one line."""
+    """A diagnosis as text. With no terminal's `width`, the summary stays on one line."""
     pen = _Pen(color, width)
     if verbose:
         return _text(diagnosis, _ALL, pen)

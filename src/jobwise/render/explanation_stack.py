@@ -32,7 +32,7 @@ def stack_lines(
     most: int | None,
     width: int | None = None,
 ) -> list[tuple[str, Role]]:
-    """At most about `most` lines; with None, every frame but those that a recursion repeats.
+    """A stack in about `most` lines; with None, all but what a recursion repeats.
 
     Variables that would not fit in `width` get a line of their own.
     """

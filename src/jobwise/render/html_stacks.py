@@ -44,7 +44,7 @@ class _ThreadStack(NamedTuple):
 
 
 def stack_rows(frames: Sequence[Frame], *, lead: bool = True) -> tuple[StackRow, ...]:
-    """`frames` and the rows are innermost first."""
+    """The rows for a stack. `frames` and the rows are innermost first."""
     leading = own_frame(frames) if lead else None
     rows: list[StackRow] = []
     for own, group in groupby(frames, is_own):
@@ -66,7 +66,7 @@ def stack_rows(frames: Sequence[Frame], *, lead: bool = True) -> tuple[StackRow,
 
 
 def merged_tree(task: Evidence) -> tuple[Branch, ...]:
-    """Of the crashed processes and the latest sample. Empty if the crash's own stack is all."""
+    """The crashes and the latest sample as one tree. Empty if there is only one stack."""
     found: dict[tuple[str, int], _ThreadStack] = {}
     for step in task.steps:
         # What crashes while it is being stopped says nothing about the job.

@@ -52,7 +52,7 @@ def counts_text(counts: dict[str, int]) -> str:
 
 
 def job_table(jobs: Sequence[JobStatus], *, color: bool) -> str:
-    """Owners, sites and parameters have columns only where they tell the jobs apart."""
+    """Jobs as a table. Owners, sites and parameters appear only where they differ."""
     columns = [
         ("ID", [job.id for job in jobs]),
         ("NAME", [_cut(job.name) for job in jobs]),
@@ -186,7 +186,7 @@ def _moment(moment: datetime, *, seconds: bool = True) -> str:
 
 
 def write_csv(jobs: Iterable[JobStatus], names: Sequence[str], file: TextIO) -> None:
-    """`names` are the parameters. The id is split too, as a spreadsheet reads 12.10 as 12.1."""
+    """Writes CSV, with the parameters `names`. The id is split too, or 12.10 reads as 12.1."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(["id", "job", "index", *(f"param_{name}" for name in names), *_COLUMNS])
     for job in jobs:

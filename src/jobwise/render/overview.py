@@ -33,7 +33,7 @@ def overview_json(view: Overview) -> dict[str, object]:
 
 
 def overview_text(view: Overview, height: int, *, color: bool) -> str:
-    """Each part gets an equal share of the lines, and what one does not need goes to the others."""
+    """The pool on one screen. Its parts share the lines, and pass on those they do not need."""
     counts = view.counts
     waiting = counts.get("pending", 0) + counts.get("held", 0)
     failed = counts.get("failed", 0) + counts.get("lost", 0)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 
 def table(rows: Sequence[Sequence[str]], colours: Mapping[str, str] | None = None) -> str:
-    """`colours` gives the terminal's code for each value of the column that is headed STATE."""
+    """Rows as aligned text. `colours` has a terminal's code for each value under STATE."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     state = rows[0].index("STATE") if colours else 0
     lines = []

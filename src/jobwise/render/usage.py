@@ -24,7 +24,7 @@ class UsageRow(NamedTuple):
 
 
 def summed(charges: Iterable[Charge], by: Grouping, per: Period | None) -> list[UsageRow]:
-    """The earliest period first, and in it whoever used most."""
+    """Usage by period, the earliest first, and within it by who used most."""
     groups: dict[tuple[str | None, str | None], list[Charge]] = {}
     totals: dict[str | None, float] = {}
     for charge in charges:

@@ -29,7 +29,7 @@ class Dependants:
         return job in self._of
 
     def review(self, job: Job, now: float) -> set[int] | None:
-        """Returns the jobs that it no longer waits for, or None if nothing has changed."""
+        """Reviews a job's waits. Returns the jobs no longer awaited; None if nothing changed."""
         before, unpaired = job.waits.awaiting, job.waits.unpaired
         job.waits.unpaired = RangeSet()
         still_open = tuple(one for one in before if self._stays_open(job, one, now))

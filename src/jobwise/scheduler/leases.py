@@ -56,7 +56,7 @@ class Leases:
             self._effects.amend[lease.id, share.node] = lease
 
     def vacate(self, lease: Lease, node: str) -> None:
-        """That node is done with it. With the last one, the lease is released."""
+        """Frees the lease's share of a node. With the last share, the lease is released."""
         lease.vacated.add(node)
         self._cluster.nodes[node].drop(lease.id)
         self._effects.assign.pop((lease.id, node), None)

@@ -26,12 +26,12 @@ _CONTINUE = Ruling("requeue", "It reached its time limit, and is to go on")
 
 
 def tally(job: Job, position: int) -> Tally:
-    """The task's own, to change."""
+    """The task's own tally, which the caller may change."""
     return job.condor.tallies.setdefault(position, replace(job.condor.tally_of(position)))
 
 
 def start(job: Job, position: int, nodes: tuple[str, ...], at: float) -> bool:
-    """False for a start that is already known."""
+    """Notes a task's start. False if it is already known."""
     if not job.move(only(position), "leased", "running"):
         return False
     job.attempts += 1
@@ -47,7 +47,7 @@ def start(job: Job, position: int, nodes: tuple[str, ...], at: float) -> bool:
 
 
 def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
-    """Without a lease, this is the late outcome of a lost task."""
+    """Notes a task's end. Without a lease, this is the late outcome of a lost task."""
     position, ending, step = entry.position, entry.ending, entry.step
     task, at = only(position), step.ended_at or job.submitted_at
     job.ending, job.ended_at = ending, max(job.ended_at or 0, at)
@@ -127,7 +127,7 @@ def give_back(job: Job, position: int, lease: Lease, now: float) -> None:
 
 
 def give_back_lost(job: Job, position: int, now: float) -> None:
-    """Its node has turned up again, and never started it."""
+    """Queues a lost task again, whose node has turned up and never started it."""
     task = only(position)
     del job.lost.leases[position], job.lost.unstarted[position]
     job.move(task, "lost", "pending")

@@ -27,7 +27,7 @@ class Reports(State):
         self._maybe_done_with: set[int] = set()
 
     def expect_node(self, name: str, offer: NodeOffer | None) -> None:
-        """With no offer, the node is no longer part of the pool."""
+        """Notes what a node offers. With no offer, it is no longer part of the pool."""
         before = self.cluster.node(name).offer
         if before != offer:
             had_nodes = any(node.offer and node.offer.cpus for node in self.cluster.nodes.values())
@@ -37,7 +37,7 @@ class Reports(State):
     def node_joined(
         self, offer: NodeOffer, epoch: str, has: Mapping[int, Share | None], now: float
     ) -> None:
-        """`has` lists the leases in its journal, with the share of each that is still running."""
+        """Takes in a node. `has` lists its journal's leases, with what of each still runs."""
         name = offer.name
         self.expect_node(name, offer)
         node = self.cluster.node(name)
@@ -67,7 +67,7 @@ class Reports(State):
         return is_running or lease.ran > 0 or (is_head and lease.meeting is not None)
 
     def node_left(self, name: str) -> None:
-        """Its worker is out of reach. Its jobs may well be running, so they stay as they are."""
+        """Notes that a worker is out of reach. Its jobs may be running, so they stay as is."""
         self.cluster.node(name).disconnect()
 
     def node_gone(self, name: str, reason: str, now: float) -> None:

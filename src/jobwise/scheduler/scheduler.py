@@ -46,7 +46,7 @@ class Scheduler(Reports):
             self._looked_at = self.cluster.version, self.ready.version
 
     def set_policy(self, policy: Policy, now: float) -> None:
-        """Running jobs go on. A waiting job that it forbids stays in the queue, and says so."""
+        """Changes the policy. Running jobs go on, and waiting ones that it forbids say so."""
         self.now, self.policy, self._looked_at = now, policy, None
         self.cluster.set_policy(policy)
         self.fairness.set_policy(policy, now)
@@ -134,7 +134,7 @@ class Scheduler(Reports):
         return count + len(lost)
 
     def hold(self, job: Job, span: range, now: float, reason: str | None = None) -> int:
-        """A task that is running goes on, but a retry of it will be held."""
+        """Holds tasks. One that is running goes on, but a retry of it will be held."""
         count = lifecycle.hold_waiting(job, span, now, reason)
         for lease, positions in self.leases.within(job.id, span):
             lease.held.update(positions)
@@ -184,7 +184,7 @@ class Scheduler(Reports):
         array_limit: int | UnsetType | None = UNSET,
         place: Literal["first", "last"] | None = None,
     ) -> None:
-        """Tasks that have started get only the new time limit. A refusal changes nothing."""
+        """Changes a job. Started tasks get only the time limit. A refusal changes nothing."""
         array = job.array
         if array_limit is not UNSET:
             if not array:

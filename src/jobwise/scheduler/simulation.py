@@ -24,7 +24,7 @@ def simulate(
     policy: Policy,
     progress: Callable[[int], None] = lambda done: None,
 ) -> Replay:
-    """`arrivals` are in order of time. Those that the policy or the nodes rule out are left out."""
+    """Replays `arrivals`, in order of time, but for those that could never start."""
     scheduler, now = Scheduler(), arrivals[0].at if arrivals else 0
     scheduler.set_policy(policy, now)
     for offer in nodes:

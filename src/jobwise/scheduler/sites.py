@@ -13,7 +13,7 @@ MAX_PLACEMENTS = 2000
 
 
 def demand(state: State, kind: str, most: int) -> int:
-    """Packs them onto such nodes, oldest first, as if all were to run at once."""
+    """How many such nodes the waiting jobs would fill, packed oldest first and all at once."""
     survey, known = state.cluster.survey, state.cluster.pilot_kinds.get(kind)
     if not known:
         return 0

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def take_pool(home: Home) -> tuple[Owner, Lock, PoolStore] | None:
-    """None if another server is serving it."""
+    """Takes the pool's lock. None if another server is serving it."""
     deadline = time.monotonic() + PREDECESSOR_PATIENCE
     while True:
         lock = Lock(Runtime(claim(home).runtime).server_lock)

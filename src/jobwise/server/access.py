@@ -16,7 +16,7 @@ from jobwise.transport.requests import Request
 
 
 def check_access(pool: PoolState, asker: Connection, request: Request) -> None:
-    """A kind of request that is not named here is refused."""
+    """Refuses what that user may not ask, and any kind of request that is not named here."""
     if asker.is_master:
         return
     match request:
@@ -60,7 +60,7 @@ def check_access(pool: PoolState, asker: Connection, request: Request) -> None:
 
 
 def as_seen_by(asker: Connection, job: JobStatus) -> JobStatus:
-    """Others see that a job is in the queue and how large it is, but not what it does."""
+    """A job as another user sees it: that it is queued and how large, but not what it does."""
     if asker.is_master or job.user == user_name(asker.uid):
         return job
     kept = {name: getattr(job, name) for name in _PUBLIC}

@@ -18,7 +18,7 @@ from jobwise.transport import requests
 
 
 def find_jobs(pool: PoolState, request: requests.FindJobs, user: str | None) -> requests.FoundJobs:
-    """`user` is the asker, in a shared pool."""
+    """The jobs that a change is for. `user` is the asker, in a shared pool."""
     selection = request.selection
     wanted = Filter(
         task_states=selection.states,
@@ -31,7 +31,7 @@ def find_jobs(pool: PoolState, request: requests.FindJobs, user: str | None) -> 
 
 
 def change(pool: PoolState, request: requests.Change, user: str | None) -> requests.Changed:
-    """`user` is the asker, in a shared pool."""
+    """Makes a change to jobs. `user` is the asker, in a shared pool."""
     token = f"{user} {request.token}"
     if known := pool.store.change_with_token(token, requests.Changed):
         return known

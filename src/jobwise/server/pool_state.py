@@ -110,7 +110,7 @@ class PoolState:
             self.store.commit()
 
     def read_policy(self) -> None:
-        """With an error in the file, the old policy stays."""
+        """Reads pool.toml. With an error in the file, the old policy stays."""
         self.policy = read_policy(self.home.policy)
         self.scheduler.set_policy(self.policy, time.time())
 
@@ -219,7 +219,7 @@ class PoolState:
             self.scheduler.hold(job, job.everything, time.time(), reason)
 
     def commit(self, *, start_jobs: bool) -> tuple[Effects, list[tuple[str, Assign | Amend]]]:
-        """Returns what was committed, and the orders for each node that may now be sent."""
+        """Commits. Returns the effects, and the orders for each node that may now be sent."""
         if start_jobs:
             self.scheduler.schedule(time.time())
         effects = self.scheduler.take_effects()

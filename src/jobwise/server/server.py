@@ -84,7 +84,7 @@ class Server:
         self._is_configured = os.path.exists(self._runtime.settings)
 
     def serve(self, lock: Lock) -> ServerSettings | None:
-        """Returns the settings for a new server, if one is to take its place."""
+        """Serves until it stops. Returns the settings for a server that is to take its place."""
         try:
             return self._serve(lock)
         except Exception as error:

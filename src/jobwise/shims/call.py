@@ -43,7 +43,7 @@ def say(*lines: str) -> None:
 
 
 class Flags:
-    """A flag answers to any of its spellings."""
+    """A command's flags. Each answers to any of its spellings."""
 
     def __init__(self, flags: list[Flag], operands: list[str]) -> None:
         self.flags, self.operands = flags, operands
@@ -58,7 +58,7 @@ class Flags:
         return [default, *self.all(name)][-1]
 
     def items(self, name: str) -> list[str]:
-        """Of values that are lists with commas."""
+        """The items of a flag whose values are lists with commas."""
         items = [item.strip() for text in self.all(name) for item in text.split(",")]
         if items and not any(items):  # as from an unset variable; it must not come to mean "all"
             raise InvalidRequest(f"{name} needs a value.")
@@ -71,7 +71,7 @@ class Flags:
 def table(
     style: Literal["getopt", "words"], spellings: str, moot: str = "", base: Table | None = None
 ) -> Table:
-    """`spellings` are for the stand-in to act on. `moot` ones cannot change anything here."""
+    """A table of flags. The stand-in acts on `spellings`; `moot` ones change nothing here."""
     return Table(
         style,
         base.options.values() if base else (),
@@ -97,7 +97,7 @@ class Call:
         return user_name(os.geteuid())
 
     def parse(self, options: Table, *, mixed: bool = True, version: str = "jobwise") -> Flags:
-        """Also answers --help, and -V or --version with `version`."""
+        """Parses the words, and answers --help, and -V or --version with `version`."""
         asked = self.words[0] if len(self.words) == 1 else ""
         if asked in _ANSWERED_HERE or (asked in ("-V", "-h") and asked not in options.options):
             print(version if asked in ("-V", "--version") else self._help(options))

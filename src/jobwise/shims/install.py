@@ -16,7 +16,7 @@ _ELSEWHERE = "Choose a new folder."
 
 
 def install(folder: str, dialect: Dialect) -> list[str]:
-    """Several dialects may share a folder, unless their commands have the same names."""
+    """Writes stand-ins. Dialects may share a folder, unless their commands' names clash."""
     if os.pathsep in folder:
         raise InvalidRequest(f"A folder with {os.pathsep} in its name cannot be on PATH.")
     try:

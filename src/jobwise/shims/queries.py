@@ -56,14 +56,14 @@ def _joined(pieces: list[SurveyedJob]) -> SurveyedJob:
 
 
 def all_rows(pool: "Pool", since: float | None = None, name: str | None = None) -> list[Row]:
-    """Of unfinished tasks, and of those that have ended `since`."""
+    """The rows of unfinished tasks, and of those that have ended `since`."""
     return [row for job in survey(pool, (), since, name) for row in rows_of(job)]
 
 
 def look_up(
     pool: "Pool", targets: Sequence[Target], since: float | None = EVER
 ) -> list[tuple[Target, list[Row]]]:
-    """Each with its rows, of which an unknown job or task has none."""
+    """Each target with its rows, of which an unknown job or task has none."""
     found = survey(pool, (one.job for one in targets), since) if targets else ()
     jobs = {job.id: job for job in found}
     return [(one, rows_of(jobs[one.job], one.tasks) if one.job in jobs else []) for one in targets]
@@ -78,7 +78,7 @@ def listed(pool: "Pool", targets: Sequence[Target], since: float | None = None) 
 
 
 def with_estimates(pool: "Pool", rows: list[Row]) -> list[Row]:
-    """The first waiting rows learn when they may start, which costs a scheduling pass each."""
+    """Adds start estimates to the first waiting rows. Each costs a scheduling pass."""
     shown = list(rows)
     for at in [at for at, row in enumerate(rows) if row.state == "pending"][:MAX_ESTIMATES]:
         job = rows[at].job
@@ -133,7 +133,7 @@ def send_signal(call: Call, rows: Iterable[Row], number: int, *, script_only: bo
 
 
 def wait_for_end(pool: "Pool", job: int) -> list[Row]:
-    """Even through a hold."""
+    """Waits for jobs to end, even through a hold."""
     while not set(pool.wait([JobId(job)]).counts).issubset(FINISHED):
         time.sleep(STUCK_PAUSE)
     return singly(listed(pool, [Target(job)], EVER))
@@ -144,5 +144,5 @@ def nodes_of(pool: "Pool") -> tuple[NodeStatus, ...]:
 
 
 def queues_of(rows: Iterable[Row]) -> list[str]:
-    """The default, and any other that a job has named. Each has all the nodes."""
+    """The default queue, and any other that a job has named. Each has all the nodes."""
     return list(dict.fromkeys([QUEUE, *(row.queue for row in rows)]))

@@ -39,7 +39,7 @@ class Row:
 
     @property
     def index(self) -> int | None:
-        """Of its first task."""
+        """The index of its first task."""
         return self.job.array.index_at(self.positions.bounds[0]) if self.job.array else None
 
     @property
@@ -77,7 +77,7 @@ class Row:
 
     @property
     def memory(self) -> int | None:
-        """Asked for, over all its nodes."""
+        """The memory asked for, over all its nodes."""
         asked = self.job.resources
         if asked.memory:
             return asked.memory * self.node_count
@@ -103,7 +103,7 @@ class Row:
 
     @property
     def exit_code(self) -> int:
-        """Never 0 for a task that failed, unless a signal ended it."""
+        """Its exit code: never 0 for a task that failed, unless a signal ended it."""
         code = self.run.exit_code if self.run else None
         return code or int(self.state in ("failed", "lost") and not self.signal)
 

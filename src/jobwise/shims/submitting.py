@@ -29,7 +29,7 @@ START_PAUSE = 0.1
 
 
 def load(path: str | None) -> bytes:
-    """None, or `-`, is the standard input."""
+    """Loads a job script. None, or `-`, is the standard input."""
     if path not in (None, "-", "/dev/stdin"):
         return source.load(path or "")
     data = sys.stdin.buffer.read(source.MAX_FILE_SIZE + 1)
@@ -46,7 +46,7 @@ def read_job(
     flags: Sequence[Flag],
     defaults: dict[bytes, bytes] | None = None,
 ) -> JobFile:
-    """`defaults` are for variables that this shell lacks."""
+    """Reads a job from a script and flags. `defaults` are for variables that this shell lacks."""
     here, env = working_directory(), (defaults or {}) | procfs.environment("self")
     file = read_text(
         data,
@@ -77,7 +77,7 @@ def command_script(line: str) -> tuple[bytes, str, list[str]]:
 
 
 def for_the_command(spec: JobSpec, options: Table) -> Flags:
-    """Such flags as -terse and --wait, which may also be directives."""
+    """The flags that are for the command, as -terse and --wait, even if they are directives."""
     known = (
         line for line in spec.site.directives if line.split()[0].split("=")[0] in options.options
     )
@@ -89,7 +89,7 @@ def for_the_command(spec: JobSpec, options: Table) -> Flags:
 
 
 def submit(call: Call, file: JobFile, *, must_fit: bool = False) -> int:
-    """Warnings are for people: some clients take all that the command prints for the job's id."""
+    """Submits. Warns only people: some clients take all that is printed for the job's id."""
     check_spec(file.spec)
     if os.isatty(2):
         from jobwise.investigate.check import check
@@ -135,7 +135,7 @@ def run_interactively(
     on_start: Callable[[JobId], None] | None = None,
     on_end: Callable[[JobId], None] | None = None,
 ) -> int:
-    """With this command's streams. With no `command`, the job is the user's shell."""
+    """Runs a job with this command's streams. With no `command`, it is the user's shell."""
     from jobwise.client.attached import run_attached
 
     spec = read_job(dialect, b"#!/bin/sh\n:\n", name, (), flags).spec

@@ -8,7 +8,7 @@ from jobwise.dialects.values import signal_name
 
 
 def clock(seconds: float, *, days: str = "") -> str:
-    """02:03:04. `days` parts whole days from the hours, which otherwise go past 24."""
+    """A duration as 02:03:04. `days` separates whole days, or else hours go past 24."""
     minutes, second = divmod(int(seconds), 60)
     hours, minute = divmod(minutes, 60)
     if days and hours >= 24:
@@ -25,7 +25,7 @@ def signal_number(text: str) -> int:
 
 
 def joined(spans: Iterable[range]) -> list[range]:
-    """With neighbours that count in ones made into one."""
+    """The ranges, with neighbours that count in ones made into one."""
     runs: list[range] = []
     for span in spans:
         span = span if len(span) > 1 else range(span.start, span.start + 1)

@@ -73,7 +73,7 @@ def output_of(folder: str, tag: str, task: int | str | None = None) -> str:
 
 @dataclass
 class TaskOutputs:
-    """Of one task."""
+    """One task's output files, and what the site's commands say of it."""
 
     accounts: dict[str, str] = field(default_factory=dict)  # by the command that printed each
     outputs: list[str] = field(default_factory=list)
@@ -128,7 +128,7 @@ class Adapter(ABC):
         return next((n for n in self.programs if not find_real(n, self.commands.env)), None)
 
     def cluster(self, receipt: str) -> object:
-        """Equal for two jobs on the same cluster, which one query can cover."""
+        """A key that is equal for two jobs on the same cluster, which one query can cover."""
         env = self.commands.env
         chosen = frozenset(item for item in env.items() if item[0].startswith(self.settings))
         return find_real(self.programs[0], env), chosen, receipt.partition("@")[2]
@@ -156,10 +156,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def receipt_in(self, answer: str) -> str | None:
-        """From what the submit command printed."""
+        """The site's id for a job, from what the submit command printed."""
 
     def receipt_of(self, request: Request, job: str, cluster: str) -> str:
-        """From the job's id and its cluster's name, as the job itself sees them."""
+        """The receipt for a job's id and its cluster's name, as the job itself sees them."""
         return job
 
     @abstractmethod
@@ -168,28 +168,28 @@ class Adapter(ABC):
 
     @abstractmethod
     def look(self, receipts: Collection[str]) -> Listing:
-        """Those that are in the queue."""
+        """Reports on the jobs that are in the site's queue."""
 
     def look_back(self, receipts: Collection[str]) -> Listing:
-        """Those that have left it, from the site's accounting."""
+        """Reports on the jobs that have left the queue, from the site's accounting."""
         return {}
 
     def task_id(self, receipt: str, index: int) -> str:
-        """As the site's own commands take it."""
+        """A task's id, as the site's own commands take it."""
         return f"{receipt}.{index}"
 
     def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
-        """With None, all of it. Only the next `look` says whether it worked."""
+        """Cancels tasks or, with None, the job. Only the next `look` says whether it worked."""
         jobs = [receipt] if indices is None else [self.task_id(receipt, i) for i in indices]
         for batch in in_batches(jobs):
             self.commands.run(*self.canceller, *batch)
 
     @abstractmethod
     def investigate(self, job: str, info: SiteJobInfo) -> None:
-        """`job` matches `job_id`."""
+        """Gathers what the site knows of any job. `job` matches `job_id`."""
 
     def consult(self, info: SiteJobInfo, *words: str) -> str:
-        """One source of several, so its failure is only noted."""
+        """Asks one source of several, so that its failure is only noted."""
         try:
             return self.commands.ask(*words)
         except SiteError as error:
@@ -211,7 +211,7 @@ def in_batches(words: Sequence[str]) -> Iterator[Sequence[str]]:
 
 
 def check_understood(command: str, unread: str, sought: Collection[str]) -> None:
-    """`unread` is what could not be parsed. A job that it names must not count as missing."""
+    """Raises if `unread`, which could not be parsed, names a job: it is not missing."""
     if not set(re.findall(r"\w+", unread)).isdisjoint(sought):
         raise SiteError(f"jobwise cannot read what {command} printed: {in_brief(unread)}")
 
@@ -228,6 +228,6 @@ def ending_in(text: str, causes: Collection[str] = SITE_ENDINGS) -> Clue | None:
 
 
 def site_flags(site: Site, queue: str, account: str) -> list[str]:
-    """They come last, so that they win."""
+    """The user's own flags for the site. They come last, so that they win."""
     named = (queue, site.queue), (account, site.account)
     return [*(word for flag, value in named if value for word in (flag, value)), *site.flags]

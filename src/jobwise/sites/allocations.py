@@ -36,7 +36,7 @@ def check_site(site: Site, env: Mapping[bytes, bytes]) -> None:
 def request(
     site: Site, name: str, argv: Sequence[str | bytes], folder: str, env: Mapping[bytes, bytes]
 ) -> str:
-    """One node of the site's size for pilots. Its output goes to `site-*.out` in `folder`."""
+    """Asks for one node of the pilots' size. Its output goes to `site-*.out` in `folder`."""
     size, here = site.pilots or Pilots(1), os.fsencode(private_folder(folder))
     resources = Resources(size.cpus, None, size.memory, size.time_limit, nodes=1, gpus=size.gpus)
     spec = JobSpec(name, tuple(map(os.fsencode, argv)), here, {}, Context(cwd=here), resources)
@@ -59,7 +59,7 @@ def look(
 
 
 def give_back(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]) -> None:
-    """Safe to repeat. `look` says when they have gone."""
+    """Gives allocations back. It is safe to repeat, and `look` says when they have gone."""
     adapter = adapter_of(site.dialect)(env)
     for receipt in receipts:
         adapter.cancel(receipt, None)

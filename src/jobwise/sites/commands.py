@@ -33,7 +33,7 @@ def in_brief(text: str) -> str:
 
 
 def find_real(name: str, env: Mapping[bytes, bytes]) -> bytes | None:
-    """Never one of jobwise's own stand-ins, which would hand the job straight back."""
+    """Finds a scheduler's command, never our own stand-in, which would hand the job back."""
     for folder in filter(os.path.isabs, env.get(b"PATH", DEFAULT_PATH).split(b":")):
         path = os.path.join(folder, name.encode())
         if os.path.isfile(path) and os.access(path, os.X_OK):

@@ -31,7 +31,7 @@ __all__ = ["tend", "vet"]
 
 
 def tend(submissions: Sequence[SiteSubmission]) -> dict[int, SiteUpdate]:
-    """By lease. Trouble with one submission is only its own."""
+    """Submits and follows, and gives updates by lease. Trouble with one affects no other."""
     updates: dict[int, SiteUpdate] = {}
     clusters: dict[object, list[Follower]] = {}
     # Dependants are taken back first, or the site would drop them when it loses what they await.

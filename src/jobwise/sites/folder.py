@@ -11,8 +11,8 @@
 
 N is the site's own index for the task. Every file appears whole or not at all.
 
-They hold no text of the user's: that is all in the order. The job may have changed any variable,
-so Python is isolated from them, and the job then gets them just as they were.
+The shell scripts that start our code on a node hold no text of the user's: that is in the order.
+They isolate Python from the job's variables, and the job then gets those just as they were.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ _SAVED = "JOBWISE_SAVED_LIBRARY_PATH"
 
 
 class Order(Value, frozen=True):
-    """Holds secrets, in the spec."""
+    """What the wrapper at a site is to run. It holds secrets, in the spec."""
 
     job: int
     spec: JobSpec
@@ -57,21 +57,21 @@ class Order(Value, frozen=True):
 
     @property
     def is_native(self) -> bool:
-        """It is a script in the site's own dialect, so nothing need stand in for the site."""
+        """Whether it is a script in the site's own dialect, which needs no stand-ins."""
         return self.spec.dialect == self.dialect and describe(self.dialect).script is not None
 
     def task(self, position: int) -> Task:
         return Task(self.spec, self.job, position, self.items.get(position))
 
     def slots(self) -> dict[int, int]:
-        """By position."""
+        """The site's number for each task, by position."""
         array = self.spec.array
         if self.first_slot is not None or not array:
             return {p: slot for slot, p in enumerate(self.tasks, self.first_slot or 0)}
         return {position: array.index_at(position) for position in self.tasks}
 
     def key(self, slot: int) -> int | None:
-        """Of that task in the site's listing."""
+        """That task's key in the site's listing."""
         return slot if self.spec.array or describe(self.dialect).numbers_every_job else None
 
 
@@ -92,7 +92,7 @@ class Folder:
         self.path = path
 
     def read(self, name: str, kind: type[T]) -> T | None:
-        """None if it is missing, empty or null."""
+        """Reads a file of the folder; None if it is missing, empty or null."""
         try:
             data = Path(self.path, name).read_bytes()
         except FileNotFoundError:
@@ -112,7 +112,7 @@ class Folder:
         Path(self.path, name).unlink(missing_ok=True)
 
     def take_back(self, slot: int) -> bool:
-        """True if the task has not started, and now never will."""
+        """Withdraws a task. True if it has not started, and now never will."""
         with contextlib.suppress(FileExistsError):
             Path(self.path, f"{slot}.claim").touch(0o600, exist_ok=False)
         return self.is_taken_back(slot)
@@ -128,7 +128,7 @@ class Folder:
 
 
 def job_script(folder: str | None) -> bytes:
-    """With no folder, the order is beside the script."""
+    """The script that the site runs. With no folder, the order is beside the script."""
     return _script("/bin/sh", "jobwise.sites.node", folder or "")
 
 
@@ -142,7 +142,7 @@ def write_srun(folder: str) -> None:
 
 
 def given_environment() -> dict[bytes, bytes]:
-    """As it was before the script, and before Python chose itself a locale."""
+    """The environment as it was before the script, and before Python chose a locale."""
     env = procfs.environment("self")
     if (saved := env.pop(_SAVED.encode(), None)) is not None:
         env.pop(b"LD_LIBRARY_PATH", None)

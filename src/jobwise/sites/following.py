@@ -68,7 +68,7 @@ class Follower:
             self.adapter.cancel(self.receipt, None if whole else [slots[p] for p in doomed])
 
     def hear(self, queue: Reports) -> None:
-        """The folder is read after the queue, so a task that is over there is whole here."""
+        """Reads the queue and then the folder, so that a task that is over there is whole here."""
         self._queue, self._names = queue, self._folder.names()
 
     def needs_accounting(self) -> bool:

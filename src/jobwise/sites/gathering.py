@@ -17,7 +17,7 @@ _MOST_ENDS = 256  # for each node
 
 
 def rank_steps(path: str) -> dict[str, Step]:
-    """By their files' paths."""
+    """The steps that ranks have recorded, by their files' paths."""
     folder, steps = Folder(path), {}
     for name in folder.names():
         with contextlib.suppress(OSError, msgspec.MsgspecError):
@@ -27,7 +27,7 @@ def rank_steps(path: str) -> dict[str, Step]:
 
 
 def condensed(steps: Iterable[Step]) -> tuple[Step, ...]:
-    """Those that failed first, in full. Of the rest, each node's usage and how its ranks ended."""
+    """The steps that failed first, in full; of the rest, each node's usage and ranks' ends."""
     ordered = sorted(steps, key=_precedence)
     full = [step for step in ordered[:MOST_IN_FULL] if step.exit_code != 0 or step.trace.snapshots]
     by_node: dict[str, list[Step]] = {}

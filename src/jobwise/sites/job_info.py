@@ -26,7 +26,7 @@ _TASK = r"(\d+)\.(\d{1,9})(@.+|)"
 
 
 def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Ticket, SiteJobInfo]:
-    """The outputs that are left in the info can be read."""
+    """Asks a site about a job. The output files that remain in the answer can be read."""
     adapter, info = installed(Site(dialect, dialect), env), SiteJobInfo()
     if adapter.dotted_tasks and (task := re.fullmatch(_TASK, job, re.ASCII)):
         job = adapter.task_id(task[1] + task[3], int(task[2]))
@@ -75,7 +75,7 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
 
 
 def is_owners(path: str, info: SiteJobInfo) -> bool:
-    """Support staff may read more than the job's owner, who chose the path and gets the answer."""
+    """Whether the job's owner owns a path. Staff who ask may be able to read more than that."""
     try:
         owner = pwd.getpwnam(info.facts.get("owner", "")).pw_uid
     except KeyError:

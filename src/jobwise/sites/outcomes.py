@@ -35,7 +35,7 @@ def was_interrupted(steps: Sequence[Step]) -> bool:
 def with_verdict(
     steps: Sequence[Step], report: SiteReport, title: str, job: str
 ) -> tuple[Step, ...]:
-    """The first step may be only a beginning, where the wrapper was killed with the job."""
+    """Adds the site's verdict. If the wrapper was killed, the first step is only a beginning."""
     step, cause = steps[0], report.cause
     if step.ended_at is None:
         ended_at = max(report.ended_at or time.time(), step.started_at or 0)

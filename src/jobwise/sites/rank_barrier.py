@@ -59,7 +59,7 @@ def _hydra_port() -> bytes:
 
 
 def as_rank(step: Step, number: int | None) -> Step:
-    """The recorder knows a rank by MPI's variables, which `srun` need not set."""
+    """The launch with MPI's variables for its rank, which `srun` need not set."""
 
     def ranked(process: Process) -> Process:
         return process if process.rank is not None else replace(process, rank=number)
@@ -75,7 +75,7 @@ def as_rank(step: Step, number: int | None) -> Step:
 
 
 class RankBarrier:
-    """Nothing here raises for a folder that cannot be written: the job matters more."""
+    """Holds a failed rank until the others have saved their records. Never raises on I/O."""
 
     def __init__(self, folder: str, launch: str) -> None:
         self._folder, self._launch = Path(folder), launch
@@ -91,7 +91,7 @@ class RankBarrier:
             self._own.unlink()
 
     def once_all_are_recorded(self, act: Callable[[], None] | None = None) -> None:
-        """One rank does `act`, and the others stay until it has."""
+        """Has one rank do `act` once all are recorded. The others stay until it has."""
         chosen, done = (self._folder / f".{self._launch}.{what}" for what in ("chosen", "done"))
         try:
             chosen.touch(exist_ok=False)

@@ -46,7 +46,7 @@ _HANDS_OFF_VARIABLES = (b"SLURM_BCAST", b"SLURM_CONTAINER", b"SRUN_CONTAINER", b
 def with_our_srun(
     env: dict[bytes, bytes], folder: str, records: str, deadline: float | None
 ) -> dict[bytes, bytes]:
-    """The function outlasts a PATH that a profile or `module load` has changed."""
+    """Variables with our `srun` as a function, which outlasts a `module load`'s PATH."""
     shims = f"{folder}/{SHIMS}"
     function = f'() {{ {shlex.join([*BASH, f"{shims}/srun"])} "$@"\n}}'
     return env | {

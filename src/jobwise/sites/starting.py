@@ -21,7 +21,7 @@ _SITES_OWN = re.compile(
 
 
 def plan_task(order: Order, task: Task, given: Env, work: bytes, port: int | None) -> Plan:
-    """`given` is what the site gave the wrapper. `work` is a folder for this attempt alone."""
+    """Plans a task. `given` is the wrapper's environment; `work` is this attempt's folder."""
     spec, hosts = order.spec, _hosts(order, given)
     number = int(surroundings.job_number(order.dialect, given) or 0) if order.is_native else 0
     has_cards = spec.container and (spec.resources.gpus or spec.resources.gpus_per_rank)
@@ -50,7 +50,7 @@ def carried_task(order: Order, position: int) -> JobSpec:
 
 
 def for_mpirun(order: Order, env: dict[bytes, bytes], work: bytes) -> dict[bytes, bytes]:
-    """A launcher must go by the scheduler that is there, not by the one whose variables we set."""
+    """Variables that make a launcher go by the real scheduler, not by the one we imitate."""
     spec, resources = order.spec, order.spec.resources
     if not (site := describe(order.dialect).mpi_names):
         slots = [("localhost", resources.ranks or resources.total_cpus)]

@@ -32,7 +32,7 @@ class Refused(JobwiseError):
 
 
 def earlier_receipt(adapter: Adapter, request: Request) -> str | None:
-    """Raises `SiteError` while there is no telling whether the site has the job."""
+    """The receipt of an earlier try. Raises `SiteError` while there is no telling."""
     intent, answer = _files(request)
     if not intent.exists():
         return None

@@ -14,7 +14,7 @@ from jobwise.sites.adapter import Adapter, adapter_of
 
 
 def vet(spec: JobSpec, site: Site) -> list[str]:
-    """Raises `InvalidRequest`, or gives warnings. It runs none of the site's commands."""
+    """Checks a job for a site without asking it. Raises `InvalidRequest`, or gives warnings."""
     adapter = installed(site, spec.submitter.env)
     if spec.retries or spec.requeue_at_limit:
         raise InvalidRequest(
@@ -48,7 +48,7 @@ def installed(site: Site, env: Mapping[bytes, bytes]) -> Adapter:
 
 
 def first_slot(spec: JobSpec, tasks: RangeSet, adapter: Adapter) -> int | None:
-    """None where the site can count the tasks by their own indices."""
+    """The site's number for the first task; None if it can count by the tasks' own indices."""
     if not spec.array:
         return 0
     indices = [spec.array.index_at(position) for position in tasks]

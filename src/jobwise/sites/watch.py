@@ -28,7 +28,7 @@ SAMPLE_LEAD = 10.0  # seconds before the time limit, or half of a shorter one
 
 
 class Watch:
-    """Signals stay blocked afterwards, so that the record is safe from them until `leave`."""
+    """Runs a step at a site. Signals then stay blocked, to protect the record, until `leave`."""
 
     def __init__(self, node: str, launch: Launch, streams: Streams, *, alone_warned: bool) -> None:
         """`alone_warned`: a warning comes to this process only, and not to the command as well."""
@@ -41,7 +41,7 @@ class Watch:
         outlast_upgrades(self._keeper)
 
     def sample_before(self, deadline: float, keep: Callable[[Step], None]) -> None:
-        """Some sites end a job with SIGKILL, which would leave no word of what it was doing."""
+        """Samples stacks ahead of the limit, since some sites end a job with SIGKILL."""
 
         def sampled(step: Step | None) -> None:
             if step:
@@ -71,7 +71,7 @@ class Watch:
         shown: Launch | None = None,
         task: Task | None = None,
     ) -> Step:
-        """`on_failure` is called at once, well before the stacks have their symbols.
+        """Runs the step. `on_failure` is called at once, before the stacks have their symbols.
 
         `shown` is the launch without what only serves the recording, for the step's context.
         """

@@ -24,7 +24,7 @@ class History:
         return row[0] if row else 0
 
     def forget(self, job: int, places: Iterable[Place]) -> None:
-        """The job is gone at once. What it leaves in those places is removed afterwards."""
+        """Removes a job at once. What it leaves in those places is removed afterwards."""
         self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
         rows = ((*place, job) for place in places)
         self._db.executemany("INSERT OR IGNORE INTO removals VALUES (?, ?, ?)", rows)
@@ -37,7 +37,7 @@ class History:
         return [job for (job,) in self._db.execute(query, (*place, limit))]
 
     def remove_rows(self, jobs: Iterable[int]) -> bool:
-        """Some of those that forgotten jobs have left. True once there are no more."""
+        """Removes some rows that forgotten jobs have left. True once there are no more."""
         room = ROWS_PER_STEP
         for job in jobs:
             for table, weight in _WEIGHTS.items():

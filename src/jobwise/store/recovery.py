@@ -56,7 +56,7 @@ def read_counters(path: str) -> Counters | None:
 
 
 class CountersFile:
-    """Written after each commit, so it is never ahead of the database. Synced only at the end."""
+    """The last ids given out. Written after each commit, so never ahead of the database."""
 
     def __init__(self, path: str) -> None:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -79,7 +79,7 @@ class DatabaseBusy(PoolUnavailable):
 
 
 def damage_in(error: BaseException | None) -> str | None:
-    """Completes "The database ...", if that is what the error comes from."""
+    """The words that complete "The database ...", if the error comes from damage."""
     while error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
@@ -124,7 +124,7 @@ class PoolStore(Store):
         return not (now.st_size and os.path.samestat(now, self._file))
 
     def close(self, damage: str | None = None) -> None:
-        """With `damage`, the next to open it recovers it."""
+        """Closes it. With `damage`, the next to open it recovers it."""
         path, rescued = self._home.database, None
         self._db.rollback()
         if self.is_displaced:
@@ -151,7 +151,7 @@ class PoolStore(Store):
 
     @staticmethod
     def repair_file(path: str, counters: Counters | None) -> tuple[Repaired, int]:
-        """Returns also the next job's id."""
+        """Repairs a salvaged database. Returns also the next job's id."""
         store = Store(path)
         with contextlib.closing(store):
             database = store._db

@@ -32,7 +32,7 @@ class Repaired(NamedTuple):
 
 
 def repair(store: Store, database: sqlite3.Connection, *, is_behind: bool) -> Repaired:
-    """`is_behind`: tasks have been started that it knows nothing of."""
+    """Makes the rows agree. `is_behind`: tasks have started that they know nothing of."""
     _drop_unreadable(database)
     ids = [job for (job,) in database.execute("SELECT job FROM specs")]
     known, lost, held = set(ids), 0, 0

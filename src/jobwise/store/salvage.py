@@ -17,7 +17,7 @@ Row = tuple[Any, ...]
 
 
 def salvage(damaged: str, target: str) -> None:
-    """`damaged` is only read. `target` becomes a database of the same version."""
+    """Copies the readable rows of `damaged` to `target`, a new database of the same version."""
     copy = f"{target}.source"
     try:
         source = _open_copy(damaged, copy, None) or _open_copy(damaged, copy, _first_page(copy))

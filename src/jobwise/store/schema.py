@@ -174,7 +174,7 @@ def _job_in_parts(blob: bytes) -> bytes:
 
 
 def migrate(database: sqlite3.Connection, migrations: Sequence[str] = MIGRATIONS) -> None:
-    """Each step is one transaction, so an upgrade that is cut short leaves a whole database."""
+    """Upgrades the database, one transaction a step, so that a cut leaves it whole."""
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > len(migrations):
         raise PoolUnavailable(

@@ -13,7 +13,7 @@ _UNFINISHED = ("pending", "held", "running")
 
 
 class Filter(NamedTuple):
-    """A job must meet every condition that is given."""
+    """Conditions on jobs. A job must meet every one that is given."""
 
     states: Collection[str] = ()
     task_states: Collection[str] = ()  # any of its tasks is in one of them
@@ -35,7 +35,7 @@ class Search:
         self._db = database
 
     def jobs(self, wanted: Filter, start: int) -> Found:
-        """Those that match, among the next few from that id."""
+        """The jobs that match, among the next few from that id."""
         rows = self._db.execute(
             f"SELECT id, {_condition(wanted)} FROM jobs JOIN specs ON specs.job = id"
             f" WHERE id IN ({_candidates(wanted)} ORDER BY 1 LIMIT :most) ORDER BY id",
@@ -47,7 +47,7 @@ class Search:
         return Found([job for job, matches in rows if matches], next_job)
 
     def completed_before(self, job: int, limit: int) -> list[int]:
-        """Among the latest earlier jobs of that one's name and owner, newest first."""
+        """The completed jobs among the latest earlier ones of that name and owner, newest first."""
         rows = self._db.execute(
             "SELECT id FROM jobs WHERE state = 'completed' AND id IN ("
             " SELECT other.job FROM specs AS own JOIN specs AS other USING (name, user)"

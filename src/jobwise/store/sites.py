@@ -14,7 +14,7 @@ class SiteTables:
         self._db = database
 
     def entries(self) -> dict[tuple[int, str], Added]:
-        """By owner and name."""
+        """Every site that was added, by owner and name."""
         rows = self._db.execute("SELECT owner, name, entry FROM sites ORDER BY name")
         return {
             (uid, name): unpack(data, tuple[SiteEntry, User | None]) for uid, name, data in rows

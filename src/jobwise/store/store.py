@@ -113,7 +113,7 @@ class Store:
         return unpack(data, JobSpec)
 
     def origin(self, job: int) -> Origin:
-        """A node may still speak of a lost job that has been removed."""
+        """A job's origin. A node may still speak of a lost job that has been removed."""
         row = self._db.execute("SELECT origin FROM specs WHERE job = ?", (job,)).fetchone()
         return unpack(row[0], Origin) if row else Origin()
 
@@ -198,7 +198,7 @@ class Store:
         return [job for (job,) in rows]
 
     def named_like(self, glob: str, user: str, *, finished: bool) -> list[int]:
-        """Newest first."""
+        """The jobs whose names match, newest first."""
         rows = self._db.execute(
             "SELECT id FROM jobs JOIN specs ON specs.job = id"
             " WHERE name GLOB ? AND +user = ? AND (ended_at IS NOT NULL) = ? ORDER BY id DESC",
@@ -220,7 +220,7 @@ class Store:
         return int(self._db.execute("SELECT last_job FROM pool").fetchone()[0])
 
     def latest_troubled(self, user: str | None = None) -> int | None:
-        """An array that is still running, and has had a failure, counts as the latest."""
+        """The latest job that failed. A running array that has had a failure counts as latest."""
         row = self._db.execute(
             f"SELECT id FROM jobs WHERE troubled AND {_OF_USER}"
             " ORDER BY ended_at IS NULL DESC, ended_at DESC, id DESC",

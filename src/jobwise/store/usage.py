@@ -23,7 +23,7 @@ class UsageTable:
         )
 
     def between(self, since: float, until: float) -> list[Charge]:
-        """One for each hour, owner, account, queue and site."""
+        """The charges in a period: one for each hour, owner, account, queue and site."""
         rows = self._db.execute(
             "SELECT * FROM usage WHERE hour >= ? AND hour < ?", (since // HOUR, until / HOUR)
         )

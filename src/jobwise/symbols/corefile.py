@@ -63,7 +63,7 @@ def images(mappings: Sequence[Mapped], read: Reader) -> list[Image]:
 
 
 def stack_of(regions: Sequence[Region], pointer: int) -> Region | None:
-    """After an overflow the pointer is in the gap or the guard page below its stack."""
+    """A stack's region. After an overflow the pointer is in the gap or guard page below it."""
     return next((r for r in regions if r.end > pointer and r.permissions.startswith("rw")), None)
 
 
@@ -83,7 +83,7 @@ def write_core(
     mappings: Sequence[Mapped],
     pages: Mapping[int, bytes],
 ) -> bytes:
-    """`threads` starts with the one that got the signal. `pages` are whole, by address."""
+    """Writes a core. `threads` starts with the signalled one; `pages` are by address."""
     name = os.path.basename(command.partition(b"\0")[0])[:15]
     files = [mapped for mapped in mappings if mapped.path.startswith("/")]
     table = struct.pack("<QQ", len(files), PAGE)
@@ -133,7 +133,7 @@ def _note(kind: int, content: bytes) -> bytes:
 
 
 class CoreFile:
-    """Raises BadElf, whose text completes "The file is ...", for anything unusable."""
+    """An open core file. Raises BadElf, whose text completes "The file is ...", if unusable."""
 
     def __init__(self, fd: int) -> None:
         self.fd = fd

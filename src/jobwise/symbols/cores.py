@@ -22,7 +22,7 @@ _COMPRESSED = {
 
 
 def read_core(path: str, executable: str | None = None) -> Snapshot:
-    """`executable` is the program, where it is no longer at the path that the core names."""
+    """Reads a core. `executable` is the program, if it has moved from the core's path."""
     name = path_text(path)
     if executable is not None and not os.path.isfile(executable):
         raise InvalidRequest(f"There is no program at {path_text(executable)}.")

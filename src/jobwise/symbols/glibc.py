@@ -18,14 +18,14 @@ def is_libc(path: str) -> bool:
 
 
 class Glibc(NamedTuple):
-    """Addresses in one process; zero where unknown."""
+    """The addresses of glibc's variables in one process; zero where unknown."""
 
     message_pointer: int = 0
     errno_slot: int = 0  # holds errno's distance from the thread pointer
 
     @classmethod
     def locate(cls, file: Elf, start: int, machine: Machine) -> "Glibc":
-        """`file` is the C library, or a statically linked program, and is mapped at `start`."""
+        """Finds them in `file`, the C library or a static program, which is mapped at `start`."""
         bias = file.bias(start)
         message, errno = file.symbol(b"__abort_msg"), file.symbol(b"errno")
         slots = (

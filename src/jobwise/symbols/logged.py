@@ -32,7 +32,7 @@ def locate(request: Locate) -> SymbolAnswer:
     sources = Sources()
 
     def load(binary: bytes) -> drgn.Program:
-        """At the addresses that it was linked for, which are those that a log gives."""
+        """Loads a binary at the addresses that it was linked for, which a log gives."""
         program = drgn.Program(drgn.host_platform)
         program.set_enabled_debug_info_finders(["standard"])
         if (fd := open_regular(binary)) is not None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Machine(NamedTuple):
-    """Registers are given by their position in the kernel's NT_PRSTATUS set."""
+    """A kind of CPU. Registers are given by their position in the kernel's NT_PRSTATUS set."""
 
     elf_machine: int
     register_count: int

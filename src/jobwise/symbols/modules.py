@@ -3,9 +3,9 @@
 They come from the kernel's table of mapped files and not from the loader's list, which lives in
 memory that the crash may have overwritten. Nothing is ever fetched from the network.
 
-drgn looks for a function only at the top level of a source file's description. So it is given a
-copy of the program in which a module has no children, and its procedures follow it instead. The
-description then ends with that module: a second one in the file has lines but no variables.
+drgn looks for a function only at the top level of a source file's description. So it gets a copy
+of the program in which a Fortran module's procedures follow the module instead of being inside it.
+The description then ends there: a second module in the file has lines but no variables.
 """
 
 import contextlib

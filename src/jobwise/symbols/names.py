@@ -11,7 +11,7 @@ _FORTRAN = re.compile(r"__([a-z]\w*?)_MOD_(\w+)|([a-z][a-z0-9_]*?)_mp_(\w+)_")
 
 
 def function_name(symbol: str | None, declared: str | None = None) -> str | None:
-    """`declared` is the name in the debug information, which lacks its class or module."""
+    """A function's full name. `declared`, from debug information, lacks its class or module."""
     if symbol is None:
         return declared
     symbol = _COMPILER_SUFFIX.sub("", symbol)

@@ -1,8 +1,8 @@
 """All that a core file says by itself, when nobody watched the process.
 
-gfortran, Open MPI and Python's faulthandler all do so, and the kernel's core then describes only
-the second signal. The registers that it saved for the handler are still on the stack, even after
-the handler has returned, and on x86-64 they include the kind of fault and its address.
+gfortran, Open MPI and Python's faulthandler report a fault and raise it again, so the core has only
+the second signal. The registers saved for the handler are still on the stack, even after it has
+returned, and on x86-64 they include the kind of the first fault and its address.
 """
 
 import contextlib
@@ -134,7 +134,7 @@ def _with_python(stacks: tuple[Stack, ...], core: CoreFile, executable: str) -> 
 
 
 def first_fault(core: CoreFile, sp: int, pc: int) -> Signal | None:
-    """`sp` and `pc` say where the thread was when its handler was called."""
+    """The fault that a handler reported. `sp` and `pc` are from when it was called."""
     number = core.signal_number
     if core.machine is not MACHINES["x86_64"] or number not in (SIGSEGV, SIGBUS):
         return None

@@ -14,7 +14,7 @@ TIME_LIMIT = 60
 
 
 class Unwind(Value, frozen=True, tag=True):
-    """Numbers are open files, which the process inherits."""
+    """A request to unwind a core. Numbers are open files, which the process inherits."""
 
     core: int
     files: dict[bytes, int] = {}  # programs and libraries, by the path in the core

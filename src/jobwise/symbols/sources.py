@@ -28,7 +28,7 @@ class Sources:
         return found[0] if len(found) == 1 else name
 
     def line(self, path: str, number: int, built: float | None = None) -> str | None:
-        """None also for a file changed since `built`, whose line may not be the one that ran."""
+        """A line of source; None if the file has changed since `built`, and may mislead."""
         found = self._find(path) if os.path.isabs(path) else None
         if found is None or (built is not None and found[1] > built + CLOCK_SKEW):
             return None

@@ -51,7 +51,7 @@ class Unwinder:
         return " ".join(list(dict.fromkeys(self.modules.problems))[:3]) or None
 
     def stacks(self, *, raised_again: bool = False) -> tuple[Stack, ...]:
-        """With `raised_again`, a handler on the first thread's stack is taken to be a reporter."""
+        """A core's stacks. With `raised_again`, a handler in the first thread only reported."""
         first, *others = (thread.tid for thread in self._core.threads[:MAX_THREADS])
         return (
             self._stack(first, variables=True, raised_again=raised_again),

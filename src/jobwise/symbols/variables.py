@@ -24,7 +24,7 @@ def is_fortran(file: str) -> bool:
 
 
 def variables_of(frame: drgn.StackFrame, file: str, source: str) -> tuple[Variable, ...]:
-    """Those that the line names come first, with members such as `node->next` and globals."""
+    """A frame's variables: first those that its line names, as `node->next`, globals too."""
     fortran = is_fortran(file)
     code = source.lower().partition("!")[0] if fortran else _NOT_CODE.sub(" ", source)
     names: list[str] = []

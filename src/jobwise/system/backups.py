@@ -16,7 +16,7 @@ def typed_outputs(spec: JobSpec) -> set[bytes]:
 
 
 def back_up(path: bytes) -> None:
-    """An empty file stays: somebody may have made it to follow it, or be about to write to it."""
+    """Renames a file to a backup. An empty one stays: somebody may be following it."""
     if os.path.isfile(path) and os.path.getsize(path):
         os.rename(path, next(name for name in _names(path) if not os.path.lexists(name)))
 

@@ -10,7 +10,7 @@ class ClockSteps:
         self._offset = _offset()
 
     def take(self) -> float:
-        """By how many seconds it was put forward since the last step, or 0."""
+        """By how many seconds the clock was put forward since the last call, or 0."""
         if abs(_offset() - self._offset) < SMALLEST_STEP:
             return 0
         # Again, in case this process was suspended between its readings of the two clocks.

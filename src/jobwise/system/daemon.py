@@ -54,7 +54,7 @@ class Starter:
         os.dup2(2, 1)
 
     def tell(self, verdict: str = READY) -> None:
-        """Only the first call counts."""
+        """Tells the starter that it is ready, or why not. Only the first call counts."""
         if self._fd is not None:
             with contextlib.suppress(OSError), open(self._fd, "wb") as pipe:
                 pipe.write(verdict.encode(errors="replace"))
@@ -64,7 +64,7 @@ class Starter:
 def start_daemon(
     module: str, settings: object, log: str, env: dict[str, str] | None = None
 ) -> bool:
-    """Returns once it is ready, or false if it has died without saying why."""
+    """Starts a daemon and waits until it is ready. False if it died without saying why."""
     with open(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as errors:
         verdict = subprocess.run(
             own_command(module),
@@ -80,7 +80,7 @@ def start_daemon(
 
 
 class _BoundedLog(logging.StreamHandler):  # type: ignore[type-arg]
-    """Several processes append to the one file, so it is emptied in place and not rotated."""
+    """A log that is emptied in place and not rotated, as several processes append to it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):

@@ -21,7 +21,7 @@ def scarce_room(path: str) -> int | None:
 
 
 def bound(free: int) -> int:
-    """An owner may keep as much as is left free, which is half of the room that there was."""
+    """How much an owner may keep: as much as is left free, or half of the room there was."""
     return max(free, LITTLE)
 
 

@@ -198,5 +198,5 @@ def pairs(data: bytes) -> dict[int, int]:
 
 
 def word(read: Reader, address: int) -> int:
-    """Zero where it cannot be read."""
+    """The word at an address; zero where it cannot be read."""
     return int.from_bytes(read(address, 8), "little")

@@ -104,7 +104,7 @@ def is_locked(path: str) -> bool:
 
 
 def open_regular(path: str | bytes) -> int | None:
-    """Opening anything else could block, as a FIFO does, or act, as a tape drive does."""
+    """Opens a regular file only. Another kind could block, as a FIFO does, or act."""
     try:
         if stat.S_ISREG(os.stat(path).st_mode):
             return os.open(path, os.O_RDONLY | os.O_NONBLOCK)

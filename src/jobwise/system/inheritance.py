@@ -47,7 +47,7 @@ class Inheritance(Value, frozen=True):
         return f"{zlib.crc32(msgspec.json.encode(self)):08x}"
 
     def can_stand_in_for(self, other: "Inheritance", soft_limits: dict[str, int]) -> bool:
-        """A child can be made nicer, and be given any soft limit up to the hard one."""
+        """Whether it can give a child these: a higher nice, and soft limits up to the hard ones."""
         hard = self.hard_limits
         return (
             self.nice <= other.nice

@@ -32,7 +32,7 @@ def foreign_import_paths() -> list[str]:
 
 
 def is_another_pythons_copy() -> bool:
-    """PYTHONPATH names the packages of another version of Python, which has jobwise too."""
+    """Whether PYTHONPATH names the packages of another Python version, which has jobwise too."""
     version = os.path.basename(os.path.dirname(_INSTALLED_IN))
     return (
         version.startswith("python3.") and version.rstrip("t") != f"python3.{sys.version_info[1]}"
@@ -40,7 +40,7 @@ def is_another_pythons_copy() -> bool:
 
 
 def own_command(module: str, *arguments: str) -> list[str]:
-    """For this machine, and of the version that is running."""
+    """The command for one of our modules, on this machine and of the running version."""
     if copy := installation.replacement():
         return [sys.executable, "-P", "-X", "utf8", "-c", _RUN_FROM_COPY, copy, module, *arguments]
     return installed_command(module, *arguments)

@@ -70,7 +70,7 @@ def have_same_memory(pid: int, other: int) -> bool:
 
 
 def io_priority() -> int:
-    """This thread's, as `ionice` sets it."""
+    """This thread's I/O priority, as `ionice` sets it."""
     try:
         return _system_call("ioprio_get", _IOPRIO_WHO_PROCESS, 0)
     except OSError:
@@ -78,7 +78,7 @@ def io_priority() -> int:
 
 
 def birth_time(path: bytes) -> float | None:
-    """None where the file system, the kernel or the C library cannot tell."""
+    """When a file was made; None where the file system, the kernel or libc cannot tell."""
     answer = ctypes.create_string_buffer(_STATX.size)
     if not hasattr(libc, "statx") or libc.statx(_AT_FDCWD, path, 0, _STATX_BTIME, answer):
         return None

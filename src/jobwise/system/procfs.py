@@ -31,7 +31,7 @@ RESOURCE_LIMITS: dict[str, int] = {
 
 
 def read(pid: int | str, name: str) -> bytes:
-    """Empty when the process has gone or is not ours to read."""
+    """A file of a process; empty when the process has gone or is not ours to read."""
     try:
         fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)  # `open` takes twice as long
         try:
@@ -130,7 +130,7 @@ def describe(pid: int) -> Process:
 
 
 def soft_limits() -> dict[str, int]:
-    """Those of this process."""
+    """The soft limits of this process."""
     limits = {name: resource.getrlimit(number)[0] for name, number in RESOURCE_LIMITS.items()}
     return {
         name: UNLIMITED if value == resource.RLIM_INFINITY else value

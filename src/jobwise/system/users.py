@@ -21,7 +21,7 @@ _MOST_GROUPS = 256  # as many as fit in what Python's getsockopt returns
 
 
 def user_at(connection: socket.socket) -> User:
-    """Raises OSError if the process that connected has gone."""
+    """The user at the other end of a socket. Raises OSError if that process has gone."""
     pid, uid, gid = procfs.peer_of(connection)
     try:
         packed = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, 4 * _MOST_GROUPS)
@@ -54,13 +54,13 @@ def adopt_hard_limits(user: User) -> None:
 
 
 def is_other(user: User | None) -> bool:
-    """Only root takes on another's identity. Anyone else is sent their own jobs alone."""
+    """Whether we must take on that user's identity. Only root ever does."""
     return user is not None and os.geteuid() == 0
 
 
 @contextlib.contextmanager
 def acting_as(user: User | None) -> Iterator[None]:
-    """Files are opened with that user's rights. The real id stays root's, so they cannot signal."""
+    """Opens files with that user's rights. The real id stays root's, so they cannot signal."""
     if user is None or not is_other(user):
         yield
         return

@@ -64,7 +64,7 @@ class Control:
 
 
 def tell_worker(node_folder: str, order: Drain | Leave | None = None) -> WorkerState | None:
-    """None if no worker is there."""
+    """Asks a worker on this machine. None if no worker is there."""
     with contextlib.suppress(OSError, EOFError), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(PATIENCE)
         connection.connect(f"{node_folder}/{_NAME}")
@@ -75,6 +75,6 @@ def tell_worker(node_folder: str, order: Drain | Leave | None = None) -> WorkerS
 
 
 def workers_under(runtime_base: str) -> dict[str, WorkerState]:
-    """By their folders."""
+    """The workers that run under a folder, by their own folders."""
     folders = map(os.path.dirname, glob.glob(f"{glob.escape(runtime_base)}/*/*/{_NAME}"))
     return {folder: state for folder in folders if (state := tell_worker(folder))}

@@ -58,7 +58,7 @@ def local_runtime(home: Home, owner: Owner) -> Runtime:
 
 
 def connect(home: Home) -> socket.socket | None:
-    """None if no server is running."""
+    """Connects to the pool's server. None if none is running."""
     if (owner := read_owner(home)) is None:
         return None
     runtime = local_runtime(home, owner)

@@ -109,7 +109,7 @@ class Channel(Generic[T]):
         return self._reader.feed(data)
 
     def send_with_file(self, message: object, fd: int) -> None:
-        """For a short message."""
+        """Sends a short message together with a descriptor."""
         socket.send_fds(self.socket, [frame(message)], [fd])
 
     def receive_with_files(self) -> tuple[list[T], list[int]]:

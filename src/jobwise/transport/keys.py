@@ -18,7 +18,7 @@ _KEY = re.compile(r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
 
 
 class Keys(Value, frozen=True):
-    """For a hub, and the one secret that all its spokes share. A spoke has no `hub_secret`."""
+    """A hub's keys, and the one secret that its spokes share. A spoke has no `hub_secret`."""
 
     hub_public: str
     spoke_secret: str

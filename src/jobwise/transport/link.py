@@ -89,7 +89,7 @@ class _Link(Generic[T]):
 
 
 class Hub(_Link[T]):
-    """A peer is one connection of one spoke."""
+    """The end of a link that spokes connect to. A peer is one connection of one spoke."""
 
     def __init__(self, pool: str, messages: Any) -> None:
         super().__init__(zmq.ROUTER, pool, messages, zmq.EVENT_DISCONNECTED)
@@ -105,11 +105,11 @@ class Hub(_Link[T]):
         self.sockets.append(self._gate)
 
     def bind_locally(self, endpoint: str) -> None:
-        """To a socket file in a private folder. It must come before `listen`."""
+        """Binds to a socket file in a private folder. It must come before `listen`."""
         self._socket.bind(endpoint)
 
     def listen(self, host: str, port: int, keys: Keys, *, heartbeats: bool) -> int:
-        """Returns the port, which ZeroMQ chooses if it is 0."""
+        """Listens on TCP. Returns the port, which ZeroMQ chooses if it is 0."""
         endpoint = tcp_endpoint(host, port or "*")
         self._use_tcp(endpoint, heartbeats=heartbeats)
         self.admit(keys, "")
@@ -128,7 +128,7 @@ class Hub(_Link[T]):
         self._admitted = {key: one for key, one in self._admitted.items() if one != label.encode()}
 
     def label_of(self, peer: bytes) -> str:
-        """Of the key with which it came in. It is known until the next `receive`."""
+        """The label of the key that a peer came in with. It is known until the next `receive`."""
         return self._labels.get(peer, "")
 
     def receive(self) -> list[tuple[bytes, T | BadMessage | Event]]:
@@ -176,7 +176,7 @@ def _label(frame: zmq.Frame) -> str:
 
 
 class Spoke(_Link[T]):
-    """It connects again whenever the connection is lost."""
+    """The end of a link that connects to a hub, and again whenever the connection is lost."""
 
     def __init__(
         self, endpoint: str, pool: str, messages: Any, keys: Keys | None, *, heartbeats: bool

@@ -62,7 +62,7 @@ class Submitted(Message, frozen=True):
 
 
 class FindJobs(Message, frozen=True):
-    """The jobs that a change with no ids is to."""
+    """Asks which jobs a change with no ids would apply to."""
 
     selection: Selection
     start: Cursor = Cursor()
@@ -74,7 +74,7 @@ class FoundJobs(Message, frozen=True):
 
 
 class Change(Message, frozen=True):
-    """To the jobs that the selection names by id."""
+    """A change to the jobs that the selection names by id."""
 
     token: str
     action: Action

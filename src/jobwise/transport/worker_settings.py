@@ -21,7 +21,7 @@ class Invitation(Versioned, frozen=True):
 
 
 class PilotTicket(Value, frozen=True):
-    """For one pilot. Its key opens the pool to that node alone."""
+    """The invitation for one pilot. Its key opens the pool to that node alone."""
 
     invitation: Invitation
     name: str

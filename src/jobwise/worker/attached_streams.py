@@ -15,7 +15,7 @@ CLIENT_GONE = "because the `jobwise run` that started it had gone"
 
 
 class LocalStreams:
-    """`run` passes its own descriptors, and keeps the connection open for as long as it lives."""
+    """The descriptors of a `run` on this machine, which stays connected while it lives."""
 
     def __init__(self, keeper: Keeper, address: str) -> None:
         self._keeper = keeper
@@ -50,7 +50,7 @@ class LocalStreams:
 
 
 class RemoteStreams:
-    """Pipes stand in for `run`'s streams, and `run` comes by to fill and empty them."""
+    """Pipes that stand in for the streams of a remote `run`, which fills and empties them."""
 
     def __init__(self, keeper: Keeper, patience: float) -> None:
         self._keeper, self._patience = keeper, patience

@@ -111,18 +111,18 @@ class Attempts:
             self._keeper.call_after(calls.PATIENCE, self._source.abandon)
 
     def set_time_limit(self, seconds: float | None) -> None:
-        """From the start of the running attempt, and for the lease's later tasks."""
+        """Sets the limit, from the running attempt's start and for the lease's later tasks."""
         resources = replace(self._spec.resources, time_limit=seconds)
         self._spec = replace(self._spec, resources=resources)
         self._keeper.set_time_limit(seconds)
 
     def send_signal(self, number: int, script_only: bool) -> None:
-        """To the running attempt's processes on this node, without ending it."""
+        """Signals the running attempt's processes on this node, without ending it."""
         if not (script_only and self._order.place):
             self._keeper.send_signal(number, script_only=script_only)
 
     def dismiss(self) -> None:
-        """For a member: the server has no more use for this lease."""
+        """Tells a member that the server has no more use for this lease."""
         if self._member:
             self._member.dismiss("when the job had ended")
 

@@ -68,7 +68,7 @@ class NodeFolder:
         return os.path.exists(self._name)
 
     def keep_epoch(self) -> None:
-        """After a clean-up, once the journals are back."""
+        """Writes the node's epoch again after a clean-up, once the journals are back."""
         if not self.is_there:
             write_private(self._name, self._id.encode())
 
@@ -77,7 +77,7 @@ class NodeFolder:
         return os.path.exists(f"{self.path}/draining")
 
     def set_draining(self, draining: bool) -> None:
-        """On disk, so that a worker that is replaced does not take jobs again."""
+        """Notes on disk that the node drains, so that the next worker takes no jobs either."""
         marker = Path(self.path, "draining")
         with contextlib.suppress(OSError):
             marker.touch() if draining else marker.unlink()
@@ -97,7 +97,7 @@ class NodeFolder:
 
 
 def append(fd: int, entry: Opened | Spawned | Entry) -> None:
-    """On a full disk this waits, since nothing may start unrecorded and no outcome be dropped."""
+    """Appends an entry. On a full disk it waits: no start or outcome may go unrecorded."""
     _write(fd, frame(entry))
 
 
@@ -161,12 +161,12 @@ class Journal:
             os.fdatasync(self._fds[-1])
 
     def touch(self) -> None:
-        """After a reboot, the file's time says until when its task ran."""
+        """Updates the file's time, which after a reboot says until when its task ran."""
         with contextlib.suppress(OSError):
             os.utime(self._fds[-1])
 
     def restore(self) -> bool:
-        """True if the file had gone."""
+        """Writes the journal again if its file has gone, and says whether it had."""
         if os.path.lexists(self.path) or self.opened is None:
             return False
         write_copy(self._longest(), self.path)

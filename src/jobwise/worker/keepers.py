@@ -37,7 +37,7 @@ def lineage_for(submitter: Context, runtime: Runtime) -> Lineage:
 def within_submitters_cpus(
     cores: tuple[int, ...], offered: Sequence[int], submitter: Context
 ) -> tuple[int, ...]:
-    """A job's own pinning does not bind the jobs that it submits."""
+    """The cores within the submitter's affinity. A job's own pinning binds no later job."""
     allowed = set(submitter.cpus)
     if allowed.issuperset(cores) or b"JOBWISE_JOB_ID" in submitter.env:
         return cores
@@ -45,7 +45,7 @@ def within_submitters_cpus(
 
 
 class KeeperHandle:
-    """The connection ends exactly when the keeper does."""
+    """A worker's connection to a keeper, which ends exactly when the keeper does."""
 
     def __init__(self, path: str) -> None:
         """Raises OSError if no keeper is alive at `path`."""
@@ -112,7 +112,7 @@ class KeeperHandle:
                 self.channel.send_with_file(Restored(), listener.fileno())
 
     def forget(self) -> None:
-        """It has died or is leaving."""
+        """Drops a keeper that has died or is leaving."""
         self.channel.close()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.path)

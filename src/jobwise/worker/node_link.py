@@ -15,7 +15,7 @@ _EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
 def convene(keeper: Keeper, order: Run) -> tuple[Head, str]:
-    """Returns the endpoint too. A pool that does not listen has all its nodes on one machine."""
+    """Opens the head's end and gives its endpoint: local, if the pool does not listen."""
     assignment, site = order.assignment, order.site
     hub = Hub[ToHead](_name(order), ToHead)
     try:

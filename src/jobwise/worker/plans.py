@@ -59,7 +59,7 @@ class LeasePlanner:
         self._planner = Planner(spec, job, at)
 
     def plan(self, task: Task, tmpdir: bytes, folder: bytes, *, shares_files: bool) -> Plan:
-        """`folder` is for a job file's script and scratch directory, and is made only for one."""
+        """Plans one attempt. `folder` is made only for a job file's script and scratch."""
         spec, own = self._spec, {**self._own, b"TMPDIR": tmpdir}
         attempt = 1 + self._lease.rerun + self._lease.retried.get(task.position, 0)
         plan = self._planner.plan(task, attempt, folder, own, shares_files=shares_files)
@@ -75,8 +75,7 @@ class LeasePlanner:
         return plan
 
     def wrapped(self, launch: Launch) -> Launch:
-        """With what has to start the command: a container's runtime, and for torchrun a copy on
-        each node. Call it last, when the directory is settled."""
+        """The launch inside its container, and on each node for torchrun. Call it last."""
         spec, scratch = self._spec, self._order.scratch
         fans_out = self._on_several and not spec.dialect and frameworks.is_torchrun(launch.argv)
         launch = in_container(spec, launch, [scratch])

@@ -55,5 +55,5 @@ MARK_VARIABLE = b"JOBWISE_LEASE"
 
 
 def mark(pool: str, lease: int, place: int) -> bytes:
-    """With the node's place, since several nodes can share a machine."""
+    """The mark of a lease's processes, with the node's place, as nodes can share a machine."""
     return f"{pool}-{lease}.{place}".encode()

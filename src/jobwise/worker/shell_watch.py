@@ -40,7 +40,7 @@ class ShellWatch:
         keeper.on_trace = self._on_trace
 
     def finish(self, step: Step) -> None:
-        """For a crash just before the shell's own end."""
+        """Explains any crash that came just before the shell's own end."""
         self._keeper.on_trace = None
         self._keeper.cancel_call(self._look)
         self._explain((step,))

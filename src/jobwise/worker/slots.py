@@ -67,7 +67,7 @@ class Slots:
         return Home(f"{self.site.folder}/files") if self.site.server_host else self.site.files
 
     def shares(self) -> dict[int, Share | None]:
-        """For every lease in the journals; None once it has ended."""
+        """The share of every lease in the journals; None once it has ended."""
         return {
             lease: journal.opened.share if journal.opened and not journal.final else None
             for lease, journal in self._journals.items()

@@ -72,7 +72,7 @@ class Worker:
             self._poller.register(lifeline, zmq.POLLIN)
 
     def serve(self, on_joined: Callable[[], None]) -> str:
-        """Returns why it has left."""
+        """Runs the worker's loop, and returns why it has left."""
         installation.fall_back_on(os.path.dirname(self._settings.runtime.path))
         self._slots.recover()
         needed_at = began = time.monotonic()
@@ -249,7 +249,7 @@ class Worker:
 
 
 def own_address(invitation: Invitation) -> str | None:
-    """The one from which this machine reaches the server. Nothing is sent."""
+    """The address from which this machine reaches the server. Nothing is sent."""
     family = socket.AF_INET6 if ":" in invitation.host else socket.AF_INET
     try:
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -262,7 +262,7 @@ def own_address(invitation: Invitation) -> str | None:
 def serve(
     settings: WorkerSettings, on_joined: Callable[[], None], lifeline: int | None = None
 ) -> str:
-    """Returns why it has left. It leaves when `lifeline`, a pipe, is closed."""
+    """Sets a worker up and runs it until `lifeline`, a pipe, closes. Returns why it left."""
     runtime, pool, name, invitation = (
         settings.runtime,
         settings.pool,

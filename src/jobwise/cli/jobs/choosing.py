@@ -60,7 +60,7 @@ def resource_options(command: F) -> F:
 
 
 def selection_from(action: Action, flags: dict[str, Any]) -> Selection:
-    """Takes its own flags out of `flags`."""
+    """The jobs that the arguments choose. Removes the flags that it uses from `flags`."""
     words, name, states = flags.pop("words"), flags.pop("name"), flags.pop("states")
     everything, user = flags.pop("everything"), flags.pop("user")
     if bool(words) == bool(everything or user or name is not None or (states and not words)):

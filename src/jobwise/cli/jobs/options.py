@@ -127,7 +127,7 @@ def shell_options(command: F) -> F:
 
 
 def shell_spec_from(flags: dict[str, Any]) -> tuple[JobSpec, list[str]]:
-    """With warnings."""
+    """The spec of an interactive shell with these options, and any warnings."""
     environment = _read_allocation(flags)
     flags["name"] = flags["name"] or "shell"
     # An image may lack the user's own shell.
@@ -145,7 +145,7 @@ def _read_allocation(flags: dict[str, Any]) -> dict[bytes, bytes]:
 
 
 def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submission, list[str]]:
-    """With warnings."""
+    """The spec of the job that the command line describes, and any warnings."""
     words, dialect = flags.pop("words"), flags.pop("dialect")
     if not words:
         raise click.UsageError("Name a job file, or put a command after `--`.")

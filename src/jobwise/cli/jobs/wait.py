@@ -33,7 +33,7 @@ _SAID_OF = {
 
 
 class Waited(Value, frozen=True):
-    """The jobs up to `last_job` that had ended by then were reported to that process."""
+    """How far `wait --all` has reported: the ended jobs up to `last_job`, to that process."""
 
     at: float = 0
     last_job: int = 0
@@ -41,7 +41,7 @@ class Waited(Value, frozen=True):
 
 
 def reported_so_far(home: Home) -> Waited:
-    """What another script was told while our caller ran may have been meant for ours."""
+    """What was reported before our caller began. Later reports may have been meant for it."""
     try:
         with open(_path(home), "rb") as file:
             waited = msgspec.json.decode(file.read(), type=Waited)

@@ -38,7 +38,7 @@ class Code(NamedTuple):
 
 
 def code_in(command: Sequence[str]) -> Iterator[Code]:
-    """Wherever the interpreter stands, since anything may be a wrapper that starts it."""
+    """The words that are code. The interpreter may stand anywhere, behind any wrapper."""
     names = [os.path.basename(word) for word in command]
     is_wrapped = bool(names and re.fullmatch(_WRAPPERS, names[0]))
     for at, name in enumerate(names):

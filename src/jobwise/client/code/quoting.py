@@ -18,7 +18,7 @@ _PYTHON_RUNS_TEXT = re.compile(r"\b(?:eval|exec|system|popen|get(?:status)?outpu
 def places_in_code(
     argv: Sequence[bytes], values: Mapping[bytes, Sequence[bytes]]
 ) -> tuple[InCode, ...]:
-    """`values` has all of each placeholder's."""
+    """The placeholders in code, with their quoting. `values` has all values of each."""
     texts = [word.decode("latin-1") for word in argv]  # a character for each byte
     codes = [code for code in code_in(texts) if code.place < len(argv)]
     readers = Counter(code.place for code in codes)

@@ -38,7 +38,7 @@ class _Word:
 
 
 def quotings(code: str, marks: dict[int, int]) -> dict[int, Quoting]:
-    """`marks` has the end of each placeholder by its start, and so has the answer its quoting."""
+    """The quoting of each placeholder, by its start. `marks` maps its start to its end."""
     reader = _QuotingReader(code, marks)
     try:
         reader.commands(nested=False)
@@ -56,7 +56,7 @@ class _QuotingReader:
         self.runs_text = False  # some command runs what others print or assign
 
     def commands(self, *, nested: bool) -> None:
-        """To the end of the code, or of a `$(`."""
+        """Reads commands to the end of the code, or of a `$(`."""
         code, depth = self._code, 0
         words: list[_Word] = []
         targets: list[_Word] = []

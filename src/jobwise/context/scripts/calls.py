@@ -19,7 +19,7 @@ class ScriptCall:
     is_checked: bool = False  # the script acts on its failure
 
     def likeness(self, argv: Sequence[str], outputs: Sequence[str]) -> int | None:
-        """None if it cannot have started that process. `outputs` are the paths of its streams."""
+        """How well it fits a process whose streams go to `outputs`; None if not at all."""
         # The kernel puts a script's interpreter, and its option, first.
         names = [basename(word) for word in argv[:3]]
         program = basename(self.words[0])
@@ -47,7 +47,7 @@ def _fits(word: str, given: str) -> bool:
 def best_calls(
     calls: Sequence[ScriptCall], argv: Sequence[str], outputs: Sequence[str]
 ) -> list[ScriptCall]:
-    """Several, where the script has the same command more than once."""
+    """The calls that fit a process best: several, if the script repeats the command."""
     scores = [
         (score, call) for call in calls if (score := call.likeness(argv, outputs)) is not None
     ]

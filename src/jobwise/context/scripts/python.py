@@ -11,7 +11,7 @@ _STARTS = (*_RETURNS_A_STATUS, "check_call", "check_output", "Popen")
 
 
 def python_calls(text: str) -> list[ScriptCall]:
-    """A command is unchecked only where the script throws its status away."""
+    """The commands that a script starts. One is unchecked if its status is thrown away."""
     try:
         with warnings.catch_warnings(action="ignore"):
             nodes = list(ast.walk(ast.parse(text)))

@@ -51,7 +51,7 @@ class _Parser:
 
     @property
     def is_too_large(self) -> bool:
-        """Nobody wrote it by hand, and reading on would hold up the job."""
+        """Whether the script is beyond what people write, and reading on would delay the job."""
         return len(self.calls) > MAX_CALLS or len(self._levels) > MAX_DEPTH
 
     def command(self, words: list[str], targets: list[str], line: int, start: int) -> None:
@@ -92,7 +92,7 @@ class _Parser:
         self._function = name
 
     def finish(self) -> list[ScriptCall]:
-        """A function's commands are checked if any call of it is."""
+        """Returns the calls. A function's commands count as checked if any call of it is."""
         for call in reversed(self.calls):
             if call.is_checked:
                 self._check(self._functions.get(call.words[0], []))

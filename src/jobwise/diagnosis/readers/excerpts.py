@@ -42,7 +42,7 @@ class Sieve:
 
     @property
     def excerpts(self) -> list[Excerpt]:
-        """When there are too many, the first and the last."""
+        """The excerpts that were kept: the first and the last, if there were too many."""
         return [*self._first, *self._last]
 
     def finds_something(self, block: bytes) -> bool:
@@ -96,7 +96,7 @@ def _is_distinctive(text: str) -> bool:
 def excerpts(
     blocks: Iterable[bytes], library: Library, head: int, room: int, tail: int
 ) -> list[Excerpt]:
-    """Blocks end at the ends of lines. The sizes are in bytes."""
+    """The parts to keep of a text whose blocks end with lines. Sizes are in bytes."""
     sieve, line = Sieve(library, room), 1
     start: list[Excerpt] = []
     held = b""

@@ -19,7 +19,7 @@ MOST_CLUES = 200_000
 
 
 def read_logs(pages: Iterable[tuple[str, Page]], library: Library) -> Evidence:
-    """Each page is dropped once read, so any number of files takes the memory of one."""
+    """Reads logs into evidence, one page at a time, so that memory does not grow."""
     files: dict[str, list[Clue]] = {}
     room = MOST_CLUES
     for name, page in pages:

@@ -47,14 +47,14 @@ _WARNS = re.compile(r"(?i)\bwarning\b")
 
 
 class Knowledge(NamedTuple):
-    """What text is read against."""
+    """What a text is read against: the signatures, and the lines of healthy runs."""
 
     library: Library
     healthy: Set[str] = frozenset()  # the shapes of the lines of runs that worked
 
 
 def read_page(page: Page, library: Library) -> list[Clue]:
-    """In the order of the text."""
+    """The clues on a page, in the order of the text."""
     said = _with_finish(page, library.read(page))
     quoting = [clue for clue in said if clue.source not in (*SCHEDULERS, "job")]
     stacks = sorted(read_stacks(page), key=lambda stack: stack.position)
@@ -119,7 +119,7 @@ def read_output(outputs: Iterable[Output], knowledge: Knowledge) -> tuple[Clue, 
 
 
 def read_files(step: Step, knowledge: Knowledge) -> dict[FileTail, tuple[Clue, ...]]:
-    """Those of the step's failed processes. A path is given from the job's directory."""
+    """The clues in the files of a step's failed processes, named from the job's directory."""
     folder = as_text(step.context.cwd).rstrip("/") + "/" if step.context else ""
     found = {}
     for file in dict.fromkeys(file for end in step.trace.ends for file in end.written):

@@ -65,7 +65,7 @@ def _wrapped(literal: str) -> re.Pattern[str]:
 
 
 class Page:
-    """`parts` are stretches of one file, each with the number of its first line.
+    """A text for the readers. `parts` are stretches of it, each with its first line's number.
 
     `healthy` has the shapes of the lines of a run that worked.
     """
@@ -113,13 +113,13 @@ class Page:
             yield from _wrapped(literal).finditer(self.text)
 
     def find_either_case(self, literal: str) -> Iterator[re.Match[str]]:
-        """Versions of a tool differ in whether a message starts with a capital."""
+        """Finds a text whether or not it starts with a capital, as tools' versions differ."""
         if literal[1:].replace(" ", "") in self.squeezed:
             spellings = {literal, literal[0].swapcase() + literal[1:]}
             yield from heapq.merge(*map(self.find, spellings), key=re.Match.start)
 
     def index(self, position: int) -> int:
-        """Of the line that holds a position, among the lines that say anything."""
+        """The index of the line that holds a position. Lines that say nothing do not count."""
         return min(bisect_right(self._starts, position), len(self)) - 1
 
     def start(self, index: int) -> int:
@@ -132,7 +132,7 @@ class Page:
         return self.text[start : min(self._starts[index + 1] - 1, start + 2 * REACH)]
 
     def as_printed(self, index: int) -> str:
-        """With its prefixes and its own spacing."""
+        """The line as it was printed, with its prefixes and its own spacing."""
         return self._printed[index]
 
     def around(self, start: int, end: int) -> tuple[int, int]:
@@ -165,14 +165,14 @@ class Page:
         return self._numbers[index] - self._numbers[index - 1] > 1
 
     def is_source(self, index: int) -> bool:
-        """A traceback prints it under a frame."""
+        """Whether the line is source code, as a traceback prints under a frame."""
         return self.is_indented(index) and self.line(index - 1).startswith('File "')
 
     def shapes(self) -> set[str]:
         return {vocabulary.shape(self.line(index)) for index in range(len(self))}
 
     def is_routine(self, index: int) -> bool:
-        """A healthy run printed it too."""
+        """Whether a healthy run printed the line too."""
         return bool(self.healthy) and vocabulary.shape(self.line(index)) in self.healthy
 
     @cached_property
@@ -234,7 +234,7 @@ class Page:
         return self.index(position) < self.finished_at
 
     def goes_on(self, index: int) -> bool:
-        """This line or the next says that the program carries on."""
+        """Whether this line or the next says that the program carries on."""
         following = self.line(index + 1)
         is_own = vocabulary.alarm_of(following) > vocabulary.Alarm.COMPLAINT or _WARNING.search(
             following

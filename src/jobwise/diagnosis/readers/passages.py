@@ -15,14 +15,14 @@ _OPEN_ENDED = re.compile(r"(?:[:,|(=]|\b(?:the|an?|of|to|in|for|is|be|and|or|wit
 
 
 def passage_at(page: Page, head: int) -> list[int]:
-    """Indices of lines, in order."""
+    """The indices of the lines in the passage around that one, in order."""
     lines = _framed(page, head) or _continued(page, head)
     first = max(min(lines.index(head) - 2, len(lines) - MOST_LINES), 0)
     return lines[first : first + MOST_LINES]
 
 
 def lines_above(page: Page, head: int) -> list[int]:
-    """Closing words come straight after the reason, which need not look like one."""
+    """The lines before closing words: the reason is there, even if it does not look like one."""
     above = range(max(head - 8, 0), head)
     said = (
         x for x in above if _says_something(page, x) and not vocabulary.is_closing(page.line(x))
@@ -31,7 +31,7 @@ def lines_above(page: Page, head: int) -> list[int]:
 
 
 def lines_of(page: Page, indices: list[int]) -> tuple[Line, ...]:
-    """What several ranks said at once is given once."""
+    """The lines to quote. What several ranks said at once is given once."""
     lines: dict[str, Line] = {}
     for index in indices:
         text, printed = page.line(index), page.as_printed(index).strip()

@@ -76,7 +76,7 @@ _QUOTES_THE_SYSTEM = re.compile(
 
 
 def read_tracebacks(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
-    """In a chain of exceptions, the last is the one that nothing caught."""
+    """A clue for each traceback. Of a chain of exceptions, the last is the uncaught one."""
     hits = page.find('File "')
     tried = [*islice(hits, 4 * MOST_FRAMES), *deque(hits, 4 * MOST_FRAMES)]
     matches = [match for hit in tried if (match := _FRAME.match(page.text, hit.start()))]

@@ -40,7 +40,7 @@ _TOOLS_WORDS = ("tensorflow", "loader", "conda", "modules", "runtime")
 def told_within(
     page: Page, clue: Clue, said: Sequence[Clue], start: int, *, quotes_system: bool
 ) -> Clue:
-    """An exception that carries a known message takes its meaning. The text may be wrapped."""
+    """The meaning of a known message inside an exception's text, which may be wrapped."""
     end = min(page.start(page.index(start) + 4), start + 2 * REACH)
     known = (
         other

@@ -8,7 +8,7 @@ import hyperscan
 
 
 class Scanner:
-    """Literals and then patterns are numbered from 0. With `once`, each is reported only once."""
+    """Numbers literals, then patterns, from 0 and finds them; with `once`, each only once."""
 
     def __init__(
         self, literals: Sequence[str], patterns: Sequence[str] = (), *, once: bool = True

@@ -48,7 +48,7 @@ def of_job(clue: Clue, groups: dict[str, str]) -> Clue:
 
 
 def by_reason(clue: Clue, groups: dict[str, str]) -> Clue:
-    """Each site words its own policies, so the reason is read for what it is about."""
+    """Reads a free-form reason for what it is about, as each site words its own policies."""
     reason = re.sub(r"/\S+", "", groups.get("reason", ""))
     cause = next((c for c, words in _REASONS if re.search(words, reason, re.IGNORECASE)), None)
     if reason.strip() not in clue.quote[0]:
@@ -57,7 +57,7 @@ def by_reason(clue: Clue, groups: dict[str, str]) -> Clue:
 
 
 def slurm_state(clue: Clue, groups: dict[str, str]) -> Clue | None:
-    """A step is cancelled whenever its job ends early, so only the job's own row says why."""
+    """Reads a row of `sacct`. Only the job's own row says why: its steps are just cancelled."""
     row = _ROW.match(clue.quote[0])
     if row:
         clue = replace(clue, job=".".join(filter(None, row.groups()[:2])))
@@ -75,7 +75,7 @@ def slurm_state(clue: Clue, groups: dict[str, str]) -> Clue | None:
 
 
 def pbs_status(clue: Clue, groups: dict[str, str]) -> Clue:
-    """A negative status is the MOM's own code, and no signal."""
+    """Reads PBS's exit status. A negative one is the MOM's own code, and no signal."""
     if "minus" not in groups:
         return clue
     code = clue.status or 0
@@ -85,7 +85,7 @@ def pbs_status(clue: Clue, groups: dict[str, str]) -> Clue:
 
 
 def pbs_total(clue: Clue, groups: dict[str, str]) -> Clue:
-    """PBS Professional gives what is requested, what is available now, and the total."""
+    """Reads PBS Professional's three amounts: requested, available now, and in total."""
     too_much = int(groups.get("asked", 0)) > int(groups.get("total", 0))
     return _as_ending(clue, Cause.UNSATISFIABLE_REQUEST) if too_much else clue
 
@@ -96,7 +96,7 @@ def _size(pattern: str, record: str) -> float | None:
 
 
 def gridengine_limit(clue: Clue, groups: dict[str, str]) -> Clue | None:
-    """qacct names three limits at once. The usage beside the request tells which it was."""
+    """Tells from the usage which limit was passed, as qacct names three at once."""
     record = groups.get("record", "")
     used, allowed = _size("maxvmem ", record), _size("h_vmem=", record)
     ran = re.search(r"ru_wallclock (\d{1,9})", record)

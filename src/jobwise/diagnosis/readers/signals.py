@@ -42,7 +42,7 @@ ANY = rf"(?P<signal>{'|'.join(DESCRIPTIONS)}|\d{{1,2}}\b|(?:SIG)?[A-Z]{{3,6}}[12
 
 
 def signal_number(word: str) -> int | None:
-    """None also for a signal that ends no process, such as SIGCONT."""
+    """The number of a signal, or None; also None for one that ends no process, as SIGCONT."""
     name = word.removeprefix("SIG")
     number = NAMES.index(name) + 1 if name in NAMES else DESCRIPTIONS.get(word, 0)
     number = int(word) if word.isdecimal() else number
@@ -50,7 +50,7 @@ def signal_number(word: str) -> int | None:
 
 
 def in_status(status: int) -> int | None:
-    """Shells report signal N as 128+N, and PBS as 256+N."""
+    """The signal in an exit status: shells report signal N as 128+N, and PBS as 256+N."""
     return status % 128 if 128 < status < 128 * 3 and 0 < status % 128 <= len(NAMES) else None
 
 

@@ -220,7 +220,7 @@ _NUMBERS = re.compile(r"[-+]?\d(?:[eE][-+]|[\da-fx.:])*")
 
 
 def shape(line: str) -> str:
-    """The same for lines that differ only in their numbers."""
+    """A line's shape, which is the same for lines that differ only in their numbers."""
     return _NUMBERS.sub("0", line)
 
 
@@ -239,12 +239,12 @@ def alarm_of(line: str) -> Alarm:
 
 
 def complains(line: str) -> bool:
-    """Beyond its label, it says what is wrong."""
+    """Whether a line says what is wrong, beyond its label."""
     return bool(_COMPLAINS.search(_LABEL.sub("_", _INNOCENT.sub("_", line))))
 
 
 def is_aside(line: str) -> bool:
-    """It is marked as a warning, as information or as source, before any label of an error."""
+    """Whether a line is marked as a warning, information or source, ahead of any error label."""
     label = _LABEL.search(line) or _FATAL.search(line)
     opening = line[: label.end()] if label else line
     return bool(_WARNING.search(opening) or _CHATTER.search(opening) or is_echo(line))
@@ -263,7 +263,7 @@ def is_closing(line: str) -> bool:
 
 
 def is_bare(line: str) -> bool:
-    """It says that something failed, and not what: a heading, or closing words."""
+    """Whether a line says only that something failed: a heading, or closing words."""
     left = len(set(re.findall(r"[^\W\d]{2,}", _EMPTY_WORDS.sub(" ", line))))
     is_short = left < (3 if tells_of_an_end(line) else 2)
     return is_short and not complains(line) and cause_in(line) in VAGUE
@@ -274,7 +274,7 @@ def tells_of_an_end(line: str) -> bool:
 
 
 def refers_back(line: str) -> bool:
-    """It sends the reader to earlier messages for the reason."""
+    """Whether a line sends the reader to earlier messages for the reason."""
     return bool(_REFERS_BACK.search(line))
 
 
@@ -295,7 +295,7 @@ def tells_of_a_start(line: str) -> bool:
 
 
 def cause_in(gist: str, *lines: str) -> Cause:
-    """Advice on what to check often speaks of input, so only the first lines can tell of that."""
+    """The cause that a passage tells of. Only its first lines can blame input: advice may too."""
     gist, *told = (_IN_A_CALL.sub("", text) for text in (gist, *lines))
     for text in (gist, *told):
         for cause, words in _CLASSES:

@@ -48,7 +48,7 @@ class Finding:
 
     @property
     def is_explained(self) -> bool:
-        """More is known than how the job ended."""
+        """Whether more is known than how the job ended."""
         return self.cause not in ONLY_THE_END
 
 

@@ -26,7 +26,7 @@ _CARD = re.compile(r"/dev/nvidia\d+")
 
 
 def add_gpu_facts(case: Case, finding: Finding, gpus_asked: float) -> None:
-    """`finding` is the verdict on the step."""
+    """Adds to `finding`, the verdict on the step, what is known of its access to a card."""
     if case.step.launch_failure:
         return
     no_card = case.evidence.job is not None and not gpus_asked

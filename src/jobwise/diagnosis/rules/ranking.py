@@ -18,7 +18,7 @@ _ONE_EVENT, _RECOVERED = 3, 12  # lines of work
 
 
 class Tier(IntEnum):
-    """docs/logs.md prints this table."""
+    """A clue's place in the ranking. docs/logs.md prints this table."""
 
     VERDICT = auto()  # a scheduler's or the kernel's, that memory ran out or a node failed
     FAILURE = auto()  # a crash, a known fatal message or a limit
@@ -53,7 +53,7 @@ _ROWS = {Role.VERDICT: Tier.VERDICT, Role.CONSEQUENCE: Tier.CONSEQUENCE, Role.HI
 
 
 def ranked(clues: Sequence[Clue], witness: Witness) -> list[Candidate]:
-    """`clues` are in the order of the text, which settles ties: the first failure is the root."""
+    """The clues, the likeliest root first. Ties go to the first in `clues`, as in the text."""
     counted = [(clue, sure) for clue in clues if (sure := witness(clue))][:MOST_RANKED]
     others = [clue for clue, _ in counted]
     return sorted((Candidate(clue, sure, _row(clue, others)) for clue, sure in counted), key=_order)
@@ -73,7 +73,7 @@ def _order(candidate: Candidate) -> tuple[int, ...]:
 
 
 def is_in_passing(error: Clue) -> bool:
-    """Any program may print an errno in passing."""
+    """Whether the clue is only an errno, which any program may print in passing."""
     return error.source in ("strerror", "network") and Trait.LABELLED not in error.traits
 
 

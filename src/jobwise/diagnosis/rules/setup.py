@@ -197,7 +197,7 @@ def disk_full(case: Case, who: str, path: str | None, *, quota: bool = False) ->
 
 
 def unresolved_library(case: Case) -> Finding | None:
-    """The loader's verdict, worked out on the node: it needs no output to be kept."""
+    """The finding for a library that the loader missed, worked out without any output."""
     context = case.step.context
     for program in context.resolved_programs() if context else ():
         for library in program.libraries:

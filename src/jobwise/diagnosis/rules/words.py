@@ -61,7 +61,7 @@ def is_scheduler(process: Process) -> bool:
 
 
 def is_wrapper(process: Process) -> bool:
-    """It runs other programs, and passes their status on."""
+    """Whether the program runs others, and passes their status on."""
     names = {basename(process.executable or ""), program(process)}
     return bool(names & _WRAPPERS) or is_launcher(process)
 

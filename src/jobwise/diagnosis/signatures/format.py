@@ -47,7 +47,7 @@ class BadSignature(InvalidRequest):
 
     @classmethod
     def at(cls, name: str, text: str, entry: int, key: str, problem: str) -> "BadSignature":
-        """tomllib keeps no positions, so the key is looked for below the entry's heading."""
+        """The error with its line. tomllib keeps no positions, so the key is searched for."""
         lines = text.split("\n")
         headings = [n for n, line in enumerate(lines) if _HEADING.match(line)]
         start, end = (
@@ -82,7 +82,7 @@ def parse_signatures(text: str, name: str) -> list[Signature]:
 
 
 class _Mistake(Exception):
-    """Its arguments are the key, and what is wrong with it."""
+    """A mistake in a signature: the key, and what is wrong with it."""
 
 
 def _signature(entry: dict[str, Any], known: dict[str, dict[str, Any]]) -> Signature:

@@ -19,7 +19,7 @@ LARGEST_FILE = MIB
 
 
 class Library:
-    """Where two signatures match the same words, the earlier one has them."""
+    """The signatures in force. Where two match the same words, the earlier one wins."""
 
     def __init__(self, signatures: Sequence[Signature], problems: Sequence[str] = ()) -> None:
         self.signatures = tuple(signatures)
@@ -41,7 +41,7 @@ def built_in() -> Library:
 
 
 def load_library(env: Mapping[str, str] = os.environ) -> Library:
-    """A file with a mistake is left out, so that it costs no job its explanation."""
+    """Loads all signatures. A file with a mistake is left out, so that `why` still works."""
     own: list[Signature] = []
     problems = [
         f"JOBWISE_SIGNATURES names {folder}, which is not a folder."
@@ -84,7 +84,7 @@ def signature_files(env: Mapping[str, str]) -> Iterator[Path]:
 
 
 def read_signature_file(path: Path) -> list[Signature]:
-    """Each signature must match its example, and not its counter-example."""
+    """Reads a file of signatures. Each must match its example, and not its counter-example."""
     try:
         if not path.is_file() or path.stat().st_size > LARGEST_FILE:
             raise BadSignature(f"{path} is not a file of at most 1 MiB.")

@@ -29,7 +29,7 @@ def executing(stamp: EventStamp, node: str) -> bytes:
 def terminated(
     stamp: EventStamp, exit_code: int | None, signal: int | None, user: float = 0, system: float = 0
 ) -> bytes:
-    """The task's last run has ended. `user` and `system` are its CPU seconds."""
+    """The event for a task's last run. `user` and `system` are its CPU seconds."""
     usage = [*_usage("Run", user, system), *_usage("Total", user, system)]
     return _event(
         5, stamp, "Job terminated.", *_ending(exit_code, signal), *usage, *_bytes("Run", "Total")
@@ -37,7 +37,7 @@ def terminated(
 
 
 def requeued(stamp: EventStamp, exit_code: int | None, signal: int | None, reason: str) -> bytes:
-    """A run has ended and another follows. Unlike `terminated`, it does not end `condor_wait`."""
+    """The event for a run that another follows. It does not end `condor_wait`."""
     lines = ["(0) Job terminated and was requeued", *_usage("Run", 0, 0), *_bytes("Run")]
     return _event(4, stamp, "Job was evicted.", *lines, *_ending(exit_code, signal), reason)
 

@@ -27,7 +27,7 @@ _FORMAT = re.compile(r"[^%]*%[-+ 0#]*[0-9]{0,3}(?:\.[0-9]{1,2})?[diouxXeEfgGs][^
 
 
 class Macros:
-    """`table` has names in lower case. `used` gathers every name that was looked up."""
+    """Expands macros. `table` has names in lower case; `used` gathers those looked up."""
 
     def __init__(self, table: Mapping[str, str], submitter: Context, seed: str = "") -> None:
         self.table, self.submitter, self.seed = table, submitter, seed

@@ -87,12 +87,12 @@ def unanswerable(spec: JobSpec) -> bool:
 
 
 def periodic(spec: JobSpec, history: TaskHistory) -> PolicyVerdict:
-    """For a task in any state: none, hold, release or remove."""
+    """The periodic policy's answer for a task in any state: none, hold, release or remove."""
     return _periodic(spec, _answers(spec, history), history)
 
 
 def at_exit(spec: JobSpec, history: TaskHistory) -> PolicyVerdict:
-    """For a task that has ended by itself: finish, requeue, hold or remove."""
+    """The policy's answer for a task that ended by itself: finish, requeue, hold or remove."""
     answers = _answers(spec, history)
     if (verdict := _periodic(spec, answers, history)).action != "none":
         return verdict

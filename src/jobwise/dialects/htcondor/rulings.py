@@ -17,7 +17,7 @@ LiveState = Literal["pending", "running", "held"]
 
 
 def ruling_at_exit(task: Task, submitted_at: float, tally: Tally) -> Ruling | None:
-    """None leaves it to the job's retries."""
+    """What the policy makes of a task's end. None leaves it to the job's retries."""
     spec = task_spec(task.spec, task.job, task.index)
     return _ruling(policy.at_exit(spec, _history(task, "running", submitted_at, tally)))
 
@@ -30,7 +30,7 @@ def periodic_ruling(
 
 
 def ranks_of(spec: JobSpec, offers: tuple[NodeOffer, ...]) -> dict[str, float]:
-    """Of the nodes that meet the job's requirements."""
+    """The rank of each node that meets the job's requirements."""
     matches = policy.match(spec, [_attributes(offer) for offer in offers])
     return {offer.name: one.rank for offer, one in zip(offers, matches, strict=True) if one.fits}
 

@@ -27,7 +27,7 @@ TASK_MACROS = frozenset({"process", "procid", "step", "row", "itemindex", "jobid
 
 
 class WrongValue(InvalidRequest):
-    """Says which command was wrong, so that the reader can name its line."""
+    """A wrong value, with its command, so that the reader can name its line."""
 
     def __init__(self, command: str, error: InvalidRequest) -> None:
         super().__init__(f"{command}: {error.message}", error.hint)
@@ -57,7 +57,7 @@ class Proc:
         return self.get(command, str) or ""
 
     def get(self, command: str, parse: Callable[[str], T]) -> T | None:
-        """None where the command is missing or empty."""
+        """A command's value; None where it is missing or empty."""
         try:
             text = self.macros.value(self.keys.get(command, command))
             return parse(text) if text else None

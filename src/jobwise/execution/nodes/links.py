@@ -282,7 +282,7 @@ class Member(_NodeLinks):
         self._tick()
 
     def await_go(self) -> bool:
-        """False if the job is not going to run."""
+        """Waits for the head's word to start. False if the job is not going to run."""
         self._is_ready = True
         self._send(messages.MemberReady())
         self._keeper.wait_until(lambda: self.head_scratch or self.dismissed)

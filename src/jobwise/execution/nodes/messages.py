@@ -13,7 +13,7 @@ class Join(LinkMessage, frozen=True):
 
 
 class MemberReady(LinkMessage, frozen=True, tag="Ready"):
-    """The member has its files."""
+    """A member has its files, and can start."""
 
 
 class Go(LinkMessage, frozen=True):
@@ -46,7 +46,7 @@ class NodeSampled(LinkMessage, frozen=True, tag="Sampled"):
 
 
 class CommandEnded(LinkMessage, frozen=True):
-    """In HTCondor's parallel universe, where every node runs the command."""
+    """A node's command has ended, in HTCondor's parallel universe."""
 
 
 class HostRefused(LinkMessage, frozen=True):
@@ -62,7 +62,7 @@ class Finished(LinkMessage, frozen=True):
 
 
 class Farewell(LinkMessage, frozen=True):
-    """The head has the member's step."""
+    """The head has the member's step, so the member may leave."""
 
 
 class SessionMessage(LinkMessage, frozen=True):

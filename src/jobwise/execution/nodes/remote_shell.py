@@ -106,7 +106,7 @@ class _Channel:
 
 
 class RemoteShell:
-    """One node's part. `send` takes a message to its node, which may be this one."""
+    """One node's end of remote commands. `send` takes a message to its node, even this one."""
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ def read_piece(wanted: ReadFile) -> FileData | Failed:
 
 
 def remove_files(homes: Collection[Home], jobs: Iterable[int]) -> Removed:
-    """Some of what is kept for those jobs, so that no call takes long."""
+    """Removes some of what is kept for those jobs, so that no call takes long."""
     folders = (home.files_of(job) for job in jobs for home in homes)
     removals = chain.from_iterable(map(_remove_in_steps, folders))
     return Removed(is_all=len(list(islice(removals, REMOVED_AT_ONCE))) < REMOVED_AT_ONCE)

@@ -72,7 +72,7 @@ def with_launcher_settings(
     crowded: bool,
     doubled: bool = False,
 ) -> dict[bytes, bytes]:
-    """Writes host files into `folder`, if there are `slots`. `crowded`: slots share real CPUs.
+    """Variables for `mpirun`, with host files in `folder`. `crowded`: slots share CPUs.
     `doubled`: several of the nodes are one machine.
 
     The job's own variables win, except where they would take it out of its nodes.

@@ -38,7 +38,7 @@ def stage_in(transfer: Transfer, origin: bytes, scratch: bytes) -> Inventory:
 def stage_out(
     transfer: Transfer, scratch: bytes, origin: bytes, before: Inventory, *, succeeded: bool = True
 ) -> None:
-    """After a job that failed, a listed output that it never wrote is no further failure."""
+    """Copies outputs back. After a failure, one that was never written is no further error."""
     if transfer.only_on_success and not succeeded:
         return
     failures: list[str] = []

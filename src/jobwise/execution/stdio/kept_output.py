@@ -26,7 +26,7 @@ _WORTH_A_LOOK = re.compile(r"(?i)\bwarning\b")
 
 
 def kept_output(fd: int, start: int, path: bytes | None, env: Mapping[bytes, bytes]) -> Output:
-    """Of what a file holds from `start` on."""
+    """What to keep of a file from `start` on."""
     from jobwise.diagnosis.readers.excerpts import excerpts, lines_in  # most keepers never need it
 
     name = as_text(path) if path else None
@@ -46,7 +46,7 @@ def kept_output(fd: int, start: int, path: bytes | None, env: Mapping[bytes, byt
 
 
 def with_reasons_only(trace: Trace, own: Set[str], env: Mapping[bytes, bytes]) -> Trace:
-    """Without the files of failed processes that hold only data. `own` are the job's outputs."""
+    """The step without files that hold only data. `own` are the job's outputs."""
     if not any(end.written for end in trace.ends):
         return trace
     from jobwise.diagnosis.readers.excerpts import Sieve

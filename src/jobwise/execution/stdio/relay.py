@@ -32,7 +32,7 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def keep_copy(copy: Written, data: bytes, unseen: set[bytes]) -> None:
-    """`unseen` are the expected texts, which may be in the part that is dropped."""
+    """Keeps a bounded copy. `unseen` are expected texts, which may be in the part dropped."""
     with contextlib.suppress(OSError):  # a full disk costs the copy, not the job
         os.write(copy.fd, data)
         if (size := os.lseek(copy.fd, 0, os.SEEK_CUR)) > MAX_COPY:
@@ -44,7 +44,7 @@ def keep_copy(copy: Written, data: bytes, unseen: set[bytes]) -> None:
 
 
 class Relay:
-    """Copies in a thread, since a slow reader must hold up the job but never the keeper."""
+    """Copies a stream in a thread: a slow reader must hold up the job, never the keeper."""
 
     def __init__(self, destination: int, copy: Written, unseen: set[bytes]) -> None:
         if os.isatty(destination):
@@ -122,7 +122,7 @@ class RelayedStreams(Streams):
         self._copies: list[int] = []
 
     def relay(self, destination: int, copy_path: bytes | None = None) -> int:
-        """Returns the descriptor that the job should write to."""
+        """Starts a relay, and returns the descriptor that the job should write to."""
         self._relays.append(Relay(destination, self.open_copy(copy_path), self.unseen))
         return self._relays[-1].inlet
 
@@ -151,7 +151,7 @@ class RelayedStreams(Streams):
 
 
 class OwnStreams(RelayedStreams):
-    """For `record`: files and terminals are passed on untouched; stderr to a pipe is relayed."""
+    """The streams of `record`. Files and terminals pass untouched; a piped stderr is relayed."""
 
     def open(self) -> tuple[int, int, int]:
         for fd in (1, 2):
@@ -163,7 +163,7 @@ class OwnStreams(RelayedStreams):
 
 
 class LentStreams(RelayedStreams):
-    """For `run`, whose three streams `borrow` gives. Those that the job names go to `files`."""
+    """The streams of `run`, which `borrow` gives. Those that the job names go to `files`."""
 
     def __init__(
         self,

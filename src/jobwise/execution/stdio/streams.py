@@ -1,4 +1,4 @@
-"""A step's standard streams, and the end of what it wrote to them.
+"""A step's standard streams, the end of what it wrote to them, and what a file refused.
 
 Most programs never look at what `printf` returns. The kernel tells nobody else of a failed write,
 so we ask for room ourselves whenever the file shows signs of one.
@@ -49,7 +49,7 @@ class WatchedOutput:
         return os.readlink(b"/proc/self/fd/%d" % self._fd)
 
     def check(self, size_limit: int, *, last: bool) -> None:
-        """`size_limit` is the job's `ulimit -f`."""
+        """Looks for refused output. `size_limit` is the job's `ulimit -f`."""
         if self.error is None:
             try:
                 self._check(size_limit, last)
@@ -125,7 +125,7 @@ class Streams:
         self.remark: str | None = None  # from jobwise, to go before the job's own stderr
 
     def open(self) -> tuple[int, int, int]:
-        """Called in the step's directory, with its umask. May raise NotYet or CannotLaunch."""
+        """Opens them, in the step's directory and umask. May raise NotYet or CannotLaunch."""
         return 0, 1, 2
 
     def started(self) -> None:
@@ -147,7 +147,7 @@ class Streams:
             self._watched.popitem()[0].close()
 
     def lost_output(self, size_limit: int, *, last: bool) -> LostOutput | None:
-        """Ask now and then while the step runs, since a disk may be full only for a while."""
+        """Any output that was refused. Ask now and then: a disk may be full only for a while."""
         for file, path in self._watched.items():
             file.check(size_limit, last=last)
             if file.error:
@@ -155,14 +155,14 @@ class Streams:
         return None
 
     def paths(self) -> set[str]:
-        """Of the files that receive output, as the kernel names them."""
+        """The paths of the files that receive output, as the kernel names them."""
         return {as_text(os.readlink(b"/proc/self/fd/%d" % file.fd)) for file in self.files()}
 
     def files(self) -> list[Written]:
         return self.written
 
     def tails(self, env: Mapping[bytes, bytes]) -> tuple[Output, ...]:
-        """`env` is the job's, which may name more signatures."""
+        """What is kept of each stream. `env` is the job's, which may name more signatures."""
         outputs = (kept_output(*file, env) for file in self.files())
         return tuple(output for output in outputs if output.tail)
 

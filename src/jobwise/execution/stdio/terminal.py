@@ -27,7 +27,7 @@ _MOST_LEFT = 64  # reads at the end, in case a process that we cannot stop goes 
 
 
 class JobTerminal:
-    """It runs in the keeper's loop, and never blocks that."""
+    """A job's own terminal. It runs in the keeper's loop, and never blocks that."""
 
     def __init__(
         self,
@@ -154,7 +154,7 @@ class JobTerminal:
 
 
 class TerminalStreams(LentStreams):
-    """Of the lent streams, stdin and those that are the user's terminal carry messages."""
+    """The streams of a job with a terminal. Stdin and the user's terminal carry messages."""
 
     def __init__(
         self,

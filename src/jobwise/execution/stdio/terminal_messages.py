@@ -25,7 +25,7 @@ class Resized(Value, frozen=True, tag=True):
 
 
 class TerminalOpened(Value, frozen=True, tag="Opened"):
-    """From now on, every key is the job's."""
+    """The job's terminal is open: from now on, every key is the job's."""
 
 
 class Shown(Value, frozen=True, tag=True):

@@ -76,7 +76,7 @@ class Leftovers:
         return self._readings is None or bool(self.working)
 
     def look(self, now: float) -> bool:
-        """False once there is nothing more worth waiting for."""
+        """Looks at the leftovers. False once nothing more is worth waiting for."""
         before, interval = self._readings, now - self._looked_at
         found = {pid: one for pid in tree.descendants() if (one := _read(pid))}
         self._readings, self._looked_at = found, now
@@ -134,7 +134,7 @@ class Leftovers:
 
 
 def names_of(pids: Iterable[int], known: tuple[str, ...] = ()) -> tuple[str, ...]:
-    """Names only: nothing has hidden the secrets in their arguments."""
+    """The processes' names, without arguments, in which no secret has been hidden."""
     names = (procfs.read(pid, "comm").decode(errors="replace").strip() for pid in pids)
     return tuple(dict.fromkeys(filter(None, (*known, *names))))[:MAX_NAMED]
 

@@ -4,8 +4,7 @@ Resident size is cheap to read, but counts a shared page once for each process. 
 processes are measured by their proportional size (PSS), which is dear and therefore read only
 when it is affordable or could decide a kill.
 
-That is its anonymous and its shared memory, each page once. Pages of ordinary files do not count,
-mapped or not.
+Anonymous and shared memory count, each page once. Pages of ordinary files, mapped or not, do not.
 """
 
 import os
@@ -40,7 +39,7 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 
 
 class Resident(NamedTuple):
-    """Cheap to read, but a page counts once for each process that has it."""
+    """Resident memory: cheap to read, but a page counts once for each process that has it."""
 
     anonymous: int
     shared: int
@@ -48,7 +47,7 @@ class Resident(NamedTuple):
 
 
 def resident_sizes(stats: Mapping[int, list[bytes]]) -> dict[int, Resident]:
-    """By process, from its `stat_fields`. One that lives in its parent's memory is left out."""
+    """Each process's resident size, but for one that lives in its parent's memory."""
     found = {}
     for pid, fields in stats.items():
         parent = int(fields[1])
@@ -59,7 +58,7 @@ def resident_sizes(stats: Mapping[int, list[bytes]]) -> dict[int, Resident]:
 
 
 def exact_size(pids: Iterable[int], files: MemoryFiles) -> int:
-    """Beside what is in `files`. Dear, as the kernel walks every page table.
+    """The memory in use beside `files`. Slow, as the kernel walks every page table.
 
     Read twice: when sharers exit during one pass, the later ones inherit their shares.
     """

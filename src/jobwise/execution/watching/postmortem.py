@@ -19,7 +19,7 @@ MAX_PROGRAMS = 4
 
 
 def is_clean(step: Step) -> bool:
-    """Nothing at all to explain: the usual case, which must stay cheap."""
+    """Whether there is nothing to explain: the usual case, which must stay cheap."""
     trace = step.trace
     if step.exit_code != 0 or step.stop or step.transfer_failure or trace.snapshots or trace.ends:
         return False

@@ -31,7 +31,7 @@ def ranks_here(trace: Trace, *, count_alive: bool) -> Ranks:
 
 
 def launchers_here() -> frozenset[int]:
-    """By their programs, since a script may have any name."""
+    """The MPI launchers that run here, known by their programs, as a script has any name."""
     programs = {pid: procfs.describe(pid).executable or "" for pid in tree.descendants()}
     return frozenset(
         pid for pid, path in programs.items() if _LAUNCHER.fullmatch(os.path.basename(path))
@@ -72,7 +72,7 @@ class StallWatch:
 
 
 def all_wait_in_mpi(steps: Iterable[Step], alive: Iterable[Ranks]) -> bool:
-    """In every round of samples. A rank of which there is none may be doing anything."""
+    """Whether every rank was in an MPI call in every sample. One with no sample was not."""
     waiting: set[int | None] = set()
     for step in steps:
         rounds = [

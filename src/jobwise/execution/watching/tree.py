@@ -18,7 +18,7 @@ def descendants() -> list[int]:
 
 
 def wants_signal(pid: int, number: int) -> bool:
-    """It handles it, or blocks it to wait for it, and not merely to pass it on."""
+    """Whether a process handles or awaits the signal, and not merely to pass it on."""
     lines = (line.partition(b":") for line in procfs.read(pid, "status").splitlines())
     masks = (int(bits, 16) for name, _, bits in lines if name in (b"SigCgt", b"SigBlk"))
     if not any(mask >> (number - 1) & 1 for mask in masks):

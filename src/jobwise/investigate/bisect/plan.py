@@ -58,7 +58,7 @@ class BisectPlan:
         return list(dict.fromkeys((self.job.cwd, self.shell.cwd)))
 
     def launch(self, mix: Mix, folder: bytes) -> Launch:
-        """`folder` is new, and takes the files that the run needs."""
+        """The launch for one mix. `folder` is new, and takes the files that the run needs."""
         shell, job = self.shell, self.job
         fresh = with_launcher_settings(
             {}, folder, [("localhost", _slots(self.evidence))], agent=None, crowded=False

@@ -17,7 +17,7 @@ MAX_FILES = 20_000
 
 
 def outermost(folders: list[bytes]) -> list[bytes]:
-    """Those to copy: a folder inside another comes with it."""
+    """The folders to copy: one that is inside another comes with it."""
     present = list(filter(os.path.isdir, folders))
     return [one for one in present if not any(one.startswith(other + b"/") for other in present)]
 

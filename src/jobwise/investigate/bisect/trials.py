@@ -49,7 +49,7 @@ class Bisection(Value, frozen=True):
 
 
 def bisect(plan: BisectPlan, *, scratch: bool, on_run: Callable[[Trial], None]) -> Bisection:
-    """Raises KeyboardInterrupt when a signal cancels a run, once its processes have gone."""
+    """Runs the search. A signal raises KeyboardInterrupt, once the run's processes have gone."""
     runs: list[Trial] = []
     refused: dict[str, None] = {}
 

@@ -32,7 +32,7 @@ def is_from_bundle(task: Evidence) -> bool:
 
 
 class Censor:
-    """Its `evidence` is the copy that may be sent."""
+    """Takes secrets and memory out of evidence. Its `evidence` is the copy that may be sent."""
 
     def __init__(
         self, evidence: Evidence | ArrayEvidence, secrets: Secrets, explanation: str | None = None
@@ -93,7 +93,7 @@ def _without_variables(stack: Stack) -> Stack:
 
 
 def without_values(explanation: str, *evidence: Evidence | ArrayEvidence) -> str:
-    """An explanation shows a variable as `name = value`, and may cut the value short."""
+    """The text without the values in `name = value`, which may have been cut short."""
     values: dict[str, set[str]] = {}
     for variable in _variables(evidence):
         values.setdefault(f"{one_line(variable.name)} = ", set()).add(one_line(variable.value))

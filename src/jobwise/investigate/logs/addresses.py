@@ -15,7 +15,7 @@ MOST_RESOLVED = 8  # stacks
 
 
 def with_source_lines(clues: tuple[Clue, ...], notes: list[str]) -> tuple[Clue, ...]:
-    """From the binaries that are at hand. What the user should know of those joins `notes`."""
+    """Adds lines to backtraces from the binaries at hand, and remarks on those to `notes`."""
     if sys.platform != "linux":
         return clues
     from jobwise.symbols.logged import resolve

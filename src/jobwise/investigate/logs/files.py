@@ -31,7 +31,7 @@ DAMAGED = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)  # raised as 
 
 
 class NotALog(InvalidRequest):
-    """A folder may hold such files beside its logs."""
+    """A file that is no log, as a folder may hold beside its logs."""
 
 
 def read_log(file: io.BufferedReader, name: str, library: Library) -> list[tuple[int, str]]:

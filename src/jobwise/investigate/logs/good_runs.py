@@ -20,7 +20,7 @@ _CLOCK_SKEW = 2.0  # between a node and its file server
 
 
 def with_good_run(knowledge: Knowledge, evidence: Evidence | ArrayEvidence) -> Knowledge:
-    """Unless the user has named one."""
+    """Adds a healthy run to compare with, unless the user has named one."""
     tasks = tasks_of(evidence)
     good = next((task.good_run for task in tasks if task.good_run), None)
     if good is None or knowledge.healthy or any(map(is_from_bundle, tasks)):
@@ -36,7 +36,7 @@ def with_good_run(knowledge: Knowledge, evidence: Evidence | ArrayEvidence) -> K
 
 
 def with_own_output(evidence: Evidence) -> Evidence:
-    """A job that runs or ends well costs its keeper no reading, so what it wrote is read now."""
+    """Reads now the output of a job that runs or ended well, as its keeper did not."""
     if (run := evidence.own_run) is None or is_from_bundle(evidence):
         return evidence
     from jobwise.execution.stdio.kept_output import kept_output

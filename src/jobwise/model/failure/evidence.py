@@ -213,7 +213,7 @@ class GoodRun(Value, frozen=True):
 
 
 class Evidence(Value, frozen=True):
-    """One attempt at one task. It holds secrets: show it through `Secrets.hide_in`."""
+    """All that is known of one attempt at one task. Show it only through `Secrets.hide_in`."""
 
     job: str | None = None  # "41" or "41.3"; None outside a pool
     folder: str | None = None  # the record's folder, for a job run by `record`

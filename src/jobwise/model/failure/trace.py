@@ -134,7 +134,7 @@ class Untraced(Value, frozen=True):
 
 
 class Trace(Value, frozen=True):
-    """Each part is in order of time and bounded in length."""
+    """What the recorder saw. Each part is in order of time and bounded in length."""
 
     snapshots: tuple[Snapshot, ...] = ()
     ends: tuple[ProcessEnd, ...] = ()

@@ -43,7 +43,7 @@ class LibraryFolder(Value, frozen=True, array_like=True):
 
 
 class Context(Value, frozen=True):
-    """Holds secrets, in `env`: it is stored for its owner alone and never shown as it is."""
+    """A process's surroundings. `env` holds secrets, so it is never shown as it is."""
 
     host: str = ""
     cwd: bytes = b""
@@ -72,12 +72,12 @@ class Context(Value, frozen=True):
 
     @property
     def uses_cuda(self) -> bool:
-        """One of its programs was built with CUDA. What a script loads later is not known here."""
+        """Whether one of its programs was built with CUDA. What a script loads is not known."""
         return any(program.uses_cuda for program in self.resolved_programs())
 
     @property
     def hides_gpus(self) -> bool:
-        """CUDA reads its list up to the first entry that names no card, such as -1."""
+        """Whether CUDA sees no card. It stops at the first entry that names none, such as -1."""
         listed = self.env.get(b"CUDA_VISIBLE_DEVICES", b"0").lstrip()
         return not (listed[:1].isdigit() or listed.startswith((b"GPU-", b"MIG-")))
 

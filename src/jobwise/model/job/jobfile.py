@@ -31,7 +31,7 @@ class JobFileError(InvalidRequest):
 
 
 class JobFile(Value, frozen=True):
-    """With errors, `spec` holds what could be read: it may be shown but never submitted."""
+    """A job file as read. With errors, `spec` may be shown but never submitted."""
 
     path: str
     spec: JobSpec

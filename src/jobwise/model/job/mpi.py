@@ -16,7 +16,7 @@ def family_of_library(name: str) -> Family | None:
 
 
 def family_of_launcher(env: Mapping[bytes, bytes]) -> Family | None:
-    """From a rank's variables. Slurm's `srun` also sets PMI_RANK, and serves both families."""
+    """The launcher's family, from a rank's variables. `srun` sets PMI_RANK, but serves both."""
     if b"OMPI_COMM_WORLD_RANK" in env:
         return "openmpi"
     return "hydra" if b"PMI_RANK" in env and b"MPI_LOCALRANKID" in env else None

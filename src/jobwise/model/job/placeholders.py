@@ -40,7 +40,7 @@ class InCode(Value, frozen=True):
 def filled(
     argv: Sequence[bytes], values: Mapping[bytes, bytes], in_code: Sequence[InCode]
 ) -> tuple[bytes, ...]:
-    """`values` are by placeholder."""
+    """The command with `values`, which are by placeholder, filled in."""
     places = {(each.word, each.start): each for each in in_code}
 
     def fill(number: int, word: bytes) -> bytes:

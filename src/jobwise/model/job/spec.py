@@ -46,7 +46,7 @@ class Batch(Value, frozen=True):
 
 
 class Condor(Value, frozen=True):
-    """Expressions are ClassAd text. Where `batches` is set, the rest describes the first task."""
+    """What only HTCondor asks for, as ClassAd text. With `batches`, the rest is of task 0."""
 
     batches: tuple[Batch, ...] = ()
     requirements: str | None = None
@@ -143,7 +143,7 @@ class Stamp(Value, frozen=True, array_like=True):
 
 
 class JobSpec(Value, frozen=True):
-    """In `argv`, `{index}`, `{item}` and the names in `grid` stand for an array task's own values.
+    """A job. In `argv`, `{index}`, `{item}` and the names in `grid` stand for a task's values.
 
     In `stdout` and `stderr`, `%j` is the job, `%a` the index and `%%` a percent sign. Relative
     paths start at `cwd`.

@@ -48,7 +48,7 @@ class Task(Value, frozen=True):
         return filled(spec.argv, self._placeholders(), spec.in_code)
 
     def filled(self, words: tuple[bytes, ...]) -> tuple[bytes, ...]:
-        """With its own values in place of their names."""
+        """The text with this task's values in place of their names."""
         return filled(words, self._placeholders(), ()) if self.spec.array else words
 
     def variables(self) -> dict[bytes, bytes]:
@@ -91,7 +91,7 @@ class Task(Value, frozen=True):
 
     @property
     def has_own_files(self) -> bool:
-        """False when other tasks of the array write to the same file."""
+        """Whether no other task of the array writes to the same file."""
         named = (
             path for path in (self.spec.stdout, self.spec.stderr) if path not in (None, DISCARD)
         )
@@ -152,7 +152,7 @@ def with_defaults(env: Variables, defaults: Variables) -> Variables:
 
 
 def defaults_in(env: Mapping[bytes, bytes]) -> set[bytes]:
-    """The names of those that nobody has changed since."""
+    """The names of jobwise's defaults that nobody has changed since."""
     entries = (entry.partition(b"=") for entry in env.get(_RECORD, b"").split())
     return {name for name, _, value in entries if env.get(name) == value}
 

@@ -6,7 +6,7 @@ from jobwise.model.pool.queue import Ending, Ruling, State
 
 
 class Started(Value, frozen=True, tag=True):
-    """Written before the command starts, so that a task without one has certainly not run."""
+    """A task is about to start. One without this entry has certainly not run."""
 
     position: int
     at: float
@@ -61,7 +61,7 @@ class Listening(Value, frozen=True, tag=True):
 
 
 class Progress(Value, frozen=True, tag=True):
-    """For a periodic policy to go by."""
+    """What a running task has used so far, for a periodic policy to go by."""
 
     position: int
     memory: int

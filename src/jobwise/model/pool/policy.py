@@ -51,7 +51,7 @@ class FairShare(Value, frozen=True):
 
 
 class Terms(Value, frozen=True):
-    """Of a user or a group. But for `max_time`, the limits are on all that runs at once."""
+    """A user's or a group's share and limits. All but `max_time` are on what runs at once."""
 
     priority: Weight = 0
     share: Annotated[float, Meta(ge=0.001, le=1e9)] | None = None
@@ -115,17 +115,17 @@ class Policy(Value, frozen=True):
     reservations: dict[str, Reservation] = {}
 
     def queue_of(self, job: Job) -> str:
-        """Job files bring the names of other clusters' queues, and must still run."""
+        """The queue of that name, or the default: job files name other clusters' queues."""
         return job.queue if job.queue and job.queue in self.queues else self.default_queue
 
     def group_of(self, owner: Credentials) -> str:
-        """On most systems each user's primary group is private, so the others count too."""
+        """The group with terms. A user's primary group is mostly private, so the others count."""
         if owner.group in self.groups:
             return owner.group
         return next((name for name in self.groups if name in owner.other_groups), owner.group)
 
     def charged(self, owner: Credentials) -> Credentials:
-        """As use is recorded: for one group."""
+        """The owner as use is recorded: with one group."""
         return Credentials(owner.uid, owner.user, self.group_of(owner))
 
 

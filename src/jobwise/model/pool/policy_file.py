@@ -32,7 +32,7 @@ class _Wrong(Exception):
 
 
 def read_policy(path: str | os.PathLike[str]) -> Policy:
-    """The default policy, where there is no such file."""
+    """Reads the policy file; the default policy where there is none."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_SIZE + 1)

@@ -245,7 +245,7 @@ class Job(msgspec.Struct, omit_defaults=True):
                     yield from run
 
     def follow_clock(self, step: float) -> None:
-        """So that it has waited and run for as long as before the clock was set."""
+        """Moves its times with a clock that was set, so that its durations stay the same."""
         self.submitted_at += step
         self.queued_at = self.queued_at and self.queued_at + step
         self.started_at = self.started_at and self.started_at + step
@@ -333,7 +333,7 @@ class Share(Value, frozen=True):
     card_part: int = 1000  # thousandths of each
 
     def has_only_rebooted(self, epoch: str) -> bool:
-        """The node still has its journals. An epoch is `BOOT/FOLDER`, each part an id."""
+        """Whether the node still has its journals. An epoch is `BOOT/FOLDER`, each an id."""
         folder = epoch.partition("/")[2]
         return bool(folder) and epoch != self.epoch and folder == self.epoch.partition("/")[2]
 
@@ -370,7 +370,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
 
     @classmethod
     def to_cancel(cls, lease: int, job: int, tasks: Iterable[int], stop: Stop) -> "Lease":
-        """Enough of one to make its keeper stop."""
+        """A lease with only enough in it to make its keeper stop."""
         cancelled = dict.fromkeys(tasks, stop)
         return cls(lease, job, (), list(cancelled), recalled=True, cancelled=cancelled)
 

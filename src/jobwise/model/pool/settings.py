@@ -62,7 +62,7 @@ class Home(Value, frozen=True):
 
     @property
     def is_shared(self) -> bool:
-        """Root serves it, for every user of the machine."""
+        """Whether root serves it, for every user of the machine."""
         try:
             return os.stat(self.shared_marker).st_uid == 0
         except OSError:
@@ -143,7 +143,7 @@ class Runtime(Value, frozen=True):
         return f"{self.node_folder(pool, node)}.lock"
 
     def node_folder(self, pool: str, node: str) -> str:
-        """Named for the pool, so that a pool made anew never reads its predecessor's journals."""
+        """A node's folder, named for the pool so that a new pool never reads old journals."""
         return f"{self.path}/{pool[:8]}{zlib.crc32(node.encode()):08x}"
 
 

@@ -93,7 +93,7 @@ class TaskRun(Value, frozen=True):
 
 
 class SurveyedJob(Value, frozen=True):
-    """Secret values are hidden. The streams are patterns, as in `JobSpec`."""
+    """A job for a listing, with secrets hidden. Streams are patterns, as in `JobSpec`."""
 
     id: int
     name: str

@@ -52,7 +52,7 @@ class Replay:
 
     @property
     def span(self) -> tuple[float, float]:
-        """From the first submission to the last end."""
+        """The time from the first submission to the last end."""
         return min(one.arrival.at for one in self.outcomes), max(one.ended for one in self.outcomes)
 
     @property

@@ -88,12 +88,12 @@ def _grade_of_last(word: str, before: str) -> Grade:
 
 
 def could_be_secret(value: str) -> bool:
-    """It is no switch, no placeholder and no file's name."""
+    """Whether a value is none of a switch, a placeholder and a file's name."""
     return not (_NO_VALUE.fullmatch(value) or _FILE.fullmatch(value))
 
 
 def looks_random(value: str) -> bool:
-    """As a generated key does, and `resnet50` or `layer1.weight` do not."""
+    """Whether a value looks like a generated key, as `resnet50` and `layer1.weight` do not."""
     if len(value) < 8 or not could_be_secret(value):
         return False
     for piece in _PIECE.findall(value):
@@ -106,7 +106,7 @@ def looks_random(value: str) -> bool:
 
 
 def is_secret_setting(name: str, value: str) -> bool:
-    """For an option, a parameter or a variable of the environment."""
+    """Whether an option, a parameter or a variable of the environment is a secret."""
     grade = grade_of(name)
     if grade == Grade.NONE:
         return False
@@ -119,6 +119,6 @@ def is_secret_setting(name: str, value: str) -> bool:
 
 
 def is_secret_in_program(name: str, value: str) -> bool:
-    """For a string that a program's variable holds."""
+    """Whether a string that a program's variable holds is a secret."""
     grade = grade_of(name)
     return could_be_secret(value) if grade == Grade.SURE else bool(grade) and looks_random(value)

@@ -93,7 +93,7 @@ _LONGEST_SEARCHED_AGAIN = 100
 
 
 def find_secrets(text: str) -> Iterator[Secret]:
-    """In no order, and some may overlap."""
+    """The secrets in a text, in no order. Some may overlap."""
     lines = _hinted_lines(text)
     if lines and "PRIVATE KEY" in text:
         yield from (Secret(*match.span(1)) for match in _PRIVATE_KEY.finditer(text))

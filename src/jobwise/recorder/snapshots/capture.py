@@ -96,7 +96,7 @@ class Snapshotter:
         delivery: Delivery | None = None,
         sample_round: int | None = None,
     ) -> None:
-        """`tids` starts with the thread that got the signal, if there was one."""
+        """Takes a snapshot. `tids` starts with the thread that got the signal, if one did."""
         at = delivery.at if delivery else time.time()
         asleep = {} if reason in ("fatal", "handled") else _not_to_be_stopped(tids)
         stopped = hold(tid for tid in tids if tid not in asleep)

@@ -24,7 +24,7 @@ class Sleeper(NamedTuple):
 
 
 def sleeper(tid: int) -> Sleeper | None:
-    """None if the thread is running, is in no system call or may not be read."""
+    """What a thread sleeps in; None if it runs, is in no system call or may not be read."""
     words = procfs.read(tid, "syscall").split()
     if len(words) != 9:
         return None

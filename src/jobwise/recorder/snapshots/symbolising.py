@@ -47,7 +47,7 @@ class SymbolJob(NamedTuple):
 
 
 class Symboliser:
-    """Every task is answered within twice TIME_LIMIT, provided that `advance` is called."""
+    """Runs symbol readers. Each answers within twice TIME_LIMIT, if `advance` is called."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self.env = env

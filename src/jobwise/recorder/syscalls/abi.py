@@ -9,7 +9,7 @@ CALL_SIZE = 2  # of the instruction that makes a system call
 
 
 class Abi(NamedTuple):
-    """Registers are given by their position in the kernel's NT_PRSTATUS set."""
+    """A system call convention. Registers go by their position in NT_PRSTATUS."""
 
     word: str  # as `struct` names a signed long
     register_count: int
@@ -83,7 +83,7 @@ class Syscall(NamedTuple):
 
 
 class Registers(NamedTuple):
-    """Those of a stopped thread, as unsigned numbers."""
+    """The registers of a stopped thread, as unsigned numbers."""
 
     abi: Abi
     values: tuple[int, ...]
@@ -117,11 +117,11 @@ class Registers(NamedTuple):
         return Registers(self.abi, tuple(values))
 
     def returning(self, result: int) -> "Registers":
-        """With the call over for good, so that no later stop takes it for an interrupted one."""
+        """The registers with the call over, so that no later stop takes it as interrupted."""
         return self.changed({self.abi.result: result, self.abi.number: -1})
 
     def calling(self, call: Syscall | None = None) -> "Registers":
-        """Back at the instruction that made the call, to make it again or to make another."""
+        """The registers back at the call's instruction, to make it again or to make another."""
         abi = self.abi
         changes = dict(zip(abi.arguments, call.arguments, strict=False)) if call else {}
         changes[abi.result] = abi.number_of(call.name) if call else self.values[abi.number]

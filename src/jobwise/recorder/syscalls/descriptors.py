@@ -35,7 +35,7 @@ class RawTerminal(NamedTuple):
 
 
 class Descriptor:
-    """Of a process that is not dumpable nothing can be learnt: `kind` is then None."""
+    """A file descriptor of a process. `kind` is None if the process is not dumpable."""
 
     def __init__(self, pid: int, tid: int, number: int) -> None:
         self._pid, self._tid, self._number = pid, tid, number & 0xFFFFFFFF

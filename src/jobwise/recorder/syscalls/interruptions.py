@@ -5,8 +5,8 @@ for an untraced thread. The thread then makes the call again, or what is left of
 through system-call stops until the call is complete or its first time-out has run out. A signal
 that the program does notice gets the call's result as it stands, as it would without us.
 
-Without them, a thread whose tracer died would take the count of the call's last part for that of
-the whole. They go in the unused end of the process's own copy of the vDSO.
+A few instructions in the unused end of the process's own vDSO, the trampoline, end such a call
+rightly even if the tracer dies. Else the thread would take the last part's count for the whole's.
 """
 
 import errno
@@ -95,7 +95,7 @@ class Unfinished:
 
 
 class Interruptions:
-    """Each `on_*` method returns the ptrace request that lets the thread go on."""
+    """Finishes interrupted calls. Each `on_*` returns the ptrace request to go on with."""
 
     def __init__(self) -> None:
         self.sleeps = Sleeps()
@@ -154,7 +154,7 @@ class Interruptions:
         return ptrace.CONT
 
     def on_job_control_stop(self, tid: int) -> None:
-        """This stop cuts a call short in a shell too, so SIGCONT must not finish it."""
+        """Ends the call, as this stop does in a shell too, so that SIGCONT does not finish it."""
         self.abandon(tid)
         registers = Registers.of(tid)
         if registers.is_in_call and registers.result not in _RESTARTS:
@@ -176,7 +176,7 @@ class Interruptions:
         self._owed.pop(tid, None)
 
     def wake_the_late(self) -> float | None:
-        """Return the next deadline."""
+        """Wakes the threads whose calls have timed out, and returns the next deadline."""
         for call in self.unfinished.values():
             if call.is_late and not call.was_woken:
                 call.was_woken = True
@@ -234,7 +234,7 @@ def _may_be_cut(registers: Registers) -> bool:
 
 
 def install(tid: int) -> int | None:
-    """Its address; None where there is no room, or the process's memory is closed to us."""
+    """Installs the trampoline and gives its address; None without room or access."""
     with Memory(tid) as memory:
         vdso = next((mapped for mapped in memory.mappings if mapped.path == "[vdso]"), None)
         if vdso is None:

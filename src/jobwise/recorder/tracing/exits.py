@@ -123,7 +123,7 @@ def _parsed(path: str | None, text: str, is_python: bool) -> ParsedScript:
 
 
 def caller_of(parent: int, command: bytes, streams: Sequence[FileTail]) -> Caller | None:
-    """`command` is empty if the process made no exec. `streams` have its last words."""
+    """The line that started a process. `command` is empty if it made no exec."""
     from jobwise.context.scripts.calls import best_calls
 
     started = procfs.stat_fields(parent)[19:20]

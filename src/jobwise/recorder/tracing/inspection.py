@@ -51,7 +51,7 @@ class ThreadStatus:
 
     @property
     def is_container_init(self) -> bool:
-        """The first process of a container gets only the signals that it handles, and faults."""
+        """Whether it is a container's first process, which gets only faults and handled signals."""
         return self.numbers(b"NStgid")[1:][-1:] == [1]
 
 
@@ -86,7 +86,7 @@ def _in_environment(data: bytes) -> tuple[int | None, tuple[str, ...]]:
 
 
 def worker_rank(env: dict[bytes, bytes]) -> int | None:
-    """As torchrun and its kin give it. RANK alone could mean anything."""
+    """The rank as torchrun and its kin give it. RANK alone could mean anything."""
     rank, size = env.get(b"RANK", b""), env.get(b"WORLD_SIZE", b"")
     return int(rank) if rank.isdigit() and len(rank) < 10 and size.isdigit() else None
 
@@ -129,7 +129,7 @@ class Memory:
             return b""
 
     def read_stack(self, address: int, size: int) -> bytes:
-        """Empty past the end of a stack.
+        """Reads stack memory; empty past the end of a stack.
 
         Reading there would make the kernel grow it, up to our limit instead of the job's, and so
         hide an overflow. The map is slow to read, and a page that is in memory needs no check.

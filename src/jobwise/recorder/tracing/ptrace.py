@@ -80,7 +80,7 @@ def signal_info(tid: int) -> SignalInfo:
 
 
 def registers(tid: int, machine: Machine) -> tuple[int, ...] | None:
-    """None for a thread that runs in another mode of the CPU, such as a 32-bit program."""
+    """A thread's registers; None in another mode of the CPU, as for a 32-bit program."""
     data = _register_set(tid, NT_PRSTATUS)
     if len(data) != 8 * machine.register_count:
         return None
@@ -102,7 +102,7 @@ def set_general_registers(tid: int, data: bytes) -> None:
 
 
 def write(tid: int, address: int, data: bytes) -> bool:
-    """Whole words, also to memory that the process itself may not write."""
+    """Writes whole words, also to memory that the process itself may not write."""
     words = enumerate(memoryview(data).cast("q"))
     return all(request(_POKETEXT, tid, address + 8 * n, word) == 0 for n, word in words)
 

@@ -53,7 +53,7 @@ class Tracer:
         self._finished = False
 
     def run(self) -> None:
-        """Returning is enough to detach: the kernel resumes the tracees of a tracer that exits."""
+        """The tracer's loop. Returning detaches: the kernel resumes an exited tracer's tracees."""
         while not self._finished:
             idle = self._handle_events()
             if self._finished:

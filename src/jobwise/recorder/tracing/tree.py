@@ -40,7 +40,7 @@ _RANK_MARKS = tuple(name + b"=" for name in (*procfs.RANK_VARIABLES, b"WORLD_SIZ
 
 
 class Traced:
-    """One process. Most end well, so all else starts as a default of the class."""
+    """One traced process. Most end well, so its other fields start as the class's defaults."""
 
     is_launch = False  # perhaps the keeper's child before its exec, which the keeper reports on
     command = b""  # of its first exec, as its parent named it; a wrapper may exec another
@@ -92,12 +92,12 @@ class Tree:
         return list(dict.fromkeys(self.by_thread.values()))
 
     def threads_of(self, process: Traced) -> list[int]:
-        """The leader first. Includes those so new that we have not seen their first stop."""
+        """A process's threads, the leader first, with those whose first stop is yet to come."""
         tids = process.threads | (threads_of(process.pid) - self.by_thread.keys())
         return sorted(tids, key=lambda tid: (tid != process.pid, tid))
 
     def look_at_files(self) -> None:
-        """Ever more rarely as a process ages, since a log is mostly opened early and stays so."""
+        """Notes its open files, ever more rarely as it ages: a log is mostly opened early."""
         now = time.time()
         due = (x for x in self.processes() if now - x.began > max(2 * x.looked_at, _FIRST_LOOK))
         for process in islice(due, MAX_LOOKED_AT):
@@ -263,7 +263,7 @@ class Tree:
         )
 
     def on_exit(self, process: Traced, tid: int) -> int:
-        """The last moment at which the process can be read, and before its peers can notice."""
+        """Handles the exit stop: the last chance to read a process, before its peers notice."""
         process.threads.discard(tid)
         failed = (status := ptrace.event_message(tid)) != 0
         if (failed and not process.leaving) or (process.is_rank and tid == process.pid):
@@ -281,7 +281,7 @@ class Tree:
         return ptrace.CONT
 
     def on_end(self, tid: int, how: int, status: int) -> None:
-        """The thread is a zombie, which its parent cannot see until we have reaped it."""
+        """Handles a thread that is a zombie, which its parent sees only once we have reaped it."""
         process = self.by_thread.pop(tid, None)
         if process is None:
             return

@@ -32,7 +32,7 @@ _NO_FILES = ("/dev/", "/proc/", "/sys/", "/memfd:")
 
 
 def open_for_writing(tid: int) -> dict[int, str]:
-    """By descriptor. It asks nothing of the files' own file systems."""
+    """The files open for writing, by descriptor. It asks nothing of their file systems."""
     found = {}
     for link, target in procfs.open_files(tid):
         path = os.fsdecode(target)
@@ -48,7 +48,7 @@ def _is_a_file(target: str) -> bool:
 
 
 def bytes_written(tid: int) -> int:
-    """By it and the children that it has waited for. Some kernels do not count."""
+    """The bytes written by it and by the children it waited for. Some kernels do not count."""
     words = procfs.read(tid, "io").split()
     return int(words[3]) if words else TAIL_SIZE
 
@@ -61,12 +61,12 @@ def error_stream(tid: int) -> str:
 
 
 def is_channel(target: str) -> bool:
-    """A pipe or a terminal, from which nothing can be read back."""
+    """Whether it is a pipe or a terminal, from which nothing can be read back."""
     return target.startswith(("pipe:", "socket:", "/dev/pts/"))
 
 
 def of_streams(tid: int, files: dict[int, str], stderr: str, count: int) -> Iterator[FileTail]:
-    """Earlier commands may have written there too, but not within the last `count` bytes."""
+    """The last `count` bytes of its streams, which no earlier command can have written."""
     streams = {files[fd]: fd for fd in (1, 2) if fd in files}
     for path, fd in streams.items():
         if info := procfs.read(tid, f"fdinfo/{fd}").split():
@@ -76,7 +76,7 @@ def of_streams(tid: int, files: dict[int, str], stderr: str, count: int) -> Iter
 
 
 def of_files(tid: int, paths: Iterable[str], kind: FileKind, count: int) -> list[FileTail]:
-    """The process has written `count` bytes in all. It may have a root of its own."""
+    """The ends of the files of a process that wrote `count` bytes. It may have its own root."""
     tails = (tail for path in paths for tail in _tail(f"/proc/{tid}/root{path}", path, kind, count))
     return list(islice(tails, MAX_FILES))
 
@@ -114,7 +114,7 @@ class ClosedFileSearch:
         self._allowance, self._at = FIRST_ALLOWANCE, time.monotonic()
 
     def changed(self, tid: int, argv: Sequence[str], since: float) -> list[str]:
-        """Those that its arguments name come first, and then the latest."""
+        """The files that have changed: those that its arguments name first, then the latest."""
         began = time.monotonic()
         self._allowance = min(self._allowance + SHARE * (began - self._at), FIRST_ALLOWANCE)
         self._at, found = began, []
@@ -133,7 +133,7 @@ def _changed(tid: int, argv: Sequence[str], since: float, deadline: float) -> li
     own_numbers = {int(number) for word in (cwd, *argv) for number in _NUMBER.findall(word)}
 
     def could_be_anothers(path: str) -> bool:
-        """Of run1.log and run2.log, only one with its own number is taken for its."""
+        """Whether a numbered log, such as run2.log, lacks this task's own number."""
         numbers = set(map(int, _NUMBER.findall(path)))
         return series[_NUMBER.sub("0", path)] > 1 and not numbers <= own_numbers
 

@@ -41,7 +41,7 @@ _EDGES = {
 
 
 class _Dial(NamedTuple):
-    """One thing that could be turned down."""
+    """One part of a request that could be made smaller."""
 
     amount: int
     fields: Callable[[int], dict[str, int]]
@@ -49,7 +49,7 @@ class _Dial(NamedTuple):
 
 
 def smaller_requests(wanted: Resources, works: Callable[[Resources], bool]) -> list[str]:
-    """As flags: each single change that works, or else one set of several."""
+    """Smaller requests, as flags: each single change that works, or else one set of several."""
 
     def works_with(settings: dict[_Dial, int]) -> bool:
         fields = (item for dial, n in settings.items() for item in dial.fields(n).items())
@@ -122,7 +122,7 @@ class Forecast:
         self._first_chance, _ = alone.earliest(alone.ask(job, self._wanted)) or (now, None)
 
     def explain(self, plain: Waiting) -> Waiting:
-        """`plain` is what can be said without looking at the queue."""
+        """Adds the forecast to `plain`, which is what can be said without looking at the queue."""
         ahead = list(islice(self._ahead(), MAX_JOBS_COUNTED + 1))
         waiting = self._obstacle(plain, ahead)
         if waiting.reason == "starting":

@@ -16,7 +16,7 @@ MAX_JOBS_NAMED = 8
 
 
 def shortage(state: State, job: Job, now: float) -> Waiting | None:
-    """What it lacks even with nobody ahead of it. None: there is room for it."""
+    """What a job lacks even with nobody ahead of it. None: there is room for it."""
     cluster, wanted, preferences = state.cluster, job.next_request, state.preferences(job)
     calendar = Calendar(state, now)
     ask = calendar.ask(job, wanted)

@@ -20,7 +20,7 @@ from jobwise.scheduler.scheduler import Scheduler
 def why_waiting(
     scheduler: Scheduler, job: Job, span: range, now: float | None = None
 ) -> Waiting | None:
-    """None when none of these tasks waits. With `now` it adds a forecast, which costs a pass."""
+    """Why these tasks wait, or None. With `now` it adds a forecast, which costs a pass."""
     if waiting := _why_not_ready(scheduler, job, span):
         return waiting
     if "pending" not in job.phases_in(span):
@@ -105,7 +105,7 @@ def _shortfall(wanted: Resources, offers: list[NodeOffer]) -> str:
 
 
 def is_settled(scheduler: Scheduler, job: Job, span: range) -> bool:
-    """These tasks have ended, or cannot go on until somebody acts."""
+    """Whether these tasks have ended, or cannot go on until somebody acts."""
     if _is_on_a_node(job, span):
         return False
     waiting = _why_not_ready(scheduler, job, span)

@@ -35,7 +35,7 @@ Outcome = Literal["started", "waits", "barred"]  # barred: more room would not h
 
 
 def schedule(state: State) -> float:
-    """Returns when to look again, should nothing happen before."""
+    """Starts what can start. Returns when to look again, should nothing happen before."""
     state.ends.revise(state.now)
     while state.ready and state.cluster.free_cpus:
         one = Pass(state, state.now)
@@ -74,7 +74,7 @@ class Pass:
         return max(soonest, self._now + SHORTEST_PAUSE)
 
     def run(self) -> bool:
-        """True if another pass might start more."""
+        """Makes one pass. True if another might start more."""
         self._serve_the_overdue()
         if self._rules.order != "none" or self._overdue_at > self._now:
             self._serve_by_priority()
@@ -91,7 +91,7 @@ class Pass:
             self.calendar.unbook(promise)
 
     def limit_in_the_way(self, job: Job, needs: Amounts) -> Breach | None:
-        """A job that waits at a limit is not overtaken there, or small jobs could starve it."""
+        """The limit that blocks a job. It is not overtaken there, or small jobs could starve it."""
         if breach := self._state.quotas.breach(job, needs):
             return breach
         holders = [holder for holder, _ in terms_for(self._state.policy, job)]

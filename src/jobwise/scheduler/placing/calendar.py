@@ -111,7 +111,7 @@ class Calendar:
         return claims
 
     def lacks_only_room(self, ask: Ask) -> bool:
-        """It could start now if the nodes were empty. Else a promise would be wasted on it."""
+        """Whether it could start now on empty nodes. If not, a promise would be wasted on it."""
         survey = self._survey
         if not survey.plan_when_empty(ask.job, ask.wanted, ask.preferences, as_it_is=True):
             return False
@@ -198,7 +198,7 @@ class Calendar:
         }
 
     def awaited(self, claims: Iterable[Claim], start: float) -> set[int]:
-        """The leases on those nodes that are to have ended by then."""
+        """The leases on those nodes that are expected to have ended by then."""
         nodes, ends = self._cluster.nodes, self._state.ends.of
         return {
             lease

@@ -61,7 +61,7 @@ class Node:
 
     @property
     def foreign_cards(self) -> frozenset[str]:
-        """In use from outside the pool."""
+        """The cards that are in use from outside the pool."""
         return self._foreign_cards
 
     @foreign_cards.setter
@@ -217,7 +217,7 @@ class Capacity(NamedTuple):
 
 
 class ClusterSurvey:
-    """What holds until a node comes, goes or changes, whatever runs meanwhile."""
+    """Facts about the cluster that hold until a node comes, goes or changes."""
 
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self._cluster, self._policy = cluster, policy
@@ -261,7 +261,7 @@ class ClusterSurvey:
     def plan_when_empty(
         self, job: Job, wanted: Resources, preferences: Preferences, *, as_it_is: bool = False
     ) -> list[Claim] | None:
-        """On all the known nodes and those that sites could add; `as_it_is`, on those now up."""
+        """A placement on empty nodes, with those that sites could add unless `as_it_is`."""
         pilot_kinds = [
             name
             for name, kind in self._cluster.pilot_kinds.items()
@@ -283,7 +283,7 @@ class ClusterSurvey:
         return claims
 
     def could_fit(self, job: Job, wanted: Resources, preferences: Preferences) -> bool:
-        """True while no node is known, as one may yet join."""
+        """Whether some nodes could ever hold it. True while none is known, as one may yet join."""
         is_unknown = not (self.offers or self._cluster.pilot_kinds)
         return is_unknown or self.plan_when_empty(job, wanted, preferences) is not None
 

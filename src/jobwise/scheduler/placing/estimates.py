@@ -52,7 +52,7 @@ class Estimates:
 
     @property
     def longest_run(self) -> float:
-        """Of late. It is the pool's own scale of time, be that seconds or days."""
+        """The longest recent run: the pool's own scale of time, be that seconds or days."""
         return self._records[0][0] if self._records else 0
 
     def habits(self, uid: int) -> Habits:
@@ -89,7 +89,7 @@ class Ends:
             self.guessed.pop(lease, None)
 
     def revise(self, now: float) -> None:
-        """One that has outlived its guess is given as long again."""
+        """Gives each lease that has outlived its estimate as long again."""
         for _, lease in self.in_order[: bisect_left(self.in_order, (now, float("inf")))]:
             if (began := self.guessed.get(lease)) is not None:
                 self.discard(lease)

@@ -49,7 +49,7 @@ class Room(NamedTuple):
         )
 
     def after(self, share: Share) -> "Room":
-        """Once that share has been given back."""
+        """The room once that share has been given back."""
         return Room(
             self.name,
             self.cpus + len(share.slots),

@@ -76,7 +76,7 @@ class Fairness:
         return cpus + gpus * self._policy.fair_share.gpu
 
     def change_rate(self, party: Party, change: float, at: float) -> None:
-        """`at` may be in the past, for a lease that was running before a restart."""
+        """Changes the CPUs in use. `at` may be past, for a lease from before a restart."""
         self._meter(party).change_rate(change, at, self._policy.fair_share.half_life)
         for whose in (party.owner.uid, None):
             self._lately.setdefault(whose, _Meter()).change_rate(change, at, self._short_half_life)
@@ -85,7 +85,7 @@ class Fairness:
         self._short_half_life = max(2 * longest_run, SHORTEST_HALF_LIFE)
 
     def part_had_lately(self, uid: int, at: float) -> float:
-        """Of all the pool's use during its last few runs."""
+        """Its part of all the pool's use during the last few runs."""
         own, whole = (
             self._lately.get(whose, _Meter()).read(at, self._short_half_life)
             for whose in (uid, None)

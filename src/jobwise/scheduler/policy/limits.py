@@ -81,7 +81,7 @@ def terms_for(policy: Policy, job: Job) -> Iterator[tuple[Holder, Terms]]:
 
 
 def default_time(policy: Policy, job: Job) -> float | None:
-    """Without one, leaving out a time limit would be a way around `max_time`."""
+    """The limit for a job that asks for none, or that would be a way around `max_time`."""
     queue = policy.queues.get(policy.queue_of(job), Queue())
     times = [queue.default_time, *(terms.max_time for _, terms in terms_for(policy, job))]
     return min(filter(None, times), default=None)
@@ -129,7 +129,7 @@ class Quotas:
             in_use.amounts[-1] = len(in_use.nodes)
 
     def breach(self, job: Job, needs: Amounts, nodes: Sequence[str] = ()) -> Breach | None:
-        """Until `nodes` are known, it is taken to share those that its owner has already."""
+        """The limit that it would pass. Without `nodes`, it is taken to share its owner's."""
         for holder, terms in terms_for(self._policy, job):
             in_use = self._in_use.get(holder) or _InUse()
             more = needs._replace(nodes=sum(node not in in_use.nodes for node in nodes))

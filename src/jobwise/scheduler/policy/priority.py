@@ -1,7 +1,7 @@
 """The order in which waiting jobs deserve to start. docs/policy.md gives the formula.
 
-Such jobs do not age while their owner has more than a fair share. They have their age back whenever
-the owner is getting less, so a flood is slowed and never starved.
+A flood is so many jobs that, served by age, they would keep everybody else out. They do not age
+while their owner has more than a fair share, and otherwise do, so they are slowed but not starved.
 """
 
 import math
@@ -30,7 +30,7 @@ MANY_TASKS, FEWER_TASKS, SEVERAL_ROUNDS, BRIEF_PART = 100, 20, 5, 0.5
 
 
 class Precedence(NamedTuple):
-    """Sorts with the foremost first."""
+    """A job's place in the order of starting. It sorts with the foremost first."""
 
     demerit: float  # priority, negated
     place: int
@@ -69,7 +69,7 @@ class Ranking:
         ] = {}  # by uid: the best, and the worst
 
     def of_all(self, kinds: Iterable[Kind]) -> list[Precedence]:
-        """Of the first job of each."""
+        """The precedence of the first job in each list."""
         ranks = [self._unmoved(kind, kind.jobs[0]) for kind in kinds]
         for uid in {rank.kind.traits.party.owner.uid for rank in ranks if rank.place}:
             own = [rank for rank in ranks if rank.kind.traits.party.owner.uid == uid]

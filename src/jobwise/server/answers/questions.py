@@ -279,7 +279,7 @@ class Questions:
 
 
 def usage_between(pool: PoolState, since: float, until: float) -> tuple[Charge, ...]:
-    """Attempts are charged when they end, so those that still run are added."""
+    """The use in a period. Attempts are charged when they end, so running ones are added."""
     charges, scheduler = pool.store.usage.between(since, until), pool.scheduler
     for lease in scheduler.leases.by_id.values():
         job, end = scheduler.jobs[lease.job], min(until, time.time())

@@ -38,7 +38,7 @@ class Alike:
 def shared_values(
     grid: Grid, groups: Sequence[Alike], completed: Sequence[range], hide: Callable[[str], str]
 ) -> tuple[SharedValue, ...]:
-    """A value says something only if tasks with another have completed."""
+    """The values that failed tasks share, where tasks with another value have completed."""
     if (failed := sum(group.count for group in groups)) < 2:
         return ()
     found, total = [], sum(map(len, completed))

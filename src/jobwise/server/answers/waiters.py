@@ -46,7 +46,7 @@ class Waiters:
         )
 
     def due(self, unlogged: Collection[int]) -> Iterator[tuple[Connection, WaitProgress]]:
-        """A job is not over for its owner until its event log says so, and its owner is told."""
+        """The waits that are over. A job counts once its event log and its hook have told."""
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.connection.open:

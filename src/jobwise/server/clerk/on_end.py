@@ -24,7 +24,7 @@ _WRAPPER = b'echo started >&2; /bin/sh -c "$1" 2>&1; exit $?'
 
 
 def run_once(end: Announce, folder: bytes) -> None:
-    """`folder` is for this end of this job alone."""
+    """Runs the command, unless it has run. `folder` is for this end of this job alone."""
     with open(os.path.join(folder, b"started"), "ab") as marker:
         # Before the lock, since `why` may have to wait for a new server, which asks again.
         explanation = _explanation(end)

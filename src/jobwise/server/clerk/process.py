@@ -27,7 +27,7 @@ from jobwise.transport.framing import Channel
 
 
 class Clerk:
-    """Each call has a thread, so that one slow disk holds up nothing else."""
+    """Answers the server's calls, each in a thread, so that a slow disk holds up no other."""
 
     def __init__(self, server: Channel[RoutedCall], spools: bytes) -> None:
         self._server, self._spools = server, spools

@@ -9,7 +9,7 @@ Result = tuple[int | None, Callable[[], None]]  # with the job to hold, should i
 
 
 class Duty:
-    """It acts only on what is committed, and changes state only through `results`."""
+    """Base class for duties. They act on what is committed, and change state via `results`."""
 
     def __init__(self) -> None:
         self.results: list[Result] = []  # for the next commit
@@ -21,19 +21,19 @@ class Duty:
 
     @property
     def is_in_the_middle(self) -> bool:
-        """Even a server that was told to stop waits for this."""
+        """Whether even a server that was told to stop must wait for it."""
         return bool(self.results)
 
     @property
     def needs_the_server(self) -> bool:
-        """An idle server stays for this."""
+        """Whether an idle server must stay for it."""
         return False
 
     def note(self, effects: Effects) -> None:
-        """They have been committed."""
+        """Takes in effects that have been committed."""
 
     def reset(self) -> None:
-        """The results so far were not committed."""
+        """Forgets the results so far, which were not committed."""
 
     def send(self) -> None:
         """Ask the clerks for whatever is due."""

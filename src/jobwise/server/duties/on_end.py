@@ -33,7 +33,7 @@ class OnEndDuty(Duty):
 
     @property
     def needs_the_server(self) -> bool:
-        """A job at a site ends unseen unless somebody looks."""
+        """Whether a hook waits on a job at a site, which ends unseen unless somebody looks."""
         leases = self._pool.scheduler.leases
         return any(leases.of(job) for job in self._pool.to_announce)
 

@@ -89,7 +89,7 @@ class PilotDuty(Duty):
         self._load_sites()
 
     def remove(self, uid: int, name: str) -> None:
-        """Its pilots finish what they are running."""
+        """Removes a site. Its pilots finish what they are running."""
         if (uid, name) not in self._entries:
             raise InvalidRequest(f"There is no site named {name}.", "`jobwise site list` has them.")
         self._tables.remove(uid, name)
@@ -109,7 +109,7 @@ class PilotDuty(Duty):
         return tuple(found)
 
     def notes(self, uid: int) -> tuple[str, ...]:
-        """For a job of that user's that waits."""
+        """What to say of pilots to a waiting job of that user's."""
         notes = []
         for status in self.statuses(uid):
             name, size = status.site.name, status.site.pilots

@@ -58,7 +58,7 @@ class SiteDuty(Duty):
 
     @property
     def needs_the_server(self) -> bool:
-        """For as long as something is yet to be done at a site, or waits here for a job there."""
+        """Whether something is yet to be done at a site, or waits here for a job there."""
         scheduler = self._pool.scheduler
         leases = [lease for key in self._rounds for lease in self._leases(key)]
         if any(not one.receipt or one.cancelled.keys() & one.tasks for one in leases):
@@ -70,7 +70,7 @@ class SiteDuty(Duty):
         )
 
     def is_stale(self, uid: int, asked_at: float) -> bool:
-        """If that user's news of a site is too old for a question, this sends for more."""
+        """Whether that user's news of a site is too old for a question. If so, asks for more."""
         stale = [
             one
             for (owner, _), one in self._rounds.items()

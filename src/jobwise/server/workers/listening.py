@@ -57,7 +57,7 @@ class Listener:
             ) from error
 
     def invite(self, pilot: str) -> Invitation:
-        """The same each time, so that a pilot can rejoin the next server."""
+        """A pilot's invitation: the same each time, so that it can rejoin the next server."""
         keys = Keys.from_seed(self._secret + f"pilot {pilot}".encode())
         self._hub.admit(keys, pilot)
         return replace(self._invitation, key=keys.spoke_secret)

@@ -57,14 +57,14 @@ class LocalWorker:
             time.sleep(0.005)
 
     def await_lock(self) -> None:
-        """After a clean-up. Until the worker has its lock again, a second could be started."""
+        """Waits for the worker to lock again after a clean-up, or a second could be started."""
         deadline = time.monotonic() + LOCK_PATIENCE
         path = self._runtime.worker_lock(self._pool, self.offer.name)
         while not is_locked(path) and time.monotonic() < deadline:
             time.sleep(0.02)
 
     def abandon_start(self) -> None:
-        """For a worker that has not joined yet, and so cannot be told to leave."""
+        """Ends a worker that has not joined yet, and so cannot be told to leave."""
         if self._process:
             self._process.terminate()
 

@@ -94,7 +94,7 @@ class Nodes:
         self.restore()
 
     def offer_cpus_of(self, submitter: Context) -> None:
-        """A server that started on demand is not confined to the CPUs of whatever started it."""
+        """Widens the offer of a server that started on demand to another submitter's CPUs."""
         own = os.sched_getaffinity(0)
         if self.settings.idle_seconds is not None and not own.issuperset(submitter.cpus):
             with contextlib.suppress(OSError):
@@ -103,7 +103,7 @@ class Nodes:
                 self.configure(self.settings)
 
     def listen(self, address: tuple[str, int]) -> Listener:
-        """There, unless it listens already."""
+        """Listens at that address, unless it listens already."""
         if not self.listening:
             self.listening = Listener(self._hub, self._home, self._pool_id, *address)
             self.settings = replace(self.settings, listen=address)
@@ -141,7 +141,7 @@ class Nodes:
         return joined.hello.offer.name if joined and joined.peer == peer else None
 
     def may_act_for(self, node: str | None, user: User | None) -> bool:
-        """A pilot, and a worker that root did not start, speak for one user alone."""
+        """Whether a node may run that user's jobs. Only root's workers serve more than one."""
         joined = self.joined.get(node or "")
         if joined is None or (self._pool.is_shared and user is None):
             return False
@@ -202,7 +202,7 @@ class Nodes:
             raise InvalidRequest(f"{name} is out of reach.", "`jobwise worker stop` removes it.")
 
     def dismiss(self, name: str) -> None:
-        """For a pilot that is idle."""
+        """Tells an idle pilot to leave."""
         if joined := self.joined.get(name):
             self._pool.scheduler.cluster.node(name).draining = True
             self._hub.send(joined.peer, orders.Drain(then_leave=True))
@@ -215,7 +215,7 @@ class Nodes:
             self._remove(name, reason)
 
     def send(self, orders: Iterable[tuple[str, FromServer]]) -> None:
-        """An order for a node that is out of reach is dropped, and made again when it joins."""
+        """Sends orders. One for a node out of reach is dropped, and made again when it joins."""
         for node, order in orders:
             if isinstance(order, Assign):
                 order = replace(order, lost_after=self.settings.lost_after)
@@ -232,7 +232,7 @@ class Nodes:
         self._hub.broadcast(orders.Rejoin())
 
     def close(self) -> None:
-        """Workers on other machines stay, for the next server."""
+        """Closes. Workers on other machines stay, for the next server."""
         if self.local_pid is None:
             self.local.abandon_start()
         for joined in self.joined.values():
@@ -242,7 +242,7 @@ class Nodes:
         self.local.await_exit()
 
     def hand_over(self) -> None:
-        """All workers stay, for the next server."""
+        """Closes, and leaves all workers for the next server."""
         self._hub.close()
         if self.local_pid:
             self.local.await_lock()

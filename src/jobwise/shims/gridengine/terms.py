@@ -17,7 +17,7 @@ VERSION = "SGE 8.1.9"
 def find(
     call: Call, words: Iterable[str], since: float | None = None, tasks: str = ""
 ) -> list[tuple[Target, list[Row]]]:
-    """Each word is a list of 12, 12.3, 12.1-9:2, or patterns of names, whose `job` is then 0."""
+    """The targets in lists of 12, 12.3, 12.1-9:2, or patterns of names, whose `job` is 0."""
     found = []
     for word in filter(None, ",".join(words).split(",")):
         if match := re.fullmatch(r"([0-9]{1,18})(?:\.([-0-9:]+))?", word):

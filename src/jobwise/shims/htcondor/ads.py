@@ -81,7 +81,7 @@ def slot(row: Row) -> str | None:
 
 
 def evaluate(expressions: Sequence[str], ads: Sequence[Attributes]) -> list[list[Scalar]]:
-    """Plain names need no process of HTCondor's library."""
+    """Evaluates expressions on ads. Plain names need no process of HTCondor's library."""
     if all(re.fullmatch(r"(?i)(?!true$|false$)[a-z_]\w*", text) for text in expressions):
         lowered = ({name.lower(): value for name, value in ad.items()} for ad in ads)
         return [[ad.get(text.lower()) for text in expressions] for ad in lowered]
@@ -101,7 +101,7 @@ def _text(value: Scalar, *, quoted: bool = False) -> str:
 
 
 def print_formatted(flags: Flags, given: Iterable[Attributes]) -> bool:
-    """False if no flag asks for a format."""
+    """Prints ads in the format that a flag asks for. False if none does."""
     if not any(name in flags for name in ("-json", "-long", "-autoformat", "-format")):
         return False
     ads = list(given)

@@ -13,7 +13,7 @@ _APART = "\0"  # joins the words of a flag that takes any number
 
 
 def parse(call: Call, options: Table) -> Flags:
-    """Of the flags that a word could be the start of, the first in the table is meant."""
+    """Parses flags. A word that could be the start of several means the first in the table."""
     words, rest = [], call.words[::-1]
     while rest:
         word = rest.pop()
@@ -47,7 +47,7 @@ class Restriction(NamedTuple):
 
 
 def restriction(operands: list[str]) -> Restriction:
-    """Each is a cluster, a cluster.process or a user."""
+    """The jobs that the words choose. Each is a cluster, a cluster.process or a user."""
     found = Restriction([], [])
     for word in operands:
         if match := re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,18})?)?", word):

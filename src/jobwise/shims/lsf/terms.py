@@ -14,7 +14,7 @@ STATES = {"pending": "PEND", "held": "PSUSP", "running": "RUN", "completed": "DO
 
 
 def target(word: str) -> Target:
-    """12, 12[3] or 12[1-5]."""
+    """Parses 12, 12[3] or 12[1-5]."""
     match = re.fullmatch(r"([0-9]{1,18})(?:\[([-0-9:,]+)\])?", word)
     if not match:
         raise Exit(FAILURE, f"{word}: Illegal job ID.")
@@ -45,14 +45,14 @@ def _name_and_tasks(flags: Flags) -> tuple[str, Array | None]:
 
 
 def chosen_rows(call: Call, flags: Flags, since: float | None = None) -> list[Row]:
-    """Where no id is given."""
+    """The rows that the flags choose, where no id is given."""
     _, tasks = _name_and_tasks(flags)
     rows = (row for job in survey(call.pool, since=since) for row in rows_of(job, tasks))
     return [row for row in rows if is_chosen(call, flags, row, by_id=False)]
 
 
 def is_chosen(call: Call, flags: Flags, row: Row, *, by_id: bool) -> bool:
-    """By -u, -q, -m, -P and -J."""
+    """Whether a row meets -u, -q, -m, -P and -J."""
     user = flags.last("-u", "all" if by_id else call.user)
     pattern, _ = _name_and_tasks(flags)
     return (

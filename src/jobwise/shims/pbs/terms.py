@@ -14,7 +14,7 @@ DELETED = 265  # as the Exit_status of a job
 
 
 def target(word: str) -> Target:
-    """12, 12.server, 12[] or 12[3].server."""
+    """Parses 12, 12.server, 12[] or 12[3].server."""
     match = re.fullmatch(r"([0-9]{1,18})(?:\[([-0-9:,]*)\])?(?:[.@].*)?", word)
     if not match:
         raise InvalidRequest(f"illegally formed job identifier: {word}")

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class RowFilter(NamedTuple):
-    """A list that is empty lets every row through."""
+    """Chooses rows. A list that is empty lets every row through."""
 
     states: set[str]
     users: list[str]
@@ -80,7 +80,7 @@ def parse_short(fields: Sequence[Field[T]], layout: str) -> tuple[str, list[Colu
 
 
 def parse_long(fields: Sequence[Field[T]], layout: str) -> tuple[str, list[Column[T]]]:
-    """The same, of a format like `JobID:.18,Name`."""
+    """As `parse_short`, for a format like `JobID:.18,Name`."""
     known = {name: field for field in fields for name in field.names.split()}
     columns = []
     for name, colon, dot, width, rest in re.findall(
@@ -110,7 +110,7 @@ def print_table(layout: tuple[str, list[Column[T]]], items: Iterable[T], *, head
 
 
 def sort(fields: Sequence[Field[T]], items: list[T], keys: Sequence[str]) -> None:
-    """By letters like `P,-t`. Digits count as numbers."""
+    """Sorts by letters like `P,-t`. Digits count as numbers."""
 
     def order(value: object) -> list[object]:
         parts = re.split("([0-9]+)", str(value))

@@ -29,7 +29,7 @@ class StepTask(NamedTuple):
 
 
 class StepNode(NamedTuple):
-    """Its CPUs and GPUs are their bytes in the file."""
+    """A node of the job. Each of its CPUs and GPUs is a byte in the file of locks."""
 
     name: str
     cpus: list[int]
@@ -45,7 +45,7 @@ class JobResources(NamedTuple):
 
     @classmethod
     def of(cls, env: dict[str, str]) -> "JobResources | None":
-        """A job of another dialect has only jobwise's own variables, as has one of Snakemake."""
+        """Reads them from Slurm's variables or, as under Snakemake, from jobwise's own."""
         if not (names := env.get("JOBWISE_NODES")):
             return None
         hosts, ranks = names.split(","), int(env["JOBWISE_RANKS"])

@@ -22,7 +22,7 @@ _OPEN_MPI_TAG = re.compile(rb"^\[[^\]]*,([0-9]+)\]<std(?:out|err)>: ?")
 
 
 def launcher_for(step: RunningStep, kind: str) -> bytes | None:
-    """The program may be behind another, as in `srun time ./solver`. `kind` is that of --mpi."""
+    """The `mpirun` for a program, even in `srun time ./solver`. `kind` is that of --mpi."""
     if kind == "none" or any(map(_LAUNCHER.fullmatch, step.argv)):
         return None
     here = os.getcwdb()

@@ -61,7 +61,7 @@ class TaskProcess:
 
 @dataclass
 class _Stream:
-    """Whole lines, so that those of two tasks never mix."""
+    """Passes on a task's output in whole lines, so that those of two tasks never mix."""
 
     target: int
     label: Callable[[bytes], bytes] | None
@@ -223,7 +223,7 @@ def _spawn(
 
 
 def find_program(name: bytes, env: dict[bytes, bytes]) -> bytes | None:
-    """Slurm also looks in the current directory."""
+    """Finds a program on PATH or, as Slurm does, in the current directory."""
     here = os.getcwdb()
     return find_command(name, here, env) or find_command(name, here, {b"PATH": here})
 
@@ -233,7 +233,7 @@ def own_variables(task: StepTask) -> dict[str, int]:
 
 
 def shell_setup(task: StepTask) -> str:
-    """For a shell on the task's node, which alone knows the names of its cards."""
+    """Shell code for the task's node, which alone knows the names of its cards."""
     line = "export " + " ".join(f"{name}={value}" for name, value in own_variables(task).items())
     if task.gpus:
         places = ",".join(str(card + 1) for card in task.gpus)

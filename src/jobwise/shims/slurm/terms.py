@@ -53,7 +53,7 @@ _DEPENDENCIES = {"completed": "afterok", "ended": "afterany", "failed": "afterno
 
 
 def targets(words: Iterable[str], complaint: str = "Invalid job id: {}") -> list[Target]:
-    """12, 12_3, 12_[1-5,9] or a task's own number. A step, as in 12.batch, stands for its job."""
+    """Parses 12, 12_3, 12_[1-5,9] or a task's number. A step, as 12.batch, means its job."""
     found = []
     for word in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", ",".join(words)):
         match = re.fullmatch(r"([0-9]{1,18})(?:_(?:\*|([0-9]+)|\[(.+)\]))?(?:\.\w+)?", word)

@@ -87,7 +87,7 @@ def _losses(spec: JobSpec, dialect: Dialect) -> list[str]:
 
 
 def plain_name(name: str) -> str:
-    """One that every scheduler takes."""
+    """A job's name in a form that every scheduler takes."""
     plain = re.sub(r"[^A-Za-z0-9_.+-]", "_", name)[:200]
     is_fit = plain[:1].isalpha() and plain.lower() not in ("none", "all", "template")
     return plain if is_fit else f"job_{plain}"

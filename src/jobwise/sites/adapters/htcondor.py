@@ -94,7 +94,7 @@ class HtCondor(adapter.Adapter):
         )
 
     def take_back(self, receipt: str, indices: Sequence[int]) -> None:
-        """Only those that have not started, which the queue alone can tell without a race."""
+        """Withdraws tasks that have not started, which only the queue can tell without a race."""
         unstarted = f"NumJobStarts == 0 && (JobStatus == {_IDLE} || JobStatus == {_HELD})"
         for batch in adapter.in_batches(list(map(str, indices))):
             which = f"ClusterId == {receipt} && {_among('ProcId', batch)} && {unstarted}"

@@ -68,7 +68,7 @@ def explain_clue(case: Case, clue: Clue, who: str, snapshot: Snapshot | None = N
 
 
 def without_gpu(clue: Clue) -> Finding:
-    """Before a crash. CUDA has the same words for a driver that is too old and for none at all."""
+    """The finding for a missing GPU. CUDA words a missing and an old driver alike."""
     return Finding(
         Cause.GPU_UNAVAILABLE,
         "it could not use a GPU, and probably went on with what the failed CUDA call left unset",
@@ -141,7 +141,7 @@ def _setup(case: Case, clue: Clue, who: str) -> Finding | None:  # noqa: C901
 
 
 def under_its_root(case: Case, finding: Finding, clues: Sequence[Clue]) -> Finding:
-    """What a failed `module load` or `conda activate` would have provided is then missing."""
+    """Puts a failed `module load` or `conda activate` ahead of what was then missing."""
     if finding.cause not in _FOLLOW_FROM_SETUP and not finding.is_a_syntax_error:
         return finding
     for clue in clues:

@@ -22,13 +22,13 @@ class FailedCommands:
             self._children.setdefault(end.process.parent, []).append(end)
 
     def of_the_job(self) -> Chain:
-        """Empty unless its own command exited with an error, and was recorded."""
+        """The job's failed commands. Empty unless it was recorded and exited with an error."""
         pid = self._case.step.pid
         main = next((end for end in reversed(self._failed) if end.process.pid == pid), None)
         return self._chain(main) if main and main.exit_code else []
 
     def gone_past(self) -> Iterator[Chain]:
-        """Those that a user's script ran as if they could not fail, the first first."""
+        """The failed commands that a user's script did not check, in order."""
         passed_up = {id(child) for end in self._failed if (child := self._reason_for(end))}
         for end in self._failed:
             is_own = end.exit_code and end.at < self._case.interrupted_at

@@ -25,7 +25,7 @@ def exited(case: Case) -> Finding:
 
 
 def explained(case: Case, culprit: ProcessEnd | None, *, is_own: bool = False) -> Finding:
-    """`is_own`: the case's clues are all from the culprit's own words."""
+    """The finding that the output bears out. `is_own`: all clues are the culprit's words."""
     case = case.where(culprit.process if culprit else None)
     status = culprit.exit_code if culprit and culprit.process.rank is not None else None
     witness = RecordWitness(case, status or case.step.exit_code or 0, culprit, is_own)
@@ -56,7 +56,7 @@ def explained(case: Case, culprit: ProcessEnd | None, *, is_own: bool = False) -
 
 
 def mpi_gave_up(case: Case) -> bool:
-    """MPICH then kills every rank, the one that asked for it too."""
+    """The finding when MPI itself gave up. MPICH then kills every rank, the caller too."""
     return bool(case.step.exit_code or case.stalled) and any(
         clue.cause in (Cause.MPI_ABORT, Cause.MPI_ERROR) and clue.rank is not None
         for clue in case.clues
@@ -64,7 +64,7 @@ def mpi_gave_up(case: Case) -> bool:
 
 
 def hidden_sanitizer_report(case: Case) -> Finding | None:
-    """A sanitized program runs untraced, so its report is the only sign that it crashed."""
+    """The finding from a sanitizer's report: the only sign of a crash, as it runs untraced."""
     untraced = {real_pid(u.process): u.process for u in case.step.trace.untraced if u.process}
     for clue in case.clues:
         if clue.pid in untraced and clue.source == "sanitizer" and clue.cause != Cause.NONZERO_EXIT:
@@ -149,7 +149,7 @@ def _plain_exit(case: Case, witness: RecordWitness) -> Finding:
 
 
 def note_stated_failure(case: Case, finding: Finding) -> None:
-    """The cause stays as it is, since no process bears the words out."""
+    """Notes a failure that the output states. The cause stays, as no process bears it out."""
     if said := next((clue for clue in case.clues if _is_fatal(case, clue)), None):
         other = explain_clue(case, said, "it")
         clause = "its output tells of a failure"

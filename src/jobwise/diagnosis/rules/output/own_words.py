@@ -39,7 +39,7 @@ class _Account(NamedTuple):
 
 
 def exited(case: Case) -> Finding:
-    """The job's command exited with an error."""
+    """The finding for a job whose command exited with an error."""
     finding = exits.exited(case)
     if not (chain := FailedCommands(case).of_the_job()):
         return finding
@@ -47,7 +47,7 @@ def exited(case: Case) -> Finding:
 
 
 def with_hidden_failure(case: Case, finding: Finding) -> Finding:
-    """`finding` is about the job's end. A command that its script went past may be the root."""
+    """`finding`, or the failed command that the script went past, if that is the root."""
     chains = list(FailedCommands(case).gone_past())[:MOST_EXPLAINED]
     found = (_hidden(case, chain) for chain in chains if chain[0].at <= (finding.at or chain[0].at))
     hidden = [x for x in found if x and (x.cause, x.quotes) != (finding.cause, finding.quotes)]

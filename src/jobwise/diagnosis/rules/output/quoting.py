@@ -13,7 +13,7 @@ _WORTH_A_LOOK, _WORTH_SHOWING = 2.5, 6.0  # scores: where the cause is in doubt,
 
 
 def quoted(*clues: Clue) -> list[str]:
-    """With file and line, where those are known. A line that is repeated is given once."""
+    """A clue's lines to quote, each once, with file and line where those are known."""
     lines: dict[str, str] = {}
     for clue in clues:
         for line in clue.passage:
@@ -27,7 +27,7 @@ def last_lines(clues: Iterable[Clue]) -> list[str]:
 
 
 def add_passages(finding: Finding, candidates: Sequence[Clue], clues: Sequence[Clue]) -> None:
-    """What else looks like a reason, the best first, and where there is doubt the last lines."""
+    """Adds other likely reasons, the best first, and the last lines where there is doubt."""
     in_doubt = finding.confidence == "possible" or not finding.is_explained
     scored = (x for x in clues if x.role in FAILURES and Trait.ROUTINE not in x.traits)
     best = [x for x in scored if x.score >= (_WORTH_A_LOOK if in_doubt else _WORTH_SHOWING)]

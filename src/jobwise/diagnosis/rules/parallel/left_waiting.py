@@ -20,7 +20,7 @@ _ABORT_ON_EXCEPTION = "`python -m mpi4py SCRIPT` ends every rank when one of the
 
 
 def under_first_failure(case: Case, finding: Finding) -> Finding:
-    """`finding` is about how the job ended, or what it is doing."""
+    """Puts the first failure ahead of `finding`, which tells how the job ended or stands."""
     has_waited = finding.cause in (Cause.HANG, Cause.TIME_LIMIT) or case.running
     if has_waited and activity(case).doing == "computing" and not _finalizing(case):
         return finding

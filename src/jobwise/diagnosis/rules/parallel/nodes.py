@@ -23,7 +23,7 @@ _SYMPTOMS = frozenset(
 
 
 def under_other_nodes(case: Case, finding: Finding) -> Finding:
-    """A node is found to be gone long after it went, so times cannot say which came first."""
+    """Puts another node's trouble first. Its loss is noticed late, so times cannot order them."""
     for step in case.evidence.steps[1:]:
         if not (root := _trouble(case, step)):
             continue

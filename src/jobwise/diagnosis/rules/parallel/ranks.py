@@ -31,7 +31,7 @@ def _number(end: ProcessEnd) -> int | None:
 
 
 def tells_of_a_lost_peer(said: Clue) -> bool:
-    """A failed MPI call does, unless one of its arguments was wrong."""
+    """Whether the words are about a lost peer, as a failed MPI call's are unless misused."""
     is_unexplained = said.cause == Cause.MPI_ERROR and said.role == Role.CLOSING
     return is_unexplained or said.cause == Cause.NETWORK_FAILURE
 
@@ -54,7 +54,7 @@ def lost_a_peer(case: Case) -> set[int]:
 
 
 def first_failed_rank(case: Case) -> ProcessEnd | None:
-    """The first that failed by itself, or was killed by something other than the launcher."""
+    """The first rank that failed by itself, or was killed by other than the launcher."""
     if not (ends := _rank_ends(case)):
         return torchrun.first_failed(case)
     bereft = lost_a_peer(case)
@@ -91,7 +91,7 @@ def first_to_leave(case: Case) -> ProcessEnd | None:
 
 
 def left_early(case: Case) -> Finding | None:
-    """A rank exited with status 0, and the launcher at once stopped the others."""
+    """The finding when a rank exited with status 0, and the launcher then stopped the rest."""
     ends = _rank_ends(case)
     bereft = lost_a_peer(case)
     stopped = next((end for end in ends if end.signal or end.process.rank in bereft), None)
@@ -116,7 +116,7 @@ def no_finalize(case: Case, end: ProcessEnd, response: str) -> Finding:
 
 
 def silent_abort(case: Case) -> Finding | None:
-    """MPICH's mpirun exits with an abort's code at once, and may drop the rank's message."""
+    """The finding when MPICH's mpirun exits with an abort's code, and drops its message."""
     ends, status = _rank_ends(case), case.step.exit_code
     if status in _AFTER_A_KILL or {_number(end) for end in ends} != {words.SIGKILL}:
         return None

@@ -24,14 +24,14 @@ _TORCHRUNS_REPORT = re.compile(r"^[WE]\d{4} .{0,200}elastic/multiprocessing/api\
 
 
 def worker_ends(case: Case) -> list[ProcessEnd]:
-    """Without their own children, such as data loaders, which inherit the rank."""
+    """The ends of the workers, without children such as data loaders that inherit the rank."""
     ends = [end for end in case.step.trace.ends if end.process.is_worker]
     ranks = {end.process.pid: end.process.rank for end in ends}
     return [end for end in ends if ranks.get(end.process.parent or 0) != end.process.rank]
 
 
 def first_failed(case: Case) -> ProcessEnd | None:
-    """The first that failed for a reason of its own."""
+    """The first worker that failed for a reason of its own."""
     raised, noticed = _ranks(_exceptions(case)), _ranks(_complaints(case))
     ends = worker_ends(case)
     for end in ends:
@@ -45,7 +45,7 @@ def first_failed(case: Case) -> ProcessEnd | None:
 
 
 def root_failure(case: Case, crashes: list[Finding]) -> Finding | None:
-    """None where a crash or a kill came first. A worker aborts when its collective times out."""
+    """The first worker's failure, unless a crash or a kill came before it."""
     if case.succeeded or case.running:
         return None
     first, exceptions = first_failed(case), _exceptions(case)

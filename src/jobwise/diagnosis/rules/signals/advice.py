@@ -26,7 +26,7 @@ _FOR_ANYONE = (
 
 
 def add_circumstances(case: Case, finding: Finding, process: Process) -> None:
-    """What a packaged program's users can go by, and what its makers will ask for."""
+    """Adds what a packaged program's users can go by, and what its makers will ask for."""
     if _FOR_ITS_USERS not in finding.advice:
         return
     ends = (end for end in case.step.trace.ends if end.process.pid == process.pid)

@@ -39,7 +39,7 @@ _LAUNCHERS_MAIN = frozenset({"orterun", "orte_daemon", "orte_daemon_recv", "prte
 
 
 def is_crash(signal: Signal | None) -> bool:
-    """A fault's signal that another process sent is a kill, and says nothing about the code."""
+    """Whether a signal is the process's own fault. One that another process sent is a kill."""
     if signal is None or signal.number not in _RULES:
         return False
     return (signal.code or 0) > 0 or signal.sent_from in (None, "itself")

@@ -44,7 +44,7 @@ def lost(case: Case) -> Finding:
 
 
 def not_whole(case: Case) -> Finding:
-    """Its command exited with status 0, but some of its work was lost or not done."""
+    """The finding when the command exited with status 0, but work was lost or not done."""
     step = next(step for step in case.evidence.steps if not step.is_whole)
     if not (step.lost_output or step.unfinished):
         lacks = [f'its output lacks "{words.shortened(x, 80)}"' for x in step.absent_texts]
@@ -97,7 +97,7 @@ def over_memory_limit(case: Case) -> Finding:
 
 
 def killed_for_memory(case: Case, step: Step) -> Finding | None:
-    """The kernel's killer leaves only a count, so a victim in this job must be seen as well."""
+    """The finding for the kernel's killer. It leaves only a count, so a victim must be seen."""
     pressure = step.memory_pressure
     if not pressure or not pressure.kills:
         return None
@@ -142,7 +142,7 @@ def killed_for_memory(case: Case, step: Step) -> Finding | None:
 
 
 def told_to_stop(case: Case) -> Finding | None:
-    """A signal from outside reached the job, and the job then failed."""
+    """The finding when a signal from outside reached the job, and the job then failed."""
     step = case.step
     snapshots = [s for s in step.trace.snapshots if s.reason == "signalled" and s.signal]
     signals = [*step.received, *(s.signal for s in snapshots if s.signal)]
@@ -161,7 +161,7 @@ def told_to_stop(case: Case) -> Finding | None:
 
 
 def killed(case: Case) -> Finding | None:
-    """The signal that the job's status reports, or that ended the first rank to fail."""
+    """The finding for the signal in the job's status, or that ended the first rank to fail."""
     step = case.step
     ends = [end for end in step.trace.ends if end.at < case.interrupted_at]
     number = case.status_signal
@@ -253,7 +253,7 @@ def _blame_sender(finding: Finding, signal: Signal, sender: Process, who: str) -
 
 
 def after_warning(case: Case) -> Finding | None:
-    """The job ended by itself, but because it had been warned."""
+    """The finding when the job ended by itself, because it had been warned."""
     step, warned = case.step, case.step.warned
     if warned is None or case.running or case.succeeded:
         return None
