@@ -4,7 +4,7 @@ JOBS ?= $(shell echo $$(($$(nproc) < 4 ? 2 * $$(nproc) : 8)))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test soak lint benchmark
+.PHONY: demo quick test soak lint benchmark
 
 # A pool of its own, so that the demo leaves nothing in yours.
 demo: export JOBWISE_HOME := $(CURDIR)/build/demo-pool
@@ -14,11 +14,14 @@ demo: $(INSTALLED) build/heat
 	$(BIN)/jobwise server stop 2>/dev/null && \
 	printf '\nTo go on from here:\n  . .venv/bin/activate; export JOBWISE_HOME=%s\n' "$$JOBWISE_HOME"
 
+quick: $(INSTALLED)
+	$(BIN)/pytest -q -n auto tests/unit
+
 test: $(INSTALLED)
 	$(BIN)/pytest -n $(JOBS)
 
 soak: $(INSTALLED)
-	SOAK_ROUNDS=$${SOAK_ROUNDS:-1000} $(BIN)/pytest -rP tests/faults/test_soak.py
+	SOAK_ROUNDS=$${SOAK_ROUNDS:-1000} $(BIN)/pytest -rP tests/e2e/faults/test_soak.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
