@@ -31,8 +31,8 @@ def __getattr__(name: str) -> object:
 
     modules = (
         "model.errors",
-        "model.status",
-        "model.diagnosis",
+        "model.pool.status",
+        "model.failure.diagnosis",
         "investigate.explain",
         "client.api",
     )

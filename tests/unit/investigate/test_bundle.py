@@ -7,8 +7,7 @@ import pytest
 
 from jobwise.context.capture import capture
 from jobwise.diagnosis.engine import diagnose, diagnose_array
-from jobwise.investigate.bundle import archive
-from jobwise.investigate.bundle.archive import read_bundle, write_bundle
+from jobwise.investigate.bundle.archive import MAX_SIZE, _Contents, read_bundle, write_bundle
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Output, Step, Stop, TaskGroup
 from jobwise.model.failure.trace import Frame, Process, Signal, Snapshot, Stack, Trace, Variable
@@ -52,7 +51,7 @@ def packed(evidence, path, verbose=False):
     write_bundle(evidence, str(path), explanation=explanation_text(diagnosis, verbose=verbose))
     with zipfile.ZipFile(path) as archive:
         files = {name: archive.read(name).decode() for name in archive.namelist()}
-    stored = msgspec.json.decode(files["evidence.json"], type=archive._Contents)
+    stored = msgspec.json.decode(files["evidence.json"], type=_Contents)
     return files | {"decoded": repr(stored)}
 
 
@@ -190,7 +189,7 @@ def test_other_zip_files_get_a_clear_message(tmp_path, files, message):
 
 
 def test_a_small_file_that_unpacks_to_a_huge_one_is_refused(tmp_path):
-    path = zipped(tmp_path / "b.zip", {"evidence.json": b" " * (archive.MAX_SIZE + 1)})
+    path = zipped(tmp_path / "b.zip", {"evidence.json": b" " * (MAX_SIZE + 1)})
     with pytest.raises(InvalidRequest, match="too large"):
         read_bundle(path)
 
