@@ -139,7 +139,7 @@ def test_no_message_of_the_right_form_from_a_worker_stops_the_server(busy):
             send(hello)
             for _ in range(10):
                 message = absurd(kinds, chance)
-                if not isinstance(message, orders.Call):  # which would write files
+                if not isinstance(message, orders.RoutedCall):  # which would write files
                     send(message)
         send(orders.Report("wild", 1, 1, (), final=True))
         link.send(b"")

@@ -14,7 +14,7 @@ from support.machine import need
 from jobwise.cli.main import jobwise
 
 ROOT = CHECKOUT
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CONTRIBUTING.md"]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -71,7 +71,7 @@ def test_the_readmes_commands_do_what_it_says(pool):
         "completed",
     ]
     assert "rate=5" in said["jobwise why"]
-    assert "memory" in said["jobwise why slurm-8812.out"]
+    assert f"slurm-123.out\n{said['jobwise why slurm-123.out']}```" in PAGES[0].read_text()
     assert pool("logs", 5).stdout == "The count went through 2 ranks.\n"
 
 
@@ -108,7 +108,16 @@ def test_a_pages_links_lead_somewhere(page):
             re.sub(r"[^\w -]", "", one).lower() for one in re.findall(r"(?m)^#+ (.*)", target)
         ]
         assert not anchor or anchor in [one.replace(" ", "-") for one in headings]
-    assert page == PAGES[0] or f"docs/{page.name}" in PAGES[0].read_text()
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
+
+
+@pytest.mark.parametrize("name", ["architecture", "extending"])
+def test_the_files_that_a_contributor_is_sent_to_exist(name):
+    paths = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / f"docs/{name}.md").read_text())
+    folders = (ROOT, ROOT / "src/jobwise")
+    named = [path.replace("NAME", "slurm") for path in paths]
+    assert [path for path in named if not any((f / path).exists() for f in folders)] == []
+    assert named
 
 
 def test_bash_completes_commands_options_files_and_jobs(pool):

@@ -55,7 +55,7 @@ def test_a_failed_command_is_not_kept_waiting(pool):
 IMPATIENT = """
 import os
 from jobwise.diagnosis.engine import diagnose
-from jobwise.execution import leftovers
+from jobwise.execution.watching import leftovers
 from jobwise.execution.launch import Launch
 from jobwise.execution.standalone import run_alone
 from jobwise.execution.stdio.streams import FileStreams

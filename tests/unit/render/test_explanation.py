@@ -25,7 +25,9 @@ from jobwise.model.job.context import Context
 from jobwise.render.explanation import explanation_json, explanation_text
 
 KEYS = {"cause", "summary", "confidence", "signal", "rank", "node", "frames", "evidence", "advice"}
-DOCUMENTED = set(re.findall("^### `(.+)`$", (CHECKOUT / "docs/causes.md").read_text(), re.M))
+DOCUMENTED = set(
+    re.findall("^### `(.+)`$", (CHECKOUT / "docs/reference/causes.md").read_text(), re.M)
+)
 ESCAPE = "\x1b]0;owned\x07\x1b[2J"
 
 

@@ -18,7 +18,7 @@ _ONE_EVENT, _RECOVERED = 3, 12  # lines of work
 
 
 class Tier(IntEnum):
-    """A clue's place in the ranking. docs/logs.md prints this table."""
+    """A clue's place in the ranking. docs/failures/logs.md prints this table."""
 
     VERDICT = auto()  # a scheduler's or the kernel's, that memory ran out or a node failed
     FAILURE = auto()  # a crash, a known fatal message or a limit

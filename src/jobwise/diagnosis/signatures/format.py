@@ -1,4 +1,4 @@
-"""A signature, and the TOML file that holds some. docs/signatures.md describes the keys."""
+"""A signature, and the TOML file that holds some. docs/failures/signatures.md describes the keys."""
 
 import re
 import tomllib

@@ -1,4 +1,4 @@
-"""The causes that an explanation can give. docs/causes.md says what each means."""
+"""The causes that an explanation can give. docs/reference/causes.md says what each means."""
 
 from enum import StrEnum
 

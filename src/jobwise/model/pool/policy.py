@@ -1,4 +1,4 @@
-"""How a pool is shared: what `pool.toml` says. docs/policy.md describes every field."""
+"""How a pool is shared: what `pool.toml` says. docs/lab/policy.md describes every field."""
 
 from typing import Annotated, Literal
 

@@ -69,7 +69,7 @@ def _hint(line: str) -> str | None:
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return 'Use straight quotes: ".'
     if re.match(r"\s*[A-Z]{4,}(\[.*\])?\s+[^=\s]", line):
-        return "This looks like maui.cfg; docs/policy.md maps its keys."
+        return "This looks like maui.cfg; docs/reference/maui.md maps its keys."
     if found := re.match(r"\s*([\w-]+)\s*=\s*([\w:.*-]+)\s*(#.*)?$", line):
         with contextlib.suppress(ValueError):
             tomllib.loads(line)

@@ -1,4 +1,4 @@
-"""The order in which waiting jobs deserve to start. docs/policy.md gives the formula.
+"""The order in which waiting jobs deserve to start. docs/lab/policy.md gives the formula.
 
 A flood is so many jobs that, served by age, they would keep everybody else out. They do not age
 while their owner has more than a fair share, and otherwise do, so they are slowed but not starved.
