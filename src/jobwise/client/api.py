@@ -133,7 +133,7 @@ class Client:
         self._pool.close()
 
     def submit(self, command: Sequence[Word], **options: Unpack[Options]) -> Job:
-        """Queue a command. The options are those of `jobwise submit`; see docs/reference/python.md."""
+        """Queue a command. Its options are those of `submit`: docs/reference/python.md."""
         submission = build_spec(command, options, os.environb)
         return self._submit(submission, preflight(*submission))
 

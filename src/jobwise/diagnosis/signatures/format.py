@@ -1,4 +1,4 @@
-"""A signature, and the TOML file that holds some. docs/failures/signatures.md describes the keys."""
+"""A signature, and the TOML file that holds some. docs/failures/signatures.md has the keys."""
 
 import re
 import tomllib
