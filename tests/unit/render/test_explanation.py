@@ -10,6 +10,7 @@ from support import CHECKOUT
 
 from jobwise.diagnosis.engine import diagnose, diagnose_array
 from jobwise.diagnosis.signatures.library import built_in
+from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Step
 from jobwise.model.failure.trace import (
     Frame,
@@ -160,3 +161,7 @@ def test_any_evidence_gets_a_documented_cause_in_plain_text(evidence, step):
 @given(anything(kinds.type_info(ArrayEvidence)))
 def test_any_array_gets_a_documented_cause_in_plain_text(evidence):
     check(diagnose_array(evidence))
+
+
+def test_the_docs_have_every_cause_and_no_other():
+    assert set(Cause) == DOCUMENTED

@@ -34,7 +34,7 @@ def write_submit_file(sheet: Sheet) -> str:
     spec = sheet.spec
     if spec.condor and spec.condor.batches:
         return "\n".join(map(_statement, spec.condor.batches))
-    values = _command(sheet) | _size(sheet) | _files(sheet) | _environment(sheet)
+    values = _command(sheet) | size_commands(sheet) | _files(sheet) | _environment(sheet)
     if name := sheet.name(r'[\x00-\x1f\x7f"\\$]|^\s|\s$'):
         values["batch_name"] = name
     if spec.site.account and re.fullmatch(r"[\w.-]+", spec.site.account):
@@ -78,7 +78,7 @@ def _command(sheet: Sheet) -> dict[str, str]:
     return {"executable": _text(program), "arguments": _text(arguments)}
 
 
-def _size(sheet: Sheet) -> dict[str, str]:
+def size_commands(sheet: Sheet) -> dict[str, str]:
     resources = sheet.spec.resources
     nodes = resources.nodes or 1
     cpus = sheet.cpus_per_node() if resources.nodes else resources.total_cpus

@@ -1,13 +1,13 @@
 """The submit description by which HTCondor gets a job."""
 
-import math
 import os
 import re
 
 from jobwise.dialects.htcondor import syntax
 from jobwise.dialects.htcondor.commands import POLICY
 from jobwise.dialects.htcondor.tasks import task_at
-from jobwise.dialects.sheet import mebibytes
+from jobwise.dialects.htcondor.writer import size_commands
+from jobwise.dialects.sheet import Sheet
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.spec import Condor, JobSpec, Transfer
 from jobwise.sites.adapter import Request
@@ -65,16 +65,9 @@ def submit_file(request: Request) -> bytes:
 
 
 def _size(spec: JobSpec) -> dict[str, str]:
-    resources, cpus = spec.resources, spec.resources.total_cpus
-    memory = resources.memory or (resources.memory_per_cpu or 0) * cpus
-    gpus = math.ceil(resources.gpus) or resources.gpus_per_rank * resources.total_ranks
-    return {
-        "request_cpus": str(cpus),
-        "request_memory": f"{mebibytes(memory)}M" if memory else "",
-        "request_gpus": str(gpus or ""),
-        # allowed_execute_duration is ignored if the job starts in its shadow's first second.
-        "allowed_job_duration": str(math.ceil(resources.time_limit or 0) or ""),
-    }
+    values = size_commands(Sheet(spec, "htcondor"))
+    # allowed_execute_duration is ignored if the job starts in its shadow's first second.
+    return {"allowed_job_duration": values.pop("allowed_execute_duration", ""), **values}
 
 
 def _files(request: Request, proc: int, task: JobSpec) -> dict[str, str]:
