@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from jobwise.client.options import changed_resources, seconds
 from jobwise.client.session import Session
-from jobwise.client.starter import provide_spawner
+from jobwise.client.spawners import provide_spawner
 from jobwise.context.stamps import stamp_programs
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
 from jobwise.model.failure.evidence import ArrayEvidence, Evidence

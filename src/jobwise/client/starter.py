@@ -1,6 +1,5 @@
-"""Starts a pool's server and its spawners. However many commands do so at once, one results."""
+"""Starts a pool's server. However many commands do so at once, one server results."""
 
-import contextlib
 import os
 import socket
 import stat
@@ -10,13 +9,11 @@ import time
 from pathlib import Path
 
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
-from jobwise.model.job.context import Context
 from jobwise.model.pool.settings import IDLE_SECONDS, SHARED_HOME, Home, Runtime, ServerSettings
 from jobwise.model.units import parse_duration
 from jobwise.system import procfs
 from jobwise.system.daemon import start_daemon
 from jobwise.system.files import lock, passage, write_private
-from jobwise.system.inheritance import Inheritance
 from jobwise.system.interpreter import own_command, own_environment
 from jobwise.transport.discovery import claim, connect, read_owner
 
@@ -126,35 +123,3 @@ def _spawn(home: Home, runtime: Runtime, settings: ServerSettings) -> None:
     # Should the server have to claim the pool again, it must choose the same runtime folder.
     base = os.path.dirname(os.path.dirname(runtime.path))
     start_daemon("jobwise.server", (home, settings), home.log, {"JOBWISE_RUNTIME_DIR": base})
-
-
-def provide_spawner(home: Home, submitter: Context) -> None:
-    """Starts a spawner if the running pool cannot give a job what this process would."""
-    if home.is_shared or (owner := read_owner(home)) is None:
-        return
-    runtime, own = Runtime(owner.runtime), Inheritance.own()
-    server, worker = (Inheritance.read(runtime.inheritance(role)) for role in ("server", "worker"))
-    # A worker can outlive the server that started it.
-    if all(
-        one and one.can_stand_in_for(own, submitter.limits) for one in (server, worker or server)
-    ):
-        return
-    from jobwise.system.daemon import start_daemon
-    from jobwise.system.files import lock
-
-    if inside_job():  # it would end with the job, whose own spawner serves
-        return
-    path = runtime.spawner(submitter.inheritance)
-    try:
-        held = lock(runtime.start_lock, wait=True)
-        try:
-            with socket.socket(socket.AF_UNIX) as probe:
-                if probe.connect_ex(path):
-                    with contextlib.suppress(FileNotFoundError):
-                        os.unlink(path)
-                    start_daemon("jobwise.worker.spawner", (home, path), home.log)
-        finally:
-            if held is not None:
-                os.close(held)
-    except OSError as error:
-        raise PoolUnavailable(f"Cannot prepare {runtime.path} for this job: {error}.") from error

@@ -20,7 +20,7 @@ from jobwise.system import procfs
 from jobwise.system.files import open_regular
 from jobwise.system.groups import chosen_group
 from jobwise.system.inheritance import Inheritance
-from jobwise.system.users import user_name
+from jobwise.system.names import user_name
 
 MAX_PROGRAMS = 8
 MAX_NAMES = 200

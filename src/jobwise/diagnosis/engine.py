@@ -12,7 +12,7 @@ import msgspec
 from jobwise.diagnosis.differences import differences, summarise
 from jobwise.diagnosis.log_engine import diagnose_log
 from jobwise.diagnosis.readers.output import Knowledge, read_files, read_output
-from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.case import Case, Finding, as_diagnosis, cause_name
 from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts, wants_a_card
 from jobwise.diagnosis.rules.output.quoting import add_passages
 from jobwise.diagnosis.rules.parallel.merging import merged
@@ -23,7 +23,6 @@ from jobwise.diagnosis.rules.verdict import judge
 from jobwise.diagnosis.rules.waiting import waiting
 from jobwise.diagnosis.rules.words import listed, shortened
 from jobwise.diagnosis.signatures.library import built_in
-from jobwise.diagnosis.wording import as_diagnosis, cause_name
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.diagnosis import Diagnosis, Suggestion, UsageReport
 from jobwise.model.failure.evidence import (

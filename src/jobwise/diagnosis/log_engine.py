@@ -5,8 +5,8 @@ from collections import Counter
 from msgspec.structs import replace
 
 from jobwise.diagnosis.rules import words
+from jobwise.diagnosis.rules.case import as_diagnosis, cause_name
 from jobwise.diagnosis.rules.output.logged import judge_log
-from jobwise.diagnosis.wording import as_diagnosis, cause_name
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import Clue, Log
 from jobwise.model.failure.diagnosis import Diagnosis

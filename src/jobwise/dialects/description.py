@@ -16,7 +16,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import NamedTuple
 
 from jobwise.model.base import Value
@@ -172,7 +171,8 @@ def text_of(env: Env, name: str) -> str:
 def file_named_in(env: Env, name: str) -> str:
     """The text of the file that this variable names; empty if there is none."""
     try:
-        return Path(text_of(env, name)).read_text(errors="replace")
+        with open(text_of(env, name), errors="replace") as file:
+            return file.read()
     except OSError:
         return ""
 

@@ -10,7 +10,7 @@ from jobwise.model.ids import JobId
 from jobwise.model.pool.status import JobStatus, SurveyedJob
 from jobwise.server.connections import Connection
 from jobwise.server.pool_state import PoolState
-from jobwise.system.users import user_name
+from jobwise.system.names import user_name
 from jobwise.transport import calls, requests
 from jobwise.transport.requests import Request
 

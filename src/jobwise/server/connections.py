@@ -14,8 +14,9 @@ import zmq
 from jobwise.model.errors import InvalidRequest, JobwiseError, UnknownJob
 from jobwise.model.pool.queue import Credentials
 from jobwise.model.units import MIB, format_size
+from jobwise.system.names import group_name, user_name
 from jobwise.system.procfs import peer_of
-from jobwise.system.users import group_name, user_at, user_name
+from jobwise.system.users import user_at
 from jobwise.transport.framing import BadMessage, Channel, Envelope, frame, seal, unseal
 from jobwise.transport.requests import Refusal, Reply, Request
 

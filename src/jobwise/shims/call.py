@@ -19,7 +19,7 @@ from jobwise.dialects.options import (
 )
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
-from jobwise.system.users import user_name
+from jobwise.system.names import user_name
 
 if TYPE_CHECKING:
     from jobwise.client.pool import Pool

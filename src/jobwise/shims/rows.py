@@ -14,7 +14,7 @@ from jobwise.model.pool.queue import FINISHED, State
 from jobwise.model.pool.status import SurveyedJob, TaskRun
 from jobwise.model.ranges import RangeSet, only
 from jobwise.model.text import one_line
-from jobwise.system.users import user_name
+from jobwise.system.names import user_name
 
 
 class Target(NamedTuple):

@@ -24,7 +24,7 @@ from jobwise.model.job.arrays import Array
 from jobwise.model.job.spec import Dependency, Dialect, JobSpec, Until
 from jobwise.model.pool.sites import Site
 from jobwise.sites.commands import Commands, SiteError, find_real, in_brief
-from jobwise.system.users import user_name
+from jobwise.system.names import user_name
 
 _MOST_AT_ONCE = 500  # ids on one command line
 SITE_ENDINGS = ("time-limit", "out-of-memory", "cancelled", "node-failure", "preempted")

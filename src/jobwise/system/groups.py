@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from jobwise.model.job.context import Context
-from jobwise.system.users import group_name, user_name
+from jobwise.system.names import group_name, user_name
 
 # The loader takes these from a setuid program's environment.
 _DROPPED = (b"LD_LIBRARY_PATH", b"LD_PRELOAD", b"TMPDIR")

@@ -1,10 +1,8 @@
-"""Users and groups: their names, who is at the other end of a socket, and root acting as one."""
+"""Tells who is at the other end of a socket, and lets root act as that user."""
 
 import array
 import contextlib
-import grp
 import os
-import pwd
 import resource
 import socket
 import subprocess
@@ -13,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from jobwise.model.users import User
 from jobwise.system import procfs
 from jobwise.system.interpreter import own_environment
+from jobwise.system.names import user_name
 
 # A process of a user's can be stopped by that user, and must not then hold up a daemon.
 PATIENCE = 5.0
@@ -97,17 +96,3 @@ def start_as(
             group=user.gid,
             extra_groups=user.groups,
         )
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
-
-
-def group_name(gid: int) -> str:
-    try:
-        return grp.getgrgid(gid).gr_name
-    except KeyError:
-        return str(gid)

@@ -12,7 +12,7 @@ from jobwise.client.pool import Pool
 from jobwise.model.ids import parse_job_id
 from jobwise.model.pool.queue import State
 from jobwise.model.text import as_text
-from jobwise.render.jobs import job_details, job_json, job_table, parameter_names
+from jobwise.render.jobs import job_details, job_json, job_table, parameter_names, write_csv
 from jobwise.transport.requests import Listing, Selection
 
 TERMINAL_LIMIT = 50
@@ -53,8 +53,6 @@ def list_jobs(
     if as_json:
         print_json_list(map(job_json, pool.all_listed(selection)))
     elif as_csv:
-        from jobwise.render.jobs import write_csv
-
         # The heading comes first, and the tasks of one job all have the same parameters.
         alone = (replace(selection, ids=(one,)) for one in selection.ids)
         firsts = [task for one in alone for task in pool.listing(one, 1).jobs]

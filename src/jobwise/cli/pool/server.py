@@ -1,8 +1,11 @@
 """`jobwise server`."""
 
+import grp
 import os
+import pwd
 import re
 import time
+from collections.abc import Callable, Collection, Iterator
 from typing import TextIO
 
 import click
@@ -14,11 +17,14 @@ from jobwise.client.pool import Pool
 from jobwise.client.starter import share
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.validation import MAX_CPUS
+from jobwise.model.pool.policy import DEFAULT, Account, Reservation
+from jobwise.model.pool.policy_file import read_policy
 from jobwise.model.pool.settings import LOST_AFTER, SHARED_HOME, Home, Runtime, ServerSettings
 from jobwise.model.pool.status import ServerStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import parse_duration
 from jobwise.render.jobs import counts_text
+from jobwise.scheduler.placing.cluster import matches
 from jobwise.system.files import is_locked
 from jobwise.transport import requests
 from jobwise.transport.discovery import read_owner
@@ -115,8 +121,6 @@ def reload() -> None:
 
 def _voice_doubts(pool: Pool) -> None:
     if os.path.exists(pool.home.policy):
-        from jobwise.client.policy_doubts import doubts
-
         nodes = [node.name for node in pool.ask(requests.ListNodes(), requests.NodeListing).nodes]
         for doubt in doubts(pool.home.policy, nodes):
             warn(f"pool.toml: {doubt}")
@@ -182,3 +186,41 @@ def _summary(status: ServerStatus) -> str:
         f"The server is running (pid {status.pid}) with {counted(status.cpus or 0, 'CPU')}, "
         f"for the {'shared ' if Home(status.home or '').is_shared else ''}pool in {status.home}."
     ) + (f" It listens on {status.address}." if status.address else "")
+
+
+def doubts(path: str, nodes: Collection[str]) -> Iterator[str]:
+    policy = read_policy(path)
+    lists: dict[str, Account | Reservation] = {
+        f"{section}.{name}": entry
+        for section in ("accounts", "queues", "reservations")
+        for name, entry in getattr(policy, section).items()
+    }
+    for section, look_up in (("users", pwd.getpwnam), ("groups", grp.getgrnam)):
+        named = [(f"{section}.{name}", name) for name in getattr(policy, section)]
+        named += [(key, name) for key, entry in lists.items() for name in getattr(entry, section)]
+        for key, name in named:
+            if key != f"{section}.{DEFAULT}" and not _is_known(name, look_up):
+                yield f"{key}: This machine has no {section[:-1]} {name}."
+    patterns = [("nodes", pattern) for pattern in policy.nodes]
+    patterns += [(key, one) for key, entry in lists.items() for one in getattr(entry, "nodes", ())]
+    for key, pattern in patterns:
+        if nodes and not any(matches(node, (pattern,)) for node in nodes):
+            yield f"{key}: No node matches {pattern}."
+    for name, reservation in policy.reservations.items():
+        if reservation.end <= time.time():
+            yield f"reservations.{name}: It is over."
+        for account in reservation.accounts:
+            entry = policy.accounts.get(account, Account())
+            if not (entry.users or entry.groups):
+                yield (
+                    f"reservations.{name}: Anyone may name the account {account}, "
+                    f"until [accounts.{account}] lists its users or groups."
+                )
+
+
+def _is_known(name: str, look_up: Callable[[str], object]) -> bool:
+    try:
+        look_up(name)
+    except (KeyError, ValueError):
+        return name.isdecimal()  # one with no entry goes by its number
+    return True

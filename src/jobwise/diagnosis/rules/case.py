@@ -1,4 +1,4 @@
-"""What every rule is given, and what it gives back."""
+"""What every rule is given, what it gives back, and how that becomes a `Diagnosis`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from jobwise.diagnosis.rules.parallel.merging import step_index
 from jobwise.diagnosis.rules.words import SIGTERM
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import STATED, Clue, Role
-from jobwise.model.failure.diagnosis import Confidence, StackGroup
+from jobwise.model.failure.diagnosis import Confidence, Diagnosis, StackGroup
 from jobwise.model.failure.evidence import Evidence, Step
 from jobwise.model.failure.trace import FileTail, Frame, Process
 from jobwise.model.job.spec import Resources
@@ -20,6 +20,11 @@ ONLY_THE_END = (
     *(Cause.UNKNOWN, Cause.NONZERO_EXIT, Cause.KILLED, Cause.ABORTED, Cause.MPI_ABORT),
     *(Cause.LOST_EXIT_STATUS, Cause.HANG),
 )
+_CAUSE_NAMES: dict[str, str] = {
+    Cause.NONZERO_EXIT: "non-zero exit",
+    Cause.NULL_DEREFERENCE: "null dereference",
+    Cause.UNKNOWN: "of unknown cause",
+}
 
 
 @dataclass
@@ -163,3 +168,39 @@ def told_to_stop_at(step: Step) -> float:
     if any(signal.number == SIGTERM for signal in step.received):
         times += [s.at for snapshots in step.trace.samples[:1] for s in snapshots]
     return min([*times, step.stop.at] if step.stop else times, default=float("inf"))
+
+
+def cause_name(cause: str) -> str:
+    return _CAUSE_NAMES.get(cause, cause.replace("-", " "))
+
+
+def as_diagnosis(finding: Finding, summary: str) -> Diagnosis:
+    return Diagnosis(
+        cause=finding.cause.value,
+        summary=summary,
+        confidence=finding.confidence,
+        signal=finding.signal,
+        rank=finding.rank,
+        node=finding.node or None,
+        frames=finding.frames,
+        evidence=tuple(finding.evidence),
+        advice=tuple(finding.advice),
+        also=tuple(as_diagnosis(other, _sentence(other)) for other in finding.also),
+        place=finding.place,
+        python_frames=finding.python_frames,
+        quotes=tuple(finding.quotes),
+        passages=tuple(finding.passages),
+        signature=finding.signature,
+        notes=tuple(finding.notes),
+        stacks=finding.stacks,
+    )
+
+
+def _sentence(finding: Finding) -> str:
+    clause = finding.clause
+    if finding.cause == Cause.CANCELLED:
+        clause = f"it was cancelled {clause}".rstrip()
+    # A program's name keeps its case.
+    if clause.startswith(("it ", "its ", "the ", "a ", "rank", "there ")):
+        clause = clause[0].upper() + clause[1:]
+    return clause + "."

@@ -106,8 +106,8 @@ DESCRIPTION = description.Description(
     mpi_names=(b"slurm", b"slurm"),
     warns_first_process_only=True,
     rounds_limit_to_minutes=True,
-    commands="sbatch srun salloc squeue scancel scontrol sinfo sacct sacctmgr:accounts"
-    " sshare:accounts",
+    commands="sbatch srun salloc:srun squeue scancel scontrol sinfo sacct sacctmgr:sacct"
+    " sshare:sacct",
     error_prefix="{}: error: ",
     usage_statuses={"sbatch": 255, "srun": 255, "salloc": 255},
 )

@@ -4,7 +4,7 @@ from jobwise.model.pool.status import NodeStatus
 from jobwise.model.units import GIB, KIB
 from jobwise.shims.call import Call, Exit, table
 from jobwise.shims.pbs import terms
-from jobwise.shims.pbs.attributes import Attributes, print_full
+from jobwise.shims.pbs.terms import Attributes, print_full
 from jobwise.shims.queries import all_rows, nodes_of
 from jobwise.shims.rows import Row
 

@@ -9,7 +9,7 @@ from jobwise.model.text import one_line
 from jobwise.model.units import KIB, MIB
 from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.pbs import terms
-from jobwise.shims.pbs.attributes import Attributes, print_full
+from jobwise.shims.pbs.terms import Attributes, print_full
 from jobwise.shims.queries import MAX_ESTIMATES, all_rows, look_up, queues_of, why
 from jobwise.shims.rows import Row, singly, whole_array
 from jobwise.shims.text import clock, date

@@ -1,16 +1,20 @@
-"""A job's id and state in the terms of PBS Pro."""
+"""A job's id and state in the terms of PBS Pro, and its full listings as text or JSON."""
 
+import json
 import re
+import time
 
 from jobwise.dialects.description import QUEUE
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.arrays import parse_array
 from jobwise.model.pool.queue import FINISHED
+from jobwise.shims.call import Flags
 from jobwise.shims.rows import Row, Target
 
 VERSION = "pbs_version = 20.0.1"
 UNKNOWN_JOB, JOB_FINISHED, WRONG_STATE = 153, 35, 168  # exit statuses
 DELETED = 265  # as the Exit_status of a job
+Attributes = dict[str, object]
 
 
 def target(word: str) -> Target:
@@ -45,3 +49,19 @@ def exit_status(row: Row) -> int:
 def exec_host(row: Row) -> str:
     held = row.cpus_by_node.items()
     return "+".join(f"{node}/0" + (f"*{cpus}" if cpus > 1 else "") for node, cpus in held)
+
+
+def print_full(flags: Flags, kind: str, title: str, items: dict[str, Attributes]) -> None:
+    if "-F" in flags:
+        version = terms.VERSION.rpartition(" ")[2]
+        head = {"timestamp": int(time.time()), "pbs_version": version, "pbs_server": QUEUE}
+        print(json.dumps(head | {kind: items}, indent=4, separators=(",", ":")))
+        return
+    indent = " " * (4 if title else 5)
+    for name, attributes in items.items():
+        print(title + name)
+        for key, value in attributes.items():
+            parts = value.items() if isinstance(value, dict) else [("", value)]
+            for part, amount in parts:
+                print(f"{indent}{key}{part and '.'}{part} = {amount}")
+        print()

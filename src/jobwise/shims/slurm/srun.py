@@ -1,16 +1,19 @@
-"""`srun`. Inside a job it starts a step; outside, it asks for a job that runs it again."""
+"""`srun` and `salloc`. In a job, `srun` starts a step; outside, it asks for a job that runs it."""
 
 import os
 import re
+from collections.abc import Callable
 
 from jobwise.dialects import patterns
 from jobwise.dialects.options import Table, refused
 from jobwise.dialects.slurm import reader
-from jobwise.dialects.values import comma_list
+from jobwise.dialects.values import comma_list, whole
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
-from jobwise.shims.call import Call, Flags, table
-from jobwise.shims.slurm import step_layout, step_mpi
+from jobwise.model.ids import JobId
+from jobwise.shims import submitting
+from jobwise.shims.call import Call, Flags, say, table
+from jobwise.shims.slurm import step_layout, step_mpi, terms
 from jobwise.shims.slurm.step_layout import JobResources, StepTask
 from jobwise.shims.slurm.step_tasks import RunningStep, run_tasks
 from jobwise.system import procfs
@@ -32,6 +35,9 @@ OPTIONS = table(
     base=Table("getopt", reader.OPTIONS.options.values(), refused(f"{_REFUSED} -a|--array=")),
 )
 _KEPT = re.compile(rb"SLURM|JOBWISE_|OMPI_|PRTE_|HYDRA_|I_MPI_|CUDA_VISIBLE|TMPDIR$|PATH$")
+_ALLOCATION = table(
+    "getopt", "-I|--immediate?", "--no-bell --bell -K|--kill-command?", base=reader.OPTIONS
+)
 
 
 def srun(call: Call) -> int:
@@ -49,7 +55,6 @@ def srun(call: Call) -> int:
 
 
 def _ask_for_job(call: Call, flags: Flags) -> int:
-    from jobwise.shims.slurm.salloc import if_immediate
     from jobwise.shims.submitting import run_interactively
 
     of_the_job = [f for f in flags.flags if reader.OPTIONS.options.get(f.name) is f.option]
@@ -150,3 +155,31 @@ def _path(pattern: str, job: JobResources, step: int, task: StepTask) -> str:
     if "\\" in pattern:  # it turns every pattern off
         return pattern.replace("\\", "")
     return os.devnull if pattern == "none" else re.sub(r"%([0-9]{0,2})(.)", fill, pattern)
+
+
+def if_immediate(call: Call, flags: Flags) -> Callable[[JobId], None] | None:
+    """What --immediate does once the job is queued."""
+    if "-I" not in flags:
+        return None
+    patience = whole(flags.last("-I") or "1")
+    return lambda job: submitting.cancel_unless_starting(call, job, patience)
+
+
+def salloc(call: Call) -> int:
+    flags = call.parse(_ALLOCATION, mixed=False, version=terms.VERSION)
+
+    def tell(message: str) -> None:
+        if "--quiet" not in flags:
+            say(f"salloc: {message}")
+
+    return submitting.run_interactively(
+        call,
+        "slurm",
+        os.path.basename(flags.operands[0]) if flags.operands else "interactive",
+        flags.without("-I"),
+        flags.operands,
+        terminal=True,
+        on_queued=if_immediate(call, flags),
+        on_start=lambda job: tell(f"Granted job allocation {job}"),
+        on_end=lambda job: tell(f"Relinquishing job allocation {job}"),
+    )

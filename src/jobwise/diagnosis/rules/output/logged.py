@@ -12,7 +12,7 @@ from jobwise.diagnosis.rules.output.text_only import NEAR, TextWitness
 from jobwise.diagnosis.rules.output.with_record import NOT_EXECUTABLE, NOT_FOUND
 from jobwise.diagnosis.rules.ranking import ranked
 from jobwise.diagnosis.rules.signals import crashes
-from jobwise.diagnosis.rules.signals.advice import fit_advice
+from jobwise.diagnosis.rules.signals.crashes import fit_advice
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import SCHEDULERS, STATED, Clue, Role, Trait
 from jobwise.model.failure.diagnosis import StackGroup
