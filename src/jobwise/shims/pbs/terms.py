@@ -53,7 +53,7 @@ def exec_host(row: Row) -> str:
 
 def print_full(flags: Flags, kind: str, title: str, items: dict[str, Attributes]) -> None:
     if "-F" in flags:
-        version = terms.VERSION.rpartition(" ")[2]
+        version = VERSION.rpartition(" ")[2]
         head = {"timestamp": int(time.time()), "pbs_version": version, "pbs_server": QUEUE}
         print(json.dumps(head | {kind: items}, indent=4, separators=(",", ":")))
         return
