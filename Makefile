@@ -4,7 +4,7 @@ JOBS ?= $(shell echo $$(($$(nproc) < 4 ? 2 * $$(nproc) : 8)))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo quick test soak lint benchmark
+.PHONY: demo quick test slurm-next platforms soak lint benchmark
 
 # A pool of its own, so that the demo leaves nothing in yours.
 demo: export JOBWISE_HOME := $(CURDIR)/build/demo-pool
@@ -19,6 +19,15 @@ quick: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n $(JOBS)
+
+# The tests that run on Slurm again, on Debian 13's 24.11 with accounting.
+slurm-next: $(INSTALLED)
+	POOL_ACCOUNTING=1 tests/pools/debian-next /var/tmp/jobwise-next \
+	    "slurmctld slurmd slurm-client slurmdbd slurm-wlm-mysql-plugin" \
+	    $(BIN)/pytest -n 3 tests/e2e/sites tests/integration/sites -k "not (htcondor or gridengine)"
+
+platforms: $(INSTALLED)
+	tests/platforms/run
 
 soak: $(INSTALLED)
 	SOAK_ROUNDS=$${SOAK_ROUNDS:-1000} $(BIN)/pytest -rP tests/e2e/faults/test_soak.py

@@ -42,6 +42,10 @@ class Scheduler:
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 
+    def forget_jobs(self):
+        """As Slurm's controller does some minutes after their end."""
+        self.run(POOLS / "slurm.sh", "forget", Path(self.env["SLURM_CONF"]).parent, cwd="/")
+
 
 @contextlib.contextmanager
 def _open_folder():
@@ -67,7 +71,7 @@ def _pool(script, **settings):
         env = BASE_ENV | settings
 
         def start():
-            ports = {"POOL_PORT": str(_free_ports(4))}
+            ports = {"POOL_PORT": str(_free_ports(6) + 2)}  # accounting takes the two below
             return subprocess.run([POOLS / script, "up", folder], env=ports | env)
 
         try:
@@ -90,9 +94,12 @@ def _condor_prefix():
 
 
 @contextlib.contextmanager
-def real_scheduler(dialect, *, nodes=1, slots=2):
-    """Only Slurm can have several nodes. `slots` are nominal CPUs on each."""
+def real_scheduler(dialect, *, nodes=1, slots=2, accounting=False):
+    """Only Slurm can have several nodes, or accounting. `slots` are nominal CPUs on each."""
     settings, user = {"POOL_NODES": str(nodes), "POOL_SLOTS": str(slots)}, None
+    if accounting:
+        need("slurmdbd", "mariadbd")
+        settings["POOL_ACCOUNTING"] = "1"
     if dialect == "htcondor":
         settings |= {"CONDOR_PREFIX": _condor_prefix(), "POOL_USER": "pooluser"}
         user = "pooluser" if os.geteuid() == 0 else None
@@ -105,8 +112,9 @@ def real_scheduler(dialect, *, nodes=1, slots=2):
 
 @pytest.fixture(scope="session")
 def slurm():
-    """Two nodes, n1 and n2, with 32 nominal CPUs each."""
-    with real_scheduler("slurm", nodes=2, slots=32) as scheduler:
+    """Two nodes, n1 and n2, with 32 nominal CPUs each. POOL_ACCOUNTING=1 adds `sacct`."""
+    accounting = "POOL_ACCOUNTING" in os.environ
+    with real_scheduler("slurm", nodes=2, slots=32, accounting=accounting) as scheduler:
         yield scheduler
 
 

@@ -3,9 +3,11 @@
 import os
 import pwd
 import shutil
+from collections import Counter
 
 import pytest
 
+from jobwise.sites import direct
 from support.machine import build, eventually
 from support.pool import Pool
 
@@ -42,6 +44,16 @@ class Login(Pool):
             self.prefix = ["setpriv", *ids]
             for folder in (self.root, self.folder):
                 os.chown(folder, user.pw_uid, user.pw_gid)
+
+    def start(self, cpus, site_interval="0.2s"):
+        """By default the scheduler is asked far more often than a real site should be."""
+        if not self.home.exists():
+            self.home.mkdir(0o700)
+            if site_interval:
+                (self.home / "pool.toml").write_text(f'site_interval = "{site_interval}"\n')
+            if self.scheduler.user:
+                shutil.chown(self.home, self.scheduler.user)
+        super().start(cpus)
 
     def hand_over(self, *words, **options):
         if not self.home.exists():
@@ -105,3 +117,19 @@ def at_gridengine(request):
 @pytest.fixture
 def at_htcondor(request):
     yield from _login(request, "htcondor")
+
+
+def tend(submissions):
+    return direct.tend(submissions).updates
+
+
+def count_calls(login, *commands):
+    """Returns a function that says how often jobwise has called each since."""
+    (folder := login.root / "counted").mkdir()
+    for name in commands:
+        real = shutil.which(name, path=login.env["PATH"])
+        (folder / name).write_text(f'#!/bin/sh\necho {name} >> {folder}/calls\nexec {real} "$@"\n')
+        (folder / name).chmod(0o755)
+    (folder / "calls").touch()
+    login.env["PATH"] = f"{folder}:{login.env['PATH']}"
+    return lambda: Counter((folder / "calls").read_text().split())

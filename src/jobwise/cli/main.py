@@ -22,7 +22,7 @@ SECTIONS = {
     "Other schedulers": "check:job_files.check convert:job_files.check site:pool.site"
     " shims:job_files.shims",
     "The pool": "top:pool.top nodes:pool.nodes usage:pool.nodes server:pool.server"
-    " worker:pool.worker simulate:pool.simulate",
+    " worker:pool.worker doctor:pool.doctor simulate:pool.simulate",
 }
 COMMANDS = dict(word.split(":") for words in SECTIONS.values() for word in words.split())
 # What other tools call them. A guess by spelling would miss these.

@@ -1,8 +1,10 @@
 """For `--mpi`: finds the `mpirun` that belongs to the MPI library a program is linked with."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator
+from itertools import islice
 
 from jobwise.context.capture import resolve_program
 from jobwise.model.errors import InvalidRequest
@@ -34,6 +36,19 @@ def find_launcher(program: bytes, cwd: bytes, env: dict[bytes, bytes]) -> bytes:
         f"{as_text(program)} {built} mpirun is not on the job's PATH.",
         "Load or install that MPI first.",
     )
+
+
+def launchers_on_path(env: dict[bytes, bytes]) -> dict[str, str]:
+    """The first launcher of each MPI, by that MPI's name and version."""
+    found: dict[str, str] = {}
+    for path in islice(dict.fromkeys(_candidates(env.get(b"PATH", b"").split(b":"))), 10):
+        said = _version(path, env)
+        for family, words in _VERSION_WORDS.items():
+            if any(word in said for word in words) and (
+                number := re.search(rb"\d+\.[\d.]*\d", said)
+            ):
+                found.setdefault(f"{FAMILY_TITLES[family]} {number[0].decode()}", as_text(path))
+    return found
 
 
 def _candidates(folders: list[bytes]) -> Iterator[bytes]:

@@ -19,6 +19,7 @@ from jobwise.execution.loop import Callback, Loop
 from jobwise.execution.running import Running
 from jobwise.execution.stdio.streams import NotYet, Streams
 from jobwise.execution.watching import tree
+from jobwise.execution.watching.cgroup import StepCgroup
 from jobwise.execution.watching.clocks import after_clock_was_set
 from jobwise.execution.watching.leftovers import Leftovers, names_of
 from jobwise.execution.watching.meter import Meter
@@ -28,7 +29,7 @@ from jobwise.model.failure.evidence import LaunchFailure, Step, Stop, StopReason
 from jobwise.model.failure.trace import Signal, Trace
 from jobwise.model.job.spec import WITH_CTRL_C
 from jobwise.model.text import one_line
-from jobwise.system import libc, procfs
+from jobwise.system import cgroups, libc, procfs
 from jobwise.system.clock import ClockSteps
 
 KILL_DELAY = 5.0  # from SIGTERM to SIGKILL
@@ -89,7 +90,8 @@ class Keeper(Loop):
         running = Running(
             launch, streams, time.time(), meter, on_command_end, launch.lingers, time.monotonic()
         )
-        self._running = running
+        self._running, running.cgroup = running, StepCgroup.of(launch)
+        self._launcher.cgroup = running.cgroup.path if running.cgroup else None
         if launch.time_limit:
             self.set_time_limit(launch.time_limit)
         try:
@@ -101,6 +103,7 @@ class Keeper(Loop):
                 self.wait()
         except CannotLaunch as error:
             self._tracing.take()
+            self._remove_cgroup()
             return error.step(self.node, running.started_at)
         finally:
             running.over = True
@@ -110,6 +113,7 @@ class Keeper(Loop):
             self._running = None
         self._tracing.settle()
         step = self._describe(running, ended=True)
+        self._remove_cgroup()
         return after_clock_was_set(step, by, time.time()) if (by := clock.take()) else step
 
     def stop(
@@ -293,9 +297,13 @@ class Keeper(Loop):
             return
         running.over = True
 
+    def _remove_cgroup(self) -> None:
+        if cgroup := self._launcher.cgroup:
+            cgroups.remove(cgroup)
+
     def _describe(self, running: Running, *, ended: bool) -> Step:
         code = None if running.status is None else os.waitstatus_to_exitcode(running.status)
-        return Step(
+        step = Step(
             self.node,
             running.started_at,
             (running.ended_at or time.time()) if ended else None,
@@ -314,6 +322,7 @@ class Keeper(Loop):
             usage=running.meter.usage(ended=ended),
             trace=self._tracing.take() if ended else self._tracing.peek(),
         )
+        return running.cgroup.accounted(step) if running.cgroup else step
 
     def _read_signals(self) -> None:
         for received in self._signals.read():
@@ -364,7 +373,7 @@ class Keeper(Loop):
             over_limit = running.meter.measure(time.monotonic())
             self._timers[self._measure] = running.meter.due
             running.lost_output(last=False)
-            if over_limit:
+            if over_limit or (running.cgroup and running.cgroup.is_over_limit()):
                 self.stop("memory-limit")
 
     def _warn(self) -> None:
@@ -425,6 +434,8 @@ class Keeper(Loop):
 
     def _kill(self) -> None:
         tree.send(tree.descendants(), signal.SIGKILL)
+        if cgroup := self._launcher.cgroup:
+            cgroups.kill(cgroup)
         self.call_after(_RETRY_INTERVAL, self._kill)  # one may have forked just before
 
 

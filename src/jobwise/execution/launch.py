@@ -1,8 +1,8 @@
 """Starts a step's command with its submitter's directory, variables, limits and umask.
 
 The keeper takes those settings on itself, and the command inherits them through `posix_spawn`,
-which is several times cheaper than `fork`. Limits too tight for the keeper to live under are the
-exception: they are set in a forked child.
+which is several times cheaper than `fork`. A cgroup, and limits too tight for the keeper to live
+under, are the exceptions: a forked child takes them on.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import resource
 import signal
 import termios
 from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -54,6 +55,7 @@ class Launch(Value, frozen=True):
     time_limit: float | None = None
     keeps_time: bool = True  # False: another node stops it at the limit, and we only warn it
     memory_limit: int | None = None
+    cgroup: str | None = None  # the name for one of its own, where one can be made
     snapshot_folder: str | None = None  # None: run untraced
     foreground: bool = False  # in the keeper's session, like a command typed in a shell
     keeps_leftovers: bool = False  # what it leaves running goes on, and is not waited for
@@ -89,6 +91,7 @@ class Launcher:
         self._limits: dict[str, int] = {}
         self._tight_limits: dict[int, tuple[int, int]] = {}
         self.refused_limits: dict[str, tuple[int, int]] = {}
+        self.cgroup: Path | None = None  # which commands are to enter
 
     def adopt(self, launch: Launch) -> None:
         if launch.lacking_group:
@@ -131,7 +134,7 @@ class Launcher:
         if path is None:
             raise CannotLaunch(LaunchFailure("command", errno.ENOENT, as_text(name)))
         # A keeper that made itself nicer could not go back.
-        is_special = self._tight_limits or launch.nice not in (None, self._own_nice)
+        is_special = self._tight_limits or self.cgroup or launch.nice not in (None, self._own_nice)
         start = self._fork if is_special or launch.terminal else self._spawn
         if launch.terminal:
             _take_terminal(streams[0])
@@ -188,6 +191,9 @@ class Launcher:
     def _become(
         self, path: bytes, argv: tuple[bytes, ...], launch: Launch, streams: tuple[int, int, int]
     ) -> None:
+        if self.cgroup:  # should that fail, the keeper still watches it
+            with contextlib.suppress(OSError), open(f"{self.cgroup}/cgroup.procs", "wb", 0) as file:
+                file.write(b"0")
         if launch.terminal:
             os.setpgid(0, 0)
             os.tcsetpgrp(streams[0], os.getpid())

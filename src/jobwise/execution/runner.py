@@ -80,6 +80,6 @@ class StepRunner:
             return step
         pressure = self._memory.pressure(self._kills)
         self._kills += pressure.kills
-        step = examine(step, shown or launch, streams, pressure)
+        step = examine(step, shown or launch, streams, step.memory_pressure or pressure)
         # This machine's programs and libraries say nothing about those in an image.
         return replace(step, context=None) if task and task.spec.container else step

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from jobwise.execution.launch import Launch
 from jobwise.execution.loop import Callback
 from jobwise.execution.stdio.streams import Streams
+from jobwise.execution.watching.cgroup import StepCgroup
 from jobwise.execution.watching.leftovers import Leftovers
 from jobwise.execution.watching.meter import Meter
 from jobwise.model.failure.evidence import LostOutput, Stop, Warned
@@ -22,6 +23,7 @@ class Running:
     on_command_end: Callback | None
     lingering: bool
     began: float  # on the monotonic clock
+    cgroup: StepCgroup | None = None
     warned: Warned | None = None
     ctrl_c_at: float | None = None
     started: bool = False

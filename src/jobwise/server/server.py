@@ -29,6 +29,7 @@ from jobwise.server.duties.disk import DiskDuty
 from jobwise.server.duties.htcondor import HTCondorDuty
 from jobwise.server.duties.on_end import OnEndDuty
 from jobwise.server.duties.pilots import PilotDuty
+from jobwise.server.duties.queries import QueryRation
 from jobwise.server.duties.removals import RemovalDuty
 from jobwise.server.duties.sites import SiteDuty
 from jobwise.server.pool_state import PoolState
@@ -68,7 +69,8 @@ class Server:
         nodes.configure(settings)
         self._router = router = CallRouter(pool, nodes, self._poller)
         self._htcondor, self._on_end = HTCondorDuty(pool, router), OnEndDuty(pool, router)
-        self._sites, self._pilots = SiteDuty(pool, router), PilotDuty(pool, nodes, router)
+        self._sites = SiteDuty(pool, router, ration := QueryRation(pool))
+        self._pilots = PilotDuty(pool, nodes, router, ration)
         history = DiskDuty(pool, router), RemovalDuty(pool, nodes, router)
         self._duties = self._htcondor, self._on_end, self._sites, self._pilots, *history
         self._connections = Connections(

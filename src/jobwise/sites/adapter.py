@@ -9,7 +9,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import ClassVar, Literal, NamedTuple
@@ -91,6 +91,7 @@ class SiteJobInfo:
     directory: str | None = None
     script: str | None = None
     script_path: str | None = None
+    remarks: list[str] = field(default_factory=list)  # on what the site has said
     gaps: list[str] = field(default_factory=list)  # what could not be read, and why
 
     def of(self, job: object, index: object = None) -> TaskOutputs:
@@ -106,6 +107,8 @@ class Adapter(ABC):
     dialect: ClassVar[Dialect]
     programs: ClassVar[tuple[str, ...]]  # that show the scheduler to be installed
     canceller: ClassVar[tuple[str, ...]]
+    version_command: ClassVar[tuple[str, ...]]
+    ping_command: ClassVar[tuple[str, ...]]  # a cheap one that needs its server
     settings: ClassVar[tuple[bytes, ...]]  # start the variables that say which cluster is meant
     ignored: ClassVar[tuple[bytes, ...]] = ()
     waits_until: ClassVar[tuple[Until, ...]] = ("completed", "ended", "failed", "started")
@@ -126,6 +129,10 @@ class Adapter(ABC):
 
     def missing_program(self) -> str | None:
         return next((n for n in self.programs if not find_real(n, self.commands.env)), None)
+
+    def lack_of_history(self) -> str | None:
+        """A sentence, if the site keeps no record of the jobs that have left its queue."""
+        return None
 
     def cluster(self, receipt: str) -> object:
         """A key that is equal for two jobs on the same cluster, which one query can cover."""
@@ -178,11 +185,16 @@ class Adapter(ABC):
         """A task's id, as the site's own commands take it."""
         return f"{receipt}.{index}"
 
-    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
-        """Cancels tasks or, with None, the job. Only the next `look` says whether it worked."""
-        jobs = [receipt] if indices is None else [self.task_id(receipt, i) for i in indices]
-        for batch in in_batches(jobs):
-            self.commands.run(*self.canceller, *batch)
+    def cancel(self, receipt: str, indices: Sequence[int] | None) -> bool:
+        """Cancels tasks or, with None, the job. True if the site made no complaint."""
+        calls = self.cancellations(receipt, indices)
+        return {self.commands.run(*self.canceller, *words).status for words in calls} <= {0}
+
+    def cancellations(self, receipt: str, indices: Sequence[int] | None) -> Iterable[Sequence[str]]:
+        """The arguments for each call of `canceller`."""
+        return in_batches(
+            [receipt] if indices is None else [self.task_id(receipt, i) for i in indices]
+        )
 
     @abstractmethod
     def investigate(self, job: str, info: SiteJobInfo) -> None:

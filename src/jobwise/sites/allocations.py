@@ -58,11 +58,10 @@ def look(
     return {job: _standing(report) for job, report in reports.items()}
 
 
-def give_back(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]) -> None:
-    """Gives allocations back. It is safe to repeat, and `look` says when they have gone."""
+def give_back(site: Site, receipts: Collection[str], env: Mapping[bytes, bytes]) -> list[str]:
+    """Gives allocations back, and returns those that the site took. It is safe to repeat."""
     adapter = adapter_of(site.dialect)(env)
-    for receipt in receipts:
-        adapter.cancel(receipt, None)
+    return [receipt for receipt in receipts if adapter.cancel(receipt, None)]
 
 
 def _standing(report: SiteReport | None) -> AllocationState:

@@ -46,7 +46,7 @@ def find_real(name: str, env: Mapping[bytes, bytes]) -> bytes | None:
 class Commands:
     def __init__(self, env: Mapping[bytes, bytes], ignored: Iterable[bytes] = ()) -> None:
         """Variables that start with one of `ignored` would change what the commands do."""
-        prefixes = tuple(ignored)
+        prefixes, self.patience = tuple(ignored), PATIENCE
         self.env = {name: value for name, value in env.items() if not name.startswith(prefixes)}
 
     def argv(self, words: Sequence[str]) -> list[bytes]:
@@ -63,10 +63,10 @@ class Commands:
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=PATIENCE,
+                timeout=self.patience,
             )
         except subprocess.TimeoutExpired as error:
-            raise SiteError(f"{words[0]} did not answer in {PATIENCE:.0f} s.") from error
+            raise SiteError(f"{words[0]} did not answer in {self.patience:.0f} s.") from error
         except OSError as error:
             raise SiteError(f"Cannot run {words[0]}: {error.strerror}.") from error
         return CommandResult(done.returncode, as_text(done.stdout), as_text(done.stderr))

@@ -25,13 +25,13 @@ from jobwise.sites.starting import carried_task
 from jobwise.sites.submitting import Refused, earlier_receipt, submit
 from jobwise.sites.vetting import first_slot, vet
 from jobwise.system.files import private_folder
-from jobwise.transport.calls import SiteSubmission, SiteUpdate
+from jobwise.transport.calls import Query, SiteSubmission, SiteUpdate, Tended
 
 __all__ = ["tend", "vet"]
 
 
-def tend(submissions: Sequence[SiteSubmission]) -> dict[int, SiteUpdate]:
-    """Submits and follows, and gives updates by lease. Trouble with one affects no other."""
+def tend(submissions: Sequence[SiteSubmission], query: Query = "yes") -> Tended:
+    """Submits and follows them. Trouble with one affects no other."""
     updates: dict[int, SiteUpdate] = {}
     clusters: dict[object, list[Follower]] = {}
     # Dependants are taken back first, or the site would drop them when it loses what they await.
@@ -46,13 +46,34 @@ def tend(submissions: Sequence[SiteSubmission]) -> dict[int, SiteUpdate]:
                 found.call_off()
         except Exception as error:
             updates[submission.lease] = SiteUpdate(submission.receipt, remark=_trouble(error))
+    has_asked = False
     for followers in clusters.values():
-        updates |= _follow(followers)
-    return updates
+        if query == "yes" or (query == "if needed" and any(map(_is_in_doubt, followers))):
+            updates |= _follow(followers)
+            has_asked = True
+        else:
+            updates |= {one.submission.lease: _update(one, None) for one in followers}
+    return Tended(updates, has_asked)
+
+
+def _is_in_doubt(follower: Follower) -> bool:
+    with contextlib.suppress(Exception):  # it comes again in `_update`
+        return follower.is_in_doubt()
+    return False
+
+
+def _update(follower: Follower, accounted: Listing | None) -> SiteUpdate:
+    """With None, from its files alone."""
+    try:
+        if accounted is None:
+            return follower.update_from_files()
+        return follower.update(accounted.get(follower.receipt, {}))
+    except Exception as error:
+        return SiteUpdate(follower.receipt, remark=_trouble(error))
 
 
 def _follow(followers: list[Follower]) -> dict[int, SiteUpdate]:
-    adapter, updates = followers[0].adapter, {}
+    adapter = followers[0].adapter
     accounted: Listing = {}
     try:
         queue = adapter.look({follower.receipt for follower in followers})
@@ -66,13 +87,7 @@ def _follow(followers: list[Follower]) -> dict[int, SiteUpdate]:
                 gone.add(follower.receipt)
     with contextlib.suppress(SiteError):  # many a site keeps none
         accounted = adapter.look_back(gone) if gone else {}
-    for follower in followers:
-        try:
-            told = follower.update(accounted.get(follower.receipt, {}))
-        except Exception as error:
-            told = SiteUpdate(follower.receipt, remark=_trouble(error))
-        updates[follower.submission.lease] = told
-    return updates
+    return {follower.submission.lease: _update(follower, accounted) for follower in followers}
 
 
 def _trouble(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
     *-order.json   the job, written once before it is submitted
     refused        the site seemed to refuse it, so it must not run even if it turns up
+    cancelled      which tasks the site was last told to cancel
     N.claim        made once only: by the wrapper that runs task N, or empty, to take the task back
     N.back         it is to be taken back, where the node cannot see the claim
     N.ranks/       the steps of the ranks that srun started, until the wrapper has gathered them
@@ -37,6 +38,7 @@ T = TypeVar("T")
 
 ORDER, SCRIPT, LAUNCHER, SHIMS = "jobwise-order.json", "jobwise-job.sh", "node.sh", "bin"
 REFUSED = "refused"
+CANCELLED = "cancelled"
 ARCHIVE = "jobwise-record.zip"  # all of a task's files, where HTCondor has to carry them home
 BASH = ("/bin/bash", "-p")  # which passes exported functions on, and reads no BASH_ENV
 _SAVED = "JOBWISE_SAVED_LIBRARY_PATH"

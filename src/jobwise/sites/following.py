@@ -16,13 +16,14 @@ from jobwise.model.pool.journal import Ended, Entry, Returned, Started
 from jobwise.sites import outcomes
 from jobwise.sites.adapter import Adapter, SiteReport, ending_in, output_of
 from jobwise.sites.adapters.htcondor import HtCondor
-from jobwise.sites.folder import ORDER, Folder, Order, TaskClaim
+from jobwise.sites.folder import CANCELLED, ORDER, Folder, Order, TaskClaim
 from jobwise.sites.gathering import condensed, rank_steps
 from jobwise.sites.starting import carried_task
 from jobwise.transport.calls import SiteSubmission, SiteUpdate
 
 # How long a file may take to show on another machine, or a job to reach the site's accounting.
 LAG = 30.0
+_CLEAN_UP = 2.0  # how long a site takes to list a job as over, once its wrapper has ended
 _CLOCK_SLACK = 86400.0  # the site's clock and time zone are not ours
 Reports = dict[int | None, SiteReport]
 
@@ -30,6 +31,12 @@ Reports = dict[int | None, SiteReport]
 class _Over(Value, frozen=True):
     since: float
     report: SiteReport | None = None
+
+
+class _Cancelled(Value, frozen=True):
+    at: float
+    slots: tuple[int, ...]
+    accepted: bool = False
 
 
 def _is_old(steps: tuple[Step, ...]) -> bool:
@@ -46,6 +53,7 @@ class Follower:
         self._slots = {p: every[p] for p in submission.tasks if p in every}
         self._unwanted = {*submission.cancelled, *submission.withdrawn} & self._slots.keys()
         self._taken_back: set[int] = set()
+        self._removed: set[int] = set()  # slots that the site has agreed to cancel
         self._names: set[str] = set()
         self._queue: Reports = {}
 
@@ -63,9 +71,54 @@ class Follower:
             claimed = (p for p, slot in slots.items() if f"{slot}.claim" in names)
             self._taken_back = {p for p in claimed if folder.is_taken_back(slots[p])}
             self._taken_back |= {p for p in self._unwanted if folder.take_back(slots[p])}
-        if doomed := sorted(cancelled | self._taken_back):
-            whole = len(doomed) == len(slots)
-            self.adapter.cancel(self.receipt, None if whole else [slots[p] for p in doomed])
+        doomed = sorted(slots[p] for p in cancelled | self._taken_back)
+        told = (folder.read(CANCELLED, _Cancelled) if doomed else None) or _Cancelled(0, ())
+        # A site takes a while to end a job, and need not be told again meanwhile.
+        if not set(told.slots).issuperset(doomed) or (doomed and time.time() - told.at > LAG):
+            accepted = self.adapter.cancel(
+                self.receipt, None if len(doomed) == len(slots) else doomed
+            )
+            folder.write(CANCELLED, told := _Cancelled(time.time(), tuple(doomed), accepted))
+        self._removed = set(told.slots) if told.accepted else set()
+
+    def is_in_doubt(self) -> bool:
+        """Whether some task seems to be over, in a way that only the site can tell."""
+        self._names = self._folder.names()
+        if self._order.carried:
+            has_come_home = any(f"{slot}.zip" in self._names for slot in self._slots.values())
+            return has_come_home or bool(self._unwanted)
+        if not self._removed.issuperset(self._slots[position] for position in self._unwanted):
+            return bool(self._taken_back or self.submission.cancelled)
+        return any(
+            time.time() - (steps[0].ended_at or 0) > _CLEAN_UP and not self._is_told_by(p, steps)
+            if (steps := self._steps(slot))
+            else f"{slot}.over" in self._names and time.time() - self._over(slot, None).since > LAG
+            for p, slot in self._slots.items()
+        )
+
+    def update_from_files(self) -> SiteUpdate:
+        """What the wrappers have written, and no more: the site has not been asked."""
+        self._names = self._folder.names()
+        entries: list[Entry] = []
+        for position, slot in self._slots.items():
+            if self._order.carried or position in self._taken_back:
+                continue
+            if claim := self._claim(position, slot, None):
+                entries.append(Started(position, claim.at, claim.outputs, claim.nodes))
+                if (steps := self._steps(slot)) and self._is_told_by(position, steps):
+                    entries.append(self._ended(position, slot, claim, steps, None))
+        if back := tuple(p for p in sorted(self._taken_back) if self._slots[p] in self._removed):
+            entries.append(Returned(back))
+        return SiteUpdate(self.receipt, tuple(entries), is_from_files=True)
+
+    def _is_told_by(self, position: int, steps: tuple[Step, ...]) -> bool:
+        """Whether the wrapper saw all of the task's end, so that the site has nothing to add."""
+        if outcomes.was_interrupted(steps):
+            return (
+                position in self.submission.cancelled
+                and self._order.spec.resources.total_ranks == 1
+            )
+        return steps[0].exit_code == 0 or self._order.spec.resources.total_ranks == 1
 
     def hear(self, queue: Reports) -> None:
         """Reads the queue and then the folder, so that a task that is over there is whole here."""
@@ -125,8 +178,7 @@ class Follower:
             if f"{slot}.over" in self._names:
                 self._folder.remove(f"{slot}.over")
             # A node that hangs while it cleans up must not keep the outcome from its owner.
-            is_plain = steps and steps[0].exit_code == 0 and not outcomes.was_interrupted(steps)
-            if not steps or not (is_plain or _is_old(steps)):
+            if not steps or not (self._is_told_by(position, steps) or _is_old(steps)):
                 return start
             report = None
         elif self._order.carried and position in self._unwanted and not claim:

@@ -44,7 +44,7 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
             " ".join([f"{adapter.title} {known} job {job}.", *info.gaps]),
             "If you have its output, give that to `jobwise why`.",
         )
-    if len(info.tasks) > MOST_TASKS:
+    if sum(bool(one.accounts) for one in info.tasks.values()) > MOST_TASKS:
         raise InvalidRequest(f"Job {job} has over {MOST_TASKS:,} tasks.", "Name one of them.")
     unread = []
     for one in info.tasks.values():
@@ -59,6 +59,7 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
         read.append("its script")
     read += [path for one in tasks.values() for path in one.outputs]
     notes = [
+        *dict.fromkeys(info.remarks),
         _facts(info),
         *_mistakes(info, dialect),
         f"Read: {first_few([*dict.fromkeys(read)], 6)}.",

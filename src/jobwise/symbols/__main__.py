@@ -7,11 +7,20 @@ import os
 import resource
 import signal
 import sys
+from importlib.util import find_spec
 
 import msgspec
 
 from jobwise.model.text import as_text
-from jobwise.symbols.requests import TIME_LIMIT, Locate, ReadCore, ReadPython, Request, SymbolAnswer
+from jobwise.symbols.requests import (
+    TIME_LIMIT,
+    Locate,
+    ReadCore,
+    ReadPython,
+    Request,
+    SymbolAnswer,
+    Unwind,
+)
 
 
 def answer(request: Request) -> SymbolAnswer:
@@ -19,6 +28,12 @@ def answer(request: Request) -> SymbolAnswer:
         from jobwise.symbols.python import read_python
 
         return read_python(request)
+    if not find_spec("drgn"):
+        from jobwise.symbols import with_gdb
+
+        if isinstance(request, Unwind):
+            return with_gdb.unwind(request)
+        return SymbolAnswer(problem="Reading it needs drgn, which is not installed.")
     if isinstance(request, Locate):
         from jobwise.symbols.logged import locate
 

@@ -11,6 +11,8 @@ from jobwise.model.failure.trace import Frame, Snapshot, Stack
 from jobwise.system.interpreter import own_command
 
 TIME_LIMIT = 60
+MAX_FRAMES = 128
+MAX_THREADS = 64
 
 
 class Unwind(Value, frozen=True, tag=True):

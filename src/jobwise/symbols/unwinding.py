@@ -14,12 +14,10 @@ from jobwise.model.failure.trace import Frame, Stack
 from jobwise.symbols.corefile import CoreFile
 from jobwise.symbols.modules import Modules, Opener
 from jobwise.symbols.names import function_name
-from jobwise.symbols.requests import SymbolAnswer, Unwind
+from jobwise.symbols.requests import MAX_FRAMES, MAX_THREADS, SymbolAnswer, Unwind
 from jobwise.symbols.sources import Sources, path_text
 from jobwise.symbols.variables import is_fortran, variables_of
 
-MAX_FRAMES = 128
-MAX_THREADS = 64
 FRAMES_WITH_VARIABLES = 3
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/include/")
 

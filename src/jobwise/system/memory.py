@@ -31,6 +31,11 @@ class MemoryScope:
         counters = (folder / kills_file for folder in self._folders)
         self._counter = next((path for path in counters if _KILLS.search(_read(path))), None)
 
+    @classmethod
+    def of(cls, cgroup: Path) -> "MemoryScope":
+        """The scope of the processes in that cgroup (v2)."""
+        return cls(f"0::{cgroup}", "0 0 0:0 / / rw - cgroup2 cgroup2 rw")
+
     def kills(self) -> int:
         match = _KILLS.search(_read(self._counter or Path("/proc/vmstat")))
         return int(match[1]) if match else 0

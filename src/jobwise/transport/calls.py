@@ -180,6 +180,10 @@ class Announce(CallMessage, frozen=True):
     spool: str  # where the clerk notes that it has run
 
 
+# Whether to ask the site's scheduler. "if needed": where the jobs' own files leave a doubt.
+Query = Literal["yes", "if needed", "no"]
+
+
 class SiteSubmission(Value, frozen=True):
     """Tasks of one job that go to a site as one job of its own. A rerun is another submission."""
 
@@ -207,14 +211,17 @@ class SiteUpdate(Value, frozen=True):
     refusal: str | None = None  # the site certainly did not take it, in these words
     remark: str | None = None  # why it waits there, or why the site could not be asked
     stuck: bool = False  # it cannot start there until somebody acts
+    is_from_files: bool = False  # the site was not asked, so its last remark stands
 
 
 class Tend(CallMessage, frozen=True):
     submissions: tuple[SiteSubmission, ...]  # all for one site
+    query: Query = "yes"
 
 
 class Tended(CallMessage, frozen=True):
     updates: dict[int, SiteUpdate]  # by lease
+    has_asked: bool = True
 
 
 class RequestPilot(CallMessage, frozen=True):
@@ -233,6 +240,7 @@ class TendPilots(CallMessage, frozen=True):
     env: dict[bytes, bytes]
     folders: dict[str, str]  # by receipt
     give_back: tuple[str, ...] = ()
+    may_ask: bool = True
 
 
 class PilotsSeen(CallMessage, frozen=True):

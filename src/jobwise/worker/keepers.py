@@ -12,13 +12,13 @@ from typing import NamedTuple
 from jobwise.model.job.context import Context
 from jobwise.model.pool.settings import Runtime
 from jobwise.model.users import User
-from jobwise.system import procfs, users
+from jobwise.system import cgroups, procfs, users
 from jobwise.system.files import listening_at
 from jobwise.system.groups import group_to_enter, in_group
 from jobwise.system.interpreter import own_command
 from jobwise.transport.framing import Channel
 from jobwise.worker.journal import Spawned
-from jobwise.worker.protocol import MARK_VARIABLE, FromKeeper, Restored, ToKeeper
+from jobwise.worker.protocol import MARK_VARIABLE, FromKeeper, Restored, ToKeeper, cgroup_name
 from jobwise.worker.spawner import ask_spawner
 
 
@@ -90,6 +90,8 @@ class KeeperHandle:
         if lineage.group:
             command = in_group(lineage.group, command, os.environb)
         self._process = users.start_as(user, command, fd, os.path.dirname(self.path))
+        if user and users.is_other(user):
+            cgroups.delegate(user.uid, self._process.pid)
 
     def belong_to(self, user: User | None) -> None:
         self.user = user
@@ -132,6 +134,10 @@ def kill_orphans(mark: bytes, command: Spawned | None, user: User | None) -> Non
         # The journal is the user's to write, so it may name anybody's process.
         return (marked or in_session) and (user is None or procfs.real_uid(pid) == user.uid)
 
+    if parent := cgroups.jobs_parent(prepare=False):
+        parent = cgroups.users_parent(parent, user.uid) if user and users.is_other(user) else parent
+        cgroups.kill(cgroup := parent / cgroup_name(mark))
+        threading.Timer(1, cgroups.remove, [cgroup]).start()  # once they have gone
     killed: set[int] = set()
     while True:
         pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]

@@ -17,7 +17,7 @@ from jobwise.model.job.task import Task, Variables
 from jobwise.system.groups import lacking_group
 from jobwise.system.installation import own_file
 from jobwise.system.procfs import AGENT_NAME
-from jobwise.worker.protocol import MARK_VARIABLE, Run, mark
+from jobwise.worker.protocol import MARK_VARIABLE, Run, cgroup_name, mark
 
 
 class LeasePlanner:
@@ -45,6 +45,10 @@ class LeasePlanner:
             time_limit=spec.resources.time_limit,
             keeps_time=not order.place,
             memory_limit=order.share.memory,
+            # A lease has several tasks only if they are too short to be worth a cgroup each.
+            cgroup=cgroup_name(self._own[MARK_VARIABLE])
+            if order.share.memory or len(self._lease.tasks) == 1
+            else None,
             snapshot_folder=order.site.files.files_of(self._lease.job) if spec.record else None,
             lingers=order.place > 0
             or bool(self._on_several and spec.condor and spec.condor.wait_for_all),

@@ -57,3 +57,7 @@ MARK_VARIABLE = b"JOBWISE_LEASE"
 def mark(pool: str, lease: int, place: int) -> bytes:
     """The mark of a lease's processes, with the node's place, as nodes can share a machine."""
     return f"{pool}-{lease}.{place}".encode()
+
+
+def cgroup_name(mark: bytes) -> str:
+    return f"jobwise-{mark.decode()}"

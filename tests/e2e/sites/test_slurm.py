@@ -1,5 +1,6 @@
 """What is particular to real Slurm: its two nodes, srun, and dependencies."""
 
+import os
 import re
 
 import pytest
@@ -145,7 +146,8 @@ def test_a_ticket_covers_an_array_and_says_what_it_could_not_read(at_slurm):
     text = " ".join(at_slurm("why", f"slurm:{job}", status=0).stdout.split())
     assert f"1 of 3 jobs failed: 1 command not found ({job}.2)" in text
     assert f"Could not read {at_slurm.folder}/slurm-{job}_3.out (no such file" in text
-    assert "sacct failed: Slurm accounting storage is disabled" in text
+    is_disabled = "sacct failed: Slurm accounting storage is disabled" in text
+    assert is_disabled == ("POOL_ACCOUNTING" not in os.environ)
     assert "Line 3 of its script: #SBATCH --mem=1G is ignored" in text
     assert at_slurm.why(f"slurm:{job}_1")["cause"] == "ok"
     assert at_slurm.why(f"slurm:{job}.2")["cause"] == "command-not-found"

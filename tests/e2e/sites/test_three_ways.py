@@ -57,9 +57,10 @@ def test_a_scripts_failed_command_is_named_with_its_line(run):
     script = run.login.write("job.sh", "#!/bin/sh\nset -e\necho begun\ncat mesh.h5 2> read.err\n")
     status, output, told = run(script)
     assert (status, output, told["cause"]) == (1, "begun\n", "missing-file")
-    assert "job.sh:4" in json.dumps(told)
+    assert "line 4 of job.sh" in json.dumps(told)
 
 
+@pytest.mark.parametrize("run", ["pool", "slurm"], indirect=True)
 def test_what_is_expected_is_checked(run):
     _, _, told = run("echo", "step 1", options=["--expect", "JOB DONE"])
     assert told["cause"] == "expectation-unmet"

@@ -9,12 +9,12 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 from support.machine import eventually
+from support.sites import tend
 
 from jobwise.client.options import build_spec
 from jobwise.model.pool.journal import Ended, Returned, Started
 from jobwise.model.pool.sites import Site
 from jobwise.sites import following
-from jobwise.sites.direct import tend
 from jobwise.transport.calls import SiteSubmission
 
 pytestmark = pytest.mark.xdist_group("slurm")

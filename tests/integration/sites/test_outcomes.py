@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
+from support.sites import tend
 from support.stand_ins import StandIns, bjobs, qstat
 
 from jobwise.client.options import build_spec
@@ -19,7 +20,7 @@ from jobwise.model.pool.sites import Site
 from jobwise.sites import following
 from jobwise.sites.adapter import adapter_of
 from jobwise.sites.commands import SiteError
-from jobwise.sites.direct import tend, vet
+from jobwise.sites.direct import vet
 
 KILLED = "3|N/A|FAILED|0:9|n1|1798553217|1798553219|UNLIMITED|RaisedSignal:9(Killed)|\n"
 KILLED_IN_ARRAY = """\

@@ -5,6 +5,7 @@ Each prints text in the format that the scheduler documents. The wrapper, and al
 
 import pytest
 from msgspec.structs import replace
+from support.sites import tend
 from support.stand_ins import ME, StandIns, bjobs, qstat
 
 from jobwise.client.options import build_spec
@@ -13,7 +14,6 @@ from jobwise.model.job.spec import Dependency
 from jobwise.model.pool.journal import Ended
 from jobwise.sites.adapters.lsf import Lsf
 from jobwise.sites.adapters.pbs import Pbs
-from jobwise.sites.direct import tend
 
 
 @pytest.fixture

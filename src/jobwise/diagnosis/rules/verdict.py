@@ -11,7 +11,12 @@ from jobwise.diagnosis.rules.parallel.merging import SKEW
 from jobwise.diagnosis.rules.signals.crashes import crashes
 from jobwise.diagnosis.rules.stopped import endings, progress
 from jobwise.diagnosis.rules.stopped.hangs import activity
-from jobwise.diagnosis.rules.stopped.limits import LIMITS_THAT_MATTER, limit_name, limit_value
+from jobwise.diagnosis.rules.stopped.limits import (
+    LIMITS_THAT_MATTER,
+    blame_process_limit,
+    limit_name,
+    limit_value,
+)
 from jobwise.model.failure.causes import Cause
 from jobwise.model.units import format_duration
 
@@ -154,6 +159,8 @@ def _add_circumstances(case: Case, finding: Finding) -> None:
             )
     if (lost := step.lost_output) and finding.place != lost.path:
         finding.notes.append(f"Output to {lost.path} was lost: {os.strerror(lost.errno)}.")
+    if step.process_limit:
+        blame_process_limit(case, finding, step.process_limit)
     if finding.cause in (Cause.OK, Cause.CANCELLED):
         return
     for name, (wanted, granted) in step.refused_limits.items():

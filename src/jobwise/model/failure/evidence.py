@@ -140,6 +140,7 @@ class Step(Value, frozen=True):
     outputs: tuple[bytes, ...] = ()  # stdout and stderr on the node, unless the spec alone says
     memory_limit: int | None = None  # as enforced; a retry may get more than the job asked for
     time_limit: float | None = None  # as enforced, where it was changed after the submit
+    process_limit: int | None = None  # of its cgroup, if that refused it a process or thread
     warned: Warned | None = None
     verdict: Verdict | None = None
     usage: Usage = Usage()

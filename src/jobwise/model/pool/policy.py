@@ -103,6 +103,7 @@ class Reservation(Value, frozen=True):
 class Policy(Value, frozen=True):
     node_access: Access = "shared"
     default_queue: Name = DEFAULT
+    site_interval: Duration = 30  # between one user's queries to an outside scheduler, on average
     keep_history: Age | None = None  # for how long after a job's end; None: for ever
     priority: Priority = Priority()
     backfill: Backfill = Backfill()

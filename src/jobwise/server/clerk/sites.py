@@ -18,7 +18,7 @@ _TICKET = "ticket.json"
 def at_site(question: calls.AboutSites) -> calls.Result:
     match question:
         case calls.Tend():
-            return calls.Tended(direct.tend(question.submissions))
+            return direct.tend(question.submissions, question.query)
         case calls.RequestPilot():
             return _request(question)
         case calls.TendPilots():
@@ -41,9 +41,10 @@ def _request(wanted: calls.RequestPilot) -> calls.Requested:
 
 
 def _tend(asked: calls.TendPilots) -> calls.PilotsSeen:
-    if asked.give_back:
-        allocations.give_back(asked.site, asked.give_back, asked.env)
-    standings = allocations.look(asked.site, list(asked.folders), asked.env)
+    gone = allocations.give_back(asked.site, asked.give_back, asked.env)
+    standings = dict.fromkeys(gone, allocations.AllocationState("gone"))
+    if asked.may_ask:
+        standings = allocations.look(asked.site, list(asked.folders), asked.env)
     seen = calls.PilotsSeen({}, {})
     for receipt, standing in standings.items():
         if standing.phase == "waiting":

@@ -20,6 +20,7 @@ from jobwise.model.users import User
 from jobwise.scheduler.effects import Effects
 from jobwise.server.call_router import CallRouter
 from jobwise.server.duties.duty import Duty
+from jobwise.server.duties.queries import QueryRation
 from jobwise.server.pool_state import PoolState
 from jobwise.server.workers.nodes import Nodes
 from jobwise.transport import calls
@@ -43,6 +44,7 @@ class _Supply:
     is_asking: bool = False
     look_at: float = 0
     look_interval: float = MIN_LOOK_INTERVAL
+    queried_at: float = -math.inf
     failures: int = 0  # since a pilot last ran a job
     is_in_doubt: bool = False  # none has joined since one failed
     retry_at: float = 0
@@ -55,8 +57,11 @@ class _Supply:
 
 
 class PilotDuty(Duty):
-    def __init__(self, pool: PoolState, nodes: Nodes, router: CallRouter) -> None:
+    def __init__(
+        self, pool: PoolState, nodes: Nodes, router: CallRouter, ration: QueryRation
+    ) -> None:
         super().__init__()
+        self._ration = ration
         self._pool, self._nodes, self._router = pool, nodes, router
         self._tables = pool.store.sites
         self._supplies: dict[Key, _Supply] = {}
@@ -243,6 +248,7 @@ class PilotDuty(Duty):
         apply: Callable[[_Supply, calls.Result], None]
         first = next((pilot for pilot in pilots if pilot.receipt is None), None)
         entry, user = (first or pilots[-1]).entry, (first or pilots[-1]).user
+        asker = key[0], entry.site.dialect
         if first and (size := entry.site.pilots):
             files = self._pool.files_for(user).path
             ticket = PilotTicket(listening.invite(first.name), first.name, key[1], size, files)
@@ -253,13 +259,21 @@ class PilotDuty(Duty):
             # One that runs is first given the chance to leave by itself, and tidily.
             unwanted = (p for p in pilots if p.unwanted and p.name not in self._nodes.joined)
             give_back = tuple(pilot.receipt or "" for pilot in unwanted)
-            question = calls.TendPilots(entry.site, entry.env, folders, give_back)
+            # Pilots take half of the ration at most.
+            is_due = time.monotonic() - supply.queried_at >= 2 * self._ration.interval
+            may_ask = is_due and self._ration.take(asker)
+            if not (may_ask or give_back):
+                return
+            question = calls.TendPilots(entry.site, entry.env, folders, give_back, may_ask)
             apply = self._seen
         else:
             return
 
         def arrived(result: calls.Result) -> None:
             supply.is_asking = False
+            if isinstance(question, calls.TendPilots) and question.may_ask:
+                self._ration.settle(asker, was_used=True)
+                supply.queried_at = time.monotonic()
             self.results.append((None, partial(apply, supply, result)))
 
         supply.is_asking = True

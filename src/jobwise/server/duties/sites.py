@@ -7,7 +7,7 @@ leaves, and the next one catches up before it answers a question about that job.
 import logging
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from jobwise.model.job.spec import Dependency
@@ -16,12 +16,14 @@ from jobwise.model.pool.queue import Job, Lease
 from jobwise.scheduler.effects import Effects
 from jobwise.server.call_router import CallRouter
 from jobwise.server.duties.duty import Duty
+from jobwise.server.duties.queries import Asker, QueryRation
 from jobwise.server.pool_state import PoolState
 from jobwise.transport import calls
 from jobwise.transport.calls import SiteSubmission, SiteUpdate
 
-# Between two status queries: short after a change, and longer while nothing happens.
-MIN_INTERVAL, MAX_INTERVAL, GROWTH = 0.5, 30.0, 1.3
+# Between two looks at the jobs' files: short after a change, and longer while nothing happens.
+MIN_INTERVAL, MAX_INTERVAL, GROWTH = 0.5, 10.0, 1.3
+REST_PER_WORK = 10  # so that many jobs do not keep a file server busy
 FRESH_FOR = 2.0
 
 log = logging.getLogger(__name__)
@@ -34,14 +36,18 @@ class _Round:
     leases: set[int]
     due: float = 0
     interval: float = MIN_INTERVAL
-    asked_at: float | None = None  # of the query that is under way
-    heard_at: float = -math.inf  # when the last answered query began
+    asked_at: float | None = None  # of the look that is under way
+    heard_at: float = -math.inf  # when the last answered look began
+    new: set[int] = field(default_factory=set)  # leases that are to be submitted at once
+    queried_at: float = -math.inf  # when the scheduler itself was last asked
+    unlisted_since: float | None = None  # a job was submitted then, and no query has followed
+    is_awaited: bool = False  # by somebody's question
 
 
 class SiteDuty(Duty):
-    def __init__(self, pool: PoolState, router: CallRouter) -> None:
+    def __init__(self, pool: PoolState, router: CallRouter, ration: QueryRation) -> None:
         super().__init__()
-        self._pool, self._router = pool, router
+        self._pool, self._router, self._ration = pool, router, ration
         self._rounds: dict[Key, _Round] = {}
         self._not_handed_over: set[int] = set()
         self.about_to_go: set[int] = set()  # with the next commit
@@ -49,8 +55,8 @@ class SiteDuty(Duty):
 
     @property
     def due(self) -> float:
-        waits = (one.due for one in self._rounds.values() if one.asked_at is None and one.leases)
-        return min([super().due, *waits])
+        idle = (one for one in self._rounds.values() if one.asked_at is None and one.leases)
+        return min([super().due, *(0 if one.new else one.due for one in idle)])
 
     @property
     def is_in_the_middle(self) -> bool:
@@ -77,7 +83,7 @@ class SiteDuty(Duty):
             if owner == uid and one.leases and one.heard_at < asked_at - FRESH_FOR
         ]
         for one in stale:
-            one.due = 0
+            one.due, one.is_awaited = 0, True
         return bool(stale)
 
     def note(self, effects: Effects) -> None:
@@ -103,17 +109,43 @@ class SiteDuty(Duty):
     def send(self) -> None:
         now = time.monotonic()
         for key, one in self._rounds.items():
-            if one.asked_at is None and one.due <= now and (leases := self._leases(key)):
-                one.asked_at, one.due = now, math.inf
-                question = calls.Tend(tuple(map(self._submission, leases)))
-                user = self._pool.user_of(leases[0].job)
-                self._router.call_clerk(user, question, partial(self._arrived, key))
+            if one.asked_at is None and (one.new or one.due <= now):
+                self._look(key, one, now)
+
+    def _look(self, key: Key, one: _Round, now: float) -> None:
+        is_whole, new, one.new = one.due <= now, one.new, set()
+        leases = [lease for lease in self._leases(key) if is_whole or lease.id in new]
+        if not leases or not (site := leases[0].site):
+            return
+        if new:
+            one.unlisted_since = one.unlisted_since or now
+        asker = key[0], site.dialect
+        query = self._query(one, now) if is_whole and self._ration.take(asker) else "no"
+        if is_whole:
+            one.due, one.is_awaited = math.inf, False
+        one.asked_at = now
+        question = calls.Tend(tuple(map(self._submission, leases)), query)
+        arrived = partial(self._arrived, key, asker, question, is_whole)
+        self._router.call_clerk(self._pool.user_of(leases[0].job), question, arrived)
+
+    def _query(self, one: _Round, now: float) -> calls.Query:
+        """Routine takes half of the ration. The rest is for a question, or a job that has ended."""
+        interval = self._ration.interval
+        if one.unlisted_since and (one.is_awaited or one.queried_at < now - 2 * interval):
+            # A scheduler needs a moment to decide why a new job waits.
+            is_due = now - one.unlisted_since >= interval / 10
+        else:
+            is_due = now - one.queried_at >= (interval if one.is_awaited else 2 * interval)
+        return "yes" if is_due else "if needed"
 
     def _follow(self, job: Job, lease: Lease) -> None:
         one = self._rounds.setdefault((job.owner.uid, job.site or ""), _Round(set()))
         has_orders = not (lease.held | lease.cancelled.keys()).isdisjoint(lease.tasks)
-        if lease.id not in one.leases or has_orders:
+        if has_orders or (lease.id not in one.leases and lease.receipt):
             one.due = 0
+        elif lease.id not in one.leases:
+            one.new.add(lease.id)
+            one.due = min(one.due, time.monotonic() + MIN_INTERVAL)
         one.leases.add(lease.id)
         one.interval = MIN_INTERVAL
 
@@ -181,34 +213,30 @@ class SiteDuty(Duty):
             tuple(task for task in lease.tasks if must_follow or task in lease.held),
         )
 
-    def _arrived(self, key: Key, result: calls.Result) -> None:
-        one = self._rounds[key]
-        if isinstance(result, calls.Failed):
-            log.warning("Cannot follow the jobs at %s: %s", key[1], result.reason)
-        for lease in self._leases(key):
-            update = (
-                result.updates.get(lease.id, SiteUpdate(remark=lease.remark))
-                if isinstance(result, calls.Tended)
-                else SiteUpdate(remark=result.reason if isinstance(result, calls.Failed) else None)
-            )
-            self.results.append((lease.job, partial(self._take_in, lease.id, update)))
-
-        def end_round() -> None:
-            one.heard_at, one.asked_at = one.asked_at or one.heard_at, None
-            # Never at once, even for new orders: a site that ignores one must not be hammered.
-            pause = one.interval if one.due else MIN_INTERVAL / 2
-            one.due, one.interval = (
-                time.monotonic() + pause,
-                min(one.interval * GROWTH, MAX_INTERVAL),
-            )
-
-        self.results.append((None, end_round))
+    def _arrived(
+        self, key: Key, asker: Asker, question: calls.Tend, is_whole: bool, result: calls.Result
+    ) -> None:
+        one, updates, trouble = self._rounds[key], {}, None
+        if isinstance(result, calls.Tended):
+            updates = result.updates
+        elif isinstance(result, calls.Failed):
+            log.warning("Cannot follow the jobs at %s: %s", key[1], trouble := result.reason)
+        if question.query != "no":
+            has_asked = not isinstance(result, calls.Tended) or result.has_asked
+            self._ration.settle(asker, was_used=has_asked)
+            if has_asked:
+                one.queried_at, one.unlisted_since = time.monotonic(), None
+        for each in question.submissions:
+            update = updates.get(each.lease, SiteUpdate(remark=trouble))
+            self.results.append((each.job, partial(self._take_in, each.lease, update)))
+        self.results.append((None, partial(_end_round, one, is_whole)))
 
     def _take_in(self, lease_id: int, update: SiteUpdate) -> None:
         scheduler, now = self._pool.scheduler, time.time()
         if (lease := scheduler.leases.by_id.get(lease_id)) is None:
             return
         job, told = scheduler.jobs[lease.job], (update.remark, update.stuck)
+        told = (lease.remark, lease.stuck) if update.is_from_files else told
         if (update.receipt and not lease.receipt) or told != (lease.remark, lease.stuck):
             lease.receipt = lease.receipt or update.receipt
             lease.remark, lease.stuck = told
@@ -220,6 +248,15 @@ class SiteDuty(Duty):
             entries.append(Returned(tuple(lease.tasks)))
         if entries:
             scheduler.report(job, lease.id, job.site or "", entries, now)
+
+
+def _end_round(one: _Round, was_whole: bool) -> None:
+    now, began, one.asked_at = time.monotonic(), one.asked_at or 0, None
+    if was_whole:
+        # Never at once, even for new orders, which a site may take a while to carry out.
+        rest = min(REST_PER_WORK * (now - began), 3 * MAX_INTERVAL)
+        one.due = now + (max(one.interval, rest) if one.due else MIN_INTERVAL / 2)
+        one.heard_at, one.interval = began, min(one.interval * GROWTH, MAX_INTERVAL)
 
 
 def _is_news(job: Job, entry: Entry) -> bool:

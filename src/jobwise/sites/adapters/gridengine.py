@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from string import Template
 from xml.etree import ElementTree
 
@@ -20,6 +20,8 @@ class GridEngine(ScriptAdapter):
     dialect = "gridengine"
     programs = ("qsub", "qstat", "qdel", "qconf")
     canceller = ("qdel",)
+    version_command = ("qstat", "-help")
+    ping_command = ("qstat", "-g", "c")
     settings = (b"SGE_ROOT", b"SGE_CELL", b"SGE_QMASTER_PORT")
     waits_until = ("ended",)
     launcher = "qrsh"
@@ -83,10 +85,9 @@ class GridEngine(ScriptAdapter):
             for job in receipts
         }
 
-    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
+    def cancellations(self, receipt: str, indices: Sequence[int] | None) -> Iterable[Sequence[str]]:
         runs = [f"{receipt}.{run[0]}-{run[-1]}" for run in runs_of(sorted(indices or ()))]
-        for batch in adapter.in_batches([receipt] if indices is None else runs):
-            self.commands.run(*self.canceller, *batch)
+        return adapter.in_batches([receipt] if indices is None else runs)
 
     def investigate(self, job: str, info: adapter.SiteJobInfo) -> None:
         whole, _, task = job.partition(".")

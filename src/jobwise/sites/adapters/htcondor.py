@@ -36,6 +36,8 @@ class HtCondor(adapter.Adapter):
     dialect = "htcondor"
     programs = ("condor_submit", "condor_q", "condor_rm")
     canceller = ("condor_rm",)
+    version_command = ("condor_version",)
+    ping_command = ("condor_q", "-totals")
     settings = (b"CONDOR_CONFIG", b"_CONDOR_", b"_condor_")
     least_index = 0
     sets_time = r"(?i)allowed_\w+_duration"

@@ -22,6 +22,8 @@ class Lsf(ScriptAdapter):
     dialect = "lsf"
     programs = ("bsub", "bjobs", "bkill")
     canceller = ("bkill",)
+    version_command = ("bsub", "-V")
+    ping_command = ("lsid",)
     settings = (b"LSF_ENVDIR",)
     ignored = (b"LSB_BJOBS_FORMAT", b"BSUB_QUIET", b"BSUB_STDERR")
     one_range = False

@@ -20,6 +20,8 @@ class Pbs(ScriptAdapter):
     dialect = "pbs"
     programs = ("qsub", "qstat", "qdel", "pbsnodes")
     canceller = ("qdel",)
+    version_command = ("qstat", "--version")
+    ping_command = ("qstat", "-B")
     settings = (b"PBS_CONF_FILE", b"PBS_SERVER", b"PBS_DEFAULT")
     pairs_tasks = False
     least_index = 0

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from jobwise.dialects.sheet import AFTER, array_text, limit_text
 from jobwise.model import hostlist
@@ -12,7 +12,7 @@ from jobwise.model.units import clock_seconds
 from jobwise.sites import adapter
 from jobwise.sites.adapters import slurm_clusters as clusters
 from jobwise.sites.adapters.flags import ScriptAdapter
-from jobwise.sites.commands import failure
+from jobwise.sites.adapters.slurm_accounts import Accounts, meaning_of
 
 _ENDINGS = {
     "COMPLETED": None,
@@ -32,30 +32,16 @@ _STUCK = re.compile(
     r"JobHeld|Partition(?:Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(?:Account|QOS)"
     r"|Max\w*Per(?:Job|Node)|NotAllowed|requeued[ _]held"
 )
-# Slurm's reasons that do not speak for themselves.
-_MEANINGS = {
-    "Priority": "other jobs are ahead of it",
-    "Resources": "the nodes that it needs are busy",
-    "BeginTime": "it may not start yet",
-    "JobHeldUser": "`scontrol release` lets it start",
-    "JobHeldAdmin": "an administrator holds it",
-    "PartitionConfig": "it asks for more than its partition has",
-    "PartitionNodeLimit": "its partition does not offer that many nodes",
-    "PartitionTimeLimit": "it asks for more time than its partition allows",
-    "BadConstraints": "no node has all that it asks for",
-}
 _QUEUED = "ArrayJobID ArrayTaskID State exit_code NodeList StartTime EndTime TimeLimit Reason"
 _ACCOUNTED = "JobID,State,ExitCode,NodeList,Start,End,Timelimit"
-_TOLD = (
-    "JobID,JobName,User,Partition,State,ExitCode,Elapsed,Timelimit,ReqMem,MaxRSS,NodeList,WorkDir"
-)
-_SHOWN = "scontrol"
 
 
 class Slurm(ScriptAdapter):
     dialect = "slurm"
     programs = ("sbatch", "squeue", "scancel")
     canceller = ("scancel", "--quiet")
+    version_command = ("sbatch", "--version")
+    ping_command = ("sinfo", "--noheader", "--summarize")
     settings = (b"SLURM_CONF", b"SLURM_CLUSTERS")
     ignored = (
         *(b"SQUEUE_", b"SCANCEL_", b"SACCT_", b"SLURM_TIME_FORMAT", b"SBATCH_WAIT"),
@@ -76,6 +62,11 @@ class Slurm(ScriptAdapter):
     sets_time = r"^(?:-t|--time(?:-min)?(?:=|$))"
     dotted_tasks = True
     job_id = r"\d{1,12}(?:_\d{1,9})?(?:@\w[\w.-]*)?"
+
+    def lack_of_history(self) -> str | None:
+        if self.commands.run("sacct", "--noheader", "--allocations", "--starttime=now").status:
+            return "It has no `sacct`, so `why slurm:ID` forgets a job minutes after its end."
+        return None
 
     def remedies(self, spec: JobSpec, complaint: str) -> list[str]:
         if "Invalid job array specification" in complaint:
@@ -141,34 +132,14 @@ class Slurm(ScriptAdapter):
         job, cluster = clusters.parts(receipt)
         return clusters.qualified(f"{job}_{index}", cluster)
 
-    def cancel(self, receipt: str, indices: Sequence[int] | None) -> None:
+    def cancellations(self, receipt: str, indices: Sequence[int] | None) -> Iterable[Sequence[str]]:
         job, cluster = clusters.parts(receipt)
-        for batch in adapter.in_batches(
-            [job] if indices is None else [f"{job}_{i}" for i in indices]
-        ):
-            self.commands.run(*self.canceller, *self._about(cluster), *batch)
+        jobs = [job] if indices is None else [f"{job}_{index}" for index in indices]
+        return ([*self._about(cluster), *batch] for batch in adapter.in_batches(jobs))
 
     def investigate(self, job: str, info: adapter.SiteJobInfo) -> None:
         job, cluster = clusters.parts(job)
-        scontrol, sacct = ((name, *self._about(cluster)) for name in ("scontrol", "sacct"))
-        shown = self.commands.run(*scontrol, "show", "job", job)
-        if shown.status and "Invalid job id" not in shown.err + shown.out:
-            info.gaps.append(str(failure("scontrol", shown)))
-        for block in re.findall(r"(?ms)^JobId=.*?(?=^JobId=|\Z)", shown.out):
-            _read_job(block, info)
-        is_remembered = bool(info.tasks)
-        _read_accounts(self.consult(info, *sacct, "-P", "-j", job, "-o", _TOLD), info)
-        if not info.tasks:  # a small cluster may keep only a file of completed jobs
-            done = self.commands.run(*sacct, "-c", "-P", "-j", job, "-o", "JobID,JobName,State")
-            _read_accounts(done.out, info)
-        if is_remembered:
-            script = self.commands.run(*scontrol, "write", "batch_script", job, "-").out
-        else:
-            script = self.commands.run(*sacct, "--batch-script", "-j", job).out
-        info.script = script[script.index("#!") :] if "#!" in script else None
-        for task, one in info.tasks.items():
-            if info.directory and _SHOWN not in one.accounts:  # accounting keeps no names
-                one.outputs.append(f"{info.directory}/slurm-{task.replace('.', '_')}.out")
+        Accounts(self.commands, self._about(cluster), info).gather(job)
 
     def _offered(self, request: adapter.Request) -> str:
         words = [*self.size_flags(request.spec), *request.site.flags]
@@ -193,44 +164,6 @@ class Slurm(ScriptAdapter):
         return [[field.strip() for field in row] for row in split if len(row) == len(names)]
 
 
-def _read_job(block: str, info: adapter.SiteJobInfo) -> None:
-    fields = dict(re.findall(r"(\w+)=(\S*)", block))
-    fields |= re.findall(r"(?m)\b(JobName|Command|WorkDir|StdOut|StdErr)=(.*)$", block)
-    told = {name: value for name, value in fields.items() if value != "(null)"}
-    owner, state = told.get("UserId", "").partition("(")[0], told.get("JobState")
-    info.note(name=told.get("JobName"), owner=owner, queue=told.get("Partition"))
-    info.note(nodes=told.get("NodeList"), ran_for=told.get("RunTime"))
-    info.note(time_limit=told.get("TimeLimit"))
-    info.directory, info.script_path = told.get("WorkDir"), told.get("Command")
-    one = info.of(told.get("ArrayJobId", told["JobId"]), told.get("ArrayTaskId"))
-    one.accounts[_SHOWN], one.running = block, state == "RUNNING"
-    one.waiting = told.get("Reason", "None") if state == "PENDING" else None
-    # Some versions leave the patterns in.
-    values = {"j": "JobId", "A": "ArrayJobId", "a": "ArrayTaskId", "x": "JobName"}
-    spelled = {letter: told.get(name, told["JobId"]) for letter, name in values.items()}
-    spelled |= {"u": owner, "N": told.get("BatchHost", ""), "%": "%"}
-    one.outputs = [
-        re.sub(r"%(\d?\d?)([jAaxuN%])", lambda m: spelled[m[2]].zfill(int(m[1] or 0)), told[key])
-        for key in ("StdOut", "StdErr")
-        if key in told and "BatchHost" in told
-    ]
-
-
-def _read_accounts(table: str, info: adapter.SiteJobInfo) -> None:
-    heading, *lines = table.splitlines() or [""]
-    for line in lines:
-        row = dict(zip(heading.split("|"), line.split("|"), strict=False))
-        task, _, step = row.get("JobID", "").partition(".")
-        one = info.of(*task.split("_", 1))
-        one.accounts["sacct"] = one.accounts.get("sacct", heading) + f"\n{line}"
-        if not step:
-            one.running = row.get("State") == "RUNNING"
-            info.note(name=row.get("JobName"), owner=row.get("User"), queue=row.get("Partition"))
-            info.note(nodes=row.get("NodeList"), ran_for=row.get("Elapsed"))
-            info.note(time_limit=row.get("Timelimit"), memory_asked=row.get("ReqMem"))
-            info.directory = info.directory or row.get("WorkDir")
-
-
 def _dependency(wanted: Dependency, receipt: str) -> str:
     kind = "aftercorr" if wanted.paired else AFTER[wanted.until]
     job, _ = clusters.parts(receipt)
@@ -250,7 +183,7 @@ def _report(
 ) -> adapter.SiteReport:
     word, reason = state.partition(" ")[0], "" if reason == "None" else reason
     if word in _WAITING:
-        words = f"{reason} ({_MEANINGS[reason]})" if reason in _MEANINGS else reason
+        words = f"{reason} ({meaning})" if (meaning := meaning_of(reason)) else reason
         stuck = _STUCK.search(reason)
         return adapter.SiteReport(
             "waiting", words, bool(stuck), lingers=bool(stuck and "requeued" in reason)

@@ -17,6 +17,10 @@ _LIMITS = {
     "nofile": ("open files", "-n"),
     "nproc": ("processes and threads", "-u"),
 }
+_AFTER_A_FAILED_FORK = (
+    *(Cause.RESOURCE_LIMIT, Cause.NONZERO_EXIT, Cause.APPLICATION_ERROR),
+    *(Cause.UNCAUGHT_EXCEPTION, Cause.ABORTED, Cause.UNKNOWN),
+)
 _COUNTS = ("nofile", "nproc")
 _SIZES = ("stack", "as", "data", "memlock", "fsize", "core", "rss", "msgqueue")
 # Those that can make a program fail, in the order in which to suspect them.
@@ -93,3 +97,21 @@ def allocation_failed(case: Case, who: str, snapshot: Snapshot | None = None) ->
             f"Its address space peaked at {format_size(snapshot.virtual_peak)}."
         )
     return finding
+
+
+def blame_process_limit(case: Case, finding: Finding, limit: int) -> None:
+    """Notes that the job's cgroup refused a fork, and makes that the cause if none is better."""
+    reached = f"reached its limit of {limit:,} processes and threads"
+    if case.succeeded or case.running or finding.cause not in _AFTER_A_FAILED_FORK:
+        finding.notes.append(f"The job {reached}, and was refused more.")
+        return
+    finding.cause, finding.clause, finding.place = (
+        Cause.RESOURCE_LIMIT,
+        f"it {reached}",
+        "ulimit -u",
+    )
+    finding.confidence = "likely"
+    finding.advice = [
+        "Look for a loop that starts them without waiting. The limit is `ulimit -u` of the shell "
+        "that submits, and at most a quarter of what the node allows."
+    ]
