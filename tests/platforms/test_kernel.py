@@ -136,7 +136,7 @@ def test_under_yama_a_crash_has_its_line_or_the_reason_why_not(scope):
     try:
         done = pool("record", "--", build(pool.folder, "crash.c", CRASH), status=139)
         assert (f"crash.c:{line_of(CRASH, 'here')}" if scope == 1 else "untraced") in done.stderr
-        advice = pool("doctor", env={"PATH": "/nowhere"}).stdout
+        advice = pool("doctor", env={"SLURM_CONF": os.devnull}).stdout
         assert ("ptrace_scope" in advice) == (scope == 2)
     finally:
         setting.write_text("0")

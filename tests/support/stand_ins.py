@@ -13,6 +13,7 @@ from jobwise.transport.calls import SiteSubmission
 STAND_IN = """#!/bin/sh
 printf '%s\\n' "$@" > "$0.argv"
 cat > "$0.stdin"
+[ "$1" != -x ] || [ ! -e "$0.no-history" ] || { cat "$0.no-history" >&2; exit 157; }
 cat "$0.out" 2> /dev/null
 [ ! -e "$0.err" ] || { cat "$0.err" >&2; exit 153; }
 """
@@ -35,6 +36,11 @@ class StandIns:
         (self.bin / f"{command}.err").unlink(missing_ok=True)
         if err:
             (self.bin / f"{command}.err").write_text(err)
+
+    def keeps_no_history(self):
+        (self.bin / "qstat.no-history").write_text(
+            "qstat: PBS is not configured to maintain job history\n"
+        )
 
     def heard(self, command):
         return " ".join((self.bin / f"{command}.argv").read_text().splitlines())

@@ -49,6 +49,7 @@ def _recorder() -> Iterator[Checked]:
     from jobwise.execution.launch import Launch
     from jobwise.execution.standalone import run_alone
     from jobwise.execution.stdio.streams import FileStreams
+    from jobwise.execution.watching.tracing import NOT_REQUESTED
 
     crash = (os.fsencode(sys.executable), b"-IS", b"-c", b"import os; os.abort()")
     with tempfile.TemporaryDirectory() as folder:
@@ -60,6 +61,8 @@ def _recorder() -> Iterator[Checked]:
     if not trace.snapshots:
         reason = trace.untraced[0].reason if trace.untraced else "a test crash left no snapshot"
         advice = "Jobs still run, and are explained from their output."
+        if reason == NOT_REQUESTED:
+            advice += " Set that for stacks. As under gdb, a signal may then cut a wait short."
         if yama in (["2"], ["3"]):
             advice += " For stacks, root must set kernel.yama.ptrace_scope to 1."
         yield Checked("tracing", "absent", f"Jobs run untraced, because {reason}.", advice)
@@ -120,7 +123,7 @@ def _gpus() -> Checked:
 
 def _sites() -> Iterator[Checked]:
     adapters = (adapter_of(dialect)(os.environb) for dialect in DIALECTS)
-    if not (installed := [adapter for adapter in adapters if not adapter.missing_program()]):
+    if not (installed := [adapter for adapter in adapters if adapter.is_installed()]):
         yield Checked("scheduler", "absent", "No cluster's commands are on PATH.")
     for adapter in installed:
         title = describe(adapter.dialect).title

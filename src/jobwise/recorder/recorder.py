@@ -18,7 +18,7 @@ from jobwise.model.failure.trace import Trace, Untraced
 from jobwise.recorder import messages
 from jobwise.recorder.gathering import Gathering
 from jobwise.recorder.messages import COMMANDS_SENT, NEWS_POSTED, Command, News
-from jobwise.symbols.machines import MACHINES, this_machine
+from jobwise.symbols.machines import this_machine
 from jobwise.system import procfs
 from jobwise.system.libc import PR_SET_PTRACER, prctl
 from jobwise.transport.framing import Channel
@@ -52,8 +52,7 @@ class Recorder:
     def start(cls) -> "Recorder":
         """Starts the tracer. The caller must have no other threads, and not be a subreaper yet."""
         machine = this_machine()
-        # Elsewhere we could not finish the calls that tracing interrupts.
-        if machine is None or machine is not MACHINES["x86_64"]:
+        if machine is None:
             raise TracingUnavailable(f"jobwise cannot trace on this CPU ({os.uname().machine})")
         if _tracer_of_this_process():
             raise TracingUnavailable("a debugger or another recorder was already tracing it")

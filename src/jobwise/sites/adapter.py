@@ -130,6 +130,11 @@ class Adapter(ABC):
     def missing_program(self) -> str | None:
         return next((n for n in self.programs if not find_real(n, self.commands.env)), None)
 
+    def is_installed(self) -> bool:
+        """Whether its commands are all in one folder. PBS and Grid Engine share some names."""
+        paths = [find_real(name, self.commands.env) for name in self.programs]
+        return all(paths) and len({os.path.dirname(path or b"") for path in paths}) == 1
+
     def lack_of_history(self) -> str | None:
         """A sentence, if the site keeps no record of the jobs that have left its queue."""
         return None

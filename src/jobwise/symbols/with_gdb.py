@@ -41,7 +41,8 @@ def unwind(request: Unwind) -> SymbolAnswer:
     built = {os.fsdecode(path): os.fstat(fd).st_mtime for path, fd in request.files.items()}
     stacks = []
     for thread, answer in zip(threads, re.findall(rb"(?m)^\^.*", said), strict=False):
-        frames = [_frame(text, mapped, sources, built) for text in answer.split(b"frame={")[1:]]
+        listed = answer.partition(b"stack=[")[2].split(b"frame={")[1:]
+        frames = [_frame(text, mapped, sources, built) for text in listed]
         stacks.append(
             Stack(thread.tid, tuple(frames[:MAX_FRAMES]), truncated=len(frames) > MAX_FRAMES)
         )

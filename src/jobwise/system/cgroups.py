@@ -51,8 +51,8 @@ def delegate(uid: int, pid: int) -> None:
     if (parent := jobs_parent()) is None:
         return
     with contextlib.suppress(OSError):
-        (own := users_parent(parent, uid)).mkdir(exist_ok=True)
-        (own / LEAF).mkdir(exist_ok=True)
+        _make(own := users_parent(parent, uid))
+        _make(own / LEAF)
         _enable_controllers(own)
         for path in (own, own / "cgroup.procs"):
             os.chown(path, uid, -1)
@@ -61,6 +61,12 @@ def delegate(uid: int, pid: int) -> None:
 
 def users_parent(parent: Path, uid: int) -> Path:
     return parent / f"jobwise-user-{uid}"
+
+
+def _make(cgroup: Path) -> None:
+    """Makes it readable whatever our umask: programs look there for their own limits."""
+    cgroup.mkdir(exist_ok=True)
+    cgroup.chmod(0o755)
 
 
 def kill(cgroup: Path) -> None:
@@ -100,7 +106,7 @@ def _enable_controllers(cgroup: Path) -> None:
     if set(read(control)) >= _NEEDED:
         return
     if (cgroup / "cgroup.type").exists():  # only the machine's root may keep its processes
-        (cgroup / LEAF).mkdir(exist_ok=True)
+        _make(cgroup / LEAF)
         for pid in read(cgroup / "cgroup.procs"):
             with contextlib.suppress(ProcessLookupError):
                 (cgroup / LEAF / "cgroup.procs").write_text(pid)

@@ -1,6 +1,6 @@
-"""PBS and LSF cannot be installed, so their commands are stand-ins here.
+"""PBS and LSF have no packages, so their commands are stand-ins here.
 
-Each prints text in the format that the scheduler documents. The wrapper, and all else, is real.
+Each prints what OpenPBS 23.06 does, or what LSF documents. The wrapper, and all else, is real.
 """
 
 import pytest
@@ -188,3 +188,59 @@ def test_an_lsf_ticket_from_its_history(site):
     told = site.pool.why("lsf:7")
     assert told["cause"] == "missing-library"
     assert told["summary"].startswith("LSF job 7 (heat) failed")
+
+
+def ended(site, job, **more):
+    folder = site.pool.folder
+    usual = {"exec_host": "node07/0", "Variable_List": f"PBS_O_WORKDIR={folder},PBS_O_HOST=login1"}
+    usual |= {
+        "Join_Path": "n",
+        "Output_Path": f"login1:{folder}/",
+        "Error_Path": f"login1:{folder}/",
+    }
+    return qstat(job, "F", **usual | more)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"substate": 91, "exec_host": ""},
+        {"substate": 91, "comment": f"{RAN} and terminated by ada@login1", "Exit_status": 271},
+    ],
+    ids=["waiting", "running"],
+)
+def test_a_pbs_job_that_was_deleted_was_cancelled(site, values):
+    site.says("qstat", ended(site, "7.head", **values))
+    assert site.pool.why("pbs:7.head")["cause"] == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("typed", "asked", "job"),
+    [
+        ("7", "7 7[]", "7.head"),
+        ("7.2", "7[2]", "7[2].head"),
+        ("7.head", "7.head 7[].head", "7.head"),
+    ],
+)
+def test_pbs_output_is_found_in_a_folder_however_the_id_is_typed(site, typed, asked, job):
+    (site.pool.folder / f"{job}.ER").write_text("cat: mesh.h5: No such file or directory\n")
+    site.says("qstat", ended(site, job, Exit_status=1, substate=93))
+    assert site.pool.why(f"pbs:{typed}")["cause"] == "missing-file"
+    assert site.heard("qstat") == f"-x -f -t {asked}"
+
+
+@pytest.mark.parametrize(("arguments", "is_read"), [("-N heat", False), ("-N a heat", True)])
+def test_a_pbs_job_from_stdin_has_no_script_among_its_arguments(site, arguments, is_read):
+    (site.pool.folder / "heat").write_text("#!/bin/sh\ntrue\n")
+    site.says("qstat", ended(site, "7.head", Exit_status=1, Submit_arguments=arguments))
+    text = " ".join(site.pool("why", "pbs:7.head").stdout.split())
+    assert ("Read: qstat, its script" in text) == is_read
+
+
+def test_a_pbs_server_without_history_is_asked_once_and_says_so(site):
+    site.keeps_no_history()
+    site.says("qstat", qstat("7.head", "H"))
+    assert Pbs(site.env).look(["7.head"])["7.head"][None].words == "held"
+    assert site.pool.why("pbs:7.head")["cause"] == "waiting"
+    site.says("qstat", "", "qstat: Unknown Job Id 7.head\n")
+    assert "keeps no history" in site.pool("why", "pbs:7.head", status=2).stderr

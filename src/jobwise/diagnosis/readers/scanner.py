@@ -1,6 +1,7 @@
 """Searches bytes for many texts in one pass, whatever their case.
 
-Hyperscan has no build for some CPUs, such as POWER. There `re` finds the same, one text at a time.
+Hyperscan has no build for POWER, and dies on the old x86 CPU that virtual machines often pretend to
+be. There `re` finds the same, one text at a time.
 """
 
 import contextlib
@@ -10,7 +11,15 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from itertools import islice
 
-HAS_HYPERSCAN = find_spec("hyperscan") is not None
+
+def _suits_hyperscan() -> bool:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", "rb") as file:
+        flags = re.search(rb"(?m)^flags\s*:.*", file.read(8192))  # only x86 has that line
+        return flags is None or b" sse4_2" in flags[0]
+    return True
+
+
+HAS_HYPERSCAN = find_spec("hyperscan") is not None and _suits_hyperscan()
 if HAS_HYPERSCAN:
     import hyperscan
 

@@ -29,7 +29,8 @@ class StepCgroup:
         self._within_limit_at = time.time()
         own = launch.limits.get("nproc", -1)
         self._processes = min(own, _most_processes()) if own > 0 else _most_processes()
-        path.mkdir()
+        path.mkdir()  # never an earlier step's, whose counts would be taken for this one's
+        path.chmod(0o755)
         (path / "pids.max").write_text(str(self._processes))
         if launch.memory_limit:
             (path / "memory.max").write_text(str(launch.memory_limit))

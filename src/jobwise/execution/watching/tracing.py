@@ -1,5 +1,7 @@
 """The keeper's side of the recorder: has a tracer exactly when the next step wants one."""
 
+import os
+
 from jobwise.execution.launch import Launch
 from jobwise.execution.loop import Callback, Loop
 from jobwise.model.failure.trace import Trace, Untraced
@@ -10,6 +12,9 @@ from jobwise.system import libc
 SAMPLE_SPACING = 0.15
 # A tracer that is stuck must not keep a job from being stopped.
 SAMPLE_PATIENCE = 10.0
+# There the recorder cannot finish a call that tracing interrupts, so a program could notice it.
+_TRACED_ON_REQUEST = os.uname().machine == "aarch64"
+NOT_REQUESTED = "on AArch64 a job is traced only if it has JOBWISE_TRACE=1"
 
 
 class Tracing:
@@ -30,12 +35,14 @@ class Tracing:
         return self._recorder is not None
 
     def prepare(self, launch: Launch) -> None:
+        is_allowed = not _TRACED_ON_REQUEST or launch.env.get(b"JOBWISE_TRACE") == b"1"
         if self._recorder:
             self._recorder.pump()
-            if not self._recorder.alive or launch.snapshot_folder is None:
+            if not (self._recorder.alive and is_allowed) or launch.snapshot_folder is None:
                 self.close()
-        if launch.snapshot_folder is None:
-            self._without_recorder = Trace(untraced=(Untraced("of --no-record"),))
+        if launch.snapshot_folder is None or not is_allowed:
+            reason = "of --no-record" if launch.snapshot_folder is None else NOT_REQUESTED
+            self._without_recorder = Trace(untraced=(Untraced(reason),))
             return
         if self._recorder is None and self._unavailable is None:
             self._start()

@@ -21,7 +21,7 @@ from jobwise.recorder.snapshots.folder import SnapshotFolder, without_values
 from jobwise.recorder.snapshots.pages import Pages
 from jobwise.recorder.snapshots.sleeps import Sleeper, sleeper
 from jobwise.recorder.snapshots.symbolising import Symboliser, SymbolJob
-from jobwise.recorder.syscalls.abi import X86_64
+from jobwise.recorder.syscalls.abi import NATIVE
 from jobwise.recorder.syscalls.calls import MAY_BE_STOPPED
 from jobwise.recorder.syscalls.interruptions import Interruptions
 from jobwise.recorder.tracing import ptrace
@@ -215,9 +215,9 @@ class Snapshotter:
             if tid in asleep:
                 if not _is_64_bit(tid):
                     return None
-                known = {X86_64.sp: asleep[tid].sp, X86_64.pc: asleep[tid].pc}
+                known = {NATIVE.sp: asleep[tid].sp, NATIVE.pc: asleep[tid].pc}
                 threads.append(
-                    Thread(tid, tuple(known.get(n, 0) for n in range(X86_64.register_count)))
+                    Thread(tid, tuple(known.get(n, 0) for n in range(NATIVE.register_count)))
                 )
                 continue
             with contextlib.suppress(ProcessLookupError):

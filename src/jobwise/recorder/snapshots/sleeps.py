@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jobwise.recorder.syscalls.abi import X86_64, Syscall
+from jobwise.recorder.syscalls.abi import NATIVE, Syscall
 from jobwise.system import procfs
 
 MIN_INTERVAL, LONG_INTERVAL = 0.1, 1.0
@@ -29,7 +29,7 @@ def sleeper(tid: int) -> Sleeper | None:
     if len(words) != 9:
         return None
     *arguments, sp, pc = (int(word, 16) for word in words[1:])
-    return Sleeper(Syscall(X86_64.names.get(int(words[0]), ""), tuple(arguments)), sp, pc)
+    return Sleeper(Syscall(NATIVE.names.get(int(words[0]), ""), tuple(arguments)), sp, pc)
 
 
 class _Sleep(NamedTuple):

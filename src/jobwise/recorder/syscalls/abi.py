@@ -1,5 +1,6 @@
 """How a program makes system calls: their numbers, and the registers that they use."""
 
+import os
 import struct
 from typing import NamedTuple
 
@@ -74,7 +75,30 @@ I386 = Abi(
         """
     ),
 )
-_BY_SIZE = {abi.register_count * abi.word_size: abi for abi in (X86_64, I386)}
+AARCH64 = Abi(
+    word="q",
+    register_count=34,
+    pc=32,
+    sp=31,
+    result=0,
+    number=8,
+    arguments=(0, 1, 2, 3, 4, 5),
+    names=_names(
+        """
+        io_getevents=4 epoll_pwait=22 fcntl=25 flock=32 openat=56 close=57 read=63 write=64
+        readv=65 writev=66 sendfile=71 pselect6=72 ppoll=73 waitid=95 futex=98 nanosleep=101
+        clock_nanosleep=115 ptrace=117 restart_syscall=128 tgkill=131 sigsuspend=133
+        sigtimedwait=137 mq_timedsend=182 mq_timedreceive=183 msgrcv=188 msgsnd=189 semtimedop=192
+        semop=193 accept=202 connect=203 sendto=206 recvfrom=207 sendmsg=211 recvmsg=212 execve=221
+        accept4=242 recvmmsg=243 wait4=260 sendmmsg=269 io_uring_enter=426 epoll_pwait2=441
+        futex_waitv=449
+        """
+    ),
+)
+NATIVE = AARCH64 if os.uname().machine == "aarch64" else X86_64
+# On AArch64 a call's result overwrites its first argument, so it cannot be made again.
+CAN_REPEAT_CALLS = NATIVE is X86_64
+_BY_SIZE = {abi.register_count * abi.word_size: abi for abi in (X86_64, I386, AARCH64)}
 
 
 class Syscall(NamedTuple):
@@ -92,7 +116,7 @@ class Registers(NamedTuple):
     def of(cls, tid: int) -> "Registers":
         data = ptrace.general_registers(tid)
         abi = _BY_SIZE[len(data)]
-        return cls(abi, tuple(memoryview(data).cast("Q" if abi is X86_64 else "I")))
+        return cls(abi, tuple(memoryview(data).cast("I" if abi is I386 else "Q")))
 
     def apply(self, tid: int) -> None:
         layout = f"{len(self.values)}{self.abi.word.upper()}"

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 
 from jobwise.recorder.snapshots.sleeps import Sleeps, sleeper
 from jobwise.recorder.syscalls import calls
-from jobwise.recorder.syscalls.abi import X86_64, Registers
+from jobwise.recorder.syscalls.abi import CAN_REPEAT_CALLS, X86_64, Registers
 from jobwise.recorder.tracing import ptrace
 from jobwise.recorder.tracing.inspection import Memory, ThreadStatus
 from jobwise.recorder.tracing.signals import is_ignored
@@ -104,6 +104,8 @@ class Interruptions:
 
     def on_wake(self, pid: int, tid: int, number: int = 0) -> int:
         """The thread has stopped for this signal, or for none because we asked."""
+        if not CAN_REPEAT_CALLS:
+            return ptrace.CONT
         if tid in self.unfinished:
             if not number or is_ignored(ThreadStatus(tid), number):
                 return ptrace.SYSCALL
@@ -156,8 +158,8 @@ class Interruptions:
     def on_job_control_stop(self, tid: int) -> None:
         """Ends the call, as this stop does in a shell too, so that SIGCONT does not finish it."""
         self.abandon(tid)
-        registers = Registers.of(tid)
-        if registers.is_in_call and registers.result not in _RESTARTS:
+        registers = Registers.of(tid) if CAN_REPEAT_CALLS else None
+        if registers and registers.is_in_call and registers.result not in _RESTARTS:
             registers.returning(registers.result).apply(tid)
 
     def abandon(self, tid: int) -> None:
@@ -190,7 +192,7 @@ class Interruptions:
         The thread that such a signal wakes need not be the one that takes it, and would then
         return to the program with no stop at which to finish its call.
         """
-        for tid in tids:
+        for tid in tids if CAN_REPEAT_CALLS else ():
             asleep = sleeper(tid)
             is_exposed = asleep is None or asleep.call.name in _FRAGILE
             if is_exposed and tid not in self.unfinished and not ptrace.has_news(tid):

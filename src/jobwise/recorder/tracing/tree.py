@@ -17,7 +17,7 @@ from jobwise.model.failure.trace import ProcessEnd, Signal, Untraced
 from jobwise.model.text import as_text
 from jobwise.recorder.messages import Link, ProcessEnded, Released, Wrote
 from jobwise.recorder.snapshots.capture import Reason, Snapshotter
-from jobwise.recorder.syscalls.abi import X86_64
+from jobwise.recorder.syscalls.abi import CAN_REPEAT_CALLS, NATIVE
 from jobwise.recorder.tracing import ptrace
 from jobwise.recorder.tracing.exemptions import TRACES, Exemptions, exec_again
 from jobwise.recorder.tracing.exits import Departures
@@ -86,7 +86,7 @@ class Tree:
         self._departures = Departures(keeper)
         self._gone: deque[int] = deque(maxlen=256)  # `kill` may exit before its signal is seen
         self._signalled = self._stopped = 0
-        self._tgkill = X86_64.number_of("tgkill")
+        self._tgkill = NATIVE.number_of("tgkill")
 
     def processes(self) -> list[Traced]:
         return list(dict.fromkeys(self.by_thread.values()))
@@ -171,7 +171,9 @@ class Tree:
         if exemption is TRACES:
             process.steps = self._serve_debugger(pid)
         else:
-            process.steps = exec_again(pid) if exemption.exec_again else iter(())
+            process.steps = (
+                exec_again(pid) if exemption.exec_again and CAN_REPEAT_CALLS else iter(())
+            )
         return self.on_step(process)
 
     def on_step(self, process: Traced) -> int:

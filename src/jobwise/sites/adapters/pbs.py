@@ -1,18 +1,23 @@
 """PBS Professional and OpenPBS. Torque's endings are read too."""
 
+import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 
 from jobwise.diagnosis.readers.schedulers import PBS_CODES
+from jobwise.dialects.script import language_of
 from jobwise.dialects.sheet import AFTER, limit_text
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.units import clock_seconds
 from jobwise.sites import adapter
 from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
-from jobwise.sites.commands import SiteError, failure, in_brief
+from jobwise.sites.commands import CommandResult, failure, in_brief
 
 _ID = re.compile(r"(\d+)(?:\[(\d*)\])?(?:\.([^.@]*))?")  # number, index and server
 _NOT_THERE = re.compile(r"Unknown Job Id|Job has finished")
+_WAITING = {"Q": "queued", "H": "held", "W": "not due yet", "T": "in transit", "M": "moved"}
+_NO_HISTORY = "This server keeps no history, so it forgets a job as soon as that ends."
 _TERMINATED = "91"  # the substate of a job that was deleted
 
 
@@ -29,6 +34,7 @@ class Pbs(ScriptAdapter):
     size_options = "-l"
     withheld = r"-[rcfkRzb]|-W block="
     blocking = ("-I",)
+    dotted_tasks = True
     sets_time = r"walltime="
     job_id = r"\d{1,12}(?:\[\d{0,9}\])?(?:\.\w[\w.-]*)?"
 
@@ -58,27 +64,23 @@ class Pbs(ScriptAdapter):
         return next((j for j, told in jobs if request.tag in told.get("Output_Path", "")), None)
 
     def look(self, receipts: Collection[str]) -> adapter.Listing:
-        # Each server counts its jobs for itself.
-        asked = {found.group(1, 3): job for job in receipts if (found := _ID.match(job))}
-        shown = self._status(list(receipts))
-        adapter.check_understood("qstat", shown.partition("Job Id:")[0], [job for job, _ in asked])
-        listing: adapter.Listing = {}
-        for job, told in _jobs(shown):
-            if (found := _ID.match(job)) and found.group(1, 3) in asked and found[2] != "":
-                listing.setdefault(asked[found.group(1, 3)], {})[adapter.number(found[2])] = (
-                    _report(told)
-                )
-        return listing
+        return _listing(self._status(list(receipts)), receipts)
+
+    def look_back(self, receipts: Collection[str]) -> adapter.Listing:
+        return _listing(self._history(list(receipts)) or "", receipts)
+
+    def lack_of_history(self) -> str | None:
+        return _NO_HISTORY if self._history(["0"]) is None else None
 
     def task_id(self, receipt: str, index: int) -> str:
-        return receipt.replace("[]", f"[{index}]")
+        return re.sub(r"^(\d+)(?:\[\])?", rf"\1[{index}]", receipt)
 
     def investigate(self, job: str, info: adapter.SiteJobInfo) -> None:
-        try:
-            shown = self._status([job])
-        except SiteError as error:
-            info.gaps.append(str(error))
-            return
+        # Nobody types the brackets that PBS wants after the id of an array.
+        spellings = list(dict.fromkeys([job, re.sub(r"^\d+(?=\.|$)", r"\g<0>[]", job)]))
+        if (shown := self._history(spellings)) is None:
+            shown = self._status(spellings)
+            info.gaps += [] if shown else [_NO_HISTORY]
         for block in re.split(r"(?m)^(?=Job Id:)", shown)[1:]:
             ((name, told),) = _jobs(block)
             if not (found := _ID.match(name)) or found[2] == "":
@@ -95,25 +97,59 @@ class Pbs(ScriptAdapter):
             info.note(memory_asked=told.get("Resource_List.mem"))
             if origin := re.search(r"PBS_O_WORKDIR=([^,]+)", told.get("Variable_List", "")):
                 info.directory = origin[1]
-                if script := told.get("Submit_arguments", "").rpartition(" ")[2]:
+                if script := _script_in(
+                    told.get("Submit_arguments") or told.get("submit_args", "")
+                ):
                     info.script_path = os.path.join(origin[1], script)
-            keys = ["Output_Path", "Error_Path"][: 1 if told.get("Join_Path") == "oe" else 2]
             if report.phase == "over" and report.nodes:  # until then they are on the node
-                paths = (told[key].partition(":")[2] for key in keys if key in told)
-                one.outputs = [path.replace("^array_index^", found[2] or "") for path in paths]
+                one.outputs = list(_outputs(name, found[2] or "", told))
 
-    def _status(self, jobs: Sequence[str]) -> str:
-        """With folded lines joined. qstat fails for an unknown job, but tells of the rest."""
-        if not jobs:
-            return ""
+    def _history(self, jobs: Sequence[str]) -> str | None:
+        """As `_status`, with jobs that have ended. None if the server keeps none."""
         answer = self.commands.run("qstat", "-x", "-f", "-t", *jobs)
         is_xml = answer.out.startswith("<")  # which is what -x means to Torque
-        if is_xml or "not configured to maintain job history" in answer.err:
-            answer = self.commands.run("qstat", "-f", "-t", *jobs)
-        complaints = answer.err.strip().splitlines()
-        if answer.status and not (complaints and all(map(_NOT_THERE.search, complaints))):
-            raise failure("qstat", answer)
-        return answer.out.replace("\n\t", "")
+        is_off = is_xml or "not configured to maintain job history" in answer.err
+        return None if is_off else _unfolded(answer)
+
+    def _status(self, jobs: Sequence[str]) -> str:
+        return _unfolded(self.commands.run("qstat", "-f", "-t", *jobs)) if jobs else ""
+
+
+def _unfolded(answer: CommandResult) -> str:
+    """The listing with its folded lines joined. qstat fails for an unknown job, but goes on."""
+    complaints = answer.err.strip().splitlines()
+    if answer.status and not (complaints and all(map(_NOT_THERE.search, complaints))):
+        raise failure("qstat", answer)
+    return answer.out.replace("\n\t", "")
+
+
+def _listing(shown: str, receipts: Collection[str]) -> adapter.Listing:
+    # Each server counts its jobs for itself.
+    asked = {found.group(1, 3): job for job in receipts if (found := _ID.match(job))}
+    adapter.check_understood("qstat", shown.partition("Job Id:")[0], [job for job, _ in asked])
+    listing: adapter.Listing = {}
+    for job, told in _jobs(shown):
+        if (found := _ID.match(job)) and found.group(1, 3) in asked and found[2] != "":
+            tasks = listing.setdefault(asked[found.group(1, 3)], {})
+            tasks[adapter.number(found[2])] = _report(told)
+    return listing
+
+
+def _script_in(arguments: str) -> str | None:
+    """The script among qsub's arguments. There is none if it came on stdin."""
+    with contextlib.suppress(InvalidRequest):
+        _, operands = language_of("pbs").options.parse(words := arguments.split())
+        return operands[0] if operands and "--" not in words and operands[0] != "-" else None
+    return None
+
+
+def _outputs(job: str, index: str, told: dict[str, str]) -> Iterator[str]:
+    joined = told.get("Join_Path")
+    for key, ending, is_used in (("Output", "OU", joined != "eo"), ("Error", "ER", joined != "oe")):
+        path = told.get(f"{key}_Path", "").partition(":")[2].replace("^array_index^", index)
+        if path and is_used:
+            # Given a folder, PBS copies the file there under its name in the spool.
+            yield os.path.join(path, f"{job}.{ending}") if os.path.isdir(path) else path
 
 
 def _jobs(text: str) -> Iterator[tuple[str, dict[str, str]]]:
@@ -128,10 +164,10 @@ def _hosts(told: dict[str, str]) -> tuple[str, ...]:
 
 def _report(told: dict[str, str]) -> adapter.SiteReport:
     state, comment = told.get("job_state", ""), in_brief(told.get("comment", ""))
-    if state in ("Q", "H", "W", "T", "M"):
+    if state in _WAITING:
         held = state == "H" and "depend" not in told
         return adapter.SiteReport(
-            "waiting", comment or state, stuck=held or "Can Never Run" in comment
+            "waiting", comment or _WAITING[state], stuck=held or "Can Never Run" in comment
         )
     if state not in ("F", "X", "C"):
         return adapter.SiteReport("running", state, nodes=_hosts(told))
