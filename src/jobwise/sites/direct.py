@@ -22,7 +22,7 @@ from jobwise.sites.commands import SiteError
 from jobwise.sites.folder import ORDER, REFUSED, Folder, Order, TaskClaim
 from jobwise.sites.following import Follower
 from jobwise.sites.starting import carried_task
-from jobwise.sites.submitting import Refused, earlier_receipt, submit
+from jobwise.sites.submitting import Refused, earlier_receipt, submit, was_tried
 from jobwise.sites.vetting import first_slot, vet
 from jobwise.system.files import private_folder
 from jobwise.transport.calls import Query, SiteSubmission, SiteUpdate, Tended
@@ -34,8 +34,14 @@ def tend(submissions: Sequence[SiteSubmission], query: Query = "yes") -> Tended:
     """Submits and follows them. Trouble with one affects no other."""
     updates: dict[int, SiteUpdate] = {}
     clusters: dict[object, list[Follower]] = {}
+    has_asked = False
     # Dependants are taken back first, or the site would drop them when it loses what they await.
     for submission in sorted(submissions, key=lambda each: -each.lease):
+        if not submission.receipt and was_tried(submission.folder):
+            if query != "yes":  # a controller that lost its answer is a busy one
+                updates[submission.lease] = SiteUpdate(is_from_files=True)
+                continue
+            has_asked = True
         try:
             found = _handed_over(submission)
             if isinstance(found, SiteUpdate):
@@ -46,7 +52,6 @@ def tend(submissions: Sequence[SiteSubmission], query: Query = "yes") -> Tended:
                 found.call_off()
         except Exception as error:
             updates[submission.lease] = SiteUpdate(submission.receipt, remark=_trouble(error))
-    has_asked = False
     for followers in clusters.values():
         if query == "yes" or (query == "if needed" and any(map(_is_in_doubt, followers))):
             updates |= _follow(followers)

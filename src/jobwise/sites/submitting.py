@@ -31,6 +31,11 @@ class Refused(JobwiseError):
     """The site certainly has not taken the job."""
 
 
+def was_tried(folder: str) -> bool:
+    """Whether a submit command has been started for it, so that its job must be looked for."""
+    return any(Path(folder).glob("*.intent"))
+
+
 def earlier_receipt(adapter: Adapter, request: Request) -> str | None:
     """The receipt of an earlier try. Raises `SiteError` while there is no telling."""
     intent, answer = _files(request)

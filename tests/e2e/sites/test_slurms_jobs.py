@@ -83,7 +83,7 @@ def test_doctor_tells_of_slurm_here_and_of_the_node_in_a_job(login):
     (line,) = (one for one in login.json("doctor") if one["text"].startswith("Slurm"))
     assert login.native("sbatch", "--version").split()[-1] in line["text"]
     assert (line["state"], bool(line["advice"])) == ("ok", not login.has_accounting)
-    login.start(0)
     there = {one["name"]: one["state"] for one in login.json("doctor", "--on", "slurm")}
     assert (there["tracing"], there["symbols"]) == ("ok", "ok")
     assert login.show(1)["site"] == "slurm"
+    assert not list(login.root.glob(".jobwise-doctor*"))

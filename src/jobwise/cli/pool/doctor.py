@@ -1,8 +1,10 @@
 """`jobwise doctor`."""
 
+import contextlib
 import os
 import sys
 import textwrap
+from pathlib import Path
 
 import click
 import msgspec
@@ -10,7 +12,7 @@ import msgspec
 from jobwise.cli.terminal import json_option, print_json, say
 from jobwise.client.api import Client
 from jobwise.client.doctor import Checked, check_everything
-from jobwise.model.pool.settings import Home
+from jobwise.client.options import Options
 from jobwise.model.text import one_line
 from jobwise.system.interpreter import installed_command
 
@@ -57,22 +59,19 @@ def _text(result: Checked) -> str:
 def _ask_at(site: str, queue: str | None, account: str | None, as_json: bool) -> int:
     """The job is not recorded, since a process can have only one tracer."""
     command = installed_command("jobwise", "doctor", *(["--json"] if as_json else []))
-    output = os.path.join(Home.locate().path.replace("%", "%%"), "doctor.out")
-    with Client() as pool:
-        job = pool.submit(
-            command, on=site, queue=queue, account=account, name="doctor", time="5m",
-            output=output, record=False,
-        )  # fmt: skip
+    # The nodes see the user's home, but perhaps not this directory.
+    output = Path.home() / f".jobwise-doctor-{os.urandom(4).hex()}"
+    options: Options = {"on": site, "queue": queue, "account": account, "cwd": output.parent}
+    options |= {"name": "doctor", "time": "5m", "output": output.name, "record": False}
+    with Client() as pool, contextlib.ExitStack() as cleanup:
+        cleanup.callback(output.unlink, missing_ok=True)
+        job = pool.submit(command, **options)
+        cleanup.callback(job.cancel)  # it may never start, or we may be interrupted
         say(f"Waiting for job {job.id} at {site}.")
-        try:
-            status = job.wait()
-        except KeyboardInterrupt:
-            job.cancel()
-            raise
+        status = job.wait()
         if status.exit_code in (0, 1) and (answer := job.logs()):
             sys.stdout.write(answer)
             return status.exit_code
         told = job.why()
         say("\n".join([told.summary, *told.evidence, *told.advice]))
-        job.cancel()  # it may be one that can never start
         return 1

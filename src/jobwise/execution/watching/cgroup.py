@@ -68,9 +68,10 @@ class StepCgroup:
         # The kernel's peak includes cached files, which it can drop and which we do not count.
         highest = int(next(iter(cgroups.read(self.path / "memory.peak")), 0))
         peak = max(step.usage.peak_memory or 0, highest - self._most_cached)
+        cpu = self._counts("cpu.stat").get("usage_usec", 0) / 1e6
         usage = replace(
             step.usage,
-            cpu_seconds=self._counts("cpu.stat").get("usage_usec", 0) / 1e6,
+            cpu_seconds=max(step.usage.cpu_seconds or 0, cpu),
             peak_memory=step.memory_limit if is_over else peak or None,
         )
         if is_over and (step.stop is None or step.stop.reason == "memory-limit"):
