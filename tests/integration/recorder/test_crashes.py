@@ -281,7 +281,7 @@ globals()[sys.argv[1]]()
 """
 # What Yama does to the reader, on a kernel that may not have it.
 LIVE_READING_FAILS = """
-from jobwise.recorder import capture
+from jobwise.recorder.snapshots import capture
 real = capture.ReadPython
 capture.ReadPython = lambda pid, *copy: real(pid, *copy) if copy else real(1 << 30)
 """
