@@ -31,5 +31,6 @@ with real_scheduler("slurm") as scheduler:
         print(f"{JOBS:,} jobs submitted in {submitted - began:.0f} s; then {commands} of `list`")
         print(f"Calls in {time.monotonic() - began:.0f} s: {dict(calls())}")
     finally:
+        os.chdir("/")
         login.native("scancel", "--me")
         login.close()

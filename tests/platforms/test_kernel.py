@@ -66,6 +66,12 @@ def test_a_burst_is_stopped_at_the_limit_and_explained(roots):
     assert jobs_cgroups() == []
 
 
+def test_files_in_memory_are_named_when_the_kernel_kills_a_job_for_them(roots):
+    job = roots.finish("--memory", "30M", "--", "sh", "-c", "head -c 90M /dev/zero > /dev/shm/f")
+    os.unlink("/dev/shm/f")
+    assert "was files in /dev/shm" in " ".join(roots("why", job).stdout.split())
+
+
 def test_a_brief_peak_is_counted_and_cached_files_are_not(roots):
     peak = roots.show(roots.finish("--", roots.burst, 200))["peak_memory_bytes"]
     assert 200 * MIB <= peak < 215 * MIB

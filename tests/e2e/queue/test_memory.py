@@ -9,6 +9,7 @@ import pytest
 from support.machine import eventually
 
 from jobwise.execution.watching.memory_files import MemoryFiles
+from jobwise.system.cgroups import jobs_parent
 
 LIMIT = "--memory", "100M"
 PREAMBLE = (
@@ -64,7 +65,9 @@ def test_no_kill_for(pool, shm, kind):
 def test_a_kill_for(pool, shm, kind):
     program = f"{PREAMBLE}{BEYOND[kind]}\ntime.sleep(60)"
     done = pool("run", *LIMIT, "--", sys.executable, "-c", program, shm, status=137)
-    assert "files in /dev/shm" in " ".join(done.stderr.split())
+    # When the kernel kills it, a memfd may have gone before any sample has seen it.
+    is_seen = kind != "a memfd" or not jobs_parent(prepare=False)
+    assert ("files in /dev/shm" if is_seen else "memory limit") in " ".join(done.stderr.split())
 
 
 def test_writing_to_a_pipe_does_not_make_anothers_file_the_jobs(shm):

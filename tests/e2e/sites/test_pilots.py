@@ -102,9 +102,9 @@ def test_a_pilot_that_waits_says_why_and_is_withdrawn_with_the_job(at_slurm):
 @with_slurm
 def test_a_pilot_that_waits_is_replaced_when_its_site_is_changed(at_slurm):
     site = at_slurm
-    add_site(site, "--cpus", 500)
+    add_site(site, "--site-flags=--begin=now+1hour")
     job = site.submit("--", "true")
-    eventually(lambda: "more than its partition has" in " ".join(site("why", job).stdout.split()))
+    eventually(lambda: "it may not start yet" in " ".join(site("why", job).stdout.split()))
     add_site(site)
     site("wait", job, status=0)
 
@@ -184,10 +184,13 @@ def test_a_pilots_key_serves_only_its_owners_jobs(at_slurm):
 def test_a_named_site_gives_its_settings_to_direct_jobs(at_slurm):
     site = at_slurm
     site.start(0)
-    site("site", "add", "big", "--dialect", "slurm", "--account", "phys 12", status=0)
+    # A Slurm with accounting replaces an account that it does not know.
+    for words in (["account", "phys12"], ["user", "root", "account=phys12"]):
+        site.native("sacctmgr", "-i", "add", *words, check=False)
+    site("site", "add", "big", "--dialect", "slurm", "--account", "phys12", status=0)
     job = site.submit("--on", "big", "--", "sh", "-c", "echo $SLURM_JOB_ACCOUNT")
     site("wait", job, status=0)
-    assert (site("logs", job).stdout, site.show(job)["site"]) == ("phys 12\n", "big")
+    assert (site("logs", job).stdout, site.show(job)["site"]) == ("phys12\n", "big")
     assert site.status()["address"] is None
 
 

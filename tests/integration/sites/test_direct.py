@@ -121,7 +121,8 @@ def test_a_site_with_no_accounts_is_heard_in_what_it_printed(site):
     site.pid_from("pid")
     site.native("scancel", one.receipt)
     eventually(lambda: not site.has_jobs_at_site())
-    site.write("bin/squeue", "#!/bin/sh\n")
+    for command in ("squeue", "sacct"):
+        site.write(f"bin/{command}", "#!/bin/sh\n")
     ended = told(one).entries[-1]
     assert (ended.state, ended.cause) == ("cancelled", "cancelled")
     assert f"JOB {one.receipt} ON n" in ended.step.verdict.words

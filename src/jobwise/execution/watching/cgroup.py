@@ -69,10 +69,12 @@ class StepCgroup:
         highest = int(next(iter(cgroups.read(self.path / "memory.peak")), 0))
         peak = max(step.usage.peak_memory or 0, highest - self._most_cached)
         cpu = self._counts("cpu.stat").get("usage_usec", 0) / 1e6
+        left_in_files = self._counts("memory.stat").get("shmem", 0)
         usage = replace(
             step.usage,
             cpu_seconds=max(step.usage.cpu_seconds or 0, cpu),
             peak_memory=step.memory_limit if is_over else peak or None,
+            memory_in_files=max(step.usage.memory_in_files, left_in_files if is_over else 0),
         )
         if is_over and (step.stop is None or step.stop.reason == "memory-limit"):
             step = replace(step, stop=Stop("memory-limit", self._within_limit_at))

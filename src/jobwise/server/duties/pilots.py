@@ -108,7 +108,8 @@ class PilotDuty(Duty):
         for key, (entry, _) in self._entries.items():
             if key[0] == uid:
                 supply = self._supplies.get(key, _Supply())
-                running = sum(pilot.joined for pilot in supply.pilots.values())
+                here = self._nodes.joined  # `_review` may not have noted the latest
+                running = sum(p.joined or p.name in here for p in supply.pilots.values())
                 waiting, remark = len(supply.pilots) - running, supply.failure or supply.remark
                 found.append(SiteStatus(entry.site, waiting, running, remark))
         return tuple(found)
