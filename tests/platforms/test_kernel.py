@@ -126,13 +126,13 @@ def test_in_a_shared_pool_a_users_job_has_one_too():
         lab.close()
 
 
-def test_after_a_kill_by_an_outer_cgroup_the_peak_is_near_its_limit(pool, roots):
+def test_after_a_kill_by_an_outer_cgroup_the_peak_is_its_limit(pool, roots):
     _, enter = limited("slurm", "200M")
     record = pool.argv("record", "--dir", "record", "--", roots.burst, 400)
     subprocess.run([*enter, *record], env=pool.env, cwd=pool.folder)
     told = pool.why("record")
     assert "at the 200 MiB memory limit of its cgroup" in told["summary"]
-    assert 140 * MIB < told["usage"]["peak_memory_bytes"] <= 200 * MIB
+    assert told["usage"]["peak_memory_bytes"] == 200 * MIB
 
 
 @pytest.mark.parametrize("scope", [1, 2])

@@ -54,7 +54,7 @@ class StepRunner:
     """Runs steps one after another under a keeper, and gathers what explains each one's end."""
 
     def __init__(self, keeper: Keeper, memory: MemoryScope, *, owns_memory: bool = False) -> None:
-        """`owns_memory`: all in that scope are the job's, so a kill there always matters."""
+        """`owns_memory`: a cgroup in that scope is the job's, and so are its kills and its peak."""
         self._keeper, self._memory, self._owns_memory = keeper, memory, owns_memory
         self._kills = memory.kills()
 
@@ -75,9 +75,13 @@ class StepRunner:
         step = self._keeper.run(launch, streams, on_start, on_command_end)
         streams.drain(self._keeper)
         step = expectations.checked(step) if expectations else step
-        had_kill = self._owns_memory and self._memory.pressure(self._kills).kills
+        own = self._memory.pressure(self._kills) if self._owns_memory else None
+        had_kill = own and own.kills and own.scope == "cgroup"
         if is_clean(step) and not (examine_always or had_kill):
             return step
+        if own and had_kill and own.limit and (own.peak or own.limit) >= 0.95 * own.limit:
+            # Samples miss the spike that the kernel killed it for.
+            step = replace(step, usage=replace(step.usage, peak_memory=own.limit))
         pressure = self._memory.pressure(self._kills)
         self._kills += pressure.kills
         step = examine(step, shown or launch, streams, step.memory_pressure or pressure)

@@ -59,7 +59,7 @@ def run_alone(launch: Launch, streams: Streams) -> Step:
     keeper = Keeper(socket.gethostname(), heeded, on_signal)
     outlast_upgrades(keeper)
     try:
-        return StepRunner(keeper, MemoryScope()).run(launch, streams)
+        return StepRunner(keeper, MemoryScope(), owns_memory=True).run(launch, streams)
     finally:
         keeper.close()
         streams.close()

@@ -40,7 +40,9 @@ def check(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_jso
 @click.command("convert")
 @click.argument("file", type=click.Path())
 @click.argument("arguments", nargs=-1, metavar="[ARG]...")
-@click.option("--to", "target", type=click.Choice(DIALECTS), required=True, help="What to write.")
+@click.option(
+    "--to", "target", type=click.Choice(DIALECTS), required=True, help="The dialect to write."
+)
 @dialect_option
 @json_option
 def convert(

@@ -14,7 +14,12 @@ from jobwise.model.text import as_text
 
 @click.command("shims")
 @click.argument("folder", metavar="DIR", type=click.Path())
-@click.option("--dialect", type=click.Choice(DIALECTS), required=True, help="Whose commands.")
+@click.option(
+    "--dialect",
+    type=click.Choice(DIALECTS),
+    required=True,
+    help="Which scheduler's commands to write.",
+)
 def command(folder: str, dialect: Dialect) -> None:
     """Write a scheduler's commands, such as sbatch and squeue, into a folder.
 

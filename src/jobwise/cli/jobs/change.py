@@ -83,7 +83,7 @@ def rerun(as_json: bool, failed: bool, **flags: Any) -> None:
     "--array-limit", type=click.IntRange(0), metavar="N", help="Tasks at once; 0 for no limit."
 )
 @click.option("--first", "place", flag_value="first", help="Ahead of your other waiting jobs.")
-@click.option("--last", "place", flag_value="last", help="Behind them.")
+@click.option("--last", "place", flag_value="last", help="Behind your other waiting jobs.")
 def update(
     as_json: bool, array_limit: int | None, place: Literal["first", "last"] | None, **flags: Any
 ) -> None:

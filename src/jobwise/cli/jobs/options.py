@@ -66,7 +66,7 @@ _OPTIONS = [
     *_ALLOCATION,
     click.option("--mpi", is_flag=True, help="Start it on every rank, with the matching mpirun."),
     click.option("--output", metavar="PATH", help="A file (%j job, %a index), or `none`."),
-    click.option("--error", metavar="PATH", help="The same, for standard error alone."),
+    click.option("--error", metavar="PATH", help="As --output, for standard error alone."),
     click.option(
         "--array",
         metavar="1-100[:STEP][%LIMIT]",
@@ -84,11 +84,13 @@ _OPTIONS = [
         help="One task for each value, which replaces {NAME}. Repeat it for a grid.",
     ),
     click.option("--after", multiple=True, metavar="ID", help="Start once that job has completed."),
-    click.option("--after-any", multiple=True, metavar="ID", help="Or has ended in any way."),
+    click.option("--after-any", multiple=True, metavar="ID", help="Start once that job has ended."),
     click.option(
         "--expect", multiple=True, metavar="TEXT", help="Fail unless its output has this."
     ),
-    click.option("--expect-file", multiple=True, metavar="PATH", help="Or unless it writes this."),
+    click.option(
+        "--expect-file", multiple=True, metavar="PATH", help="Fail unless it writes this."
+    ),
     click.option("--retries", type=int, metavar="N", help="Run again after a failure, N times."),
     click.option(
         "--retry-memory",
@@ -106,7 +108,9 @@ _OPTIONS = [
     click.option("--hold", is_flag=True, help="Do not start it until `jobwise release`."),
     click.option("--on-end", metavar="COMMAND", help="Run this when it ends, with why on stdin."),
     click.option("--on", metavar="SITE", help="Hand it to a cluster's scheduler, such as slurm."),
-    click.option("--site-flags", metavar="WORDS", help="More for that site's submit command."),
+    click.option(
+        "--site-flags", metavar="WORDS", help="More flags for that site's submit command."
+    ),
     dialect_option,
     click.argument(
         "words", metavar="FILE [ARG]... | -- COMMAND...", nargs=-1, type=click.UNPROCESSED

@@ -40,9 +40,11 @@ def nodes(as_json: bool) -> None:
 @click.option(
     "--since", metavar="WHEN", default="30d", help="A date, or how long ago. [default: 30d]"
 )
-@click.option("--until", metavar="WHEN", help="The same; a date is left out. [default: now]")
+@click.option("--until", metavar="WHEN", help="As --since; that day is left out. [default: now]")
 @click.option("--by", type=click.Choice(get_args(Grouping)), default="user", help="[default: user]")
-@click.option("--per", type=click.Choice(get_args(Period)), help="One set of rows for each.")
+@click.option(
+    "--per", type=click.Choice(get_args(Period)), help="Give each such period its own rows."
+)
 @click.option("--user", metavar="NAME", help="Only this user's.")
 @json_option
 def usage(

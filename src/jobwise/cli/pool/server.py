@@ -50,7 +50,7 @@ def command() -> None:
     help="How many CPUs jobs may use; 0 runs none. [default: all]",
 )
 @click.option("--gpus", metavar="LIST", help="Which cards, as in 0,1 or `none`. [default: all]")
-@click.option("--listen", metavar="HOST[:PORT]", help="Let other machines join; prints their file.")
+@click.option("--listen", metavar="HOST[:PORT]", help="Let other machines join, with a join file.")
 @click.option("--lost-after", metavar="TIME", help="Give up on a silent node's jobs. [default: 5m]")
 @click.option("--idle-time", metavar="TIME", help="Leave after this long idle. [default: stay]")
 @click.option("--take-over", is_flag=True, help="Take the pool from a host that is gone.")

@@ -32,9 +32,12 @@ _COUNT = click.IntRange(1, MAX_CPUS)
     metavar="NAME",
     help="fcfs, easy, easy-sjbf, default, or the path of a pool.toml.",
 )
-@click.option("--cpus", type=_COUNT, metavar="N", help="In all. Default: as the trace says.")
+@click.option("--cpus", type=_COUNT, metavar="N", help="CPUs in all. [default: as the trace says]")
 @click.option(
-    "--node-cpus", type=_COUNT, metavar="N", help="Split them into nodes n1, n2, ... of this size."
+    "--node-cpus",
+    type=_COUNT,
+    metavar="N",
+    help="Split the CPUs into nodes n1, n2, ... of this size.",
 )
 @click.option("--no-limits", is_flag=True, help="As if no job had given a time limit.")
 @click.option(

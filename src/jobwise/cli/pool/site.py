@@ -36,19 +36,25 @@ def command() -> None:
 @click.option("--dialect", type=click.Choice(DIALECTS), help="Its scheduler. [default: NAME]")
 @click.option("--queue", metavar="NAME", help="The queue or partition.")
 @click.option("--account", metavar="NAME", help="The account or project to charge.")
-@click.option("--site-flags", metavar="WORDS", help="More for its submit command.")
+@click.option("--site-flags", metavar="WORDS", help="More flags for its submit command.")
 @click.option(
     "--pilots",
     type=click.IntRange(1, MAX_PILOTS),
     metavar="N",
     help="Hold up to N allocations there.",
 )
-@click.option("--cpus", type=click.IntRange(1, MAX_CPUS), metavar="N", help="Of each. [default: 1]")
-@click.option("--gpus", type=click.IntRange(0, MAX_GPUS), metavar="N", help="Of each.")
-@click.option("--memory", metavar="SIZE", help="Of each. [default: the site's]")
-@click.option("--time", metavar="TIME", help="Of each. [default: 1h]")
-@click.option("--idle-time", metavar="TIME", help="Give one back after this. [default: 1m]")
-@click.option("--listen", metavar="HOST[:PORT]", help="Where they reach us. [default: 0.0.0.0]")
+@click.option(
+    "--cpus", type=click.IntRange(1, MAX_CPUS), metavar="N", help="CPUs of each pilot. [default: 1]"
+)
+@click.option("--gpus", type=click.IntRange(0, MAX_GPUS), metavar="N", help="GPUs of each pilot.")
+@click.option("--memory", metavar="SIZE", help="Each pilot's memory. [default: the site's]")
+@click.option("--time", metavar="TIME", help="Each pilot's time. [default: 1h]")
+@click.option(
+    "--idle-time", metavar="TIME", help="Give an idle pilot back after this. [default: 1m]"
+)
+@click.option(
+    "--listen", metavar="HOST[:PORT]", help="Where pilots reach the server. [default: 0.0.0.0]"
+)
 def add(
     name: str,
     dialect: Dialect | None,
