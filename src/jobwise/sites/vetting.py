@@ -18,7 +18,7 @@ def vet(spec: JobSpec, site: Site) -> list[str]:
     adapter = installed(site, spec.submitter.env)
     if spec.retries or spec.requeue_at_limit:
         raise InvalidRequest(
-            f"{adapter.title} cannot retry a job only when asked: it might run it twice.",
+            f"{adapter.title} is not asked for retries: it could then run a job twice.",
             "Run failed tasks again with `jobwise rerun`, or use pilots.",
         )
     warnings = adapter.vet(spec, site)
