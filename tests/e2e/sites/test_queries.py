@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from support.machine import eventually
 from support.sites import count_calls
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -16,6 +17,7 @@ def test_many_jobs_and_commands_share_two_queries_a_minute(at_slurm):
     waiting = [at_slurm.hand_over(*later) for _ in range(4)]
     good, crash = at_slurm.hand_over("--", "true"), at_slurm.hand_over("--", at_slurm.crasher())
     running = at_slurm.hand_over("--", "sh", "-c", "echo up > up; sleep 600")
+    eventually(lambda: "BeginTime" in at_slurm("why", waiting[0]).stdout)
     for job in waiting:
         assert at_slurm.why(job)["cause"] == "waiting"
     assert at_slurm.ended(good)["state"] == "completed"
