@@ -19,7 +19,7 @@ jobwise why 2 | grep 'JOBWISE_TRACE=1'
 jobwise why 3 | tee crash.txt
 grep -q 'dereferenced a null pointer' crash.txt; grep -q 'heat.c:13  *cell->heat += amount' crash.txt
 jobwise why 4 | tee hang.txt
-grep -q 'hung' hang.txt
+grep -q '<module> at <string>:1' hang.txt; grep -q 'used no CPU' hang.txt
 jobwise logs 5 | grep done
 jobwise doctor | grep 'gdb reads stacks'
 jobwise server stop

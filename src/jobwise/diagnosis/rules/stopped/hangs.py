@@ -22,6 +22,7 @@ State = Literal["computing", "sleeping", "child", "input", "lock", "mpi"]
 Doing = Literal["computing", "communicating", "sleeping", "input", "deadlock", "mpi-deadlock"]
 
 BUSY = 0.1  # of one CPU
+LONG_IDLE = 10.0  # seconds
 _DECORATION = re.compile(r"^(?:_+(?:GI|libc|new|old)_)*_*|(?:64|_nocancel|_2_1)?(?:@.*)?$")
 _WAITS: dict[str, State] = {
     **dict.fromkeys(("nanosleep", "clock_nanosleep", "sleep", "usleep"), "sleeping"),
@@ -75,7 +76,9 @@ def activity(case: Case) -> Activity:
     threads = [thread for snapshots in watched for thread in _threads(snapshots)]
     threads = [thread for thread in threads if thread.state != "child"] or threads
     doing = _doing(threads)
-    if doing not in ("computing", "sleeping"):
+    if doing == "computing" and idle_for(case) >= LONG_IDLE:
+        doing = None  # it is in a wait that the stacks do not name
+    elif doing not in ("computing", "sleeping"):
         changing = any(len(snapshots) < len(rounds) for snapshots in history.values())
         unseen = any(not snapshots[-1].stacks for snapshots in watched)
         if changing or unseen or len(rounds) < 2:

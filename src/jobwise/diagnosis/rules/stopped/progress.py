@@ -4,7 +4,7 @@ import re
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.stopped.hangs import Activity, activity, idle_for
+from jobwise.diagnosis.rules.stopped.hangs import LONG_IDLE, Activity, activity, idle_for
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.frames import location, own_frame
 from jobwise.model.units import format_duration
@@ -47,7 +47,7 @@ def still_running(case: Case) -> Finding:
 
 
 def _mention_idleness(case: Case, finding: Finding) -> None:
-    if (idle := idle_for(case)) >= 10:
+    if (idle := idle_for(case)) >= LONG_IDLE:
         finding.notes.append(f"It used no CPU in the last {format_duration(idle)}.")
 
 
