@@ -75,14 +75,15 @@ class StepRunner:
         step = self._keeper.run(launch, streams, on_start, on_command_end)
         streams.drain(self._keeper)
         step = expectations.checked(step) if expectations else step
-        own = self._memory.pressure(self._kills) if self._owns_memory else None
-        had_kill = own and own.kills and own.scope == "cgroup"
+        pressure = self._memory.pressure(self._kills) if self._owns_memory else None
+        had_kill = pressure and pressure.kills and pressure.scope == "cgroup"
         if is_clean(step) and not (examine_always or had_kill):
             return step
-        if own and had_kill and own.limit and (own.peak or own.limit) >= 0.95 * own.limit:
+        pressure = pressure or self._memory.pressure(self._kills)
+        limit = pressure.limit
+        if had_kill and limit and (pressure.peak or limit) >= 0.95 * limit:
             # Samples miss the spike that the kernel killed it for.
-            step = replace(step, usage=replace(step.usage, peak_memory=own.limit))
-        pressure = self._memory.pressure(self._kills)
+            step = replace(step, usage=replace(step.usage, peak_memory=limit))
         self._kills += pressure.kills
         step = examine(step, shown or launch, streams, step.memory_pressure or pressure)
         # This machine's programs and libraries say nothing about those in an image.
