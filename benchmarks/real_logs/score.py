@@ -15,8 +15,7 @@ from pathlib import Path
 
 from jobwise.diagnosis.readers.output import Knowledge
 from jobwise.diagnosis.signatures.library import Library, built_in
-from jobwise.investigate.explain import explanation
-from jobwise.investigate.logs.loading import load_logs
+from jobwise.investigate.explain import explanation, load
 from jobwise.render.explanation import explanation_text
 
 GREP = re.compile("error|fatal|fail|abort|killed", re.IGNORECASE)
@@ -45,7 +44,7 @@ def shows(screen, decisive):
 
 def answer(path, library):
     knowledge = Knowledge(library)
-    found = explanation(load_logs([str(path)], knowledge), knowledge)
+    found = explanation(load([str(path)], None, knowledge), knowledge)
     return found, explanation_text(found).splitlines()
 
 

@@ -3,13 +3,16 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterable
-from typing import TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO, TypeVar
 
 import click
 
 from jobwise.model.job.jobfile import DIALECTS
 from jobwise.model.text import one_line
+
+T = TypeVar("T")
+_WORTH_A_BAR = 100
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dialect_option = click.option(
@@ -48,6 +51,23 @@ def write_error(text: str) -> None:
 
 def warn(message: str) -> None:
     say(f"Warning: {message}")
+
+
+def with_progress(jobs: Sequence[T]) -> Iterator[T]:
+    """The jobs, with a bar on a terminal if there are enough to take a moment."""
+    is_hidden = len(jobs) < _WORTH_A_BAR or not sys.stderr.isatty()
+    steps = max(len(jobs) // 100, 1)
+    with click.progressbar(
+        jobs,
+        label="Reading",
+        show_pos=True,
+        file=sys.stderr,
+        hidden=is_hidden,
+        update_min_steps=steps,
+    ) as bar:
+        yield from bar
+    if not is_hidden:
+        sys.stderr.write("\x1b[A\x1b[2K")  # the answer takes its line
 
 
 def shell_words(option: str, text: str | None) -> list[str]:

@@ -8,13 +8,15 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
+from jobwise.client.choice import Choice
 from jobwise.client.options import changed_resources, seconds
 from jobwise.client.session import Session
 from jobwise.client.spawners import provide_spawner
 from jobwise.context.stamps import stamp_programs
 from jobwise.model.errors import InvalidRequest, PoolUnavailable
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence
-from jobwise.model.ids import JobId
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Waiting
+from jobwise.model.failure.outcomes import Outcome
+from jobwise.model.ids import JobId, parse_job_id
 from jobwise.model.job.jobfile import DIALECTS
 from jobwise.model.job.spec import Dialect, JobSpec, Resources
 from jobwise.model.pool.settings import ServerSettings
@@ -32,7 +34,7 @@ WORKER_PATIENCE = 60.0
 IDS_AT_ONCE = 500
 
 T = TypeVar("T")
-P = TypeVar("P", requests.FoundJobs, requests.Listing, requests.OutputFiles)
+P = TypeVar("P", requests.FoundJobs, requests.Listing, requests.OutputFiles, requests.Outcomes)
 
 HAND_OVER_PATIENCE = 60.0
 MAX_TASKS = 100_000
@@ -127,8 +129,7 @@ class Pool(Session):
         """Each names a few jobs by id, oldest first. Between two, the server turns to others."""
         ids = sorted(set(selection.ids), key=lambda one: (one.job, one.index or 0))
         if not ids:
-            pages = self.pages(requests.FindJobs(selection), requests.FoundJobs)
-            ids = [JobId(job) for page in pages for job in page.jobs]
+            ids = self.find(selection)
         elif len(ids) > IDS_AT_ONCE:
             self.wait(ids, 0)  # so that one wrong id changes nothing
         return [replace(selection, ids=part) for part in _parts_of(ids)]
@@ -240,10 +241,44 @@ class Pool(Session):
         streams = {"stdout": tuple(map(found, stdout)), "stderr": tuple(map(found, stderr))}
         return replace(pages[0], **streams, rest=None)
 
-    def evidence(self, job_id: JobId | None, *, sample: bool = True) -> Evidence | ArrayEvidence:
+    def evidence(
+        self, job_id: JobId | None, *, sample: bool = True, attempt: int | None = None
+    ) -> Evidence | GroupedEvidence:
         """The evidence of a job; with None, of the latest that failed."""
-        answer = self.ask(requests.Explain(job_id, sample), requests.Explained)
+        answer = self.ask(requests.Explain(job_id, sample, attempt), requests.Explained)
+        if answer.array and answer.has_failures:
+            return self.triage(Choice((JobId(int(answer.array.job)),)), answer.array)
         return answer.array or answer.task or Evidence()
+
+    def triage(self, choice: Choice, whole: GroupedEvidence | None = None) -> GroupedEvidence:
+        from jobwise.diagnosis.triage.grouping import grouped  # too slow to load for every submit
+
+        def evidence_of(task: Outcome) -> Evidence:
+            request = requests.Explain(parse_job_id(task.id), sample=False)
+            return self.ask(request, requests.Explained).task or Evidence()
+
+        whole = whole or GroupedEvidence("", "", {}, noun="job")
+        return grouped(whole, self.chosen(choice), evidence_of, choice.rerun_command)
+
+    def chosen(self, choice: Choice, *, of_everyone: bool = False) -> list[Outcome]:
+        selection = Selection(name=choice.name, user=choice.user, ended_since=choice.period.since)
+        ids = choice.distinct_ids or self.find(selection, of_everyone=of_everyone)
+        found = (one for part in _parts_of(ids) for one in self._outcomes(part))
+        return list(filter(choice.admits, found))
+
+    def waiting(self, job_id: JobId) -> Waiting | None:
+        answer = self.ask(requests.Explain(job_id, sample=False), requests.Explained)
+        return (answer.array or answer.task or Evidence()).waiting
+
+    def find(self, selection: Selection, *, of_everyone: bool = False) -> list[JobId]:
+        pages = self.pages(
+            requests.FindJobs(selection, of_everyone=of_everyone), requests.FoundJobs
+        )
+        return [JobId(job) for page in pages for job in page.jobs]
+
+    def _outcomes(self, ids: tuple[JobId, ...]) -> Iterator[Outcome]:
+        for page in self.pages(requests.ListOutcomes(ids), requests.Outcomes):
+            yield from page.outcomes
 
     def _is_held(self, job_id: JobId) -> bool:
         job = self.show(job_id)
@@ -308,7 +343,7 @@ def submit_to_site(
         requests.Wait((job,), HAND_OVER_PATIENCE, "handed-over"), requests.WaitProgress
     )
     if "held" in progress.counts and not spec.hold:
-        waiting = pool.evidence(job, sample=False).waiting
+        waiting = pool.waiting(job)
         if waiting and waiting.detail:
             pool.change("cancel", requests.Selection((job,)), f"because {waiting.detail}")
             raise InvalidRequest(waiting.detail)

@@ -5,7 +5,8 @@ the summary and adds what belongs to the job as a whole.
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import groupby
 
 import msgspec
 
@@ -26,16 +27,14 @@ from jobwise.diagnosis.signatures.library import built_in
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.diagnosis import Diagnosis, Suggestion, UsageReport
 from jobwise.model.failure.evidence import (
-    ArrayEvidence,
     Evidence,
-    SharedValue,
     Step,
-    TaskGroup,
     total_usage,
 )
 from jobwise.model.job.context import Difference
 from jobwise.model.job.spec import Resources
-from jobwise.model.text import counted
+from jobwise.model.ranges import in_ranges
+from jobwise.model.text import first_few
 from jobwise.model.units import format_duration
 
 # Causes that a difference between the shell and the job cannot explain.
@@ -51,6 +50,7 @@ _NOT_THE_CONTEXT = frozenset(
     }
 )
 MAX_VALUE_LENGTH = 60
+MOST_ATTEMPTS_TOLD = 4
 
 
 def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosis:
@@ -58,9 +58,9 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     if evidence.log is not None and not evidence.steps:
         return diagnose_log(evidence, evidence.log)
     job = evidence.job or evidence.folder
-    title = _title(evidence.job, evidence.name or evidence.command)
+    title = title_of(evidence.job, evidence.name or evidence.command)
     if ticket := evidence.ticket:
-        title = f"{ticket.scheduler} job {_title(ticket.job, evidence.name).removeprefix('Job ')}"
+        title = f"{ticket.scheduler} job {title_of(ticket.job, evidence.name).removeprefix('Job ')}"
     if not evidence.steps:
         return _not_started(evidence, title)
     step = merged(evidence.steps)
@@ -71,7 +71,7 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     add_gpu_facts(case.named(finding.node), finding, gpus)
     if not finding.passages and finding.cause not in (Cause.OK, Cause.CANCELLED):
         add_passages(finding, (), case.clues)
-    finding.notes[:0] = task_notes(evidence)
+    finding.notes[:0] = (*evidence.remarks, *task_notes(evidence), *_other_attempts(evidence))
     if changed := evidence.steps[0].changed_programs:
         finding.notes.insert(0, f"{listed(changed)} changed after the job was submitted.")
     finding.notes += evidence.ticket.notes if evidence.ticket else ()
@@ -95,75 +95,7 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     )
 
 
-def diagnose_array(evidence: ArrayEvidence, knowledge: Knowledge | None = None) -> Diagnosis:
-    counts, title = evidence.counts, _title(evidence.job, evidence.name)
-    total = sum(counts.values())
-    groups = [_group(group, knowledge) for group in evidence.groups]
-    unfinished = [f"{counts[s]:,} {s}" for s in ("running", "pending", "held") if counts.get(s)]
-    asked = evidence.resources or Resources()
-    usage = UsageReport(peak_memory=evidence.usage.peak_memory, memory_limit=asked.memory)
-    wait = evidence.waiting and waiting(evidence.waiting, asked, evidence.job)
-    if not groups:
-        started = total - counts.get("pending", 0) - counts.get("held", 0)
-        if wait and not counts.get("running"):
-            result = as_diagnosis(wait, _waiting_summary(title, wait))
-            if started:
-                notes = (*result.notes, f"{started:,} of its {counted(total, 'task')} have ended.")
-                result = msgspec.structs.replace(result, notes=notes)
-        else:
-            states = ", ".join(f"{n:,} {state}" for state, n in counts.items() if n)
-            completed = counts.get("completed", 0)
-            bad = any(counts.get(state) for state in ("failed", "lost"))
-            cause = "unknown" if bad else "cancelled" if counts.get("cancelled") else "ok"
-            text = f"all {counted(total, 'task')} completed" if completed == total else states
-            result = Diagnosis(cause, f"{title}: {text}.")
-        return msgspec.structs.replace(result, job=evidence.job, usage=usage)
-    # Cancelling the rest of an array is a response to its failures, however many tasks that is.
-    groups.sort(key=lambda group: group.cause == Cause.CANCELLED)
-    lead = groups[0]
-    first = f"{evidence.job}.{lead.indices[0]}" if lead.indices else evidence.job
-    return msgspec.structs.replace(
-        lead,
-        summary=f"{title}: {_tally(groups, evidence.ungrouped, total)}.",
-        job=evidence.job,
-        also=tuple(groups),
-        notes=(
-            *array_notes(evidence),
-            *([f"Not finished: {', '.join(unfinished)}."] if unfinished else []),
-        ),
-        suggestions=(Suggestion(f"jobwise why {first}", "explain that task in full"),),
-        usage=usage,
-        count=None,
-        indices=(),
-    )
-
-
-def _group(group: TaskGroup, knowledge: Knowledge | None) -> Diagnosis:
-    return msgspec.structs.replace(
-        diagnose(group.example, knowledge), count=group.count, indices=group.indices
-    )
-
-
-def _tally(groups: list[Diagnosis], ungrouped: int, total: int) -> str:
-    """`3 of 1,000 failed: 2 out of memory (17, 403), 1 null dereference (88)`."""
-    by_cause: dict[str, list[Diagnosis]] = {}
-    for group in groups:
-        by_cause.setdefault(group.cause, []).append(group)
-    parts, affected = [], ungrouped
-    for cause, members in by_cause.items():
-        count = sum(member.count or 0 for member in members)
-        indices = sorted(index for member in members for index in member.indices)[:4]
-        shown = [*map(str, indices), *(["..."] if count > len(indices) else [])]
-        name = cause_name(cause)
-        parts.append(f"{count:,} {name}" + (f" ({', '.join(shown)})" if indices else ""))
-        affected += count
-    if ungrouped:
-        parts.append(f"{ungrouped:,} in other ways")
-    verb = "did not complete" if Cause.CANCELLED in by_cause else "failed"
-    return f"{affected:,} of {total:,} {verb}: {', '.join(parts)}"
-
-
-def _title(job: str | None, name: str | None) -> str:
+def title_of(job: str | None, name: str | None) -> str:
     label = f" ({shortened(name, 40)})" if name else ""
     return f"Job {job}{label}" if job else f"The job{label}"
 
@@ -175,14 +107,15 @@ def _not_started(evidence: Evidence, title: str) -> Diagnosis:
     elif evidence.waiting:
         asked = evidence.resources or Resources()
         finding = waiting(evidence.waiting, asked, evidence.job or "ID")
-        summary = _waiting_summary(title, finding)
+        summary = waiting_summary(title, finding)
     else:
         finding = Finding(Cause.UNKNOWN, "", "possible")
         summary = f"{title} left no record of how it ended."
+    finding.notes += (*evidence.remarks, *_other_attempts(evidence))
     return msgspec.structs.replace(as_diagnosis(finding, summary), job=evidence.job)
 
 
-def _waiting_summary(title: str, finding: Finding) -> str:
+def waiting_summary(title: str, finding: Finding) -> str:
     state = "is waiting" if finding.cause == Cause.WAITING else "can never start"
     return f"{title} {state}: {finding.clause}."
 
@@ -257,38 +190,28 @@ def _matters(difference: Difference, finding: Finding) -> bool:
 
 
 def task_notes(evidence: Evidence) -> tuple[str, ...]:
-    settings = [_setting(name, value) for name, value in evidence.parameters.items()]
+    settings = [setting_text(name, value) for name, value in evidence.parameters.items()]
     return (f"This task has {listed(settings, most=12)}.",) if settings else ()
 
 
-def array_notes(evidence: ArrayEvidence) -> tuple[str, ...]:
-    """What all failures have in common, and what each kind has beyond that."""
-    notes = list(_pattern(evidence.shared, "failures"))
-    common = {shared.name for shared in evidence.shared}
-    for group in evidence.groups:
-        own = [shared for shared in group.shared if shared.name not in common]
-        notes += _pattern(own, f"failures like {group.example.job}")
-        if group.count == 1 and (parameters := group.example.parameters):
-            settings = [_setting(name, value) for name, value in parameters.items()]
-            notes.append(f"Task {group.example.job} has {listed(settings, most=12)}.")
-    return tuple(notes)
+def setting_text(name: str, value: str) -> str:
+    return f"{name}{' ' if ' ' in name else '='}{shortened(value, MAX_VALUE_LENGTH)}"
 
 
-def _pattern(shared: Sequence[SharedValue], who: str) -> Iterator[str]:
-    if not shared:
+def _other_attempts(evidence: Evidence) -> Iterator[str]:
+    """`Attempts 1 and 2 failed on n1: out of memory.` for each run of attempts that ended alike."""
+    numbered = (pair for pair in enumerate(evidence.attempts, 1) if pair[0] != evidence.attempt)
+    runs = [
+        list(run) for _, run in groupby(numbered, lambda x: (x[1].state, x[1].cause, x[1].nodes))
+    ]
+    if not runs:
         return
-    count = shared[0].failed
-    settings = [_setting(one.name, one.value) for one in shared]
-    sentence = f"{'Both' if count == 2 else f'All {count:,}'} {who} have {listed(settings)}"
-    fatal = [setting for setting, one in zip(settings, shared, strict=True) if not one.completed]
-    if len(shared) == 1 and not fatal:
-        yield f"{sentence}, though {shared[0].completed:,} with it completed."
-    elif fatal:
-        which = "it" if len(shared) == 1 else " or ".join(fatal)
-        yield f"{sentence}, and no task with {which} completed."
-    else:
-        yield f"{sentence}."
-
-
-def _setting(name: str, value: str) -> str:
-    return f"{name}={shortened(value, MAX_VALUE_LENGTH)}"
+    parts = []
+    for run in runs[-MOST_ATTEMPTS_TOLD:]:
+        one, numbers = run[0][1], in_ranges(number for number, _ in run)
+        how = one.state if one.cause in (None, Cause.OK) else cause_name(one.cause or "")
+        where = f" on {first_few(one.nodes, 2)}" if any(one.nodes) else ""
+        parts.append(f"{numbers}: {how}{where}")
+    spent = format_duration(sum(one.seconds for one in evidence.attempts))
+    which = f"This is attempt {evidence.attempt}" if evidence.steps else "It has run before"
+    yield f"{which}; all took {spent}. The others were {'; '.join(parts)}."

@@ -13,7 +13,7 @@ Descriptions are loaded in every job's keeper, so they import nothing slow.
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from typing import NamedTuple
@@ -94,6 +94,11 @@ class Description(Value, frozen=True, kw_only=True):
     script: ScriptRules | None  # None: its job files are submit descriptions
     export_advice: str  # how a job gets the submitter's LD_LIBRARY_PATH
 
+    # The flags of its submit command that keep a job off these nodes.
+    exclusion: Callable[[Sequence[str]], list[str]] | None = None
+    # A shell command that submits these indices of an array again. It gets the script, quoted.
+    resubmission: Callable[[Sequence[int], str], str] | None = None
+
     # What jobwise gives a job in this dialect. `variables` also returns the lines of its host file.
     variables: Callable[[JobSpec, Allocation, TaskPaths], tuple[Variables, list[str]]]
     default_outputs: Callable[[JobSpec], tuple[bytes, bytes | None]]
@@ -150,6 +155,13 @@ def job_variables() -> re.Pattern[bytes]:
 def own_outputs(spec: JobSpec) -> tuple[bytes, None]:
     """The default names of a job's output where its dialect has none."""
     return (b"jobwise-%j.%a.out" if spec.array else b"jobwise-%j.out"), None
+
+
+def one_by_one(command: str) -> Callable[[Sequence[int], str], str]:
+    """A `resubmission` for a scheduler that takes no list. `command` has $i for the index."""
+    return lambda indices, script: (
+        f"for i in {' '.join(map(str, indices))}; do {command} {script}; done"
+    )
 
 
 def slots_in(text: str, pattern: str) -> dict[str, int]:

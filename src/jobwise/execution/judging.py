@@ -21,19 +21,20 @@ def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
         return Ended(task.position, steps[0])
     from jobwise.diagnosis.engine import diagnose  # most keepers never need it
     from jobwise.diagnosis.readers.output import Knowledge
+    from jobwise.diagnosis.triage.reasons import reason_of
 
     try:
         verdict = diagnose(task.evidence(steps), Knowledge(library_for(task.spec.env)))
-        cause, place = verdict.cause, verdict.place
+        cause, reason = verdict.cause, reason_of(verdict)
     except Exception:  # a fault in explaining an outcome must not lose it
         traceback.print_exc()
-        cause, place = "unknown", None
+        cause, reason = "unknown", None
     if cause == "ok":  # such as a script in which grep found nothing
         steps = tuple(
             replace(step, trace=_of_a_good_run(step.trace), output=(), context=None)
             for step in steps
         )
-    return Ended(task.position, steps[0], cause, place, steps[1:])
+    return Ended(task.position, steps[0], cause, reason, steps[1:])
 
 
 def _of_a_good_run(trace: Trace) -> Trace:

@@ -13,7 +13,7 @@ from jobwise.diagnosis.rules.case import told_to_stop_at
 from jobwise.investigate.bundle.privacy import is_from_bundle, tasks_of
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence
 from jobwise.model.failure.trace import Process, Snapshot
 from jobwise.model.ids import JobId
 from jobwise.model.pool.settings import Home
@@ -36,7 +36,7 @@ class DebugSession(Value, frozen=True):
 
 
 def gdb_session(
-    evidence: Evidence | ArrayEvidence, *, rank: int | None = None, arguments: Sequence[str] = ()
+    evidence: Evidence | GroupedEvidence, *, rank: int | None = None, arguments: Sequence[str] = ()
 ) -> DebugSession:
     snapshot, core = _chosen(evidence, rank)
     gdb = _gdb(f"Install it, or open {core} in another debugger. `jobwise why` needs none.")
@@ -58,7 +58,7 @@ def gdb_session(
     return DebugSession((*argv, *arguments), tuple(warnings))
 
 
-def has_crashed(evidence: Evidence | ArrayEvidence) -> bool:
+def has_crashed(evidence: Evidence | GroupedEvidence) -> bool:
     snapshots = (s for task in tasks_of(evidence) for t in task.steps for s in t.trace.snapshots)
     return any(snapshot.core and snapshot.reason != "sample" for snapshot in snapshots)
 
@@ -102,7 +102,7 @@ def _gdb(hint: str) -> str:
     return gdb
 
 
-def _chosen(evidence: Evidence | ArrayEvidence, rank: int | None) -> tuple[Snapshot, str]:
+def _chosen(evidence: Evidence | GroupedEvidence, rank: int | None) -> tuple[Snapshot, str]:
     tasks = tasks_of(evidence)
     if any(map(is_from_bundle, tasks)):
         raise InvalidRequest(
@@ -149,7 +149,7 @@ def _chosen(evidence: Evidence | ArrayEvidence, rank: int | None) -> tuple[Snaps
     )
 
 
-def _whose_core(evidence: Evidence | ArrayEvidence, snapshot: Snapshot) -> str:
+def _whose_core(evidence: Evidence | GroupedEvidence, snapshot: Snapshot) -> str:
     snapshots = (s for task in tasks_of(evidence) for t in task.steps for s in t.trace.snapshots)
     owner = next((s.process for s in snapshots if s.core == snapshot.core and not s.shared), None)
     rank = snapshot.process.rank

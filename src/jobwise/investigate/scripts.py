@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from jobwise.investigate.bundle.privacy import contexts_of, is_from_bundle, tasks_of
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence
 from jobwise.model.secrets.hiding import Secrets
 from jobwise.model.units import KIB
 
@@ -14,7 +14,7 @@ MAX_SCRIPT_SIZE = 256 * KIB
 _INTERPRETERS = re.compile(rb"(?:ba|da|t?c|k|z)?sh|(?:python|pypy|perl)[0-9.]*|Rscript|julia|ruby")
 
 
-def secrets_of(evidence: Evidence | ArrayEvidence, *sources: object) -> Secrets:
+def secrets_of(evidence: Evidence | GroupedEvidence, *sources: object) -> Secrets:
     """The secrets in the evidence, in the job's script, and in the asker's environment."""
     scripts = (script[1] for script in map(script_of, tasks_of(evidence)) if script)
     return Secrets(evidence, *scripts, os.environ, *sources)

@@ -72,3 +72,8 @@ def runs_of(positions: Iterable[int]) -> list[range]:
         start = runs.pop().start if runs and runs[-1].stop == position else position
         runs.append(range(start, position + 1))
     return runs
+
+
+def in_ranges(numbers: Iterable[int]) -> str:
+    """Ascending numbers, as in `1-3,7`."""
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs_of(numbers))

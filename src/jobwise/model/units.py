@@ -1,6 +1,7 @@
 """Sizes and durations, as people type them and as we print them."""
 
 import re
+import time
 
 from jobwise.model.errors import InvalidRequest
 
@@ -58,6 +59,25 @@ def parse_duration(text: str) -> float:
     if not 0 < seconds <= MAX_DURATION:
         raise InvalidRequest(f"The time {text!r} must be above zero and at most 3650 days.")
     return seconds
+
+
+def parse_moment(text: str) -> float:
+    """The time in `2026-01-31`, `yesterday` or `7d` for a week ago. A day starts at midnight."""
+    from datetime import date, datetime, timedelta
+
+    word, days_ago = text.strip(), {"today": 0, "yesterday": 1}
+    try:
+        if word.lower() in days_ago:
+            word = (date.today() - timedelta(days_ago[word.lower()])).isoformat()
+        if "-" not in word or re.fullmatch(r"\d+-\d+:.*", word):
+            return time.time() - parse_duration(word.removesuffix(" ago"))
+        is_month = re.fullmatch(r"\d{4}-\d\d", word)
+        return datetime.fromisoformat(f"{word}-01" if is_month else word).timestamp()
+    except (ValueError, OverflowError) as error:
+        raise InvalidRequest(
+            f"{text!r} is not a date or a time.",
+            "Write it like 2026-01-31, yesterday, or 7d for a week ago.",
+        ) from error
 
 
 def clock_seconds(text: str, last: str = "s") -> float:

@@ -14,11 +14,12 @@ import msgspec
 from jobwise.model.failure.diagnosis import Diagnosis, UsageReport
 from jobwise.model.failure.frames import is_own
 from jobwise.model.failure.trace import Frame
-from jobwise.model.text import counted, one_line
+from jobwise.model.text import counted, first_few, one_line
 from jobwise.model.units import format_duration, format_size
 from jobwise.render.explanation_stack import stack_lines
 
 WIDTH, HEIGHT = 100, 24
+_MOST_GROUPS, _LEAST_REMARKS, _LONGEST_COMMAND = 10, 3, 300
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "1;31", "1;32", "1;33", "36"
 
 
@@ -68,6 +69,19 @@ _ROOMS = (
 
 
 def explanation_json(diagnosis: Diagnosis) -> dict[str, object]:
+    groups = diagnosis.groups
+    if not groups and diagnosis.cause not in ("ok", "waiting", "unknown"):
+        jobs = (diagnosis.job,) if diagnosis.job else ()
+        groups = (msgspec.structs.replace(diagnosis, count=1, jobs=jobs),)
+    return _json(diagnosis) | {"groups": list(map(_group_json, groups))}
+
+
+def _group_json(group: Diagnosis) -> dict[str, object]:
+    members = {"count": group.count, "jobs": list(group.jobs)}
+    return _json(group) | members | {"shared": list(group.shared), "rerun": group.rerun}
+
+
+def _json(diagnosis: Diagnosis) -> dict[str, object]:
     commands = [f"{each.command}: {each.purpose}" for each in diagnosis.suggestions]
     return {
         "cause": diagnosis.cause,
@@ -76,15 +90,18 @@ def explanation_json(diagnosis: Diagnosis) -> dict[str, object]:
         "signal": diagnosis.signal,
         "rank": diagnosis.rank,
         "node": diagnosis.node,
+        "bad_nodes": list(diagnosis.bad_nodes),
         "frames": _frames_json(diagnosis.frames),
         "evidence": [
             *diagnosis.quotes,
             *chain(*diagnosis.passages),
             *diagnosis.evidence,
             *diagnosis.notes,
+            *diagnosis.shared,
+            *(sentence for group in diagnosis.groups for sentence in group.shared),
         ],
         "advice": [*diagnosis.advice, *commands],
-        "also": [explanation_json(other) for other in diagnosis.also],
+        "also": list(map(_json, diagnosis.also)),
         "place": diagnosis.place,
         "signature": diagnosis.signature,
         "python_frames": _frames_json(diagnosis.python_frames),
@@ -143,21 +160,19 @@ def _height(text: str, width: int | None) -> int:
 def _text(diagnosis: Diagnosis, room: _Room, pen: _Pen) -> str:
     verbose = room is _ALL
     tone = {"ok": GREEN, "waiting": YELLOW, "cancelled": YELLOW}.get(diagnosis.cause, RED)
-    groups = [other for other in diagnosis.also if other.count is not None]
+    groups = diagnosis.groups
     opening = pen.wrap(diagnosis.summary) if pen.width else [one_line(diagnosis.summary)]
     blocks = [[pen.paint(line, tone) for line in opening]]
     if groups:
-        shown = groups if verbose else groups[: min(room.groups, 3)]
-        blocks += [_task_group(group, verbose, pen) for group in shown]
-        if len(shown) < len(groups):
-            blocks.append([f"--verbose shows {counted(len(groups) - len(shown), 'more group')}."])
+        blocks += _groups(groups, room, pen)
     else:
         blocks.append(_quotes(diagnosis.quotes[: room.quotes], pen))
         if diagnosis.cause != "hang":  # whose frames are those of one of its groups
             blocks.append(_stack(diagnosis, verbose, pen, room.frames))
         blocks.append(list(_stack_groups(diagnosis, room, pen)))
         blocks.append(_passages(diagnosis, room.passages, pen))
-    blocks.append(_at_most(list(_remarks(diagnosis, verbose, pen)), room.remarks))
+    most = max(room.remarks, _LEAST_REMARKS) if groups else room.remarks
+    blocks.append(_at_most(list(_remarks(diagnosis, verbose, pen)), most))
     if verbose and not groups:
         for other in diagnosis.also:
             detail = _stack(other, False, pen) if other.frames != diagnosis.frames else []
@@ -165,7 +180,8 @@ def _text(diagnosis: Diagnosis, room: _Room, pen: _Pen) -> str:
                 [*pen.wrap(other.summary, "Also: "), *_quotes(other.quotes, pen), *detail]
             )
     blocks.append(list(_next_steps(diagnosis, room.advice, pen)))
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    gap = "\n" if groups and room is _ROOMS[-1] else "\n\n"
+    return gap.join("\n".join(block) for block in blocks if block)
 
 
 def _at_most(remarks: list[list[str]], most: int) -> list[str]:
@@ -206,25 +222,59 @@ def _stack_groups(diagnosis: Diagnosis, room: _Room, pen: _Pen) -> Iterator[str]
         yield f"  and {counted(len(diagnosis.stacks) - len(groups), 'more place')} (see --verbose)"
 
 
-def _task_group(group: Diagnosis, verbose: bool, pen: _Pen) -> list[str]:
-    others = (group.count or 1) - 1
-    like = (
-        f" Likewise {counted(others, 'other task' if group.indices else 'other job')}."
-        if others
-        else ""
-    )
-    stack = _stack(group, False, pen, most=8 if verbose else 2)
-    quotes = _quotes(group.quotes[-2:] if group.cause == "nonzero-exit" else group.quotes[:2], pen)
-    if stack:  # an exception's text says as much as its place
-        quotes = quotes[-1:] if group.cause == "uncaught-exception" else []
-    return [*pen.wrap(group.summary + like), *stack, *quotes]
+def _groups(groups: Sequence[Diagnosis], room: _Room, pen: _Pen) -> list[list[str]]:
+    """However little room there is, each of the largest keeps a few lines."""
+    shown = groups if room is _ALL else groups[:_MOST_GROUPS]
+    margin = " " * len(f"{max(group.count or 1 for group in shown):,} x ")
+    inner = _Pen(pen.color, pen.width and max(pen.width - len(margin), 20))
+    blocks = []
+    for group in shown:
+        first, *rest = _example(group, room, inner)
+        count = pen.paint(f"{group.count or 1:,} x ".rjust(len(margin)), BOLD)
+        blocks.append([count + first, *(margin + line for line in rest)])
+    if left := groups[len(shown) :]:
+        jobs = sum(group.count or 1 for group in left)
+        blocks.append([f"--verbose shows {counted(len(left), 'more reason')}, of {jobs:,} more."])
+    return blocks
+
+
+def _example(group: Diagnosis, room: _Room, pen: _Pen) -> list[str]:
+    verbose, is_tight = room is _ALL, room is _ROOMS[-1]
+    doubt = " (possibly)" if group.confidence == "possible" and group.cause != "unknown" else ""
+    opening = group.summary.removesuffix(".") + doubt + "."
+    lines = pen.wrap(opening) if pen.width and not is_tight else [one_line(opening)]
+    # Of few lines, the one that matters is the one that gave the cause.
+    at = next((n for n, x in enumerate(group.quotes) if (group.message or "\0")[:40] in x), 0)
+    quotes = group.quotes[max(at + 1 - room.quotes, 0) :][: room.quotes]
+    if group.cause in ("nonzero-exit", "unknown"):
+        quotes = (*chain(*group.passages[:1]), *group.quotes)[-room.quotes :]
+    lines += _quotes(quotes, pen)
+    if not (is_tight and quotes):
+        lines += _stack(group, verbose, pen, room.frames)
+    elif group.frames and group.place:
+        lines[0] = f"{lines[0].removesuffix('.')}, at {one_line(group.place)}."
+    lines += _passages(group, room.passages, pen) if room.passages > 5 else []
+    notes = group.notes if room.remarks > 3 or not quotes else ()
+    notes = (*group.shared, *(x for x in notes if not x.startswith("This task has")))
+    lines += chain(*map(pen.wrap, notes[: None if verbose else room.remarks + len(group.shared)]))
+    lines += chain(*map(pen.wrap, group.advice[: room.advice - 2])) if room.advice > 2 else []
+    if group.rerun:
+        is_shown = verbose or len(group.rerun) <= _LONGEST_COMMAND
+        command = pen.paint(one_line(group.rerun), CYAN) if is_shown else "see --verbose"
+        lines.append(f"Rerun: {command}")
+    if verbose and len(group.jobs) > 1:
+        lines += pen.wrap(first_few(group.jobs, 200), "Jobs: ")
+    return lines
 
 
 def _remarks(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> Iterator[list[str]]:
-    if diagnosis.confidence != "certain" and diagnosis.cause != "unknown":
+    if diagnosis.confidence != "certain" and diagnosis.cause != "unknown" and not diagnosis.groups:
         what = "outcome" if diagnosis.cause == "ok" else "cause"
         yield [f"This {what} is {diagnosis.confidence}, not certain."]
-    for note in (*(diagnosis.evidence if verbose else ()), *diagnosis.notes):
+    for note in (
+        *(diagnosis.evidence if verbose and not diagnosis.groups else ()),
+        *diagnosis.notes,
+    ):
         yield pen.wrap(note)
     every = [difference.text for difference in diagnosis.differences]
     differences = every if verbose else diagnosis.difference_lines

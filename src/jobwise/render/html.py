@@ -13,7 +13,7 @@ from jobwise.investigate.bundle.privacy import tasks_of
 from jobwise.investigate.bundle.text import job_facts, jobwise_version, machine_facts
 from jobwise.investigate.scripts import secrets_of
 from jobwise.model.failure.diagnosis import Diagnosis
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Output
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Output
 from jobwise.model.text import printable
 from jobwise.render import html_charts
 from jobwise.render.explanation import usage_text
@@ -24,13 +24,15 @@ MAX_OUTPUT_LINES = 60
 _TONES = {"ok": "good", "waiting": "neutral", "cancelled": "neutral"}
 
 
-def explanation_page(diagnosis: Diagnosis, evidence: Evidence | ArrayEvidence) -> str:
+def explanation_page(diagnosis: Diagnosis, evidence: Evidence | GroupedEvidence) -> str:
     diagnosis, evidence = secrets_of(evidence).hide_in((diagnosis, evidence))
     if isinstance(evidence, Evidence):
         tasks = [(diagnosis, evidence)]
     else:
-        examples = {task.job: task for task in tasks_of(evidence)}
-        tasks = [(group, examples[group.job]) for group in diagnosis.also if group.job in examples]
+        examples = {group.jobs[:1]: group.example for group in evidence.groups}
+        by_job = {task.job: task for task in tasks_of(evidence)}  # an old bundle lists no jobs
+        found = ((x, examples.get(x.jobs[:1]) or by_job.get(x.job)) for x in diagnosis.groups)
+        tasks = [(group, task) for group, task in found if task]
 
     def as_text(value: object) -> object:
         return value if isinstance(value, Markup) else printable(str(value))
@@ -56,7 +58,7 @@ def explanation_page(diagnosis: Diagnosis, evidence: Evidence | ArrayEvidence) -
         style=Markup(files.joinpath("html_page.css").read_text("utf-8")),
         diagnosis=diagnosis,
         tone=_TONES.get(diagnosis.cause, "bad"),
-        array=evidence if isinstance(evidence, ArrayEvidence) else None,
+        array=evidence if isinstance(evidence, GroupedEvidence) else None,
         tasks=tasks,
         version=jobwise_version(),
     )

@@ -5,14 +5,14 @@ import re
 import signal
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import TextIO
+from typing import Any, TextIO
 
 import msgspec
 
 from jobwise.model.failure.causes import CRASHES
 from jobwise.model.job.spec import Resources
-from jobwise.model.pool.status import JobStatus, NodeStatus
-from jobwise.model.text import counted, one_line
+from jobwise.model.pool.status import AttemptStatus, JobStatus, NodeStatus
+from jobwise.model.text import counted, first_few, one_line
 from jobwise.model.units import format_duration, format_size
 from jobwise.render.table import table
 
@@ -38,13 +38,13 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-+=@\uff0b\uff0d\uff1d\uff20])")
 
 
-def job_json(job: JobStatus) -> dict[str, object]:
-    return {
-        key: value.astimezone().isoformat(timespec="milliseconds")
-        if isinstance(value, datetime)
-        else value
-        for key, value in msgspec.structs.asdict(job).items()
-    }
+def job_json(job: JobStatus | AttemptStatus) -> dict[str, object]:
+    def plain(key: str, value: Any) -> object:
+        if isinstance(value, datetime):
+            return value.astimezone().isoformat(timespec="milliseconds")
+        return list(map(job_json, value)) if key == "history" and value is not None else value
+
+    return {key: plain(key, value) for key, value in msgspec.structs.asdict(job).items()}
 
 
 def counts_text(counts: dict[str, int]) -> str:
@@ -150,7 +150,26 @@ def job_details(job: JobStatus) -> str:
     }
     lines = [f"Job {job.id} ({job.name})"]
     lines += [f"  {label:<10} {fact}" for label, fact in facts.items() if fact]
+    if job.history and (len(job.history) > 1 or job.history[0].state != job.state):
+        lines += ["", *(f"  {line}" for line in _attempt_table(job.history).split("\n"))]
     return "\n".join(map(one_line, lines))
+
+
+def _attempt_table(history: Sequence[AttemptStatus]) -> str:
+    rows = [("ATTEMPT", "STATE", "NODE", "STARTED", "TIME", "MEMORY", "CAUSE")]
+    rows += [
+        (
+            str(number),
+            one.state,
+            one_line(first_few(one.nodes, 2)),
+            _moment(one.started_at, seconds=False) if one.started_at else "",
+            _elapsed(one) or "",
+            format_size(one.peak_memory_bytes) if one.peak_memory_bytes else "",
+            "" if one.cause in (None, "ok") else str(one.cause),
+        )
+        for number, one in enumerate(history, 1)
+    ]
+    return table(rows)
 
 
 def result_text(job: JobStatus) -> str:
@@ -171,7 +190,7 @@ def _signal_name(number: int) -> str:
     return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
-def _elapsed(job: JobStatus) -> str | None:
+def _elapsed(job: JobStatus | AttemptStatus) -> str | None:
     if job.started_at is None:
         return None
     seconds = ((job.ended_at or datetime.now(UTC)) - job.started_at).total_seconds()

@@ -32,6 +32,8 @@ def check_access(pool: PoolState, asker: Connection, request: Request) -> None:
             requests.LocateOutput(job) | requests.SignalJob(job) | requests.Explain(JobId() as job)
         ):
             _must_own(pool, asker, [job])
+        case requests.ListOutcomes(ids):
+            _must_own(pool, asker, ids)
         case requests.LocateAttempts(number):
             _must_own(pool, asker, [JobId(number)])
         case requests.Forward(question=calls.Exchange(lease=number)):

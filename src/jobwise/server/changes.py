@@ -25,6 +25,7 @@ def find_jobs(pool: PoolState, request: requests.FindJobs, user: str | None) -> 
         name=selection.name,
         user=selection.user or user,
         ended_before=selection.ended_before,
+        not_ended_before=selection.ended_since,
     )
     jobs, next_job = pool.store.search.jobs(wanted, request.start.job)
     return requests.FoundJobs(tuple(jobs), requests.Cursor(next_job) if next_job else None)

@@ -82,7 +82,7 @@ def with_estimates(pool: "Pool", rows: list[Row]) -> list[Row]:
     shown = list(rows)
     for at in [at for at, row in enumerate(rows) if row.state == "pending"][:MAX_ESTIMATES]:
         job = rows[at].job
-        waiting = pool.evidence(JobId(job.id, rows[at].index), sample=False).waiting
+        waiting = pool.waiting(JobId(job.id, rows[at].index))
         shown[at] = replace(rows[at], job=structs.replace(job, waiting=waiting or job.waiting))
     return shown
 

@@ -113,9 +113,7 @@ def verify(call: Call, file: JobFile) -> None:
 
 def cancel_unless_starting(call: Call, job: JobId, patience: float = 0) -> None:
     deadline = time.monotonic() + patience
-    while (waiting := call.pool.evidence(job, sample=False).waiting) and (
-        waiting.reason != "starting"
-    ):
+    while (waiting := call.pool.waiting(job)) and (waiting.reason != "starting"):
         if time.monotonic() >= deadline:
             call.pool.change("cancel", Selection((job,)), "because it could not start at once")
             raise InvalidRequest("Unable to allocate resources: Requested nodes are busy")

@@ -20,6 +20,7 @@ from jobwise.dialects.description import describe
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.clues import SCHEDULERS, Clue
+from jobwise.model.failure.outcomes import AttemptSummary, Period
 from jobwise.model.job.arrays import Array
 from jobwise.model.job.spec import Dependency, Dialect, JobSpec, Until
 from jobwise.model.pool.sites import Site
@@ -79,6 +80,14 @@ class TaskOutputs:
     outputs: list[str] = field(default_factory=list)
     running: bool = False
     waiting: str | None = None  # the site's reason, where its accounts do not show that it waits
+    # Where the site tells them of each task.
+    name: str | None = None
+    owner: str | None = None
+    attempt: AttemptSummary | None = None
+    cpus: int = 1
+    gpus: float = 0
+    directory: str | None = None
+    submitted_with: tuple[str, ...] = ()  # the submit command's arguments, without any array
 
 
 @dataclass
@@ -204,6 +213,13 @@ class Adapter(ABC):
     @abstractmethod
     def investigate(self, job: str, info: SiteJobInfo) -> None:
         """Gathers what the site knows of any job. `job` matches `job_id`."""
+
+    def search(self, period: Period, name: str | None, user: str | None, info: SiteJobInfo) -> None:
+        """Gathers the jobs of a period, of that user or, with None, of all that the site shows."""
+        raise InvalidRequest(
+            f"jobwise cannot list {self.title}'s past jobs.",
+            f"Name them, as in {self.dialect}:1234, or give the folder of their logs.",
+        )
 
     def consult(self, info: SiteJobInfo, *words: str) -> str:
         """Asks one source of several, so that its failure is only noted."""

@@ -10,6 +10,7 @@ from jobwise.dialects.description import describe
 from jobwise.dialects.read import read_text
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import Ticket
+from jobwise.model.failure.outcomes import Period
 from jobwise.model.job.context import Context
 from jobwise.model.job.spec import Dialect
 from jobwise.model.pool.sites import Site
@@ -20,7 +21,7 @@ from jobwise.sites.commands import SiteError
 from jobwise.sites.folder import ORDER
 from jobwise.sites.vetting import installed
 
-MOST_TASKS = 2000
+MOST_TASKS = 200_000
 _MOST_NAMED = 3
 _TASK = r"(\d+)\.(\d{1,9})(@.+|)"
 
@@ -46,11 +47,7 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
         )
     if sum(bool(one.accounts) for one in info.tasks.values()) > MOST_TASKS:
         raise InvalidRequest(f"Job {job} has over {MOST_TASKS:,} tasks.", "Name one of them.")
-    unread = []
-    for one in info.tasks.values():
-        troubles = {path: _trouble(path, info) for path in one.outputs if path != os.devnull}
-        one.outputs = [path for path, trouble in troubles.items() if not trouble]
-        unread += [f"{path} ({trouble})" for path, trouble in troubles.items() if trouble]
+    unread = _drop_unreadable(info)
     if trouble := _find_script(info):
         unread.insert(0, f"its script ({trouble})")
     tasks = info.tasks
@@ -69,27 +66,56 @@ def gather(dialect: Dialect, job: str, env: Mapping[bytes, bytes]) -> tuple[Tick
     ours = re.search(r"/(\d+)/site-\d+$", info.directory or "")
     if ours and os.path.exists(f"{info.directory}/{ORDER}"):
         notes.append(f"jobwise handed it over, and its owner's `jobwise why {ours[1]}` says more.")
-    running = tuple(task for task, one in tasks.items() if one.running)
-    waiting = {task: one.waiting for task, one in tasks.items() if one.waiting}
-    sentences = tuple(filter(None, [*notes, *info.gaps]))
-    return Ticket(adapter.title, job, running, waiting, sentences), info
+    return _ticket(adapter.title, job, info, tuple(filter(None, [*notes, *info.gaps]))), info
 
 
-def is_owners(path: str, info: SiteJobInfo) -> bool:
+def search(
+    dialect: Dialect, period: Period, name: str | None, user: str | None, env: Mapping[bytes, bytes]
+) -> tuple[Ticket, SiteJobInfo]:
+    """Asks a site about the jobs of a period: that user's or, with None, all that it shows."""
+    adapter, info = installed(Site(dialect, dialect), env), SiteJobInfo()
+    adapter.search(period, name, user, info)
+    if len(info.tasks) > MOST_TASKS:
+        raise InvalidRequest(f"That is over {MOST_TASKS:,} jobs.", "Choose a shorter time.")
+    for job, one in list(info.tasks.items()):
+        if not period.holds(one.attempt.ended_at if one.attempt else None):
+            del info.tasks[job]
+    unread = _drop_unreadable(info)
+    notes = (f"Could not read {first_few(unread, 1)}.",) if unread else ()
+    return _ticket(adapter.title, "", info, notes), info
+
+
+def _ticket(title: str, job: str, info: SiteJobInfo, notes: tuple[str, ...]) -> Ticket:
+    running = tuple(task for task, one in info.tasks.items() if one.running)
+    waiting = {task: one.waiting for task, one in info.tasks.items() if one.waiting}
+    return Ticket(title, job, running, waiting, notes)
+
+
+def _drop_unreadable(info: SiteJobInfo) -> list[str]:
+    unread = []
+    for one in info.tasks.values():
+        owner = one.owner or info.facts.get("owner")
+        troubles = {path: _trouble(path, owner) for path in one.outputs if path != os.devnull}
+        one.outputs = [path for path, trouble in troubles.items() if not trouble]
+        unread += [f"{path} ({trouble})" for path, trouble in troubles.items() if trouble]
+    return unread
+
+
+def is_owners(path: str, name: str | None) -> bool:
     """Whether the job's owner owns a path. Staff who ask may be able to read more than that."""
     try:
-        owner = pwd.getpwnam(info.facts.get("owner", "")).pw_uid
+        owner = pwd.getpwnam(name or "").pw_uid
     except KeyError:
         return True
     status = os.stat(path)
     return owner in (os.geteuid(), status.st_uid)
 
 
-def _trouble(path: str, info: SiteJobInfo) -> str | None:
+def _trouble(path: str, owner: str | None) -> str | None:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return "not a plain file"
-        if not is_owners(path, info):
+        if not is_owners(path, owner):
             return "not the job's owner's"
         os.close(os.open(path, os.O_RDONLY))
     except OSError as error:
@@ -103,7 +129,7 @@ def _find_script(info: SiteJobInfo) -> str | None:
         return None
     if not info.script_path:
         return "the site has not kept it"
-    if trouble := _trouble(info.script_path, info):
+    if trouble := _trouble(info.script_path, info.facts.get("owner")):
         return f"{info.script_path}: {trouble}"
     with open(info.script_path, "rb") as file:
         text = file.read(MIB)

@@ -4,7 +4,9 @@ import sqlite3
 from collections.abc import Collection
 from typing import NamedTuple
 
+from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Step, Usage
+from jobwise.model.failure.outcomes import AttemptSummary, card_on
 from jobwise.model.pool.queue import FINISHED
 from jobwise.store.packing import unpack
 
@@ -28,6 +30,16 @@ class Filter(NamedTuple):
 class Found(NamedTuple):
     jobs: list[int]  # oldest first
     next_job: int | None  # where to go on; None at the end
+
+
+class _StepOutline(Value, frozen=True):
+    """The few fields of a stored `Step` that a summary needs."""
+
+    node: str
+    ended_at: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cards: tuple[str, ...] = ()
 
 
 class Search:
@@ -75,15 +87,22 @@ class Search:
         )
         return {position: unpack(data, tuple[Step, ...])[0] for position, _, data in rows}
 
-    def places(self, job: int, span: range) -> dict[int, str | None]:
-        """Where each troubled task failed, the last time that it did."""
-        return dict(
-            self._db.execute(
-                "SELECT position, place FROM attempts WHERE job = ? AND position >= ?"
-                " AND position < ? AND cause != 'ok' ORDER BY position, lease",
-                (job, span.start, span.stop),
-            )
-        )
+    def summaries(self, job: int, span: range) -> dict[int, list[tuple[AttemptSummary, str]]]:
+        """For each task that has started, its attempts in order, each with its reason."""
+        found: dict[int, list[tuple[AttemptSummary, str]]] = {}
+        for position, state, cause, reason, started_at, cpu, memory, data in self._db.execute(
+            "SELECT position, state, cause, place, started_at, cpu_seconds, peak_memory, steps"
+            " FROM attempts WHERE job = ? AND position >= ? AND position < ?"
+            " ORDER BY position, lease",
+            (job, span.start, span.stop),
+        ):
+            first, *_ = steps = unpack(data, list[_StepOutline])
+            nodes = tuple(dict.fromkeys(step.node for step in steps if step.node))
+            cards = tuple(card_on(step.node, card) for step in steps for card in step.cards)
+            ending = first.ended_at, first.exit_code, first.signal
+            summary = AttemptSummary(state, cause, nodes, cards, started_at, *ending, cpu, memory)
+            found.setdefault(position, []).append((summary, reason or ""))
+        return found
 
     def largest_usage(self, job: int, span: range, so_far: Usage) -> Usage:
         cpu, memory = self._db.execute(

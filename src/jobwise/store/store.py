@@ -331,4 +331,4 @@ def _attempt_columns(nodes: tuple[str, ...], entry: Started | Ended) -> tuple[ob
     steps = [entry.step, *entry.others]
     usage = total_usage(steps)
     figures = entry.step.started_at, usage.cpu_seconds, usage.peak_memory
-    return entry.state, entry.cause, entry.place, *figures, pack(steps)
+    return entry.state, entry.cause, entry.reason, *figures, pack(steps)

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from jobwise.model.base import Value
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Waiting
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Waiting
+from jobwise.model.failure.outcomes import Outcome
 from jobwise.model.ids import JobId
 from jobwise.model.job.spec import JobSpec, Resources
 from jobwise.model.pool.queue import Charge, State
@@ -28,6 +29,7 @@ class Selection(Value, frozen=True):
     states: tuple[State, ...] = ()
     user: str | None = None  # whose jobs; a change without it is to the asker's own
     ended_before: float | None = None
+    ended_since: float | None = None  # or not at all
 
 
 class Cursor(Value, frozen=True):
@@ -66,6 +68,7 @@ class FindJobs(Message, frozen=True):
 
     selection: Selection
     start: Cursor = Cursor()
+    of_everyone: bool = False  # for root in a shared pool; anybody else gets their own
 
 
 class FoundJobs(Message, frozen=True):
@@ -142,6 +145,16 @@ class Surveyed(Message, frozen=True):
     rest: Cursor | None = None
 
 
+class ListOutcomes(Message, frozen=True):
+    ids: tuple[JobId, ...]
+    start: Cursor = Cursor()
+
+
+class Outcomes(Message, frozen=True):
+    outcomes: tuple[Outcome, ...]
+    rest: Cursor | None = None
+
+
 class Show(Message, frozen=True):
     id: JobId
 
@@ -168,11 +181,13 @@ class OutputFiles(Message, frozen=True):
 class Explain(Message, frozen=True):
     id: JobId | None  # None: the latest job that failed
     sample: bool = True  # take the stacks of a running job
+    attempt: int | None = None  # None: the latest
 
 
 class Explained(Message, frozen=True):
     task: Evidence | None = None
-    array: ArrayEvidence | None = None
+    array: GroupedEvidence | None = None  # with no groups, which the client makes of `Outcomes`
+    has_failures: bool = False  # of any attempt in the array
 
 
 class AskStatus(Message, frozen=True):
@@ -285,10 +300,10 @@ class Refusal(Message, frozen=True):
 
 
 AboutJobs = Submit | Change | ChangeTasks | Wait | Show | LocateAttempts | Explain
-InPages = FindJobs | ListJobs | ListFlawed | Survey | LocateOutput
+InPages = FindJobs | ListJobs | ListFlawed | ListOutcomes | Survey | LocateOutput
 AboutSites = ListSites | AddSite | RemoveSite
 AboutPool = Forward | ListNodes | ChangeNode | AskStatus | AskUsage | Reload | StopServer
 Request = AboutJobs | InPages | SignalJob | ShowResources | AboutSites | AboutPool
 OfJobs = Submitted | Changed | WaitProgress | Listing | OutputFiles | RemoteAttempts | Explained
 OfPool = Forwarded | NodeListing | SiteListing | UsageShown | Status | Stopping
-Reply = OfJobs | FoundJobs | Surveyed | Signalled | ResourcesShown | OfPool | Refusal
+Reply = OfJobs | FoundJobs | Outcomes | Surveyed | Signalled | ResourcesShown | OfPool | Refusal

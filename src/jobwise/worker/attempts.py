@@ -198,7 +198,8 @@ class Attempts:
             self._write(Started(task.position, time.time(), self._outputs(task, plan)))
             changed = changed_programs(self._spec)
             step = self._unstarted(stop=self._stop) if self._stop else self._run(task, plan)
-            step = replace(step, changed_programs=changed)
+            cards = self._lease.shares[self._order.place].cards
+            step = replace(step, changed_programs=changed, cards=cards)
         # The head's files go last, so that where names clash, its own are the ones that stay.
         others = head.finish(succeeded=_has_succeeded(step)) if head else ()
         if staging and step.pid is not None:

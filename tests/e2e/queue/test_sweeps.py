@@ -7,11 +7,11 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jobwise.server.answers.sweeps import Alike, shared_values
 
 from jobwise import Client
 from jobwise.model.job.grids import Axis, grid_size, values_at
 from jobwise.model.ranges import runs_of
-from jobwise.server.answers.sweeps import Alike, shared_values
 
 SAVES_ARGUMENTS = (
     "import json, os, sys; json.dump(sys.argv[1:], open(os.environ['JOBWISE_INDEX'], 'w'))"

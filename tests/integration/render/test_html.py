@@ -9,14 +9,14 @@ import subprocess
 import pytest
 from support.machine import need
 
-from jobwise.diagnosis.engine import diagnose, diagnose_array
+from jobwise.diagnosis.engine import diagnose, diagnose_groups
 from jobwise.model.failure.evidence import (
-    ArrayEvidence,
     Evidence,
+    FailureGroup,
+    GroupedEvidence,
     Output,
     Step,
     Stop,
-    TaskGroup,
     Usage,
     UsagePoint,
     Waiting,
@@ -166,9 +166,9 @@ def test_markup_and_escapes_stay_text_even_on_a_phone(browse):
 
 def test_an_array_shows_each_kind_of_failure(browse):
     exited = Evidence("41.88", steps=(Step("n1", 1, 2, exit_code=3),))
-    groups = (TaskGroup(20, (17, 403), crashed(job="41.17")), TaskGroup(1, (88,), exited))
-    evidence = ArrayEvidence("41", "heat", {"completed": 979, "failed": 21}, groups)
-    text = browse(explanation_page(diagnose_array(evidence), evidence))["text"]
+    groups = (FailureGroup(20, (17, 403), crashed(job="41.17")), FailureGroup(1, (88,), exited))
+    evidence = GroupedEvidence("41", "heat", {"completed": 979, "failed": 21}, groups)
+    text = browse(explanation_page(diagnose_groups(evidence), evidence))["text"]
     for part in ("21 of 1,000 failed", "null-dereference at halo.c:88", "17, 403, …", "task 88"):
         assert part in text
 

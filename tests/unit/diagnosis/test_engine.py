@@ -4,18 +4,18 @@ import errno
 
 import pytest
 
-from jobwise.diagnosis.engine import diagnose, diagnose_array
+from jobwise.diagnosis.engine import diagnose, diagnose_groups
 from jobwise.diagnosis.rules.signals.instructions import x86_features
 from jobwise.model.failure.evidence import (
-    ArrayEvidence,
     Evidence,
+    FailureGroup,
     Filesystem,
+    GroupedEvidence,
     LaunchFailure,
     MemoryPressure,
     Output,
     Step,
     Stop,
-    TaskGroup,
     Usage,
     UsagePoint,
     Waiting,
@@ -293,10 +293,10 @@ def test_a_waiting_job(wait, cause, words):
 
 def test_an_array_groups_its_failures():
     groups = (
-        TaskGroup(2, (17, 403), job(signal=9, stop=Stop("memory-limit", 103))),
-        TaskGroup(1, (88,), job(signal=11, trace=Trace((crash(),)))),
+        FailureGroup(2, (17, 403), job(signal=9, stop=Stop("memory-limit", 103))),
+        FailureGroup(1, (88,), job(signal=11, trace=Trace((crash(),)))),
     )
-    told = diagnose_array(ArrayEvidence("41", "heat", {"completed": 997, "failed": 3}, groups))
+    told = diagnose_groups(GroupedEvidence("41", "heat", {"completed": 997, "failed": 3}, groups))
     assert told.summary == (
         "Job 41 (heat): 3 of 1,000 failed: 2 out of memory (17, 403), 1 null dereference (88)."
     )
@@ -315,7 +315,7 @@ def test_an_array_groups_its_failures():
     ],
 )
 def test_an_array_without_failures(counts, wait, cause):
-    assert diagnose_array(ArrayEvidence("41", "heat", counts, waiting=wait)).cause == cause
+    assert diagnose_groups(GroupedEvidence("41", "heat", counts, waiting=wait)).cause == cause
 
 
 def test_a_crash_after_record_was_told_to_stop_only_followed():

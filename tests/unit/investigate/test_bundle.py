@@ -6,10 +6,17 @@ import msgspec
 import pytest
 
 from jobwise.context.capture import capture
-from jobwise.diagnosis.engine import diagnose, diagnose_array
+from jobwise.diagnosis.engine import diagnose, diagnose_groups
 from jobwise.investigate.bundle.archive import MAX_SIZE, _Contents, read_bundle, write_bundle
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Output, Step, Stop, TaskGroup
+from jobwise.model.failure.evidence import (
+    Evidence,
+    FailureGroup,
+    GroupedEvidence,
+    Output,
+    Step,
+    Stop,
+)
 from jobwise.model.failure.trace import Frame, Process, Signal, Snapshot, Stack, Trace, Variable
 from jobwise.render.explanation import explanation_text
 
@@ -47,7 +54,7 @@ def failed(folder, argv=("/bin/true",), shell=(), job=(), output="", name="41"):
 
 def packed(evidence, path, verbose=False):
     """The bundle's files, with the evidence decoded so that base64 can hide nothing."""
-    diagnosis = (diagnose if isinstance(evidence, Evidence) else diagnose_array)(evidence)
+    diagnosis = (diagnose if isinstance(evidence, Evidence) else diagnose_groups)(evidence)
     write_bundle(evidence, str(path), explanation=explanation_text(diagnosis, verbose=verbose))
     with zipfile.ZipFile(path) as archive:
         files = {name: archive.read(name).decode() for name in archive.namelist()}
@@ -134,11 +141,11 @@ def test_a_secret_that_only_the_script_spells_out_goes_too(tmp_path, line):
 
 def test_an_array_has_a_folder_for_each_kind_of_failure(tmp_path):
     tasks = [failed(tmp_path, job={"API_TOKEN": TOKEN}, name=name) for name in ("41.7", "../41.9")]
-    groups = tuple(TaskGroup(1, (7,), task) for task in tasks)
-    files = packed(ArrayEvidence("41", "ward", {"failed": 2}, groups), tmp_path / "b.zip")
+    groups = tuple(FailureGroup(1, (7,), task) for task in tasks)
+    files = packed(GroupedEvidence("41", "ward", {"failed": 2}, groups), tmp_path / "b.zip")
     assert {"task-41.7/backtrace.txt", "task-_._41.9/backtrace.txt"} <= set(files)
     assert TOKEN not in repr(files)
-    assert "2 of 2 failed" in diagnose_array(read_bundle(str(tmp_path / "b.zip"))).summary
+    assert "2 of 2 failed" in diagnose_groups(read_bundle(str(tmp_path / "b.zip"))).summary
 
 
 def test_bundling_a_bundle_reads_no_file_that_it_names(tmp_path):

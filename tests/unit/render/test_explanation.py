@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import CHECKOUT
 
-from jobwise.diagnosis.engine import diagnose, diagnose_array
+from jobwise.diagnosis.engine import diagnose, diagnose_groups
 from jobwise.diagnosis.signatures.library import built_in
 from jobwise.model.failure.causes import Cause
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence, Step
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Step
 from jobwise.model.failure.trace import (
     Frame,
     Process,
@@ -158,9 +158,9 @@ def test_any_evidence_gets_a_documented_cause_in_plain_text(evidence, step):
 
 
 @settings(max_examples=50, suppress_health_check=list(HealthCheck))
-@given(anything(kinds.type_info(ArrayEvidence)))
+@given(anything(kinds.type_info(GroupedEvidence)))
 def test_any_array_gets_a_documented_cause_in_plain_text(evidence):
-    check(diagnose_array(evidence))
+    check(diagnose_groups(evidence))
 
 
 def test_the_docs_have_every_cause_and_no_other():

@@ -72,7 +72,7 @@ def command(target: str, yes: bool, scratch: bool, time_limit: str | None, as_js
 
 def _failed_task(target: str) -> Evidence | None:
     """For an array, a task of its commonest failure."""
-    for task in tasks_of(load_evidence(target)):
+    for task in tasks_of(load_evidence([target])):
         running = task.steps and task.steps[0].ended_at is None
         if running or diagnose(task).cause != "ok":
             return task

@@ -57,7 +57,7 @@ def _session(
         if "running" in (status.counts or [status.state]) and (pid or not has_crashed(evidence)):
             return attaching_session(job, pool.home, rank=rank, pid=pid, arguments=arguments)
     else:
-        evidence = load_evidence(target)
+        evidence = load_evidence([target])
     if pid is not None:
         raise InvalidRequest(f"--pid is for a job that runs in the pool, and {target} is not one.")
     return gdb_session(evidence, rank=rank, arguments=arguments)

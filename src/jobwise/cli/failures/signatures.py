@@ -18,8 +18,10 @@ from jobwise.diagnosis.signatures.library import (
     with_own,
 )
 from jobwise.investigate.explain import explanation
-from jobwise.investigate.logs.loading import load_logs
+from jobwise.investigate.logs.jobs import LoggedJob
+from jobwise.investigate.logs.loading import read_job
 from jobwise.investigate.scripts import secrets_of
+from jobwise.model.failure.evidence import Evidence
 from jobwise.model.text import counted, one_line
 from jobwise.render.explanation import explanation_text
 
@@ -62,7 +64,7 @@ def command(files: tuple[Path, ...], log: str | None) -> None:
 
 def _try(own: list[Signature], log: str) -> bool:
     knowledge = Knowledge(with_own(tuple(own), load_library()))
-    evidence = load_logs([log], knowledge)
+    evidence = Evidence(log=read_job(LoggedJob(log, (log,)), knowledge, [log]))
     clues = secrets_of(evidence).hide_in(evidence.log.clues if evidence.log else ())
     ids = dict.fromkeys([each.id for each in own] or (x.signature for x in clues if x.signature))
     for name in ids:

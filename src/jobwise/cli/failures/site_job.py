@@ -1,30 +1,108 @@
-"""`why SITE:ID`: another scheduler's job, from its accounts, its output and any record of it."""
+"""`why SITE:ID`: another scheduler's jobs, from their accounts, their output and any record."""
 
 import os
+import shlex
+from collections.abc import Sequence
+from itertools import starmap
 
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers.output import Knowledge
+from jobwise.diagnosis.triage.grouping import grouped
+from jobwise.diagnosis.triage.sharing import settings_in
+from jobwise.dialects.description import describe
 from jobwise.investigate.explain import explanation
-from jobwise.investigate.logs.loading import load_site_job
+from jobwise.investigate.logs.jobs import Account, LoggedJob
+from jobwise.investigate.logs.sorting import Progress, Sorter
 from jobwise.investigate.records import read_record
+from jobwise.investigate.workflows.run import from_folder
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import Evidence, Ticket
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Ticket
+from jobwise.model.failure.outcomes import Outcome
 from jobwise.model.job.spec import Dialect
-from jobwise.sites.adapter import SITE_ENDINGS, SiteReport
-from jobwise.sites.job_info import gather, is_owners
+from jobwise.sites.adapter import SITE_ENDINGS, SiteJobInfo, SiteReport, TaskOutputs
+from jobwise.sites.job_info import is_owners
 from jobwise.sites.outcomes import was_interrupted, with_verdict
 
 
-def load_ticket(dialect: Dialect, job: str, knowledge: Knowledge | None = None) -> Evidence:
-    ticket, info = gather(dialect, job, os.environb)
-    logs = load_site_job(
-        {task: (p.accounts, p.outputs) for task, p in info.tasks.items()}, knowledge
-    )
-    logs = replace(logs, name=info.facts.get("name"), ticket=ticket)
-    task, *others = info.tasks
+class SiteJobs:
+    """Some jobs of one site, sorted by how they ended."""
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        found: Sequence[tuple[Ticket, SiteJobInfo]],
+        knowledge: Knowledge,
+        progress: Progress = iter,
+    ) -> None:
+        self._dialect, self._found = dialect, found
+        self._tasks = {job: one for _, info in found for job, one in info.tasks.items()}
+        self._origins = {job: pair for pair in found for job in pair[1].tasks}
+        self._sorter = Sorter(knowledge, read_record, dress=self._dressed)
+        self.outcomes = self._sorter.sort(
+            list(starmap(self._logged, self._tasks.items())), progress
+        )
+
+    def evidence(self) -> Evidence | GroupedEvidence:
+        ticket, info = self._found[0]
+        if not self.outcomes:
+            raise InvalidRequest(f"{ticket.scheduler} knows of no such job of yours in that time.")
+        if len(self.outcomes) == 1:
+            return _with_record(self._dialect, self._sorter.evidence(self.outcomes[0].id), info)
+        notes = ticket.notes if len(self._found) == 1 else ()
+        whole = GroupedEvidence("", "", {}, noun="job", notes=notes)
+        return grouped(whole, self.outcomes, lambda one: self._sorter.evidence(one.id), self._rerun)
+
+    def _logged(self, job: str, task: TaskOutputs) -> LoggedJob:
+        told = {"name": task.name, "folder": task.directory, **settings_in(task.submitted_with)}
+        return LoggedJob(
+            job,
+            tuple(task.outputs),
+            tuple(starmap(Account, task.accounts.items())) or (Account(self._dialect, ""),),
+            is_numbered=True,
+            state="running" if task.running else None,
+            attempts=(task.attempt,) if task.attempt else (),
+            circumstances={name: value for name, value in told.items() if value},
+            scheduler=self._dialect,
+            user=task.owner,
+            cpus=task.cpus,
+            gpus=task.gpus,
+        )
+
+    def _dressed(self, job: LoggedJob, evidence: Evidence) -> Evidence:
+        ticket, info = self._origins[job.id]
+        if len(self._tasks) > 1 or not ticket.job:
+            ticket = replace(ticket, job=job.id, notes=())
+        name = self._tasks[job.id].name or info.facts.get("name")
+        return replace(evidence, name=name, ticket=ticket)
+
+    def _rerun(self, group: Sequence[Outcome]) -> str | None:
+        resubmission = describe(self._dialect).resubmission
+        indices: dict[str, list[int]] = {}
+        tasks: dict[str, TaskOutputs] = {}
+        for one in group:
+            job, _, index = one.id.partition(".")
+            tasks[job] = self._tasks[one.id]
+            indices.setdefault(job, []).extend([int(index)] if index else [])
+        if not (resubmission and all(x.submitted_with and x.directory for x in tasks.values())):
+            return None
+        return "; ".join(
+            from_folder(
+                x.directory or "", resubmission(sorted(indices[job]), shlex.join(x.submitted_with))
+            )
+            for job, x in tasks.items()
+        )
+
+
+def _with_record(dialect: Dialect, logs: Evidence, info: SiteJobInfo) -> Evidence:
+    assert logs.ticket is not None
+    ticket, task = logs.ticket, next(iter(info.tasks))
     folder = os.path.join(info.directory or "", f"jobwise-record-{dialect}-{task}")
-    if others or ticket.running or not os.path.isdir(folder) or not is_owners(folder, info):
+    if (
+        ticket.running
+        or not os.path.isdir(folder)
+        or not is_owners(folder, info.facts.get("owner"))
+    ):
         return logs
     try:
         record = read_record(folder, compare=False)

@@ -6,18 +6,23 @@ import tempfile
 
 import click
 
-from jobwise.cli.targets import load_evidence
+from jobwise.cli.targets import load_evidence, name_option, open_pool, period_from, period_options
 from jobwise.cli.terminal import json_option, print_json, say, use_color, width_of
+from jobwise.client.choice import Choice
 from jobwise.investigate.explain import explanation
-from jobwise.investigate.logs.loading import load_knowledge, load_logs
+from jobwise.investigate.logs.loading import load_knowledge
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence
-from jobwise.model.ids import is_job_id
+from jobwise.model.failure.evidence import Evidence
+from jobwise.model.ids import is_job_id, parse_job_id
 from jobwise.render.explanation import explanation_json, explanation_text
 
 
 @click.command("why")
-@click.argument("targets", metavar="[ID | SITE:ID | PATH... | -]", nargs=-1)
+@click.argument("targets", metavar="[ID... | NAME | SITE:[ID] | PATH... | -]", nargs=-1)
+@click.option("--failed", is_flag=True, help="All of your jobs that failed, by reason.")
+@name_option
+@period_options
+@click.option("--attempt", type=click.IntRange(1), metavar="N", help="That attempt of a task.")
 @click.option("--verbose", "-v", is_flag=True, help="Show all the evidence and every frame.")
 @click.option(
     "--baseline",
@@ -32,6 +37,11 @@ from jobwise.render.explanation import explanation_json, explanation_text
 @json_option
 def command(
     targets: tuple[str, ...],
+    failed: bool,
+    name: str | None,
+    since: str | None,
+    until: str | None,
+    attempt: int | None,
     verbose: bool,
     baselines: tuple[str, ...],
     program: str | None,
@@ -41,16 +51,18 @@ def command(
 ) -> None:
     """Say why a job failed, is waiting, or what it is doing now.
 
-    Takes a job's id, a record folder, a core file or a bundle; another scheduler's job, as in
-    slurm:1234; or the logs and mails of any job, as files, a folder, or - for pasted text. With
-    none, it explains the latest job that failed.
+    Takes jobs' ids or a name; a record folder, a core file or a bundle; another scheduler's job,
+    as in slurm:1234; or the logs of any jobs or workflow, as files, folders, or - for pasted text.
+    Many failures are sorted by reason. With no argument, it explains the latest job that failed.
 
     \b
     Examples:
       jobwise why
       jobwise why 12.3 --verbose
+      jobwise why --failed --since yesterday
       jobwise why slurm:1234
-      jobwise why slurm-1234.out
+      jobwise why slurm: --since yesterday
+      jobwise why logs/
       jobwise why bad.log --baseline good.log
       jobwise why 12 --bundle job12.zip
     """
@@ -59,13 +71,17 @@ def command(
     knowledge = load_knowledge(baselines)
     for problem in knowledge.library.problems:
         say(f"Left out a file of signatures: {problem}")
-    if len(targets) > 1:
-        if any(is_job_id(word) and not os.path.exists(word) for word in targets):
-            raise click.UsageError("Name one job at a time; only logs are read together.")
-        evidence: Evidence | ArrayEvidence = load_logs(targets, knowledge)
+    choice = Choice((), name, period_from(since, until), without_cancelled=failed)
+    if attempt is None:
+        evidence = load_evidence(
+            targets, None if choice == Choice() else choice, program, knowledge
+        )
+    elif len(targets) == 1 and is_job_id(targets[0]):
+        evidence = open_pool().evidence(parse_job_id(targets[0]), attempt=attempt)
     else:
-        evidence = load_evidence(next(iter(targets), None), program, knowledge)
-    if bundle is not None and isinstance(evidence, Evidence) and evidence.log:
+        raise click.UsageError("--attempt is for one job of the pool, named by its id.")
+    tasks = [evidence] if isinstance(evidence, Evidence) else [x.example for x in evidence.groups]
+    if bundle is not None and any(task.log for task in tasks):
         raise InvalidRequest("A bundle is made from a record.", "Send the logs themselves.")
     diagnosis = explanation(evidence, knowledge)
     if as_json:

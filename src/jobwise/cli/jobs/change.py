@@ -7,9 +7,15 @@ import click
 from msgspec.structs import replace
 
 from jobwise.cli.jobs.choosing import chooses_jobs, report, resource_options, selection_from
-from jobwise.cli.targets import open_pool
+from jobwise.cli.targets import open_pool, period_from, period_options
+from jobwise.client.choice import Choice
+from jobwise.client.pool import Pool
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.failure.outcomes import Period
+from jobwise.model.ids import JobId, parse_job_id
+from jobwise.model.pool.queue import FINISHED
 from jobwise.model.units import parse_age
-from jobwise.transport.requests import Action, Changed, Revision, Wait, WaitProgress
+from jobwise.transport.requests import Action, Changed, Revision, Selection, Wait, WaitProgress
 
 PATIENCE = 60.0  # for the files to go; the server then goes on alone
 
@@ -60,8 +66,17 @@ release = _make(
 @click.command("rerun")
 @chooses_jobs
 @click.option("--failed", is_flag=True, help="Only the jobs or tasks that failed.")
+@click.option("--like", metavar="ID", help="Only those that failed for the same reason as this.")
+@period_options
 @resource_options
-def rerun(as_json: bool, failed: bool, **flags: Any) -> None:
+def rerun(
+    as_json: bool,
+    failed: bool,
+    like: str | None,
+    since: str | None,
+    until: str | None,
+    **flags: Any,
+) -> None:
     """Queue jobs that have ended again, with other resources if need be.
 
     A job keeps its id, and the new attempt's output is added to the old.
@@ -70,10 +85,32 @@ def rerun(as_json: bool, failed: bool, **flags: Any) -> None:
     Examples:
       jobwise rerun 12
       jobwise rerun 12 --failed --memory 16G
+      jobwise rerun 12 --like 12.7
     """
     flags["states"] += ("failed",) if failed else ()
+    period = period_from(since, until)
+    flags["everything"] |= bool(like or period != Period()) and not flags["words"]
     selection, pool = selection_from("rerun", flags), open_pool()
+    if like or period != Period():
+        selection = _narrowed(pool, selection, period, like)
     report(pool, "rerun", selection, pool.revise("rerun", selection, flags, Revision()), as_json)
+
+
+def _narrowed(pool: Pool, selection: Selection, period: Period, like: str | None) -> Selection:
+    from jobwise.diagnosis.triage.grouping import in_groups
+
+    tasks = pool.chosen(Choice(selection.ids, selection.name, period, selection.user))
+    if like is not None:
+        example = str(parse_job_id(like))
+        tasks = next((g for g in in_groups(tasks) if any(one.id == example for one in g)), [])
+        if not tasks:
+            raise InvalidRequest(f"Job {example} is not among the failures that were chosen.")
+    if not (tasks := [one for one in tasks if one.state in FINISHED]):
+        raise InvalidRequest("No job of yours ended in that time.")
+    if any(one.count > 1 for one in tasks):  # too many to name, which only cancelled ones can be
+        ids = tuple({JobId(parse_job_id(one.id).job): None for one in tasks})
+        return Selection(ids, states=("cancelled",) if like else selection.states)
+    return Selection(tuple(parse_job_id(one.id) for one in tasks), states=selection.states)
 
 
 @click.command("update")

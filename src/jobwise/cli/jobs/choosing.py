@@ -100,6 +100,6 @@ def report(
 
 def _warn_of_misfits(pool: Pool, jobs: list[JobId]) -> None:
     for one in jobs:
-        waiting = pool.evidence(one, sample=False).waiting
+        waiting = pool.waiting(one)
         if waiting and waiting.reason == "unsatisfiable":
             warn(f"Job {one} can never start: {waiting.detail}.")

@@ -1,18 +1,14 @@
 """`jobwise nodes` and `usage`."""
 
-import re
 import time
-from datetime import datetime
 from typing import get_args
 
 import click
 import msgspec
 
-from jobwise.cli.targets import open_pool
+from jobwise.cli.targets import open_pool, period_from
 from jobwise.cli.terminal import json_option, print_json, say
 from jobwise.client import workers
-from jobwise.model.errors import InvalidRequest
-from jobwise.model.units import parse_duration
 from jobwise.render.jobs import node_table
 from jobwise.render.usage import Grouping, Period, summed, usage_json, usage_table
 from jobwise.transport.requests import AskUsage, UsageShown
@@ -57,12 +53,8 @@ def usage(
       jobwise usage
       jobwise usage --since 2026-01 --until 2026-07 --per month
     """
-    start, end = _moment(since), time.time() if until is None else _moment(until)
-    if start >= end:
-        raise InvalidRequest(
-            "--since must come before --until, and lie in the past.",
-            "A date means the midnight at its start.",
-        )
+    period = period_from(since, until)
+    start, end = period.since or 0, period.until or time.time()
     charges = open_pool().ask(AskUsage(start, end), UsageShown).charges
     rows = summed((one for one in charges if user in (None, one.owner.user)), by, per)
     if as_json:
@@ -71,15 +63,3 @@ def usage(
         print(usage_table(rows, by, per))
     else:
         say(f"No job{f' of {user}' if user else ''} ran in that time.")
-
-
-def _moment(text: str) -> float:
-    try:
-        if "-" not in text or re.fullmatch(r"\d+-\d+:.*", text):
-            return time.time() - parse_duration(text)
-        is_month = re.fullmatch(r"\d{4}-\d\d", text)
-        return datetime.fromisoformat(f"{text}-01" if is_month else text).timestamp()
-    except (ValueError, OverflowError) as error:
-        raise InvalidRequest(
-            f"{text!r} is not a date or a time.", "Write it like 2026-01-31, or 7d for a week ago."
-        ) from error

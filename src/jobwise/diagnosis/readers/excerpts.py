@@ -29,12 +29,7 @@ class Sieve:
     """Finds the lines that are worth keeping, in the blocks of one text."""
 
     def __init__(self, library: Library, room: int) -> None:
-        texts = {
-            each.text
-            for each in library.signatures
-            if each.role not in (Role.NOISE, Role.DETAIL) and _is_distinctive(each.text)
-        }
-        self._scanner = Scanner(sorted(texts), ALARM_PATTERNS, once=False)
+        self._scanner = Scanner(telling_texts(library), ALARM_PATTERNS, once=False)
         self._kinds: set[bytes] = set()
         self._first: list[Excerpt] = []
         self._last: deque[Excerpt] = deque()
@@ -86,6 +81,12 @@ class Sieve:
         self._last_room -= len(excerpt.data)
         while self._last_room < 0 and len(self._last) > 1:
             self._last_room += len(self._last.popleft().data)
+
+
+def telling_texts(library: Library) -> list[str]:
+    """The texts of the signatures that bear on how a job ended."""
+    texts = (x.text for x in library.signatures if x.role not in (Role.NOISE, Role.DETAIL))
+    return sorted(set(filter(_is_distinctive, texts)))
 
 
 def _is_distinctive(text: str) -> bool:

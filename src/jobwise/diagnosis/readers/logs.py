@@ -1,7 +1,7 @@
 """Logs of jobs that jobwise never ran, as `Evidence`: whose each message is, and its place."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from posixpath import basename, splitext
 
 from msgspec.structs import replace
@@ -36,7 +36,9 @@ def read_logs(pages: Iterable[tuple[str, Page]], library: Library) -> Evidence:
     jobs = list(dict.fromkeys(job for ids in named.values() for job in ids))
     clues: list[Clue] = []
     for name, said in files.items():
-        ids = named[name] or ([_job_by_name(name, jobs)] if len(jobs) > 1 else jobs)
+        ids = named[name] or (
+            [job_named_by(name, jobs) or splitext(name)[0]] if len(jobs) > 1 else jobs
+        )
         job = next(iter(ids), None)
         for clue in said:
             job = clue.job if clue.job and len(ids) > 1 else job
@@ -47,11 +49,18 @@ def read_logs(pages: Iterable[tuple[str, Page]], library: Library) -> Evidence:
 
 def _jobs_in(name: str, said: Sequence[Clue]) -> list[str]:
     ids = list(dict.fromkeys(clue.job for clue in said if clue.job))
-    in_name = _IN_NAME.search(basename(name))
-    return [".".join(filter(None, in_name.groups()))] if in_name and len(ids) < 2 else ids
+    in_name = job_in_name(name)
+    return [in_name] if in_name and len(ids) < 2 else ids
 
 
-def _job_by_name(name: str, jobs: Sequence[str]) -> str:
-    numbers = re.findall(r"\d{1,12}", basename(name))
+def job_in_name(path: str) -> str | None:
+    """The scheduler's id in the name that it gave a file."""
+    found = _IN_NAME.search(path.rpartition("/")[2])
+    return found and (f"{found[1]}.{found[2]}" if found[2] else found[1])
+
+
+def job_named_by(path: str, jobs: Container[str]) -> str | None:
+    """The one of these jobs whose numbers are in a file's name."""
+    numbers = re.findall(r"\d{1,12}", basename(path))
     guesses = (".".join(numbers[-2:]), *numbers, *(f"{number}.0" for number in numbers))
-    return next((guess for guess in guesses if guess in jobs), splitext(name)[0])
+    return next((guess for guess in guesses if guess in jobs), None)

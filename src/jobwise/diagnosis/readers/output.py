@@ -61,7 +61,7 @@ def read_page(page: Page, library: Library) -> list[Clue]:
     reports = [_with_stack(report, stacks) for read in _REPORTS for report in read(page, quoting)]
     # A report's lines are its own to explain.
     rest = [clue for clue in said if not any(_quotes(r, clue) for r in reports)]
-    clues = with_stated_reasons(page, [*reports, *map(_classed, rest), *stacks])
+    clues = with_stated_reasons(page, [*reports, *map(classed, rest), *stacks])
     return sorted(with_language_stacks(page, clues), key=lambda clue: clue.position)
 
 
@@ -99,7 +99,7 @@ def last_lines(page: Page) -> list[str]:
     return [page.line(index) for index in page.last_words[-LAST_LINES:]]
 
 
-def _classed(clue: Clue) -> Clue:
+def classed(clue: Clue) -> Clue:
     """A death by a signal is a crash, an abort or a kill, whichever tool reports it."""
     is_plain = clue.role == Role.SIGNAL or clue.cause == Cause.NONZERO_EXIT
     if not is_plain or (number := signal_of(clue)) is None:

@@ -7,6 +7,7 @@ be. There `re` finds the same, one text at a time.
 import contextlib
 import heapq
 import re
+import threading
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from itertools import islice
@@ -32,6 +33,7 @@ class Scanner:
     ) -> None:
         expressions = [*(re.escape(text.encode()) for text in literals), *map(str.encode, patterns)]
         self._database, self._once, self._patterns = None, once, []
+        self._own = threading.local()  # threads cannot share a scratch space
         if not HAS_HYPERSCAN:
             # They are matched against text in lower case, which is far faster than ignoring case.
             lowered = (
@@ -68,10 +70,10 @@ class Scanner:
         self._scan(self._database, data, note)
         return found
 
-    @staticmethod
     def _scan(
-        database: "hyperscan.Database", data: bytes, on_match: Callable[..., bool | None]
+        self, database: "hyperscan.Database", data: bytes, on_match: Callable[..., bool | None]
     ) -> None:
-        scratch = hyperscan.Scratch(database)  # threads cannot share one
+        if not hasattr(self._own, "scratch"):
+            self._own.scratch = hyperscan.Scratch(database)
         with contextlib.suppress(hyperscan.ScanTerminated):
-            database.scan(data, on_match, scratch=scratch)
+            database.scan(data, on_match, scratch=self._own.scratch)

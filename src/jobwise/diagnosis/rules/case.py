@@ -37,6 +37,7 @@ class Finding:
     rank: int | None = None
     node: str | None = None
     place: str | None = None
+    message: str | None = None
     frames: tuple[Frame, ...] = ()
     python_frames: tuple[Frame, ...] = ()
     stacks: tuple[StackGroup, ...] = ()
@@ -187,6 +188,7 @@ def as_diagnosis(finding: Finding, summary: str) -> Diagnosis:
         advice=tuple(finding.advice),
         also=tuple(as_diagnosis(other, _sentence(other)) for other in finding.also),
         place=finding.place,
+        message=finding.message,
         python_frames=finding.python_frames,
         quotes=tuple(finding.quotes),
         passages=tuple(finding.passages),

@@ -7,6 +7,7 @@ from posixpath import basename
 
 from jobwise.diagnosis.readers.signals import NAMES
 from jobwise.model.failure.trace import Process
+from jobwise.model.ranges import in_ranges
 from jobwise.model.units import GIB, MIB
 
 # Linux's numbers, since that is where jobs run, whichever system reads the evidence.
@@ -76,13 +77,7 @@ def listed(words: Sequence[str], most: int = 6) -> str:
 def ranks(numbers: Iterable[int]) -> str:
     """`rank 1`, or `ranks 0, 2-3`."""
     ordered = sorted(set(numbers))
-    runs: list[list[int]] = []
-    for number in ordered:
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    parts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+    parts = in_ranges(ordered).split(",")
     if len(parts) > 12:
         return f"{len(ordered):,} ranks ({', '.join(parts[:8])}, ...)"
     return f"rank{'' if len(ordered) == 1 else 's'} {', '.join(parts)}"

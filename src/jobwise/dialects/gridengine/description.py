@@ -63,6 +63,8 @@ DESCRIPTION = description.Description(
         refuses_near_misses=True,
     ),
     export_advice="Set it in the script, since Grid Engine may drop it even with -V",
+    exclusion=lambda nodes: ["-l", f"h=!({'|'.join(nodes)})"],
+    resubmission=description.one_by_one("qsub -t $i"),
     variables=_variables,
     default_outputs=_default_outputs,
     job_variables=r"SGE_.*|JOB_(?:ID|NAME|SCRIPT)|PE|PE_HOSTFILE|N(?:SLOTS|HOSTS|QUEUES)|QUEUE"

@@ -51,6 +51,7 @@ DESCRIPTION = description.Description(
         job_id_in_shell="${LSB_JOBID}",
     ),
     export_advice="Add LD_LIBRARY_PATH to -env",
+    exclusion=lambda nodes: ["-R", f"select[{' && '.join(f'hname!={n!r}' for n in nodes)}]"],
     variables=_variables,
     default_outputs=description.own_outputs,
     job_variables=r"LSB_.*|LS_(?:SUB|EXEC)CWD",

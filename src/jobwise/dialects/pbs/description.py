@@ -65,6 +65,7 @@ DESCRIPTION = description.Description(
         continues_lines=True,
     ),
     export_advice="Add `#PBS -v LD_LIBRARY_PATH`",
+    resubmission=description.one_by_one("qsub -J $i-$((i + 1)):2"),  # a range needs two ends
     variables=_variables,
     default_outputs=_default_outputs,
     job_variables=r"PBS_.*|NCPUS|ENVIRONMENT",

@@ -5,6 +5,7 @@ import re
 from jobwise.dialects import description, patterns
 from jobwise.model import hostlist
 from jobwise.model.job.spec import JobSpec
+from jobwise.model.ranges import in_ranges
 from jobwise.model.units import MIB
 
 
@@ -88,6 +89,10 @@ DESCRIPTION = description.Description(
         pads_numbers=True,
     ),
     export_advice="Add LD_LIBRARY_PATH to --export",
+    exclusion=lambda nodes: [f"--exclude={','.join(nodes)}"],
+    resubmission=lambda indices, script: (
+        f"sbatch --array={in_ranges(indices)} {script}" if indices else f"sbatch {script}"
+    ),
     variables=_variables,
     default_outputs=lambda spec: (b"slurm-%j_%a.out" if spec.array else b"slurm-%j.out", None),
     job_variables=r"SLURMD?_.*",

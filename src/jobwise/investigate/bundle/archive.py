@@ -18,7 +18,7 @@ from jobwise.investigate.bundle.privacy import Censor, tasks_of, without_values
 from jobwise.investigate.scripts import script_of, secrets_of
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence
 from jobwise.model.secrets.hiding import Secrets
 from jobwise.model.text import as_text, printable
 from jobwise.model.units import MIB, format_size
@@ -38,10 +38,10 @@ class _BundleHeader(Value, frozen=True):
 class _Contents(_BundleHeader, frozen=True):
     written_by: str = ""
     evidence: Evidence | None = None
-    array: ArrayEvidence | None = None
+    array: GroupedEvidence | None = None
 
 
-def write_bundle(evidence: Evidence | ArrayEvidence, path: str, *, explanation: str) -> None:
+def write_bundle(evidence: Evidence | GroupedEvidence, path: str, *, explanation: str) -> None:
     _check_replaceable(path)
     secrets = secrets_of(evidence)
     shared = Censor(evidence, secrets, explanation).evidence
@@ -60,7 +60,7 @@ def write_bundle(evidence: Evidence | ArrayEvidence, path: str, *, explanation: 
         VERSION,
         text.jobwise_version(),
         evidence=shared if isinstance(shared, Evidence) else None,
-        array=shared if isinstance(shared, ArrayEvidence) else None,
+        array=shared if isinstance(shared, GroupedEvidence) else None,
     )
     members = {name: printable(text).encode() for name, text in texts.items()}
     members[EVIDENCE_FILE] = msgspec.json.encode(contents)
@@ -70,7 +70,7 @@ def write_bundle(evidence: Evidence | ArrayEvidence, path: str, *, explanation: 
         raise InvalidRequest(f"Cannot write the bundle {path}: {error.strerror}.") from error
 
 
-def read_bundle(path: str) -> Evidence | ArrayEvidence:
+def read_bundle(path: str) -> Evidence | GroupedEvidence:
     data = _evidence_file(path)
     try:
         header = msgspec.json.decode(data, type=_BundleHeader)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence
 from jobwise.model.failure.trace import FileTail, Snapshot, Stack, Variable
 from jobwise.model.job.context import Context
 from jobwise.model.secrets.hiding import HIDDEN, Secrets
@@ -17,7 +17,7 @@ _LONGEST_VALUE = 4096
 _QUOTE_START = 60  # characters
 
 
-def tasks_of(evidence: Evidence | ArrayEvidence) -> tuple[Evidence, ...]:
+def tasks_of(evidence: Evidence | GroupedEvidence) -> tuple[Evidence, ...]:
     if isinstance(evidence, Evidence):
         return (evidence,)
     return tuple(group.example for group in evidence.groups)
@@ -35,7 +35,7 @@ class Censor:
     """Takes secrets and memory out of evidence. Its `evidence` is the copy that may be sent."""
 
     def __init__(
-        self, evidence: Evidence | ArrayEvidence, secrets: Secrets, explanation: str | None = None
+        self, evidence: Evidence | GroupedEvidence, secrets: Secrets, explanation: str | None = None
     ) -> None:
         """Of the files that failed processes wrote, only what `explanation` quotes is kept."""
         self._quoted = explanation and " ".join(explanation.split())
@@ -44,7 +44,7 @@ class Censor:
         self._names = {name for task in tasks for each in contexts_of(task) for name in each.env}
         self._numbers: dict[bytes, int] = {}
         self._values: dict[str, int] = {}
-        self.evidence: Evidence | ArrayEvidence = secrets.hide_in(self._clean(evidence))
+        self.evidence: Evidence | GroupedEvidence = secrets.hide_in(self._clean(evidence))
 
     def _clean(self, value: Any) -> Any:
         if isinstance(value, tuple):
@@ -92,7 +92,7 @@ def _without_variables(stack: Stack) -> Stack:
     return replace(stack, frames=frames, python_frames=python_frames)
 
 
-def without_values(explanation: str, *evidence: Evidence | ArrayEvidence) -> str:
+def without_values(explanation: str, *evidence: Evidence | GroupedEvidence) -> str:
     """The text without the values in `name = value`, which may have been cut short."""
     values: dict[str, set[str]] = {}
     for variable in _variables(evidence):

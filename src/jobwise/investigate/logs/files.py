@@ -1,11 +1,14 @@
 """Opens logs, however they were packed or encoded. Of a large one, only excerpts are kept."""
 
 import bz2
+import contextlib
 import email.policy
 import gzip
 import io
 import lzma
+import os
 import re
+import stat
 import zlib
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator
@@ -19,6 +22,7 @@ from jobwise.model.units import KIB, MIB
 
 BLOCK = MIB
 WHOLE_BLOCKS = 4
+_MOST_AT_ONCE = 16 * MIB
 HEAD, MIDDLE, TAIL = 32 * KIB, 2 * MIB, 128 * KIB
 _MAIL = re.compile(r"(?:From .*\n)?[\w-]+: .*\n(?:[\w-]+:.*\n|[ \t].*\n)*\r?\n")
 _CONTROLS = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
@@ -27,6 +31,7 @@ _PACKED: dict[bytes, Callable[..., object]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+_NOT_PLAIN = (*_PACKED, BOM_UTF16_LE, BOM_UTF16_BE)
 DAMAGED = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)  # raised as it is read
 
 
@@ -73,6 +78,22 @@ def _mail_body(text: str) -> str:
     bodies = (cast(bytes, part.get_payload(decode=True)) for part in wanted or parts)
     texts = (body.decode(errors="replace") for body in bodies if b"\0" not in body)
     return "\n".join([f"Subject: {mail['Subject']}", *texts])
+
+
+def plain_bytes(path: str) -> tuple[bytes | None, float]:
+    """All of a plain file of modest size, and when it was changed. None for any other."""
+    with contextlib.suppress(OSError, *DAMAGED):
+        status = os.stat(path)  # a pipe can be read only once
+        if stat.S_ISREG(status.st_mode) and status.st_size <= _MOST_AT_ONCE:
+            fd = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            try:  # a file object would take longer than the reading
+                data = os.read(fd, status.st_size)
+            finally:
+                os.close(fd)
+            if data.startswith(_NOT_PLAIN):
+                data = text_of(io.BufferedReader(io.BytesIO(data))).read(_MOST_AT_ONCE).encode()
+            return (data if len(data) < _MOST_AT_ONCE else None), status.st_mtime
+    return None, 0
 
 
 def text_of(file: io.BufferedReader, newline: str | None = None) -> io.TextIOWrapper:

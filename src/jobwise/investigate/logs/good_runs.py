@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers.output import Knowledge
-from jobwise.investigate.bundle.privacy import is_from_bundle, tasks_of
+from jobwise.investigate.bundle.privacy import is_from_bundle
 from jobwise.investigate.logs.loading import healthy_lines
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import ArrayEvidence, Evidence, GoodRun
+from jobwise.model.failure.evidence import Evidence, GoodRun
 from jobwise.model.units import KIB, MIB
 from jobwise.system.backups import written_since
 
@@ -19,14 +19,11 @@ MAX_READ = 256 * MIB
 _CLOCK_SKEW = 2.0  # between a node and its file server
 
 
-def with_good_run(knowledge: Knowledge, evidence: Evidence | ArrayEvidence) -> Knowledge:
+def with_good_run(knowledge: Knowledge, evidence: Evidence) -> Knowledge:
     """Adds a healthy run to compare with, unless the user has named one."""
-    tasks = tasks_of(evidence)
-    good = next((task.good_run for task in tasks if task.good_run), None)
-    if good is None or knowledge.healthy or any(map(is_from_bundle, tasks)):
+    if (good := evidence.good_run) is None or knowledge.healthy or is_from_bundle(evidence):
         return knowledge
-    steps = [step for task in tasks for step in task.steps]
-    own = {output.path for step in steps for output in step.output}
+    own = {output.path for step in evidence.steps for output in step.output}
     healthy: set[str] = set()
     for path in _unchanged(good, good.outputs):
         if path not in own:

@@ -1,31 +1,27 @@
-"""From the names of logs to `Evidence`. Nothing here needs Linux, and nothing in a log is run."""
+"""Reads one job's logs. Nothing here needs Linux, and nothing in a log is run."""
 
-import contextlib
 import io
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
 
 from msgspec.structs import replace
 
 from jobwise.diagnosis.readers.logs import read_logs
-from jobwise.diagnosis.readers.output import Knowledge
+from jobwise.diagnosis.readers.output import Knowledge, classed
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.signatures.library import Library, load_library
 from jobwise.investigate.logs.addresses import with_source_lines
 from jobwise.investigate.logs.files import NotALog, read_log
+from jobwise.investigate.logs.jobs import LoggedJob
+from jobwise.investigate.logs.tree import find_jobs, shown
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.clues import Clue, Log
-from jobwise.model.failure.evidence import Evidence
+from jobwise.model.failure.causes import Cause
+from jobwise.model.failure.clues import SCHEDULERS, Clue, Log, Role
 from jobwise.model.secrets.hiding import secrets_in
-from jobwise.model.text import as_text, counted
+from jobwise.model.text import counted
 
 STDIN = "-"
-MOST_FILES = 5000
-# A job's folder also holds its scripts and sources, which quote errors that never happened.
-_NOT_OUTPUT = (
-    *(".py", ".sh", ".c", ".h", ".cc", ".cpp", ".hpp", ".cu", ".f", ".f90", ".r", ".pl", ".jl"),
-    *(".sub", ".pbs", ".sbatch", ".slurm", ".job", ".md", ".rst", ".html", ".ipynb", ".csv"),
-)
 
 
 def load_knowledge(baselines: Sequence[str] = ()) -> Knowledge:
@@ -35,88 +31,76 @@ def load_knowledge(baselines: Sequence[str] = ()) -> Knowledge:
 
 
 def healthy_lines(paths: Sequence[str], library: Library) -> set[str]:
-    return {shape for _, page in _pages(paths, [], Knowledge(library)) for shape in page.shapes()}
+    files = [file for job in find_jobs(paths, lambda *_: None, []) for file in job.files]
+    pages = list(_pages(files, paths, [], Knowledge(library)))
+    if not pages:
+        raise no_log_in(paths)
+    return {shape for _, page in pages for shape in page.shapes()}
 
 
-def load_logs(paths: Sequence[str], knowledge: Knowledge | None = None) -> Evidence:
-    knowledge = knowledge or load_knowledge()
-    notes: list[str] = []
-    secrets: list[str] = []
-    evidence = read_logs(_noting(secrets, _pages(paths, notes, knowledge)), knowledge.library)
-    assert evidence.log is not None
-    clues = with_source_lines(evidence.log.clues, notes)
-    log = replace(evidence.log, clues=clues, notes=tuple(notes), secrets=tuple(secrets))
-    return replace(evidence, log=log)
+def read_job(job: LoggedJob, knowledge: Knowledge, named: Sequence[str] = ()) -> Log:
+    """What is in a job's files and accounts, which may turn out to tell of several jobs.
+
+    A file that cannot be read is an error only if the user has `named` it.
+    """
+    notes, secrets = list(job.notes), list[str]()
+    accounts = (
+        (one.source, Page([(one.line, one.text)], knowledge.healthy)) for one in job.accounts
+    )
+    pages = chain(accounts, _pages(job.files, named, notes, knowledge))
+    ends: list[Clue] = []
+
+    def noted() -> Iterator[tuple[str, Page]]:
+        for name, page in pages:
+            # A line that names a secret is seldom among those kept, and one that uses it is.
+            secrets.extend(secrets_in(page.text))
+            ends.append(_ending(job, name, page))
+            yield name, page
+
+    log = read_logs(noted(), knowledge.library).log or Log(())
+    clues = with_source_lines(log.clues, notes)
+    if job.state == "failed" and job.title:
+        ends = ends or [_ending(job, None, Page(()))]
+        clues = (*clues, *ends, *(_verdicts(job.is_in, knowledge.library) if job.is_in else ()))
+    return replace(log, clues=clues, notes=tuple(notes), title=job.title, secrets=tuple(secrets))
 
 
-def load_site_job(
-    tasks: Mapping[str, tuple[Mapping[str, str], Sequence[str]]], knowledge: Knowledge | None = None
-) -> Evidence:
-    """For each task, a scheduler's accounts of it by their sources, and its output files."""
-    knowledge = knowledge or load_knowledge()
-    notes: list[str] = []
-    clues: list[Clue] = []
-    files: list[str] = []
-    secrets: list[str] = []
-    for task, (accounts, outputs) in tasks.items():
-        pages = [(source, Page.of(text)) for source, text in accounts.items()]
-        for path in outputs:
-            with contextlib.suppress(NotALog):
-                pages += _pages([path], notes, knowledge)
-        log = read_logs(_noting(secrets, pages), knowledge.library).log or Log(())
-        clues += (replace(said, job=task) for said in log.clues if said.source != "job")
-        files += log.files
-    resolved = with_source_lines(tuple(clues), notes)
-    read = tuple(dict.fromkeys(files))
-    return Evidence(log=Log(read, resolved, tuple(tasks), tuple(notes), tuple(secrets)))
+def _ending(job: LoggedJob, file: str | None, page: Page) -> Clue:
+    """The engine has seen it fail, as if each of its files ended by saying so."""
+    end, line = len(page.text), page.line_number(len(page) - 1) + 1 if len(page) else 0
+    status = Clue(Cause.NONZERO_EXIT, "workflow", ("",), Role.STATUS, status=job.status or None)
+    return classed(replace(status, file=file, line=line, position=end, until=end))
 
 
-def _noting(secrets: list[str], pages: Iterable[tuple[str, Page]]) -> Iterator[tuple[str, Page]]:
-    """A line that names a secret is seldom among those that are kept, and one that uses it is."""
-    for name, page in pages:
-        secrets += secrets_in(page.text)
-        yield name, page
+@lru_cache(maxsize=1)
+def _verdicts(path: str, library: Library) -> list[Clue]:
+    log = read_logs(_pages([path], (), [], Knowledge(library)), library).log or Log(())
+    return [clue for clue in log.clues if clue.source in SCHEDULERS and clue.role == Role.VERDICT]
 
 
 def _pages(
-    paths: Sequence[str], notes: list[str], knowledge: Knowledge
+    files: Sequence[str], named: Sequence[str], notes: list[str], knowledge: Knowledge
 ) -> Iterator[tuple[str, Page]]:
-    """One stream of a job is often empty, so only finding no log at all is an error."""
-    files = list(dict.fromkeys(file for path in paths for file in _files_in(path)))
-    if len(files) > MOST_FILES:
-        raise InvalidRequest(f"That is over {MOST_FILES:,} files.", "Name the logs of fewer jobs.")
-    refusals: list[InvalidRequest] = []
+    """One stream of a job is often empty, so that is an error only of the one file named."""
     for path in files:
-        name = "stdin" if path == STDIN else as_text(os.fsencode(path))
+        name = "stdin" if path == STDIN else shown(path)
         try:
             with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
                 assert isinstance(file, io.BufferedReader)
                 parts = read_log(file, name, knowledge.library)
-        except NotALog as error:
-            refusals.append(error)
-            continue
+        except NotALog:
+            if list(named) == [path]:
+                raise
         except OSError as error:
-            refusals.append(InvalidRequest(f"Cannot read {name}: {error.strerror or error}."))
-            if path in paths:
-                raise refusals[-1] from error
-            notes.append(str(refusals[-1]))
-            continue
-        yield name, Page(parts, knowledge.healthy)
-    if len(refusals) == len(files):
-        if len(files) == 1 and files[0] in paths:
-            raise refusals[0]
-        shown = ", ".join(as_text(os.fsencode(path)) for path in paths[:3])
-        what = f"{counted(len(files), 'file')}, each empty or not text" if files else "no files"
-        raise InvalidRequest(f"There is no record and no log in {shown}: {what}.")
+            refusal = InvalidRequest(f"Cannot read {name}: {error.strerror or error}.")
+            if path in named:
+                raise refusal from error
+            notes.append(str(refusal))
+        else:
+            yield name, Page(parts, knowledge.healthy)
 
 
-def _files_in(path: str) -> list[str]:
-    if path == STDIN or not os.path.isdir(path):
-        return [path]
-    try:
-        with os.scandir(path) as entries:
-            files = [e for e in entries if e.is_file() and not e.name.startswith(".")]
-    except OSError as error:
-        shown = as_text(os.fsencode(path))
-        raise InvalidRequest(f"Cannot read {shown}: {error.strerror}.") from error
-    return sorted(file.path for file in files if not file.name.lower().endswith(_NOT_OUTPUT))
+def no_log_in(paths: Sequence[str], files: int = 0) -> InvalidRequest:
+    what = f"{counted(files, 'file')}, each empty or not text" if files else "no files"
+    where = ", ".join(map(shown, paths[:3]))
+    return InvalidRequest(f"There is no record and no log in {where}: {what}.")

@@ -57,6 +57,7 @@ class Trait(StrEnum):
     COLLECTIVE = "collective"  # said by a library of collective operations
     DATA_LOADER = "data-loader"  # the death of PyTorch's loader `pid`
     READS_STDIN = "reads-stdin"  # standard input ran out
+    HARDWARE = "hardware"  # no program's mistake can cause it
 
 
 class Line(Value, frozen=True):
@@ -110,4 +111,5 @@ class Log(Value, frozen=True):
     clues: tuple[Clue, ...] = ()  # by file, then by position
     jobs: tuple[str, ...] = ()  # every job that the files are about, if they say
     notes: tuple[str, ...] = ()  # how the files were read
+    title: str | None = None  # in place of "Job 12", such as a workflow's step
     secrets: tuple[str, ...] = ()  # that any line gives away, to be hidden in whatever is shown

@@ -51,7 +51,8 @@ class Diagnosis(Value, frozen=True):
     evidence: tuple[str, ...] = ()  # the recorded facts behind the cause
     advice: tuple[str, ...] = ()
     also: tuple["Diagnosis", ...] = ()
-    place: str | None = None  # such as "halo.c:88"; with the cause, it groups an array's failures
+    place: str | None = None  # such as "halo.c:88"
+    message: str | None = None  # the program's words that gave the cause, with no file or line
     job: str | None = None  # the id, or a record's folder
     python_frames: tuple[Frame, ...] = ()  # the Python calls that led into `frames`
     quotes: tuple[str, ...] = ()  # the job's own words, a line each
@@ -63,6 +64,14 @@ class Diagnosis(Value, frozen=True):
     differences: tuple[Difference, ...] = ()
     difference_lines: tuple[str, ...] = ()  # the same, with those alike gathered on one line
     usage: UsageReport | None = None
-    # Set in the members of an array's `also`: how many tasks ended so, and the first few.
+    bad_nodes: tuple[str, ...] = ()  # and cards
+    # Where many jobs are explained, `also` has one example of each group, with these set.
     count: int | None = None
     indices: tuple[int, ...] = ()
+    jobs: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()  # sentences
+    rerun: str | None = None
+
+    @property
+    def groups(self) -> tuple["Diagnosis", ...]:
+        return tuple(other for other in self.also if other.count is not None)

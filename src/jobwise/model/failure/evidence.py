@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from jobwise.model.base import Value
 from jobwise.model.failure.clues import Line, Log
+from jobwise.model.failure.outcomes import AttemptSummary
 from jobwise.model.failure.trace import Signal, Trace
 from jobwise.model.job.context import Context
 from jobwise.model.job.gpu import GpuUsage
@@ -145,6 +146,7 @@ class Step(Value, frozen=True):
     verdict: Verdict | None = None
     usage: Usage = Usage()
     trace: Trace = Trace()
+    cards: tuple[str, ...] = ()  # that it was given
     loaded_cuda: bool = False  # a process was seen with CUDA in it
     # The rest is gathered only when something went wrong.
     memory_pressure: MemoryPressure | None = None
@@ -233,36 +235,55 @@ class Evidence(Value, frozen=True):
     ticket: Ticket | None = None
     good_run: GoodRun | None = None  # to compare a failed job's output with
     own_run: GoodRun | None = None  # its output is read only when somebody asks
+    attempts: tuple[AttemptSummary, ...] = ()  # all that the task has had, if it has had several
+    remarks: tuple[str, ...] = ()  # sentences on what the pool knows of its node
 
 
 class SharedValue(Value, frozen=True):
-    """Every one of some failed tasks of a sweep had this value of a parameter."""
+    """Every one of some failed jobs had this value of a parameter, or this circumstance."""
 
     name: str
     value: str
     failed: int
-    completed: int  # tasks with the same value
+    completed: int  # jobs with the same value that did not fail
 
 
-class TaskGroup(Value, frozen=True):
-    """Tasks of an array that ended with one cause at one place."""
+class FailureGroup(Value, frozen=True):
+    """Jobs or tasks that failed for one reason."""
 
     count: int
-    indices: tuple[int, ...]  # the first few
+    indices: tuple[int, ...]  # of the first few, in an array
     example: Evidence
     shared: tuple[SharedValue, ...] = ()
+    jobs: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # sentences: the node or the time that they share
+    rerun: str | None = None  # a command for just these
 
 
-class ArrayEvidence(Value, frozen=True):
-    job: str
+class SuspectDevice(Value, frozen=True):
+    """A node or card on which jobs fail that do not elsewhere."""
+
+    device: str
+    evidence: str  # a sentence
+
+
+class GroupedEvidence(Value, frozen=True):
+    """An array, or any other jobs that are explained together."""
+
+    job: str  # empty unless it is one array
     name: str
     counts: dict[str, int]  # tasks in each state
-    groups: tuple[TaskGroup, ...] = ()  # tasks whose cause is not `ok`, largest group first
+    groups: tuple[FailureGroup, ...] = ()  # tasks whose cause is not `ok`, largest group first
     ungrouped: int = 0  # such tasks beyond the groups listed
     waiting: Waiting | None = None
     resources: Resources | None = None
     usage: Usage = Usage()  # the largest figures of any task
     shared: tuple[SharedValue, ...] = ()  # by all the tasks that failed
+    title: str | None = None  # in place of "Job 12"
+    noun: str = "task"
+    suspects: tuple[SuspectDevice, ...] = ()
+    notes: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
 
 
 def with_cores_in(folder: str, step: Step) -> Step:

@@ -18,7 +18,7 @@ class Ended(Value, frozen=True, tag=True):
     position: int
     step: Step
     cause: str = "ok"
-    place: str | None = None
+    reason: str | None = None  # tells failures of one cause apart; the column `place` holds it
     others: tuple[Step, ...] = ()  # on the lease's other nodes
     ruling: Ruling | None = None
     assisting: bool = False  # written on one of those, where it is not the task's outcome

@@ -13,6 +13,18 @@ from jobwise.model.ranges import RangeSet
 NodeState = Literal["up", "draining", "drained", "down"]
 
 
+class AttemptStatus(Value, frozen=True):
+    state: str
+    cause: str | None = None
+    nodes: tuple[str, ...] = ()
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cpu_time_s: float | None = None
+    peak_memory_bytes: int | None = None
+
+
 class JobStatus(Value, frozen=True):
     """A job, or one task of an array, at one moment. Unknown values are None."""
 
@@ -46,10 +58,11 @@ class JobStatus(Value, frozen=True):
     output: str | None = None
     error: str | None = None
     item: str | None = None
-    cpu_time_s: float | None = None  # for an array, the most that any task used
+    cpu_time_s: float | None = None  # of all its attempts; for an array, the most that any one used
     peak_memory_bytes: int | None = None
     gpu_peak_memory_bytes: int | None = None  # on the card where it used most
     gpu_use_percent: float | None = None  # the mean, over the run and over its cards
+    history: tuple[AttemptStatus, ...] | None = None  # of a task: every attempt, the first first
 
 
 class ServerStatus(Value, frozen=True):

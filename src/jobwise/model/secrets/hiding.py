@@ -47,7 +47,8 @@ _SETTING = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 _ADDRESS = re.compile(r"\w+://[^/]*/?")
 # Fields that we fill and read back: a password that happens to be "killed" must not alter them.
 _OUR_OWN_WORDS = frozenset(
-    {"cause", "id", "job", "node", "nodes", "core", "folder", "user", "group", "queue", "site"}
+    {"cause", "id", "job", "jobs", "node", "nodes", "core", "folder", "user", "group", "queue"}
+    | {"site"}
 )
 
 _TEXT = (str, bytes)

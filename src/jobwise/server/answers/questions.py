@@ -20,6 +20,7 @@ from jobwise.scheduler.pending.waiting import why_waiting
 from jobwise.scheduler.placing.placement import WHOLE_CARD
 from jobwise.scheduler.policy.limits import Amounts
 from jobwise.server.access import as_seen_by, survey_as_seen_by
+from jobwise.server.answers.outcomes import outcomes
 from jobwise.server.answers.survey import survey
 from jobwise.server.answers.views import Views
 from jobwise.server.answers.waiters import Waiters
@@ -43,7 +44,7 @@ log = logging.getLogger(__name__)
 
 def _is_about_state(request: Request) -> bool:
     """Only the first page of a listing waits for news from the sites."""
-    if isinstance(request, requests.Survey | requests.ListJobs | requests.LocateOutput):
+    if isinstance(request, requests.InPages):
         return request.start == requests.Cursor()
     return isinstance(request, requests.Show | requests.Explain)
 
@@ -121,7 +122,10 @@ class Questions:
                 )
                 return self._views().page_of_jobs(wanted, start)
             case requests.FindJobs():
-                return find_jobs(self._pool, request, asker.scope)
+                is_open = request.of_everyone and asker.is_master
+                return find_jobs(self._pool, request, None if is_open else asker.scope)
+            case requests.ListOutcomes():
+                return outcomes(self._pool, request)
             case requests.Survey():
                 page = survey(self._pool, request)
                 return replace(page, jobs=tuple(survey_as_seen_by(asker, job) for job in page.jobs))
@@ -150,7 +154,7 @@ class Questions:
                 return self._signal(request)
             case requests.Explain():
                 job = request.id or self._latest_troubled(asker)
-                return self._explain(asker, job, request.sample)
+                return self._explain(asker, job, request)
         return None
 
     def _take_step(self, asker: Connection, work: Steps[Reply]) -> Reply | None:
@@ -198,18 +202,22 @@ class Questions:
                 self._router.call_node(share.node, question, lambda _: None)
         return requests.Signalled(len(running))
 
-    def _explain(self, connection: Connection, job_id: JobId, sample: bool) -> Reply | None:
-        views = self._views(job_id)
+    def _explain(
+        self, connection: Connection, job_id: JobId, request: requests.Explain
+    ) -> Reply | None:
+        views, sample = self._views(job_id), request.sample and not request.attempt
 
         def with_samples(result: calls.Result | None) -> Reply:
             job, span = self._pool.find(job_id)
             is_live = isinstance(result, calls.Inspected) and job.phase_of(span.start) == "running"
             live = result.steps if isinstance(result, calls.Inspected) and is_live else ()
-            evidence = views.task_evidence(job, span.start, live)
+            evidence = views.task_evidence(job, span.start, live, request.attempt)
             return Explained(replace(evidence, waiting=self._in_full(job, span, evidence.waiting)))
 
         job, span = self._pool.find(job_id)
         if job.array and job_id.index is None:
+            if request.attempt:
+                raise InvalidRequest(f"Job {job.id} is an array.", "Name one of its tasks.")
             return self._take_step(connection, self._explain_array(views, job))
         if job.site or not (sample and job.phase_of(span.start) == "running"):
             return with_samples(None)
@@ -225,7 +233,11 @@ class Questions:
         array = yield from views.array_evidence(job)
         job, span = self._pool.find(JobId(job.id))
         waiting = self._in_full(job, span, why_waiting(self._pool.scheduler, job, span))
-        return Explained(array=replace(array, waiting=waiting))
+        started = sum(
+            len(tasks) for phase, tasks in job.tasks.items() if phase in ("completed", "running")
+        )
+        has_failures = bool(job.causes) or job.attempts > started
+        return Explained(array=replace(array, waiting=waiting), has_failures=has_failures)
 
     def _in_full(self, job: Job, span: range, waiting: Waiting | None) -> Waiting | None:
         """With the estimates that are too costly for anything but `why`, and the sites' word."""

@@ -1,6 +1,5 @@
 """Answers to questions about jobs. Nothing here changes anything."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from heapq import merge
@@ -8,35 +7,32 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import (
-    ArrayEvidence,
     Evidence,
     GoodRun,
-    SharedValue,
+    GroupedEvidence,
     Step,
-    TaskGroup,
     Usage,
     total_usage,
 )
+from jobwise.model.failure.outcomes import AttemptSummary
 from jobwise.model.ids import JobId
 from jobwise.model.job.spec import DISCARD, JobSpec
 from jobwise.model.job.task import Task
 from jobwise.model.pool.queue import FINISHED, Job, shown_as
 from jobwise.model.pool.settings import Home
-from jobwise.model.pool.status import JobStatus
+from jobwise.model.pool.status import AttemptStatus, JobStatus
 from jobwise.model.ranges import only
 from jobwise.model.secrets.hiding import Secrets, hidden, sources_of, sweep_of
-from jobwise.model.text import as_text, command_text
+from jobwise.model.text import as_text, command_text, counted
 from jobwise.scheduler.pending.waiting import why_waiting
-from jobwise.server.answers.sweeps import Alike, shared_values
 from jobwise.server.paging import ROWS_PER_PAGE, PageBudget, Steps, in_steps
 from jobwise.server.pool_state import PoolState
-from jobwise.store.packing import pack, unpack
 from jobwise.store.search import Filter
 from jobwise.store.store import Attempt, Listed
 from jobwise.transport import requests
 
-MAX_GROUPS = 10
 MAX_LATEST = 1000
 RUNS_SEARCHED = 20  # for one of the same command that completed
 
@@ -89,6 +85,7 @@ class Views:
                 output=None if stdout == DISCARD else as_text(stdout),
                 error=None if stderr == DISCARD else as_text(stderr),
                 item=task.item and as_text(task.item),
+                history=tuple(map(_attempt_status, self._history(job, span.start))),
             )
         image = task.spec.container
         status = replace(
@@ -133,68 +130,44 @@ class Views:
             )
         )
 
-    def task_evidence(self, job: Job, position: int, live: tuple[Step, ...] = ()) -> Evidence:
-        if job.hold_reason and job.phase_of(position) == "held":  # its spec may be the trouble
+    def task_evidence(
+        self, job: Job, position: int, live: tuple[Step, ...] = (), number: int | None = None
+    ) -> Evidence:
+        """Of the attempt with that number or, with none, of the task as it stands."""
+        shown = str(JobId(job.id, job.index_at(position)))
+        if job.hold_reason and job.phase_of(position) == "held" and not number:
             waiting = why_waiting(self._pool.scheduler, job, only(position))
-            shown = str(JobId(job.id, job.index_at(position)))
+            # Its spec may be the trouble.
             return Evidence(shown, name=self._listed(job.id).name, waiting=waiting)
-        attempts = self._store.attempts(job.id, position)
-        task = self._task(job, position)
-        if latest := _current(job, position, attempts):
-            evidence = task.evidence(live or latest.steps, len(attempts))
-            if any(step.output for step in evidence.steps):
-                return replace(evidence, good_run=self._good_run(job, task))
-            step = next(iter(latest.steps), None)  # a live one does not name its outputs
-            return replace(
-                evidence, own_run=self._run_of(task, step) if task.has_own_files else None
-            )
-        evidence = task.evidence(attempt=len(attempts) + 1)
+        attempts, task = self._store.attempts(job.id, position), self._task(job, position)
+        if number and not 0 < number <= len(attempts):
+            raise InvalidRequest(f"Job {shown} has had {counted(len(attempts), 'attempt')}.")
+        chosen = attempts[number - 1] if number else _current(job, position, attempts)
+        steps = (live or chosen.steps) if chosen else ()
+        evidence = replace(
+            task.evidence(steps, number or len(attempts) + (not chosen)),
+            attempts=self._history(job, position) if len(attempts) > bool(chosen) else (),
+        )
+        if chosen and any(step.output for step in steps):
+            return replace(evidence, good_run=self._good_run(job, task))
+        if chosen:
+            step = next(iter(chosen.steps), None)  # a live one does not name its outputs
+            is_readable = task.has_own_files and chosen is attempts[-1]
+            return replace(evidence, own_run=self._run_of(task, step) if is_readable else None)
         if job.phase_of(position) == "cancelled":
             return replace(evidence, cancelled=job.cancellation)
         return replace(evidence, waiting=why_waiting(self._pool.scheduler, job, only(position)))
 
-    def array_evidence(self, job: Job) -> Steps[ArrayEvidence]:
-        job, spec = unpack(pack(job), Job), self._store.spec(job.id)  # it goes on between the steps
-        alike: dict[tuple[str, str | None], Alike] = defaultdict(Alike)
-        for number, span in enumerate(in_steps(job.everything)):
-            if number:
-                yield
-            places = self._store.search.places(job.id, span)
-            for cause, positions in job.causes.items():
-                if cause != "cancelled":
-                    for position in positions.each_in(span):
-                        alike[cause, places.get(position)].add(position, spec.grid)
-        if cancelled := job.causes.get("cancelled"):  # perhaps millions, and all alike
-            alike["cancelled", None] = Alike.without_values(cancelled)
-        order = sorted(alike, key=lambda key: (key[0] == "cancelled", -alike[key].count))
+    def array_evidence(self, job: Job) -> Steps[GroupedEvidence]:
         usage = yield from self._largest_usage(job)
-        completed = (
-            job.tasks["completed"].within(job.everything) if "completed" in job.tasks else []
+        job, name = self._pool.find(JobId(job.id))[0], self._listed(job.id).name
+        return GroupedEvidence(
+            str(job.id), name, job.counts(), resources=job.resources, usage=usage
         )
 
-        def shared(keys: list[tuple[str, str | None]]) -> tuple[SharedValue, ...]:
-            failed = [alike[key] for key in keys if key[0] != "cancelled"]
-            return shared_values(spec.grid, failed, completed, str)
-
-        groups = tuple(
-            TaskGroup(
-                alike[key].count,
-                tuple(job.index_at(one) or 0 for one in alike[key].first),
-                self.task_evidence(job, alike[key].first[0]),
-                shared([key]),
-            )
-            for key in order[:MAX_GROUPS]
-        )
-        return ArrayEvidence(
-            str(job.id),
-            self._listed(job.id).name,
-            job.counts(),
-            groups,
-            ungrouped=sum(alike[key].count for key in order[MAX_GROUPS:]),
-            resources=job.resources,
-            usage=usage,
-            shared=shared(order),
-        )
+    def _history(self, job: Job, position: int) -> tuple[AttemptSummary, ...]:
+        found = self._store.search.summaries(job.id, only(position))
+        return tuple(summary for summary, _ in found.get(position, ()))
 
     def _largest_usage(self, job: Job) -> Steps[Usage]:
         usage, start = Usage(), 0
@@ -324,6 +297,29 @@ def _with_usage(status: JobStatus, usage: Usage) -> JobStatus:
     )
 
 
+def _usage_of_all(attempts: list[Attempt]) -> Usage:
+    """The CPU time of all the attempts, and the memory of the one that used most."""
+    each = [total_usage(attempt.steps) for attempt in attempts]
+    times = [usage.cpu_seconds for usage in each if usage.cpu_seconds is not None]
+    peak = max(filter(None, (usage.peak_memory for usage in each)), default=None)
+    cards = tuple(card for usage in each for card in usage.gpus)
+    return Usage(sum(times) if times else None, peak, gpus=cards)
+
+
+def _attempt_status(one: AttemptSummary) -> AttemptStatus:
+    return AttemptStatus(
+        one.state,
+        one.cause,
+        one.nodes,
+        _time(one.started_at),
+        _time(one.ended_at),
+        one.exit_code,
+        one.signal,
+        one.cpu_seconds,
+        one.peak_memory,
+    )
+
+
 def _job_status(listed: Listed) -> JobStatus:
     job, state = listed.job, listed.job.state
     ending = job.ending if job.finished and not job.array else None
@@ -358,7 +354,7 @@ def _task_status(job: Job, whole: JobStatus, position: int, attempts: list[Attem
     step = latest.steps[0] if latest else Step("")
     cancellation = job.cancellation if job.phase_of(position) == "cancelled" else None
     return replace(
-        _with_usage(whole, total_usage(latest.steps) if latest else Usage()),
+        _with_usage(whole, _usage_of_all(attempts)),
         id=str(JobId(job.id, job.index_at(position))),
         state=job.state_of(position),
         started_at=_time(step.started_at),

@@ -124,7 +124,7 @@ def showstart(call: Call) -> int:
     row = _the_job(call, call.parse(table("getopt", "")))
     start, limit, now = row.started_at, row.job.resources.time_limit, time.time()
     if row.reason:
-        waiting = call.pool.evidence(JobId(row.job.id, row.index), sample=False).waiting
+        waiting = call.pool.waiting(JobId(row.job.id, row.index))
         start = now if not waiting or waiting.reason == "starting" else waiting.starts_at
     if start is None or row.finished:
         raise Exit(

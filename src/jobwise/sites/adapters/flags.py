@@ -55,7 +55,7 @@ class ScriptAdapter(Adapter):
                 own = [flag for flag in own if flag.option.names[0] not in _TIME]
                 own += filter(_is_time, flags)  # of two in a list of resources, the last wins
             flags = own
-        words = [word for flag in flags for word in _spelled(flag)]
+        words = [word for flag in flags for word in spelled(flag)]
         if "-soft" in words:
             words.append("-hard")
         for line in spec.site.directives if spec.dialect == dialect else ():
@@ -63,7 +63,7 @@ class ScriptAdapter(Adapter):
                 if not re.match(
                     f"(?:{self.withheld})(?: |(?<==))", f"{flag.option.names[0]} {flag.value}"
                 ):
-                    words += _spelled(flag)
+                    words += spelled(flag)
         return words
 
     def _sizes(self, script: bytes) -> list[Flag]:
@@ -127,7 +127,7 @@ def _flags(line: str, dialect: Dialect) -> list[Flag]:
     return flags
 
 
-def _spelled(flag: Flag) -> Iterator[str]:
+def spelled(flag: Flag) -> Iterator[str]:
     if flag.value and (flag.name.startswith("--") or flag.option.optional):
         yield flag.name + ("=" if flag.name.startswith("--") else "") + flag.value
     else:

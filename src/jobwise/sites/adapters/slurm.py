@@ -2,10 +2,12 @@
 
 import os
 import re
+import time
 from collections.abc import Collection, Iterable, Sequence
 
 from jobwise.dialects.sheet import AFTER, array_text, limit_text
 from jobwise.model import hostlist
+from jobwise.model.failure.outcomes import Period
 from jobwise.model.job.spec import Dependency, JobSpec
 from jobwise.model.text import one_line
 from jobwise.model.units import clock_seconds
@@ -140,6 +142,15 @@ class Slurm(ScriptAdapter):
     def investigate(self, job: str, info: adapter.SiteJobInfo) -> None:
         job, cluster = clusters.parts(job)
         Accounts(self.commands, self._about(cluster), info).gather(job)
+
+    def search(
+        self, period: Period, name: str | None, user: str | None, info: adapter.SiteJobInfo
+    ) -> None:
+        words = ["--allusers" if user is None else f"--user={user}"]
+        for flag, at in (("--starttime", period.since), ("--endtime", period.until)):
+            words.append(f"{flag}={time.strftime('%Y-%m-%dT%H:%M:%S', time.localtime(at))}")
+        words += [] if name is None else [f"--name={name}"]
+        Accounts(self.commands, self._about(""), info).search(words)
 
     def _offered(self, request: adapter.Request) -> str:
         words = [*self.size_flags(request.spec), *request.site.flags]

@@ -3,15 +3,20 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
-from jobwise.dialects.options import split_words
+from jobwise.dialects.options import Flag, split_words
 from jobwise.dialects.script import directives, is_read, language_of
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.failure.outcomes import AttemptSummary
 from jobwise.model.job.arrays import parse_array
-from jobwise.sites.adapter import SiteJobInfo, TaskOutputs
-from jobwise.sites.commands import Commands, failure
+from jobwise.model.units import MIB
+from jobwise.sites.adapter import SiteJobInfo, TaskOutputs, number
+from jobwise.sites.adapters.flags import spelled
+from jobwise.sites.commands import CommandResult, Commands, failure
+from jobwise.system.files import open_regular
 
 # Slurm's reasons for a wait that do not speak for themselves, as patterns.
 _MEANINGS = {
@@ -32,11 +37,12 @@ _MEANINGS = {
 }
 _SHOWN = "scontrol"
 _QUOTED = ("JobID", "State", "ExitCode", "Elapsed", "Timelimit", "ReqMem", "MaxRSS", "NodeList")
-_ALWAYS = ",".join((*_QUOTED, "JobIDRaw", "JobName", "User", "Partition", "WorkDir"))
+_ALWAYS = ",".join(_QUOTED) + ",JobIDRaw,JobName,User,Partition,WorkDir,Start,End,AllocTRES"
 # Slurm 24.05 added the names of the streams, and 21.08 the command line.
 _FIELDS = (f"{_ALWAYS},SubmitLine,StdOut,StdErr", f"{_ALWAYS},SubmitLine", _ALWAYS)
 _APART = "\x1f"  # names and paths may hold the usual |
 _NO_VALUE = ("(null)", "None assigned", "Partition_Limit", "UNLIMITED", "Unknown", "00:00:00")
+_MOST_SCRIPT_QUERIES = 20
 _MOST_WAITING = 20_000  # tasks that are counted one by one
 
 
@@ -50,6 +56,23 @@ class Accounts:
     def __init__(self, commands: Commands, about: list[str], info: SiteJobInfo) -> None:
         self._commands, self._about, self._info = commands, about, info
         self._unstarted = ""  # the tasks of an array that have no record of their own
+        self._asked: dict[tuple[str, str], dict[str, str]] = {}  # by folder and script
+        self._script_queries = 0
+
+    def search(self, flags: Sequence[str]) -> None:
+        accounted = self._account(*flags)
+        if accounted.status:
+            raise failure("sacct", accounted)
+        self._script_queries = _MOST_SCRIPT_QUERIES
+        self._read_table(accounted.out)
+
+    def _account(self, *flags: str) -> CommandResult:
+        sacct = "sacct", *self._about, "-P", f"--delimiter={_APART}", *flags, "-o"
+        for fields in _FIELDS:
+            accounted = self._commands.run(*sacct, fields, SLURM_TIME_FORMAT="%s")
+            if "Invalid field" not in accounted.err:
+                break
+        return accounted
 
     def gather(self, job: str) -> None:
         info, run = self._info, self._commands.run
@@ -63,15 +86,12 @@ class Accounts:
         else:
             script = run("sacct", *self._about, "--batch-script", "-j", job).out
         info.script = script[script.index("#!") :] if "#!" in script else None
-        sacct = "sacct", *self._about, "-P", f"--delimiter={_APART}", "-j", job, "-o"
-        for fields in _FIELDS:
-            if "Invalid field" not in (accounted := run(*sacct, fields)).err:
-                break
-        if accounted.status:
+        if (accounted := self._account("-j", job)).status:
             info.gaps.append(str(failure("sacct", accounted)))
         self._read_table(accounted.out)
         if not info.tasks:  # a small cluster may keep only a file of completed jobs
-            self._read_table(run(*sacct, "JobID,JobName,State", "-c").out)
+            sacct = "sacct", *self._about, "-P", f"--delimiter={_APART}", "-c", "-j", job
+            self._read_table(run(*sacct, "-o", "JobID,JobName,State").out)
         self._count_unstarted(job.partition("_")[0])
 
     def _read_job(self, block: str) -> None:
@@ -85,6 +105,7 @@ class Accounts:
         info.directory, info.script_path = told.get("WorkDir"), told.get("Command")
         one = self._task(told.get("ArrayJobId", told["JobId"]), told.get("ArrayTaskId", ""))
         one.accounts[_SHOWN], one.running = block, state == "RUNNING"
+        _describe(one, told)
         if state == "PENDING":
             one.waiting = told.get("Reason", "None")
             if meaning := meaning_of(one.waiting):
@@ -109,6 +130,7 @@ class Accounts:
             told = {name: value for name, value in row.items() if value and value not in _NO_VALUE}
             if not step:
                 self._note(told)
+                _describe(one, told)
                 self._info.directory = self._info.directory or told.get("WorkDir")
             if not step and _SHOWN not in one.accounts:
                 one.running = row["State"] == "RUNNING"
@@ -120,17 +142,28 @@ class Accounts:
     def _outputs(self, told: Mapping[str, str]) -> list[str]:
         """The names that accounting has kept, or else those that the job asked for."""
         asked = {"-o": "slurm-%A_%a.out" if "ArrayTaskId" in told else "slurm-%j.out"}
-        slurm = language_of("slurm")
-        lines = (
-            d.text for d in directives((self._info.script or "").split("\n")) if is_read(d, slurm)
-        )
-        for line in (*lines, told.get("SubmitLine", "").partition(" ")[2]):
-            with contextlib.suppress(InvalidRequest):
-                flags, _ = slurm.options.parse(split_words(line, escapes=True, hash_in_word=True))
-                asked |= {flag.option.names[0]: flag.value for flag in flags}
+        if "StdOut" not in told:
+            asked |= self._directives(told) | _values(_submitted(told)[0])
         patterns = told.get("StdOut", asked["-o"]), told.get("StdErr", asked.get("-e"))
         folder = told.get("WorkDir", "")
         return [os.path.join(folder, _filled(each, told)) for each in patterns if each and folder]
+
+    def _directives(self, told: Mapping[str, str]) -> dict[str, str]:
+        """Few sites keep scripts, and each takes a query, so the file will do as it is now."""
+        folder, (_, words) = told.get("WorkDir", ""), _submitted(told)
+        if (key := (folder, "".join(words[:1]) or told.get("JobName", ""))) not in self._asked:
+            script = self._info.script
+            if script is None and words and (fd := open_regular(os.path.join(*key))) is not None:
+                with open(fd, errors="replace") as file:
+                    script = file.read(MIB)
+            if script is None and self._script_queries:
+                self._script_queries -= 1
+                query = "sacct", *self._about, "--batch-script", "-j", told["JobID"]
+                script = "#!" + self._commands.run(*query).out.partition("#!")[2]
+            found = directives((script or "").split("\n"))
+            lines = (one.text for one in found if is_read(one, language_of("slurm")))
+            self._asked[key] = _values(flag for line in lines for flag in _parsed(line)[0])
+        return self._asked[key]
 
     def _note(self, told: Mapping[str, str]) -> None:
         note, get = self._info.note, told.get
@@ -156,6 +189,41 @@ class Accounts:
                 for position in range(len(array)):
                     own = waiting if waiting and position else rest
                     tasks.setdefault(f"{job}.{array.index_at(position)}", own)
+
+
+def _parsed(line: str) -> tuple[list[Flag], list[str]]:
+    with contextlib.suppress(InvalidRequest):
+        words = split_words(line, escapes=True, hash_in_word=True)
+        return language_of("slurm").options.parse(words)
+    return [], []
+
+
+def _submitted(told: Mapping[str, str]) -> tuple[list[Flag], list[str]]:
+    """The flags of the command that submitted a job, and the script with its arguments."""
+    command, _, line = told.get("SubmitLine", "").partition(" ")
+    flags, words = _parsed_once(line) if command.endswith("sbatch") else ([], [])
+    return flags, [] if "--wrap" in _values(flags) else words
+
+
+_parsed_once = lru_cache(maxsize=1)(_parsed)  # an array's tasks follow each other
+
+
+def _values(flags: Iterable[Flag]) -> dict[str, str]:
+    return {flag.option.names[0]: flag.value for flag in flags}
+
+
+def _describe(task: TaskOutputs, told: Mapping[str, str]) -> None:
+    task.name, task.owner, task.directory = map(told.get, ("JobName", "User", "WorkDir"))
+    nodes = tuple(hostlist.expand(told["NodeList"])) if "NodeList" in told else ()
+    times = number(told.get("Start")), number(told.get("End"))
+    task.attempt = AttemptSummary("", None, nodes, (), *times)
+    held = dict(re.findall(r"([\w/]+)=(\d+)(?:,|$)", told.get("AllocTRES", "")))
+    task.cpus, task.gpus = int(held.get("cpu", 1)), int(held.get("gres/gpu", 0))
+    flags, words = _submitted(told)
+    kept = (flag for flag in flags if flag.option.names[0] not in ("-a", "-d"))
+    task.submitted_with = (
+        (*(word for flag in kept for word in spelled(flag)), *words) if words else ()
+    )
 
 
 def _filled(pattern: str, told: Mapping[str, str]) -> str:

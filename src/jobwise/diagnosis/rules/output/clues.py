@@ -58,6 +58,7 @@ def explain_clue(case: Case, clue: Clue, who: str, snapshot: Snapshot | None = N
     if clue.advice:
         finding.advice = [_filled(clue.advice, clue, who)]
     finding.quotes, finding.signature = quoted(clue), clue.signature
+    finding.message = message_of(clue)
     if clue.repeats > 2:
         finding.evidence.append(f"That was said {clue.repeats:,} times, up to its numbers.")
     finding.frames, finding.signal = _as_recorded(case, clue.frames), clue.signal
@@ -65,6 +66,14 @@ def explain_clue(case: Case, clue: Clue, who: str, snapshot: Snapshot | None = N
     lead = own_frame(clue.frames) or next(iter(clue.frames), None)
     finding.place = (lead and location(lead)) or finding.place
     return finding
+
+
+def message_of(clue: Clue) -> str | None:
+    """A scheduler has many ways to say the same, so its words tell no two failures apart."""
+    if clue.source in SCHEDULERS or not clue.quote:
+        return None
+    line = clue.quote[-1]
+    return line if (clue.detail or "") in line else f"{line} {clue.detail}"
 
 
 def without_gpu(clue: Clue) -> Finding:
@@ -98,8 +107,6 @@ def _in_its_own_words(case: Case, clue: Clue, who: str) -> Finding:
     said = _DECORATION.sub("", clue.detail or clue.quote[0])
     said = words.shortened(said.rstrip(".:"), 110)
     finding = Finding(clue.cause, f'{who} {what}: "{said}"')
-    # With its numbers, each task of an array would be a group of its own.
-    finding.place = words.shortened(re.sub(r"\S*[\d/]\S*", "#", said), 60)
     if clue.cause == Cause.OUT_OF_MEMORY and clue.source == STATED:
         finding.advice = allocation_failed(case, who).advice
     return finding

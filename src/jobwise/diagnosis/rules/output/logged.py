@@ -6,7 +6,13 @@ from collections.abc import Sequence
 from jobwise.diagnosis.readers.signals import signal_of
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.output.clues import NO_GPU, explain_clue, under_its_root, without_gpu
+from jobwise.diagnosis.rules.output.clues import (
+    NO_GPU,
+    explain_clue,
+    message_of,
+    under_its_root,
+    without_gpu,
+)
 from jobwise.diagnosis.rules.output.quoting import add_passages, last_lines, quoted
 from jobwise.diagnosis.rules.output.text_only import NEAR, TextWitness
 from jobwise.diagnosis.rules.output.with_record import NOT_EXECUTABLE, NOT_FOUND
@@ -133,7 +139,7 @@ def _explain(
         stacks = (Stack(0, frames),) if frames else ()
         snapshot = Snapshot(process, 0, "fatal", raised, stacks, fault.stack_pointer)
         finding = crashes.explain_crash(case, snapshot)
-        finding.evidence = []
+        finding.evidence, finding.message = [], None if frames else message_of(root)
         finding.notes += [fault.detail] if fault.source == "kernel" and fault.detail else []
         shown += [m for m in alike if m.source in SCHEDULERS][:1]
         if finding.cause == Cause.INVALID_MEMORY_ACCESS and fault.address is None:

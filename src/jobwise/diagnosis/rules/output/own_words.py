@@ -205,6 +205,8 @@ def _with_lines(account: _Account, chain: Chain) -> Finding:
     for end in reversed(placed[-2:]):
         assert end.caller is not None
         place = f"line {end.caller.line} of {basename(end.caller.script or '')}"
+        if finding.cause == Cause.NONZERO_EXIT and end is placed[-1]:
+            finding.place = f"{finding.place} on {place}"
         lead = "The command is on" if end is command else "It was started from"
         finding.notes.append(f"{lead} {place}: {words.shortened(end.caller.source or '', 150)}")
     return finding

@@ -1,0 +1,1 @@
+"""Reads what workflow engines leave: which step failed, on which sample, and where its log is."""
