@@ -18,7 +18,7 @@ SECTIONS = {
     "More about jobs": "show:jobs.list shell:jobs.run hold:jobs.change release:jobs.change"
     " rerun:jobs.change update:jobs.change clean:jobs.change",
     "More about failures": "record:failures.record debug:failures.debug bisect:failures.bisect"
-    " signatures:failures.signatures",
+    " diff:failures.diff report:failures.report signatures:failures.signatures",
     "Other schedulers": "check:job_files.check convert:job_files.check site:pool.site"
     " shims:job_files.shims",
     "The pool": "top:pool.top nodes:pool.nodes usage:pool.nodes server:pool.server"

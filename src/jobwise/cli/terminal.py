@@ -8,6 +8,7 @@ from typing import TextIO, TypeVar
 
 import click
 
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.jobfile import DIALECTS
 from jobwise.model.text import one_line
 
@@ -96,3 +97,17 @@ def print_json_list(values: Iterable[object]) -> None:
         sys.stdout.write(before + json.dumps([value], indent=2)[2:-2])
         before = ",\n"
     sys.stdout.write("[]\n" if before == "[\n" else "\n]\n")
+
+
+def write_page(path: str, html: str) -> None:
+    """Writes a private file, and replaces none but another page."""
+    try:
+        if os.path.isfile(path):
+            with open(path, "rb") as old:
+                if old.read(14).lower() not in (b"", b"<!doctype html"):
+                    raise InvalidRequest(f"{path} exists and is not a page.", "Name another file.")
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(html.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from error
+    say(f"Wrote {path}.")

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import IO, Any, TypedDict
+from typing import IO, Any, TypedDict, cast, get_args
 
 from msgspec.structs import replace
 
@@ -20,7 +20,9 @@ from jobwise.model.job.placeholders import ITEM
 from jobwise.model.job.spec import (
     DISCARD,
     Dependency,
+    Event,
     JobSpec,
+    Notification,
     Resources,
     SiteRequest,
     Until,
@@ -68,6 +70,8 @@ class Options(TypedDict, total=False):
     on: str | None
     site_flags: Sequence[str] | None
     on_end: Word | None
+    notify: str | Iterable[str] | None
+    notify_on: Event | Iterable[Event] | None
     expect: Word | Iterable[Word] | None
     expect_file: Word | Iterable[Word] | None
     signal: str | None
@@ -160,6 +164,8 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
         changes["array"] = _numbered(len(items), given.get("array"), "--each-line")
     elif "array" in given:
         changes["array"] = _array(given["array"])
+    if given.get("notify") or given.get("notify_on"):
+        changes["notify"] = _notifications(given, spec.submitter.env)
     if "container" in given:
         changes["container"] = _image(_word(given["container"]), spec.submitter.cwd)
     spec = replace(
@@ -329,6 +335,19 @@ def _check_checkpoints(spec: JobSpec, given: dict[str, Any]) -> None:
 
 def _words(given: Word | Iterable[Word]) -> tuple[bytes, ...]:
     return tuple(map(_word, [given] if isinstance(given, str | bytes | os.PathLike) else given))
+
+
+def _notifications(given: dict[str, Any], env: Mapping[bytes, bytes]) -> tuple[Notification, ...]:
+    from jobwise.notify.settings import ME, resolve
+
+    events = tuple(map(as_text, _words(given.get("notify_on") or "end")))
+    if unknown := set(events) - set(get_args(Event)):
+        raise InvalidRequest(f"{min(unknown)!r} is none of {', '.join(get_args(Event))}.")
+    variables = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+    recipients = (resolve(as_text(one), variables) for one in _words(given.get("notify") or ME))
+    return tuple(
+        Notification(to, cast(tuple[Event, ...], events)) for to in dict.fromkeys(recipients)
+    )
 
 
 def _check_expected_output(spec: JobSpec) -> None:

@@ -266,6 +266,12 @@ class Pool(Session):
         found = (one for part in _parts_of(ids) for one in self._outcomes(part))
         return list(filter(choice.admits, found))
 
+    def for_comparison(self, job_id: JobId, attempt: int | None = None) -> Evidence:
+        answer = self.ask(requests.Explain(job_id, False, attempt, True), requests.Explained)
+        if answer.task is None:
+            raise InvalidRequest(f"Job {job_id} is an array.", "Name one of its tasks.")
+        return answer.task
+
     def waiting(self, job_id: JobId) -> Waiting | None:
         answer = self.ask(requests.Explain(job_id, sample=False), requests.Explained)
         return (answer.array or answer.task or Evidence()).waiting
@@ -335,7 +341,9 @@ def submit_to_site(
         flags=site.flags + wishes.flags,
         pilots=None,
     )
-    spec = replace(spec, site=replace(wishes, on=site.name))
+    # A site that reads the job's directives sends their mail itself.
+    notify = tuple(x for x in spec.notify if not (x.by_directive and spec.dialect == site.dialect))
+    spec = replace(spec, site=replace(wishes, on=site.name), notify=notify)
     warnings = vet(spec, site)
     answer = pool.ask(requests.Submit(token, spec, items, site=site), requests.Submitted)
     job = JobId(answer.job or 0)

@@ -62,9 +62,9 @@ def start_worker(
     return offer.name, state.pid if state else None
 
 
-def drain_worker(pool: Pool, name: str | None, *, stop: bool, cancel_jobs: bool = False) -> str:
+def drain_worker(pool: Pool, name: str | None, order: Drain, *, cancel_jobs: bool = False) -> str:
     """Drains a worker, through the server if that is on this machine. Returns its name."""
-    order, host = Drain(then_leave=stop), socket.gethostname()
+    stop, host = order.then_leave, socket.gethostname()
     here = {
         folder: state
         for folder, state in workers_under(runtime_base()).items()

@@ -49,9 +49,7 @@ def capture(
     `programs` are further executables to resolve, such as those that failed inside a script.
     """
     system = os.uname()
-    # The first processor alone: the kernel takes a while over each one.
-    cpu = _start_of("/proc/cpuinfo").partition("\n\n")[0]
-    release = _start_of("/etc/os-release") or _start_of("/usr/lib/os-release")
+    facts, cpu = system_facts(), _first_processor()
     others = list(dict.fromkeys(programs))[:MAX_PROGRAMS]
     return Context(
         host=as_text(os.fsencode(system.nodename)),
@@ -66,11 +64,11 @@ def capture(
         gid=os.getegid(),
         group=chosen_group(),
         inheritance=Inheritance.own().key,
-        os_release=_field(r"""PRETTY_NAME=["']?([^"'\n]+)""", release),
-        kernel=system.release,
-        glibc=_glibc(),
+        os_release=facts["system"],
+        kernel=facts["kernel"],
+        glibc=facts["glibc"],
         architecture=system.machine,
-        cpu_model=_field(r"(?:model name|cpu)\s*: (.+)", cpu),
+        cpu_model=facts["CPU"],
         cpu_flags=tuple((_field(r"(?:flags|Features)\s*: (.+)", cpu) or "").split()),
         command=resolve_program(argv[0], cwd, env) if argv else None,
         programs=tuple(resolve_program(name, cwd, env) for name in others),
@@ -78,6 +76,22 @@ def capture(
         mentioned=_mentioned(argv, cwd, env, others) if others else (),
         gpu=gpu_access([*others, *argv[:1]], cwd, env),
     )
+
+
+def system_facts() -> dict[str, str | None]:
+    release = _start_of("/etc/os-release") or _start_of("/usr/lib/os-release")
+    return {
+        "system": _field(r"""PRETTY_NAME=["']?([^"'\n]+)""", release),
+        "kernel": os.uname().release,
+        "glibc": _glibc(),
+        "CPU": _field(r"(?:model name|cpu)\s*: (.+)", _first_processor()),
+    }
+
+
+@lru_cache(maxsize=1)
+def _first_processor() -> str:
+    """The kernel takes a while over each one."""
+    return _start_of("/proc/cpuinfo").partition("\n\n")[0]
 
 
 def _mentioned(

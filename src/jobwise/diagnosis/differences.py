@@ -141,9 +141,11 @@ _ONLY_IN = {
 class Comparison:
     """Puts differences into words."""
 
-    def __init__(self, shell: Context, job: Context) -> None:
-        self.shell = shell
-        self.job = job
+    def __init__(
+        self, shell: Context, job: Context, names: tuple[str, str] = ("your shell", "the job")
+    ) -> None:
+        self.shell, self.job, self._names = shell, job, names
+        self._jobs = f"{names[1][:1].upper()}{names[1][1:]}'s"
 
     def _difference(self, kind: DifferenceKind, name: str, text: str) -> Difference:
         return Difference(kind, one_line(name), one_line(text))
@@ -152,7 +154,9 @@ class Comparison:
         self, kind: DifferenceKind, name: str, subject: str, shell: str | None, job: str | None
     ) -> Difference:
         shell, job = shell or "not found", job or "not found"
-        return self._difference(kind, name, f"{subject} {shell} in your shell, {job} in the job")
+        return self._difference(
+            kind, name, f"{subject} {shell} in {self._names[0]}, {job} in {self._names[1]}"
+        )
 
     def variable(self, variable: bytes) -> Difference:
         name = one_line(as_text(variable))
@@ -162,7 +166,9 @@ class Comparison:
         if ours is None:
             return Difference("variable", name, f"{_ONLY_IN['job']}: {name}", "job")
         if is_secret(variable, ours) or is_secret(variable, theirs):
-            return self._difference("variable", name, f"{name} has another value in the job")
+            return self._difference(
+                "variable", name, f"{name} has another value in {self._names[1]}"
+            )
         if _PATH_LIST.fullmatch(variable) and b":" in ours + theirs:
             return self._difference("variable", name, self._path_list(name, ours, theirs))
         return self._contrast("variable", name, f"{name} is", *self._values(ours, theirs))
@@ -192,11 +198,11 @@ class Comparison:
         if added := [entry for entry in job if entry not in shell]:
             parts.append(f"adds {first_few(added)}")
         if parts:
-            return f"The job's {name} {'; it '.join(parts)}"
+            return f"{self._jobs} {name} {'; it '.join(parts)}"
         for expected, entry in zip(shell, job, strict=True):
             if expected != entry:
-                return f"The job's {name} has {entry} before {expected}"
-        return f"The job's {name} has the same entries, written differently"
+                return f"{self._jobs} {name} has {entry} before {expected}"
+        return f"{self._jobs} {name} has the same entries, written differently"
 
     def limit(self, name: str) -> Difference:
         ours, theirs = (limit_value(name, side.limits[name]) for side in (self.shell, self.job))

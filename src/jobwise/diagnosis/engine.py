@@ -85,7 +85,8 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
         job=job,
         differences=found,
         difference_lines=tuple(summarise([each for each in found if _matters(each, finding)])),
-        suggestions=_suggestions(
+        suggestions=_comparison(evidence, finding)
+        + _suggestions(
             job,
             finding,
             found if len(evidence.steps) == 1 else (),
@@ -180,6 +181,20 @@ def _suggestions(
     if finding.has_core:
         suggestions.append(Suggestion(f"jobwise debug {name}", "open the snapshot in gdb"))
     return tuple(suggestions)
+
+
+def _comparison(evidence: Evidence, finding: Finding) -> tuple[Suggestion, ...]:
+    job, good = evidence.job or "", evidence.good_run
+    if finding.cause in (Cause.OK, Cause.CANCELLED) or (
+        evidence.submitter and evidence.submitter.censored
+    ):
+        return ()
+    if any(one.state == "completed" for one in evidence.attempts[: evidence.attempt - 1]):
+        return (Suggestion(f"jobwise diff {job}", "see what has changed since it completed"),)
+    if good and good.job.partition(".")[0] != job.partition(".")[0]:
+        purpose = f"see what has changed since job {good.job} completed"
+        return (Suggestion(f"jobwise diff {good.job} {job}", purpose),)
+    return ()
 
 
 def _matters(difference: Difference, finding: Finding) -> bool:

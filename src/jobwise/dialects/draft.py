@@ -62,6 +62,7 @@ class Draft:
     queue: str | None = None
     account: str | None = None
     unused: list[str] = field(default_factory=list)
+    mail: dict[str, str] = field(default_factory=dict)  # by option
 
     export_all: bool = False
     exported: dict[str, str | None] = field(default_factory=dict)  # None: copy the shell's value

@@ -16,7 +16,7 @@ from jobwise.model.errors import InvalidRequest
 
 Handler = Callable[[Draft, str], None]
 
-MAIL = "jobwise sends no mail"
+MAIL = "jobwise has no way to send mail yet"
 SITE = "it belongs to the site's own configuration"
 PLACEMENT = "jobwise chooses nodes and CPUs itself"
 NO_REQUEUE = "jobwise runs a job again only with --retries"

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from jobwise.dialects.description import describe, script_dialects
 from jobwise.dialects.draft import Draft
-from jobwise.dialects.options import Flag, Table, split_words
+from jobwise.dialects.mail import by_letters
+from jobwise.dialects.options import MAIL, Flag, Table, split_words
 from jobwise.dialects.source import Problems, clean, nearest
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.context import Context
 from jobwise.model.job.jobfile import JobFile
-from jobwise.model.job.spec import Dialect, JobSpec, Script, SiteRequest
+from jobwise.model.job.spec import Dialect, JobSpec, Notification, Script, SiteRequest
 
 PREFIXES = {dialect: rules.prefix for dialect, rules in script_dialects().items()}
 # A prefix with no letters, as #$ is, also starts comments, so a dash must follow it.
@@ -41,6 +42,7 @@ class Language:
     escapes: bool = False
     hash_in_word: bool = True
     option_variables: Mapping[str, str] = field(default_factory=dict)  # they beat directives
+    mail: Callable[[Mapping[str, str]], tuple[Notification, ...]] = by_letters
 
 
 class Directive(NamedTuple):
@@ -135,6 +137,7 @@ def read_script(
         umask=draft.umask,
         warning=draft.warning,
         site=SiteRequest(draft.queue, draft.account, tuple(map(clean, draft.unused))),
+        notify=language.mail(draft.mail) if language else (),
     )
     return JobFile(clean(path), spec, report.problems(), bool(draft.name), draft.lines)
 
@@ -184,6 +187,10 @@ def _apply(flag: Flag, draft: Draft) -> None:
             raise InvalidRequest(f"{flag.name}: {error.message}", error.hint) from error
     elif option.effect == "noted":
         draft.note(f"{flag.name} has no effect here: {option.reason}.")
+        if option.reason == MAIL:
+            # Slurm's users give --mail-type once for each event.
+            earlier = draft.mail.get(option.names[0]) if option.names[0].endswith("type") else None
+            draft.mail[option.names[0]] = ",".join(filter(None, [earlier, clean(flag.value)]))
         values = flag.value.split(" ", option.values - 1) if flag.value else []
         joint = "=" if flag.name.startswith("--") else " "
         draft.unused.append(joint.join([flag.name, *map(shlex.quote, values)]))

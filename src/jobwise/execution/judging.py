@@ -25,16 +25,17 @@ def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
 
     try:
         verdict = diagnose(task.evidence(steps), Knowledge(library_for(task.spec.env)))
-        cause, reason = verdict.cause, reason_of(verdict)
     except Exception:  # a fault in explaining an outcome must not lose it
         traceback.print_exc()
-        cause, reason = "unknown", None
-    if cause == "ok":  # such as a script in which grep found nothing
-        steps = tuple(
+        return Ended(task.position, steps[0], "unknown", others=steps[1:])
+    if verdict.cause == "ok":  # such as a script in which grep found nothing
+        first, *others = (
             replace(step, trace=_of_a_good_run(step.trace), output=(), context=None)
             for step in steps
         )
-    return Ended(task.position, steps[0], cause, reason, steps[1:])
+        return Ended(task.position, first, others=tuple(others))
+    ended = Ended(task.position, steps[0], verdict.cause, reason_of(verdict), steps[1:])
+    return replace(ended, node=verdict.node if steps[1:] else None, hardware=verdict.hardware)
 
 
 def _of_a_good_run(trace: Trace) -> Trace:

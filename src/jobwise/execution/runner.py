@@ -2,15 +2,18 @@
 
 import contextlib
 import os
+import traceback
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from jobwise.context.inventory import InventoryTaker
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
 from jobwise.execution.stdio.streams import Streams, take_found
 from jobwise.execution.watching.postmortem import examine, is_clean
 from jobwise.model.failure.evidence import Step
+from jobwise.model.failure.trace import Executed
 from jobwise.model.job.task import Task
 from jobwise.model.text import as_text
 from jobwise.system.memory import MemoryScope
@@ -57,6 +60,7 @@ class StepRunner:
         """`owns_memory`: a cgroup in that scope is the job's, and so are its kills and its peak."""
         self._keeper, self._memory, self._owns_memory = keeper, memory, owns_memory
         self._kills = memory.kills()
+        self._inventories = InventoryTaker()
 
     def run(
         self,
@@ -75,6 +79,7 @@ class StepRunner:
         step = self._keeper.run(launch, streams, on_start, on_command_end)
         streams.drain(self._keeper)
         step = expectations.checked(step) if expectations else step
+        step = self._with_inventory(step, shown or launch, task)
         pressure = self._memory.pressure(self._kills) if self._owns_memory else None
         had_kill = pressure and pressure.kills and pressure.scope == "cgroup"
         if is_clean(step) and not (examine_always or had_kill):
@@ -88,3 +93,18 @@ class StepRunner:
         step = examine(step, shown or launch, streams, step.memory_pressure or pressure)
         # This machine's programs and libraries say nothing about those in an image.
         return replace(step, context=None) if task and task.spec.container else step
+
+    def _with_inventory(self, step: Step, launch: Launch, task: Task | None) -> Step:
+        programs = [Executed(launch.argv, launch.cwd, launch.env), *step.trace.executed]
+        if step.trace.executed:
+            step = replace(step, trace=replace(step.trace, executed=()))
+        if not launch.argv or step.started_at is None or (task and task.spec.container):
+            return step
+        script = task.spec.script.text if task and task.spec.script else b""
+        try:
+            return replace(
+                step, inventory=self._inventories.take(programs, script, step.started_at)
+            )
+        except Exception:  # the outcome matters more
+            traceback.print_exc()
+            return step

@@ -30,7 +30,7 @@ _PASSED_ON = {
 _FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the whole foreground group gets
 
 
-def run_alone(launch: Launch, streams: Streams) -> Step:
+def run_alone(launch: Launch, streams: Streams, *, examine_always: bool = False) -> Step:
     """Ctrl-C cancels the step, and other signals go on to it. Closes `streams`.
 
     The caller must have no other children, and no other threads.
@@ -59,7 +59,8 @@ def run_alone(launch: Launch, streams: Streams) -> Step:
     keeper = Keeper(socket.gethostname(), heeded, on_signal)
     outlast_upgrades(keeper)
     try:
-        return StepRunner(keeper, MemoryScope(), owns_memory=True).run(launch, streams)
+        runner = StepRunner(keeper, MemoryScope(), owns_memory=True)
+        return runner.run(launch, streams, examine_always=examine_always)
     finally:
         keeper.close()
         streams.close()

@@ -98,7 +98,8 @@ def _busy(fd: int, cards: Sequence[Gpu], pool: str) -> set[str]:
         span = _range(card)
         own = span[_number(pool, _POOL_BITS)]
         if (
-            _is_locked(fd, span.start, own)
+            nvml.fault_of(card)
+            or _is_locked(fd, span.start, own)
             or _is_locked(fd, own + 1, span.stop)
             or _has_outsider(card, pool, in_our_use=_is_locked(fd, own, own + 1))
         ):

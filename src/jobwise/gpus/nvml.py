@@ -105,3 +105,19 @@ def devices() -> list[Device | None]:
 def device_of(card: Gpu) -> Device | None:
     handle = _ask("GetHandleByUUID", card.uuid) if card.uuid else None
     return None if handle is None else Device(handle)
+
+
+def fault_of(card: Gpu) -> str | None:
+    """What is wrong with a card that the driver could reach when it was offered."""
+    if not card.uuid or (binding := _session().binding) is None:
+        return None
+    faults = {
+        binding.NVML_ERROR_GPU_IS_LOST: "it has fallen off the bus",
+        binding.NVML_ERROR_RESET_REQUIRED: "it needs a reset",
+        binding.NVML_ERROR_UNKNOWN: "the driver cannot reach it",
+    }
+    try:
+        binding.nvmlDeviceGetMemoryInfo(binding.nvmlDeviceGetHandleByUUID(card.uuid))
+    except binding.NVMLError as error:
+        return faults.get(error.value)
+    return None

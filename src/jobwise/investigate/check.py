@@ -5,11 +5,13 @@ import re
 from collections.abc import Collection, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from jobwise.context.command import find_command, interpreter_of
 from jobwise.context.libraries import resolve_libraries
 from jobwise.dialects import patterns
 from jobwise.dialects.description import Allocation, Host, describe, script_dialects
+from jobwise.dialects.options import MAIL
 from jobwise.dialects.runtime import TaskStart, is_shell_script, output_patterns, prepare
 from jobwise.dialects.source import Problems
 from jobwise.execution.setup.job_files import read_piece
@@ -19,6 +21,7 @@ from jobwise.model.job.context import Context
 from jobwise.model.job.jobfile import DIALECTS, JobFile, Severity
 from jobwise.model.job.spec import DISCARD, JobSpec
 from jobwise.model.text import as_text
+from jobwise.notify.settings import ME, can_mail, load_settings
 from jobwise.transport.calls import FileData, ReadFile
 
 CHECKED_TASKS = 50  # the first ones, and the last
@@ -43,8 +46,25 @@ def this_shell() -> Context:
     return Context(os.uname().nodename, os.getcwdb(), dict(os.environb), user=user)
 
 
+def _with_mail(file: JobFile) -> JobFile:
+    """A file may be somebody else's, so its owner is told if the mail goes to another address."""
+    about_mail = [one for one in file.problems if MAIL in one.message]
+    shell = file.spec.submitter
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in shell.env.items()}
+    if not (about_mail and can_mail(env)):
+        return file
+    problems = [one for one in file.problems if one not in about_mail]
+    for to in (one.to for one in file.spec.notify if one.by_directive):
+        is_own = to in (ME, load_settings(env).to) or to.partition("@")[0] == shell.user
+        message = f"Mail about the job, with lines of its output, goes to {to}."
+        severity: Severity = "note" if is_own else "warning"
+        problems.append(replace(about_mail[-1], severity=severity, message=message))
+    return replace(file, problems=tuple(problems))
+
+
 def check(file: JobFile) -> JobFile:
     """`file`, with the problems that this machine's files show added to its own."""
+    file = _with_mail(file)
     spec = file.spec
     if spec.condor and (file.errors or not spec.condor.batches):
         return file  # its tasks cannot be expanded

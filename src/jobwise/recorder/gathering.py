@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from jobwise.model.failure.trace import ProcessEnd, Snapshot, Trace, Untraced
+from jobwise.model.failure.trace import Executed, ProcessEnd, Snapshot, Trace, Untraced
 from jobwise.recorder import messages
 from jobwise.recorder.messages import News
 
@@ -56,6 +56,7 @@ class Gathering:
         self.failed = _Ends[ProcessEnd](128, 32)
         self.worded = _Ends[ProcessEnd](32, 32)  # these hold text, so there are fewer
         self.files: deque[str] = deque(maxlen=MAX_FILES)
+        self.executed: list[Executed] = []
         self.finished = _Ends[ProcessEnd](256, 32)
         self.untraced = _Ends[Untraced](12, 4)
         self.rounds: dict[int, list[_Slot]] = {}
@@ -70,6 +71,8 @@ class Gathering:
                 self.worded.add(end)
         elif isinstance(news, messages.Wrote):
             self.files += [path for path in news.paths if path not in self.files]
+        elif isinstance(news, messages.Ran):
+            self.executed.append(news.program)
         elif isinstance(news, messages.Released):
             self.untraced.add(news.note)
         elif isinstance(news, messages.Resumed):
@@ -103,4 +106,5 @@ class Gathering:
             untraced=tuple(self.untraced.items()),
             stopped=tuple(slot.snapshot for slot in self.stopped.items()),
             files=tuple(self.files),
+            executed=tuple(self.executed),
         )

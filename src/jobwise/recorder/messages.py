@@ -10,7 +10,7 @@ import signal
 import socket
 
 from jobwise.model.base import Value
-from jobwise.model.failure.trace import ProcessEnd, Snapshot, Untraced
+from jobwise.model.failure.trace import Executed, ProcessEnd, Snapshot, Untraced
 from jobwise.transport.framing import Channel, frame
 
 NEWS_POSTED, COMMANDS_SENT = 0, 1
@@ -66,6 +66,10 @@ class Wrote(Value, frozen=True, tag=True):
     paths: tuple[str, ...]
 
 
+class Ran(Value, frozen=True, tag=True):
+    program: Executed
+
+
 class Released(Value, frozen=True, tag=True):
     note: Untraced
 
@@ -77,7 +81,7 @@ class Resumed(Value, frozen=True, tag=True):
 
 
 Command = Configure | Sample | Close
-News = Captured | Completed | Sampled | ProcessEnded | Wrote | Released | Resumed
+News = Captured | Completed | Sampled | ProcessEnded | Wrote | Ran | Released | Resumed
 
 
 class Link:

@@ -34,6 +34,23 @@ def explanation_page(diagnosis: Diagnosis, evidence: Evidence | GroupedEvidence)
         found = ((x, examples.get(x.jobs[:1]) or by_job.get(x.job)) for x in diagnosis.groups)
         tasks = [(group, task) for group, task in found if task]
 
+    return page_from(
+        "html_page.jinja",
+        charts=html_charts.charts,
+        facts=_facts,
+        last_lines=_last_lines,
+        merged_tree=merged_tree,
+        plot=html_charts,
+        stack_rows=stack_rows,
+        usage_text=usage_text,
+        diagnosis=diagnosis,
+        tone=_TONES.get(diagnosis.cause, "bad"),
+        array=evidence if isinstance(evidence, GroupedEvidence) else None,
+        tasks=tasks,
+    )
+
+
+def page_from(template: str, **values: object) -> str:
     def as_text(value: object) -> object:
         return value if isinstance(value, Markup) else printable(str(value))
 
@@ -44,24 +61,10 @@ def explanation_page(diagnosis: Diagnosis, evidence: Evidence | GroupedEvidence)
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
-        charts=html_charts.charts,
-        facts=_facts,
-        last_lines=_last_lines,
-        merged_tree=merged_tree,
-        plot=html_charts,
-        stack_rows=stack_rows,
-        usage_text=usage_text,
-    )
     files = resources.files(__package__)
-    return environment.from_string(files.joinpath("html_page.jinja").read_text("utf-8")).render(
-        style=Markup(files.joinpath("html_page.css").read_text("utf-8")),
-        diagnosis=diagnosis,
-        tone=_TONES.get(diagnosis.cause, "bad"),
-        array=evidence if isinstance(evidence, GroupedEvidence) else None,
-        tasks=tasks,
-        version=jobwise_version(),
-    )
+    style = Markup(files.joinpath("html_page.css").read_text("utf-8"))
+    page = environment.from_string(files.joinpath(template).read_text("utf-8"))
+    return page.render(values, style=style, version=jobwise_version())
 
 
 def _facts(task: Evidence) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 import msgspec
 
 from jobwise.model.failure.causes import CRASHES
+from jobwise.model.failure.outcomes import card_on
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.status import AttemptStatus, JobStatus, NodeStatus
 from jobwise.model.text import counted, first_few, one_line
@@ -95,7 +96,13 @@ def node_table(nodes: Sequence[NodeStatus]) -> str:
         cpus, gpus = f"{node.free_cpus} of {node.cpus}", f"{node.free_gpus:g} of {node.gpus}"
         figures = cpus, gpus if node.gpus else "", format_size(node.memory_bytes)
         rows.append((one_line(node.name), node.state, *figures, " ".join(node.jobs)))
-    return table(rows)
+    reasons = [f"{node.name} is {node.state}: {node.reason}" for node in nodes if node.reason]
+    reasons += [
+        f"{card_on(node.name, card)} is out of use: {reason}"
+        for node in nodes
+        for card, reason in node.drained_gpus.items()
+    ]
+    return "\n".join([table(rows), *([""] if reasons else []), *map(one_line, reasons)])
 
 
 def asked_text(job: Resources) -> str:

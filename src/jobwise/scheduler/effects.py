@@ -18,6 +18,7 @@ class Effects:
     unstarted: list[tuple[int, int, int]] = field(default_factory=list)  # job, position, lease
     notices: list[Notice] = field(default_factory=list)
     charges: list[Charge] = field(default_factory=list)
+    faults: list[tuple[int, str, str]] = field(default_factory=list)  # who found it, device, reason
     # By lease and node.
     assign: dict[tuple[int, str], Lease] = field(default_factory=dict)
     amend: dict[tuple[int, str], Lease] = field(default_factory=dict)

@@ -88,7 +88,7 @@ def _run_again(job: Job, entry: Ended, lease: Lease, ruling: Ruling, most_memory
     if ruling in (_CONTINUE, REQUEUE_ON_REQUEST):
         retry.excused[position] = retry.excused.get(position, 0) + 1
     job.notify("requeued", task, at, ruling.reason, entry.ending)
-    memory = lease.shares[0].memory if lease.shares else None
+    memory = lease.shares[0].memory if lease.shares else lease.memory or job.resources.memory
     if entry.ending.cause == "out-of-memory" and retry.memory_factor and memory:
         raised = round(memory * retry.memory_factor)
         retry.raised_memory[position] = max(memory, min(raised, most_memory))

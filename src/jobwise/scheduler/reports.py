@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 from jobwise.model.pool.journal import Ended, Entry, Listening, Progress, Returned, Started
 from jobwise.model.pool.queue import Charge, Job, Lease, Share
 from jobwise.model.pool.settings import NodeOffer
+from jobwise.model.units import MAX_SIZE
 from jobwise.scheduler import lifecycle, sites
 from jobwise.scheduler.dependencies import Dependants
+from jobwise.scheduler.placing import avoidance
 from jobwise.scheduler.policy.limits import Amounts
 from jobwise.scheduler.state import State
 
@@ -162,7 +164,12 @@ class Reports(State):
         lease.tasks.remove(entry.position)
         lease.ran += 1
         lease.seconds += ended - at
-        lifecycle.end(job, entry, lease, self.cluster.survey.most_memory)
+        if job.streaks or (entry.cause != "ok" and (lease.has_rivals or lease.site)):
+            faulty = avoidance.note_end(job, entry, lease, self.leases.of(job.id), now)
+            self._effects.faults += [(job.owner.uid, *each) for each in faulty if not lease.site]
+        lifecycle.end(
+            job, entry, lease, MAX_SIZE if lease.site else self.cluster.survey.most_memory
+        )
         # Of several nodes, one that comes back cannot speak for the others.
         if is_news and entry.state == "lost" and len(lease.shares) == 1:
             job.lost.unstarted[entry.position] = lease.id

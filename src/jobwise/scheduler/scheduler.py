@@ -11,6 +11,7 @@ Invariants, which the property tests check after every event:
 
 import math
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Literal
 
 from msgspec import UNSET, UnsetType
@@ -25,7 +26,7 @@ from jobwise.model.pool.sites import Site
 from jobwise.model.units import MAX_DURATION
 from jobwise.scheduler import lifecycle, sites
 from jobwise.scheduler.effects import Effects
-from jobwise.scheduler.placing import backfill
+from jobwise.scheduler.placing import avoidance, backfill
 from jobwise.scheduler.placing.cluster import PilotKind
 from jobwise.scheduler.policy import limits
 from jobwise.scheduler.reports import Reports
@@ -154,6 +155,7 @@ class Scheduler(Reports):
 
     def rerun(self, job: Job, span: range, now: float) -> int:
         count = lifecycle.rerun(job, span, now)
+        avoidance.start_afresh(job, now)
         self._dependants.add(job)
         self._changed(job, now)
         return count
@@ -213,6 +215,10 @@ class Scheduler(Reports):
                 self.leases.recall(lease)
         self._changed(job, now)
 
+    def told(self, job: Job, event: str) -> None:
+        job.untold = tuple(one for one in job.untold if one != event)
+        self._changed(job, self.now)
+
     # What a job's own expressions come to.
 
     def matched(self, job: Job, preferences: Mapping[str, float]) -> None:
@@ -234,13 +240,18 @@ class Scheduler(Reports):
                 self.leases.recall(lease)
             self._changed(job, now)
 
-    def hand_over(self, job: Job, site: Site, now: float) -> Lease:
+    def hand_over(self, job: Job, site: Site, now: float) -> None:
         """Promise all its pending tasks to that site, which sees to what they wait for."""
-        self.leases.last += 1
-        runs = job.move(job.everything, "pending", "leased")
-        tasks = [task for run in runs for task in run]
-        lease = Lease(self.leases.last, job.id, (), tasks, rerun=job.reruns > 0, site=site)
-        self.leases.track(lease)
-        self.leases.save(lease)
+        by_memory: dict[int | None, list[int]] = {}
+        for task in chain(*job.move(job.everything, "pending", "leased")):
+            by_memory.setdefault(job.retry.raised_memory.get(task), []).append(task)
+        for memory, tasks in by_memory.items():
+            self.leases.last += 1
+            retried = {
+                task: job.retry.failures[task] for task in tasks if task in job.retry.failures
+            }
+            lease = Lease(self.leases.last, job.id, (), tasks, retried, job.reruns > 0)
+            lease.site, lease.memory = site, memory
+            self.leases.track(lease)
+            self.leases.save(lease)
         self._changed(job, now)
-        return lease

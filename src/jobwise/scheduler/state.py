@@ -1,6 +1,6 @@
 """What the scheduler knows, and the indexes that are kept in step with it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
@@ -13,6 +13,7 @@ from jobwise.model.ranges import runs_of
 from jobwise.scheduler import lifecycle
 from jobwise.scheduler.effects import Effects
 from jobwise.scheduler.leases import Leases
+from jobwise.scheduler.placing import avoidance
 from jobwise.scheduler.placing.cluster import Cluster
 from jobwise.scheduler.placing.estimates import Ends, Estimates
 from jobwise.scheduler.placing.placement import Claim, Preferences
@@ -55,6 +56,17 @@ class State:
     def preferences(self, job: Job) -> Preferences:
         return self._preferences.get(job.id)
 
+    def avoided(self, job: Job, wanted: Resources, now: float) -> frozenset[str]:
+        """The nodes and cards that the job keeps off, as far as it fits without them."""
+        avoided: frozenset[str] = frozenset()
+        if job.streaks or job.retry.failed_on:
+            survey, preferences = self.cluster.survey, self.preferences(job)
+            suspects = avoidance.suspects(job, self.leases.of(job.id), now)
+            for device in (*suspects, *avoidance.tried_by_all(job, now)):
+                if survey.fits_without(job, wanted, preferences, avoided | {device}):
+                    avoided |= {device}
+        return avoided
+
     def needs(self, job: Job, wanted: Resources) -> Amounts:
         """What it would hold in an empty pool."""
         claims = self.cluster.survey.plan_when_empty(job, wanted, self.preferences(job))
@@ -73,20 +85,28 @@ class State:
             size = min(size, len(job.tasks["pending"]) // lanes)
         first = next(job.startable())
         memory = job.retry.raised_memory.get(first)
-        alike = takewhile(lambda task: job.retry.raised_memory.get(task) == memory, job.startable())
-        tasks = list(islice(alike, max(size, 1)))
+        alike: Iterator[int] = takewhile(
+            lambda task: job.retry.raised_memory.get(task) == memory, job.startable()
+        )
+        shares = tuple(map(self.cluster.share, claims))
+        has_rivals = len(self.cluster.survey.offers) > 1 or bool(claims[0].cards)
+        if has_rivals and (failed_on := job.retry.failed_on):  # those are left for another device
+            here = set(avoidance.devices_of(shares)[len(self.cluster.survey.offers) == 1 :])
+            alike = (task for task in alike if here.isdisjoint(failed_on.get(task, ())))
+        tasks = list(islice(alike, max(size, 1))) or [first]
         for run in runs_of(tasks):
             job.move(run, "pending", "leased")
         self.leases.last += 1
         lease = Lease(
             self.leases.last,
             job.id,
-            tuple(map(self.cluster.share, claims)),
+            shares,
             tasks,
             retried={
                 task: job.retry.failures[task] for task in tasks if task in job.retry.failures
             },
             rerun=job.reruns > 0,
+            has_rivals=has_rivals,
             tallies={task: replace(job.condor.tally_of(task)) for task in tasks}
             if job.condor.has_policy
             else {},

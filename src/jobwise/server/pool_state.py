@@ -180,7 +180,7 @@ class PoolState:
         return (f"There is no queue {job.queue}, so it goes to {used}. The pool has {known}.",)
 
     def expect_end(self, job: int, spec: JobSpec) -> None:
-        if spec.on_end:
+        if spec.on_end or spec.notify:
             self.to_announce.add(job)
             self.store.add_announcement(job)
 

@@ -241,6 +241,7 @@ class Server:
                 self._reload(0)
             else:
                 self._nodes.send(orders)
+                self._nodes.drain_faulty(effects.faults)
                 return effects
 
     def _reload(self, pause: float) -> None:

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import ClassVar, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.signatures.library import built_in
 from jobwise.dialects.description import describe
@@ -175,6 +177,15 @@ class Adapter(ABC):
     def submission(self, request: Request) -> tuple[list[str], bytes]:
         """The submit command, and its input. The site must never start the job twice."""
 
+    def excluding(self, request: Request, nodes: Sequence[str], has_others: bool) -> Request:
+        """The request, kept off these nodes. With no others, the job would wait for ever."""
+        exclusion = describe(self.dialect).exclusion
+        words = (*request.site.flags, *request.spec.site.directives)
+        names_hosts = any(re.search(r"\b(?:h|hostname|hname)!?=", word) for word in words)
+        if names_hosts or not (exclusion and has_others):
+            return request
+        return with_flags(request, exclusion(nodes))
+
     @abstractmethod
     def receipt_in(self, answer: str) -> str | None:
         """The site's id for a job, from what the submit command printed."""
@@ -233,6 +244,10 @@ class Adapter(ABC):
 def adapter_of(dialect: Dialect) -> type[Adapter]:
     found: type[Adapter] = import_module(f"jobwise.sites.adapters.{dialect}").ADAPTER
     return found
+
+
+def with_flags(request: Request, flags: Sequence[str]) -> Request:
+    return request._replace(site=replace(request.site, flags=(*request.site.flags, *flags)))
 
 
 def own_name() -> str:

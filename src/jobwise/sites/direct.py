@@ -124,6 +124,10 @@ def _handed_over(submission: SiteSubmission) -> Follower | SiteUpdate:
             if not receipt and unwanted.issuperset(submission.tasks):
                 folder.write(REFUSED, "")
                 return all_back
+            if not receipt and submission.excluded:
+                request = adapter.excluding(
+                    request, submission.excluded, submission.has_other_nodes
+                )
             receipt = receipt or submit(adapter, request)
         except (Refused, InvalidRequest) as error:
             said = " ".join(
@@ -158,6 +162,7 @@ def _new_order(submission: SiteSubmission) -> Order:
         submission.items,
         submission.rerun,
         adapter.carries_files(spec, site),
+        submission.retried,
     )
     private_folder(submission.folder)
     if describe(site.dialect).has_srun:

@@ -56,6 +56,7 @@ class Order(Value, frozen=True):
     items: dict[int, bytes] = {}
     rerun: bool = False
     carried: bool = False  # by HTCondor's file transfer, as the node may not see this folder
+    retried: dict[int, int] = {}  # by position, the attempts so far
 
     @property
     def is_native(self) -> bool:

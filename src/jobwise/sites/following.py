@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from jobwise.execution.judging import judged
+from jobwise.execution.judging import concluded, judged
 from jobwise.execution.setup.scratch import remove_scratch
 from jobwise.execution.stdio.streams import Streams, Written
 from jobwise.model.base import Value
@@ -291,13 +291,17 @@ class Follower:
         steps = outcomes.with_verdict(
             (*steps, *condensed(late)), report, self.adapter.title, self._label(slot)
         )
-        head = replace(steps[0], outputs=claim.outputs)
+        spec = self._order.spec
+        memory = spec.resources.memory if self._order.retried else None  # it may have been raised
+        head = replace(
+            steps[0], outputs=claim.outputs, memory_limit=memory or steps[0].memory_limit
+        )
         if is_cancelled and head.stop and head.stop.reason == "cancelled":
             head = replace(
                 head, stop=replace(head.stop, detail=self.submission.cancelled[position])
             )
         steps = tuple(with_cores_in(self._folder.path, s) for s in (head, *steps[1:]))
-        return judged(self._task(position), steps)
+        return judged(self._task(position), concluded(spec, steps))
 
     def _unstarted(self, position: int, slot: int, report: SiteReport | None) -> Ended:
         """The site is done with a task that our wrapper never claimed."""

@@ -37,7 +37,8 @@ def plan_task(order: Order, task: Task, given: Env, work: bytes, port: int | Non
         stand_ins=not describe(order.dialect).has_srun and len(hosts) == 1,
     )
     planner = Planner(spec, order.job, placement)
-    return planner.plan(task, 1 + order.rerun, work, {}, shares_files=not order.carried)
+    attempt = 1 + order.rerun + order.retried.get(task.position, 0)
+    return planner.plan(task, attempt, work, {}, shares_files=not order.carried)
 
 
 def carried_task(order: Order, position: int) -> JobSpec:

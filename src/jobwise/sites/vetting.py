@@ -16,11 +16,6 @@ from jobwise.sites.adapter import Adapter, adapter_of
 def vet(spec: JobSpec, site: Site) -> list[str]:
     """Checks a job for a site without asking it. Raises `InvalidRequest`, or gives warnings."""
     adapter = installed(site, spec.submitter.env)
-    if spec.retries or spec.requeue_at_limit:
-        raise InvalidRequest(
-            f"{adapter.title} is not asked for retries: it could then run a job twice.",
-            "Run failed tasks again with `jobwise rerun`, or use pilots.",
-        )
     warnings = adapter.vet(spec, site)
     _check_dependencies(spec, adapter)
     if spec.script and spec.dialect and spec.dialect != site.dialect:

@@ -171,13 +171,15 @@ class Reviewed(CallMessage, frozen=True):
 
 
 class Announce(CallMessage, frozen=True):
-    """Run the command that the job's owner gave for its end."""
+    """Tell of an event and, at the job's end, run the command that its owner gave for that."""
 
     spec: JobSpec
     job: int
     state: str
     home: str
     spool: str  # where the clerk notes that it has run
+    event: str = "end"
+    has_failed: bool = False
 
 
 # Whether to ask the site's scheduler. "if needed": where the jobs' own files leave a doubt.
@@ -201,6 +203,10 @@ class SiteSubmission(Value, frozen=True):
     # Tasks to end, or to take back if they have not started.
     cancelled: dict[int, str | None] = {}  # with what completes "It was cancelled ..."
     withdrawn: tuple[int, ...] = ()  # only to take back: one that has started goes on
+    # For retries, and only until there is a receipt.
+    retried: dict[int, int] = {}  # by position, the attempts so far
+    excluded: tuple[str, ...] = ()  # the nodes on which they failed
+    has_other_nodes: bool = False  # the job has been seen to run on some
 
 
 class SiteUpdate(Value, frozen=True):

@@ -4,6 +4,8 @@ Any of them may be lost. When a worker connects it says `Hello` and reports its 
 the server sends again whatever has not taken effect.
 """
 
+from msgspec.structs import replace
+
 from jobwise.model.base import Value
 from jobwise.model.job.spec import JobSpec
 from jobwise.model.pool.journal import Entry
@@ -17,10 +19,34 @@ class OrderMessage(Value, frozen=True, tag=True):
     pass
 
 
+class Drain(OrderMessage, frozen=True):
+    """With `draining` false, the node and all its cards go back to work."""
+
+    draining: bool = True
+    then_leave: bool = False
+    reason: str | None = None
+    card: str | None = None  # only this one is taken out of use
+
+
 class Condition(OrderMessage, frozen=True):
     draining: bool = False
     leaving: bool = False  # so cancel the jobs that it still has
     foreign_cards: frozenset[str] = frozenset()
+    reason: str | None = None  # for draining
+    drained_cards: dict[str, str] = {}  # each with its reason
+    lost_cards: dict[str, str] = {}  # likewise, by the driver's word
+
+    def after(self, order: Drain) -> "Condition":
+        if order.card is not None:
+            reason = order.reason or "drained"
+            return replace(self, drained_cards=self.drained_cards | {order.card: reason})
+        return replace(
+            self,
+            draining=order.draining,
+            leaving=order.then_leave,
+            reason=order.reason if order.draining else None,
+            drained_cards=self.drained_cards if order.draining else {},
+        )
 
 
 class Hello(OrderMessage, frozen=True):
@@ -75,11 +101,6 @@ class Settled(OrderMessage, frozen=True):
 
 class Rejoin(OrderMessage, frozen=True):
     """The server has lost track: say `Hello` again."""
-
-
-class Drain(OrderMessage, frozen=True):
-    draining: bool = True
-    then_leave: bool = False
 
 
 class Leave(OrderMessage, frozen=True):

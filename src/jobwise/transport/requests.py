@@ -182,6 +182,7 @@ class Explain(Message, frozen=True):
     id: JobId | None  # None: the latest job that failed
     sample: bool = True  # take the stacks of a running job
     attempt: int | None = None  # None: the latest
+    for_comparison: bool = False
 
 
 class Explained(Message, frozen=True):

@@ -25,6 +25,7 @@ from jobwise.execution.stdio.streams import FileStreams, Streams
 from jobwise.execution.stdio.terminal import TerminalStreams
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.failure.evidence import Step, Stop
+from jobwise.model.job.inventory import Software
 from jobwise.model.job.spec import DISCARD
 from jobwise.model.job.task import Task
 from jobwise.model.pool.journal import Ended, Entry, Listening, Progress, Returned, Started
@@ -212,7 +213,8 @@ class Attempts:
             step = replace(step, refused_hosts=tuple(head.refused_hosts))
         if self._spec is not self._order.assignment.spec:
             step = replace(step, time_limit=self._spec.resources.time_limit)
-        ended = judged(task, concluded(self._spec, (step, *others)))
+        others = tuple(replace(other, inventory=None) for other in others)
+        ended = judged(task, concluded(self._spec, (_stored_once(step, task), *others)))
         if (tally := self._lease.tallies.get(task.position)) is None:
             return ended
         return with_ruling(self._keeper, task, ended, tally, self._lease.submitted_at)
@@ -321,6 +323,23 @@ class Attempts:
         if (memory := self._keeper.peak_memory()) > 1.05 * self._reported_memory:
             self._reported_memory = memory
             self._write(Progress(self._position, memory))
+
+
+# By job: the software that this keeper last reported, and with which task.
+_reported: dict[int, tuple[Software, int]] = {}
+
+
+def _stored_once(step: Step, task: Task) -> Step:
+    if not (task.spec.array and step.inventory and (software := step.inventory.software)):
+        return step
+    known, position = _reported.get(task.job, (None, 0))
+    if known == software and position != task.position:
+        return replace(
+            step, inventory=replace(step.inventory, software=None, software_as_of=position)
+        )
+    _reported.clear()
+    _reported[task.job] = software, task.position
+    return step
 
 
 def _has_succeeded(step: Step) -> bool:

@@ -24,6 +24,7 @@ from jobwise.system.files import private_folder, write_private
 from jobwise.system.users import is_other
 from jobwise.transport.discovery import make_runtime
 from jobwise.transport.framing import FrameReader, frame
+from jobwise.transport.orders import Condition
 
 FULL_DISK_PAUSE = 1.0
 _SUFFIX = ".journal"
@@ -72,15 +73,24 @@ class NodeFolder:
         if not self.is_there:
             write_private(self._name, self._id.encode())
 
-    @property
-    def is_draining(self) -> bool:
-        return os.path.exists(f"{self.path}/draining")
+    def drains(self) -> Condition:
+        try:
+            return msgspec.json.decode(Path(self.path, "draining").read_bytes(), type=Condition)
+        except msgspec.MsgspecError:
+            return Condition(draining=True)
+        except OSError:
+            return Condition()
 
-    def set_draining(self, draining: bool) -> None:
-        """Notes on disk that the node drains, so that the next worker takes no jobs either."""
-        marker = Path(self.path, "draining")
+    def keep_drains(self, condition: Condition) -> None:
+        """Notes on disk what is drained, so that the next worker gives it no jobs either."""
+        kept = Condition(
+            condition.draining, reason=condition.reason, drained_cards=condition.drained_cards
+        )
         with contextlib.suppress(OSError):
-            marker.touch() if draining else marker.unlink()
+            if kept == Condition():
+                os.unlink(f"{self.path}/draining")
+            elif kept != self.drains():
+                write_private(f"{self.path}/draining", msgspec.json.encode(kept))
 
     def journal(self, lease: int) -> str:
         return f"{self.path}/{lease}{_SUFFIX}"

@@ -82,7 +82,9 @@ class LeaseRunner:
                 self._position = position = self._waiting.popleft()
                 outcome = attempts.run(position)
                 self._position = None
-                if isinstance(outcome, Returned):
+                if isinstance(outcome, Returned) or (
+                    lease.has_rivals and outcome.state == "failed"
+                ):
                     self._return_waiting()
                 if not self._waiting:  # before anyone hears that the job is over
                     attempts.clean_up()

@@ -35,7 +35,7 @@ from jobwise.worker.slots import Slots
 
 JOIN_PATIENCE = 15.0
 LOCK_PATIENCE = 1.0  # whoever looks whether the lock is taken holds it for an instant
-CARD_CHECK_INTERVAL = 2.0
+CARD_CHECK_INTERVAL, IDLE_CARD_CHECK = 2.0, 60.0
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Worker:
         self._offer: NodeOffer = settings.offer
         self._poller = zmq.Poller()
         self._slots = Slots(self._offer, site, folder, self._poller, link.send)
-        self._condition = Condition(draining=folder.is_draining)
+        self._condition = folder.drains()
         self._callers: dict[int, KeeperHandle] = {}  # by ticket
         self._has_joined = False
         self._farewell: str | None = None
@@ -116,7 +116,7 @@ class Worker:
             shares if self._link.connected else any(shares.values())
         ):
             self._link.send(orders.Goodbye())
-            self._folder.set_draining(False)
+            self._folder.keep_drains(Condition())
             self._farewell = "It was stopped."
 
     def _obey(self, message: FromServer | BadMessage | Event) -> None:  # noqa: C901
@@ -174,12 +174,12 @@ class Worker:
         slots.report_everything()
 
     def _drain(self, order: orders.Drain) -> None:
-        self._folder.set_draining(order.draining)
+        self._folder.keep_drains(self._condition.after(order))
         if order.then_leave:  # also where the server is out of reach, or has given a job up
             site = self._settings.pilot_of
             how = f"its allocation at {site} was ended" if site else "its worker was stopped"
             self._slots.cancel_all(Stop("cancelled", time.time(), f"when {how}"))
-        self._announce(replace(self._condition, draining=order.draining, leaving=order.then_leave))
+        self._announce(self._condition.after(order))
 
     def _announce(self, condition: Condition) -> None:
         if condition != self._condition:
@@ -231,21 +231,25 @@ class Worker:
                 return
             self._slots.restore()
             installation.keep_copy()
-            self._folder.set_draining(self._condition.draining)
+            self._folder.keep_drains(self._condition)
             if self._control:
                 self._control.restore()
         except (OSError, PoolUnavailable) as error:
             log.warning("Cannot restore the folder %s: %s", self._folder.path, error)
 
     def _check_cards(self) -> None:
-        """Only while one is known to be taken: a keeper looks anyway before it uses a card."""
+        """Seldom, unless one is known to be taken: a keeper looks anyway before it uses a card."""
         from jobwise.gpus.claims import busy_cards
 
         self._set_foreign_cards(frozenset(busy_cards(self._offer.gpus, self._settings.pool)))
 
     def _set_foreign_cards(self, cards: frozenset[str]) -> None:
-        self._announce(replace(self._condition, foreign_cards=cards))
-        self._check_cards_at = time.monotonic() + CARD_CHECK_INTERVAL if cards else math.inf
+        taken = (card for card in self._offer.gpus if card.id in cards)
+        lost = {card.id: fault for card in taken if (fault := nvml.fault_of(card))}
+        self._announce(replace(self._condition, foreign_cards=cards, lost_cards=lost))
+        self._check_cards_at = time.monotonic() + (
+            CARD_CHECK_INTERVAL if cards else IDLE_CARD_CHECK
+        )
 
 
 def own_address(invitation: Invitation) -> str | None:
@@ -274,7 +278,7 @@ def serve(
     if not lock.hold():
         raise PoolUnavailable(f"A worker named {name} is already running on this machine.")
     if not settings.is_own:  # whoever starts it wants it to work
-        folder.set_draining(False)
+        folder.keep_drains(Condition())
     if invitation:
         endpoint = tcp_endpoint(invitation.host, invitation.port)
         files = settings.home if settings.pilot_of else Home(f"{settings.home.path}/nodes/{pool}")

@@ -85,7 +85,7 @@ def _record_alone(launch: "Launch", place: str, *, always: bool) -> int:
 
     # A scheduler's SIGTERM may reach us just after it has ended the job: keep the record first.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    step = run_alone(launch, OwnStreams())
+    step = run_alone(launch, OwnStreams(), examine_always=always)  # `diff` wants good runs too
     evidence = _evidence(launch, place, step)
     diagnosis = None if is_clean(step) else explanation(evidence)
     cancelled = step.stop is not None

@@ -1,5 +1,6 @@
 """`jobwise why`."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -7,7 +8,7 @@ import tempfile
 import click
 
 from jobwise.cli.targets import load_evidence, name_option, open_pool, period_from, period_options
-from jobwise.cli.terminal import json_option, print_json, say, use_color, width_of
+from jobwise.cli.terminal import json_option, print_json, say, use_color, width_of, write_page
 from jobwise.client.choice import Choice
 from jobwise.investigate.explain import explanation
 from jobwise.investigate.logs.loading import load_knowledge
@@ -34,6 +35,13 @@ from jobwise.render.explanation import explanation_json, explanation_text
 @click.option("--program", metavar="PATH", help="For a core file: the program, if it has moved.")
 @click.option("--html", "page", metavar="FILE", help="Also write it as one self-contained page.")
 @click.option("--bundle", metavar="FILE.zip", help="Also write what a support list would ask for.")
+@click.option(
+    "--notify",
+    "recipients",
+    multiple=True,
+    metavar="TO",
+    help="Also mail it, or post it to a webhook.",
+)
 @json_option
 def command(
     targets: tuple[str, ...],
@@ -47,6 +55,7 @@ def command(
     program: str | None,
     page: str | None,
     bundle: str | None,
+    recipients: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Say why a job failed, is waiting, or what it is doing now.
@@ -66,6 +75,7 @@ def command(
       jobwise why bad.log --baseline good.log
       jobwise why 12 --bundle job12.zip
     """
+    gc.set_threshold(100_000)  # many logs make many small objects, and next to no cycles
     if "-" in targets and os.isatty(0):
         _take_pasted_text()
     knowledge = load_knowledge(baselines)
@@ -93,8 +103,12 @@ def command(
     if page is not None:
         from jobwise.render.html import explanation_page
 
-        _write_page(page, explanation_page(diagnosis, evidence))
-        say(f"Wrote {page}.")
+        write_page(page, explanation_page(diagnosis, evidence))
+    if recipients:
+        from jobwise.notify.sending import send
+
+        for recipient in recipients:
+            send(recipient, explanation_text(diagnosis), os.environ)
     if bundle is not None:
         from jobwise.investigate.bundle.archive import write_bundle
 
@@ -109,15 +123,3 @@ def _take_pasted_text() -> None:
         file.write(sys.stdin.buffer.read())
         file.seek(0)
         os.dup2(file.fileno(), 0)
-
-
-def _write_page(path: str, html: str) -> None:
-    try:
-        if os.path.isfile(path):
-            with open(path, "rb") as old:
-                if old.read(14).lower() not in (b"", b"<!doctype html"):
-                    raise InvalidRequest(f"{path} exists and is not a page.", "Name another file.")
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(html.encode(errors="backslashreplace"))
-    except OSError as error:
-        raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from error

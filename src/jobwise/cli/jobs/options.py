@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_args
 
 import click
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ from jobwise.client.preflight import preflight
 from jobwise.context.command import find_command
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.grids import parse_axis, repeated
-from jobwise.model.job.spec import JobSpec
+from jobwise.model.job.spec import Event, JobSpec
 from jobwise.system import procfs
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -107,6 +107,18 @@ _OPTIONS = [
     ),
     click.option("--hold", is_flag=True, help="Do not start it until `jobwise release`."),
     click.option("--on-end", metavar="COMMAND", help="Run this when it ends, with why on stdin."),
+    click.option(
+        "--notify",
+        multiple=True,
+        metavar="TO",
+        help="Send why to a mail address, a webhook or `me`.",
+    ),
+    click.option(
+        "--notify-on",
+        multiple=True,
+        type=click.Choice(get_args(Event)),
+        help="When. [default: end]",
+    ),
     click.option("--on", metavar="SITE", help="Hand it to a cluster's scheduler, such as slurm."),
     click.option(
         "--site-flags", metavar="WORDS", help="More flags for that site's submit command."

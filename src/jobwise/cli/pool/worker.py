@@ -1,5 +1,6 @@
 """`jobwise worker`."""
 
+import os
 from collections.abc import Callable
 from typing import TextIO, TypeVar
 
@@ -8,7 +9,10 @@ import click
 from jobwise.cli.targets import open_pool
 from jobwise.cli.terminal import pid_file_option, say
 from jobwise.client import workers
+from jobwise.model.failure.outcomes import card_on
 from jobwise.model.job.validation import MAX_CPUS
+from jobwise.model.text import as_text
+from jobwise.transport.orders import Drain
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -58,14 +62,19 @@ def start(
 
 @command.command()
 @_named
-def drain(name: str | None, flagged: str | None) -> None:
+@click.option("--reason", metavar="TEXT", help="For `nodes` to show.")
+@click.option("--gpu", "card", metavar="ID", help="Only this card.")
+def drain(name: str | None, flagged: str | None, reason: str | None, card: str | None) -> None:
     """Let a node finish its jobs and take no more. Without NAME, this machine's.
 
     \b
-    Example:
+    Examples:
       jobwise worker drain gpu3
+      jobwise worker drain gpu3 --gpu 1 --reason "fan is loud"
     """
-    drained = workers.drain_worker(open_pool(), name or flagged, stop=False)
+    order = Drain(reason=as_text(os.fsencode(reason or "by `jobwise worker drain`")), card=card)
+    drained = workers.drain_worker(open_pool(), name or flagged, order)
+    drained = drained if card is None else card_on(drained, card)
     say(f"{drained} takes no more jobs, until `jobwise worker start` is run there.")
 
 
@@ -79,5 +88,7 @@ def stop(name: str | None, flagged: str | None, cancel_jobs: bool) -> None:
     Example:
       jobwise worker stop gpu3
     """
-    stopped = workers.drain_worker(open_pool(), name or flagged, stop=True, cancel_jobs=cancel_jobs)
+    stopped = workers.drain_worker(
+        open_pool(), name or flagged, Drain(then_leave=True), cancel_jobs=cancel_jobs
+    )
     say(f"{stopped} has left the pool.")

@@ -38,6 +38,7 @@ class Finding:
     node: str | None = None
     place: str | None = None
     message: str | None = None
+    hardware: str | None = None
     frames: tuple[Frame, ...] = ()
     python_frames: tuple[Frame, ...] = ()
     stacks: tuple[StackGroup, ...] = ()
@@ -189,6 +190,7 @@ def as_diagnosis(finding: Finding, summary: str) -> Diagnosis:
         also=tuple(as_diagnosis(other, _sentence(other)) for other in finding.also),
         place=finding.place,
         message=finding.message,
+        hardware=finding.hardware,
         python_frames=finding.python_frames,
         quotes=tuple(finding.quotes),
         passages=tuple(finding.passages),

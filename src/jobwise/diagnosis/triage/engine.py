@@ -119,6 +119,7 @@ def _group(group: FailureGroup, whole: GroupedEvidence, example: Diagnosis) -> D
         shared.append(f"It has {listed(settings, most=12)}.")
     return replace(
         example,
+        notes=tuple(note for note in example.notes if note not in group.example.remarks),
         count=group.count,
         indices=group.indices,
         jobs=group.jobs or tuple(f"{whole.job}.{index}" for index in group.indices),

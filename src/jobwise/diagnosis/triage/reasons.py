@@ -27,7 +27,7 @@ _IN_CODE = re.compile(rf"[\w-]+{_SOURCE}(?::|\(|,? line |\", line )\d+|(?<=: )li
 _VARIES = re.compile(
     r"\b\d[\d.,]* ?(?:[KMGT]i?B|bytes?)\b"
     r"|(?<!\w)(?:'[^'\s]*'|\"[^\"\s]*\"|[`\u2018][^`'\u2019\s]*[`'\u2019])"
-    r"|[^\s=:(\[]*(?:[\d/]|\w\.[a-z]|[a-z]_\w)[^\s]*"
+    r"|(?<![^\s=:(\[])[^\s=:(\[]*(?:[\d/]|\w\.[a-z]|[a-z]_\w)\S*"
     r"|(?<==)\S+|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\b"
 )
 _WORD = re.compile(rf"{BLANK}|[^\W\d_]+")
@@ -49,8 +49,12 @@ def reason_of(diagnosis: Diagnosis) -> str:
     if cause in _EXHAUSTED:
         return f"{place or ''}\n"
     places = dict.fromkeys(filter(None, [place, *_IN_CODE.findall(message)[:2]]))
-    words = _WORD.findall(_VARIES.sub(f" {BLANK} ", message[:1000]))
-    return f"{' '.join(places)}\n{_joined(words[:_MOST_WORDS])}"
+    return f"{' '.join(places)}\n{without_particulars(message[:1000])}"
+
+
+def without_particulars(line: str) -> str:
+    """The first words of a line, with a blank for each number, path and name."""
+    return _joined(_WORD.findall(_VARIES.sub(f" {BLANK} ", line))[:_MOST_WORDS])
 
 
 def _joined(words: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from jobwise.dialects import options as why
 from jobwise.dialects import values
 from jobwise.dialects.htcondor import classads, commands, syntax, tasks
 from jobwise.dialects.htcondor.statements import Statements
+from jobwise.dialects.mail import notifications
 from jobwise.dialects.source import Problems, clean, nearest, suggestion
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.arrays import Array
@@ -37,6 +38,9 @@ _FIELDS = {
     "transfer_input_files": "inputs",
     "transfer_output_remaps": "remaps",
 }
+
+
+_MAILED = {"always": "end", "complete": "end", "error": "failure", "start": "start"}
 
 
 def read_submit_file(
@@ -167,6 +171,9 @@ class _Reader:
             hold=bool(task.get("hold", syntax.boolean)),
             retries=tasks.plain_retries(task),
             container=_image(task),
+            notify=notifications(
+                [task.text("notification").lower()], _MAILED, clean(task.text("notify_user"))
+            ),
             site=SiteRequest(account=clean(task.text("accounting_group")) or None),
             condor=Condor(
                 requirements=clean(task.text("requirements")) or None,

@@ -8,17 +8,19 @@ import glob
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from typing import Literal
 
 from jobwise.dialects import options as why
 from jobwise.dialects import patterns, values
 from jobwise.dialects.draft import Draft
+from jobwise.dialects.mail import notifications
 from jobwise.dialects.options import Handler, Table, honoured, noted, refused, store, switch
 from jobwise.dialects.script import Language
 from jobwise.dialects.source import clean, suggestion
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.job.spec import Dependency, WarningSignal
+from jobwise.model.job.spec import Dependency, Notification, WarningSignal
 from jobwise.model.units import clock_seconds
 
 _CONDITIONS: dict[str, Literal["completed", "ended", "failed", "started"]] = {
@@ -229,6 +231,14 @@ OPTIONS = Table(
     refused("-Zs -pack= -jsdl= -json= -yaml= -s="),
 )
 
+
+def _mail(flags: Mapping[str, str]) -> tuple[Notification, ...]:
+    """With -u alone, the report is mailed only for want of an output file, which we always have."""
+    meanings = {"-B": "start", "-N": "end", "-Ne": "failure"}
+    meanings |= {"start": "start", "done": "end", "exit": "failure"}
+    return notifications([*flags, *flags.get("-notify", "").split()], meanings, flags.get("-u", ""))
+
+
 LANGUAGE = Language(
     "lsf",
     OPTIONS,
@@ -237,4 +247,5 @@ LANGUAGE = Language(
     ("LSB_JOB", "LSB_DJOB_"),
     reads_whole_file=True,
     late_warning="This directive is below the first command; some LSFs ignore it.",
+    mail=_mail,
 )

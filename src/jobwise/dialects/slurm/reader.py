@@ -2,16 +2,18 @@
 
 import glob
 import re
+from collections.abc import Mapping
 
 from jobwise.dialects import options as why
 from jobwise.dialects import patterns, values
 from jobwise.dialects.draft import Draft
+from jobwise.dialects.mail import notifications
 from jobwise.dialects.options import Handler, Table, honoured, noted, refused, store, switch
 from jobwise.dialects.script import Language
 from jobwise.dialects.source import clean, suggestion
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.job.spec import Dependency, WarningSignal
+from jobwise.model.job.spec import Dependency, Notification, WarningSignal
 from jobwise.model.units import MIB, clock_seconds
 
 VERSION = "slurm 22.05.8"  # that the stand-ins report, and are compared with
@@ -290,6 +292,14 @@ OPTIONS = Table(
     refused("--export-file= --uid= --gid="),
 )
 
+
+def _mail(flags: Mapping[str, str]) -> tuple[Notification, ...]:
+    meanings = {"BEGIN": "start", "END": "end", "ALL": "start end"}
+    meanings |= dict.fromkeys(("FAIL", "TIME_LIMIT"), "failure")
+    types = flags.get("--mail-type", "").upper().split(",")
+    return notifications(types, meanings, flags.get("--mail-user", ""))
+
+
 LANGUAGE = Language(
     "slurm",
     OPTIONS,
@@ -318,4 +328,5 @@ LANGUAGE = Language(
         "SBATCH_SIGNAL": "--signal",
         "SBATCH_TIMELIMIT": "--time",
     },
+    mail=_mail,
 )

@@ -25,7 +25,7 @@ def with_good_run(knowledge: Knowledge, evidence: Evidence) -> Knowledge:
         return knowledge
     own = {output.path for step in evidence.steps for output in step.output}
     healthy: set[str] = set()
-    for path in _unchanged(good, good.outputs):
+    for path in unchanged(good, good.outputs):
         if path not in own:
             with contextlib.suppress(OSError, InvalidRequest):
                 healthy |= healthy_lines([path], knowledge.library)
@@ -40,9 +40,9 @@ def with_own_output(evidence: Evidence) -> Evidence:
     from jobwise.system.files import open_regular
 
     step, outputs = evidence.steps[0], []
-    paths = _unchanged(run, [*run.outputs, *map(os.fsencode, step.trace.files)])
+    paths = unchanged(run, [*run.outputs, *map(os.fsencode, step.trace.files)])
     if evidence.attempt > 1:  # the output has the words of those that failed as well
-        paths = paths[len(_unchanged(run, run.outputs)) :]
+        paths = paths[len(unchanged(run, run.outputs)) :]
     for path in paths:
         if (fd := open_regular(path)) is not None:
             with open(fd, "rb") as file:
@@ -51,7 +51,7 @@ def with_own_output(evidence: Evidence) -> Evidence:
     return replace(evidence, steps=(replace(step, output=tuple(outputs)), *evidence.steps[1:]))
 
 
-def _unchanged(run: GoodRun, names: Iterable[bytes]) -> list[str]:
+def unchanged(run: GoodRun, names: Iterable[bytes]) -> list[str]:
     """A file that has changed since is no longer that run's."""
     paths = {}
     for name in names:

@@ -64,6 +64,7 @@ class Diagnosis(Value, frozen=True):
     differences: tuple[Difference, ...] = ()
     difference_lines: tuple[str, ...] = ()  # the same, with those alike gathered on one line
     usage: UsageReport | None = None
+    hardware: str | None = None  # the fault, if it is one that no program can cause
     bad_nodes: tuple[str, ...] = ()  # and cards
     # Where many jobs are explained, `also` has one example of each group, with these set.
     count: int | None = None

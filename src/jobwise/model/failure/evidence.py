@@ -12,6 +12,7 @@ from jobwise.model.failure.outcomes import AttemptSummary
 from jobwise.model.failure.trace import Signal, Trace
 from jobwise.model.job.context import Context
 from jobwise.model.job.gpu import GpuUsage
+from jobwise.model.job.inventory import Inventory
 from jobwise.model.job.spec import Resources, Script
 
 # stalled: a rank had died, and mpirun was still hanging after a grace period.
@@ -147,6 +148,7 @@ class Step(Value, frozen=True):
     usage: Usage = Usage()
     trace: Trace = Trace()
     cards: tuple[str, ...] = ()  # that it was given
+    inventory: Inventory | None = None
     loaded_cuda: bool = False  # a process was seen with CUDA in it
     # The rest is gathered only when something went wrong.
     memory_pressure: MemoryPressure | None = None
@@ -237,6 +239,7 @@ class Evidence(Value, frozen=True):
     own_run: GoodRun | None = None  # its output is read only when somebody asks
     attempts: tuple[AttemptSummary, ...] = ()  # all that the task has had, if it has had several
     remarks: tuple[str, ...] = ()  # sentences on what the pool knows of its node
+    as_submitted: Context | None = None  # with the job's own variables; only for a comparison
 
 
 class SharedValue(Value, frozen=True):

@@ -53,6 +53,7 @@ class Outcome(Value, frozen=True):
     user: str | None = None
     cpus: int = 1
     gpus: float = 0
+    continues: bool = False  # from a checkpoint, after its time limit
     scheduler: Dialect | None = None  # None: the pool, or not known
 
     @property

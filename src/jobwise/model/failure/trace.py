@@ -133,6 +133,14 @@ class Untraced(Value, frozen=True):
     process: Process | None = None  # None: the whole job, or the rest of it
 
 
+class Executed(Value, frozen=True):
+    """A program that a job's command started, as in a script."""
+
+    argv: tuple[bytes, ...]
+    cwd: bytes
+    env: dict[bytes, bytes]  # only the variables that choose software
+
+
 class Trace(Value, frozen=True):
     """What the recorder saw. Each part is in order of time and bounded in length."""
 
@@ -142,6 +150,7 @@ class Trace(Value, frozen=True):
     untraced: tuple[Untraced, ...] = ()
     stopped: tuple[Snapshot, ...] = ()  # of torchrun's workers, as it stopped them
     files: tuple[str, ...] = ()  # the last that processes were seen to write before ending well
+    executed: tuple[Executed, ...] = ()  # until the step's inventory is made of them
     expected_failures: int = 0  # stands for `ends` in a job that is `ok`
 
     @property

@@ -14,6 +14,7 @@ from jobwise.model.job.placeholders import InCode
 DISCARD = b"/dev/null"
 WITH_CTRL_C = "with Ctrl-C"  # how an attached job is cancelled from its keyboard
 Until = Literal["completed", "ended", "failed", "started"]
+Event = Literal["start", "end", "failure"]
 # The one list of schedulers. `dialects.description` says what each needs.
 Dialect = Literal["htcondor", "pbs", "gridengine", "lsf", "slurm"]
 
@@ -142,6 +143,14 @@ class Stamp(Value, frozen=True, array_like=True):
     at: float
 
 
+class Notification(Value, frozen=True):
+    """Somebody to tell. A webhook's URL is a secret."""
+
+    to: str  # a mail address, a webhook's URL, or "me"
+    events: tuple[Event, ...] = ("end",)
+    by_directive: bool = False  # so it lapses where there is no way to send mail
+
+
 class JobSpec(Value, frozen=True):
     """A job. In `argv`, `{index}`, `{item}` and the names in `grid` stand for a task's values.
 
@@ -190,3 +199,4 @@ class JobSpec(Value, frozen=True):
     programs: tuple[Stamp, ...] = ()  # that its command or its script names
     expect: tuple[bytes, ...] = ()  # texts, without which in its output it has failed
     expect_files: tuple[bytes, ...] = ()  # that it must write
+    notify: tuple[Notification, ...] = ()

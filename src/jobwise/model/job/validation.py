@@ -12,6 +12,7 @@ from jobwise.model.units import KIB, MAX_DURATION, MAX_SIZE, MIB, format_size
 MAX_NAME_LENGTH = 200
 MAX_CPUS = 1_000_000
 MAX_GPUS = 1024
+MAX_RECIPIENTS = 10
 MAX_RETRIES = 1000
 MAX_DEPENDENCIES = 10_000
 MAX_EXPECTED, MAX_EXPECTED_SIZE = 100, 4096
@@ -55,6 +56,7 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
     _within("The number of expectations", len(spec.expect + spec.expect_files), 0, MAX_EXPECTED)
     if not all(0 < len(word) <= MAX_EXPECTED_SIZE for word in spec.expect + spec.expect_files):
         raise InvalidRequest(f"An expected text or file needs 1 to {MAX_EXPECTED_SIZE:,} bytes.")
+    _within("The number of recipients", len(spec.notify), 0, MAX_RECIPIENTS)
     _within("The number of retries", spec.retries, 0, MAX_RETRIES)
     _within("The number of attempts after the limit", spec.requeue_at_limit, 0, MAX_RETRIES)
     _within("The number of dependencies", len(spec.after), 0, MAX_DEPENDENCIES)

@@ -22,6 +22,8 @@ class Ended(Value, frozen=True, tag=True):
     others: tuple[Step, ...] = ()  # on the lease's other nodes
     ruling: Ruling | None = None
     assisting: bool = False  # written on one of those, where it is not the task's outcome
+    node: str | None = None  # of several, the one where it first failed
+    hardware: str | None = None  # the fault, if it is one that no program can cause
 
     @property
     def state(self) -> State:

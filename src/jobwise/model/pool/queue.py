@@ -119,10 +119,26 @@ class Retries(msgspec.Struct, omit_defaults=True):
     excused: dict[int, int] = {}  # those of them that used up no retry
     continued: dict[int, int] = {}  # those of the excused that ended at the time limit
     raised_memory: dict[int, int] = {}
+    failed_on: dict[int, tuple[str, ...]] = {}  # the nodes and cards, the latest last
+    failed_at: float = 0  # when the latest of those was
 
     def forget(self, position: int) -> None:
         for counts in (self.failures, self.excused, self.continued, self.raised_memory):
             counts.pop(position, None)
+        self.failed_on.pop(position, None)
+
+
+class Streak(msgspec.Struct, omit_defaults=True):
+    """A job's failures on one node or card, since the last that completed there."""
+
+    failures: int = 0
+    longest: float = 0  # of their run times
+    kind: int = 0  # a checksum of the latest one's reason
+    elsewhere: int = 0  # tasks that have completed on others since the latest one
+    redeemed: int = 0  # tasks that failed here, and then completed elsewhere
+    is_singled_out: bool = False  # tasks do complete elsewhere, or run on past `longest`
+    until: float = 0  # when it is tried again, should the job have nothing running
+    hardware: str | None = None  # the fault that one of them reported
 
 
 class LostTasks(msgspec.Struct, omit_defaults=True):
@@ -169,6 +185,8 @@ class Job(msgspec.Struct, omit_defaults=True):
     retry: Retries = field(default_factory=Retries)
     lost: LostTasks = field(default_factory=LostTasks)
     condor: CondorState = field(default_factory=CondorState)
+    streaks: dict[str, Streak] = {}  # by node or card
+    untold: tuple[str, ...] = ()  # events before its end, of which somebody is yet to be told
 
     started_at: float | None = None
     ended_at: float | None = None
@@ -202,6 +220,7 @@ class Job(msgspec.Struct, omit_defaults=True):
             Waits(spec.after, spec.after),
             Retries(spec.retries, spec.retry_memory_factor, spec.requeue_at_limit),
         )
+        job.untold = ("start",) if any("start" in one.events for one in spec.notify) else ()
         if condor := spec.condor:
             job.condor = CondorState(
                 has_requirements=bool(condor.requirements or condor.rank),
@@ -350,6 +369,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
     tasks: list[int]  # positions not yet ended or returned, in the order to run them
     retried: dict[int, int] = {}  # position to earlier failures
     rerun: bool = False
+    has_rivals: bool = False  # other nodes or cards, so its tasks go back if one fails here
     recalled: bool = False  # start no more tasks
     cancelled: dict[int, Stop] = {}
     held: set[int] = set()
@@ -364,6 +384,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
     time_limit: float | None = None  # of each task, once `update` has changed the spec's
     # A lease at a site has no shares.
     site: Site | None = None
+    memory: int | None = None  # for retries that get more than the job asked for
     receipt: str | None = None  # the site's id for it
     remark: str | None = None  # the site's latest word on why it waits
     stuck: bool = False

@@ -87,6 +87,8 @@ class NodeStatus(Value, frozen=True):
     free_cpus: int
     free_gpus: float
     jobs: tuple[str, ...]
+    reason: str | None = None  # for draining
+    drained_gpus: dict[str, str] = {}  # each with its reason
 
 
 class TaskRun(Value, frozen=True):

@@ -15,13 +15,14 @@ from msgspec.structs import replace
 
 from jobwise.model.failure.trace import ProcessEnd, Signal, Untraced
 from jobwise.model.text import as_text
-from jobwise.recorder.messages import Link, ProcessEnded, Released, Wrote
+from jobwise.recorder.messages import Link, ProcessEnded, Ran, Released, Wrote
 from jobwise.recorder.snapshots.capture import Reason, Snapshotter
 from jobwise.recorder.syscalls.abi import CAN_REPEAT_CALLS, NATIVE
 from jobwise.recorder.tracing import ptrace
 from jobwise.recorder.tracing.exemptions import TRACES, Exemptions, exec_again
 from jobwise.recorder.tracing.exits import Departures
 from jobwise.recorder.tracing.inspection import Memory, ThreadStatus, describe, identity, threads_of
+from jobwise.recorder.tracing.programs import Programs
 from jobwise.recorder.tracing.signals import ASKING_TO_END, DUMPING, HARMLESS, Delivery, stack_top
 from jobwise.recorder.tracing.written import error_stream, open_for_writing
 from jobwise.symbols.corefile import Thread
@@ -83,6 +84,7 @@ class Tree:
         self._machine = machine
         self._snapshotter = snapshotter
         self._exemptions = Exemptions()
+        self._programs = Programs()
         self._departures = Departures(keeper)
         self._gone: deque[int] = deque(maxlen=256)  # `kill` may exit before its signal is seen
         self._signalled = self._stopped = 0
@@ -114,6 +116,7 @@ class Tree:
             process = Traced(tid)
             if not self.by_thread:
                 process.is_launch, self._signalled, self._stopped = True, 0, 0
+                self._programs.seen.clear()
         else:
             process.threads.add(tid)
             process.had_threads = True
@@ -159,9 +162,12 @@ class Tree:
             self.threaded.discard(pid)
         if process.steps:
             ptrace.follow_everything(pid)
-        command = process.command or _contents(pid, "cmdline")
+        words, environment = _contents(pid, "cmdline"), _contents(pid, "environ")
+        if not process.is_launch and (ran := self._programs.first_sight(pid, words, environment)):
+            self._link.post(Ran(ran))
+        command = process.command or words
         process = self.by_thread[pid] = Traced(pid)
-        process.command, environment = command, _contents(pid, "environ")
+        process.command = command
         process.stderr = error_stream(pid)
         process.is_rank = _is_rank(environment)
         exemption = self._exemptions.decide(pid, environment)

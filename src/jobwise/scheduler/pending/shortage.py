@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from jobwise.model.failure.evidence import Waiting
+from jobwise.model.failure.outcomes import card_on
 from jobwise.model.pool.queue import Job
-from jobwise.model.text import counted
+from jobwise.model.text import counted, first_few
 from jobwise.model.units import format_duration, format_size
 from jobwise.scheduler.placing.calendar import Calendar
 from jobwise.scheduler.placing.cluster import matches
@@ -85,17 +86,19 @@ def _missing_nodes(state: State, job: Job) -> str:
 
 
 def _foreign_cards(state: State) -> str:
-    foreign = [
-        f"GPU {card} of {name}"
-        for name, node in state.cluster.nodes.items()
-        for card in sorted(node.foreign_cards)
-    ]
-    return f"; in use from outside this pool: {', '.join(foreign)}" if foreign else ""
+    foreign, faulty = list[str](), list[str]()
+    for name, node in state.cluster.nodes.items():
+        for card in sorted(node.foreign_cards):
+            (faulty if card in node.card_faults else foreign).append(card_on(name, card))
+    lists = {"in use from outside this pool": foreign, "out of use (see `jobwise nodes`)": faulty}
+    return "".join(f"; {what}: {', '.join(cards)}" for what, cards in lists.items() if cards)
 
 
 def _rule_against(state: State, calendar: Calendar, job: Job, nodes: list[str]) -> str | None:
     """Why it may not have these nodes, which have room for it."""
     ask, now = calendar.ask(job, job.next_request), calendar.now
+    if ask.avoided and calendar.fit_now(ask._replace(avoided=frozenset())):
+        return f"it keeps off {first_few(sorted(ask.avoided))}, where it has failed"
     for node in (state.cluster.nodes[name] for name in nodes):
         for name, one in calendar.barring(ask, now).items():
             if matches(node.name, one.nodes):

@@ -66,7 +66,7 @@ class Pass:
     @property
     def next_look(self) -> float:
         calendar = self.calendar
-        times = [promise.start for promise in calendar.promises]
+        times = [calendar.next_change, *(promise.start for promise in calendar.promises)]
         times += [edge for one in calendar.reservations.values() for edge in (one.start, one.end)]
         soonest = min((at for at in times if at > self._now + MOMENT), default=math.inf)
         if self._now < self._overdue_at:

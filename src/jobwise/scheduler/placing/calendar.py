@@ -14,6 +14,7 @@ from typing import NamedTuple
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Reservation
 from jobwise.model.pool.queue import Job
+from jobwise.scheduler.placing import avoidance
 from jobwise.scheduler.placing.cluster import matches
 from jobwise.scheduler.placing.estimates import Doubt
 from jobwise.scheduler.placing.placement import Claim, Preferences, Room, most_ranks, plan
@@ -30,6 +31,7 @@ class Ask(NamedTuple):
     length: float
     doubt: Doubt
     only_on: frozenset[str] | None = None
+    avoided: frozenset[str] = frozenset()  # nodes and cards
 
 
 class Promise(NamedTuple):
@@ -61,6 +63,7 @@ class Calendar:
         self._state, self._cluster, self.now = state, state.cluster, now
         self._survey = state.cluster.survey
         self.promises: list[Promise] = []
+        self.next_change = math.inf  # when a job stops avoiding a node
         self._promised: dict[str, list[tuple[Promise, Claim]]] = {}
         self._timelines: dict[str, tuple[list[float], list[Room]]] = {}
         self._leftovers: dict[object, _Leftovers] = {}
@@ -73,7 +76,12 @@ class Calendar:
         state = self._state
         confined = state.quotas.confinement(job) if state.quotas.apply else None
         length, doubt = state.estimates.at_most(job, wanted)
-        return Ask(job, wanted, state.preferences(job), length, doubt, confined and confined[0])
+        if (avoided := state.avoided(job, wanted, self.now)) and (
+            change := avoidance.next_change(job, self.now)
+        ):
+            self.next_change = min(self.next_change, change)
+        only_on = confined and confined[0]
+        return Ask(job, wanted, state.preferences(job), length, doubt, only_on, avoided)
 
     def book(self, promise: Promise) -> None:
         self.promises.append(promise)
@@ -169,7 +177,9 @@ class Calendar:
                 if promise.start <= at < promise.end:
                     then = then.without(claim, promise.job.owner.uid)
             room = room.and_also(then)
-        return room if room.is_open_to(uid) else None
+        if not room.is_open_to(uid):
+            return None
+        return room.less(ask.avoided) if ask.avoided else room
 
     def may_use(self, ask: Ask, name: str, start: float) -> bool:
         node = self._cluster.nodes[name]
@@ -214,6 +224,7 @@ class Calendar:
             self._state.policy.queue_of(ask.job),
             survey.is_personal and ask.job.owner.uid,
             ask.only_on,
+            ask.avoided,
             -1 if ask.doubt else bisect_left(survey.allocation_ends, now + ask.length),
             *(self.barring(ask, now) if self.reservations else ()),
             *((one.job.id, one.start) for one in self.promises if one.is_in_the_way(ask, now)),

@@ -49,6 +49,8 @@ class Node:
         self._users: dict[int, int] = {}
         self._draining = False
         self._foreign_cards: frozenset[str] = frozenset()
+        self.drain_reason: str | None = None
+        self.card_faults: Mapping[str, str] = {}  # of those foreign cards that are out of use
 
     @property
     def draining(self) -> bool:
@@ -61,7 +63,7 @@ class Node:
 
     @property
     def foreign_cards(self) -> frozenset[str]:
-        """The cards that are in use from outside the pool."""
+        """The cards that are in use from outside the pool, or out of use."""
         return self._foreign_cards
 
     @foreign_cards.setter
@@ -281,6 +283,13 @@ class ClusterSurvey:
         if preferences is None and len(self._fits) < MAX_FITS_KEPT:
             self._fits[key] = claims
         return claims
+
+    def fits_without(
+        self, job: Job, wanted: Resources, preferences: Preferences, devices: frozenset[str]
+    ) -> bool:
+        """Whether the nodes that take work could hold it without these, were they empty."""
+        rooms = self._empty_rooms(job, wanted.time_limit or 0, True)
+        return plan(wanted, filter(None, (x.less(devices) for x in rooms)), preferences) is not None
 
     def could_fit(self, job: Job, wanted: Resources, preferences: Preferences) -> bool:
         """Whether some nodes could ever hold it. True while none is known, as one may yet join."""

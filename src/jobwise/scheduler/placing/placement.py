@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import NamedTuple
 
+from jobwise.model.failure.outcomes import card_on
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Access
 from jobwise.model.pool.queue import Share
@@ -46,6 +47,15 @@ class Room(NamedTuple):
             self.access,
             self.tenants + 1,
             SEVERAL if self.tenants and self.user != uid else uid,
+        )
+
+    def less(self, devices: frozenset[str]) -> "Room | None":
+        """The room without these nodes and cards."""
+        if self.name in devices:
+            return None
+        cards = self.cards.items()
+        return self._replace(
+            cards={x: 0 if card_on(self.name, x) in devices else n for x, n in cards}
         )
 
     def after(self, share: Share) -> "Room":

@@ -53,7 +53,7 @@ class Traits(NamedTuple):
     queue: str
     wanted: Resources
     place: int
-    alone: int  # the job's id, if its requirements make it a kind of its own
+    alone: int  # the job's id, if its requirements or its failures make it a kind of its own
 
     @property
     def line(self) -> tuple[Party, str, bool]:
@@ -100,7 +100,8 @@ class Ready:
 
     def put(self, job: Job, wanted: Resources, queue: str, tasks: int) -> None:
         party, queued_at = Party(job.owner, job.account), job.queued_at or job.submitted_at
-        traits = Traits(party, queue, wanted, job.place, job.id * job.condor.has_requirements)
+        is_alone = job.condor.has_requirements or job.streaks or job.retry.failed_on
+        traits = Traits(party, queue, wanted, job.place, job.id if is_alone else 0)
         filed = self._filed.get(job.id)
         if filed and (filed[0].traits, filed[1]) == (traits, queued_at):
             kind, more = filed[0], tasks - filed[2]

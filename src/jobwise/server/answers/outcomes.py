@@ -88,5 +88,6 @@ def _common(pool: PoolState, job: Job) -> Outcome:
         user=job.owner.user or str(job.owner.uid),
         cpus=wanted.total_cpus,
         gpus=wanted.gpus * (wanted.nodes or 1) or wanted.gpus_per_rank * wanted.total_ranks,
+        continues=bool(job.retry.requeue_at_limit),
         scheduler=site.dialect if site else None,
     )

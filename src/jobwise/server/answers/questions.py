@@ -212,6 +212,8 @@ class Questions:
             is_live = isinstance(result, calls.Inspected) and job.phase_of(span.start) == "running"
             live = result.steps if isinstance(result, calls.Inspected) and is_live else ()
             evidence = views.task_evidence(job, span.start, live, request.attempt)
+            if request.for_comparison:
+                evidence = views.for_comparison(job, span.start, evidence)
             return Explained(replace(evidence, waiting=self._in_full(job, span, evidence.waiting)))
 
         job, span = self._pool.find(job_id)
@@ -285,6 +287,8 @@ class Questions:
                         str(job)
                         for job in sorted({one.job for one, _ in scheduler.leases.on(offer.name)})
                     ),
+                    node.drain_reason if node.draining else None,
+                    dict(node.card_faults),
                 )
             )
         return tuple(statuses)

@@ -27,6 +27,7 @@ from jobwise.model.ranges import only
 from jobwise.model.secrets.hiding import Secrets, hidden, sources_of, sweep_of
 from jobwise.model.text import as_text, command_text, counted
 from jobwise.scheduler.pending.waiting import why_waiting
+from jobwise.scheduler.placing import avoidance
 from jobwise.server.paging import ROWS_PER_PAGE, PageBudget, Steps, in_steps
 from jobwise.server.pool_state import PoolState
 from jobwise.store.search import Filter
@@ -144,11 +145,18 @@ class Views:
             raise InvalidRequest(f"Job {shown} has had {counted(len(attempts), 'attempt')}.")
         chosen = attempts[number - 1] if number else _current(job, position, attempts)
         steps = (live or chosen.steps) if chosen else ()
+        history = (
+            self._history(job, position) if job.streaks or len(attempts) > bool(chosen) else ()
+        )
+        failed_on = (
+            x for one in history if one.state == "failed" for x in (*one.cards, *one.nodes)
+        )
         evidence = replace(
             task.evidence(steps, number or len(attempts) + (not chosen)),
-            attempts=self._history(job, position) if len(attempts) > bool(chosen) else (),
+            attempts=history if len(attempts) > bool(chosen) else (),
+            remarks=tuple(avoidance.remarks(job, dict.fromkeys(failed_on))),
         )
-        if chosen and any(step.output for step in steps):
+        if chosen and (any(step.output for step in steps) or chosen.state == "failed"):
             return replace(evidence, good_run=self._good_run(job, task))
         if chosen:
             step = next(iter(chosen.steps), None)  # a live one does not name its outputs
@@ -157,6 +165,28 @@ class Views:
         if job.phase_of(position) == "cancelled":
             return replace(evidence, cancelled=job.cancellation)
         return replace(evidence, waiting=why_waiting(self._pool.scheduler, job, only(position)))
+
+    def for_comparison(self, job: Job, position: int, evidence: Evidence) -> Evidence:
+        """With the job's own variables, its software, and where its output is."""
+        if not evidence.steps:
+            return evidence
+        task, (step, *others) = self._task(job, position), evidence.steps
+        if step.inventory and (source := step.inventory.software_as_of) is not None:
+            inventories = (
+                one.steps[0].inventory
+                for one in reversed(self._store.attempts(job.id, source))
+                if (one.steps[0].started_at or 0) <= (step.started_at or 0)
+                and one.steps[0].node == step.node
+            )
+            software = next((one.software for one in inventories if one and one.software), None)
+            step = replace(step, inventory=replace(step.inventory, software=software))
+        own = GoodRun(task.id, self._outputs(task, step), step.started_at or 0, step.ended_at)
+        return replace(
+            evidence,
+            steps=(step, *others),
+            own_run=own if task.has_own_files and not evidence.attempts else None,
+            as_submitted=replace(task.spec.submitter, env=task.spec.env, cwd=task.spec.cwd),
+        )
 
     def array_evidence(self, job: Job) -> Steps[GroupedEvidence]:
         usage = yield from self._largest_usage(job)
@@ -262,7 +292,7 @@ class Views:
 
 
 def _runs_the_same(one: JobSpec, other: JobSpec) -> bool:
-    return (one.argv, one.script) == (other.argv, other.script)
+    return one.argv == other.argv
 
 
 def _chosen_tasks(

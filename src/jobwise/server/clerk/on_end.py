@@ -1,4 +1,4 @@
-"""Runs a job's --on-end command in the clerk: once, however often a server asks.
+"""Sends a job's notifications and runs its --on-end command: once, however often a server asks.
 
 A marker file is locked while the command runs. The shell that starts the command writes to the
 marker first, so a marker that is empty and not locked means that the command has not run.
@@ -13,6 +13,7 @@ import tempfile
 import time
 
 from jobwise.model.errors import JobwiseError
+from jobwise.model.job.spec import Notification
 from jobwise.model.secrets.hiding import hidden
 from jobwise.model.text import as_text, one_line
 from jobwise.system.interpreter import own_command, own_environment
@@ -23,14 +24,48 @@ PATIENCE = 60.0
 _WRAPPER = b'echo started >&2; /bin/sh -c "$1" 2>&1; exit $?'
 
 
-def run_once(end: Announce, folder: bytes) -> None:
-    """Runs the command, unless it has run. `folder` is for this end of this job alone."""
-    with open(os.path.join(folder, b"started"), "ab") as marker:
-        # Before the lock, since `why` may have to wait for a new server, which asks again.
-        explanation = _explanation(end)
+def announce(end: Announce, folder: bytes) -> None:
+    """Does what has not been done. `folder` is for this run of this job alone."""
+    events = {end.event, "failure"} if end.event == "end" and end.has_failed else {end.event}
+    recipients = [one for one in end.spec.notify if events.intersection(one.events)]
+    runs_command = end.event == "end" and end.spec.on_end
+    if not (recipients or runs_command):
+        return
+    # Before any lock, since `why` may have to wait for a new server, which asks again.
+    has_started = f"Job {end.job} ({one_line(end.spec.name)}) has started.\n".encode()
+    text, troubles = has_started if end.event == "start" else _explanation(end), []
+    for number, recipient in enumerate(recipients):
+        try:
+            _tell(
+                end, recipient, text, os.path.join(folder, b"%b-%d" % (end.event.encode(), number))
+            )
+        except JobwiseError as error:
+            troubles.append(str(error))
+    if runs_command:
+        try:
+            with open(os.path.join(folder, b"started"), "ab") as marker:
+                _await_earlier_run(marker.fileno())
+                if not os.fstat(marker.fileno()).st_size:
+                    _run(end, text, marker.fileno())
+        except JobwiseError as error:
+            troubles.append(f"Its --on-end command failed: {error}")
+    if troubles:
+        raise JobwiseError(" ".join(troubles))
+
+
+def _tell(end: Announce, recipient: Notification, text: bytes, mark: bytes) -> None:
+    from jobwise.notify.sending import send
+    from jobwise.notify.settings import can_mail
+
+    env = {os.fsdecode(k): os.fsdecode(v) for k, v in end.spec.submitter.env.items()}
+    env["JOBWISE_HOME"] = end.home
+    if recipient.by_directive and not can_mail(env):
+        return
+    with open(mark, "ab", buffering=0) as marker:
         _await_earlier_run(marker.fileno())
         if not os.fstat(marker.fileno()).st_size:
-            _run(end, explanation, marker.fileno())
+            send(recipient.to, as_text(text), env)
+            marker.write(b"sent")
 
 
 def _await_earlier_run(marker: int) -> None:

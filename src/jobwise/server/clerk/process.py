@@ -91,7 +91,7 @@ class Clerk:
                 }
                 return calls.Reviewed({position: one for position, one in found.items() if one})
             case calls.Announce():
-                on_end.run_once(question, self._spool(question.spool))
+                on_end.announce(question, self._spool(question.spool))
             case calls.Tend() | calls.RequestPilot() | calls.TendPilots():
                 from jobwise.server.clerk.sites import at_site
 

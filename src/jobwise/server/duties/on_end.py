@@ -1,4 +1,4 @@
-"""Runs the command that a job's owner gave for its end. The clerk sees that it runs once."""
+"""Has notifications sent, and --on-end commands run. The clerk sees that each happens once."""
 
 import logging
 from collections import Counter
@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 
 from jobwise.model.ids import JobId
+from jobwise.model.pool.queue import Job
 from jobwise.scheduler.effects import Effects
 from jobwise.server.call_router import CallRouter
 from jobwise.server.duties.duty import Duty
@@ -39,7 +40,7 @@ class OnEndDuty(Duty):
 
     def note(self, effects: Effects) -> None:
         for job in self._pool.to_announce.intersection(effects.jobs):
-            (self.owed.add if effects.jobs[job].finished else self.owed.discard)(job)
+            (self.owed.add if _event_of(effects.jobs[job]) else self.owed.discard)(job)
         for job, spool in self._spent:
             user = self._pool.user_of(job)
             self._router.call_clerk(user, calls.Discard(spool), lambda _: None)
@@ -49,15 +50,19 @@ class OnEndDuty(Duty):
         self._asked.clear()
         self._spent.clear()
         jobs = self._pool.scheduler.jobs
-        self.owed = {job for job in self._pool.to_announce if job not in jobs or jobs[job].finished}
+        self.owed = {
+            job for job in self._pool.to_announce if job not in jobs or _event_of(jobs[job])
+        }
 
     def send(self) -> None:
         pool = self._pool
         for job in islice(sorted(self.owed - self._asked), MAX_AT_ONCE - len(self._asked)):
             self._asked.add(job)
             ended, spool = pool.find(JobId(job))[0], self._spool_of(job)
-            question = calls.Announce(pool.store.spec(job), job, ended.state, pool.home.path, spool)
-            arrived = partial(self._arrived, job, spool)
+            event, spec = _event_of(ended) or "end", pool.store.spec(job)
+            facts = ended.state, pool.home.path, spool, event
+            question = calls.Announce(spec, job, *facts, has_failed=bool(ended.causes))
+            arrived = partial(self._arrived, job, spool, event)
             self._router.call_clerk(pool.user_of(job), question, arrived)
 
     def _spool_of(self, job: int) -> str:
@@ -65,18 +70,29 @@ class OnEndDuty(Duty):
         reruns = self._pool.find(JobId(job))[0].reruns
         return f"on-end-{self._pool.store.pool_id}-{job}-{reruns}"
 
-    def _arrived(self, job: int, spool: str, result: calls.Result) -> None:
+    def _arrived(self, job: int, spool: str, event: str, result: calls.Result) -> None:
         def take_in() -> None:
             self._asked.discard(job)
             if isinstance(result, calls.Failed):
                 if result.again and self._retries[job] < MAX_RETRIES:
                     self._retries[job] += 1
                     return
-                log.warning("The --on-end command of job %d failed: %s", job, result.reason)
+                log.warning("Job %d: %s", job, result.reason)
             del self._retries[job]
+            if event != "end":
+                self._pool.restore([job])
+                self._pool.scheduler.told(self._pool.scheduler.jobs[job], event)
+                return
             self._spent.append((job, spool))
             if job in self.owed and spool == self._spool_of(job):  # else it has been queued again
                 self.owed.remove(job)
                 self._pool.announced(job)
 
         self.results.append((None, take_in))
+
+
+def _event_of(job: Job) -> str | None:
+    """The next that is to be told of."""
+    if job.untold and job.attempts:
+        return job.untold[0]
+    return "end" if job.finished else None

@@ -10,10 +10,13 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
-from jobwise.model.job.spec import Dependency
+from msgspec.structs import replace
+
+from jobwise.model.job.spec import Dependency, JobSpec
 from jobwise.model.pool.journal import Entry, Returned, Started
 from jobwise.model.pool.queue import Job, Lease
 from jobwise.scheduler.effects import Effects
+from jobwise.scheduler.placing import avoidance
 from jobwise.server.call_router import CallRouter
 from jobwise.server.duties.duty import Duty
 from jobwise.server.duties.queries import Asker, QueryRation
@@ -70,6 +73,8 @@ class SiteDuty(Duty):
         if any(not one.receipt or one.cancelled.keys() & one.tasks for one in leases):
             return True
         away = {lease.job for lease in leases}
+        if any(_may_run_again(scheduler.jobs[job]) for job in away):
+            return True
         return bool(away) and any(
             "pending" in job.tasks and any(one.job in away for one in job.waits.awaiting)
             for job in scheduler.jobs.values()
@@ -179,13 +184,16 @@ class SiteDuty(Duty):
         return leases[0].receipt if is_there and not self._comes_back(other) else None
 
     def _comes_back(self, first: Job) -> bool:
-        """Some of it is not at the site, or will not be: it, or one that it waits for, is held."""
+        """Some of it is not at the site, or will not be: it, or one that it waits for, is held.
+
+        So may a job with retries be, whose first failure the site would take for its end.
+        """
         scheduler, jobs, seen = self._pool.scheduler, [first], {first.id}
         for job in jobs:
             is_held = any(
                 lease.held.intersection(lease.tasks) for lease in scheduler.leases.of(job.id)
             )
-            if is_held or "held" in job.tasks or "pending" in job.tasks:
+            if is_held or "held" in job.tasks or "pending" in job.tasks or _may_run_again(job):
                 return True
             unseen = {one.job for one in job.waits.awaiting} - seen
             jobs += [scheduler.jobs[one] for one in unseen]
@@ -197,6 +205,8 @@ class SiteDuty(Duty):
         job, is_new = jobs[lease.job], lease.receipt is None
         receipts = [(one, self._receipt_of(job, one)) for one in job.waits.awaiting]
         must_follow = any(self._comes_back(jobs[one.job]) for one in job.waits.awaiting)
+        failed_on = (node for task in lease.tasks for node in job.retry.failed_on.get(task, ()))
+        excluded = sorted({*failed_on, *avoidance.suspects(job, (), time.time())} if is_new else ())
         assert lease.site
         return SiteSubmission(
             job.id,
@@ -205,12 +215,15 @@ class SiteDuty(Duty):
             lease.site,
             tuple(lease.tasks),
             lease.receipt,
-            pool.store.spec(job.id) if is_new else None,
+            _with_memory(pool.store.spec(job.id), lease.memory) if is_new else None,
             pool.store.items(job.id, lease.tasks) if is_new else {},
             tuple((one, receipt) for one, receipt in receipts if receipt and is_new),
             lease.rerun,
             {task: lease.cancelled[task].detail for task in lease.tasks if task in lease.cancelled},
             tuple(task for task in lease.tasks if must_follow or task in lease.held),
+            lease.retried if is_new else {},
+            tuple(excluded),
+            len(set(job.nodes).difference(excluded)) >= (job.resources.nodes or 1),
         )
 
     def _arrived(
@@ -248,6 +261,15 @@ class SiteDuty(Duty):
             entries.append(Returned(tuple(lease.tasks)))
         if entries:
             scheduler.report(job, lease.id, job.site or "", entries, now)
+
+
+def _may_run_again(job: Job) -> bool:
+    return bool(job.retry.limit or job.retry.requeue_at_limit) and not job.finished
+
+
+def _with_memory(spec: JobSpec, memory: int | None) -> JobSpec:
+    resources = replace(spec.resources, memory=memory, memory_per_cpu=None)
+    return replace(spec, resources=resources) if memory else spec
 
 
 def _end_round(one: _Round, was_whole: bool) -> None:

@@ -12,6 +12,7 @@ import zmq
 from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.failure.outcomes import node_and_card
 from jobwise.model.job.context import Context
 from jobwise.model.job.validation import MAX_CPUS
 from jobwise.model.pool.settings import Home, Runtime, ServerSettings
@@ -51,6 +52,8 @@ class Nodes:
         self._others: set[str] = set()  # every node in the pool but the server's own
         self._absent_since: dict[str, float] = {}
         self._names: dict[bytes, str] = {}  # by peer; some may have left since
+        self._conditions: dict[str, Condition] = {}
+        self._accusers: dict[str, set[int]] = {}  # by device: whose jobs have found it faulty
         self.pilots: dict[str, int] = {}  # those that may join, each with its owner
 
     @property
@@ -179,7 +182,9 @@ class Nodes:
             raise InvalidRequest(
                 f"The pool has no node named {name}.", "`jobwise nodes` lists them."
             )
-        running = scheduler.cluster.node(name).shares
+        running, offer = scheduler.cluster.node(name).shares, scheduler.cluster.node(name).offer
+        if request.order.card not in (None, *(card.id for card in (offer.gpus if offer else ()))):
+            raise InvalidRequest(f"{name} has no GPU {request.order.card}.")
         if request.order.then_leave and running and not request.cancel_jobs:
             raise InvalidRequest(
                 f"{name} still has {counted(len(running), 'running job')}.",
@@ -194,12 +199,26 @@ class Nodes:
                 else request.order
             )
             self._hub.send(self.joined[name].peer, order)
-            cards = scheduler.cluster.node(name).foreign_cards
-            self._note_condition(name, Condition(order.draining, request.order.then_leave, cards))
+            condition = self._conditions[name].after(order)
+            self._note_condition(name, replace(condition, leaving=request.order.then_leave))
         elif request.order.then_leave and name in self._others:
             self._remove(name)
         elif not request.order.then_leave:
             raise InvalidRequest(f"{name} is out of reach.", "`jobwise worker stop` removes it.")
+
+    def drain_faulty(self, faults: Iterable[tuple[int, str, str]]) -> None:
+        """A job can print what it likes, so in a shared pool one user's word is not enough."""
+        for uid, device, reason in faults:
+            name, card = node_and_card(device)
+            (accusers := self._accusers.setdefault(device, set())).add(uid)
+            if name in self.joined and (
+                not self._pool.is_shared or 0 in accusers or len(accusers) > 1
+            ):
+                log.warning("Draining %s: %s", device, reason)
+                del self._accusers[device]
+                order = orders.Drain(reason=reason, card=card)
+                self._hub.send(self.joined[name].peer, order)
+                self._note_condition(name, self._conditions[name].after(order))
 
     def dismiss(self, name: str) -> None:
         """Tells an idle pilot to leave."""
@@ -290,7 +309,15 @@ class Nodes:
 
     def _note_condition(self, name: str, condition: Condition) -> None:
         node = self._pool.scheduler.cluster.node(name)
-        node.draining, node.foreign_cards = condition.draining, condition.foreign_cards
+        self._conditions[name] = condition
+        node.drain_reason, node.card_faults = (
+            condition.reason,
+            condition.drained_cards | condition.lost_cards,
+        )
+        node.draining, node.foreign_cards = (
+            condition.draining,
+            condition.foreign_cards.union(node.card_faults),
+        )
         if condition.leaving:
             how = (
                 "its allocation was ended"
@@ -303,6 +330,7 @@ class Nodes:
         self.joined.pop(name, None)
         self._absent_since.pop(name, None)
         self._others.discard(name)
+        self._conditions.pop(name, None)
         self._pool.store.remove_node(name)
         self._pool.scheduler.node_gone(
             name, reason or f"{name} was removed from the pool", time.time()

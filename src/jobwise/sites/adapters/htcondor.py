@@ -6,8 +6,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.job.spec import JobSpec
+from jobwise.model.job.spec import Condor, JobSpec
 from jobwise.model.pool.sites import Site
 from jobwise.sites import adapter
 from jobwise.sites.adapters.submit_file import KEPT_POLICY, TAG, submit_file
@@ -76,6 +78,18 @@ class HtCondor(adapter.Adapter):
 
     def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         return ["condor_submit", "-terse", *request.site.flags, "-"], submit_file(request)
+
+    def excluding(
+        self, request: adapter.Request, nodes: Sequence[str], has_others: bool
+    ) -> adapter.Request:
+        if not has_others:
+            return request
+        condor = request.spec.condor or Condor()
+        terms = (f"Machine =!= {json.dumps(node)}" for node in nodes)
+        condor = replace(
+            condor, requirements=" && ".join([f"({condor.requirements or 'true'})", *terms])
+        )
+        return request._replace(spec=replace(request.spec, condor=condor))
 
     def receipt_in(self, answer: str) -> str | None:
         found = re.search(r"(?m)^(\d+)\.\d+ - ", answer)

@@ -34,6 +34,7 @@ _STUCK = re.compile(
     r"JobHeld|Partition(?:Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(?:Account|QOS)"
     r"|Max\w*Per(?:Job|Node)|NotAllowed|requeued[ _]held"
 )
+_LONGEST_WAIT = 30 * 86400  # for nodes that are down, Slurm expects a year
 _QUEUED = "ArrayJobID ArrayTaskID State exit_code NodeList StartTime EndTime TimeLimit Reason"
 _ACCOUNTED = "JobID,State,ExitCode,NodeList,Start,End,Timelimit"
 
@@ -89,6 +90,20 @@ class Slurm(ScriptAdapter):
             receipts = (receipt for _, receipt in request.after)
             last += clusters.flag(clusters.shared_with(receipts, self._offered(request)))
         return [*words, *last], request.script
+
+    def excluding(
+        self, request: adapter.Request, nodes: Sequence[str], has_others: bool
+    ) -> adapter.Request:
+        """Slurm can tell whether the job would start elsewhere. Its last --exclude wins."""
+        line = " ".join(self.submission(request)[0])
+        own = re.findall(r" (?:--exclude[= ]|-x ?)(\S+)", line)[-1:]
+        without = adapter.with_flags(request, [f"--exclude={','.join([*own, *nodes])}"])
+        command, *words = self.submission(without)[0]
+        trial = self.commands.run(
+            command, "--test-only", *words, "--wrap=true", SLURM_TIME_FORMAT="%s"
+        )
+        start = re.search(r"to start at (\d+) ", trial.err)
+        return without if start and int(start[1]) < time.time() + _LONGEST_WAIT else request
 
     def receipt_in(self, answer: str) -> str | None:
         found = re.search(r"(?m)^(\d+)(?:;(\S+))?$", answer)

@@ -59,6 +59,8 @@ def explain_clue(case: Case, clue: Clue, who: str, snapshot: Snapshot | None = N
         finding.advice = [_filled(clue.advice, clue, who)]
     finding.quotes, finding.signature = quoted(clue), clue.signature
     finding.message = message_of(clue)
+    if Trait.HARDWARE in clue.traits:  # named by us, as others will see it in `nodes`
+        finding.hardware = f"a hardware fault ({clue.signature})"
     if clue.repeats > 2:
         finding.evidence.append(f"That was said {clue.repeats:,} times, up to its numbers.")
     finding.frames, finding.signal = _as_recorded(case, clue.frames), clue.signal

@@ -210,6 +210,7 @@ def bus_error(case: Case, snapshot: Snapshot, signal: Signal, who: str) -> Findi
     full = [fs for fs in case.step.full_filesystems if (path or "").startswith(f"{fs.path}/")]
     if signal.code in (4, 5):  # BUS_MCEERR_AR, BUS_MCEERR_AO
         finding.clause += ": the machine's memory reported a hardware error"
+        finding.hardware = "a hardware error in its memory"
         finding.advice.append(f"Tell the administrator of {case.step.node}, and run elsewhere.")
     elif signal.code in (1, SI_KERNEL):  # BUS_ADRALN
         finding.clause += ", on a misaligned or garbage address"

@@ -1,0 +1,1 @@
+"""Sends an explanation by mail, or to a chat's webhook."""
