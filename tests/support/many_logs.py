@@ -1,7 +1,10 @@
 """A tree of made-up logs, in which jobs fail for eight reasons among healthy ones."""
 
 import random
+import tempfile
 from pathlib import Path
+
+from jobwise import explain
 
 NAMES = ["liver", "kidney", "brain", "lung", "heart", "spleen", "skin", "blood", "colon", "bone"]
 _RAISED = """Traceback (most recent call last):
@@ -62,3 +65,11 @@ def write_logs(folder: Path, jobs: int, steps: int = 40, failing: float = 1.0) -
         if reason is not None:
             members[reason].add(str(job))
     return members
+
+
+def explain_text(text):
+    """As `jobwise why` does a file with that text."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        return explain(file.name)

@@ -94,9 +94,10 @@ def _condor_prefix():
 
 
 @contextlib.contextmanager
-def real_scheduler(dialect, *, nodes=1, slots=2, accounting=False):
+def real_scheduler(dialect, *, nodes=1, slots=2, accounting=False, extra=""):
     """Only Slurm can have several nodes, or accounting. `slots` are nominal CPUs on each."""
     settings, user = {"POOL_NODES": str(nodes), "POOL_SLOTS": str(slots)}, None
+    settings["POOL_EXTRA"] = extra
     if accounting:
         need("slurmdbd", "mariadbd")
         settings["POOL_ACCOUNTING"] = "1"

@@ -32,7 +32,7 @@ Say = Callable[[str], None]
 Explain = Callable[[Diagnosis], None]
 
 
-class Outcome(NamedTuple):
+class RunResult(NamedTuple):
     status: int
     job: JobId | None  # None: interrupted before it was queued
     interrupted_by: int | None = None
@@ -53,7 +53,7 @@ def run_attached(
     on_queued: Callable[[JobId], None] | None = None,
     on_start: Callable[[JobId], None] | None = None,
     terminal: bool = True,
-) -> Outcome:
+) -> RunResult:
     """Runs a job with our streams. Main thread only: SIGINT, SIGTERM and SIGHUP cancel it.
 
     `on_start`, and `explain` for a crash in a shell, are called in other threads.
@@ -91,10 +91,10 @@ def run_attached(
                 return _cancelled(job, interruption, say)
             if relay and relay.failure:
                 say(f"Some of the output of job {job} was lost: {relay.failure.strerror}.")
-                return Outcome(NO_STATUS, job)
+                return RunResult(NO_STATUS, job)
             return _conclude(pool, job, spec, say, explain)
     except _Interrupted as error:  # the keeper cancels a job whose `run` has gone
-        return Outcome(128 + error.number, job, error.number)
+        return RunResult(128 + error.number, job, error.number)
 
 
 @contextlib.contextmanager
@@ -131,10 +131,10 @@ def _see_through(pool: Pool, job: JobId, source: StreamServer, say: Say) -> int 
     return None
 
 
-def _cancelled(job: JobId, number: int, say: Say) -> Outcome:
+def _cancelled(job: JobId, number: int, say: Say) -> RunResult:
     if number == signal.SIGINT:
         say(f"Job {job} was cancelled.")
-    return Outcome(128 + number, job, number)
+    return RunResult(128 + number, job, number)
 
 
 def _why_waiting(pool: Pool, job: JobId) -> str | None:
@@ -148,10 +148,10 @@ def _why_waiting(pool: Pool, job: JobId) -> str | None:
     return summary
 
 
-def _conclude(pool: Pool, job: JobId, spec: JobSpec, say: Say, explain: Explain) -> Outcome:
+def _conclude(pool: Pool, job: JobId, spec: JobSpec, say: Say, explain: Explain) -> RunResult:
     status = pool.show(job)
     if (status.state, status.cause) == ("completed", "ok"):
-        return Outcome(0, job)
+        return RunResult(0, job)
     evidence = pool.evidence(job)
     if spec.terminal and isinstance(evidence, Evidence) and evidence.steps:
         step = evidence.steps[0]
@@ -161,7 +161,7 @@ def _conclude(pool: Pool, job: JobId, spec: JobSpec, say: Say, explain: Explain)
             os.killpg(os.getpgrp(), signal.SIGINT)
             return _cancelled(job, signal.SIGINT, say)
         if spec.is_shell and not (step.stop or step.lost or step.launch_failure or step.signal):
-            return Outcome(exit_status(evidence), job)  # its user saw all that happened in it
+            return RunResult(exit_status(evidence), job)  # its user saw all that happened in it
     explain(explanation(evidence))
     tasks = [evidence] if isinstance(evidence, Evidence) else [g.example for g in evidence.groups]
-    return Outcome(next(filter(None, map(exit_status, tasks)), 0), job)
+    return RunResult(next(filter(None, map(exit_status, tasks)), 0), job)

@@ -40,12 +40,14 @@ class InventoryTaker:
 
     def take(self, programs: Sequence[Executed], script: bytes, started_at: float) -> Inventory:
         """`programs` begin with the command itself. `script` is the job file's text."""
-        first = programs[0]
+        first, own_checksum = programs[0], zlib.crc32(script) if script else -1
         named = [(one.cwd, word) for one in programs for word in _names_in(one.argv[1:])]
         named += ((first.cwd, word) for word in _names_in([_without_comments(script)]))
         inputs, written, scripts = list[FileVersion](), list[str](), list[bytes]()
         for path in dict.fromkeys(located(cwd, word) for cwd, word in named):
             if len(inputs) < MOST_INPUTS and (version := _input(path, first.cwd)):
+                if version.checksum == own_checksum:  # the job file, which is stored whole
+                    continue
                 if path.endswith(b".py"):
                     scripts.append(path)
                 elif version.modified >= started_at - _CLOCK_TICK:

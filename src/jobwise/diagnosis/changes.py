@@ -42,7 +42,7 @@ _POINTS_AT = {
 _MOST_LINES = 4  # of a script
 
 
-class Change(Value, frozen=True):
+class RunDifference(Value, frozen=True):
     kind: str
     name: str
     text: str  # one line, without a full stop
@@ -66,7 +66,7 @@ class ComparedRun(NamedTuple):
         return context and replace(context, env=context.env | own)
 
 
-def changes(a: ComparedRun, b: ComparedRun, failure: Diagnosis | None) -> list[Change]:
+def changes(a: ComparedRun, b: ComparedRun, failure: Diagnosis | None) -> list[RunDifference]:
     """`failure` is that of whichever has failed."""
     found = [*_commands(a, b), *_inputs(a, b), *_resources(a, b), *_contexts(a, b)]
     if (ours := a.inventory.software) and (theirs := b.inventory.software):
@@ -81,7 +81,7 @@ def changes(a: ComparedRun, b: ComparedRun, failure: Diagnosis | None) -> list[C
     }
     first = _POINTS_AT.get(Cause(failure.cause), ()) if failure else ()
 
-    def is_implicated(one: Change) -> bool:
+    def is_implicated(one: RunDifference) -> bool:
         is_told = len(one.name) > 2 and re.search(rf"(?<![\w.]){re.escape(one.name)}(?!\w)", told)
         return one.kind not in ("command", "session") and (bool(is_told) or one.name in named)
 
@@ -101,7 +101,7 @@ def _contrast(a: ComparedRun, b: ComparedRun, subject: str, ours: object, theirs
     return f"{subject} is {ours} in {a.name}, {theirs} in {b.name}"
 
 
-def _commands(a: ComparedRun, b: ComparedRun) -> Iterator[Change]:
+def _commands(a: ComparedRun, b: ComparedRun) -> Iterator[RunDifference]:
     ours, theirs = ([as_text(word) for word in run.evidence.argv] for run in (a, b))
     matcher = difflib.SequenceMatcher(None, ours[:500], theirs[:500], autojunk=False)
     for tag, i, j, k, m in matcher.get_opcodes():
@@ -112,7 +112,7 @@ def _commands(a: ComparedRun, b: ComparedRun) -> Iterator[Change]:
             was, now = (shortened(" ".join([*option, *x]), 120) for x in (ours[i:j], theirs[k:m]))
             parts = [f"`{text}` in {run.name}" for text, run in ((was, a), (now, b)) if text]
             only = " only" if len(parts) == 1 else ""
-            yield Change("command", now or was, f"The command has {', '.join(parts)}{only}")
+            yield RunDifference("command", now or was, f"The command has {', '.join(parts)}{only}")
     if a.evidence.script and b.evidence.script:
         old, new = (
             as_text(x.text).splitlines()[:5000] for x in (a.evidence.script, b.evidence.script)
@@ -120,7 +120,7 @@ def _commands(a: ComparedRun, b: ComparedRun) -> Iterator[Change]:
         lines = [x for x in difflib.unified_diff(old, new, n=0, lineterm="") if x[:1] in "+-"][2:]
         for line in [x for x in lines if x[1:].strip()][: 2 * _MOST_LINES]:
             run, text = b if line[0] == "+" else a, shortened(line[1:].strip(), 120)
-            yield Change("script", text, f"Only the script of {run.name} has `{text}`")
+            yield RunDifference("script", text, f"Only the script of {run.name} has `{text}`")
 
 
 def _file(
@@ -144,7 +144,7 @@ def _file(
     return f"{new.path} {'gained or lost files' if new.size < 0 else 'was written again'} on {when}"
 
 
-def _inputs(a: ComparedRun, b: ComparedRun) -> Iterator[Change]:
+def _inputs(a: ComparedRun, b: ComparedRun) -> Iterator[RunDifference]:
     ours, theirs = ({one.path: one for one in run.inventory.inputs} for run in (a, b))
     outputs = {*a.inventory.written, *b.inventory.written}
     if not (a.evidence.steps[0].inventory and b.evidence.steps[0].inventory):
@@ -179,32 +179,34 @@ def _inputs(a: ComparedRun, b: ComparedRun) -> Iterator[Change]:
                 else None
             )
         if text:
-            yield Change("input", name, text)
+            yield RunDifference("input", name, text)
 
 
-def _software(a: ComparedRun, b: ComparedRun, ours: Software, theirs: Software) -> Iterator[Change]:
+def _software(
+    a: ComparedRun, b: ComparedRun, ours: Software, theirs: Software
+) -> Iterator[RunDifference]:
     for name in ours.programs.keys() & theirs.programs.keys():
         if text := _file(a, b, name, ours.programs[name], theirs.programs[name]):
-            yield Change("program", name, text)
+            yield RunDifference("program", name, text)
     for name in (name for name in theirs.libraries if name in ours.libraries):
         old, new = ours.libraries[name], theirs.libraries[name]
         if bool(old) != bool(new):
             found = (one.path if one else "not found" for one in (old, new))
-            yield Change("library", name, _contrast(a, b, name, *found))
+            yield RunDifference("library", name, _contrast(a, b, name, *found))
         elif old and new and (text := _file(a, b, name, old, new)):
-            yield Change("library", name, text)
+            yield RunDifference("library", name, text)
     for name in (
         sorted({*ours.packages, *theirs.packages}) if ours.packages and theirs.packages else ()
     ):
         versions = [one.packages.get(name, "missing") for one in (ours, theirs)]
         if versions[0] != versions[1]:
-            yield Change("package", name, _contrast(a, b, f"Python's {name}", *versions))
+            yield RunDifference("package", name, _contrast(a, b, f"Python's {name}", *versions))
     for name, old_fact in ours.system.items():
         if (fact := theirs.system.get(name, old_fact)) != old_fact:
-            yield Change("system", name, _contrast(a, b, f"The {name}", old_fact, fact))
+            yield RunDifference("system", name, _contrast(a, b, f"The {name}", old_fact, fact))
 
 
-def _resources(a: ComparedRun, b: ComparedRun) -> Iterator[Change]:
+def _resources(a: ComparedRun, b: ComparedRun) -> Iterator[RunDifference]:
     def shown(asked: Resources) -> dict[str, object]:
         return {
             "memory limit": format_size(asked.memory) if asked.memory else "none",
@@ -217,13 +219,15 @@ def _resources(a: ComparedRun, b: ComparedRun) -> Iterator[Change]:
     if a.evidence.resources and b.evidence.resources:
         ours, theirs = shown(a.evidence.resources), shown(b.evidence.resources)
         for name in (name for name in ours if ours[name] != theirs[name]):
-            yield Change("limit", name, _contrast(a, b, f"The {name}", ours[name], theirs[name]))
+            yield RunDifference(
+                "limit", name, _contrast(a, b, f"The {name}", ours[name], theirs[name])
+            )
     nodes = [first_few(sorted({step.node for step in run.evidence.steps})) for run in (a, b)]
     if nodes[0] != nodes[1]:
-        yield Change("node", nodes[1], _contrast(a, b, "The node", *nodes))
+        yield RunDifference("node", nodes[1], _contrast(a, b, "The node", *nodes))
 
 
-def _contexts(a: ComparedRun, b: ComparedRun) -> Iterator[Change]:
+def _contexts(a: ComparedRun, b: ComparedRun) -> Iterator[RunDifference]:
     if not ((ours := a.context) and (theirs := b.context)):
         return
     compare = Comparison(ours, theirs, (a.name, b.name))
@@ -233,19 +237,19 @@ def _contexts(a: ComparedRun, b: ComparedRun) -> Iterator[Change]:
         if variable == b"LOADEDMODULES":
             yield from _modules(a, b, *(as_text(x.env.get(variable, b"")) for x in (ours, theirs)))
         elif variable in ours.env and variable in theirs.env:
-            yield Change(kind, name, compare.variable(variable).text)
+            yield RunDifference(kind, name, compare.variable(variable).text)
         else:
             run, context = (a, ours) if variable in ours.env else (b, theirs)
             setting = shortened(f"{name}={as_text(context.env[variable])}", 120)
-            yield Change(kind, name, f"Only {run.name} has {setting}")
+            yield RunDifference(kind, name, f"Only {run.name} has {setting}")
     for name in LIMITS_THAT_MATTER:
         if len({one.limits.get(name) for one in (ours, theirs)} - {None}) == 2:
-            yield Change("limit", name, compare.limit(name).text)
-    yield from (Change("directory", one.name, one.text) for one in compare.directory())
+            yield RunDifference("limit", name, compare.limit(name).text)
+    yield from (RunDifference("directory", one.name, one.text) for one in compare.directory())
 
 
-def _modules(a: ComparedRun, b: ComparedRun, *lists: str) -> Iterator[Change]:
+def _modules(a: ComparedRun, b: ComparedRun, *lists: str) -> Iterator[RunDifference]:
     ours, theirs = ({x.partition("/")[0]: x for x in text.split(":") if x} for text in lists)
     for name in dict.fromkeys([*ours, *theirs]):
         if (old := ours.get(name, "not loaded")) != (new := theirs.get(name, "not loaded")):
-            yield Change("module", name, _contrast(a, b, f"The module {name}", old, new))
+            yield RunDifference("module", name, _contrast(a, b, f"The module {name}", old, new))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from jobwise.diagnosis.changes import Change, ComparedRun, changes
+from jobwise.diagnosis.changes import ComparedRun, RunDifference, changes
 from jobwise.diagnosis.rules.words import shortened
 from jobwise.diagnosis.triage.reasons import without_particulars
 from jobwise.investigate.bundle.privacy import is_from_bundle
@@ -22,7 +22,7 @@ _MOST_LINES, _LONGEST_LINE = 200_000, 2000
 
 class RunComparison(Value, frozen=True):
     summaries: tuple[str, str]
-    changes: tuple[Change, ...]
+    changes: tuple[RunDifference, ...]
     parting: tuple[str, ...]  # a sentence on where the outputs part, and then their lines
     notes: tuple[str, ...]
 
@@ -46,6 +46,8 @@ def compare(a: ComparedRun, b: ComparedRun) -> RunComparison:
     ours, theirs = list(_lines(a.evidence)), list(_lines(b.evidence))
     if bool(ours) != bool(theirs):
         notes.append(f"The output of {(b if ours else a).name} is empty, or has been replaced.")
+    elif not ours:
+        notes.append("Neither has output that was kept.")
     parting = tuple(_parting(a.name, ours, b.name, theirs)) if ours and theirs else ()
     found = tuple(changes(a, b, failure))
     return secrets.hide_in(

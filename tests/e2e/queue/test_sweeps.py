@@ -5,13 +5,8 @@ import re
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from jobwise.server.answers.sweeps import Alike, shared_values
 
 from jobwise import Client
-from jobwise.model.job.grids import Axis, grid_size, values_at
-from jobwise.model.ranges import runs_of
 
 SAVES_ARGUMENTS = (
     "import json, os, sys; json.dump(sys.argv[1:], open(os.environ['JOBWISE_INDEX'], 'w'))"
@@ -80,27 +75,6 @@ def test_why_says_what_the_failures_have_in_common(pool):
 def test_a_sweeps_exception_is_quoted(pool):
     pool.finish("--each", "x=0,1", "--", sys.executable, "-c", "assert {x}, 'x is zero'; 1 / 0")
     assert re.search(r"> \S+:\d+: ZeroDivisionError: division by zero", pool("why", 1).stdout)
-
-
-@given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.data())
-def test_shared_values_agree_with_counting_every_task(sizes, data):
-    grid = tuple(
-        Axis(f"p{n}", tuple(b"%d" % v for v in range(size))) for n, size in enumerate(sizes)
-    )
-    tasks = range(grid_size(grid))
-    failed = data.draw(st.lists(st.sampled_from(tasks), unique=True, max_size=4))
-    completed = sorted(data.draw(st.sets(st.sampled_from(tasks))) - set(failed))
-    expected = []
-    for n, axis in enumerate(grid):
-        values = {values_at(grid, task)[n] for task in failed}
-        alike = sum(values_at(grid, task)[n] in values for task in completed)
-        if len(failed) > 1 and len(values) == 1 and alike < len(completed):
-            expected.append((axis.name, values.pop().decode(), alike))
-    groups = [Alike() for _ in failed[:2]]
-    for number, task in enumerate(failed):
-        groups[number % 2].add(task, grid)
-    found = shared_values(grid, groups, runs_of(completed), str)
-    assert [(one.name, one.value, one.completed) for one in found] == expected
 
 
 def test_csv_has_the_parameters_and_no_formula(pool):

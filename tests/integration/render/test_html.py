@@ -9,7 +9,9 @@ import subprocess
 import pytest
 from support.machine import need
 
-from jobwise.diagnosis.engine import diagnose, diagnose_groups
+from jobwise.diagnosis.engine import diagnose
+from jobwise.diagnosis.triage.engine import diagnose_groups
+from jobwise.diagnosis.triage.waste import waste_in
 from jobwise.model.failure.evidence import (
     Evidence,
     FailureGroup,
@@ -21,6 +23,7 @@ from jobwise.model.failure.evidence import (
     UsagePoint,
     Waiting,
 )
+from jobwise.model.failure.outcomes import AttemptSummary, Outcome, Period
 from jobwise.model.failure.trace import Frame, Process, Signal, Snapshot, Stack, Trace, Variable
 from jobwise.model.job.context import Context
 from jobwise.model.job.spec import Resources
@@ -28,6 +31,7 @@ from jobwise.model.units import GIB, MIB
 from jobwise.render.html import explanation_page
 from jobwise.render.html_charts import BOTTOM, MAX_POINTS, charts
 from jobwise.render.html_stacks import merged_tree
+from jobwise.render.waste import waste_page
 
 HOSTILE = (
     "</title></style></pre>\"'><img src=x onerror=alert(1)><script>x</script>{{7*7}}\x1b[2J\u202e"
@@ -222,3 +226,18 @@ def test_a_chart_is_to_scale_and_keeps_a_brief_spike():
     assert max(heights) == pytest.approx(BOTTOM - memory.limit.at)
     assert max(heights) == pytest.approx(4 * min(heights), abs=0.5)
     assert {level.label: level.at for level in memory.levels}["4 GiB"] == memory.limit.at
+
+
+@pytest.mark.parametrize("width", [1100, 400])
+def test_the_report_has_its_charts_and_names_stay_text(browse, width):
+    def job(day, cause):
+        end = 1.7e9 + day * 86400
+        attempt = AttemptSummary("failed", cause, (HOSTILE,), (), end - 3600, end)
+        return Outcome(str(day), "failed", cause, attempts=(attempt,), user=HOSTILE, cpus=4)
+
+    jobs = [job(day, "hang" if day % 3 else "ok") for day in range(30)]
+    seen = browse(waste_page(waste_in(jobs, Period(1.6e9, 1.8e9))), width)
+    assert "20 of 30 runs failed. They took 80.00 of 120 CPU hours." in seen["text"]
+    assert seen["text"].count("<script>x</script>{{7*7}}") == 2
+    assert not {"script", "img"} & set(seen["tags"])
+    assert (seen["tags"].count("rect"), seen["overflow"], seen["clipped"]) == (120, 0, 0)

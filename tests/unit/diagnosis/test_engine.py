@@ -4,8 +4,9 @@ import errno
 
 import pytest
 
-from jobwise.diagnosis.engine import diagnose, diagnose_groups
+from jobwise.diagnosis.engine import diagnose
 from jobwise.diagnosis.rules.signals.instructions import x86_features
+from jobwise.diagnosis.triage.engine import diagnose_groups
 from jobwise.model.failure.evidence import (
     Evidence,
     FailureGroup,

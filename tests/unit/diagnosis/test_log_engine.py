@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CHECKOUT
+from support.many_logs import explain_text
 
 from jobwise import explain
 from jobwise.diagnosis.engine import diagnose
@@ -24,7 +25,8 @@ CASES = {
 
 
 def told(text):
-    return diagnose(read_logs([("log", Page.of(text))], built_in()))
+    evidence = read_logs([("log", Page.of(text))], built_in())
+    return explain_text(text) if evidence.log.jobs[1:] else diagnose(evidence)
 
 
 @pytest.mark.parametrize("name", CASES)

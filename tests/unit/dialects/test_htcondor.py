@@ -62,7 +62,7 @@ def test_tasks_that_differ_in_size_get_the_largest():
         ("container_image = osdf:///a.sif", "error", "not supported"),
         ("transfer_input_files = osdf:///a", "error", "URL"),
         ("machine_count = 2", "warning", "outside the parallel universe"),
-        ("notification = never", "note", "no mail"),
+        ("notification = never", "note", "no way to send mail"),
         ("+Flavour = 3", "note", "no expression uses it"),
         ("arguments = $(a)\na = $(b)\nb = $(a)", "error", "nested more than 40"),
         ("rank = " + "1+" * 10_000 + "1", "error", "at most 16,384"),

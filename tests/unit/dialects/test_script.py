@@ -46,7 +46,7 @@ def test_sizes(directives, expected):
 @pytest.mark.parametrize(
     ("directive", "severity", "words"),
     [
-        ("#SBATCH --mail-type=END", "note", "sends no mail"),
+        ("#SBATCH --mail-type=END", "note", "no way to send mail"),
         ("#SBATCH --partiton=x", "error", "Did you mean --partition?"),
         ("#SBATCH -time=5", "error", "two dashes"),
         ("#SBATCH \u2013time=5", "error", "typographic"),

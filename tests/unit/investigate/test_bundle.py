@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from jobwise.context.capture import capture
-from jobwise.diagnosis.engine import diagnose, diagnose_groups
+from jobwise.diagnosis.engine import diagnose
+from jobwise.diagnosis.triage.engine import diagnose_groups
 from jobwise.investigate.bundle.archive import MAX_SIZE, _Contents, read_bundle, write_bundle
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import (

@@ -8,8 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import CHECKOUT
 
-from jobwise.diagnosis.engine import diagnose, diagnose_groups
+from jobwise.diagnosis.engine import diagnose
 from jobwise.diagnosis.signatures.library import built_in
+from jobwise.diagnosis.triage.engine import diagnose_groups
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Step
 from jobwise.model.failure.trace import (

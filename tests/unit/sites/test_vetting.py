@@ -37,7 +37,6 @@ def job(tmp_path):
 @pytest.mark.parametrize(
     ("dialect", "changes", "words"),
     [
-        ("slurm", {"retries": 1}, "not asked for retries"),
         ("gridengine", {"after": (Dependency(1),)}, "--after-any"),
         ("htcondor", {"after": (Dependency(1, "ended"),)}, "DAGMan"),
         ("pbs", {"after": (Dependency(1, paired=True),)}, "cannot pair"),

@@ -12,7 +12,7 @@ from jobwise.diagnosis.triage.grouping import grouped
 from jobwise.diagnosis.triage.sharing import settings_in
 from jobwise.dialects.description import describe
 from jobwise.investigate.explain import explanation
-from jobwise.investigate.logs.jobs import Account, LoggedJob
+from jobwise.investigate.logs.jobs import LoggedJob, SaidOfJob
 from jobwise.investigate.logs.sorting import Progress, Sorter
 from jobwise.investigate.records import read_record
 from jobwise.investigate.workflows.run import from_folder
@@ -58,7 +58,7 @@ class SiteJobs:
         return LoggedJob(
             job,
             tuple(task.outputs),
-            tuple(starmap(Account, task.accounts.items())) or (Account(self._dialect, ""),),
+            tuple(starmap(SaidOfJob, task.accounts.items())) or (SaidOfJob(self._dialect, ""),),
             is_numbered=True,
             state="running" if task.running else None,
             attempts=(task.attempt,) if task.attempt else (),

@@ -58,7 +58,7 @@ def _failures(evidence: GroupedEvidence, groups: list[Diagnosis], title: str) ->
         rest = _others(counts | {"completed": counts.get("completed", 0) - max(hidden, 0)})
         notes += [f"The others: {rest}."] if rest else []
     closer_look = Suggestion(
-        f"jobwise why {shlex.quote(lead.job or '')}", "explain that one in full"
+        f"jobwise why {shlex.quote(''.join(lead.jobs[:1]))}", "explain that one in full"
     )
     return replace(
         lead,

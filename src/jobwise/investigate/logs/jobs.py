@@ -6,7 +6,7 @@ from jobwise.model.failure.outcomes import AttemptSummary
 from jobwise.model.job.spec import Dialect
 
 
-class Account(NamedTuple):
+class SaidOfJob(NamedTuple):
     """What a scheduler or a workflow engine said of a job, and where."""
 
     source: str
@@ -17,7 +17,7 @@ class Account(NamedTuple):
 class LoggedJob(NamedTuple):
     id: str
     files: tuple[str, ...] = ()
-    accounts: tuple[Account, ...] = ()
+    accounts: tuple[SaidOfJob, ...] = ()
     is_numbered: bool = False  # the id is a scheduler's, and no file's name
     record: str | None = None  # a record folder, a bundle or a core file, in place of the files
     # Whatever follows is known only where a scheduler or an engine has said it.

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from glob import glob
 
-from jobwise.investigate.logs.jobs import Account, LoggedJob
+from jobwise.investigate.logs.jobs import LoggedJob, SaidOfJob
 from jobwise.investigate.logs.tree import shown
 from jobwise.investigate.workflows.run import (
     WorkflowRun,
@@ -125,7 +125,7 @@ def _reported(path: str, text: str, report: re.Match[str], known: LoggedJob | No
     parts = {
         h[1]: excerpt(path, text, h.end(), stop) for h, stop in zip(headings, ends, strict=False)
     }
-    nothing = Account("", "")
+    nothing = SaidOfJob("", "")
     status = parts.get("Command exit status", nothing).text.strip()
     task = _task(report[1], int(status) if status.isdecimal() else None)
     work = parts.get("Work dir", nothing).text.strip().partition("\n")[0]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from jobwise.investigate.logs.files import DAMAGED, text_of
-from jobwise.investigate.logs.jobs import Account, LoggedJob
+from jobwise.investigate.logs.jobs import LoggedJob, SaidOfJob
 from jobwise.investigate.logs.tree import shown
 from jobwise.model.failure.outcomes import AttemptSummary
 from jobwise.model.units import MIB
@@ -43,8 +43,8 @@ def status_in(path: str) -> int | None:
     return int(text) if re.fullmatch(r"-?\d{1,9}", text) else None
 
 
-def excerpt(path: str, text: str, start: int, end: int) -> Account:
-    return Account(shown(path), text[start:end], text.count("\n", 0, start) + 1)
+def excerpt(path: str, text: str, start: int, end: int) -> SaidOfJob:
+    return SaidOfJob(shown(path), text[start:end], text.count("\n", 0, start) + 1)
 
 
 def after(earlier: LoggedJob | None, task: LoggedJob) -> LoggedJob:

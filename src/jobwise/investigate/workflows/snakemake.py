@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from glob import escape, glob
 
-from jobwise.investigate.logs.jobs import Account, LoggedJob
+from jobwise.investigate.logs.jobs import LoggedJob, SaidOfJob
 from jobwise.investigate.logs.tree import shown
 from jobwise.investigate.workflows.run import (
     WorkflowRun,
@@ -121,7 +121,7 @@ def _task(rule: str, fields: dict[str, str], number: str) -> LoggedJob:
 
 
 def _failed(
-    task: LoggedJob, said: Account, files: tuple[str, ...], message: str | None
+    task: LoggedJob, said: SaidOfJob, files: tuple[str, ...], message: str | None
 ) -> LoggedJob:
     def blank(found: re.Match[str]) -> str:
         return "\n" * found[0].count("\n")

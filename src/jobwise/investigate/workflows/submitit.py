@@ -9,7 +9,7 @@ from glob import escape, glob
 from typing import Any
 
 from jobwise.diagnosis.readers.vocabulary import shape
-from jobwise.investigate.logs.jobs import Account, LoggedJob
+from jobwise.investigate.logs.jobs import LoggedJob, SaidOfJob
 from jobwise.investigate.logs.tree import shown
 from jobwise.investigate.workflows.pickles import Inert, read_pickle
 from jobwise.investigate.workflows.run import WorkflowRun, existing, read_text
@@ -136,7 +136,7 @@ def _launched(task: LoggedJob, logs: Sequence[str]) -> LoggedJob:
             words = (
                 str(one) for one in getattr(error, "arguments", ()) if isinstance(one, _SCALARS)
             )
-            said = Account(shown(path), f"{type(error).__name__}: {' '.join(words)}")
+            said = SaidOfJob(shown(path), f"{type(error).__name__}: {' '.join(words)}")
             return task._replace(files=(), state="failed", accounts=(said,))
     return task._replace(files=files, state=_state(files))
 

@@ -138,7 +138,7 @@ class Streak(msgspec.Struct, omit_defaults=True):
     redeemed: int = 0  # tasks that failed here, and then completed elsewhere
     is_singled_out: bool = False  # tasks do complete elsewhere, or run on past `longest`
     until: float = 0  # when it is tried again, should the job have nothing running
-    hardware: str | None = None  # the fault that one of them reported
+    faults: dict[int, str] = {}  # of the hardware, by the task that reported each
 
 
 class LostTasks(msgspec.Struct, omit_defaults=True):

@@ -17,7 +17,7 @@ LEAST_FAILURES = 3
 PATIENCE = 60.0  # for another node to come free
 _OUTLIVED = 1.5  # times as long as the failures took
 _MOST_STREAKS = 64
-_MOST_REMEMBERED = 8  # devices, for one task
+_MOST_REMEMBERED = 8  # devices for one task, and faults for one device
 
 
 def devices_of(shares: Iterable[Share]) -> list[str]:
@@ -33,7 +33,7 @@ def note_end(
     steps = [ended.step, *ended.others]
     if ended.state == "completed" and job.streaks:
         here = devices_of(lease.shares) or [step.node for step in steps]
-        return list(_note_success(job, here, job.retry.failed_on.get(ended.position, ()), now))
+        return list(_note_success(job, ended.position, here, now))
     is_continued = ended.cause == "time-limit" and job.retry.requeue_at_limit
     if may_be_the_nodes(ended.state, ended.cause) and not is_continued and ended.step.node:
         node = ended.node or ended.step.node
@@ -42,18 +42,15 @@ def note_end(
     return []
 
 
-def _note_success(
-    job: Job, here: list[str], failed_on: Collection[str], now: float
-) -> Iterator[tuple[str, str]]:
+def _note_success(job: Job, task: int, here: list[str], now: float) -> Iterator[tuple[str, str]]:
     for device in here:
         job.streaks.pop(device, None)
     for device, streak in job.streaks.items():
         streak.elsewhere += 1
-        streak.redeemed += device in failed_on
+        streak.redeemed += device in job.retry.failed_on.get(task, ())
         streak.is_singled_out, streak.until = True, now + _pause(streak)
-        if streak.hardware and (streak.redeemed or streak.failures > 1):
-            yield device, f"job {job.id} met {streak.hardware} there, and ran well elsewhere"
-            streak.hardware = None
+        if fault := streak.faults.pop(task, None):
+            yield device, f"job {job.id} met {fault} there, and then completed elsewhere"
 
 
 def _note_failure(job: Job, ended: Ended, here: list[str], others: list[Lease], now: float) -> None:
@@ -80,7 +77,8 @@ def _note_failure(job: Job, ended: Ended, here: list[str], others: list[Lease], 
         )
     # A card's fault is the card's, unless the task had several.
     at_fault = here[1] if len(here) == 2 and ended.cause == "gpu-fault" else here[0]
-    job.streaks[at_fault].hardware = ended.hardware or job.streaks[at_fault].hardware
+    if ended.hardware and len(faults := job.streaks[at_fault].faults) < _MOST_REMEMBERED:
+        faults[ended.position] = ended.hardware
     while len(job.streaks) > _MOST_STREAKS:  # the job fails everywhere
         del job.streaks[min(job.streaks, key=lambda name: job.streaks[name].failures)]
 

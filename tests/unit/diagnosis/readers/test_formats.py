@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support.many_logs import explain_text
 
 from jobwise.diagnosis.engine import diagnose
 from jobwise.diagnosis.readers.logs import read_logs
@@ -243,7 +244,7 @@ def test_a_format(label, text):
 
 def test_many_jobs_are_summed_up_by_cause():
     rows = ["1|a|TIMEOUT|0:0", "2|a|COMPLETED|0:0", "3|a|TIMEOUT|0:0", "4|a|FAILED|2:0"]
-    found = told("\n".join(rows))
+    found = explain_text("\n".join(rows))
     assert found.summary == "3 of 4 jobs failed: 2 time limit (1, 3), 1 non-zero exit (4)."
     assert found.cause == "time-limit"
 

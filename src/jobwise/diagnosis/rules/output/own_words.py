@@ -32,7 +32,7 @@ EXIT_0_NOTE = "The job still exited with status 0: whatever started that process
 SET_E = "In a script, `set -eo pipefail` stops at the first command that fails."
 
 
-class _Account(NamedTuple):
+class _OwnWords(NamedTuple):
     finding: Finding
     chain: Chain  # down to the process that it is about
     is_from_a_stream: bool = True
@@ -43,7 +43,7 @@ def exited(case: Case) -> Finding:
     finding = exits.exited(case)
     if not (chain := FailedCommands(case).of_the_job()):
         return finding
-    return _with_lines(_account(case, chain, _Account(finding, chain[:1])), chain)
+    return _with_lines(_account(case, chain, _OwnWords(finding, chain[:1])), chain)
 
 
 def with_hidden_failure(case: Case, finding: Finding) -> Finding:
@@ -97,7 +97,7 @@ def _hidden(case: Case, chain: Chain) -> Finding | None:
     return None
 
 
-def _account(case: Case, chain: Chain, known: _Account | None = None) -> _Account:
+def _account(case: Case, chain: Chain, known: _OwnWords | None = None) -> _OwnWords:
     """The deepest process that states a reason, unless one above it has a reason of its own."""
     end = chain[0]
     is_launcher = words.is_launcher(end.process)
@@ -127,14 +127,14 @@ def _account(case: Case, chain: Chain, known: _Account | None = None) -> _Accoun
     return below if is_unsure and below.finding.quotes else own
 
 
-def _says_more(account: _Account, other: Finding) -> bool:
+def _says_more(account: _OwnWords, other: Finding) -> bool:
     """A stream of its own is surely a process's. The job's output has been read already."""
     if not account.finding.is_explained:
         return False
     return not other.is_explained or (account.is_from_a_stream and _has_more_text(account))
 
 
-def _has_more_text(account: _Account) -> bool:
+def _has_more_text(account: _OwnWords) -> bool:
     """Than the job's output."""
     is_redirected = any(file.kind == "stream" for end in account.chain for file in end.written)
     return is_redirected or not account.is_from_a_stream
@@ -144,7 +144,7 @@ def _passes_on(finding: Finding) -> bool:
     return finding.is_second_hand or not finding.is_explained or finding.cause in _CAN_FOLLOW
 
 
-def _said(case: Case, chain: Chain, *, in_any_file: bool) -> _Account:
+def _said(case: Case, chain: Chain, *, in_any_file: bool) -> _OwnWords:
     """`chain` is one process, or a launcher and what it ran."""
     culprit = next((end for end in reversed(chain) if end.exit_code), chain[0])
     accounts, is_own = [], len(chain) > 1 or not words.is_wrapper(culprit.process)
@@ -155,7 +155,7 @@ def _said(case: Case, chain: Chain, *, in_any_file: bool) -> _Account:
             clues = tuple(clue for file in group for clue in case.clues_in.get(file, ()))
             outputs = tuple(Output("", file.path if file.kind == "job" else None) for file in group)
             finding = _explained(case, culprit, clues, outputs, is_own=is_own and kinds == _STREAMS)
-            accounts.append(_Account(finding, chain, kinds == _STREAMS))
+            accounts.append(_OwnWords(finding, chain, kinds == _STREAMS))
             if finding.is_explained:
                 if kinds == ("changed",):
                     has_siblings = "." in (case.evidence.job or "")
@@ -178,7 +178,7 @@ def _explained(
     return exits.explained(replace(case, step=step, clues=clues), end, is_own=is_own)
 
 
-def _from_the_jobs_output(case: Case, chain: Chain) -> _Account | None:
+def _from_the_jobs_output(case: Case, chain: Chain) -> _OwnWords | None:
     """What went through a pipe has no known place there, so what follows it does not count."""
     names = {words.program(end.process) for end in chain}
     others = {words.program(process) for process in case.processes.values()}
@@ -190,10 +190,10 @@ def _from_the_jobs_output(case: Case, chain: Chain) -> _Account | None:
     culprit = next(end for end in reversed(chain) if end.exit_code)
     finding = _explained(case, culprit, last, case.step.output, is_own=False)
     finding.confidence = "likely" if finding.confidence == "certain" else finding.confidence
-    return _Account(finding, chain) if finding.is_explained else None
+    return _OwnWords(finding, chain) if finding.is_explained else None
 
 
-def _with_lines(account: _Account, chain: Chain) -> Finding:
+def _with_lines(account: _OwnWords, chain: Chain) -> Finding:
     """Where the script has the command. Of a silent failure, that is all there is to say."""
     finding = account.finding
     is_plain = finding.cause == Cause.NONZERO_EXIT or finding.is_second_hand
