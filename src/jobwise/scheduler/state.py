@@ -61,8 +61,9 @@ class State:
         avoided: frozenset[str] = frozenset()
         if job.streaks or job.retry.failed_on:
             survey, preferences = self.cluster.survey, self.preferences(job)
-            suspects = avoidance.suspects(job, self.leases.of(job.id), now)
-            for device in (*suspects, *avoidance.tried_by_all(job, now)):
+            leases = self.leases.of(job.id)
+            suspects = avoidance.suspects(job, leases, now)
+            for device in (*suspects, *avoidance.unfit_for_retries(job, leases, now)):
                 if survey.fits_without(job, wanted, preferences, avoided | {device}):
                     avoided |= {device}
         return avoided
@@ -92,7 +93,10 @@ class State:
         has_rivals = len(self.cluster.survey.offers) > 1 or bool(claims[0].cards)
         if has_rivals and (failed_on := job.retry.failed_on):  # those are left for another device
             here = set(avoidance.devices_of(shares)[len(self.cluster.survey.offers) == 1 :])
-            alike = (task for task in alike if here.isdisjoint(failed_on.get(task, ())))
+            if here.isdisjoint(avoidance.failing(job, self.leases.of(job.id), self.now)):
+                alike = (task for task in alike if here.isdisjoint(failed_on.get(task, ())))
+            else:
+                alike = (task for task in alike if task not in failed_on)
         tasks = list(islice(alike, max(size, 1))) or [first]
         for run in runs_of(tasks):
             job.move(run, "pending", "leased")

@@ -13,12 +13,14 @@ ENGINE = "Cromwell"
 MARKS = ("been declared as a valid return code", "WorkflowManagerActor")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _FAILED = re.compile(
-    r"Job (?:\S+\.)?([^\s.:]+):(NA|\d+):\d+ exited with return\s+code (-?\d+) which has not.*"
+    r"(?:Job|Task) (?:\S+\.)?([^\s.:]+):(NA|\d+):\d+ "
+    r"(?:exited with return\s+code (-?\d+) which has not.*|failed\. (?=\w))"  # or in a cloud
     r"(?:\n.*?Check the content of stderr[^:]*: (\S+?)\.?[ \t]*$\s*(?:\[First \d+ bytes\]:)?)?",
     re.MULTILINE,
 )
 _NEXT_RECORD = re.compile(
-    r"^\[?\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+\]? |^Job \S+:\w+:\d+ ", re.MULTILINE
+    r"^.*\d\d:\d\d:\d\d(?:,\d+)?(?:\] \[\w+\] | cromwell-system-)|^.*\b(?:Job|Task) \S+:\w+:\d+ ",
+    re.MULTILINE,
 )
 _ENDED = re.compile(
     r"\[[0-9a-f]{8}(?:\S+\.)?([^\s.:]+):(NA|\d+):\d+\]: Status change .* to (?:Done|Success)"
@@ -110,7 +112,7 @@ def in_log(path: str, text: str) -> WorkflowRun:
         execution = next(
             (one for one in places if one.endswith("execution") and os.path.isdir(one)), ""
         )
-        task = _task(failed[1], _shard(failed[2]), int(failed[3]), execution)
+        task = _task(failed[1], _shard(failed[2]), int(failed[3]) if failed[3] else None, execution)
         if not task.files:
             following = _NEXT_RECORD.search(text, failed.end())
             said = excerpt(path, text, failed.end(), following.start() if following else len(text))
@@ -119,7 +121,9 @@ def in_log(path: str, text: str) -> WorkflowRun:
                 if failed[4] and not execution
                 else task.notes
             )
-            task = task._replace(accounts=(said,) if failed[4] else (), notes=notes)
+            task = task._replace(
+                accounts=(said,) if failed[4] or not failed[3] else (), notes=notes
+            )
         tasks[task.id] = task._replace(state="failed", is_in=path)
     return WorkflowRun(ENGINE, list(tasks.values()))
 

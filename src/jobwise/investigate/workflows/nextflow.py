@@ -80,9 +80,7 @@ def in_log(path: str, text: str) -> WorkflowRun:
             )
     for report in _REPORT.finditer(text):
         tasks[report[1]] = _reported(path, text, report, tasks.get(report[1]))
-    if all(task.state == "completed" for task in tasks.values()) and (
-        own := _OWN_ERROR.search(text)
-    ):
+    if not _REPORT.search(text) and (own := _OWN_ERROR.search(text)):
         said = excerpt(path, text, own.end(), _end_of_record(text, own.end()))
         tasks[ENGINE] = LoggedJob(
             ENGINE, accounts=(said,), title="The pipeline's own script", state="failed"

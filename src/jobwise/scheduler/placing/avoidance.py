@@ -7,6 +7,7 @@ that failed there have completed elsewhere. Until then it is tried again, ever m
 
 import zlib
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 
 from jobwise.model.failure.outcomes import card_on, may_be_the_nodes, node_and_card
 from jobwise.model.pool.journal import Ended
@@ -17,6 +18,7 @@ LEAST_FAILURES = 3
 PATIENCE = 60.0  # for another node to come free
 _OUTLIVED = 1.5  # times as long as the failures took
 _MOST_STREAKS = 64
+_LOOK_AHEAD = 1024  # tasks
 _MOST_REMEMBERED = 8  # devices for one task, and faults for one device
 
 
@@ -119,17 +121,24 @@ def suspects(job: Job, leases: Collection[Lease], now: float) -> list[str]:
     return [*cards, *others]
 
 
-def tried_by_all(job: Job, now: float) -> list[str]:
-    """Where every task that could start has failed, while it is worth waiting for another."""
-    failed_on = job.retry.failed_on
-    if not failed_on or now >= job.retry.failed_at + PATIENCE:
+def failing(job: Job, leases: Collection[Lease], now: float) -> list[str]:
+    """The devices whose latest task failed, while the job does well on others."""
+    return [
+        device
+        for device, streak in job.streaks.items()
+        if (streak.failures >= LEAST_FAILURES or now < job.retry.failed_at + PATIENCE)
+        and (now < streak.until or any(_is_apart(job, one, device) for one in leases))
+    ]
+
+
+def unfit_for_retries(job: Job, leases: Collection[Lease], now: float) -> list[str]:
+    """Where none of the next tasks should go, if they are all retries."""
+    tried = [job.retry.failed_on.get(task, ()) for task in islice(job.startable(), _LOOK_AHEAD)]
+    if not tried or not all(tried):
         return []
-    common: list[str] | None = None
-    for task in job.startable():
-        own = failed_on.get(task, ())
-        if not (common := [x for x in (own[::-1] if common is None else common) if x in own]):
-            break
-    return common or []
+    is_patient = now < job.retry.failed_at + PATIENCE
+    common = (x for x in tried[0][::-1] if is_patient and all(x in own for own in tried))
+    return [*common, *failing(job, leases, now)]
 
 
 def next_change(job: Job, now: float) -> float | None:

@@ -16,7 +16,7 @@ COMPLETED = (
     + HASH
     + " started: 1; exited: 2026-01-01T00:00:00Z; ]\n"
 )
-REPORT = f"""{AT} [Task monitor] ERROR n.p.TaskProcessor - Error executing process > 'ALIGN (kidney)'
+REPORT = f"""{AT} [monitor] ERROR n.p.TaskProcessor - Error executing process > 'ALIGN (kidney)'
 
 Caused by:
   {{}}
@@ -121,6 +121,24 @@ def test_cromwells_log_will_do_where_its_folders_are_in_a_cloud():
     )
     (group,) = explain("run.log").groups
     assert (group.cause, group.jobs) == ("corrupt-file", ("align (shard 3)",))
+
+
+def test_a_cloud_task_that_never_ended_is_named_with_cromwells_words():
+    write(
+        "run.log",
+        "2025-01-29 21:36:11,916 cromwell-system-akka.dispatchers INFO  - WorkflowManagerActor:"
+        " Workflow 1 failed (during ExecutingWorkflowState): java.lang.Exception: Task wf.call:24:4"
+        " failed. The job was stopped before the command finished. PAPI error code 10.\n",
+    )
+    (group,) = explain("run.log").groups
+    assert group.jobs == ("call (shard 24)",)
+    assert "stopped before the command finished" in group.summary
+
+
+def test_a_task_whose_error_was_ignored_does_not_hide_the_scripts_own_error():
+    own = f"{AT} [main] ERROR nextflow.cli.Launcher - No such variable: reads\n"
+    write(".nextflow.log", START + COMPLETED.format("QC (liver)", 1, "ab") + own)
+    assert {group.jobs for group in explain(".").groups} == {("QC (liver)",), ("Nextflow",)}
 
 
 def test_nothing_that_a_pickle_names_is_run():

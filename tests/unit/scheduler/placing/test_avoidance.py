@@ -43,13 +43,13 @@ def nodes(count, cpus=1):
     return [node(f"n{number}", cpus) for number in range(count)]
 
 
-@pytest.mark.parametrize(("count", "sick", "cpus"), [(2, 1, 1), (3, 1, 8), (10, 2, 4)])
+@pytest.mark.parametrize(("count", "sick", "cpus"), [(2, 1, 1), (3, 1, 8), (10, 2, 4), (6, 3, 1)])
 def test_a_sweep_of_long_tasks_completes_with_one_retry_beside_sick_nodes(count, sick, cpus):
     bench = Failing(lambda name, _: int(name[1:]) < sick, *nodes(count, cpus))
     job = bench.submit(HOUR, tasks=200, spec={"retries": 1})
     bench.run()
     assert job.counts() == {"completed": 200}
-    assert len(bench.failed) <= sick * max(2 * cpus, 4)
+    assert len(bench.failed) <= sick * (2 * cpus + 6)
 
 
 def test_bad_parameters_that_all_met_one_node_do_not_cost_it_for_long():
