@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeVar, get_args
 import click
 
 from jobwise.cli.terminal import with_progress
-from jobwise.client.choice import Choice
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import Evidence, GroupedEvidence
 from jobwise.model.failure.outcomes import Period
 from jobwise.model.ids import JobId, is_job_id, parse_job_id
 from jobwise.model.job.jobfile import DIALECTS
 from jobwise.model.job.spec import Dialect
+from jobwise.model.pool.choice import Choice
 from jobwise.model.pool.queue import State
 from jobwise.model.pool.settings import Home
 from jobwise.model.text import as_text

@@ -8,7 +8,6 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
-from jobwise.client.choice import Choice
 from jobwise.client.options import changed_resources, seconds
 from jobwise.client.session import Session
 from jobwise.client.spawners import provide_spawner
@@ -19,6 +18,7 @@ from jobwise.model.failure.outcomes import Outcome
 from jobwise.model.ids import JobId, parse_job_id
 from jobwise.model.job.jobfile import DIALECTS
 from jobwise.model.job.spec import Dialect, JobSpec, Resources
+from jobwise.model.pool.choice import Choice
 from jobwise.model.pool.settings import ServerSettings
 from jobwise.model.pool.sites import Site, SiteStatus
 from jobwise.model.pool.status import JobStatus

@@ -29,6 +29,7 @@ _CLOCK_TICK = 0.01  # a file's times lag the clock
 _PYTHON = re.compile(rb"(?:python|pypy)[\d.]*")
 _PACKAGE = re.compile(rb"([^-]+)-([^-]+?)(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _MAY_BE_A_FILE = re.compile(rb"""[^\s;&|()<>'"`=,]*[A-Za-z][^\s;&|()<>'"`=,]*""")
+_QUOTED_NAME = re.compile(rb"""['"]([\w./-]{1,200}\.[A-Za-z]\w{0,7})['"]""")
 _NOT_INPUTS = (b"/dev/", b"/proc/", b"/sys/")
 
 
@@ -43,6 +44,12 @@ class InventoryTaker:
         first, own_checksum = programs[0], zlib.crc32(script) if script else -1
         named = [(one.cwd, word) for one in programs for word in _names_in(one.argv[1:])]
         named += ((first.cwd, word) for word in _names_in([_without_comments(script)]))
+        named += (
+            (cwd, word)
+            for cwd, name in list(named)
+            if name.endswith(b".py") and (version := _version(located(cwd, name)))
+            for word in _quoted_in(located(cwd, name), version)
+        )
         inputs, written, scripts = list[FileVersion](), list[str](), list[bytes]()
         for path in dict.fromkeys(located(cwd, word) for cwd, word in named):
             if len(inputs) < MOST_INPUTS and (version := _input(path, first.cwd)):
@@ -69,6 +76,16 @@ def _names_in(words: Sequence[bytes]) -> Iterator[bytes]:
         yield from islice(
             (x for x in parts if x[:1] not in b"-$" and b"\0" not in x), MOST_WORDS * 4
         )
+
+
+@lru_cache(maxsize=32)
+def _quoted_in(script: bytes, _: FileVersion) -> list[bytes]:
+    """The strings in a Python script that look like the names of files."""
+    if (fd := open_regular(script)) is None:
+        return []
+    with open(fd, "rb") as file:
+        text = _without_comments(file.read(64 * KIB))
+    return list(dict.fromkeys(_QUOTED_NAME.findall(text)))[:MOST_WORDS]
 
 
 def _without_comments(script: bytes) -> bytes:

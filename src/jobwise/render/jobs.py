@@ -132,6 +132,7 @@ def job_details(job: JobStatus) -> str:
         job.gpu_peak_memory_bytes and f"{format_size(job.gpu_peak_memory_bytes)} of GPU memory",
         job.gpu_use_percent is not None and f"{job.gpu_use_percent:.0f}% of the GPU's time",
     ]
+    in_all = job.total_cpu_time_s and f"with {format_duration(job.total_cpu_time_s)} of CPU time"
     facts = {
         "State": job.state,
         "Tasks" if job.counts else "Result": result_text(job),
@@ -149,7 +150,7 @@ def job_details(job: JobStatus) -> str:
         "Asked for": asked_text(asked),
         "Most used" if job.counts else "Used": _joined(used),
         "Node": ", ".join(job.nodes),
-        "Attempts": job.attempts > 1 and not job.counts and str(job.attempts),
+        "Attempts": job.attempts > 1 and not job.counts and _joined([job.attempts, in_all]),
         "Submitted": _moment(job.submitted_at),
         "Started": job.started_at and _moment(job.started_at),
         "Ended": job.ended_at and _moment(job.ended_at),

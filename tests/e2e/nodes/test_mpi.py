@@ -30,6 +30,8 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     gethostname(host, sizeof host);
+    /* MPICH's mpiexec fails if the ranks have gone before it has passed on the end of stdin. */
+    if (argc == 1 && rank == 0) getchar();
     printf("rank %d %d %s %s %s %s %d\n", rank, size, host, variable("JOBWISE_NODE"),
            variable("CUDA_VISIBLE_DEVICES"), variable("EXPORTED"),
            access(variable("TMPDIR"), W_OK));

@@ -12,7 +12,7 @@ import pytest
         ("status", "Did you mean `jobwise list`?"),
         ("fit.py", "Did you mean `jobwise submit fit.py`?"),
         ("cancel sweep", "Did you mean --name sweep?"),
-        ("why 1 2", "one job at a time"),
+        ("why 1 slurm:2", "but no mix"),
         ("submit .", "directory"),
         ("submit fit.py 0.1", "Write `-- python3 fit.py`."),
         ("submit fit.sh", "There is no job file or command 'fit.sh'."),

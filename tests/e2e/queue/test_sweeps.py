@@ -67,7 +67,7 @@ def test_why_says_what_the_failures_have_in_common(pool):
     pool.finish(*each, "--", "sh", "-c", script)
     notes = [note for note in pool.why(2)["evidence"] if "=" in note]
     assert notes == [
-        "All 3 failures like 2.3 have batch=512 and lr=0.1.",
+        "All 3 failures have batch=512 and lr=0.1.",
         "Task 2.10 has seed=3, batch=128 and lr=0.01.",
     ]
 

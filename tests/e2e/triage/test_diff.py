@@ -1,5 +1,6 @@
 """`jobwise diff`."""
 
+import os
 import subprocess
 import sys
 
@@ -113,3 +114,13 @@ def test_tasks_and_attempts_are_compared_and_secrets_stay_hidden(pool):
     text = pool("diff", "1.1", 2, "--verbose", status=0).stdout
     assert "API_TOKEN" in text
     assert "hunter2" not in text
+
+
+def test_an_input_that_only_a_python_script_names_is_compared(pool, run):
+    (pool.folder / "fit.py").write_text('import json\njson.load(open("cfg.json"))["out"]\n')
+    runs = []
+    for name, text in (("good", '{"out": 1}'), ("bad", '{"ot": 1}')):
+        (pool.folder / "cfg.json").write_text(text)
+        os.utime(pool.folder / "cfg.json", (1, 1))
+        runs.append(run(name, sys.executable, "fit.py"))
+    assert [kind for kind, name in differences(pool, *runs) if "cfg.json" in name] == ["input"]

@@ -62,7 +62,7 @@ def test_every_attempt_counts(pool):
     pool.finish("--retries", 2, "--", "sh", "-c", script)
     shown = pool.show(1)
     assert [one["cause"] for one in shown["history"]] == ["missing-file", "nonzero-exit", "ok"]
-    assert shown["cpu_time_s"] == sum(one["cpu_time_s"] for one in shown["history"])
+    assert shown["total_cpu_time_s"] == sum(one["cpu_time_s"] for one in shown["history"])
     assert "missing-file" in pool("show", 1).stdout
     assert "1: missing file" in pool("why", 1).stdout
     assert "mesh.h5" in pool.json("why", 1, "--attempt", 1)["summary"]

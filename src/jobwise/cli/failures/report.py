@@ -6,9 +6,9 @@ import click
 
 from jobwise.cli.targets import open_pool, period_from, period_options, site_jobs
 from jobwise.cli.terminal import json_option, print_json, write_page
-from jobwise.client.choice import Choice
 from jobwise.diagnosis.triage.waste import waste_in
 from jobwise.model.failure.outcomes import Period
+from jobwise.model.pool.choice import Choice
 from jobwise.model.units import SECONDS
 from jobwise.render.waste import waste_json, waste_page, waste_text
 

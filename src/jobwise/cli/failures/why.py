@@ -9,12 +9,12 @@ import click
 
 from jobwise.cli.targets import load_evidence, name_option, open_pool, period_from, period_options
 from jobwise.cli.terminal import json_option, print_json, say, use_color, width_of, write_page
-from jobwise.client.choice import Choice
 from jobwise.investigate.explain import explanation
 from jobwise.investigate.logs.loading import load_knowledge
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import Evidence
 from jobwise.model.ids import is_job_id, parse_job_id
+from jobwise.model.pool.choice import Choice
 from jobwise.render.explanation import explanation_json, explanation_text
 
 

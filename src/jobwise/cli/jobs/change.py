@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from jobwise.cli.jobs.choosing import chooses_jobs, report, resource_options, selection_from
 from jobwise.cli.targets import open_pool, period_from, period_options
-from jobwise.client.choice import Choice
 from jobwise.client.pool import Pool
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.outcomes import Period
 from jobwise.model.ids import JobId, parse_job_id
+from jobwise.model.pool.choice import Choice
 from jobwise.model.pool.queue import FINISHED
 from jobwise.model.units import parse_age
 from jobwise.transport.requests import Action, Changed, Revision, Selection, Wait, WaitProgress

@@ -327,13 +327,9 @@ def _with_usage(status: JobStatus, usage: Usage) -> JobStatus:
     )
 
 
-def _usage_of_all(attempts: list[Attempt]) -> Usage:
-    """The CPU time of all the attempts, and the memory of the one that used most."""
-    each = [total_usage(attempt.steps) for attempt in attempts]
-    times = [usage.cpu_seconds for usage in each if usage.cpu_seconds is not None]
-    peak = max(filter(None, (usage.peak_memory for usage in each)), default=None)
-    cards = tuple(card for usage in each for card in usage.gpus)
-    return Usage(sum(times) if times else None, peak, gpus=cards)
+def _cpu_time_of_all(attempts: list[Attempt]) -> float | None:
+    times = [total_usage(attempt.steps).cpu_seconds for attempt in attempts]
+    return None if all(one is None for one in times) else sum(filter(None, times))
 
 
 def _attempt_status(one: AttemptSummary) -> AttemptStatus:
@@ -384,7 +380,8 @@ def _task_status(job: Job, whole: JobStatus, position: int, attempts: list[Attem
     step = latest.steps[0] if latest else Step("")
     cancellation = job.cancellation if job.phase_of(position) == "cancelled" else None
     return replace(
-        _with_usage(whole, _usage_of_all(attempts)),
+        _with_usage(whole, total_usage(latest.steps) if latest else Usage()),
+        total_cpu_time_s=_cpu_time_of_all(attempts),
         id=str(JobId(job.id, job.index_at(position))),
         state=job.state_of(position),
         started_at=_time(step.started_at),

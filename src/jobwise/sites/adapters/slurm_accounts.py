@@ -213,7 +213,9 @@ def _values(flags: Iterable[Flag]) -> dict[str, str]:
 
 
 def _describe(task: TaskOutputs, told: Mapping[str, str]) -> None:
-    task.name, task.owner, task.directory = map(told.get, ("JobName", "User", "WorkDir"))
+    # The controller is heard first. Accounting calls a job "allocation" until it has caught up.
+    task.name = task.name or told.get("JobName")
+    task.owner, task.directory = told.get("User", task.owner), told.get("WorkDir", task.directory)
     nodes = tuple(hostlist.expand(told["NodeList"])) if "NodeList" in told else ()
     times = number(told.get("Start")), number(told.get("End"))
     task.attempt = AttemptSummary("", None, nodes, (), *times)

@@ -132,7 +132,7 @@ def test_a_cloud_task_that_never_ended_is_named_with_cromwells_words():
     )
     (group,) = explain("run.log").groups
     assert group.jobs == ("call (shard 24)",)
-    assert "stopped before the command finished" in group.summary
+    assert "stopped before the command finished" in str(group.quotes + group.passages)
 
 
 def test_a_task_whose_error_was_ignored_does_not_hide_the_scripts_own_error():
