@@ -149,6 +149,21 @@ def test_under_yama_a_crash_has_its_line_or_the_reason_why_not(scope):
         pool.close()
 
 
+def test_under_yama_attaching_says_what_to_do():
+    setting, pool = Path("/proc/sys/kernel/yama/ptrace_scope"), Pool(as_nobody=True)
+    setting.write_text("1")
+    with subprocess.Popen(
+        [*pool.prefix, "sh", "-c", "echo $$ > pid; exec sleep 999"], cwd=pool.folder
+    ) as process:
+        try:
+            said = pool("why", "--pid", pool.pid_from("pid"), status=2).stderr
+            assert "sudo sysctl kernel.yama.ptrace_scope=0" in said
+        finally:
+            setting.write_text("0")
+            process.kill()
+            pool.close()
+
+
 def test_a_pool_and_its_jobs_may_be_on_nfs(pool):
     pool.env["JOBWISE_HOME"], pool.folder = "/nfs/pool", Path("/nfs")
     assert " nfs4 " in next(

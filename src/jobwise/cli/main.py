@@ -15,7 +15,8 @@ from jobwise.model.errors import JobwiseError
 SECTIONS = {
     "Every day": "why:failures.why run:jobs.run submit:jobs.submit list:jobs.list logs:jobs.logs"
     " wait:jobs.wait cancel:jobs.change",
-    "More about jobs": "show:jobs.list shell:jobs.run hold:jobs.change release:jobs.change"
+    "More about jobs": "show:jobs.list efficiency:failures.efficiency"
+    " shell:jobs.run hold:jobs.change release:jobs.change"
     " rerun:jobs.change update:jobs.change clean:jobs.change",
     "More about failures": "record:failures.record debug:failures.debug bisect:failures.bisect"
     " diff:failures.diff report:failures.report signatures:failures.signatures",
@@ -32,6 +33,7 @@ _KNOWN_AS = {
     **dict.fromkeys(("retry", "resubmit", "requeue", "restart"), "rerun"),
     **dict.fromkeys(("purge", "prune", "gc", "forget"), "clean"),
     "info": "show",
+    "seff": "efficiency",
     "explain": "why",
     "tail": "logs",
     "version": "--version",

@@ -97,7 +97,7 @@ def load_evidence(
     knowledge: "Knowledge | None" = None,
 ) -> Evidence | GroupedEvidence:
     """The evidence of jobs, files or folders; by default, of the latest failed job."""
-    kinds = set(map(_kind_of, targets))
+    kinds = set(map(kind_of, targets))
     if len(kinds) > 1:
         raise click.UsageError("Name jobs of the pool, jobs of a site, or files, but no mix.")
     if kinds == {"site"}:
@@ -120,7 +120,7 @@ def load_evidence(
     return found
 
 
-def _kind_of(target: str) -> str:
+def kind_of(target: str) -> str:
     if is_job_id(target):
         return "pool"
     if os.path.exists(target):

@@ -15,7 +15,7 @@ def exit_status(task: Evidence) -> int:
     own = 128 + step.signal if step.signal else step.exit_code
     if (step.transfer_failure and not own) or (any(each.lost for each in task.steps) and own != 0):
         return NO_STATUS
-    if step.stop and step.stop.reason == "time-limit":
+    if step.stop and step.stop.reason in ("time-limit", "hang"):
         return TIME_LIMIT_STATUS
     if step.stop:
         return own or 128 + signal.SIGTERM

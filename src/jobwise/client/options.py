@@ -30,7 +30,7 @@ from jobwise.model.job.spec import (
 )
 from jobwise.model.job.task import Task, without_defaults
 from jobwise.model.text import as_text
-from jobwise.model.units import format_duration, parse_duration, parse_size
+from jobwise.model.units import MAX_DURATION, format_duration, parse_duration, parse_size
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Submission = tuple[JobSpec, tuple[bytes, ...]]  # with its items
@@ -76,6 +76,7 @@ class Options(TypedDict, total=False):
     expect_file: Word | Iterable[Word] | None
     signal: str | None
     requeue_at_limit: int | None
+    stop_if_stuck: str | float | timedelta | None
     container: Word | None
 
 
@@ -320,8 +321,17 @@ def _warning(text: object) -> WarningSignal:
     return WarningSignal(name, before, handlers_only=True)
 
 
+def patience_of(time: object) -> float:
+    """The value of --stop-if-stuck."""
+    if not 2 <= (patience := seconds("stop_if_stuck", time)) <= MAX_DURATION:
+        raise InvalidRequest("--stop-if-stuck needs a time of 2 s or more, such as 20m.")
+    return patience
+
+
 def _check_checkpoints(spec: JobSpec, given: dict[str, Any]) -> None:
     limit = spec.resources.time_limit
+    if spec.stop_if_stuck and not spec.record:
+        raise InvalidRequest("--stop-if-stuck needs the recorder.", "Leave out --no-record.")
     for key in ("signal", "requeue_at_limit"):
         if given.get(key) and limit is None:
             raise InvalidRequest(f"--{key.replace('_', '-')} needs a time limit.", "Add --time.")
@@ -340,7 +350,7 @@ def _words(given: Word | Iterable[Word]) -> tuple[bytes, ...]:
 def _notifications(given: dict[str, Any], env: Mapping[bytes, bytes]) -> tuple[Notification, ...]:
     from jobwise.notify.settings import ME, resolve
 
-    events = tuple(map(as_text, _words(given.get("notify_on") or "end")))
+    events = tuple(map(as_text, _words(given.get("notify_on") or ("end", "stuck"))))
     if unknown := set(events) - set(get_args(Event)):
         raise InvalidRequest(f"{min(unknown)!r} is none of {', '.join(get_args(Event))}.")
     variables = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
@@ -400,5 +410,6 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "expect": ("expect", _words),
     "expect_file": ("expect_files", _words),
     "signal": ("warning", _warning),
+    "stop_if_stuck": ("stop_if_stuck", patience_of),
     "requeue_at_limit": ("requeue_at_limit", lambda count: whole("requeue_at_limit", count)),
 }

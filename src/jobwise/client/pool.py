@@ -248,6 +248,10 @@ class Pool(Session):
         answer = self.ask(requests.Explain(job_id, sample, attempt), requests.Explained)
         if answer.array and answer.has_failures:
             return self.triage(Choice((JobId(int(answer.array.job)),)), answer.array)
+        if answer.task and answer.runs_at_site:
+            from jobwise.sites.live import of_handed_over
+
+            return of_handed_over(answer.task, *answer.runs_at_site)
         return answer.array or answer.task or Evidence()
 
     def triage(self, choice: Choice, whole: GroupedEvidence | None = None) -> GroupedEvidence:

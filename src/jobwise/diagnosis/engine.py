@@ -28,7 +28,6 @@ from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.diagnosis import Diagnosis, Suggestion, UsageReport
 from jobwise.model.failure.evidence import (
     Evidence,
-    Step,
     total_usage,
 )
 from jobwise.model.job.context import Difference
@@ -61,6 +60,8 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     title = title_of(evidence.job, evidence.name or evidence.command)
     if ticket := evidence.ticket:
         title = f"{ticket.scheduler} job {title_of(ticket.job, evidence.name).removeprefix('Job ')}"
+    if evidence.pid:
+        title = f"Process {title_of(str(evidence.pid), evidence.name).removeprefix('Job ')}"
     if not evidence.steps:
         return _not_started(evidence, title)
     step = merged(evidence.steps)
@@ -92,7 +93,8 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
             found if len(evidence.steps) == 1 else (),
             bundled=bool(context and context.censored),
         ),
-        usage=_usage(evidence, step),
+        usage=_usage(case),
+        progress=step.progress,
     )
 
 
@@ -123,7 +125,7 @@ def waiting_summary(title: str, finding: Finding) -> str:
 
 def _summary(title: str, case: Case, finding: Finding) -> str:
     step, clause = case.step, finding.clause
-    elapsed = _elapsed(step)
+    elapsed = case.elapsed
     took = "" if elapsed is None else format_duration(elapsed)
     after = took and f" after {took}"
     if finding.cause == Cause.CANCELLED:
@@ -145,20 +147,12 @@ def _summary(title: str, case: Case, finding: Finding) -> str:
     return f"{title} {state}{clause and joint}{clause}."
 
 
-def _elapsed(step: Step) -> float | None:
-    sampled = [snapshot.at for snapshots in step.trace.samples[-1:] for snapshot in snapshots]
-    end = step.ended_at if step.ended_at is not None else max(sampled, default=None)
-    if step.started_at is not None and end is not None:
-        return max(end - step.started_at, 0)
-    return step.usage.timeline[-1].elapsed if step.usage.timeline else None
-
-
-def _usage(evidence: Evidence, step: Step) -> UsageReport | None:
-    asked = evidence.resources
+def _usage(case: Case) -> UsageReport | None:
+    evidence, step, asked = case.evidence, case.step, case.evidence.resources
     if step.launch_failure:
         return None
     return UsageReport(
-        elapsed=_elapsed(step),
+        elapsed=case.elapsed,
         time_limit=asked.time_limit if asked else None,
         cpu_seconds=step.usage.cpu_seconds,
         cpus=asked.total_cpus if asked and evidence.job else None,

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import as_diagnosis
 from jobwise.diagnosis.rules.output.logged import judge_log
+from jobwise.diagnosis.rules.stopped.progress import say_how_far
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import Log
 from jobwise.model.failure.diagnosis import Diagnosis
@@ -37,7 +38,9 @@ def _judged(evidence: Evidence, log: Log) -> Diagnosis:
         title = f"{ticket.scheduler} job {ticket.job}{name}"
         if job in ticket.running:
             so_far = () if finding.cause in (Cause.OK, Cause.UNKNOWN) else tuple(finding.quotes)
-            return Diagnosis(Cause.OK, title + _RUNNING, job=job, quotes=so_far)
+            notes = (f"It is at {log.progress.text}.",) if log.progress else ()
+            told = Diagnosis(Cause.OK, title + _RUNNING, job=job, quotes=so_far, notes=notes)
+            return replace(told, progress=log.progress)
         if job in ticket.waiting and finding.cause != Cause.UNSATISFIABLE_REQUEST:
             reason = f"{ticket.scheduler} says {ticket.waiting[job]!r}"
             return Diagnosis(Cause.WAITING, f"{title} is waiting: {reason}.", job=job)
@@ -53,7 +56,13 @@ def _judged(evidence: Evidence, log: Log) -> Diagnosis:
         finding.signal and not finding.frames and finding.cause in _CRASHES
     ):
         finding.advice.append(_RECORD_IT)
-    return replace(as_diagnosis(finding, summary), job=job)
+    if finding.cause == Cause.TIME_LIMIT and log.progress:
+        finding.advice.clear()
+        say_how_far(
+            finding, log.progress, evidence.attempts[-1].seconds if evidence.attempts else None
+        )
+    progress = None if finding.cause == Cause.OK else log.progress
+    return replace(as_diagnosis(finding, summary), job=job, progress=progress)
 
 
 def state_of(diagnosis: Diagnosis) -> str:

@@ -6,7 +6,6 @@ One keeper runs any number of steps, one after another.
 
 import contextlib
 import errno
-import operator
 import os
 import signal
 import time
@@ -29,6 +28,7 @@ from jobwise.model.failure.evidence import LaunchFailure, Step, Stop, StopReason
 from jobwise.model.failure.trace import Signal, Trace
 from jobwise.model.job.spec import WITH_CTRL_C
 from jobwise.model.text import one_line
+from jobwise.recorder.gathering import SAMPLE_ROUNDS
 from jobwise.system import cgroups, libc, procfs
 from jobwise.system.clock import ClockSteps
 
@@ -53,7 +53,7 @@ class Keeper(Loop):
         super().__init__()
         self.node = node
         # For a job on several nodes: has the others take their stacks too, and then calls back.
-        self.sample_others: Callable[[Callback], None] | None = None
+        self.sample_others: Callable[[Callback, int], None] | None = None
         self.on_trace: Callable[[Trace], None] | None = None  # whenever the recorder has news
         self.on_suspend: Callable[[int], None] | None = None  # the command, stopped by Ctrl-Z
         self._on_signal = on_signal
@@ -86,7 +86,7 @@ class Keeper(Loop):
         """Runs a step until its processes have gone. The caller closes `streams`."""
         self._tracing.prepare(launch)
         clock = ClockSteps()
-        meter = Meter(launch.memory_limit, time.monotonic(), launch.cards)
+        meter = Meter(launch.memory_limit, time.monotonic(), launch.cards, len(launch.cpus))
         running = Running(
             launch, streams, time.time(), meter, on_command_end, launch.lingers, time.monotonic()
         )
@@ -135,7 +135,7 @@ class Keeper(Loop):
         running.lingering = False
         if reason == "memory-limit":
             self._kill()
-        elif reason == "time-limit":
+        elif reason in ("time-limit", "hang"):
             self._sample(then=lambda: self._terminate(running))
         else:
             self._terminate(running, first)
@@ -221,6 +221,10 @@ class Keeper(Loop):
     def forget_trace(self, before: float) -> None:
         self._tracing.forget(before)
 
+    @property
+    def running(self) -> Running | None:
+        return self._running
+
     def command_pid(self) -> int | None:
         return self._running.pid if self._running else None
 
@@ -247,7 +251,13 @@ class Keeper(Loop):
         else:
             deliver()
 
-    def inspect(self, answer: Callable[[Step | None], None], *, sample_here: bool = True) -> None:
+    def inspect(
+        self,
+        answer: Callable[[Step | None], None],
+        *,
+        sample_here: bool = True,
+        rounds: int = SAMPLE_ROUNDS,
+    ) -> None:
         """Sample the running step's stacks and leave it running. None if it ends first."""
         running = self._running
 
@@ -255,19 +265,20 @@ class Keeper(Loop):
             if running is None or running.over:
                 answer(None)
             else:
-                running.meter.measure(time.monotonic())
+                running.measure_all()
                 answer(self._describe(running, ended=False))
 
-        self._sample(then=lambda: self._tracing.when_symbolised(report), here=sample_here)
+        self._sample(
+            then=lambda: self._tracing.when_symbolised(report), here=sample_here, rounds=rounds
+        )
 
     def _on_news(self) -> None:
         if self.on_trace and self._running:
             self.on_trace(self._tracing.known())
 
-    def _sample(self, then: Callback, *, here: bool = True) -> None:
-        own = self._tracing.sample if here else operator.call
-        samplers: list[Callable[[Callback], None]] = [own, *filter(None, [self.sample_others])]
-        owed = list(samplers)
+    def _sample(self, then: Callback, *, here: bool = True, rounds: int = SAMPLE_ROUNDS) -> None:
+        samplers = [x for x in (self._tracing.sample if here else None, self.sample_others) if x]
+        owed = [None, *samplers]
 
         def one_is_done() -> None:
             owed.pop()
@@ -275,7 +286,8 @@ class Keeper(Loop):
                 then()
 
         for sample in samplers:
-            sample(one_is_done)
+            sample(one_is_done, rounds)
+        one_is_done()
 
     def _start(self, running: Running, streams: Streams) -> None:
         while running.stop is None:
@@ -302,27 +314,8 @@ class Keeper(Loop):
             cgroups.remove(cgroup)
 
     def _describe(self, running: Running, *, ended: bool) -> Step:
-        code = None if running.status is None else os.waitstatus_to_exitcode(running.status)
-        step = Step(
-            self.node,
-            running.started_at,
-            (running.ended_at or time.time()) if ended else None,
-            running.pid,
-            exit_code=code if code is not None and code >= 0 else None,
-            signal=-code if code is not None and code < 0 else None,
-            stop=running.stop,
-            received=tuple(running.received),
-            leftovers=running.leftovers,
-            unfinished=running.unfinished,
-            lost_output=running.lost_output(last=ended),
-            refused_limits=self._launcher.refused_limits,
-            loaded_cuda=running.meter.loaded_cuda,
-            memory_limit=running.launch.memory_limit,
-            warned=running.warned,
-            usage=running.meter.usage(ended=ended),
-            trace=self._tracing.take() if ended else self._tracing.peek(),
-        )
-        return running.cgroup.accounted(step) if running.cgroup else step
+        trace = self._tracing.take() if ended else self._tracing.peek()
+        return running.as_step(self.node, trace, self._launcher.refused_limits, ended=ended)
 
     def _read_signals(self) -> None:
         for received in self._signals.read():

@@ -11,6 +11,7 @@ from jobwise.context.inventory import InventoryTaker
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
 from jobwise.execution.stdio.streams import Streams, take_found
+from jobwise.execution.watching.monitor import Monitor, Monitoring
 from jobwise.execution.watching.postmortem import examine, is_clean
 from jobwise.model.failure.evidence import Step
 from jobwise.model.failure.trace import Executed
@@ -72,11 +73,13 @@ class StepRunner:
         on_start: Callable[[], None] | None = None,
         on_command_end: Callable[[], None] | None = None,
         examine_always: bool = False,
+        monitoring: Monitoring | None = None,
     ) -> Step:
         """Runs a step and checks what `task` expects. `shown` is the launch without wrappers."""
         expects = task and (task.spec.expect or task.spec.expect_files)
         expectations = Expectations(task, launch.cwd, streams) if task and expects else None
-        step = self._keeper.run(launch, streams, on_start, on_command_end)
+        with contextlib.closing(Monitor(self._keeper, monitoring or Monitoring())):
+            step = self._keeper.run(launch, streams, on_start, on_command_end)
         streams.drain(self._keeper)
         step = expectations.checked(step) if expectations else step
         step = self._with_inventory(step, shown or launch, task)

@@ -1,17 +1,26 @@
 """What a keeper knows of the step that it is running."""
 
+import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from jobwise.execution.launch import Launch
 from jobwise.execution.loop import Callback
 from jobwise.execution.stdio.streams import Streams
+from jobwise.execution.watching import tree
 from jobwise.execution.watching.cgroup import StepCgroup
 from jobwise.execution.watching.leftovers import Leftovers
 from jobwise.execution.watching.meter import Meter
-from jobwise.model.failure.evidence import LostOutput, Stop, Warned
-from jobwise.model.failure.trace import Signal
+from jobwise.model.failure.evidence import LostOutput, Step, Stop, Warned
+from jobwise.model.failure.trace import Signal, Trace
 from jobwise.model.job.context import UNLIMITED
+
+if TYPE_CHECKING:
+    from jobwise.execution.watching.gauge import Gauge
 
 
 @dataclass(slots=True)
@@ -41,6 +50,50 @@ class Running:
     failed_elsewhere: bool = False
     leftovers: tuple[str, ...] = ()
     unfinished: tuple[str, ...] = ()
+    gauge: "Gauge | None" = None
+    stuck_for: float | None = None
+    signs_of_work: int | None = None
+
+    def measure_all(self) -> None:
+        """For somebody who looks at it while it runs."""
+        from jobwise.execution.watching.signs import signs_of_work
+
+        self.meter.measure(time.monotonic())
+        self.signs_of_work = signs_of_work(pids := tree.descendants())
+        if self.gauge:
+            self.gauge.look(self.streams.files(), pids)
+
+    def as_step(
+        self, node: str, trace: Trace, refused: dict[str, tuple[int, int]], *, ended: bool
+    ) -> Step:
+        code = None if self.status is None else os.waitstatus_to_exitcode(self.status)
+        usage = self.meter.usage(ended=ended)
+        if trace.in_mpi:
+            usage, trace = replace(usage, in_mpi=trace.in_mpi), replace(trace, in_mpi={})
+        has_finished = ended and code == 0 and not self.stop
+        step = Step(
+            node,
+            self.started_at,
+            (self.ended_at or time.time()) if ended else None,
+            self.pid,
+            exit_code=code if code is not None and code >= 0 else None,
+            signal=-code if code is not None and code < 0 else None,
+            stop=self.stop,
+            received=tuple(self.received),
+            leftovers=self.leftovers,
+            unfinished=self.unfinished,
+            lost_output=self.lost_output(last=ended),
+            refused_limits=refused,
+            loaded_cuda=self.meter.loaded_cuda,
+            memory_limit=self.launch.memory_limit,
+            warned=self.warned,
+            usage=usage,
+            trace=trace,
+            progress=self.gauge.progress if self.gauge and not has_finished else None,
+            stuck_for=None if has_finished else self.stuck_for,
+            signs_of_work=None if ended else self.signs_of_work,
+        )
+        return self.cgroup.accounted(step) if self.cgroup else step
 
     def lost_output(self, *, last: bool) -> LostOutput | None:
         return self.streams.lost_output(self.launch.limits.get("fsize", UNLIMITED), last=last)

@@ -3,12 +3,15 @@
 import os
 import signal
 import socket
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import Launch
 from jobwise.execution.runner import StepRunner
 from jobwise.execution.stdio.streams import Streams
 from jobwise.execution.watching import tree
+from jobwise.execution.watching.monitor import Monitoring
 from jobwise.model.failure.evidence import Step
 from jobwise.model.failure.trace import Signal
 from jobwise.model.job.spec import WITH_CTRL_C
@@ -30,10 +33,17 @@ _PASSED_ON = {
 _FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the whole foreground group gets
 
 
-def run_alone(launch: Launch, streams: Streams, *, examine_always: bool = False) -> Step:
+def run_alone(
+    launch: Launch,
+    streams: Streams,
+    *,
+    examine_always: bool = False,
+    patience: float | None = None,
+    beside: Callable[[Keeper], AbstractContextManager[object]] = nullcontext,
+) -> Step:
     """Ctrl-C cancels the step, and other signals go on to it. Closes `streams`.
 
-    The caller must have no other children, and no other threads.
+    The caller must have no other children, and no other threads. `beside` may use the keeper.
     """
 
     def on_signal(received: ReceivedSignal) -> None:
@@ -60,7 +70,9 @@ def run_alone(launch: Launch, streams: Streams, *, examine_always: bool = False)
     outlast_upgrades(keeper)
     try:
         runner = StepRunner(keeper, MemoryScope(), owns_memory=True)
-        return runner.run(launch, streams, examine_always=examine_always)
+        with beside(keeper):
+            monitoring = Monitoring(patience=patience)
+            return runner.run(launch, streams, examine_always=examine_always, monitoring=monitoring)
     finally:
         keeper.close()
         streams.close()

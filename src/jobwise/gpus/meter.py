@@ -30,6 +30,12 @@ class GpuMeter:
         self._sampled = now
         self._due = now + min(REST_PER_WORK * (time.thread_time() - began), MAX_REST)
 
+    @property
+    def use(self) -> float | None:
+        """At the latest sample, over the cards."""
+        uses = [card.use for card in self._cards if card.use is not None]
+        return round(sum(uses) / len(uses)) if uses else None
+
     def usage(self) -> tuple[GpuUsage, ...]:
         return tuple(card.usage() for card in self._cards)
 
@@ -59,12 +65,17 @@ class _CardMeter:
         self._own_memory, self._own_use = _Series(), _Series()
         self._card_memory, self._card_use = _Series(), _Series()
         self._saw_ours = self._saw_unknown = self._saw_unsized = False
+        self.use: float | None = None
+        self._last_traffic: float | None = None
 
     def sample(self, pids: set[int], seconds: float) -> None:
         if (device := self._device) is None:
             return
         self._card_memory.add(device.used_memory(), seconds)
-        self._card_use.add(device.use(), seconds)
+        self.use, traffic = device.use() or (None, None)
+        self._card_use.add(self.use, seconds)
+        if traffic is not None and (traffic or not self._last_traffic):
+            self._last_traffic = time.time()
         if (processes := device.processes()) is None:
             return
         sizes = [size for pid, size in processes.items() if pid in pids]
@@ -92,4 +103,5 @@ class _CardMeter:
             mean_use=None if use.mean is None else round(use.mean, 1),
             peak_use=None if use.peak is None else round(use.peak, 1),
             whole_card=any(each in wholes and each.peak is not None for each in (memory, use)),
+            last_traffic=self._last_traffic,
         )

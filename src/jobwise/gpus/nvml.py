@@ -81,9 +81,10 @@ class Device:
         memory = _ask("GetMemoryInfo", self._handle)
         return None if memory is None else int(memory.used)
 
-    def use(self) -> float | None:
+    def use(self) -> tuple[float, float] | None:
+        """Per cent of the time in which a kernel ran, and in which memory was read or written."""
         rates = _ask("GetUtilizationRates", self._handle)
-        return None if rates is None else float(rates.gpu)
+        return None if rates is None else (float(rates.gpu), float(rates.memory))
 
     def use_by_process(self, since: float) -> dict[int, float] | None:
         """Each process's mean use, in per cent, after a time in seconds since the epoch."""

@@ -13,6 +13,7 @@ from jobwise.recorder.messages import News
 # Several rounds tell a program that is stuck from one that happened to be waiting.
 SAMPLE_ROUNDS = 3
 MAX_FILES = 8
+LEAST_GLANCES = 6
 T = TypeVar("T")
 
 
@@ -61,6 +62,7 @@ class Gathering:
         self.untraced = _Ends[Untraced](12, 4)
         self.rounds: dict[int, list[_Slot]] = {}
         self.pending: dict[int, _Slot] = {}
+        self.glances: dict[int, tuple[int, float, float]] = {}  # by rank: count, seconds, in MPI
 
     def add(self, news: News) -> None:
         if isinstance(news, messages.ProcessEnded):
@@ -71,6 +73,8 @@ class Gathering:
                 self.worded.add(end)
         elif isinstance(news, messages.Wrote):
             self.files += [path for path in news.paths if path not in self.files]
+        elif isinstance(news, messages.Glanced):
+            self._add_glances(news)
         elif isinstance(news, messages.Ran):
             self.executed.append(news.program)
         elif isinstance(news, messages.Released):
@@ -78,16 +82,27 @@ class Gathering:
         elif isinstance(news, messages.Resumed):
             self.untraced.keep(lambda note: not note.process or note.process.pid != news.pid)
         elif isinstance(news, messages.Captured):
-            slot = self.pending[news.id] = _Slot(news.snapshot)
-            if news.round is None:
-                kinds = {"signalled": self.signalled, "sample": self.stopped}
-                kinds.get(news.snapshot.reason, self.crashes).add(slot)
-            else:
-                self.rounds.setdefault(news.round, []).append(slot)
-                if len(self.rounds) > SAMPLE_ROUNDS:
-                    del self.rounds[min(self.rounds)]
+            self._add_capture(news)
         elif isinstance(news, messages.Completed) and news.id in self.pending:
             self.pending.pop(news.id).snapshot = news.snapshot
+
+    def _add_capture(self, news: messages.Captured) -> None:
+        slot = self.pending[news.id] = _Slot(news.snapshot)
+        if news.round is None:
+            kinds = {"signalled": self.signalled, "sample": self.stopped}
+            kinds.get(news.snapshot.reason, self.crashes).add(slot)
+        else:
+            self.rounds.setdefault(news.round, []).append(slot)
+            if len(self.rounds) > SAMPLE_ROUNDS:
+                del self.rounds[min(self.rounds)]
+
+    def _add_glances(self, news: messages.Glanced) -> None:
+        for rank, seconds, is_inside in news.ranks:
+            count, seen, inside = self.glances.get(rank, (0, 0, 0))
+            weight = (
+                seconds if count else min(seconds, 0.25)
+            )  # the first must not stand for MPI_Init
+            self.glances[rank] = count + 1, seen + weight, inside + weight * is_inside
 
     def forget(self, before: float) -> None:
         for slots in (self.crashes, self.signalled, self.stopped):
@@ -107,4 +122,9 @@ class Gathering:
             stopped=tuple(slot.snapshot for slot in self.stopped.items()),
             files=tuple(self.files),
             executed=tuple(self.executed),
+            in_mpi={
+                rank: round(inside / seen, 2)
+                for rank, (count, seen, inside) in self.glances.items()
+                if count >= LEAST_GLANCES
+            },
         )

@@ -33,6 +33,22 @@ class Sample(Value, frozen=True, tag=True):
     round: int
 
 
+class Adopt(Value, frozen=True, tag=True):
+    """Trace this process, which is not the keeper's, and so must outlive it."""
+
+    pid: int
+
+
+class Adopted(Value, frozen=True, tag=True):
+    refusal: str | None = None
+
+
+class Glanced(Value, frozen=True, tag=True):
+    """For some ranks: the seconds since the last glance, and whether it was inside MPI."""
+
+    ranks: tuple[tuple[int, float, bool], ...]
+
+
 class Close(Value, frozen=True, tag=True):
     pass
 
@@ -80,8 +96,9 @@ class Resumed(Value, frozen=True, tag=True):
     pid: int
 
 
-Command = Configure | Sample | Close
-News = Captured | Completed | Sampled | ProcessEnded | Wrote | Ran | Released | Resumed
+Command = Configure | Sample | Adopt | Close
+_OfProcesses = ProcessEnded | Wrote | Ran | Released | Resumed | Adopted
+News = Captured | Completed | Sampled | Glanced | _OfProcesses
 
 
 class Link:

@@ -46,6 +46,7 @@ class Recorder:
         self._counters = counters
         self._received = self._round_requested = self._round_captured = 0
         self._closed = False
+        self._adopted: messages.Adopted | None = None
         self._job: Gathering | None = None
 
     @classmethod
@@ -54,7 +55,7 @@ class Recorder:
         machine = this_machine()
         if machine is None:
             raise TracingUnavailable(f"jobwise cannot trace on this CPU ({os.uname().machine})")
-        if _tracer_of_this_process():
+        if procfs.tracer_of("self"):
             raise TracingUnavailable("a debugger or another recorder was already tracing it")
         keeper, counters = os.getpid(), messages.shared_counters()
         ours, theirs = socket.socketpair()
@@ -90,6 +91,14 @@ class Recorder:
         """Set where the next job's cores go, and the CPUs for the tracer (empty: as they are)."""
         self._send(messages.Configure(os.fsencode(os.path.abspath(snapshot_folder)), cpus))
 
+    def adopt(self, pid: int) -> str | None:
+        """Traces a running process and its descendants. If it cannot, says why."""
+        self._adopted = None
+        self._send(messages.Adopt(pid))
+        while self.alive and self._adopted is None and self._readable(PATIENCE):
+            self.pump()
+        return self._adopted.refusal if self._adopted else _TRACER_DIED.reason
+
     def fileno(self) -> int:
         return self._channel.fileno()
 
@@ -101,6 +110,8 @@ class Recorder:
                     self._received += 1
                     if isinstance(news, messages.Sampled):
                         self._round_captured = news.round
+                    elif isinstance(news, messages.Adopted):
+                        self._adopted = news
                     else:
                         self._job = self._job or Gathering()
                         self._job.add(news)
@@ -153,7 +164,7 @@ class Recorder:
                 self.pump()
         # The kernel closes a process's files a moment before it releases its tracees.
         deadline = time.monotonic() + PATIENCE
-        while _tracer_of_this_process() == self.tracer_pid and time.monotonic() < deadline:
+        while procfs.tracer_of("self") == self.tracer_pid and time.monotonic() < deadline:
             time.sleep(0.0005)
         self.alive = False
         self._channel.close()
@@ -179,10 +190,6 @@ def _receive_number(connection: socket.socket) -> int:
     if len(data) < 4:
         raise OSError(errno.EPIPE, "it was killed, perhaps by a seccomp filter")
     return int.from_bytes(data)
-
-
-def _tracer_of_this_process() -> int:
-    return int(procfs.read("self", "status").partition(b"\nTracerPid:")[2].split(b"\n")[0] or 0)
 
 
 def _explain_refusal(number: int) -> str:

@@ -14,6 +14,7 @@ import msgspec
 from jobwise.model.failure.diagnosis import Diagnosis, UsageReport
 from jobwise.model.failure.frames import is_own
 from jobwise.model.failure.trace import Frame
+from jobwise.model.job.progress import progress_json
 from jobwise.model.text import counted, first_few, one_line
 from jobwise.model.units import format_duration, format_size
 from jobwise.render.explanation_stack import stack_lines
@@ -111,6 +112,7 @@ def _json(diagnosis: Diagnosis) -> dict[str, object]:
         ],
         "differences": [difference.text for difference in diagnosis.differences],
         "usage": diagnosis.usage and _usage_json(diagnosis.usage),
+        "progress": diagnosis.progress and progress_json(diagnosis.progress),
         "tasks": None
         if diagnosis.count is None
         else {"count": diagnosis.count, "indices": list(diagnosis.indices)},

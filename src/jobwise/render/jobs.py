@@ -11,6 +11,7 @@ import msgspec
 
 from jobwise.model.failure.causes import CRASHES
 from jobwise.model.failure.outcomes import card_on
+from jobwise.model.job.progress import Progress, progress_json, time_left_text
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.status import AttemptStatus, JobStatus, NodeStatus
 from jobwise.model.text import counted, first_few, one_line
@@ -43,6 +44,8 @@ def job_json(job: JobStatus | AttemptStatus) -> dict[str, object]:
     def plain(key: str, value: Any) -> object:
         if isinstance(value, datetime):
             return value.astimezone().isoformat(timespec="milliseconds")
+        if isinstance(value, Progress):
+            return progress_json(value)
         return list(map(job_json, value)) if key == "history" and value is not None else value
 
     return {key: plain(key, value) for key, value in msgspec.structs.asdict(job).items()}
@@ -135,7 +138,9 @@ def job_details(job: JobStatus) -> str:
     in_all = job.total_cpu_time_s and f"with {format_duration(job.total_cpu_time_s)} of CPU time"
     facts = {
         "State": job.state,
-        "Tasks" if job.counts else "Result": result_text(job),
+        "Tasks" if job.counts else "Progress" if job.state == "running" else "Result": result_text(
+            job
+        ),
         "Command": job.command,
         "Item": job.item,
         "Parameters": " ".join(f"{name}={value}" for name, value in parameters.items()),
@@ -186,12 +191,26 @@ def result_text(job: JobStatus) -> str:
         return f"exit 0 hid {'a crash' if cause in CRASHES else 'a failure'}: {cause}"
     cause = None if cause == "nonzero-exit" else cause
     if job.counts:
-        return counts_text(job.counts) + (f" (commonest: {cause})" if cause else "")
+        counts = counts_text(job.counts) + (f" (commonest: {cause})" if cause else "")
+        return "; ".join(filter(None, [counts, vitals_text(job)]))
     if job.state != "failed":
-        return ""
+        return vitals_text(job)
     ending = f"exit {job.exit_code}" if job.signal is None else _signal_name(job.signal)
     has_status = job.exit_code is not None or job.signal is not None
     return f"{cause} ({ending})" if cause and has_status else cause or ending
+
+
+def vitals_text(job: JobStatus) -> str:
+    """Of an array, only what is wrong: its tasks' counters are in `list ID`."""
+    if job.stuck_for_s:
+        return (
+            f"{'a task ' if job.counts else ''}seems stuck, for {time_left_text(job.stuck_for_s)}"
+        )
+    if job.counts or not (progress := job.progress):
+        return "a task will not make its time limit" if job.is_too_slow else ""
+    left = progress.remaining is not None and f"{time_left_text(progress.remaining)} left"
+    late = job.is_too_slow and "will not make its time limit"
+    return one_line(_joined([progress.text, left, late]))
 
 
 def _signal_name(number: int) -> str:

@@ -10,7 +10,14 @@ from jobwise.model.job.spec import Resources
 from jobwise.model.pool.status import JobStatus, NodeStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import format_duration
-from jobwise.render.jobs import MAX_NAME_WIDTH, asked_text, counts_text, job_json, job_table
+from jobwise.render.jobs import (
+    MAX_NAME_WIDTH,
+    asked_text,
+    counts_text,
+    job_json,
+    job_table,
+    vitals_text,
+)
 from jobwise.render.table import table
 
 BAR_WIDTH = 12
@@ -59,7 +66,7 @@ def overview_text(view: Overview, height: int, *, color: bool) -> str:
 
 def _queue_table(jobs: Sequence[JobStatus], time_heading: str) -> str:
     """The newest first, like the failures: a long queue is cut at the same end in every part."""
-    rows, now = [("ID", "NAME", "USER", "STATE", "ASKED FOR", time_heading)], datetime.now(UTC)
+    rows, now = [("ID", "NAME", "USER", "STATE", "ASKED FOR", time_heading, "")], datetime.now(UTC)
     for job in reversed(jobs):
         asked = Resources(
             job.cpus, job.ranks, job.memory_limit_bytes, job.time_limit_s, gpus=job.gpus
@@ -73,6 +80,7 @@ def _queue_table(jobs: Sequence[JobStatus], time_heading: str) -> str:
                 counts_text(job.counts) if job.counts else job.state,
                 asked_text(asked),
                 format_duration(max((now - (since or job.submitted_at)).total_seconds(), 0)),
+                vitals_text(job),
             )
         )
     return table(rows)

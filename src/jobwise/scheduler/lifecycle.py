@@ -9,7 +9,7 @@ retries, a rerun, a requeue, or the policy in an HTCondor file.
 from msgspec.structs import replace
 
 from jobwise.model.failure.evidence import Stop
-from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.journal import Ended, Reading
 from jobwise.model.pool.queue import (
     FINISHED,
     HELD_BY_OWNER,
@@ -44,6 +44,15 @@ def start(job: Job, position: int, nodes: tuple[str, ...], at: float) -> bool:
         own.starts, own.started_at, own.since = own.starts + 1, at, at
     job.notify("started", only(position), at, nodes[0])
     return True
+
+
+def note_reading(job: Job, lease: Lease, entry: Reading) -> None:
+    if entry.memory is not None:
+        tally(job, entry.position).memory = entry.memory
+    if entry.vitals:
+        lease.vitals[entry.position] = entry.vitals
+        if entry.vitals.stuck_since and job.tells_if_stuck:
+            job.tells_if_stuck, job.untold = False, (*job.untold, "stuck")
 
 
 def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
@@ -106,7 +115,7 @@ def _ruling(job: Job, entry: Ended, lease: Lease) -> Ruling | None:
         return None
     if entry.ruling:
         return entry.ruling
-    is_at_limit = entry.step.stop and entry.step.stop.reason == "time-limit"
+    is_at_limit = entry.step.stop and entry.step.stop.reason in ("time-limit", "hang")
     if is_at_limit and job.retry.continued.get(position, 0) < job.retry.requeue_at_limit:
         return _CONTINUE
     retried = job.retry.failures.get(position, 0) - job.retry.excused.get(position, 0)

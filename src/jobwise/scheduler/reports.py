@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from jobwise.model.pool.journal import Ended, Entry, Listening, Progress, Returned, Started
+from jobwise.model.pool.journal import Ended, Entry, Listening, Reading, Returned, Started
 from jobwise.model.pool.queue import Charge, Job, Lease, Share
 from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.units import MAX_SIZE
@@ -139,8 +139,8 @@ class Reports(State):
                     self.leases.assign(lease, share.node)
         elif entry.position not in lease.tasks:
             return None
-        elif isinstance(entry, Progress):
-            lifecycle.tally(job, entry.position).memory = entry.memory
+        elif isinstance(entry, Reading):
+            lifecycle.note_reading(job, lease, entry)
         else:
             return self._on_attempt(job, lease, entry, now)
         return None
@@ -162,6 +162,7 @@ class Reports(State):
         elif not (job.array or lease.site):  # the clock may have been set since it started
             job.started_at = at
         lease.tasks.remove(entry.position)
+        lease.vitals.pop(entry.position, None)
         lease.ran += 1
         lease.seconds += ended - at
         if job.streaks or (entry.cause != "ok" and (lease.has_rivals or lease.site)):

@@ -14,7 +14,7 @@ from jobwise.model.ids import JobId
 from jobwise.model.job.spec import Dependency, JobSpec
 from jobwise.model.job.validation import check_spec
 from jobwise.model.pool.policy_file import read_policy
-from jobwise.model.pool.queue import Credentials, Job
+from jobwise.model.pool.queue import Credentials, Job, Lease
 from jobwise.model.pool.settings import Home
 from jobwise.model.pool.sites import Origin
 from jobwise.model.ranges import only
@@ -178,6 +178,9 @@ class PoolState:
             return ()
         known = ", ".join(queues)
         return (f"There is no queue {job.queue}, so it goes to {used}. The pool has {known}.",)
+
+    def folder_at_site(self, lease: Lease) -> str:
+        return f"{self.files_of(lease.job).files_of(lease.job)}/site-{lease.id}"
 
     def expect_end(self, job: int, spec: JobSpec) -> None:
         if spec.on_end or spec.notify:

@@ -24,7 +24,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.clues import SCHEDULERS, Clue
 from jobwise.model.failure.outcomes import AttemptSummary, Period
 from jobwise.model.job.arrays import Array
-from jobwise.model.job.spec import Dependency, Dialect, JobSpec, Until
+from jobwise.model.job.spec import Dependency, Dialect, JobSpec, Resources, Until
 from jobwise.model.pool.sites import Site
 from jobwise.sites.commands import Commands, SiteError, find_real, in_brief
 from jobwise.system.names import user_name
@@ -88,6 +88,7 @@ class TaskOutputs:
     attempt: AttemptSummary | None = None
     cpus: int = 1
     gpus: float = 0
+    asked: Resources | None = None  # where the site also tells what was used
     directory: str | None = None
     submitted_with: tuple[str, ...] = ()  # the submit command's arguments, without any array
 

@@ -6,6 +6,8 @@
     N.claim        made once only: by the wrapper that runs task N, or empty, to take the task back
     N.back         it is to be taken back, where the node cannot see the claim
     N.ranks/       the steps of the ranks that srun started, until the wrapper has gathered them
+    N.live/        for questions to the running task and its ranks; see `live`
+    N.vitals       its progress, and whether it is stuck
     N.sample       the running step, with its stacks, from just before the time limit
     N.steps        how it ended
     N.over         what the site said when it was first seen to be over

@@ -11,8 +11,9 @@ from jobwise.execution.setup.scratch import remove_scratch
 from jobwise.execution.stdio.streams import Streams, Written
 from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Output, Step, Stop, Verdict, with_cores_in
+from jobwise.model.job.progress import Vitals
 from jobwise.model.job.task import Task
-from jobwise.model.pool.journal import Ended, Entry, Returned, Started
+from jobwise.model.pool.journal import Ended, Entry, Reading, Returned, Started
 from jobwise.sites import outcomes
 from jobwise.sites.adapter import Adapter, SiteReport, ending_in, output_of
 from jobwise.sites.adapters.htcondor import HtCondor
@@ -107,6 +108,7 @@ class Follower:
                 entries.append(Started(position, claim.at, claim.outputs, claim.nodes))
                 if (steps := self._steps(slot)) and self._is_told_by(position, steps):
                     entries.append(self._ended(position, slot, claim, steps, None))
+                entries += self._readings(position, slot)
         if back := tuple(p for p in sorted(self._taken_back) if self._slots[p] in self._removed):
             entries.append(Returned(back))
         return SiteUpdate(self.receipt, tuple(entries), is_from_files=True)
@@ -179,7 +181,7 @@ class Follower:
                 self._folder.remove(f"{slot}.over")
             # A node that hangs while it cleans up must not keep the outcome from its owner.
             if not steps or not (self._is_told_by(position, steps) or _is_old(steps)):
-                return start
+                return [*start, *self._readings(position, slot)]
             report = None
         elif self._order.carried and position in self._unwanted and not claim:
             return [Returned((position,))]
@@ -192,6 +194,11 @@ class Follower:
             never_ran = self._order.carried or self._folder.give_up_on(slot)
             return [self._unstarted(position, slot, report)] if never_ran else []
         return [*start, self._ended(position, slot, claim, steps, report)]
+
+    def _readings(self, position: int, slot: int) -> list[Entry]:
+        has_any = f"{slot}.vitals" in self._names
+        vitals = self._folder.read(f"{slot}.vitals", Vitals) if has_any else None
+        return [Reading(position, vitals=vitals)] if vitals else []
 
     def _said(self, slot: int) -> bytes:
         """The file with what the site itself printed."""
@@ -287,7 +294,8 @@ class Follower:
             # With no word from the site, it may be the wrapper that failed.
             outputs = (*claim.outputs, *([] if report.cause else [self._said(slot)]))
             steps = (replace(step, output=self._tails(*outputs)),)
-        late = rank_steps(f"{self._folder.path}/{slot}.ranks").values()
+        is_hung = steps[0].stop and steps[0].stop.reason == "hang"  # and has its ranks as they were
+        late = () if is_hung else rank_steps(f"{self._folder.path}/{slot}.ranks").values()
         steps = outcomes.with_verdict(
             (*steps, *condensed(late)), report, self.adapter.title, self._label(slot)
         )

@@ -50,7 +50,11 @@ def _together(steps: list[Step]) -> Step:
         min(step.started_at or 0 for step in steps),
         max(step.ended_at or 0 for step in steps) or None,
         exit_code=0 if all(step.exit_code == 0 for step in steps) else None,
-        usage=Usage(sum(step.usage.cpu_seconds or 0 for step in steps), _peak(steps)),
+        usage=Usage(
+            sum(step.usage.cpu_seconds or 0 for step in steps),
+            _peak(steps),
+            in_mpi={rank: share for step in steps for rank, share in step.usage.in_mpi.items()},
+        ),
         trace=Trace(ends=tuple(ends[:_MOST_ENDS])),
     )
 

@@ -4,10 +4,13 @@ It needs no server and no connection, only the submission's folder or HTCondor's
 """
 
 import contextlib
+import math
 import os
 import sys
 import time
 import zipfile
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -20,7 +23,9 @@ from jobwise.execution.setup.frameworks import Port
 from jobwise.execution.setup.scratch import make_private, remove_scratch, scratch_path
 from jobwise.execution.setup.transfer import TransferFailed, stage_in, stage_out
 from jobwise.execution.stdio.streams import FileStreams, Streams
+from jobwise.execution.watching.monitor import Monitoring
 from jobwise.model.failure.evidence import Step
+from jobwise.model.job.progress import Vitals
 from jobwise.model.job.spec import DISCARD
 from jobwise.sites import starting, surroundings
 from jobwise.sites.folder import (
@@ -49,6 +54,8 @@ class WrappedAttempt:
         if order.spec.condor and not order.carried:  # its scratch directory may be large
             self._work = scratch_path(given)
         self._records = f"{folder.path}/{slot}.ranks"
+        self._live = f"{folder.path}/{slot}.live"
+        self._stuck_ranks: list[Step] = []  # as last seen, since srun ends them with SIGKILL
         self._port = Port()
         self._plan = starting.plan_task(order, self._task, given, self._work, self._port.number)
 
@@ -81,8 +88,11 @@ class WrappedAttempt:
         ranks = rank_steps(self._records)
         # The record must not cost the job its status, which the site still has.
         with contextlib.suppress(OSError):
-            self._folder.write(f"{self._slot}.steps", (step, *condensed(ranks.values())))
+            self._folder.write(
+                f"{self._slot}.steps", (step, *condensed(self._stuck_ranks or ranks.values()))
+            )
             self._folder.remove(f"{self._slot}.sample")
+            self._folder.remove(f"{self._slot}.vitals")
             for name in ranks:
                 os.unlink(name)
             os.rmdir(self._records)
@@ -129,10 +139,29 @@ class WrappedAttempt:
         alone_warned = self._scheduler.warns_first_process_only
         watch = Watch(self._node, launch, streams, alone_warned=alone_warned)
         if deadline:
-            watch.sample_before(deadline, self._keep_sample)
+            watch.sample_before(deadline, partial(self._keep, "sample"))
         if deadline and spec.warning and not order.is_native:
             watch.warn_before(deadline, spec.warning)
-        return watch.run(None, shown, self._task)
+        if not order.carried:
+            watch.answer_in(self._live)
+        monitoring = Monitoring(
+            self._task.has_own_files,
+            spec.stop_if_stuck,
+            partial(self._keep, "vitals"),
+            partial(self._look, watch),
+            self._stuck_ranks.extend,
+        )
+        return watch.run(None, shown, self._task, monitoring)
+
+    def _look(self, watch: Watch, then: Callable[[Sequence[Step]], None]) -> None:
+        """With the ranks that have ended, for which the others may be waiting."""
+
+        def with_ended(running: list[Step]) -> None:
+            began = min((step.started_at or 0 for step in running[1:]), default=math.inf)
+            ended = (x for x in rank_steps(self._records).values() if (x.ended_at or 0) > began)
+            then([*running, *ended] if running else [])
+
+        watch.look_with_ranks(self._live, with_ended)
 
     def _deadline(self) -> float | None:
         if (end := self._given.get(b"SLURM_JOB_END_TIME", b"")).isdigit():
@@ -142,9 +171,9 @@ class WrappedAttempt:
         in_minutes = self._scheduler.rounds_limit_to_minutes
         return time.time() + (-(-limit // 60) * 60 if in_minutes else limit)
 
-    def _keep_sample(self, step: Step) -> None:
+    def _keep(self, kind: str, value: Step | Vitals) -> None:
         with contextlib.suppress(OSError):
-            self._folder.write(f"{self._slot}.sample", step)
+            self._folder.write(f"{self._slot}.{kind}", value)
 
 
 def main() -> None:

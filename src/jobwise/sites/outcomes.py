@@ -12,7 +12,7 @@ from jobwise.sites.adapter import SiteReport
 from jobwise.sites.folder import Folder, archive_of
 from jobwise.system.files import write_private
 
-_STOPS: dict[str, StopReason] = {
+STOPS: dict[str, StopReason] = {
     "time-limit": "time-limit",
     "out-of-memory": "memory-limit",
     "cancelled": "cancelled",
@@ -53,7 +53,7 @@ def with_verdict(
             steps = _sampled_before((step, *steps[1:]), min(told) - 1)
             step = steps[0]
         detail = f"at {title}" if cause == "cancelled" else None
-        stop = Stop(_STOPS.get(cause, "site"), min(told, default=step.ended_at or 0), detail)
+        stop = Stop(STOPS.get(cause, "site"), min(told, default=step.ended_at or 0), detail)
         step = replace(step, stop=stop, received=(), leftovers=())
     verdict = Verdict(title, job, report.words, cause)
     return replace(step, verdict=verdict, time_limit=report.time_limit), *steps[1:]

@@ -37,6 +37,7 @@ def main() -> None:
     )
     if deadline:
         watch.sample_before(float(deadline), keep)
+    watch.answer_in(f"{records.removesuffix('.ranks')}.live", rank.number)
     step = watch.run(barrier.answer)
     if failure := step.launch_failure:
         print(f"jobwise: {failure.path}: {os.strerror(failure.errno)}", file=sys.stderr)

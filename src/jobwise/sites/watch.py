@@ -14,10 +14,12 @@ from jobwise.execution.launch import Launch
 from jobwise.execution.runner import StepRunner
 from jobwise.execution.standalone import outlast_upgrades
 from jobwise.execution.stdio.streams import Streams
+from jobwise.execution.watching.monitor import Monitoring
 from jobwise.model.failure.evidence import Step, Warned
 from jobwise.model.failure.trace import Signal
 from jobwise.model.job.spec import WarningSignal
 from jobwise.model.job.task import Task
+from jobwise.sites.live import LiveQuestion, Responder
 from jobwise.system import procfs
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope
@@ -38,7 +40,27 @@ class Watch:
         heeded = [n for n in (*_ENDING, *_WARNING) if signal.getsignal(n) != signal.SIG_IGN]
         signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
         self._keeper = Keeper(node, heeded, self._on_signal)
+        self._responder: Responder | None = None
         outlast_upgrades(self._keeper)
+
+    def answer_in(self, folder: str, rank: int | None = None) -> None:
+        """Gives its stacks to whoever asks in that folder."""
+        world = procfs.world_in(self._launch.env) or 1
+        self._responder = Responder(self._keeper, folder, rank, world)
+
+    def look_with_ranks(self, folder: str, then: Callable[[list[Step]], None]) -> None:
+        """Samples this step and those that answer in the folder. Empty unless all of them do."""
+
+        def with_own(own: Step | None) -> None:
+            LiveQuestion(
+                self._keeper,
+                folder,
+                lambda others, silent: then([own, *others] if own and not silent else []),
+                rounds=1,
+                without=self._responder.name if self._responder else "",
+            )
+
+        self._keeper.inspect(with_own, rounds=1)
 
     def sample_before(self, deadline: float, keep: Callable[[Step], None]) -> None:
         """Samples stacks ahead of the limit, since some sites end a job with SIGKILL."""
@@ -70,6 +92,7 @@ class Watch:
         on_failure: Callable[[], None] | None = None,
         shown: Launch | None = None,
         task: Task | None = None,
+        monitoring: Monitoring | None = None,
     ) -> Step:
         """Runs the step. `on_failure` is called at once, before the stacks have their symbols.
 
@@ -86,10 +109,17 @@ class Watch:
         runner = StepRunner(self._keeper, MemoryScope(), owns_memory=True)
         try:
             step = runner.run(
-                self._launch, self._streams, task, shown=shown, on_command_end=command_ended
+                self._launch,
+                self._streams,
+                task,
+                shown=shown,
+                on_command_end=command_ended,
+                monitoring=monitoring,
             )
             return replace(step, warned=self._warned)
         finally:
+            if self._responder:
+                self._responder.close()
             self._keeper.close()
             self._streams.close()
 

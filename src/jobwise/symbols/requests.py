@@ -21,6 +21,7 @@ class Unwind(Value, frozen=True, tag=True):
     core: int
     files: dict[bytes, int] = {}  # programs and libraries, by the path in the core
     root: int | None = None  # the root folder of the process, where its sources are
+    with_checksums: bool = False
 
 
 class ReadCore(Value, frozen=True, tag=True):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import struct
+import zlib
 from functools import cached_property
 from itertools import takewhile
 from signal import SIGSEGV
@@ -19,6 +20,7 @@ from jobwise.symbols.sources import Sources, path_text
 from jobwise.symbols.variables import is_fortran, variables_of
 
 FRAMES_WITH_VARIABLES = 3
+_MOST_OF_A_FRAME = 1 << 16
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/include/")
 
 
@@ -28,6 +30,7 @@ def unwind(request: Unwind) -> SymbolAnswer:
         lambda image: request.files.get(os.fsencode(image.path)),
         Sources(None if request.root is None else f"/proc/self/fd/{request.root}"),
     )
+    unwinder.with_checksums = request.with_checksums
     stacks = unwinder.stacks()
     return SymbolAnswer(stacks, problem=unwinder.problem)
 
@@ -42,6 +45,7 @@ class Unwinder:
         pc = core.threads[0].registers[core.machine.pc]
         not_code = core.signal and core.signal.number == SIGSEGV and core.signal.address == pc
         self._bad_call = pc if not_code else None
+        self.with_checksums = False
         self.tops: dict[int, tuple[int, int]] = {}  # by thread: sp and pc of its first frame
 
     @property
@@ -88,7 +92,19 @@ class Unwinder:
                 file, source = described.file or "", described.source or ""
                 values = variables_of(frame, file, source)
                 frames[index] = replace(described, variables=values)
-        return Stack(tid, tuple(frames), truncated=len(trace) > MAX_FRAMES)
+        checksums = self._checksums([frame for frame, _ in found]) if self.with_checksums else ()
+        return Stack(tid, tuple(frames), truncated=len(trace) > MAX_FRAMES, checksums=checksums)
+
+    def _checksums(self, frames: list[drgn.StackFrame]) -> tuple[int, ...]:
+        """A loop's counter is in its frame or its registers, with debug information or without."""
+        sums = []
+        for frame, caller in zip(frames, [*frames[1:], None], strict=False):
+            data = repr(sorted(frame.registers().items())).encode()
+            with contextlib.suppress(LookupError):
+                size = caller.sp - frame.sp if caller else 0
+                data += self._core.read(frame.sp, min(size, _MOST_OF_A_FRAME))
+            sums.append(zlib.crc32(data))
+        return tuple(sums)
 
     def _trace(self, modules: Modules, tid: int) -> list[drgn.StackFrame]:
         """Unwind again after each new module, since frames beyond an unloaded one are guesses."""

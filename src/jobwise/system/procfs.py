@@ -18,6 +18,7 @@ TRACER_NAME = "jobwise-tracer"
 MAX_ARGUMENTS = 32
 MAX_ARGUMENT_LENGTH = 500
 RANK_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"PMI_RANK")
+_WORLD_VARIABLES = (b"OMPI_COMM_WORLD_SIZE", b"PMI_SIZE", b"WORLD_SIZE", b"SLURM_STEP_NUM_TASKS")
 TCP_ESTABLISHED, TCP_LISTEN = 1, 10
 
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
@@ -108,8 +109,20 @@ def parse_environment(data: bytes) -> dict[bytes, bytes]:
 
 
 def rank_in(env: dict[bytes, bytes]) -> int | None:
-    ranks = (env.get(name, b"") for name in RANK_VARIABLES)
-    return next((int(rank) for rank in ranks if rank.isdigit() and len(rank) < 10), None)
+    return _first_number(env, RANK_VARIABLES)
+
+
+def world_in(env: dict[bytes, bytes]) -> int | None:
+    return _first_number(env, _WORLD_VARIABLES)
+
+
+def _first_number(env: dict[bytes, bytes], names: tuple[bytes, ...]) -> int | None:
+    values = (env.get(name, b"") for name in names)
+    return next((int(value) for value in values if value.isdigit() and len(value) < 10), None)
+
+
+def tracer_of(pid: int | str) -> int:
+    return int(read(pid, "status").partition(b"\nTracerPid:")[2].split(b"\n")[0] or 0)
 
 
 def describe(pid: int) -> Process:
@@ -125,6 +138,7 @@ def describe(pid: int) -> Process:
         executable=executable,
         argv=tuple(as_text(word[:MAX_ARGUMENT_LENGTH]) for word in arguments if arguments != [b""]),
         rank=rank_in(env),
+        world=world_in(env),
         launcher=family_of_launcher(env),
     )
 

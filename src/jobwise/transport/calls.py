@@ -180,6 +180,7 @@ class Announce(CallMessage, frozen=True):
     spool: str  # where the clerk notes that it has run
     event: str = "end"
     has_failed: bool = False
+    stuck_task: str | None = None
 
 
 # Whether to ask the site's scheduler. "if needed": where the jobs' own files leave a doubt.

@@ -189,6 +189,7 @@ class Explained(Message, frozen=True):
     task: Evidence | None = None
     array: GroupedEvidence | None = None  # with no groups, which the client makes of `Outcomes`
     has_failures: bool = False  # of any attempt in the array
+    runs_at_site: tuple[str, int] | None = None  # its submission's folder, and its position
 
 
 class AskStatus(Message, frozen=True):

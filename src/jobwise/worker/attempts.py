@@ -23,12 +23,14 @@ from jobwise.execution.setup.transfer import TransferFailed
 from jobwise.execution.stdio.relay import LentStreams
 from jobwise.execution.stdio.streams import FileStreams, Streams
 from jobwise.execution.stdio.terminal import TerminalStreams
+from jobwise.execution.watching.monitor import Monitoring
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.failure.evidence import Step, Stop
 from jobwise.model.job.inventory import Software
 from jobwise.model.job.spec import DISCARD
 from jobwise.model.job.task import Task
-from jobwise.model.pool.journal import Ended, Entry, Listening, Progress, Returned, Started
+from jobwise.model.pool.journal import Ended, Entry, Listening, Reading, Returned, Started
+from jobwise.recorder.gathering import SAMPLE_ROUNDS
 from jobwise.system import procfs
 from jobwise.system.backups import typed_outputs
 from jobwise.system.files import private_folder
@@ -130,12 +132,8 @@ class Attempts:
     def answer(
         self, question: calls.Inspect | calls.Exchange, reply: Callable[[calls.Result], None]
     ) -> None:
-        def inspected(step: Step | None) -> None:
-            steps = (step, *(self._head.samples() if self._head else ())) if step else ()
-            reply(calls.Inspected(steps))
-
         if isinstance(question, calls.Inspect):
-            self._keeper.inspect(inspected)
+            self._inspect(lambda steps: reply(calls.Inspected(steps)))
         elif isinstance(self._source, RemoteStreams):
             reply(self._source.exchange(question))
         else:
@@ -269,6 +267,7 @@ class Attempts:
                 on_start=self._on_start,
                 on_command_end=self._member.command_ended if self._member else None,
                 examine_always=self._head is not None,
+                monitoring=self._monitoring(task),
             )
             if watch:
                 watch.finish(step)
@@ -280,6 +279,25 @@ class Attempts:
             if self._source:
                 self._source.close()
             self._source = None
+
+    def _monitoring(self, task: Task) -> Monitoring:
+        """The head speaks for the job. A file that tasks share has all their counters."""
+        if self._member:
+            return Monitoring(reads_progress=False)
+        return Monitoring(
+            task.has_own_files,
+            self._spec.stop_if_stuck,
+            lambda vitals: self._write(Reading(task.position, vitals=vitals)),
+            lambda then: self._inspect(then, rounds=1),
+        )
+
+    def _inspect(
+        self, then: Callable[[tuple[Step, ...]], None], rounds: int = SAMPLE_ROUNDS
+    ) -> None:
+        def inspected(step: Step | None) -> None:
+            then((step, *(self._head.samples() if self._head else ())) if step else ())
+
+        self._keeper.inspect(inspected, rounds=rounds)
 
     def _watch(self, task: Task, plan: Plan, streams: Streams) -> "ShellWatch | None":
         if not (plan.launch.is_shell and isinstance(streams, TerminalStreams)):
@@ -322,7 +340,7 @@ class Attempts:
         self._keeper.call_after(PROGRESS_INTERVAL, self._report_progress)
         if (memory := self._keeper.peak_memory()) > 1.05 * self._reported_memory:
             self._reported_memory = memory
-            self._write(Progress(self._position, memory))
+            self._write(Reading(self._position, memory))
 
 
 # By job: the software that this keeper last reported, and with which task.

@@ -11,12 +11,13 @@ import time
 from typing import TYPE_CHECKING, NoReturn
 
 import click
+from msgspec.structs import replace
 
 from jobwise.cli.jobs.options import TAKES_A_COMMAND
 from jobwise.cli.outcome import interrupted, is_harmless, report
-from jobwise.cli.terminal import warn
+from jobwise.cli.terminal import say, warn
 from jobwise.client.exit_status import exit_status
-from jobwise.client.options import working_directory
+from jobwise.client.options import patience_of, working_directory
 from jobwise.investigate.explain import explanation
 from jobwise.investigate.records import read_record, write_record
 from jobwise.model.errors import InvalidRequest
@@ -25,6 +26,7 @@ from jobwise.model.text import as_text, command_text
 from jobwise.system import procfs
 
 if TYPE_CHECKING:  # the help needs no Linux
+    from jobwise.execution.keeper import Keeper
     from jobwise.execution.launch import Launch
     from jobwise.sites.rank_barrier import Rank
 
@@ -37,8 +39,16 @@ if TYPE_CHECKING:  # the help needs no Linux
     help="Keep the record here. [default: a jobwise-record-* folder, if the command fails]",
 )
 @click.option("--wait-all", is_flag=True, help="Follow a daemon: wait for every process to end.")
+@click.option("--pid", type=click.IntRange(1), metavar="PID", help="Watch this running process.")
+@click.option("--stop-if-stuck", metavar="TIME", help="End it once it has hung for this long.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
-def command(folder: str | None, wait_all: bool, words: tuple[str, ...]) -> int:
+def command(
+    folder: str | None,
+    wait_all: bool,
+    pid: int | None,
+    stop_if_stuck: str | None,
+    words: tuple[str, ...],
+) -> int:
     """Run a command under the recorder, with no queue, and explain it if it fails.
 
     Use it in a shell, or inside another scheduler's job script. The exit status is the command's.
@@ -49,13 +59,21 @@ def command(folder: str | None, wait_all: bool, words: tuple[str, ...]) -> int:
       jobwise record -- ./heat mesh.h5
       srun jobwise record -- ./heat mesh.h5
       jobwise record --wait-all -- ./my-daemon
+      jobwise record --pid 4711 --dir rec
     """
     if sys.platform != "linux":
         raise InvalidRequest("Recording needs Linux.")
     from jobwise.execution.launch import Launch
+    from jobwise.sites.live import folder_of_job
     from jobwise.sites.rank_barrier import own_rank
     from jobwise.sites.surroundings import job_label
 
+    if pid and (words or wait_all or stop_if_stuck):
+        raise click.UsageError("--pid takes only --dir: the process is watched, and never stopped.")
+    if pid:
+        place = _default_folder(None) if folder is None else _prepared(folder)
+        return _record_attached(pid, place, always=folder is not None)
+    patience = None if stop_if_stuck is None else patience_of(stop_if_stuck)
     if not words or not words[0]:
         raise click.UsageError("There is no command to run; put one after `--`.")
     argv, env, cwd = tuple(map(os.fsencode, words)), procfs.environment("self"), working_directory()
@@ -73,22 +91,58 @@ def command(folder: str | None, wait_all: bool, words: tuple[str, ...]) -> int:
         keeps_leftovers=True,
         wait_all=wait_all,
     )
+    # Inside a job of jobwise's own, its recorder is the one to ask.
+    label = None if b"JOBWISE_NODE" in env else job_label(env)
+    live = label and folder_of_job(label, env)
     if rank and rank.number is not None:
-        _record_rank(launch, rank, place, always=folder is not None)
-    return _record_alone(launch, place, always=folder is not None)
+        if patience:
+            raise InvalidRequest(
+                "One rank cannot tell whether the others are at work.",
+                "Put `jobwise record` before `mpirun`, or use `jobwise submit --on`.",
+            )
+        _record_rank(launch, rank, place, live, always=folder is not None)
+    return _record_alone(launch, place, live, patience, always=folder is not None)
 
 
-def _record_alone(launch: "Launch", place: str, *, always: bool) -> int:
+def _record_attached(pid: int, place: str, *, always: bool) -> int:
+    from jobwise.execution.attachment import Attachment
+
+    def tell(seen: Evidence) -> Evidence:
+        diagnosis = explanation(evidence := replace(seen, folder=as_text(os.fsencode(place))))
+        if always or diagnosis.cause != "ok":
+            _keep(place, evidence)
+        report(diagnosis)
+        return evidence
+
+    with contextlib.closing(Attachment(pid, os.path.abspath(place))) as attached:
+        say(f"Watching process {pid}. Ctrl-C leaves it running.")
+        seen = attached.follow(tell)
+        if seen.steps[0].ended_at:
+            return exit_status(tell(seen))
+    say(f"Process {pid} goes on, no longer watched.")
+    return interrupted(attached.interrupted_by or signal.SIGINT)
+
+
+def _record_alone(
+    launch: "Launch", place: str, live: str | None, patience: float | None, *, always: bool
+) -> int:
     from jobwise.execution.standalone import run_alone
     from jobwise.execution.stdio.relay import OwnStreams
     from jobwise.execution.watching.postmortem import is_clean
+    from jobwise.sites.live import Responder
+
+    def answering(keeper: "Keeper") -> contextlib.AbstractContextManager[object]:
+        return contextlib.closing(Responder(keeper, live)) if live else contextlib.nullcontext()
 
     # A scheduler's SIGTERM may reach us just after it has ended the job: keep the record first.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    step = run_alone(launch, OwnStreams(), examine_always=always)  # `diff` wants good runs too
+    # `diff` wants good runs too.
+    step = run_alone(
+        launch, OwnStreams(), examine_always=always, patience=patience, beside=answering
+    )
     evidence = _evidence(launch, place, step)
     diagnosis = None if is_clean(step) else explanation(evidence)
-    cancelled = step.stop is not None
+    cancelled = step.stop is not None and step.stop.reason != "hang"
     harmless = not diagnosis or is_harmless(diagnosis)
     # Nothing here may change the exit status, not even a full disk or a closed stderr.
     with contextlib.suppress(OSError):
@@ -106,7 +160,9 @@ def _record_alone(launch: "Launch", place: str, *, always: bool) -> int:
     return interrupted(signal.SIGINT) if cancelled else exit_status(evidence)
 
 
-def _record_rank(launch: "Launch", rank: "Rank", place: str, *, always: bool) -> NoReturn:
+def _record_rank(
+    launch: "Launch", rank: "Rank", place: str, live: str | None, *, always: bool
+) -> NoReturn:
     """Of all the ranks that fail, one explains them all."""
     from jobwise.execution.stdio.relay import OwnStreams
     from jobwise.sites.rank_barrier import RankBarrier, as_rank
@@ -115,6 +171,8 @@ def _record_rank(launch: "Launch", rank: "Rank", place: str, *, always: bool) ->
 
     barrier = RankBarrier(place, rank.launch)
     watch = Watch(node_name(launch.env), launch, OwnStreams(), alone_warned=False)
+    if live:
+        watch.answer_in(live, rank.number)
     step = as_rank(watch.run(barrier.answer), rank.number)
     evidence = _evidence(launch, place, step)
     failed = step.exit_code != 0 or bool(step.trace.snapshots) or not step.is_whole

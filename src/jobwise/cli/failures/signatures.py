@@ -11,17 +11,19 @@ from jobwise.diagnosis.rules.output.quoting import quoted
 from jobwise.diagnosis.signatures.format import BadSignature, Signature
 from jobwise.diagnosis.signatures.library import (
     built_in,
+    counters_among,
     load_library,
     read_signature_file,
     signature_files,
-    signature_folders,
     with_own,
 )
 from jobwise.investigate.explain import explanation
 from jobwise.investigate.logs.jobs import LoggedJob
 from jobwise.investigate.logs.loading import read_job
 from jobwise.investigate.scripts import secrets_of
+from jobwise.model.failure.clues import Role
 from jobwise.model.failure.evidence import Evidence
+from jobwise.model.pool.settings import signature_folders
 from jobwise.model.text import counted, one_line
 from jobwise.render.explanation import explanation_text
 
@@ -67,10 +69,13 @@ def _try(own: list[Signature], log: str) -> bool:
     evidence = Evidence(log=read_job(LoggedJob(log, (log,)), knowledge, [log]))
     clues = secrets_of(evidence).hide_in(evidence.log.clues if evidence.log else ())
     ids = dict.fromkeys([each.id for each in own] or (x.signature for x in clues if x.signature))
-    for name in ids:
+    for name in (x for x in ids if all(y.id != x for y in own if y.role == Role.PROGRESS)):
         matches = [clue for clue in clues if clue.signature == name]
         print(one_line(f"{name}: {'matches' if matches else 'matches nothing'}"))
         for line in quoted(*matches[:MOST_SHOWN]):
             print(f"  > {one_line(line)}")
+    progress = evidence.log.progress if evidence.log and counters_among(own) else None
+    if counters_among(own):
+        print(one_line(f"Progress: {progress.text if progress else 'none is found'}"))
     print(f"\n{explanation_text(explanation(evidence, knowledge))}")
-    return any(clue.signature in ids for clue in clues)
+    return bool(progress) or any(clue.signature in ids for clue in clues)

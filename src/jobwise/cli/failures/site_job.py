@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from collections.abc import Sequence
 from itertools import starmap
 
@@ -17,12 +18,13 @@ from jobwise.investigate.logs.sorting import Progress, Sorter
 from jobwise.investigate.records import read_record
 from jobwise.investigate.workflows.run import from_folder
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Ticket
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Step, Stop, Ticket, Usage
 from jobwise.model.failure.outcomes import Outcome
 from jobwise.model.job.spec import Dialect
-from jobwise.sites.adapter import SITE_ENDINGS, SiteJobInfo, SiteReport, TaskOutputs
+from jobwise.sites.adapter import SITE_ENDINGS, SiteJobInfo, SiteReport, TaskOutputs, own_name
+from jobwise.sites.folder import ORDER
 from jobwise.sites.job_info import is_owners
-from jobwise.sites.outcomes import was_interrupted, with_verdict
+from jobwise.sites.outcomes import STOPS, was_interrupted, with_verdict
 
 
 class SiteJobs:
@@ -53,6 +55,32 @@ class SiteJobs:
         whole = GroupedEvidence("", "", {}, noun="job", notes=notes)
         return grouped(whole, self.outcomes, lambda one: self._sorter.evidence(one.id), self._rerun)
 
+    def measured(self, job: str) -> Evidence:
+        """With what it used: by a running recorder, or else by the site's accounts."""
+        task, (ticket, info) = self._tasks[job], self._origins[job]
+        if task.asked is None:
+            raise InvalidRequest(
+                f"{ticket.scheduler} does not tell jobwise what job {job} used.",
+                "That needs Slurm with accounting. Or hand the job over with `submit --on`.",
+            )
+        ticket = replace(ticket, job=job, notes=())
+        known = Evidence(name=task.name, resources=task.asked, ticket=ticket, dialect=self._dialect)
+        if task.running and len(info.tasks) == 1:
+            known = _live(self._dialect, known, info)
+        run = next(one for one in self.outcomes if one.id == job).attempts[-1]
+        if known.steps or not run.started_at:
+            return known
+        reason = STOPS.get(run.cause or "")
+        step = Step(
+            "",
+            run.started_at,
+            run.ended_at or time.time(),
+            exit_code=0 if run.state == "completed" else 1,
+            stop=Stop(reason, run.ended_at or 0) if reason else None,
+            usage=Usage(run.cpu_seconds if run.ended_at else None, run.peak_memory),
+        )
+        return replace(known, steps=(step,))
+
     def _logged(self, job: str, task: TaskOutputs) -> LoggedJob:
         told = {"name": task.name, "folder": task.directory, **settings_in(task.submitted_with)}
         return LoggedJob(
@@ -74,7 +102,7 @@ class SiteJobs:
         if len(self._tasks) > 1 or not ticket.job:
             ticket = replace(ticket, job=job.id, notes=())
         name = self._tasks[job.id].name or info.facts.get("name")
-        return replace(evidence, name=name, ticket=ticket)
+        return replace(evidence, name=name, ticket=ticket, attempts=job.attempts)
 
     def _rerun(self, group: Sequence[Outcome]) -> str | None:
         resubmission = describe(self._dialect).resubmission
@@ -98,11 +126,9 @@ def _with_record(dialect: Dialect, logs: Evidence, info: SiteJobInfo) -> Evidenc
     assert logs.ticket is not None
     ticket, task = logs.ticket, next(iter(info.tasks))
     folder = os.path.join(info.directory or "", f"jobwise-record-{dialect}-{task}")
-    if (
-        ticket.running
-        or not os.path.isdir(folder)
-        or not is_owners(folder, info.facts.get("owner"))
-    ):
+    if ticket.running:
+        return _live(dialect, logs, info)
+    if not os.path.isdir(folder) or not is_owners(folder, info.facts.get("owner")):
         return logs
     try:
         record = read_record(folder, compare=False)
@@ -110,6 +136,19 @@ def _with_record(dialect: Dialect, logs: Evidence, info: SiteJobInfo) -> Evidenc
         reason = error.strerror if isinstance(error, OSError) else error.message.rstrip(".")
         return replace(logs, ticket=_noting(ticket, f"Could not read {folder}: {reason}."))
     return _joined(record, logs, ticket)
+
+
+def _live(dialect: Dialect, logs: Evidence, info: SiteJobInfo) -> Evidence:
+    from jobwise.sites.live import folder_of_job, with_live_steps
+
+    (job, task), *_ = info.tasks.items()
+    if info.facts.get("owner") not in (None, own_name()):
+        return logs
+    path = folder_of_job(f"{dialect}-{job}", os.environb)
+    if os.path.exists(f"{info.directory}/{ORDER}"):
+        path = f"{info.directory}/{job.partition('.')[2] or 0}.live"
+    live = with_live_steps(logs, path)
+    return replace(live, resources=task.asked) if live.steps else live
 
 
 def _joined(record: Evidence, logs: Evidence, ticket: Ticket) -> Evidence:

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import tempfile
+from contextlib import closing
 
 import click
 
@@ -12,7 +13,7 @@ from jobwise.cli.terminal import json_option, print_json, say, use_color, width_
 from jobwise.investigate.explain import explanation
 from jobwise.investigate.logs.loading import load_knowledge
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import Evidence
+from jobwise.model.failure.evidence import Evidence, GroupedEvidence
 from jobwise.model.ids import is_job_id, parse_job_id
 from jobwise.model.pool.choice import Choice
 from jobwise.render.explanation import explanation_json, explanation_text
@@ -24,6 +25,7 @@ from jobwise.render.explanation import explanation_json, explanation_text
 @name_option
 @period_options
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="That attempt of a task.")
+@click.option("--pid", type=click.IntRange(1), metavar="PID", help="A running process of yours.")
 @click.option("--verbose", "-v", is_flag=True, help="Show all the evidence and every frame.")
 @click.option(
     "--baseline",
@@ -50,6 +52,7 @@ def command(
     since: str | None,
     until: str | None,
     attempt: int | None,
+    pid: int | None,
     verbose: bool,
     baselines: tuple[str, ...],
     program: str | None,
@@ -71,6 +74,7 @@ def command(
       jobwise why --failed --since yesterday
       jobwise why slurm:1234
       jobwise why slurm: --since yesterday
+      jobwise why --pid 4711
       jobwise why logs/
       jobwise why bad.log --baseline good.log
       jobwise why 12 --bundle job12.zip
@@ -82,14 +86,11 @@ def command(
     for problem in knowledge.library.problems:
         say(f"Left out a file of signatures: {problem}")
     choice = Choice((), name, period_from(since, until), without_cancelled=failed)
-    if attempt is None:
-        evidence = load_evidence(
-            targets, None if choice == Choice() else choice, program, knowledge
-        )
-    elif len(targets) == 1 and is_job_id(targets[0]):
-        evidence = open_pool().evidence(parse_job_id(targets[0]), attempt=attempt)
-    else:
-        raise click.UsageError("--attempt is for one job of the pool, named by its id.")
+    evidence = (
+        _particular(targets, attempt, pid)
+        if attempt or pid
+        else load_evidence(targets, None if choice == Choice() else choice, program, knowledge)
+    )
     tasks = [evidence] if isinstance(evidence, Evidence) else [x.example for x in evidence.groups]
     if bundle is not None and any(task.log for task in tasks):
         raise InvalidRequest("A bundle is made from a record.", "Send the logs themselves.")
@@ -114,6 +115,21 @@ def command(
 
         write_bundle(evidence, bundle, explanation=explanation_text(diagnosis, verbose=True))
         say(f"Wrote {bundle}. Secret-looking values are removed; read it before you send it.")
+
+
+def _particular(
+    targets: tuple[str, ...], attempt: int | None, pid: int | None
+) -> Evidence | GroupedEvidence:
+    if not pid and len(targets) == 1 and is_job_id(targets[0]):
+        return open_pool().evidence(parse_job_id(targets[0]), attempt=attempt)
+    if not pid:
+        raise click.UsageError("--attempt is for one job of the pool, named by its id.")
+    if targets or attempt:
+        raise click.UsageError("Name either a process or a job.")
+    from jobwise.execution.attachment import Attachment
+
+    with tempfile.TemporaryDirectory() as cores, closing(Attachment(pid, cores)) as attached:
+        return attached.look()
 
 
 def _take_pasted_text() -> None:

@@ -105,6 +105,7 @@ _OPTIONS = [
         metavar="N",
         help="Run again after the time limit, N times, to go on from a checkpoint.",
     ),
+    click.option("--stop-if-stuck", metavar="TIME", help="End it once it has hung for this long."),
     click.option("--hold", is_flag=True, help="Do not start it until `jobwise release`."),
     click.option("--on-end", metavar="COMMAND", help="Run this when it ends, with why on stdin."),
     click.option(
@@ -117,7 +118,7 @@ _OPTIONS = [
         "--notify-on",
         multiple=True,
         type=click.Choice(get_args(Event)),
-        help="When. [default: end]",
+        help="When. [default: end and stuck]",
     ),
     click.option("--on", metavar="SITE", help="Hand it to a cluster's scheduler, such as slurm."),
     click.option(

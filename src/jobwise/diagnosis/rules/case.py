@@ -85,6 +85,15 @@ class Case:
         return all(fact is None for fact in ended)
 
     @property
+    def elapsed(self) -> float | None:
+        step = self.step
+        sampled = [snapshot.at for snapshots in step.trace.samples[-1:] for snapshot in snapshots]
+        end = step.ended_at if step.ended_at is not None else max(sampled, default=None)
+        if step.started_at is not None and end is not None:
+            return max(end - step.started_at, 0)
+        return step.usage.timeline[-1].elapsed if step.usage.timeline else None
+
+    @property
     def succeeded(self) -> bool:
         is_whole = all(step.is_whole for step in self.evidence.steps)
         return self.step.exit_code == 0 and self.step.stop is None and is_whole
@@ -92,6 +101,11 @@ class Case:
     @property
     def stalled(self) -> bool:
         return self.step.stop is not None and self.step.stop.reason == "stalled"
+
+    @property
+    def is_stuck(self) -> bool:
+        """Its keeper has seen it stand still, for longer than a few samples could show."""
+        return self.step.stuck_for is not None
 
     @property
     def traced(self) -> bool:

@@ -97,6 +97,8 @@ def _ending(case: Case) -> Finding | None:
         return endings.cancelled(step.stop)
     if step.stop.reason == "memory-limit":
         return endings.over_memory_limit(case)
+    if step.stop.reason == "hang":
+        return progress.stopped_as_stuck(case)
     return progress.time_limit(case)
 
 

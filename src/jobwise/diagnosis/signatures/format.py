@@ -90,6 +90,8 @@ def _signature(entry: dict[str, Any], known: dict[str, dict[str, Any]]) -> Signa
         if not isinstance(like, str) or like not in known:
             raise _Mistake("like", f"no signature above has the id {like!r}")
         entry = {k: v for k, v in known[like].items() if k not in _NOT_INHERITED} | entry
+    if entry.get("role") == Role.PROGRESS:
+        entry.setdefault("cause", Cause.OK)
     if entry.get("cause") == Cause.OK:
         entry.setdefault("role", Role.SUCCESS)
     for key in ("pattern", "before", "after"):

@@ -1,5 +1,6 @@
 """All signatures in force: a user's and a site's files first, and then those of jobwise."""
 
+import contextlib
 import os
 import re
 import unicodedata
@@ -7,12 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
+from jobwise.diagnosis.readers.counters import CounterPattern
 from jobwise.diagnosis.readers.matching import read_signatures
 from jobwise.diagnosis.readers.page import Page
 from jobwise.diagnosis.readers.refinements import REFINEMENTS
 from jobwise.diagnosis.readers.scanner import Scanner
 from jobwise.diagnosis.signatures.format import BadSignature, Signature, parse_signatures
-from jobwise.model.failure.clues import Clue
+from jobwise.model.failure.clues import Clue, Role
+from jobwise.model.pool.settings import named_signature_folders, signature_folders
 from jobwise.model.units import MIB
 
 LARGEST_FILE = MIB
@@ -31,7 +34,8 @@ class Library:
 
     def read(self, page: Page) -> list[Clue]:
         present = sorted(self._scanner.present(page.squeezed.encode(errors="replace")))
-        return list(read_signatures(page, [self.signatures[number] for number in present]))
+        found = (self.signatures[number] for number in present)
+        return list(read_signatures(page, [one for one in found if one.role != Role.PROGRESS]))
 
 
 @cache
@@ -45,7 +49,7 @@ def load_library(env: Mapping[str, str] = os.environ) -> Library:
     own: list[Signature] = []
     problems = [
         f"JOBWISE_SIGNATURES names {folder}, which is not a folder."
-        for folder in _named_folders(env)
+        for folder in named_signature_folders(env)
         if not os.path.isdir(folder)
     ]
     for path in signature_files(env):
@@ -64,17 +68,17 @@ def with_own(own: tuple[Signature, ...], rest: Library, problems: tuple[str, ...
     return Library(list(by_id.values()), problems)
 
 
-def _named_folders(env: Mapping[str, str]) -> list[str]:
-    named = env.get("JOBWISE_SIGNATURES", "").split(os.pathsep)
-    return [os.path.expanduser(folder) for folder in named if folder]
+def own_counters(env: Mapping[str, str]) -> list[CounterPattern]:
+    found: list[Signature] = []
+    for path in signature_files(env):
+        with contextlib.suppress(BadSignature):
+            found += read_signature_file(path)
+    return counters_among(found)
 
 
-def signature_folders(env: Mapping[str, str]) -> list[str]:
-    from jobwise.model.pool.settings import Home
-
-    settings = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME') or Path.home()}/.config"
-    pool = Home.locate(env.get("JOBWISE_HOME")).path
-    return [*_named_folders(env), f"{settings}/jobwise/signatures", f"{pool}/signatures"]
+def counters_among(signatures: Sequence[Signature]) -> list[CounterPattern]:
+    own = (one for one in signatures if one.role == Role.PROGRESS)
+    return [CounterPattern(one.subject or "step", one.text, one.pattern) for one in own]
 
 
 def signature_files(env: Mapping[str, str]) -> Iterator[Path]:
@@ -108,6 +112,9 @@ def mistake_in(signature: Signature) -> tuple[str, str] | None:
             re.compile(f"(?:{signature.before})")
         except re.error as error:
             return key, f"`{key}` is not a regular expression: {error.msg}"
+    groups = re.compile(signature.pattern).groupindex
+    if signature.role == Role.PROGRESS and groups.keys().isdisjoint(("done", "total")):
+        return "pattern", "a counter's `pattern` needs a group named `done` or `total`"
     if signature.refine and signature.refine not in REFINEMENTS:
         return "refine", f"jobwise has no refinement {signature.refine!r}"
     if not any(read_signatures(Page.of(signature.example), [signature])):

@@ -143,13 +143,13 @@ class Head(_NodeLinks):
         self._keeper.wait_until(lambda: all(m.step or not m.peer for m in self._members))
         return tuple(on_our_clock(m.step, m.clock_ahead) for m in self._members if m.step)
 
-    def sample(self, then: Callback) -> None:
+    def sample(self, then: Callback, rounds: int) -> None:
         """Have every member take its stacks, for `samples`."""
         self._after_samples.append(then)
         if len(self._after_samples) == 1:
             for member in self._members:
                 member.owes_sample, member.sample = True, None
-            self._broadcast(messages.SampleNode())
+            self._broadcast(messages.SampleNode(rounds))
             self._keeper.call_after(SAMPLE_PATIENCE, self._end_sampling)
             self._react()
 
@@ -332,7 +332,9 @@ class Member(_NodeLinks):
                 ranks = ranks_here(self._keeper.trace_so_far(), count_alive=message.count_ranks)
                 self._send(messages.Pong(message.sent_at, time.time(), ranks))
             case messages.SampleNode():
-                self._keeper.inspect(lambda step: self._send(messages.NodeSampled(step)))
+                self._keeper.inspect(
+                    lambda step: self._send(messages.NodeSampled(step)), rounds=message.rounds
+                )
             case messages.Finish():
                 why = f"when the command on {self._hosts[0]} ended"
                 self.dismiss(why, succeeded=message.succeeded)

@@ -38,7 +38,7 @@ class Pong(LinkMessage, frozen=True):
 
 
 class SampleNode(LinkMessage, frozen=True, tag="Sample"):
-    pass
+    rounds: int = 3
 
 
 class NodeSampled(LinkMessage, frozen=True, tag="Sampled"):

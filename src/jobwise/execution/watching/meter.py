@@ -11,11 +11,12 @@ import os
 import re
 import resource
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jobwise.context.cuda import loads_cuda
 from jobwise.execution.watching import tree
+from jobwise.execution.watching.load import LoadMeter
 from jobwise.execution.watching.memory_files import MemoryFiles
 from jobwise.model.failure.evidence import Usage, UsagePoint
 from jobwise.model.job.gpu import Gpu
@@ -105,7 +106,16 @@ def _sizes(text: bytes) -> dict[bytes, int]:
 
 
 class Meter:
-    def __init__(self, memory_limit: int | None, started: float, cards: Sequence[Gpu] = ()) -> None:
+    def __init__(
+        self,
+        memory_limit: int | None,
+        started: float,
+        cards: Sequence[Gpu] = (),
+        cpus: int = 0,
+        processes: Callable[[], list[int]] = tree.descendants,
+    ) -> None:
+        self._processes, self._cpus = processes, cpus
+        self._load: LoadMeter | None = None
         self.loaded_cuda = False
         self._gpus = None
         if cards:
@@ -133,11 +143,14 @@ class Meter:
     def measure(self, now: float) -> bool:
         """Take a sample, and say whether the tree is over its memory limit."""
         began = time.thread_time()
-        stats = {pid: fields for pid in tree.descendants() if (fields := procfs.stat_fields(pid))}
+        stats = {pid: fields for pid in self._processes() if (fields := procfs.stat_fields(pid))}
         ticks = sum(int(field) for fields in stats.values() for field in fields[11:15])
         cpu = self._reaped_cpu + ticks / _TICKS
         resident = resident_sizes(stats)
         self._files.look(resident)
+        if self._load is None:
+            self._load = LoadMeter(now - MIN_INTERVAL, self._cpus or len(os.sched_getaffinity(0)))
+        self._load.measure(stats, now)
         if self._gpus:
             self._gpus.sample(stats)
         cost = time.thread_time() - began
@@ -160,7 +173,14 @@ class Meter:
             if exact >= (self._peak or 0):
                 self._peak, self._peak_in_files = exact, self._files.size
         elapsed = now - self._started
-        self._note(UsagePoint(round(elapsed, 3), self._memory, round(cpu, 3)))
+        self._note(
+            UsagePoint(
+                round(elapsed, 3),
+                self._memory,
+                round(cpu, 3),
+                self._gpus.use if self._gpus else None,
+            )
+        )
 
         interval = min(max(elapsed / 10, 5 * MIN_INTERVAL), MAX_INTERVAL)
         if self._limit:
@@ -176,7 +196,14 @@ class Meter:
         sampled = self._points[-1].cpu_seconds if self._points else 0.0
         cpu = self._reaped_cpu if ended else max(sampled, self._reaped_cpu)
         gpus = self._gpus.usage() if self._gpus else ()
-        return Usage(round(cpu, 4), peak, tuple(self._points), gpus, self._peak_in_files)
+        return Usage(
+            round(cpu, 4),
+            peak,
+            tuple(self._points),
+            gpus,
+            self._peak_in_files,
+            self._load.load() if self._load else None,
+        )
 
     def _over(self, memory: int) -> bool:
         return self._limit is not None and memory > self._limit

@@ -4,7 +4,6 @@ A rank may also end early and in good order, while the others go on with work of
 job counts as stalled only when every remaining rank is waiting inside MPI.
 """
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -32,10 +31,7 @@ def ranks_here(trace: Trace, *, count_alive: bool) -> Ranks:
 
 def launchers_here() -> frozenset[int]:
     """The MPI launchers that run here, known by their programs, as a script has any name."""
-    programs = {pid: procfs.describe(pid).executable or "" for pid in tree.descendants()}
-    return frozenset(
-        pid for pid, path in programs.items() if _LAUNCHER.fullmatch(os.path.basename(path))
-    )
+    return frozenset(pid for pid in tree.descendants() if _LAUNCHER.fullmatch(tree.program_of(pid)))
 
 
 class StallWatch:

@@ -52,6 +52,12 @@ class Tracing:
             self._recorder.configure(*wanted)
             self._configured = wanted
 
+    def adopt(self, pid: int) -> str | None:
+        """Traces a process that is not this one's descendant. If it cannot, says why."""
+        if self._recorder is None:
+            return self._without_recorder.untraced[0].reason
+        return self._recorder.adopt(pid)
+
     def close(self) -> None:
         if self._recorder:
             self._loop.unwatch(self._fd)

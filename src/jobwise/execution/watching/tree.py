@@ -23,7 +23,18 @@ def wants_signal(pid: int, number: int) -> bool:
     masks = (int(bits, 16) for name, _, bits in lines if name in (b"SigCgt", b"SigBlk"))
     if not any(mask >> (number - 1) & 1 for mask in masks):
         return False
-    return not _FORWARDER.fullmatch(os.path.basename(procfs.describe(pid).executable or ""))
+    return not _FORWARDER.fullmatch(program_of(pid))
+
+
+def program_of(pid: int) -> str:
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
+def only_passes_on(pid: int) -> bool:
+    return (program := program_of(pid)) == "srun" or bool(_FORWARDER.fullmatch(program))
 
 
 def send(pids: Iterable[int], *signals: int) -> None:

@@ -7,10 +7,11 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from jobwise.diagnosis.readers.counters import CounterReader
 from jobwise.diagnosis.readers.logs import read_logs
 from jobwise.diagnosis.readers.output import Knowledge, classed
 from jobwise.diagnosis.readers.page import Page
-from jobwise.diagnosis.signatures.library import Library, load_library
+from jobwise.diagnosis.signatures.library import Library, counters_among, load_library
 from jobwise.investigate.logs.addresses import with_source_lines
 from jobwise.investigate.logs.files import NotALog, read_log
 from jobwise.investigate.logs.jobs import LoggedJob
@@ -49,11 +50,13 @@ def read_job(job: LoggedJob, knowledge: Knowledge, named: Sequence[str] = ()) ->
     )
     pages = chain(accounts, _pages(job.files, named, notes, knowledge))
     ends: list[Clue] = []
+    counters = CounterReader(counters_among(knowledge.library.signatures))
 
     def noted() -> Iterator[tuple[str, Page]]:
         for name, page in pages:
             # A line that names a secret is seldom among those kept, and one that uses it is.
             secrets.extend(secrets_in(page.text))
+            counters.read(_both_ends(page.text), 0)
             ends.append(_ending(job, name, page))
             yield name, page
 
@@ -62,7 +65,13 @@ def read_job(job: LoggedJob, knowledge: Knowledge, named: Sequence[str] = ()) ->
     if job.state == "failed" and job.title:
         ends = ends or [_ending(job, None, Page(()))]
         clues = (*clues, *ends, *(_verdicts(job.is_in, knowledge.library) if job.is_in else ()))
+    log = replace(log, progress=counters.progress(0) if len(log.jobs) < 2 else None)
     return replace(log, clues=clues, notes=tuple(notes), title=job.title, secrets=tuple(secrets))
+
+
+def _both_ends(text: str, each: int = 1 << 14) -> str:
+    """A total may be given only at the start."""
+    return text if len(text) <= 2 * each else text[:each].rpartition("\n")[0] + "\n" + text[-each:]
 
 
 def _ending(job: LoggedJob, file: str | None, page: Page) -> Clue:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from jobwise.model.base import Value
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.trace import Frame
+from jobwise.model.job.progress import Progress
 
 SCHEDULERS = ("Slurm", "HTCondor", "PBS", "Maui", "Grid Engine", "LSF")
 STATED = "text"  # the source of a passage that the general reader found
@@ -25,6 +26,7 @@ class Role(StrEnum):
     SUCCESS = "success"  # the work was finished
     RESTART = "restart"  # the scheduler started the job afresh
     NOISE = "noise"  # alarming words that mean nothing
+    PROGRESS = "progress"  # a counter, with the groups `done` and `total`
     STACK = "stack"  # `frames`
     DETAIL = "detail"  # a fault's address, the job's id, its program, or its last lines
 
@@ -113,3 +115,4 @@ class Log(Value, frozen=True):
     notes: tuple[str, ...] = ()  # how the files were read
     title: str | None = None  # in place of "Job 12", such as a workflow's step
     secrets: tuple[str, ...] = ()  # that any line gives away, to be hidden in whatever is shown
+    progress: Progress | None = None

@@ -5,6 +5,7 @@ from typing import Literal
 from jobwise.model.base import Value
 from jobwise.model.failure.trace import Frame
 from jobwise.model.job.context import Difference
+from jobwise.model.job.progress import Progress
 
 # certain: recorded, or said by the tool that failed and borne out by the exit status.
 # likely: the best reading of indirect evidence. possible: worth checking, and no more.
@@ -64,6 +65,7 @@ class Diagnosis(Value, frozen=True):
     differences: tuple[Difference, ...] = ()
     difference_lines: tuple[str, ...] = ()  # the same, with those alike gathered on one line
     usage: UsageReport | None = None
+    progress: Progress | None = None
     hardware: str | None = None  # the fault, if it is one that no program can cause
     bad_nodes: tuple[str, ...] = ()  # and cards
     # Where many jobs are explained, `also` has one example of each group, with these set.

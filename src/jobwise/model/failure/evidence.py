@@ -13,11 +13,13 @@ from jobwise.model.failure.trace import Signal, Trace
 from jobwise.model.job.context import Context
 from jobwise.model.job.gpu import GpuUsage
 from jobwise.model.job.inventory import Inventory
-from jobwise.model.job.spec import Resources, Script
+from jobwise.model.job.progress import Progress
+from jobwise.model.job.spec import Dialect, Resources, Script
 
 # stalled: a rank had died, and mpirun was still hanging after a grace period.
+# hang: it had been stuck for as long as `detail` says.
 # site: an outside scheduler ended it for a reason of its own, which is in the step's verdict.
-StopReason = Literal["time-limit", "memory-limit", "cancelled", "stalled", "site"]
+StopReason = Literal["time-limit", "memory-limit", "cancelled", "stalled", "hang", "site"]
 LaunchStage = Literal["directory", "input", "output", "tmpdir", "group", "command"]
 
 
@@ -50,6 +52,17 @@ class UsagePoint(Value, frozen=True, array_like=True):
     elapsed: float
     memory: int
     cpu_seconds: float  # since the start, over the whole tree
+    gpu_use: float | None = None  # per cent, over its cards
+
+
+class Load(Value, frozen=True, array_like=True):
+    """How a step's threads spent their time."""
+
+    runnable: float  # on average
+    most_runnable: int
+    in_io: float  # the share of the time that went to waiting for a disk or a file server
+    program: str | None  # the busiest
+    cpus: int = 0  # that it could run on
 
 
 class Usage(Value, frozen=True):
@@ -58,6 +71,8 @@ class Usage(Value, frozen=True):
     timeline: tuple[UsagePoint, ...] = ()
     gpus: tuple[GpuUsage, ...] = ()
     memory_in_files: int = 0  # the part of the peak that was in /dev/shm, another tmpfs or memfds
+    load: Load | None = None
+    in_mpi: dict[int, float] = {}  # by rank, the share of its time
 
     @property
     def gpu_peak_memory(self) -> int | None:
@@ -149,6 +164,9 @@ class Step(Value, frozen=True):
     trace: Trace = Trace()
     cards: tuple[str, ...] = ()  # that it was given
     inventory: Inventory | None = None
+    progress: Progress | None = None
+    stuck_for: float | None = None
+    signs_of_work: int | None = None  # a checksum, while it runs
     loaded_cuda: bool = False  # a process was seen with CUDA in it
     # The rest is gathered only when something went wrong.
     memory_pressure: MemoryPressure | None = None
@@ -239,6 +257,9 @@ class Evidence(Value, frozen=True):
     own_run: GoodRun | None = None  # its output is read only when somebody asks
     attempts: tuple[AttemptSummary, ...] = ()  # all that the task has had, if it has had several
     remarks: tuple[str, ...] = ()  # sentences on what the pool knows of its node
+    dialect: Dialect | None = None  # of its job file
+    is_at_site: bool = False
+    pid: int | None = None  # of a process that jobwise attached to
     as_submitted: Context | None = None  # with the job's own variables; only for a comparison
 
 

@@ -21,6 +21,10 @@ class Frame(Value, frozen=True):
     variables: tuple[Variable, ...] = ()
 
 
+# What the kernel says that a thread waits for. timed: it will wake by itself, or a person may type.
+Wait = Literal["timed", "lock", "disk"]
+
+
 class Stack(Value, frozen=True):
     """One thread, innermost frame first. A crash starts at its fault, not in a handler for it."""
 
@@ -28,6 +32,10 @@ class Stack(Value, frozen=True):
     frames: tuple[Frame, ...] = ()
     python_frames: tuple[Frame, ...] = ()
     truncated: bool = False  # there were more frames than we unwind
+    # The rest is known only of a sample.
+    wait: Wait | None = None
+    asleep_since: float | None = None  # by the node's own clock; a sample does not count as waking
+    checksums: tuple[int, ...] = ()  # of each frame's registers and bytes
 
 
 class Process(Value, frozen=True):
@@ -36,6 +44,7 @@ class Process(Value, frozen=True):
     executable: str | None = None
     argv: tuple[str, ...] = ()
     rank: int | None = None  # from its MPI launcher's variables
+    world: int | None = None  # the number of ranks, by the same
     launcher: Family | None = None  # by the same
     node: str | None = None  # set when the steps of several nodes are read together
     is_worker: bool = False  # its rank is from RANK, as under torchrun, and it is no MPI process
@@ -151,6 +160,7 @@ class Trace(Value, frozen=True):
     stopped: tuple[Snapshot, ...] = ()  # of torchrun's workers, as it stopped them
     files: tuple[str, ...] = ()  # the last that processes were seen to write before ending well
     executed: tuple[Executed, ...] = ()  # until the step's inventory is made of them
+    in_mpi: dict[int, float] = {}  # until it is moved to the step's usage
     expected_failures: int = 0  # stands for `ends` in a job that is `ok`
 
     @property

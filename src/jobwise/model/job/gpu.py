@@ -36,6 +36,7 @@ class GpuUsage(Value, frozen=True):
     mean_use: float | None = None  # per cent of the time in which a kernel was running
     peak_use: float | None = None
     whole_card: bool = False  # a figure is the card's, and includes whatever else ran on it
+    last_traffic: float | None = None  # when its memory was last seen in use; NCCL waits without
 
 
 class GpuAccess(Value, frozen=True):

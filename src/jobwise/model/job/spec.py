@@ -14,7 +14,7 @@ from jobwise.model.job.placeholders import InCode
 DISCARD = b"/dev/null"
 WITH_CTRL_C = "with Ctrl-C"  # how an attached job is cancelled from its keyboard
 Until = Literal["completed", "ended", "failed", "started"]
-Event = Literal["start", "end", "failure"]
+Event = Literal["start", "end", "failure", "stuck"]
 # The one list of schedulers. `dialects.description` says what each needs.
 Dialect = Literal["htcondor", "pbs", "gridengine", "lsf", "slurm"]
 
@@ -200,3 +200,4 @@ class JobSpec(Value, frozen=True):
     expect: tuple[bytes, ...] = ()  # texts, without which in its output it has failed
     expect_files: tuple[bytes, ...] = ()  # that it must write
     notify: tuple[Notification, ...] = ()
+    stop_if_stuck: float | None = None  # seconds

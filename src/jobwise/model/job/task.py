@@ -121,6 +121,8 @@ class Task(Value, frozen=True):
             ),
             submitter=spec.submitter,
             steps=steps,
+            dialect=spec.dialect,
+            is_at_site=bool(spec.site.on),
             parameters={name: secrets.hide(text) for name, text in self.parameters().items()},
         )
 

@@ -2,6 +2,7 @@
 
 from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Step
+from jobwise.model.job.progress import Vitals
 from jobwise.model.pool.queue import Ending, Ruling, State
 
 
@@ -62,11 +63,12 @@ class Listening(Value, frozen=True, tag=True):
     endpoint: str
 
 
-class Progress(Value, frozen=True, tag=True):
-    """What a running task has used so far, for a periodic policy to go by."""
+class Reading(Value, frozen=True, tag="Progress"):
+    """News of a running task: how it is getting on, or its memory, for a periodic policy."""
 
     position: int
-    memory: int
+    memory: int | None = None
+    vitals: Vitals | None = None
 
 
-Entry = Started | Ended | Returned | Listening | Progress
+Entry = Started | Ended | Returned | Listening | Reading

@@ -12,6 +12,7 @@ from msgspec import field
 from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Step, Stop
 from jobwise.model.job.arrays import Array
+from jobwise.model.job.progress import Vitals
 from jobwise.model.job.spec import Dependency, JobSpec, Resources
 from jobwise.model.pool.sites import Site
 from jobwise.model.ranges import RangeSet, only
@@ -187,6 +188,7 @@ class Job(msgspec.Struct, omit_defaults=True):
     condor: CondorState = field(default_factory=CondorState)
     streaks: dict[str, Streak] = {}  # by node or card
     untold: tuple[str, ...] = ()  # events before its end, of which somebody is yet to be told
+    tells_if_stuck: bool = False  # until it has done so once
 
     started_at: float | None = None
     ended_at: float | None = None
@@ -221,6 +223,7 @@ class Job(msgspec.Struct, omit_defaults=True):
             Retries(spec.retries, spec.retry_memory_factor, spec.requeue_at_limit),
         )
         job.untold = ("start",) if any("start" in one.events for one in spec.notify) else ()
+        job.tells_if_stuck = any("stuck" in one.events for one in spec.notify)
         if condor := spec.condor:
             job.condor = CondorState(
                 has_requirements=bool(condor.requirements or condor.rank),
@@ -382,6 +385,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
     vacated: set[str] = set()
     granted_at: float = 0
     time_limit: float | None = None  # of each task, once `update` has changed the spec's
+    vitals: dict[int, Vitals] = {}  # of its running tasks
     # A lease at a site has no shares.
     site: Site | None = None
     memory: int | None = None  # for retries that get more than the job asked for

@@ -6,6 +6,7 @@ and live in a runtime folder on each host.
 
 import os
 import zlib
+from collections.abc import Mapping
 
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
@@ -157,3 +158,14 @@ class NodeOffer(Value, frozen=True):
     # A pilot's.
     until: float | None = None  # when its allocation ends
     owner: int | None = None  # the only user whose jobs it takes
+
+
+def named_signature_folders(env: Mapping[str, str]) -> list[str]:
+    named = env.get("JOBWISE_SIGNATURES", "").split(os.pathsep)
+    return [os.path.expanduser(folder) for folder in named if folder]
+
+
+def signature_folders(env: Mapping[str, str]) -> list[str]:
+    settings = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME') or os.path.expanduser('~')}/.config"
+    pool = Home.locate(env.get("JOBWISE_HOME")).path
+    return [*named_signature_folders(env), f"{settings}/jobwise/signatures", f"{pool}/signatures"]

@@ -1,11 +1,15 @@
 """What the pool tells its clients about jobs, their tasks and itself."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
+
+from msgspec.structs import replace
 
 from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Waiting
 from jobwise.model.job.arrays import Array
+from jobwise.model.job.progress import Progress, Vitals
 from jobwise.model.job.spec import Dependency, Dialect, Resources
 from jobwise.model.pool.queue import Credentials, State
 from jobwise.model.ranges import RangeSet
@@ -51,6 +55,9 @@ class JobStatus(Value, frozen=True):
     site: str | None = None
     site_id: str | None = None  # while it is there
     parameters: dict[str, str] | None = None  # of a task: its item, or its values in a sweep
+    progress: Progress | None = None  # of an array, that of the running task with longest to go
+    stuck_for_s: float | None = None  # of an array, the longest of its tasks'
+    is_too_slow: bool = False  # to finish within its time limit
     # A list of jobs leaves the rest out. A list of tasks has what they used.
     sweep: dict[str, tuple[str, ...]] | None = None  # the values of each parameter
     container: str | None = None
@@ -64,6 +71,21 @@ class JobStatus(Value, frozen=True):
     gpu_peak_memory_bytes: int | None = None  # on the card where it used most
     gpu_use_percent: float | None = None  # the mean, over the run and over its cards
     history: tuple[AttemptStatus, ...] | None = None  # of a task: every attempt, the first first
+
+
+def with_vitals(status: JobStatus, vitals: Sequence[Vitals], now: float) -> JobStatus:
+    if not vitals:
+        return status
+    stuck = min((one.stuck_since for one in vitals if one.stuck_since), default=None)
+    slowest = max(vitals, key=lambda x: x.progress.remaining or 0 if x.progress else -1)
+    progress, limit = slowest.progress_at(now), status.time_limit_s
+    left = progress and progress.remaining
+    return replace(
+        status,
+        progress=progress,
+        stuck_for_s=stuck and max(round(now - stuck), 1),
+        is_too_slow=bool(left and limit and slowest.elapsed + now - slowest.at + left > limit),
+    )
 
 
 class ServerStatus(Value, frozen=True):

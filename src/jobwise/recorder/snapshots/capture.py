@@ -14,12 +14,12 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from jobwise.model.failure.trace import Frame, Snapshot, Stack
+from jobwise.model.failure.trace import Frame, Snapshot, Stack, Wait
 from jobwise.model.units import MIB
 from jobwise.recorder.messages import Captured, Completed, Link
 from jobwise.recorder.snapshots.folder import SnapshotFolder, without_values
 from jobwise.recorder.snapshots.pages import Pages
-from jobwise.recorder.snapshots.sleeps import Sleeper, sleeper
+from jobwise.recorder.snapshots.sleeps import Sleeper, kind_of_wait, sleeper
 from jobwise.recorder.snapshots.symbolising import Symboliser, SymbolJob
 from jobwise.recorder.syscalls.abi import NATIVE
 from jobwise.recorder.syscalls.calls import MAY_BE_STOPPED
@@ -60,12 +60,19 @@ class Capture:
         self.tid = tid
         self.python: Mapping[int, tuple[Frame, ...]] = {}
         self.problems: list[str] = []
+        self.sleeps: dict[int, tuple[Wait | None, float]] = {}  # by thread, in a sample
 
     def completed(self, stacks: tuple[Stack, ...], problem: str | None = None) -> Completed:
         stacks = stacks or ((Stack(self.tid),) if self.python else ())
         known = {stack.thread for stack in stacks}
         stacks += tuple(Stack(tid) for tid in self.python if tid not in known)
         stacks = tuple(replace(s, python_frames=self.python.get(s.thread, ())) for s in stacks)
+        stacks = tuple(
+            replace(s, wait=sleep[0], asleep_since=sleep[1])
+            if (sleep := self.sleeps.get(s.thread))
+            else s
+            for s in stacks
+        )
         problem = " ".join(filter(None, [problem, *self.problems])) or None
         snapshot = replace(self.snapshot, stacks=stacks[:MAX_THREADS], problem=problem)
         return Completed(self.number, snapshot)
@@ -99,6 +106,8 @@ class Snapshotter:
         """Takes a snapshot. `tids` starts with the thread that got the signal, if one did."""
         at = delivery.at if delivery else time.time()
         asleep = {} if reason in ("fatal", "handled") else _not_to_be_stopped(tids)
+        looked_at = () if delivery else tids[:MAX_THREADS]
+        sleeps = {x: (kind_of_wait(x), self._calls.sleeps.before_sample(x)) for x in looked_at}
         stopped = hold(tid for tid in tids if tid not in asleep)
         held = [tid for tid in tids if tid in asleep or tid in stopped]
         tid = held[0] if held else tids[0]
@@ -115,6 +124,7 @@ class Snapshotter:
             cpu_seconds=cpu_seconds_of(pid),
         )
         capture = Capture(next(self._numbers), snapshot, tid)
+        capture.sleeps = sleeps
         self._link.post(
             Captured(capture.number, replace(snapshot, problem=_NOT_READ_YET), sample_round)
         )
@@ -300,7 +310,7 @@ class Snapshotter:
                     else other.completed((), answer.problem)
                 )
 
-        request = Unwind(fds[0], files, root)
+        request = Unwind(fds[0], files, root, with_checksums=bool(capture.sleeps))
         self._symboliser.submit(
             SymbolJob(request, fds, done, time.monotonic()), crash=bool(signature)
         )
@@ -309,7 +319,11 @@ class Snapshotter:
 def _not_to_be_stopped(tids: list[int]) -> dict[int, Sleeper]:
     """Those in a call that we could not finish, such as a driver's. They are read as they sleep."""
     found = ((tid, sleeper(tid)) for tid in tids if not ptrace.has_news(tid))
-    return {tid: one for tid, one in found if one and one.call.name not in MAY_BE_STOPPED}
+    return {
+        tid: one
+        for tid, one in found
+        if one and (one.call.name not in MAY_BE_STOPPED or kind_of_wait(tid) == "disk")
+    }
 
 
 def _is_64_bit(tid: int) -> bool:

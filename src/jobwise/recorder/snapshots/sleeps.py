@@ -4,10 +4,14 @@ The kernel does not tell how much of a time-out is left, so the tracer looks at 
 time to time. A thread that has not been switched out again is still in the same sleep.
 """
 
+import contextlib
+import os
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
+from jobwise.model.failure.trace import Wait
 from jobwise.recorder.syscalls.abi import NATIVE, Syscall
 from jobwise.system import procfs
 
@@ -15,6 +19,9 @@ MIN_INTERVAL, LONG_INTERVAL = 0.1, 1.0
 # Of one CPU: the first up to the long interval, and the second however many threads there are.
 CPU_SHARE, MAX_CPU_SHARE = 0.001, 0.01
 _READS = ("read", "readv")
+# Where the kernel waits for FUSE, NFS, Lustre, Ceph or SMB, if it does so interruptibly.
+_FILE_SERVER = re.compile(rb"request_wait_answer|fuse_(?!dev)|rpc_wait|nfs|ptlrpc|ceph|cifs")
+_TERMINAL = re.compile(r"/dev/(?:pts/|tty)")
 
 
 class Sleeper(NamedTuple):
@@ -32,18 +39,35 @@ def sleeper(tid: int) -> Sleeper | None:
     return Sleeper(Syscall(NATIVE.names.get(int(words[0]), ""), tuple(arguments)), sp, pc)
 
 
+def kind_of_wait(tid: int) -> Wait | None:
+    """Names that the C library's frames lack, or give wrongly."""
+    if (asleep := sleeper(tid)) is None:
+        return None
+    if procfs.stat_fields(tid)[:1] == [b"D"] or _FILE_SERVER.search(procfs.read(tid, "wchan")):
+        return "disk"
+    name, arguments = asleep.call
+    if name == "futex":
+        return "timed" if arguments[3] else "lock"
+    with contextlib.suppress(OSError):
+        if name in _READS and _TERMINAL.match(os.readlink(f"/proc/{tid}/fd/{arguments[0]}")):
+            return "timed"
+    return "timed" if name == "restart_syscall" else None  # only a timed wait is restarted so
+
+
 class _Sleep(NamedTuple):
     switches: int
     reads: int | None  # those that the thread had finished, if it sleeps in another
     since: float
+    began: float  # the same, if samples are not taken to have woken it
 
 
 class Sleeps:
     def __init__(self) -> None:
         self.next_look = 0.0
         self._seen: dict[int, _Sleep] = {}  # by thread
+        self._sampled: dict[int, float] = {}  # when the sleep began that a sample has cut short
 
-    def look(self, tids: Iterable[int]) -> None:
+    def look(self, tids: Collection[int]) -> None:
         began, seen = time.thread_time(), {}
         for tid in tids:
             status = procfs.read(tid, "status")
@@ -51,10 +75,21 @@ class Sleeps:
                 switches, earlier = _switches(status), self._seen.get(tid)
                 is_same = earlier and earlier.switches == switches
                 seen[tid] = earlier if earlier and is_same else _new_sleep(tid, switches)
+                if not is_same and tid in self._sampled:
+                    seen[tid] = seen[tid]._replace(began=self._sampled[tid])
+                self._sampled.pop(tid, None)
         self._seen = seen
+        self._sampled = {tid: at for tid, at in self._sampled.items() if tid in tids}
         cost = time.thread_time() - began
         interval = max(MIN_INTERVAL, min(cost / CPU_SHARE, LONG_INTERVAL), cost / MAX_CPU_SHARE)
         self.next_look = time.monotonic() + interval
+
+    def before_sample(self, tid: int) -> float:
+        """Since when a thread has slept, which a sample is about to wake for a moment."""
+        sleep = self._seen.get(tid)
+        if sleep and sleep.switches == _switches(procfs.read(tid, "status")):
+            self._sampled[tid] = sleep.began
+        return self._sampled.setdefault(tid, time.monotonic())
 
     def start_of_last(self, tid: int, call: str) -> float:
         """When a thread that has just stopped in this call fell asleep: never too early."""
@@ -70,11 +105,11 @@ class Sleeps:
 def _new_sleep(tid: int, switches: int) -> _Sleep:
     asleep = sleeper(tid)
     if not (asleep and asleep.call.name in _READS):
-        return _Sleep(switches, None, time.monotonic())
+        return _Sleep(switches, None, now := time.monotonic(), now)
     reads = _reads(tid)
     # The count belongs to this sleep only if the thread has not moved meanwhile.
     is_still = sleeper(tid) and _switches(procfs.read(tid, "status")) == switches
-    return _Sleep(switches, reads if is_still else None, time.monotonic())
+    return _Sleep(switches, reads if is_still else None, now := time.monotonic(), now)
 
 
 def _reads(tid: int) -> int | None:

@@ -25,11 +25,15 @@ Identity = tuple[int, list[bytes]]
 
 class Loans:
     def __init__(
-        self, link: Link, handle_news: Callable[[int], None], adopt: Callable[[int], bool]
+        self,
+        keeper: int,
+        link: Link,
+        handle_news: Callable[[int], None],
+        adopt: Callable[[int], bool],
     ) -> None:
         """`handle_news` deals with one thread's stop; `adopt` traces a running process."""
         self.lent: dict[int, tuple[Identity, list[Identity]]] = {}  # itself, and its debuggers
-        self._link = link
+        self._keeper, self._link = keeper, link
         self._handle_news = handle_news
         self._adopt = adopt
 
@@ -79,16 +83,16 @@ class Loans:
         for pid, (process, debuggers) in list(self.lent.items()):
             if identity(pid) != process:
                 del self.lent[pid]
-            elif all(identity(one[0]) != one for one in debuggers) and self._adopt_all(pid):
+            elif all(identity(one[0]) != one for one in debuggers) and self.adopt_all(pid):
                 del self.lent[pid]
                 self._link.post(Resumed(pid))
 
-    def _adopt_all(self, pid: int) -> bool:
+    def adopt_all(self, pid: int) -> bool:
         if not self._adopt(pid):
             return False
         for child in procfs.children(pid):
-            if child not in self.lent:
-                self._adopt_all(child)
+            if child not in self.lent and child != self._keeper:
+                self.adopt_all(child)
         return True
 
 

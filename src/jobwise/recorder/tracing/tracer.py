@@ -13,13 +13,23 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
-from jobwise.recorder.messages import COMMANDS_SENT, LOAN_REQUEST, Configure, Link, Sample, Sampled
+from jobwise.recorder.messages import (
+    COMMANDS_SENT,
+    LOAN_REQUEST,
+    Adopt,
+    Adopted,
+    Configure,
+    Link,
+    Sample,
+    Sampled,
+)
 from jobwise.recorder.snapshots.capture import Snapshotter
 from jobwise.recorder.snapshots.folder import SnapshotFolder
 from jobwise.recorder.snapshots.sleeps import MIN_INTERVAL
 from jobwise.recorder.snapshots.symbolising import Symboliser
 from jobwise.recorder.syscalls.interruptions import Interruptions, is_undisturbed
 from jobwise.recorder.tracing import ptrace
+from jobwise.recorder.tracing.glances import Glances
 from jobwise.recorder.tracing.inspection import ThreadStatus
 from jobwise.recorder.tracing.loans import Loans
 from jobwise.recorder.tracing.signals import STOPPING, is_ignored
@@ -46,11 +56,12 @@ class Tracer:
         self._symboliser = Symboliser(env)
         self._calls = Interruptions()
         self._snapshotter = Snapshotter(link, machine, self._symboliser, self._calls)
-        self._loans = Loans(link, self._handle_news_of, lambda pid: self._tree.adopt(pid))
+        self._loans = Loans(keeper, link, self._handle_news_of, lambda pid: self._tree.adopt(pid))
         self._tree: Tree = Tree(keeper, link, machine, self._snapshotter, self._loans.serve)
         self._alarm_at: float | None = None
         self._to_sample: deque[tuple[int, int | None]] = deque()  # round and pid; None ends it
-        self._finished = False
+        self._glances = Glances(link, machine)
+        self._finished = self._is_attached = False
 
     def run(self) -> None:
         """The tracer's loop. Returning detaches: the kernel resumes an exited tracer's tracees."""
@@ -83,6 +94,8 @@ class Tracer:
             if self._calls.sleeps.next_look <= time.monotonic():
                 self._calls.sleeps.look(self._tree.by_thread)
                 self._tree.look_at_files()
+                ranks = (one for one in self._tree.processes() if one.is_rank and not one.steps)
+                self._glances.take([one.pid for one in ranks if one.pid in one.threads])
             return
         if woken.si_signo == LOAN_REQUEST and woken.si_code == _SI_QUEUE:
             self._loans.lend(woken.si_status, woken.si_pid)  # si_status overlays the value sent
@@ -234,6 +247,10 @@ class Tracer:
                 processes = sorted(self._tree.processes(), key=lambda p: not p.is_rank)
                 pids = sorted(process.pid for process in processes[:MAX_SAMPLED_PROCESSES])
                 self._to_sample += [(command.round, pid) for pid in (*pids, None)]
+            elif isinstance(command, Adopt):
+                self._is_attached = True
+                is_traced = self._loans.adopt_all(command.pid)
+                self._link.post(Adopted(None if is_traced else self._tree.refusal))
             else:
                 self._finished = True
 
@@ -253,6 +270,8 @@ class Tracer:
         """Nobody is left to enforce the job's limits or to report its end."""
         self._finished = True
         self._symboliser.abandon()
+        if self._is_attached:
+            return
         self._tree.kill()
         with contextlib.suppress(ChildProcessError):
             while True:  # also meets those that were being born

@@ -78,6 +78,7 @@ class Tree:
         self.by_thread: dict[int, Traced] = {}
         self.released: deque[tuple[int, list[bytes]]] = deque(maxlen=256)  # pid and start time
         self.threaded: set[int] = set()  # the processes that have had threads
+        self.refusal = ""  # why the latest process could not be adopted
         self._serve_debugger = serve_debugger
         self._keeper = keeper
         self._link = link
@@ -128,10 +129,12 @@ class Tree:
         """Trace a process that is running, without stopping it."""
         environment = _contents(pid, "environ")
         try:
-            if self._exemptions.decide(pid, environment):
+            if exemption := self._exemptions.decide(pid, environment):
+                self.refusal = exemption.reason
                 return False
             ptrace.seize(pid, ptrace.JOB_OPTIONS)
-        except OSError:
+        except OSError as error:
+            self.refusal = f"ptrace is denied ({error.strerror})"
             return False
         process = self.by_thread[pid] = Traced(pid)
         process.is_rank = _is_rank(environment)

@@ -207,7 +207,7 @@ class Questions:
     ) -> Reply | None:
         views, sample = self._views(job_id), request.sample and not request.attempt
 
-        def with_samples(result: calls.Result | None) -> Reply:
+        def with_samples(result: calls.Result | None) -> Explained:
             job, span = self._pool.find(job_id)
             is_live = isinstance(result, calls.Inspected) and job.phase_of(span.start) == "running"
             live = result.steps if isinstance(result, calls.Inspected) and is_live else ()
@@ -221,9 +221,12 @@ class Questions:
             if request.attempt:
                 raise InvalidRequest(f"Job {job.id} is an array.", "Name one of its tasks.")
             return self._take_step(connection, self._explain_array(views, job))
-        if job.site or not (sample and job.phase_of(span.start) == "running"):
+        if not (sample and job.phase_of(span.start) == "running"):
             return with_samples(None)
         lease, _ = next(self._pool.scheduler.leases.within(job.id, span))
+        if job.site:  # its owner's own command asks there, as the server opens no job's files
+            place = self._pool.folder_at_site(lease), span.start
+            return replace(with_samples(None), runs_at_site=place)
         self._router.call_node(
             lease.shares[0].node,
             calls.Inspect(lease.id, span.start),

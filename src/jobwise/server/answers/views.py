@@ -1,5 +1,6 @@
 """Answers to questions about jobs. Nothing here changes anything."""
 
+import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from heapq import merge
@@ -22,7 +23,7 @@ from jobwise.model.job.spec import DISCARD, JobSpec
 from jobwise.model.job.task import Task
 from jobwise.model.pool.queue import FINISHED, Job, shown_as
 from jobwise.model.pool.settings import Home
-from jobwise.model.pool.status import AttemptStatus, JobStatus
+from jobwise.model.pool.status import AttemptStatus, JobStatus, with_vitals
 from jobwise.model.ranges import only
 from jobwise.model.secrets.hiding import Secrets, hidden, sources_of, sweep_of
 from jobwise.model.text import as_text, command_text, counted
@@ -75,7 +76,7 @@ class Views:
         listed, task = self._listed(job.id), self._task(job, span.start)
         if job.array and job_id.index is None:
             status = _with_usage(_job_status(listed), (yield from self._largest_usage(job)))
-            status = self._at_site(replace(status, sweep=sweep_of(task.spec) or None), job.id)
+            status = self._as_it_runs(replace(status, sweep=sweep_of(task.spec) or None), job.id)
         else:
             attempts = self._store.attempts(job.id, span.start)
             latest = _current(job, span.start, attempts)
@@ -209,7 +210,7 @@ class Views:
         return usage
 
     def _status(self, job: int) -> JobStatus:
-        return self._at_site(_job_status(self._listed(job)), job)
+        return self._as_it_runs(_job_status(self._listed(job)), job)
 
     def _page_of_tasks(self, request: requests.ListJobs) -> requests.Listing:
         selection, start, page = request.selection, request.start, PageBudget()
@@ -246,14 +247,19 @@ class Views:
         )
         if task.spec.array and not task.spec.dialect:
             status = replace(status, command=command_text(task.argv))
-        return self._at_site(status, task.job, task.position)
+        return self._as_it_runs(status, task.job, task.position)
 
-    def _at_site(self, status: JobStatus, job: int, position: int | None = None) -> JobStatus:
-        if status.site is None:
+    def _as_it_runs(self, status: JobStatus, job: int, position: int | None = None) -> JobStatus:
+        if status.site is None and status.state != "running":
             return status
-        leases = self._pool.scheduler.leases.of(job)
-        receipts = (one.receipt for one in leases if position is None or position in one.tasks)
-        return replace(status, site_id=next(filter(None, receipts), None))
+        leases = [
+            x
+            for x in self._pool.scheduler.leases.of(job)
+            if position is None or position in x.tasks
+        ]
+        receipt = next(filter(None, (one.receipt for one in leases)), None)
+        vitals = [v for x in leases for task, v in x.vitals.items() if position in (None, task)]
+        return with_vitals(replace(status, site_id=receipt), vitals, time.time())
 
     def _good_run(self, job: Job, task: Task) -> GoodRun | None:
         runs: Iterable[tuple[Job, int]]

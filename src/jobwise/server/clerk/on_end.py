@@ -29,11 +29,13 @@ def announce(end: Announce, folder: bytes) -> None:
     events = {end.event, "failure"} if end.event == "end" and end.has_failed else {end.event}
     recipients = [one for one in end.spec.notify if events.intersection(one.events)]
     runs_command = end.event == "end" and end.spec.on_end
-    if not (recipients or runs_command):
+    if not (recipients or runs_command) or (end.event == "stuck" and not end.stuck_task):
         return
     # Before any lock, since `why` may have to wait for a new server, which asks again.
     has_started = f"Job {end.job} ({one_line(end.spec.name)}) has started.\n".encode()
     text, troubles = has_started if end.event == "start" else _explanation(end), []
+    if end.event == "stuck":
+        text = f"Job {end.stuck_task} ({one_line(end.spec.name)}) seems stuck.\n\n".encode() + text
     for number, recipient in enumerate(recipients):
         try:
             _tell(
@@ -81,7 +83,7 @@ def _await_earlier_run(marker: int) -> None:
 def _explanation(end: Announce) -> bytes:
     signatures = os.fsdecode(end.spec.env.get(b"JOBWISE_SIGNATURES", b""))
     return subprocess.run(
-        own_command("jobwise", "why", str(end.job)),
+        own_command("jobwise", "why", end.stuck_task or str(end.job)),
         env=own_environment() | {"JOBWISE_HOME": end.home, "JOBWISE_SIGNATURES": signatures},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

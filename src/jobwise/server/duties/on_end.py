@@ -61,7 +61,13 @@ class OnEndDuty(Duty):
             ended, spool = pool.find(JobId(job))[0], self._spool_of(job)
             event, spec = _event_of(ended) or "end", pool.store.spec(job)
             facts = ended.state, pool.home.path, spool, event
-            question = calls.Announce(spec, job, *facts, has_failed=bool(ended.causes))
+            stuck = (
+                str(JobId(job, ended.index_at(task)))
+                for lease in pool.scheduler.leases.of(job)
+                for task, vitals in lease.vitals.items()
+                if vitals.stuck_since and event == "stuck"
+            )
+            question = calls.Announce(spec, job, *facts, bool(ended.causes), next(stuck, None))
             arrived = partial(self._arrived, job, spool, event)
             self._router.call_clerk(pool.user_of(job), question, arrived)
 

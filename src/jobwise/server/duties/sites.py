@@ -13,7 +13,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from jobwise.model.job.spec import Dependency, JobSpec
-from jobwise.model.pool.journal import Entry, Returned, Started
+from jobwise.model.pool.journal import Entry, Reading, Returned, Started
 from jobwise.model.pool.queue import Job, Lease
 from jobwise.scheduler.effects import Effects
 from jobwise.scheduler.placing import avoidance
@@ -211,7 +211,7 @@ class SiteDuty(Duty):
         return SiteSubmission(
             job.id,
             lease.id,
-            f"{pool.files_of(job.id).files_of(job.id)}/site-{lease.id}",
+            pool.folder_at_site(lease),
             lease.site,
             tuple(lease.tasks),
             lease.receipt,
@@ -254,7 +254,7 @@ class SiteDuty(Duty):
             lease.receipt = lease.receipt or update.receipt
             lease.remark, lease.stuck = told
             scheduler.leases.save(lease)
-        entries = [entry for entry in update.entries if _is_news(job, entry)]
+        entries = [entry for entry in update.entries if _is_news(job, lease, entry)]
         if update.refusal:
             scheduler.hold(job, job.everything, now)
             job.hold_reason = f"{job.site} refused it: {update.refusal}"
@@ -281,6 +281,8 @@ def _end_round(one: _Round, was_whole: bool) -> None:
         one.heard_at, one.interval = began, min(one.interval * GROWTH, MAX_INTERVAL)
 
 
-def _is_news(job: Job, entry: Entry) -> bool:
+def _is_news(job: Job, lease: Lease, entry: Entry) -> bool:
     """A site tells of a start again each time that it is asked."""
+    if isinstance(entry, Reading):
+        return entry.vitals != lease.vitals.get(entry.position)
     return not isinstance(entry, Started) or job.phase_of(entry.position) == "leased"

@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from jobwise.dialects.options import Flag, split_words
 from jobwise.dialects.script import directives, is_read, language_of
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.outcomes import AttemptSummary
 from jobwise.model.job.arrays import parse_array
-from jobwise.model.units import MIB
+from jobwise.model.job.spec import Resources
+from jobwise.model.units import MIB, clock_seconds
 from jobwise.sites.adapter import SiteJobInfo, TaskOutputs, number
 from jobwise.sites.adapters.flags import spelled
 from jobwise.sites.commands import CommandResult, Commands, failure
@@ -38,6 +41,7 @@ _MEANINGS = {
 _SHOWN = "scontrol"
 _QUOTED = ("JobID", "State", "ExitCode", "Elapsed", "Timelimit", "ReqMem", "MaxRSS", "NodeList")
 _ALWAYS = ",".join(_QUOTED) + ",JobIDRaw,JobName,User,Partition,WorkDir,Start,End,AllocTRES"
+_ALWAYS += ",TotalCPU,NTasks,NNodes,TRESUsageInTot"
 # Slurm 24.05 added the names of the streams, and 21.08 the command line.
 _FIELDS = (f"{_ALWAYS},SubmitLine,StdOut,StdErr", f"{_ALWAYS},SubmitLine", _ALWAYS)
 _APART = "\x1f"  # names and paths may hold the usual |
@@ -128,9 +132,12 @@ class Accounts:
             above = one.accounts.get("sacct", "|".join(quoted))
             one.accounts["sacct"] = f"{above}\n{'|'.join(row[name] for name in quoted)}"
             told = {name: value for name, value in row.items() if value and value not in _NO_VALUE}
-            if not step:
+            if step:
+                _add_step(one, told)
+            else:
                 self._note(told)
                 _describe(one, told)
+                _add_request(one, told)
                 self._info.directory = self._info.directory or told.get("WorkDir")
             if not step and _SHOWN not in one.accounts:
                 one.running = row["State"] == "RUNNING"
@@ -226,6 +233,32 @@ def _describe(task: TaskOutputs, told: Mapping[str, str]) -> None:
     task.submitted_with = (
         (*(word for flag in kept for word in spelled(flag)), *words) if words else ()
     )
+
+
+def _add_request(task: TaskOutputs, told: Mapping[str, str]) -> None:
+    if task.attempt and "AllocTRES" in told:
+        nodes = number(told.get("NNodes")) or 1
+        memory = _memory_in(told["AllocTRES"]) // nodes or None
+        limit = clock_seconds(told.get("Timelimit", "")) or None
+        cpus = max(task.cpus // nodes, 1)
+        task.asked = Resources(cpus, None, memory, limit, nodes, gpus=task.gpus / nodes)
+        task.attempt = replace(task.attempt, cpu_seconds=clock_seconds(told.get("TotalCPU", "")))
+
+
+def _add_step(task: TaskOutputs, told: Mapping[str, str]) -> None:
+    """MaxRSS is that of one task, whereas a request is for a node."""
+    if not (task.attempt and task.asked):
+        return
+    on_a_node = _memory_in(told.get("TRESUsageInTot", "")) // (number(told.get("NNodes")) or 1)
+    peak = max(task.attempt.peak_memory or 0, _memory_in(f"mem={told.get('MaxRSS')}"), on_a_node)
+    task.attempt = replace(task.attempt, peak_memory=peak or None)
+    if (ranks := number(told.get("NTasks")) or 1) > task.asked.total_ranks:
+        task.asked = replace(task.asked, ranks=ranks, cpus=max(task.cpus // ranks, 1))
+
+
+def _memory_in(resources: str) -> int:
+    found = re.search(r"(?:^|,)mem=(\d+(?:\.\d+)?)([KMGTP]?)", resources)
+    return round(float(found[1]) * 1024 ** " KMGTP".index(found[2] or " ")) if found else 0
 
 
 def _filled(pattern: str, told: Mapping[str, str]) -> str:

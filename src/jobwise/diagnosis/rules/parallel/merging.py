@@ -53,6 +53,7 @@ def merged(steps: Sequence[Step]) -> Step:
         first,
         stop=stopped.stop if stopped else None,
         usage=_usage(steps),
+        progress=next((step.progress for step in steps if step.progress), None),
         output=tuple(output for step in steps for output in step.output),
         full_filesystems=tuple(dict.fromkeys(p for step in steps for p in step.full_filesystems)),
         trace=Trace(

@@ -1,8 +1,7 @@
 """What a job was doing when we looked, and whether it could still get anywhere.
 
 A hang is claimed only when nothing computed, nothing slept on a timer, and every thread stayed at
-one place through all rounds of sampling. Ranks spin while they wait, so what lies inside an MPI
-call is cut off, and their CPU time proves nothing.
+one place through all rounds of sampling.
 """
 
 import re
@@ -13,47 +12,22 @@ from typing import Literal
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case
+from jobwise.diagnosis.rules.stopped.waits import SampledThread, place_of, threads_in
 from jobwise.model.failure.diagnosis import StackGroup
-from jobwise.model.failure.frames import is_own, is_runtime, location, mpi_call, own_frame
-from jobwise.model.failure.trace import Frame, Process, Snapshot, Stack
+from jobwise.model.failure.frames import is_own, location, own_frame
+from jobwise.model.failure.trace import Snapshot
 from jobwise.model.text import counted
 
-State = Literal["computing", "sleeping", "child", "input", "lock", "mpi"]
-Doing = Literal["computing", "communicating", "sleeping", "input", "deadlock", "mpi-deadlock"]
+Doing = Literal[
+    "computing", "communicating", "sleeping", "input", "disk", "deadlock", "mpi-deadlock"
+]
 
-BUSY = 0.1  # of one CPU
 LONG_IDLE = 10.0  # seconds
-_DECORATION = re.compile(r"^(?:_+(?:GI|libc|new|old)_)*_*|(?:64|_nocancel|_2_1)?(?:@.*)?$")
-_WAITS: dict[str, State] = {
-    **dict.fromkeys(("nanosleep", "clock_nanosleep", "sleep", "usleep"), "sleeping"),
-    # These may have a timeout, which we cannot see.
-    **dict.fromkeys(
-        ("poll", "ppoll", "select", "pselect", "epoll_wait", "epoll_pwait"), "sleeping"
-    ),
-    **dict.fromkeys(("pthread_cond_timedwait", "pthread_cond_clockwait"), "sleeping"),
-    **dict.fromkeys(("sem_timedwait", "sem_clockwait", "sigtimedwait", "syscall"), "sleeping"),
-    **dict.fromkeys(("wait", "wait3", "wait4", "waitpid", "waitid", "sigsuspend"), "child"),
-    **dict.fromkeys(("read", "readv", "recv", "recvfrom", "recvmsg", "accept", "accept4"), "input"),
-    **dict.fromkeys(("write", "writev", "open", "openat", "connect", "pause"), "input"),
-    **dict.fromkeys(("flock", "fcntl", "lockf"), "input"),
-    **dict.fromkeys(("pthread_mutex_lock", "pthread_cond_wait", "pthread_join"), "lock"),
-    **dict.fromkeys(("pthread_rwlock_rdlock", "pthread_rwlock_wrlock", "sem_wait"), "lock"),
-    **dict.fromkeys(("pthread_barrier_wait", "pthread_clockjoin_ex", "sem_wait_slow"), "lock"),
-}
-_PUBLIC_NAMES = {"pthread_clockjoin_ex": "pthread_join", "sem_wait_slow": "sem_wait"}
 # Each rank that has entered one of these lets the others through.
 _COLLECTIVE = re.compile(
     r"MPI_(?:Barrier|Bcast|All|Reduce|Gather|Scatter|Scan|Sendrecv|File_|Init|Finalize|Comm_|Wtime)"
+    r"|p?nccl"
 )
-
-
-@dataclass(frozen=True)
-class _Thread:
-    process: Process
-    state: State
-    call: str | None  # the MPI or C library call that it is in
-    frames: tuple[Frame, ...]  # from that call outwards
-    moved: bool
 
 
 @dataclass(frozen=True)
@@ -73,9 +47,9 @@ def activity(case: Case) -> Activity:
         for snapshot in snapshots:
             history.setdefault(snapshot.process.pid, []).append(snapshot)
     watched = [history[s.process.pid] for s in rounds[-1] if not words.is_launcher(s.process)]
-    threads = [thread for snapshots in watched for thread in _threads(snapshots)]
+    threads = [thread for snapshots in watched for thread in threads_in(snapshots, case.is_stuck)]
     threads = [thread for thread in threads if thread.state != "child"] or threads
-    doing = _doing(threads)
+    doing = _doing(threads, case.is_stuck)
     if doing == "computing" and idle_for(case) >= LONG_IDLE:
         doing = None  # it is in a wait that the stacks do not name
     elif doing not in ("computing", "sleeping"):
@@ -85,7 +59,9 @@ def activity(case: Case) -> Activity:
             doing = None
     paired = [t for t in threads if t.state == "mpi" and not _COLLECTIVE.match(t.call or "")]
     blind = not all(any(frame.variables for frame in thread.frames) for thread in paired)
-    return Activity(doing, _groups(threads), could_be_trading=len(paired) > 1 and blind)
+    return Activity(
+        doing, _groups(threads), could_be_trading=len(paired) > 1 and blind and not case.is_stuck
+    )
 
 
 def _rounds(case: Case) -> list[tuple[Snapshot, ...]]:
@@ -112,7 +88,7 @@ def idle_for(case: Case) -> float:
     return idle
 
 
-def _doing(threads: Sequence[_Thread]) -> Doing | None:
+def _doing(threads: Sequence[SampledThread], is_stuck: bool) -> Doing | None:
     states = {thread.state for thread in threads}
     if "computing" in states:
         return "computing"
@@ -124,88 +100,25 @@ def _doing(threads: Sequence[_Thread]) -> Doing | None:
         return "sleeping"
     if any(thread.moved for thread in threads):
         return "computing"
-    if "input" in states:
-        return "input"
+    if "input" in states or "disk" in states:
+        return "disk" if "disk" in states else "input"
     if in_mpi:
         calls = {thread.call for thread in in_mpi}
-        together = len(calls) == 1 and "lock" not in states
+        together = len(calls) == 1 and "lock" not in states and not is_stuck
         if together and len(in_mpi) > 1 and _COLLECTIVE.match(in_mpi[0].call or ""):
             return "communicating"
         return "mpi-deadlock"
     return "deadlock" if "lock" in states else None
 
 
-def _threads(snapshots: list[Snapshot]) -> list[_Thread]:
-    first, last = snapshots[0], snapshots[-1]
-    used = (last.cpu_seconds or 0) - (first.cpu_seconds or 0)
-    busy = used > max(BUSY * (last.at - first.at), 0.025)
-    earlier = [{stack.thread: stack for stack in snapshot.stacks} for snapshot in snapshots[:-1]]
-    threads = []
-    for stack in last.stacks:
-        if stack.thread != last.process.pid and _is_helper(stack):
-            continue
-        state, call, frames = _classify(stack)
-        place = _place(frames, with_values=True)
-        moved = any(
-            stack.thread not in stacks
-            or _place(_classify(stacks[stack.thread])[2], with_values=True) != place
-            for stacks in earlier
-        )
-        threads.append(_Thread(last.process, state, call, frames, moved))
-    if busy and not any(thread.state in ("mpi", "computing") for thread in threads):
-        # Caught in a wait each time, but at work in between.
-        return [_Thread(t.process, "computing", t.call, t.frames, True) for t in threads]
-    return threads
-
-
-def _is_helper(stack: Stack) -> bool:
-    """A library's own thread, such as MPI's progress thread or an idle OpenMP worker."""
-    return not stack.python_frames and not any(map(is_own, stack.frames))
-
-
-def _classify(stack: Stack) -> tuple[State, str | None, tuple[Frame, ...]]:
-    frames = stack.frames
-    state: State = "computing"
-    call, depth = None, 0
-    if mpi := mpi_call(frames):
-        state, call, depth = "mpi", mpi[1], mpi[0]
-    else:
-        for position, frame in enumerate(frames[:8]):
-            if not is_runtime(frame):
-                break
-            name = _DECORATION.sub("", frame.function or "")
-            if name in _WAITS:
-                state, call, depth = _WAITS[name], _PUBLIC_NAMES.get(name, name), position
-        if call is None and _in_unnamed_wait(frames):
-            state = "lock"
-    if stack.python_frames:
-        return state, call, stack.python_frames
-    return state, call, frames[depth:]
-
-
-def _in_unnamed_wait(frames: tuple[Frame, ...]) -> bool:
-    """Without its debug information, glibc shows pthread_join and sem_wait as nameless frames."""
-    inner = frames[:2]
-    return len(inner) == 2 and all(
-        frame.function is None and "/libc." in (frame.module or "") for frame in inner
-    )
-
-
-def _place(frames: Sequence[Frame], *, with_values: bool = False) -> Hashable:
-    return tuple(
-        (f.function, f.file, f.line or f.offset, f.variables if with_values else None)
-        for f in frames
-    )
-
-
-def _groups(threads: Sequence[_Thread]) -> tuple[StackGroup, ...]:
-    alike: dict[Hashable, list[_Thread]] = {}
+def _groups(threads: Sequence[SampledThread]) -> tuple[StackGroup, ...]:
+    alike: dict[Hashable, list[SampledThread]] = {}
     for thread in threads:
         own = [frame for frame in thread.frames if is_own(frame)]
         if thread.state == "computing" and own:  # its exact line is a matter of chance
-            key: Hashable = (own[0].function or own[0].module, _place(own[1:]))
+            key: Hashable = (own[0].function or own[0].module, place_of(own[1:]))
         else:
-            key = (thread.call, _place(own))
+            key = (thread.call, place_of(own))
         alike.setdefault(key, []).append(thread)
     per_process = Counter(thread.process.pid for thread in threads)
     ordered = sorted(alike.values(), key=lambda group: -len(group))
@@ -215,7 +128,7 @@ def _groups(threads: Sequence[_Thread]) -> tuple[StackGroup, ...]:
     )
 
 
-def _who(group: list[_Thread], per_process: dict[int, int]) -> str:
+def _who(group: list[SampledThread], per_process: dict[int, int]) -> str:
     processes = {thread.process.pid: thread.process for thread in group}
     numbers = [process.rank for process in processes.values() if process.rank is not None]
     name = words.program(group[0].process)
@@ -227,7 +140,7 @@ def _who(group: list[_Thread], per_process: dict[int, int]) -> str:
     return f"{counted(len(group), 'thread')} of {name}" if threaded else name
 
 
-def _where(thread: _Thread) -> str:
+def _where(thread: SampledThread) -> str:
     own = own_frame(thread.frames)
     innermost = next((frame.function for frame in thread.frames if frame.function), None)
     function = thread.call or (own and own.function) or innermost

@@ -1,0 +1,156 @@
+"""Jobs that are stuck are marked and stopped. Those that only look so are left alone."""
+
+import sys
+
+import pytest
+from support.gpus import StandIn
+from support.inboxes import inbox
+from support.machine import build, eventually, line_of, need, need_root
+from support.running import LOCKS, RANKS
+
+STOP = "--stop-if-stuck", "4s"
+PYTHON = sys.executable, "-c"
+PAIR = "import socket, subprocess, sys, threading, time\nours, theirs = socket.socketpair()\n"
+HEALTHY = {
+    "asleep": [
+        ("sleep", "9999"),
+        ("sh", "-c", "until [ -e never ]; do sleep 1; done"),
+        ("tail", "-f", "/dev/null"),
+        ("sh", "-c", "sleep 9999 | cat"),
+        ("perl", "-e", "select undef, undef, undef, 9999"),
+    ],
+    "in Python": [
+        (*PYTHON, "import os, time\nwhile not os.path.exists('never'): time.sleep(0.5)"),
+        (*PYTHON, "import threading; threading.Event().wait(9999)"),
+        (*PYTHON, "import asyncio; asyncio.run(asyncio.sleep(9999))"),
+        (*PYTHON, "import queue; queue.Queue().get(timeout=9999)"),
+    ],
+    "waiting for others": [
+        (*PYTHON, "import socket; socket.create_server(('127.0.0.1', 0)).accept()"),
+        (*PYTHON, "import signal; signal.pause()"),
+        (*PYTHON, PAIR + "threading.Timer(9999, print).start(); ours.recv(1)"),
+        (*PYTHON, "import multiprocessing as m, time; m.Pool(1).map(time.sleep, [9999])"),
+        (
+            "sh",
+            "-c",
+            "flock lock sleep 9999 & until ! flock -n lock true; do :; done; flock lock true",
+        ),
+    ],
+    "computing": [
+        ("sh", "-c", "while :; do :; done"),
+        ("sh", "-c", "gzip < /dev/zero | cat > /dev/null"),
+        (*PYTHON, "import threading; threading.Thread(target=sum, args=[range(10**15)]).start()"),
+    ],
+}
+NCCL = """void cuStreamSynchronize(void) { for (;;); }
+void ncclProxyProgress(void) { for (;;); }
+"""
+TRAINER = """#include <pthread.h>
+#include <unistd.h>
+void cuStreamSynchronize(void), ncclProxyProgress(void);
+int main(int argc, char **argv) {
+    pthread_t proxy;
+    if (nice(10) > 0 && argc > 1) pthread_create(&proxy, 0, (void *)ncclProxyProgress, 0);
+    cuStreamSynchronize();
+}
+"""
+
+
+def outlast_a_deadlock(pool, jobs):
+    """They have been looked at for twice as long as it takes to stop one that is stuck."""
+    eventually(lambda: all(pool.show(job)["state"] != "pending" for job in jobs))
+    stuck = pool.finish(*STOP, "--retries", 1, "--", build(pool.folder, "locks.c", LOCKS))
+    assert [one["cause"] for one in pool.show(stuck)["history"]] == ["hang", "hang"]
+    shown = [pool.show(job) for job in jobs]
+    assert [x["command"] for x in shown if x["state"] != "running" or x["stuck_for_s"]] == []
+
+
+@pytest.mark.parametrize("kind", HEALTHY)
+def test_healthy_jobs_that_are_quiet_are_never_stopped(pool, kind):
+    pool.start(8)
+    outlast_a_deadlock(pool, [pool.submit(*STOP, "--", *words) for words in HEALTHY[kind]])
+
+
+@pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
+@pytest.mark.parametrize("what", ["trade", "barriers", "sleeps", "computes"])
+def test_ranks_that_are_always_caught_in_mpi_but_get_on_are_never_stopped(pool, mpi, what):
+    pool.start(3)
+    program = build(pool.folder, "ranks.c", RANKS, "-O2", "-g0", compiler=f"mpicc.{mpi}")
+    outlast_a_deadlock(
+        pool, [pool.submit(*STOP, "--ranks", 2, "--", f"mpirun.{mpi}", program, what)]
+    )
+
+
+def test_a_job_that_is_fed_now_and_then_is_not_stuck(pool):
+    pool.start(3)
+    code = "import socket; s = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); s.bind('in')\n"
+    reader = pool.submit(*STOP, "--", *PYTHON, code + "while s.recv(1): pass")
+    eventually((pool.folder / "in").exists)
+    feed = "import socket, time; s = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)\n"
+    pool.submit("--", *PYTHON, feed + "while s.sendto(b'x', 'in'): time.sleep(1.3)")
+    outlast_a_deadlock(pool, [reader])
+
+
+def test_a_deadlock_is_marked_and_told_of_while_it_runs(pool):
+    with inbox("http") as hook:
+        words = "--stop-if-stuck", "16s", "--notify", hook.url
+        job = pool.submit(*words, "--", build(pool.folder, "locks.c", LOCKS))
+        eventually(lambda: "seems stuck" in pool("list").stdout)
+        assert "seems stuck" in pool("top").stdout
+        pool("wait", job)
+    stuck, ended = (post["text"] for post in hook.got)
+    assert "(locks) seems stuck" in stuck
+    assert f"locks.c:{line_of(LOCKS, 'stuck')}" in stuck
+    assert "stuck for 16 s" in " ".join(ended.split())
+
+
+@pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
+def test_ranks_that_spin_in_mpi_are_stopped_with_their_line(pool, mpi):
+    pool.start(2)
+    program = build(pool.folder, "ranks.c", RANKS, compiler=f"mpicc.{mpi}")
+    found = pool.why(pool.finish(*STOP, "--ranks", 2, "--", f"mpirun.{mpi}", program, "deadlock"))
+    assert (found["cause"], found["confidence"]) == ("hang", "likely")
+    assert found["stacks"][0]["where"] == f"in MPI_Recv at ranks.c:{line_of(RANKS, 'stuck')}"
+
+
+def test_a_wait_for_a_dead_peer_is_stopped(pool):
+    found = pool.why(pool.finish(*STOP, "--", *PYTHON, PAIR + "ours.recv(1)"))
+    assert found["cause"] == "hang"
+    assert "waiting for input" in found["summary"]
+
+
+def test_a_wait_for_a_file_server_is_stopped(pool):
+    need_root()
+    need("unshare")
+    (pool.folder / "home").mkdir()
+    mount = "mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 silent home"
+    script = f"exec 9<>/dev/fuse; {mount} && exec cat home/data"
+    found = pool.why(pool.finish(*STOP, "--", "unshare", "-m", "sh", "-c", script))
+    assert found["cause"] == "hang"
+    assert "a disk or a file server" in found["summary"]
+
+
+def test_a_wait_for_a_card_is_stuck_only_beside_nccl(pool):
+    """With stand-ins for NVIDIA's libraries."""
+    pool.env |= StandIn(pool.root, cards=2).env
+    pool.start(3)
+    for name, line in zip(("libcuda.so.1", "libnccl.so.2"), NCCL.splitlines(), strict=True):
+        build(pool.folder, "lib.c", line, "-shared", "-fPIC", "-g0").rename(pool.folder / name)
+    links = f"-L{pool.folder}", "-l:libcuda.so.1", "-l:libnccl.so.2", f"-Wl,-rpath,{pool.folder}"
+    program = build(pool.folder, "trainer.c", TRAINER, *links)
+    words = *STOP, "--gpus", 1, "--env", "RANK=0", "--env", "LOCAL_RANK=0", "--env", "WORLD_SIZE=1"
+    long_kernel = pool.submit(*words, "--", program)
+    assert "in NCCL" in pool.why(pool.finish(*words, "--", program, "nccl"))["summary"]
+    outlast_a_deadlock(pool, [long_kernel])
+
+
+def test_a_stuck_job_goes_on_from_its_checkpoint(pool):
+    program = build(pool.folder, "locks.c", LOCKS)
+    script = f"[ -e saved ] || {{ touch saved; exec {program}; }}"
+    job = pool.finish(*STOP, "--time", "1h", "--requeue-at-limit", 1, "--", "sh", "-c", script)
+    assert [one["cause"] for one in pool.show(job)["history"]] == ["hang", "ok"]
+
+
+def test_record_stops_one_too(pool):
+    done = pool("record", *STOP, "--", build(pool.folder, "locks.c", LOCKS), status=124)
+    assert "it hung with every thread waiting" in done.stderr
