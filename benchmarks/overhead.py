@@ -3,11 +3,15 @@
 import argparse
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import psutil
 from harness import pool, summary
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from support.running import BAR, RANKS, TORCH_PYTHON
 
 BUSY_PROGRAM = """
 int main(void) {
@@ -15,10 +19,12 @@ int main(void) {
     for (long i = 0; i < 1500000000; i++) sum += i;
 }
 """
+WATCHED_FOR = 100
+FOR_OPEN_MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 FORKING = {"succeed": "grep -q n loop.sh", "fail": "grep -q '^absent' loop.sh"}
 
 
-def pool_cpu_seconds() -> float:
+def pool_cpu_seconds(*, with_symbols: bool = False) -> float:
     """Of the server, worker, keepers and tracers, to the nanosecond. Jobs are not counted."""
     log = os.environ["JOBWISE_HOME"] + "/server.log"
     ours = []
@@ -28,7 +34,9 @@ def pool_cpu_seconds() -> float:
     statuses = [Path(f"/proc/{pid}/status").read_text() for pid in ours]
     ours += {int(status.partition("TracerPid:")[2].split()[0]) for status in statuses} - {0}
     counters = (path for pid in ours for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    return sum(int(path.read_text().split()[0]) for path in counters) / 1e9
+    tracers = (one for one in map(psutil.Process, ours) if one.name() == "jobwise-tracer")
+    symbols = sum(sum(tracer.cpu_times()[2:4]) for tracer in tracers) if with_symbols else 0
+    return symbols + sum(int(path.read_text().split()[0]) for path in counters) / 1e9
 
 
 def overhead(rounds: int) -> None:
@@ -51,6 +59,26 @@ def overhead(rounds: int) -> None:
         print(f"CPU of an idle pool in {seconds} s: {(pool_cpu_seconds() - before) * 1000:.2f} ms")
 
 
+def watching() -> None:
+    """Long enough for the stacks of ranks that say nothing to be read."""
+    with pool() as client:
+        Path("ranks.c").write_text(RANKS)
+        subprocess.run(["mpicc.openmpi", "-g", "ranks.c", "-o", "ranks"], check=True)
+        Path("bar.py").write_text(BAR)
+        jobs = {
+            "a progress bar": ([TORCH_PYTHON, "bar.py", str(10**9)], {}),
+            "two silent ranks": (["mpirun.openmpi", "./ranks", "computes"], {"ranks": 2}),
+        }
+        for name, (command, options) in jobs.items():
+            job = client.submit(command, stop_if_stuck="20m", env=FOR_OPEN_MPI, **options)
+            time.sleep(2)
+            before = pool_cpu_seconds(with_symbols=True)
+            time.sleep(WATCHED_FOR)
+            added = pool_cpu_seconds(with_symbols=True) - before
+            job.cancel()
+            print(f"The pool's share of {name}: {added / job.wait().cpu_time_s:.2%}")
+
+
 def forking(rounds: int) -> None:
     with pool() as client:
         for name, command in FORKING.items():
@@ -71,3 +99,4 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     overhead(arguments.rounds)
     forking(arguments.rounds)
+    watching()

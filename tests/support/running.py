@@ -65,7 +65,8 @@ run ${steps}
 TRAIN = """import sys, torch, tqdm
 torch.set_num_threads(1)
 net = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.ReLU(), torch.nn.Linear(512, 1))
-optimiser, x, epochs = torch.optim.SGD(net.parameters(), 0.01), torch.rand(256, 256), int(sys.argv[1])
+optimiser, x = torch.optim.SGD(net.parameters(), 0.01), torch.rand(256, 256)
+epochs = int(sys.argv[1])
 for epoch in range(1, epochs + 1):
     for _ in tqdm.trange(500, desc=f"Epoch {epoch}/{epochs}"):
         optimiser.zero_grad()

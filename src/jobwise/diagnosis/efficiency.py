@@ -75,6 +75,8 @@ def assess(evidence: Evidence, title: str, runs: Sequence[AttemptSummary] = ()) 
     if own < LEAST_SECONDS or usage.cpu_seconds is None:
         why = "It was too short" if own < LEAST_SECONDS else "Too little was measured"
         return found._replace(notes=(f"{why} to tell what it needs.",))
+    if step.stuck_for is not None:
+        return found._replace(reasons=(Reason("stuck", "It hung.", "`jobwise why` says where."),))
     reasons = (*_of_cpus(asked, steps, usage, own), *_of_gpus(asked, usage, own))
     return _with_request(found._replace(reasons=reasons), runs, step)
 
@@ -109,13 +111,16 @@ def _of_cpus(
     loads = [step.usage.load for step in steps if step.usage.load]
     is_whole = len(loads) == len(steps)
     busiest = max(loads, key=lambda one: one.runnable + one.in_io, default=None)
+    in_io = _share_in_io(busiest, used) if busiest else 0
+    if is_whole:  # it would have used more, had it not shared its CPUs with others
+        used = max(used, sum(one.runnable for one in loads))
     who = (busiest and busiest.program) or "It"
     if waiting := _of_ranks(usage.in_mpi, elapsed):
         yield waiting
-    if busiest and busiest.in_io >= 0.3:
+    if in_io >= 0.3:
         yield Reason(
             "io-wait",
-            f"{who} waited for a disk or a file server {busiest.in_io:.0%} of the time.",
+            f"{who} waited for a disk or a file server {in_io:.0%} of the time.",
             "Work in $TMPDIR on the node, with fewer and larger reads and writes.",
             _fewer(asked, math.ceil(used), usage),
         )
@@ -124,9 +129,15 @@ def _of_cpus(
     elif used < 0.2 and not (usage.gpu_use or 0) > 10:
         what = "asleep, or waiting for the network" if is_whole else "waiting"
         yield Reason("idle", f"It was {what} for most of its time.", None, _fewer(asked, 1, usage))
-    elif asked and used < 0.65 * asked.total_cpus:
+    elif asked and asked.total_cpus > 1 and used < 0.65 * asked.total_cpus:
         most = sum(one.most_runnable for one in loads) if is_whole else None
         yield _underused(asked, usage, who, used, most)
+
+
+def _share_in_io(load: Load, used: float) -> float:
+    """Without the time in which it waited for a CPU that others had."""
+    crowded_out = max(load.runnable - used, 0) if load.runnable < 1 else 0
+    return min(load.in_io / max(1 - crowded_out, 0.1), 1)
 
 
 def _of_ranks(in_mpi: dict[int, float], elapsed: float) -> Reason | None:
@@ -166,7 +177,7 @@ def _too_many_threads(asked: Resources | None, load: Load, usage: Usage) -> Reas
 def _underused(asked: Resources, usage: Usage, who: str, used: float, most: int | None) -> Reason:
     """`most` is the number of threads that it ran at once, where that was seen."""
     total, ranks = asked.total_cpus, max(len(usage.in_mpi), 1)
-    if (most <= ranks) if most is not None else 0.7 < used < 1.15:
+    if (most <= ranks < total) if most is not None else 0.7 < used < 1.15:
         advice = "If it can use more, tell it so, with its own option or OMP_NUM_THREADS."
         if asked.total_ranks > 1 and not usage.in_mpi:
             advice = "Only an MPI program that is started with `mpirun` or `srun` uses ranks."

@@ -58,7 +58,10 @@ def test_lammps_with_all_its_atoms_on_one_rank(pool):
         lopsided.replace("3.0", "0.1").replace("thermo 10", "timer timeout 10 every 10")
     )
     words = "mpirun.openmpi", "lmp", "-in", "melt", "-var", "steps", 10**8
-    assert "waiting-ranks" in assessed(pool, "--ranks", 2, "--", *words)[0]
+    kinds, found = assessed(pool, "--ranks", 2, "--", *words)
+    # On a busy machine each also waits for the other to be given a CPU.
+    assert kinds[0] in ("waiting-ranks", "communication")
+    assert found["request"]["ranks"] == 1
 
 
 def test_too_many_threads(pool):
@@ -77,7 +80,7 @@ def test_waiting_for_a_disk(pool):
 def test_a_card_that_is_never_used(pool):
     """PyTorch's CPU build, with the stand-in for NVIDIA's library."""
     need(TORCH_PYTHON)
-    pool.env |= StandIn(pool.root, cards=1).env
+    pool.env |= StandIn(pool.root / "nvml", cards=1).env
     code = "import time, torch\nwhile time.process_time() < 3: torch.rand(99, 99).inverse()"
     kinds, found = assessed(pool, "--gpus", 1, "--", TORCH_PYTHON, "-c", code)
     assert "idle-gpu" in kinds

@@ -6,7 +6,7 @@ import pytest
 from support.gpus import StandIn
 from support.inboxes import inbox
 from support.machine import build, eventually, line_of, need, need_root
-from support.running import LOCKS, RANKS
+from support.running import LOCKS, RANKS, TORCH_PYTHON
 
 STOP = "--stop-if-stuck", "4s"
 PYTHON = sys.executable, "-c"
@@ -114,7 +114,11 @@ def test_ranks_that_spin_in_mpi_are_stopped_with_their_line(pool, mpi):
 
 
 def test_a_wait_for_a_dead_peer_is_stopped(pool):
-    found = pool.why(pool.finish(*STOP, "--", *PYTHON, PAIR + "ours.recv(1)"))
+    """tqdm's own thread wakes every 10 s, which is no work."""
+    need(TORCH_PYTHON)
+    code = PAIR + "import tqdm\nfor _ in tqdm.trange(9): ours.recv(1)"
+    found = pool.why(job := pool.finish(*STOP, "--", TORCH_PYTHON, "-c", code))
+    assert [one["kind"] for one in pool.json("efficiency", job)["reasons"]] == ["stuck"]
     assert found["cause"] == "hang"
     assert "waiting for input" in found["summary"]
 
@@ -132,7 +136,7 @@ def test_a_wait_for_a_file_server_is_stopped(pool):
 
 def test_a_wait_for_a_card_is_stuck_only_beside_nccl(pool):
     """With stand-ins for NVIDIA's libraries."""
-    pool.env |= StandIn(pool.root, cards=2).env
+    pool.env |= StandIn(pool.root / "nvml", cards=2).env
     pool.start(3)
     for name, line in zip(("libcuda.so.1", "libnccl.so.2"), NCCL.splitlines(), strict=True):
         build(pool.folder, "lib.c", line, "-shared", "-fPIC", "-g0").rename(pool.folder / name)

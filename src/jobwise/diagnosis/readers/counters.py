@@ -23,7 +23,7 @@ _TQDM = re.compile(
     r"(?m)^(?P<label>.{0,80}?)[: ]{0,4}\d{1,3}%\|[^|\n]*\| *(?P<done>[\d.]+)(?P<a>[kMGT]?)/"
     r"(?P<total>[\d.]+)(?P<b>[kMGT]?) \[[\d:]+<(?P<left>[\d:]+|\?)"
 )
-_PAIR = re.compile(rf"({_NUMBER})\]? ?(?:/|of|out of) ?\[?\s{{0,9}}({_NUMBER})(?![\d/:-]|\.\d)")
+_PAIR = re.compile(rf"({_NUMBER})\]? ?(?:/|of|out of) ?\[?\s{{0,9}}({_NUMBER})(?![\d/]|[-.:]\d)")
 _UNIT_BEFORE = re.compile(rf"(?i)(?<![a-z])({_UNITS})s?[ \t:#=\[(]{{0,12}}$")
 _UNIT_AFTER = re.compile(rf"(?i)[\])]? ({_UNITS})e?s\b(?: \(\d+%\))? (?:done|complete|finish|proc)")
 _DONE_BEFORE = re.compile(r"(?i)\b(?:progress|process(?:ed|ing)|completed|finished|done)[ :\[(]+$")

@@ -56,7 +56,7 @@ def read_job(job: LoggedJob, knowledge: Knowledge, named: Sequence[str] = ()) ->
         for name, page in pages:
             # A line that names a secret is seldom among those kept, and one that uses it is.
             secrets.extend(secrets_in(page.text))
-            counters.read(_both_ends(page.text), 0)
+            counters.read(_both_ends(page), 0)
             ends.append(_ending(job, name, page))
             yield name, page
 
@@ -69,9 +69,10 @@ def read_job(job: LoggedJob, knowledge: Knowledge, named: Sequence[str] = ()) ->
     return replace(log, clues=clues, notes=tuple(notes), title=job.title, secrets=tuple(secrets))
 
 
-def _both_ends(text: str, each: int = 1 << 14) -> str:
+def _both_ends(page: Page, each: int = 200) -> str:
     """A total may be given only at the start."""
-    return text if len(text) <= 2 * each else text[:each].rpartition("\n")[0] + "\n" + text[-each:]
+    lines = [*range(min(each, len(page))), *range(max(len(page) - each, each), len(page))]
+    return "\n".join(map(page.line, lines))
 
 
 def _ending(job: LoggedJob, file: str | None, page: Page) -> Clue:

@@ -88,6 +88,7 @@ class Sorter:
             tuple(dict.fromkeys(note for log in logs for note in log.notes)),
             job.title,
             tuple(secret for log in logs for secret in log.secrets),
+            next((log.progress for log in logs if log.progress), None),
         )
         return self._dress(job, Evidence(log=log, parameters=job.parameters))
 

@@ -88,6 +88,8 @@ def _is_helper(stack: Stack, thread: SampledThread, communicates: bool) -> bool:
     own = [frame for frame in stack.frames if is_own(frame)]
     if not stack.python_frames and all(_outermost([frame], _NCCL) == 0 for frame in own):
         return True
+    if any((frame.file or "").endswith("/tqdm/_monitor.py") for frame in stack.python_frames):
+        return True
     if not communicates or thread.state != "sleeping" or any(map(is_own, stack.python_frames)):
         return False
     return all(_FRAMEWORK.match(basename(frame.module or "")) for frame in own)

@@ -1,0 +1,44 @@
+"""A program's calls give the same results alone, watched as a rank, and attached to."""
+
+import subprocess
+
+import pytest
+from support.machine import build
+
+# It is mostly inside a call that a stop would cut short, and then in one that would give EINTR.
+SOURCE = r"""#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+static char block[8 << 20];
+int main(void) {
+    int ends[2], cut = 0;
+    struct epoll_event event;
+    socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+    int is_reader = !fork(), got;
+    close(ends[is_reader]);
+    while (is_reader && (got = recv(ends[0], block, sizeof block, MSG_WAITALL)))
+        cut += got != sizeof block;
+    for (time_t until = time(0) + 6; !is_reader && time(0) < until;)
+        cut += write(ends[1], block, sizeof block) != sizeof block;
+    close(ends[!is_reader]);
+    printf("%d cut short, then %d\n", cut, epoll_wait(epoll_create(1), &event, 1, 3000));
+}
+"""
+RANK = {"PMI_RANK": "0", "PMI_SIZE": "1"}
+
+
+@pytest.mark.parametrize("way", ["job", "attached"])
+def test_glances_and_looks_show_in_no_result(pool, way):
+    program = build(pool.folder, "calls.c", SOURCE)
+    with subprocess.Popen([program], stdout=subprocess.PIPE, text=True, env=RANK) as alone:
+        if way == "job":
+            words = "--stop-if-stuck", "2s", "--", "sh", "-c", f"{program} | cat"
+            watched = pool("run", *words, env=RANK, status=0).stdout
+        else:
+            with subprocess.Popen([program], stdout=subprocess.PIPE, text=True, env=RANK) as other:
+                pool("why", "--pid", other.pid, status=0)
+                pool("record", "--pid", other.pid)
+                watched = other.stdout.read()
+        assert watched == alone.stdout.read() == "0 cut short, then 0\n" * 2
