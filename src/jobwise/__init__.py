@@ -6,6 +6,7 @@
 TYPE_CHECKING = False  # as in `typing`, which must not be imported before `main` cleans sys.path
 if TYPE_CHECKING:
     from jobwise.client.api import Client, Job
+    from jobwise.client.executor import Executor, JobFailed
     from jobwise.investigate.explain import explain
     from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable, UnknownJob
     from jobwise.model.failure.diagnosis import Diagnosis
@@ -14,8 +15,10 @@ if TYPE_CHECKING:
 __all__ = [
     "Client",
     "Diagnosis",
+    "Executor",
     "InvalidRequest",
     "Job",
+    "JobFailed",
     "JobStatus",
     "JobwiseError",
     "PoolUnavailable",
@@ -35,6 +38,7 @@ def __getattr__(name: str) -> object:
         "model.failure.diagnosis",
         "investigate.explain",
         "client.api",
+        "client.executor",
     )
     loaded = (importlib.import_module(f"jobwise.{module}") for module in modules)
     return next(getattr(module, name) for module in loaded if hasattr(module, name))

@@ -27,7 +27,7 @@ class ResourceOptions(TypedDict, total=False):
     cpus: int | None
     ranks: int | None
     nodes: int | None
-    gpus: float | None
+    gpus: float | str | None
     memory: str | int | None
     time: str | float | timedelta | None
 

@@ -16,7 +16,7 @@ from jobwise.client.preflight import container_warnings
 from jobwise.context.capture import capture
 from jobwise.dialects.description import describe
 from jobwise.dialects.patterns import literal
-from jobwise.dialects.read import read_file
+from jobwise.dialects.read import is_dag_file, read_file
 from jobwise.investigate.check import check
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.jobfile import DIALECTS
@@ -38,11 +38,19 @@ def file_spec(
     if options.get("mpi"):
         raise InvalidRequest("--mpi is for a command.", "In a job file, call mpirun itself.")
     here, env = working_directory(), dict(environment)
+    if dialect in (None, "htcondor") and is_dag_file(path):
+        from jobwise.client.dags.specs import dag_spec, warnings_about
+        from jobwise.dialects.htcondor.dag_file import read_dag
+
+        if arguments:
+            raise InvalidRequest("A DAG takes no arguments.", "Options come before the file.")
+        found = list(warnings_about(read_dag(path, os.fsdecode(here)), os.fsdecode(here)))
+        return (replace(dag_spec(path, capture((), here, env), options), attach=attach), ()), found
     file = read_file(
         path, capture((), here, env), dialect=dialect, arguments=arguments, run_commands=True
     )
     spec = file.accepted()
-    if spec.condor and (options.get("array") or options.get("items") or options.get("each")):
+    if spec.condor and any(map(options.get, ("array", "items", "each", "rows"))):
         raise InvalidRequest("An HTCondor file has its own tasks.", "Change its `queue` line.")
     if not spec.script:  # so that `why` can say where this shell finds the program's libraries
         spec = replace(spec, submitter=capture(spec.argv, here, env))

@@ -1,15 +1,15 @@
 """Turns the options of `submit`, as the API and the command line give them, into a `JobSpec`."""
 
-import codecs
 import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
-from typing import IO, Any, TypedDict, cast, get_args
+from datetime import datetime, timedelta
+from typing import Any, TypedDict, cast, get_args
 
 from msgspec.structs import replace
 
+from jobwise.client.placing import begin_option, placement
 from jobwise.context.capture import capture
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.ids import parse_job_id
@@ -52,13 +52,20 @@ class Options(TypedDict, total=False):
     cpus: int | None
     ranks: int | None
     nodes: int | None
-    gpus: float | None
+    gpus: float | str | None
+    gpu_memory: str | int | None
+    nodelist: str | Iterable[str] | None
+    exclude: str | Iterable[str] | None
+    constraint: str | None
+    begin: str | datetime | timedelta | None
+    preemptible: bool
     mpi: bool
     memory: str | int | None
     time: str | float | timedelta | None
     array: str | range | None
     items: Iterable[Word] | None
     each: Mapping[str, Iterable[Word | float]] | None
+    rows: Iterable[Mapping[str, Word | float]] | None
     after: object  # a job, an id, or several of them
     after_any: object
     retries: int | None
@@ -156,7 +163,7 @@ def with_options(spec: JobSpec, options: Options) -> Submission:
     if "error" in given:
         changes["join_streams"] = False
     items = _items(given["items"]) if "items" in given else ()
-    grid = changes["grid"] = _grid(given.get("each", {}))
+    grid = changes["grid"] = _grid(given.get("each", {}), given.get("rows"))
     if items and grid:
         raise InvalidRequest("A job takes its tasks from --each or from --each-line, not both.")
     if grid:
@@ -203,21 +210,6 @@ def working_directory() -> bytes:
         ) from error
 
 
-def read_items(file: IO[bytes], name: str) -> list[bytes]:
-    """The lines of a file, without the blank ones and the space around each."""
-    data = file.read(validation.MAX_ITEMS_SIZE + 1)
-    if len(data) > validation.MAX_ITEMS_SIZE:
-        raise validation.too_many_items()
-    if b"\0" in data:
-        raise InvalidRequest(
-            f"{name} is not plain text: it is UTF-16, or binary.", "Save it as UTF-8."
-        )
-    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
-    if not (items := [item for line in lines if (item := line.strip())]):
-        raise InvalidRequest(f"{name} has no lines, so there are no tasks to run.")
-    return items
-
-
 def seconds(what: str, time: object) -> float:
     if isinstance(time, timedelta):
         return time.total_seconds()
@@ -238,14 +230,14 @@ def _resources(old: Resources, given: dict[str, Any]) -> Resources:
     elif "nodes" in new and old.ranks:
         per_node = old.ranks_per_node
         new["ranks"] = per_node * new["nodes"] if per_node else max(old.ranks, new["nodes"])
-    if "gpus" in given:
+    if "gpus" in given and not isinstance(given["gpus"], str):
         new |= {"gpus": _real("gpus", given["gpus"]), "gpus_per_rank": 0}
     if (memory := given.get("memory")) is not None:
         size = parse_size(memory) if isinstance(memory, str) else whole("memory", memory)
         new |= {"memory": size, "memory_per_cpu": None}
     if "time" in given:
         new["time_limit"] = seconds("time", given["time"])
-    return replace(old, **new)
+    return replace(old, **new | placement(old, given))
 
 
 def _site(old: SiteRequest, given: dict[str, Any]) -> SiteRequest:
@@ -300,13 +292,17 @@ def _output(path: Word) -> bytes:
     return DISCARD if word == b"none" else word
 
 
-def _grid(each: object) -> Grid:
+def _grid(each: object, rows: Iterable[Mapping[str, Word | float]] | None) -> Grid:
     if not isinstance(each, Mapping) or any(
         isinstance(values, str | bytes) or not isinstance(values, Iterable)
         for values in each.values()
     ):
         raise InvalidRequest('each maps names to lists of values, as in {"lr": [0.1, 0.01]}.')
-    grid = tuple(Axis(str(name), tuple(map(_word, values))) for name, values in each.items())
+    table = list(rows or ())
+    if rows is not None and not (table and all(row.keys() == table[0].keys() for row in table)):
+        raise InvalidRequest("rows needs one dict or more, each with the same keys.")
+    columns = (Axis(x, tuple(_word(row[x]) for row in table), True) for x in next(iter(table), ()))
+    grid = (*columns, *(Axis(str(x), tuple(map(_word, values))) for x, values in each.items()))
     check_grid(grid)
     return grid
 
@@ -410,6 +406,8 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "expect": ("expect", _words),
     "expect_file": ("expect_files", _words),
     "signal": ("warning", _warning),
+    "begin": ("begins_at", begin_option),
+    "preemptible": ("preemptible", bool),
     "stop_if_stuck": ("stop_if_stuck", patience_of),
     "requeue_at_limit": ("requeue_at_limit", lambda count: whole("requeue_at_limit", count)),
 }

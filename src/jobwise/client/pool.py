@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
@@ -42,15 +42,21 @@ MAX_TASKS = 100_000
 
 class Pool(Session):
     def submit(
-        self, spec: JobSpec, items: tuple[bytes, ...], *, refuse_unsatisfiable: bool = False
+        self,
+        spec: JobSpec,
+        items: tuple[bytes, ...],
+        *,
+        refuse_unsatisfiable: bool = False,
+        token: str = "",
     ) -> requests.Submitted:
+        """With a `token` that the server has seen, it answers with that job and queues none."""
         spec = replace(spec, programs=stamp_programs(spec))
         if spec.site.on:
-            return submit_to_site(self, spec, items, _token())
+            return submit_to_site(self, spec, items, token or _token())
         if not (self._idle or self.is_running()):
             self.start()
         provide_spawner(self.home, spec.submitter)
-        request = requests.Submit(_token(), spec, items, refuse_unsatisfiable)
+        request = requests.Submit(token or _token(), spec, items, refuse_unsatisfiable)
         return self.ask(request, requests.Submitted)
 
     def try_out(self, spec: JobSpec) -> requests.Submitted:
@@ -203,6 +209,13 @@ class Pool(Session):
             counts.update(progress.counts)
         return WaitProgress(settled, dict(counts))
 
+    def ended_among(
+        self, jobs: Iterable[int], timeout: float, newer_than: int | None = None
+    ) -> tuple[JobStatus, ...]:
+        """Waits until one of them has ended, or there is a job with an id above `newer_than`."""
+        request = requests.Wait(tuple(map(JobId, jobs)), timeout, "any", newer_than)
+        return self.ask(request, WaitProgress).ended
+
     def show(self, job_id: JobId) -> JobStatus:
         return self.ask(requests.Show(job_id), requests.Listing).jobs[0]
 
@@ -330,6 +343,7 @@ def submit_to_site(
     pool: Pool, spec: JobSpec, items: tuple[bytes, ...], token: str
 ) -> requests.Submitted:
     """Submits, and waits until the site has the job, so that a refusal is raised here."""
+    from jobwise.dialects.placing import PlacementFlags, placement_flags
     from jobwise.sites.direct import vet  # slow to load, and few jobs go to a site
 
     if len(spec.array or ()) > MAX_TASKS:
@@ -338,11 +352,16 @@ def submit_to_site(
             "Run many short tasks through pilots: see `jobwise site add --help`.",
         )
     wishes, site = spec.site, find_site(pool, spec.site.on or "")
+    placed = placement_flags(spec, site.dialect)
+    if spec.dialect == site.dialect:  # its own directives are passed on
+        placed = PlacementFlags([x for x in placed.flags if "--gpus" not in x[0]], [])
+    if lost := [*placed.losses, *(["--preemptible"] if spec.preemptible else [])]:
+        raise InvalidRequest(f"{site.name} cannot be asked for {lost[0]}.", "Use --site-flags.")
     site = replace(
         site,
         queue=wishes.queue or site.queue,
         account=wishes.account or site.account,
-        flags=site.flags + wishes.flags,
+        flags=(*site.flags, *(word for flag in placed.flags for word in flag), *wishes.flags),
         pilots=None,
     )
     # A site that reads the job's directives sends their mail itself.

@@ -10,7 +10,7 @@ from jobwise.model.failure.evidence import Waiting
 from jobwise.model.job.placeholders import PLACEHOLDER
 from jobwise.model.job.spec import DISCARD, JobSpec
 from jobwise.model.job.task import Task
-from jobwise.model.text import as_text
+from jobwise.model.text import as_text, first_few
 
 
 def preflight(spec: JobSpec, items: Sequence[bytes] = ()) -> list[str]:
@@ -51,7 +51,11 @@ def container_warnings(spec: JobSpec) -> list[str]:
 def _sweep_warnings(spec: JobSpec, has_items: bool) -> Iterator[str]:
     """A parameter that nothing names is most likely misspelt."""
     text = b" ".join((*spec.argv, spec.stdout or b""))
-    for axis in spec.grid:
+    named = {b"{%s}" % axis.name.encode() for axis in spec.grid} | {b"{index}"}
+    if columns := [axis.name for axis in spec.grid if axis.is_column]:
+        for mark in dict.fromkeys(x for x in PLACEHOLDER.findall(text) if x not in named):
+            yield f"{as_text(mark)} is left as it is. The columns are {first_few(columns, 12)}."
+    for axis in (one for one in spec.grid if not one.is_column):
         if (
             b"{%s}" % axis.name.encode() not in PLACEHOLDER.findall(text)
             and axis.variable not in text

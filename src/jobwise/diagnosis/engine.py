@@ -70,7 +70,10 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     finding = under_set_up(case, judge_at_site(case, step.verdict) if step.verdict else judge(case))
     gpus = case.resources.gpus or case.resources.gpus_per_rank
     add_gpu_facts(case.named(finding.node), finding, gpus)
-    if not finding.passages and finding.cause not in (Cause.OK, Cause.CANCELLED):
+    if not (finding.passages or evidence.is_dag) and finding.cause not in (
+        Cause.OK,
+        Cause.CANCELLED,
+    ):
         add_passages(finding, (), case.clues)
     finding.notes[:0] = (*evidence.remarks, *task_notes(evidence), *_other_attempts(evidence))
     if changed := evidence.steps[0].changed_programs:
@@ -79,7 +82,12 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     summary = _summary(title, case, finding)
     context = case.named(finding.node).step.context
     found: tuple[Difference, ...] = ()
-    if evidence.submitter and context and finding.cause not in _NOT_THE_CONTEXT:
+    if (
+        evidence.submitter
+        and context
+        and not evidence.is_dag
+        and finding.cause not in _NOT_THE_CONTEXT
+    ):
         found = differences(evidence.submitter, context, gpu=wants_a_card(case, finding, gpus))
     return msgspec.structs.replace(
         as_diagnosis(finding, summary),
@@ -140,6 +148,8 @@ def _summary(title: str, case: Case, finding: Finding) -> str:
         state, joint = "could not start", ": "
     elif any(part.lost is not None for part in case.evidence.steps):
         state, joint = "is lost", ": "
+    elif step.stop and step.stop.grace is not None:
+        state, joint = f"was stopped{after}", ": "
     elif step.stop and step.stop.reason == "cancelled":
         state, joint = f"was cancelled{after}", ", but before that "
     else:

@@ -46,6 +46,11 @@ class Allocation(Value, frozen=True):
     shared_files: bool = True  # this node sees the job's directory
     original: bytes | None = None  # a file with the script's very text, to run instead of a copy
     stand_ins: bool = False  # no real Slurm runs it, so a Slurm job gets our srun and its kin
+    slot: int = 0  # which of this node's, in HTCondor's parallel universe
+
+    @property
+    def rank(self) -> int:
+        return sum(host.ranks for host in self.hosts[: self.node]) + self.slot
 
 
 class TaskPaths(NamedTuple):

@@ -53,6 +53,12 @@ class Draft:
     gpus_per_rank: int = 0
     exclusive: bool = False
     time_limit: float | None = None
+    gpu_type: str | None = None
+    gpu_memory: int | None = None
+    only_on: tuple[str, ...] = ()
+    never_on: tuple[str, ...] = ()
+    features: tuple[tuple[str, ...], ...] = ()
+    begins_at: float | None = None
 
     array: Array | None = None
     array_limit: int | None = None
@@ -180,6 +186,11 @@ class Draft:
             gpus=gpus,
             gpus_per_rank=self.gpus_per_rank,
             exclusive=self.exclusive,
+            gpu_type=self.gpu_type if gpus or self.gpus_per_rank else None,
+            gpu_memory=self.gpu_memory if gpus or self.gpus_per_rank else None,
+            only_on=self.only_on,
+            never_on=self.never_on,
+            features=self.features,
         )
 
     def tasks(self) -> Array | None:

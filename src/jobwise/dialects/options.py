@@ -16,6 +16,7 @@ from jobwise.model.errors import InvalidRequest
 
 Handler = Callable[[Draft, str], None]
 
+PASSED_ON = "passed on"
 MAIL = "jobwise has no way to send mail yet"
 SITE = "it belongs to the site's own configuration"
 PLACEMENT = "jobwise chooses nodes and CPUs itself"
@@ -23,7 +24,7 @@ NO_REQUEUE = "jobwise runs a job again only with --retries"
 SUBMIT_ONLY = "it only changes what the submit command prints or waits for"
 NOTHING_TO_CHANGE = "jobwise has nothing that it would change"
 NO_LIMIT = "jobwise does not set that limit"
-NO_DEFERRAL = "Submit with --hold, and release the job when its time has come."
+NO_DEFERRAL = "Use cron to submit it, or --begin to start it once."
 NO_STAGING = "Copy the files in the script."
 INTERACTIVE = "A job file cannot be interactive."
 
@@ -63,6 +64,11 @@ def _options(
 
 def honoured(spellings: str, handler: Handler) -> Iterator[Option]:
     return _options(spellings, "honoured", handler)
+
+
+def passed_on(spellings: str, handler: Handler) -> Iterator[Option]:
+    """Honoured here, and given as it is to a site of its dialect."""
+    return _options(spellings, "honoured", handler, PASSED_ON)
 
 
 def noted(spellings: str, reason: str) -> Iterator[Option]:
@@ -146,7 +152,9 @@ class Table:
             return start
         name, equals, _ = word.partition("=")
         misspelt = name[1:].isalpha() and (equals or suggestion(name, self.options))
-        return start if self.options[start].handler and not misspelt else None
+        # A value that is only passed on has no form by which a misspelling would be noticed.
+        is_checked = self.options[start].handler and self.options[start].reason != PASSED_ON
+        return start if is_checked and not misspelt else None
 
 
 _PIECE = r"""(?P<space>\s+)|"(?P<double>{})"|'(?P<single>{})'|(?P<bare>{})|(?P<other>.)"""

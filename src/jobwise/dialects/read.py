@@ -1,5 +1,6 @@
 """Reads a job file of any dialect."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -55,8 +56,10 @@ def read_text(
     """
     try:
         text = source.decode(data)
-        if dialect not in PREFIXES:
-            _refuse_dag(text)
+        if dialect not in PREFIXES and (line := _start_of_dag(text)):
+            raise JobFileError(
+                "This is a DAGMan file, and not one job. `jobwise submit` runs it.", line
+            )
         dialect = dialect or recognise(text)
         if dialect and dialect not in PREFIXES:
             from jobwise.dialects.htcondor.reader import read_submit_file
@@ -95,13 +98,20 @@ def _is_script(text: str) -> bool:
     return text.startswith("#!") and "condor_submit" not in text.partition("\n")[0]
 
 
-def _refuse_dag(text: str) -> None:
+def is_dag_file(path: str) -> bool:
+    """By its start, as a DAG may be far larger than any other job file."""
+    if not os.path.isfile(path):
+        return False
+    with contextlib.suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(1 << 18)
+        return bool(_start_of_dag(text)) or (path.endswith(".dag") and not _is_script(text))
+    return False
+
+
+def _start_of_dag(text: str) -> int | None:
     if _is_script(text) or not (match := _DAG.search(text)):
-        return
+        return None
     queue = _QUEUE.search(text)
-    if not queue or queue.start() > match.start():
-        raise JobFileError(
-            "This is a DAGMan file, which jobwise does not run."
-            " Submit each node's file, and order them with --after.",
-            text.count("\n", 0, match.start()) + 1,
-        )
+    return (
+        None if queue and queue.start() < match.start() else text.count("\n", 0, match.start()) + 1
+    )

@@ -39,7 +39,7 @@ def prepare(spec: JobSpec, at: Allocation) -> TaskStart:
     if spec.condor:
         from jobwise.dialects.htcondor.tasks import task_spec
 
-        spec = task_spec(spec, at.job, at.index, at.node)
+        spec = task_spec(spec, at.job, at.index, at.rank)
     argv, cwd, env, files = spec.argv, spec.cwd, dict(spec.env), {}
     stdin, stdout, stderr = (
         pattern and _path(pattern, spec, at) for pattern in (spec.stdin, *output_patterns(spec))

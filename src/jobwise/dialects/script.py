@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jobwise.dialects.description import describe, script_dialects
 from jobwise.dialects.draft import Draft
 from jobwise.dialects.mail import by_letters
-from jobwise.dialects.options import MAIL, Flag, Table, split_words
+from jobwise.dialects.options import MAIL, PASSED_ON, Flag, Table, split_words
 from jobwise.dialects.source import Problems, clean, nearest
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.context import Context
@@ -136,6 +136,7 @@ def read_script(
         append_stderr=draft.append_stderr and not draft.join_streams,
         umask=draft.umask,
         warning=draft.warning,
+        begins_at=draft.begins_at,
         site=SiteRequest(draft.queue, draft.account, tuple(map(clean, draft.unused))),
         notify=language.mail(draft.mail) if language else (),
     )
@@ -191,11 +192,12 @@ def _apply(flag: Flag, draft: Draft) -> None:
             # Slurm's users give --mail-type once for each event.
             earlier = draft.mail.get(option.names[0]) if option.names[0].endswith("type") else None
             draft.mail[option.names[0]] = ",".join(filter(None, [earlier, clean(flag.value)]))
+    else:
+        raise InvalidRequest(f"{flag.name} is not supported.", option.reason)
+    if option.effect == "noted" or option.reason == PASSED_ON:
         values = flag.value.split(" ", option.values - 1) if flag.value else []
         joint = "=" if flag.name.startswith("--") else " "
         draft.unused.append(joint.join([flag.name, *map(shlex.quote, values)]))
-    else:
-        raise InvalidRequest(f"{flag.name} is not supported.", option.reason)
 
 
 def _find_near_misses(lines: Sequence[str], report: Problems) -> None:

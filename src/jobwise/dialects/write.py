@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from importlib import import_module
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import msgspec
 from jobwise.dialects import source
 from jobwise.dialects.description import describe, needing_attention
 from jobwise.dialects.htcondor.writer import procs_as_commands, write_submit_file
+from jobwise.dialects.placing import placement_flags
 from jobwise.dialects.script import PREFIXES, directives, is_read, language_of
 from jobwise.dialects.sheet import Sheet, shell_word
 from jobwise.model.errors import InvalidRequest
@@ -70,6 +72,12 @@ def _write_script(sheet: Sheet) -> str:
         sheet.lose(f"the {spec.retries} retries")
     if spec.container:
         sheet.lose("its container")
+    if spec.dialect != sheet.dialect:
+        flags, losses = placement_flags(spec, sheet.dialect)
+        for flag in flags:
+            sheet.add(" ".join(word if word[0] == "-" else shlex.quote(word) for word in flag))
+        for loss in losses:
+            sheet.lose(loss)
     if sheet.rules.ignores_shebang:
         sheet.add(f"-S {shebang.split()[0]}")
     if spec.dialect == sheet.dialect:

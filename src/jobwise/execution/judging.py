@@ -57,15 +57,16 @@ def concluded(spec: JobSpec, steps: tuple[Step, ...]) -> tuple[Step, ...]:
 
 
 def with_ruling(loop: Loop, task: Task, ended: Ended, before: Tally, submitted_at: float) -> Ended:
-    """HTCondor's `on_exit_*`, for a task that has ended by itself."""
+    """HTCondor's `on_exit_*`, for a task that has ended by itself, or its hold at a limit."""
     from jobwise.dialects.htcondor.rulings import ruling_at_exit
 
     step = ended.step
-    if step.stop or ended.state == "lost":
+    limit = step.stop.reason if step.stop else ""
+    if limit not in ("", "memory-limit", "time-limit") or ended.state == "lost":
         return ended
     tally = replace(before, starts=before.starts + 1, started_at=step.started_at).after(step)
     try:
-        ruling = loop.in_thread(lambda: ruling_at_exit(task, submitted_at, tally))
+        ruling = loop.in_thread(lambda: ruling_at_exit(task, submitted_at, tally, limit))
     except JobwiseError as error:
         ruling = Ruling("hold", f"Its policy could not be evaluated: {error}")
     return replace(ended, ruling=ruling)

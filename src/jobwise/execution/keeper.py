@@ -117,7 +117,12 @@ class Keeper(Loop):
         return after_clock_was_set(step, by, time.time()) if (by := clock.take()) else step
 
     def stop(
-        self, reason: StopReason, detail: str | None = None, *, first: int = signal.SIGTERM
+        self,
+        reason: StopReason,
+        detail: str | None = None,
+        *,
+        first: int = signal.SIGTERM,
+        grace: float | None = None,
     ) -> None:
         """End the step with the signal `first`, which is 0 if it has had one already."""
         running = self._running
@@ -131,7 +136,7 @@ class Keeper(Loop):
         if running.awaited and running.awaited.may_be_working and running.went_well:
             goes_on = not running.terminated
         if running.stop is None and goes_on:
-            running.stop = Stop(reason, time.time(), detail)
+            running.stop = Stop(reason, time.time(), detail, grace=grace)
         running.lingering = False
         if reason == "memory-limit":
             self._kill()
@@ -205,7 +210,7 @@ class Keeper(Loop):
         env: dict[bytes, bytes],
         streams: tuple[int, int, int],
         on_exit: Callable[[int], None],
-    ) -> None:
+    ) -> int:
         """Start a further process in the running step."""
         if (running := self._running) is None or running.over or running.stop:
             raise CannotLaunch(LaunchFailure("command", errno.ECANCELED, ""))
@@ -214,6 +219,7 @@ class Keeper(Loop):
         pid = self._launcher.spawn(launch, streams)
         running.guests[pid] = on_exit
         running.sessions.add(pid)
+        return pid
 
     def trace_so_far(self) -> Trace:
         return self._tracing.peek() if self._running else Trace()
@@ -423,7 +429,7 @@ class Keeper(Loop):
             tree.send(tree.descendants(), number, signal.SIGCONT)
             if running.launch.is_shell and running.pid and running.status is None:
                 tree.send([running.pid], signal.SIGHUP)  # the only one that a shell heeds
-            self.call_after(KILL_DELAY, self._kill)
+            self.call_after((running.stop and running.stop.grace) or KILL_DELAY, self._kill)
 
     def _kill(self) -> None:
         tree.send(tree.descendants(), signal.SIGKILL)

@@ -67,7 +67,14 @@ class Planner:
         )
 
     def plan(
-        self, task: Task, attempt: int, folder: bytes, own: Variables, *, shares_files: bool = True
+        self,
+        task: Task,
+        attempt: int,
+        folder: bytes,
+        own: Variables,
+        *,
+        shares_files: bool = True,
+        slot: int = 0,
     ) -> Plan:
         """Plans one attempt. `folder` is for its script and scratch; `own` overrides variables."""
         node = os.fsencode(self._at.hosts[self._at.node].name)
@@ -75,7 +82,7 @@ class Planner:
         spec, at = self._spec, self._at
         if spec.dialect or spec.script:
             here = Allocation(at.job, task.index, at.hosts, folder, at.node, attempt, shares_files)
-            plan = self._from_file(task, replace(here, stand_ins=at.stand_ins), own)
+            plan = self._from_file(task, replace(here, stand_ins=at.stand_ins, slot=slot), own)
         else:
             env = self._common_variables | task.variables() | own
             outputs = task.named_outputs() if spec.attach else task.own_outputs()
@@ -124,8 +131,8 @@ class Planner:
         kept = self._outputs_of_another_writer(task, here)
         kept |= {stdout if spec.append_stdout else None, stderr if spec.append_stderr else None}
         afresh = {output for output in (stdout, stderr) if output and output not in kept}
-        stdin = start.stdin or (None if spec.attach and not here.node else DISCARD)
-        if here.node:  # `run` is attached to the head alone
+        stdin = start.stdin or (None if spec.attach and not here.rank else DISCARD)
+        if here.rank:  # `run` is attached to the head alone
             stdout, stderr = stdout or DISCARD, stderr or DISCARD
         terminal = self._launch.terminal and stdin is None
         cwd = _starting_directory(spec, start.cwd)
@@ -136,8 +143,8 @@ class Planner:
     def _outputs_of_another_writer(self, task: Task, here: Allocation) -> set[bytes | None]:
         """Files that other tasks or nodes write to as well, and that must not be truncated."""
         spec, array = self._spec, self._spec.array
-        if here.node:
-            other = replace(here, node=0)
+        if here.rank:
+            other = replace(here, node=0, slot=0)
         elif array and len(array) > 1:
             other = replace(here, index=array.index_at(0 if task.position else 1))
         else:

@@ -266,7 +266,7 @@ def _stand_ins(spec: JobSpec) -> Collection[str]:
 
 def parallel_traps(spec: JobSpec) -> Iterator[tuple[str, str]]:
     """Mistakes with HTCondor's parallel universe, each with the spec's field that it is about."""
-    nodes = spec.resources.nodes or 1
+    nodes = spec.resources.ranks or 1
     if not (spec.condor and spec.condor.parallel and nodes > 1):
         return
     hosts, index = (Host("node", 1),) * nodes, 0 if spec.array else None

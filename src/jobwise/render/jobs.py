@@ -12,7 +12,7 @@ import msgspec
 from jobwise.model.failure.causes import CRASHES
 from jobwise.model.failure.outcomes import card_on
 from jobwise.model.job.progress import Progress, progress_json, time_left_text
-from jobwise.model.job.spec import Resources
+from jobwise.model.job.spec import SHARE_BY_MEMORY, Resources
 from jobwise.model.pool.status import AttemptStatus, JobStatus, NodeStatus
 from jobwise.model.text import counted, first_few, one_line
 from jobwise.model.units import format_duration, format_size
@@ -113,7 +113,9 @@ def asked_text(job: Resources) -> str:
         f"{counted(job.ranks, 'rank')} of {counted(job.cpus, 'CPU')}"
         if job.ranks
         else counted(job.cpus, "CPU"),
-        job.gpus and f"{job.gpus:g} GPU{'s' if job.gpus > 1 else ''}",
+        "part of a GPU"
+        if job.gpus == SHARE_BY_MEMORY
+        else job.gpus and f"{job.gpus:g} GPU{'s' if job.gpus > 1 else ''}",
         job.nodes and job.nodes > 1 and counted(job.nodes, "node"),
         job.memory and f"{format_size(job.memory)} of memory",
         job.time_limit and f"for {format_duration(job.time_limit)}",

@@ -21,7 +21,9 @@ from jobwise.model.pool.queue import (
 )
 from jobwise.model.ranges import only
 
+_MORE_MEMORY = "It ran out of memory, and gets more"
 REQUEUE_ON_REQUEST = Ruling("requeue", "Its owner asked")
+DISPLACED = Ruling("requeue", "It was preempted")
 _CONTINUE = Ruling("requeue", "It reached its time limit, and is to go on")
 
 
@@ -94,13 +96,15 @@ def _run_again(job: Job, entry: Ended, lease: Lease, ruling: Ruling, most_memory
     retry.failures[position] = retry.failures.get(position, 0) + 1
     if ruling is _CONTINUE:
         retry.continued[position] = retry.continued.get(position, 0) + 1
-    if ruling in (_CONTINUE, REQUEUE_ON_REQUEST):
+    if ruling in (_CONTINUE, REQUEUE_ON_REQUEST, DISPLACED) or ruling.reason == _MORE_MEMORY:
         retry.excused[position] = retry.excused.get(position, 0) + 1
     job.notify("requeued", task, at, ruling.reason, entry.ending)
     memory = lease.shares[0].memory if lease.shares else lease.memory or job.resources.memory
     if entry.ending.cause == "out-of-memory" and retry.memory_factor and memory:
         raised = round(memory * retry.memory_factor)
         retry.raised_memory[position] = max(memory, min(raised, most_memory))
+    if ruling.memory:
+        retry.raised_memory[position] = ruling.memory
     if ruling.action == "hold":
         hold_waiting(job, task, at, ruling.reason, ruling)
     elif position in lease.held:
@@ -113,6 +117,9 @@ def _ruling(job: Job, entry: Ended, lease: Lease) -> Ruling | None:
         return lease.evicted[position]
     if (position in lease.cancelled and position not in lease.evicted) or state == "lost":
         return None
+    had = job.retry.raised_memory.get(position) or job.resources.memory or 0
+    if entry.cause == "out-of-memory" and (more := [x for x in job.retry.memory_steps if x > had]):
+        return Ruling("requeue", _MORE_MEMORY, memory=more[0])
     if entry.ruling:
         return entry.ruling
     is_at_limit = entry.step.stop and entry.step.stop.reason in ("time-limit", "hang")
@@ -128,7 +135,8 @@ def give_back(job: Job, position: int, lease: Lease, now: float) -> None:
     task = only(position)
     job.move(task, "leased", "pending")
     if ruling := lease.evicted.get(position):
-        hold_waiting(job, task, now, ruling.reason, ruling)
+        if ruling.action == "hold":
+            hold_waiting(job, task, now, ruling.reason, ruling)
     elif position in lease.cancelled:
         cancel_waiting(job, task, lease.cancelled[position])
     elif position in lease.held:
@@ -207,7 +215,7 @@ def rerun(job: Job, span: range, now: float) -> int:
 
 
 def _hold_code(ruling: Ruling | None) -> int:
-    return HELD_BY_POLICY if ruling else HELD_BY_OWNER
+    return ruling.code or HELD_BY_POLICY if ruling else HELD_BY_OWNER
 
 
 def _tallies_in(job: Job, parts: list[range]) -> list[Tally]:

@@ -195,7 +195,7 @@ class Reports(State):
                 job.site,
             )
         )
-        if not lease.site:
+        if not (lease.site or job.is_dag):
             self.estimates.observe(job, max(lengths), self.now)
             self.fairness.set_pace(self.estimates.longest_run)
 

@@ -26,8 +26,9 @@ from jobwise.model.pool.sites import Site
 from jobwise.model.units import MAX_DURATION
 from jobwise.scheduler import lifecycle, sites
 from jobwise.scheduler.effects import Effects
-from jobwise.scheduler.placing import avoidance, backfill
+from jobwise.scheduler.placing import avoidance, backfill, preemption
 from jobwise.scheduler.placing.cluster import PilotKind
+from jobwise.scheduler.placing.placement import WHOLE_CARD, Claim
 from jobwise.scheduler.policy import limits
 from jobwise.scheduler.reports import Reports
 
@@ -41,10 +42,33 @@ class Scheduler(Reports):
 
     def schedule(self, now: float | None = None) -> None:
         self.now = self.now if now is None else now
+        if self.now >= self.next_begin:
+            self.next_begin = math.inf
+            for job in list(self.deferred):
+                self._file(self.jobs[job])
+        if self.managers and self.cluster.node(self.own_node).epoch:
+            for job in sorted(self.managers):
+                self.grant(self.jobs[job], [Claim(self.own_node, 1, 0, None, (), WHOLE_CARD)])
         has_changed = self._looked_at != (self.cluster.version, self.ready.version)
         if has_changed or self.now >= self.next_look:
             self.next_look = backfill.schedule(self)
+            self._use_what_is_idle()
             self._looked_at = self.cluster.version, self.ready.version
+        self.next_look = min(self.next_look, self.next_begin)
+
+    def _use_what_is_idle(self) -> None:
+        self.clearing.clear()
+        for lease, claimant in list(preemption.to_displace(self)) if self.spare else ():
+            job, grace = self.jobs[lease.job], self.policy.preemption_grace
+            going = [task for task in lease.tasks if task not in lease.cancelled]
+            stop = Stop("cancelled", self.now, f"by job {claimant.id}", grace=grace)
+            lease.cancelled |= dict.fromkeys(going, stop)
+            lease.evicted |= dict.fromkeys(going, lifecycle.DISPLACED)
+            lease.displaced_by = job.displaced_by = claimant.id
+            self.leases.recall(lease)
+            self._changed(job, self.now)
+        if self.ready.has_spare:
+            self.next_look = min(self.next_look, backfill.schedule(self, spare=True))
 
     def set_policy(self, policy: Policy, now: float) -> None:
         """Changes the policy. Running jobs go on, and waiting ones that it forbids say so."""
@@ -52,8 +76,9 @@ class Scheduler(Reports):
         self.cluster.set_policy(policy)
         self.fairness.set_policy(policy, now)
         self.quotas = limits.Quotas(policy)
+        self.spare.clear()
         for lease in map(self.leases.by_id.__getitem__, self._rates):
-            self.quotas.count(self.jobs[lease.job], lease.shares, 1)
+            self._count(self.jobs[lease.job], lease)
         for job in self.jobs.values():
             self._file(job)
 
@@ -111,7 +136,7 @@ class Scheduler(Reports):
         return wanted
 
     def _with_default_time(self, job: Job, wanted: Resources) -> Resources:
-        if wanted.time_limit or job.site or not self.quotas.apply:
+        if wanted.time_limit or job.site or job.is_dag or not self.quotas.apply:
             return wanted
         return replace(wanted, time_limit=limits.default_time(self.policy, job))
 
@@ -206,7 +231,7 @@ class Scheduler(Reports):
             if after.time_limit != before.time_limit:
                 lease.time_limit = after.time_limit or MAX_DURATION
                 self.leases.amend(lease)
-                if not lease.site:
+                if not (lease.site or job.is_dag):
                     self._expect_end(job, lease)
                     self._looked_at = None
             is_surplus = array and array.limit and number >= array.limit and not lease.site

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.failure.evidence import Step
+from jobwise.model.failure.evidence import Step, Stop
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.journal import Ended
 from jobwise.model.pool.policy import Policy
@@ -31,6 +31,7 @@ def simulate(
         scheduler.node_joined(offer, "simulated", {}, now)
     running: list[tuple[float, int, float, Lease]] = []
     outcomes: list[SimulatedJob] = []
+    ends: dict[int, float] = {}  # by lease, if it is left to run
     arrived = 0
     while True:
         now = min(
@@ -42,7 +43,13 @@ def simulate(
             return Replay(outcomes, sum(offer.cpus for offer in nodes), arrived - len(outcomes))
         while running and running[0][0] <= now:
             _, _, started, lease = heappop(running)
-            _finish(scheduler, lease, started, now)
+            if lease.id not in scheduler.leases.by_id:  # it was displaced
+                continue
+            stop = lease.cancelled.get(0) if now < ends[lease.id] else None
+            _finish(scheduler, lease, started, now, stop)
+            del ends[lease.id]
+            if stop:
+                continue
             outcomes.append(SimulatedJob(arrivals[lease.job - 1], started, now))
             if len(outcomes) % PROGRESS_EVERY == 0:
                 progress(len(outcomes))
@@ -50,9 +57,13 @@ def simulate(
             arrived += 1
             _submit(scheduler, arrived, arrivals[arrived - 1])
         scheduler.schedule(now)
-        for lease in scheduler.take_effects().assign.values():
+        effects = scheduler.take_effects()
+        for lease in {one.id: one for one in effects.amend.values() if one.displaced_by}.values():
+            heappush(running, (now + policy.preemption_grace, -lease.id, lease.granted_at, lease))
+        for lease in effects.assign.values():
             limit = scheduler.jobs[lease.job].resources.time_limit or math.inf
             length = min(arrivals[lease.job - 1].length, limit)
+            ends[lease.id] = now + length
             heappush(running, (now + length, lease.id, now, lease))
 
 
@@ -72,7 +83,9 @@ def _submit(scheduler: Scheduler, number: int, arrival: Arrival) -> None:
     scheduler.submit(job, arrival.at)
 
 
-def _finish(scheduler: Scheduler, lease: Lease, started: float, now: float) -> None:
+def _finish(
+    scheduler: Scheduler, lease: Lease, started: float, now: float, stop: Stop | None
+) -> None:
     head = lease.shares[0].node
-    ended = Ended(0, Step(head, started, now, exit_code=0))
+    ended = Ended(0, Step(head, started, now, exit_code=0, stop=stop))
     scheduler.report(scheduler.jobs[lease.job], lease.id, head, [ended], now, final=True)

@@ -1,5 +1,6 @@
 """What the scheduler knows, and the indexes that are kept in step with it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice, takewhile
@@ -41,6 +42,12 @@ class State:
         self.jobs: dict[int, Job] = {}  # unfinished jobs, and those that something still needs
         self.ready = Ready()
         self.unmatched: set[int] = set()  # jobs whose requirements await `matched`
+        self.deferred: dict[int, float] = {}  # jobs that wait only for their time to come
+        self.next_begin = math.inf  # no later than the first of those
+        self.managers: set[int] = set()  # DAGs that are to start, which need no room
+        self.own_node = ""  # the server's, where those run
+        self.spare: dict[int, Lease] = {}  # of preemptible jobs
+        self.clearing: set[str] = set()  # nodes from which those are being displaced
         self.promises: dict[int, PromisedStart] = {}
         self.estimates = Estimates()
         self.ends = Ends()
@@ -58,7 +65,9 @@ class State:
 
     def avoided(self, job: Job, wanted: Resources, now: float) -> frozenset[str]:
         """The nodes and cards that the job keeps off, as far as it fits without them."""
-        avoided: frozenset[str] = frozenset()
+        avoided = frozenset(
+            self.clearing if self.clearing and self.policy.is_preemptible(job) else ()
+        )
         if job.streaks or job.retry.failed_on:
             survey, preferences = self.cluster.survey, self.preferences(job)
             leases = self.leases.of(job.id)
@@ -75,7 +84,7 @@ class State:
 
     def objection(self, job: Job, wanted: Resources) -> str | None:
         """Why the policy would never let it start. A site has a policy of its own."""
-        if job.site or not self.quotas.apply:
+        if job.site or job.is_dag or not self.quotas.apply:
             return None
         return limits.objection(self.policy, job, wanted, self.needs(job, wanted))
 
@@ -127,15 +136,22 @@ class State:
 
     def _open(self, job: Job, lease: Lease) -> None:
         """Count a lease against its owner. After a restart, its job may be known only later."""
-        if lease.site or lease.id in self._rates:
+        if lease.site or job.is_dag or lease.id in self._rates:
             return
         for share in lease.open_shares:
             self.cluster.nodes[share.node].put(lease.id, share, job.owner.uid)
         held = Amounts.held(lease.shares)
         self._rates[lease.id] = rate = self.fairness.weigh(held.cpus, held.gpus)
         self.fairness.change_rate(Party(job.owner, job.account), rate, lease.granted_at)
-        self.quotas.count(job, lease.shares, 1)
+        self._count(job, lease)
         self._expect_end(job, lease)
+
+    def _count(self, job: Job, lease: Lease) -> None:
+        """What can be taken back at any time counts against no limit."""
+        if self.policy.is_preemptible(job):
+            self.spare[lease.id] = lease
+        else:
+            self.quotas.count(job, lease.shares, 1)
 
     def _expect_end(self, job: Job, lease: Lease) -> None:
         self.ends.expect(lease, lease.granted_at, *self.estimates.at_most(job, job.resources))
@@ -144,7 +160,8 @@ class State:
         if (rate := self._rates.pop(lease.id, None)) is not None:
             job = self.jobs[lease.job]
             self.fairness.change_rate(Party(job.owner, job.account), -rate, self.now)
-            self.quotas.count(job, lease.shares, -1)
+            if not self.spare.pop(lease.id, None):
+                self.quotas.count(job, lease.shares, -1)
             self.ends.discard(lease.id)
 
     def _file(self, job: Job) -> None:
@@ -157,16 +174,29 @@ class State:
         (self.unmatched.add if is_unmatched else self.unmatched.discard)(job.id)
         self._misfits.discard(job.id)
         may_start = not (is_unmatched or job.site) and (places is None or places > 0)
-        if may_start and next(job.startable(), None) is not None:
+        may_start = may_start and next(job.startable(), None) is not None
+        if not self._waits_apart(job, may_start) and may_start:
             wanted = job.next_request
             if self._could_ever_start(job, wanted):
                 tasks = len(job.tasks["pending"])
-                self.ready.put(job, wanted, self.policy.queue_of(job), min(tasks, places or tasks))
+                self.ready.put(job, wanted, self.policy, min(tasks, places or tasks))
                 return
             if "pending" in job.tasks:
                 self._misfits.add(job.id)
         self.ready.discard(job.id)
         self.promises.pop(job.id, None)
+
+    def _waits_apart(self, job: Job, may_start: bool) -> bool:
+        """Whether it waits for its time, or is a DAG, and so is not for `ready`."""
+        self.deferred.pop(job.id, None)
+        self.managers.discard(job.id)
+        if may_start and job.begins_at and job.begins_at > self.now:
+            self.deferred[job.id] = job.begins_at
+            self.next_begin = min(self.next_begin, job.begins_at)
+            return True
+        if may_start and job.is_dag:
+            self.managers.add(job.id)
+        return job.is_dag
 
     def _could_ever_start(self, job: Job, wanted: Resources) -> bool:
         # This also runs while the server reloads after a fault, where nothing would catch another.

@@ -151,6 +151,11 @@ class PoolState:
         check_spec(spec, request.items)
         if bool(spec.site.on) != bool(request.site):
             raise InvalidRequest("A job for a site must come with that site's settings.")
+        ignored: tuple[str, ...] = ()
+        has_features = any(rules.features for rules in self.policy.nodes.values())
+        if spec.resources.features and spec.dialect and not (has_features or spec.site.on):
+            ignored = ("This pool gives its nodes no features, so the file's have no effect.",)
+            spec = replace(spec, resources=replace(spec.resources, features=()))
         after = tuple(one for wanted in spec.after for one in self._resolve(wanted, owner.user))
         probe = Job.submitted(0, spec, 0, owner)
         self.scheduler.admit(probe)
@@ -160,7 +165,9 @@ class PoolState:
             return Submitted(None, misfit)
         self.bounds.check_disk(owner, sum(map(len, request.items)))
         self.bounds.check_queue(owner, self.scheduler.jobs, 1)
-        name, command = hidden((spec.name, command_text(spec.argv)), *sources_of(spec))
+        name, command = hidden(
+            (spec.name, command_text((spec.dag,) if spec.dag else spec.argv)), *sources_of(spec)
+        )
         spec, command = replace(spec, name=name), command[:MAX_COMMAND_SHOWN]
         job_id = self.store.add_submission(
             token, owner.user, spec, command, request.items, Origin(user, request.site)
@@ -169,7 +176,7 @@ class PoolState:
         self.restore(dependency.job for dependency in spec.after)
         now = time.time()
         self.scheduler.submit(Job.submitted(job_id, spec, now, owner), now)
-        return Submitted(job_id, misfit, warnings=self._queue_warnings(probe))
+        return Submitted(job_id, misfit, warnings=(*ignored, *self._queue_warnings(probe)))
 
     def _queue_warnings(self, job: Job) -> tuple[str, ...]:
         """In a pool with no queues, any name is another cluster's. In one with some, a typo."""

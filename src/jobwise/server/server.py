@@ -175,7 +175,8 @@ class Server:
         for duty in self._duties if self._rejoin_at == math.inf else ():
             if effects:
                 duty.note(effects)
-        self._questions.follow_up(self._htcondor.unlogged | self._on_end.owed)
+        untold = self._htcondor.unlogged | self._htcondor.unreviewed.keys() | self._on_end.owed
+        self._questions.follow_up(untold)
         for duty in self._duties if self._rejoin_at == math.inf else ():
             duty.send()
         self._router.follow_up()
@@ -347,6 +348,8 @@ class Server:
         about_to_run = (scheduler.ready or scheduler.unmatched) and nodes.local.offer.cpus
         return bool(
             about_to_run
+            or scheduler.deferred
+            or scheduler.managers
             or any(not lease.site for lease in scheduler.leases.by_id.values())
             or nodes.has_others
             or any(duty.needs_the_server for duty in self._duties)

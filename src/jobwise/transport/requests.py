@@ -101,13 +101,17 @@ class Wait(Message, frozen=True):
     timeout: float | None = None
     # Until they end; until a hold has reached the nodes; until their sites have them; until
     # the files of the asker's cleaned jobs have gone.
-    until: Literal["settled", "recalled", "handed-over", "removed"] = "settled"
+    until: Literal["settled", "recalled", "handed-over", "removed", "any"] = "settled"
+    newer_than: int | None = (
+        None  # with "any", which is until one ends: or until there is such a job
+    )
 
 
 class WaitProgress(Message, frozen=True, tag="Progress"):
     settled: bool
     counts: dict[str, int]  # tasks in each state; for all jobs, the unfinished jobs
     last_job: int = 0
+    ended: tuple[JobStatus, ...] = ()  # for a wait until "any"
 
 
 class ListJobs(Message, frozen=True):

@@ -37,6 +37,7 @@ from jobwise.system.files import private_folder
 from jobwise.system.memory import MemoryScope
 from jobwise.transport import calls
 from jobwise.worker.attached_streams import LocalStreams, RemoteStreams
+from jobwise.worker.further_slots import FurtherSlots
 from jobwise.worker.journal import Spawned
 from jobwise.worker.plans import LeasePlanner
 from jobwise.worker.protocol import Run
@@ -71,6 +72,8 @@ class Attempts:
         self._source: LocalStreams | RemoteStreams | None = None
         self._port: Port | None = None
         self._head_address = "127.0.0.1"
+        self._further: list[Plan] = []  # of the parallel universe's other slots on this node
+        self._slots: FurtherSlots | None = None
         self._position = 0
         self._stop: Stop | None = None
         self._reported_memory = 0
@@ -109,7 +112,15 @@ class Attempts:
 
     def cancel(self, stop: Stop) -> None:
         self._stop = stop
-        self._keeper.stop("cancelled", stop.detail, first=stop.signal or signal.SIGTERM)
+        first, warning = stop.signal or signal.SIGTERM, self._spec.warning
+        is_new = self._keeper.running and not self._keeper.running.stop
+        if stop.grace and warning and is_new:
+            number = signal.Signals[f"SIG{warning.name}"]
+            heard = self._keeper.send_signal(
+                number, script_only=warning.script_only, handlers_only=True
+            )
+            first = 0 if heard else first
+        self._keeper.stop("cancelled", stop.detail, first=first, grace=stop.grace)
         if isinstance(self._source, RemoteStreams):
             self._keeper.call_after(calls.PATIENCE, self._source.abandon)
 
@@ -173,6 +184,7 @@ class Attempts:
         may_transfer = bool(self._order.site.server_host and self._spec.condor)
         shares_files = not may_transfer or sees_folder(self._ask, self._spec.submitter.cwd)
         plan = self._planner.plan(task, tmpdir, folder, shares_files=shares_files)
+        self._further = self._planner.further_slots(task, tmpdir, folder, shares_files=shares_files)
         if plan.transfer is None:
             return plan, None
         if shares_files:
@@ -258,6 +270,15 @@ class Attempts:
         launch, watch = self._planner.wrapped(plan.launch), self._watch(task, plan, streams)
         if launch.time_limit != self._spec.resources.time_limit:
             launch = replace(launch, time_limit=self._spec.resources.time_limit)
+        on_command_end = self._member.command_ended if self._member else None
+        if self._further and (condor := self._spec.condor):
+            ends_them = not (self._member or condor.wait_for_all)
+            plans = [x._replace(launch=self._planner.wrapped(x.launch)) for x in self._further]
+            self._slots = FurtherSlots(self._keeper, plans, on_command_end, ends_them=ends_them)
+            launch, on_command_end = (
+                replace(launch, wait_all=not ends_them),
+                self._slots.command_ended,
+            )
         try:
             step = self._runner.run(
                 launch,
@@ -265,7 +286,7 @@ class Attempts:
                 task,
                 shown=plan.launch,
                 on_start=self._on_start,
-                on_command_end=self._member.command_ended if self._member else None,
+                on_command_end=on_command_end,
                 examine_always=self._head is not None,
                 monitoring=self._monitoring(task),
             )
@@ -273,7 +294,7 @@ class Attempts:
                 watch.finish(step)
             return step
         finally:
-            self._keeper.on_trace = None
+            self._keeper.on_trace = self._slots = None
             self._keeper.cancel_call(self._report_progress)
             streams.close()
             if self._source:
@@ -331,6 +352,8 @@ class Attempts:
     def _on_start(self) -> None:
         if (pid := self._keeper.untraced_pid()) and (fields := procfs.stat_fields(pid)):
             self._write(Spawned(pid, int(fields[19])))
+        if self._slots:
+            self._slots.start()
         if self._head:
             self._head.go(self._scratch.path)
         elif self._member:

@@ -62,12 +62,14 @@ class LeasePlanner:
         at = Placement(job, hosts, launch, self._adapt, head_address, port, order.place, defaults)
         self._planner = Planner(spec, job, at)
 
-    def plan(self, task: Task, tmpdir: bytes, folder: bytes, *, shares_files: bool) -> Plan:
+    def plan(
+        self, task: Task, tmpdir: bytes, folder: bytes, *, shares_files: bool, slot: int = 0
+    ) -> Plan:
         """Plans one attempt. `folder` is made only for a job file's script and scratch."""
         spec, own = self._spec, {**self._own, b"TMPDIR": tmpdir}
         attempt = 1 + self._lease.rerun + self._lease.retried.get(task.position, 0)
-        plan = self._planner.plan(task, attempt, folder, own, shares_files=shares_files)
-        if spec.dialect or spec.script:
+        plan = self._planner.plan(task, attempt, folder, own, shares_files=shares_files, slot=slot)
+        if (spec.dialect or spec.script) and not slot:
             write_files(plan, folder)
         if self._order.place and not (spec.condor and spec.condor.parallel):
             cwd = tmpdir if plan.transfer else plan.launch.cwd
@@ -77,6 +79,13 @@ class LeasePlanner:
         if self._order.site.server_host and not plan.transfer:
             return self._with_spooled_output(task, plan)
         return plan
+
+    def further_slots(
+        self, task: Task, tmpdir: bytes, folder: bytes, *, shares_files: bool
+    ) -> list[Plan]:
+        is_parallel = self._spec.condor and self._spec.condor.parallel
+        slots = range(1, self._order.share.ranks if is_parallel else 0)
+        return [self.plan(task, tmpdir, folder, shares_files=shares_files, slot=x) for x in slots]
 
     def wrapped(self, launch: Launch) -> Launch:
         """The launch inside its container, and on each node for torchrun. Call it last."""

@@ -31,7 +31,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     gethostname(host, sizeof host);
     /* MPICH's mpiexec fails if the ranks have gone before it has passed on the end of stdin. */
-    if (argc == 1 && rank == 0) getchar();
+    if (argc == 1 && *variable("PMI_RANK") == '0') getchar();
     printf("rank %d %d %s %s %s %s %d\n", rank, size, host, variable("JOBWISE_NODE"),
            variable("CUDA_VISIBLE_DEVICES"), variable("EXPORTED"),
            access(variable("TMPDIR"), W_OK));
@@ -217,6 +217,23 @@ def five_nodes(cluster, script, output, hosts):
     (cluster.folder / "nodes").write_text("".join(f"{host}\n" for host in hosts))
     (cluster.folder / "launch.sh").write_text(f"#!/bin/sh\n{script}\n")
     (cluster.folder / "job.sub").write_text(PARALLEL.format(output=output))
+
+
+def test_five_slots_fit_on_three_nodes_and_the_job_ends_once(cluster):
+    cluster.listen()
+    cluster.add("n1", "n2", "n3", cpus=2)
+    here = cluster.folder
+    (here / "launch.sh").write_text(
+        f"#!/bin/sh\necho $_CONDOR_PROCNO of $_CONDOR_NPROCS\necho >> {here}/starts\n"
+        "[ $_CONDOR_PROCNO = 0 ] || exec sleep 600\n"
+        f'until [ "$(wc -l < {here}/starts)" = 5 ]; do sleep .05; done; exit 3\n'
+    )
+    for name in ("solver", "nodes"):
+        (here / name).touch()
+    (here / "job.sub").write_text(PARALLEL.format(output="out.$(Node)"))
+    assert cluster.show(cluster.finish("job.sub"))["exit_code"] == 3
+    assert [(here / f"out.{n}").read_text() for n in range(5)] == [f"{n} of 5\n" for n in range(5)]
+    assert (here / "starts").read_text() == "\n" * 5
 
 
 def test_the_parallel_universe_keeps_its_status_when_the_server_dies_as_it_ends(cluster):

@@ -110,7 +110,6 @@ def test_submit_warns_as_check_does_and_refuses_what_it_cannot_honour(pool):
     write(pool, "both.sh", "#!/bin/sh\n#SBATCH -J a\n#PBS -N b\ntrue\n")
     assert "--dialect" in pool("submit", "both.sh", status=2).stderr
     assert pool.show(pool.submit("--dialect", "pbs", "both.sh"))["name"] == "b"
-    assert "DAGMan" in pool("submit", write(pool, "x.dag", "JOB A a.sub\n"), status=2).stderr
     assert "typo.sh" in pool("run", "typo.sh", status=125).stderr
     assert pool("run", "echo", "a command", status=0).stdout == "a command\n"
 

@@ -25,7 +25,9 @@ def measure(nvml, player):
 
 def test_only_the_jobs_own_processes_count(measure):
     neighbour = {NEIGHBOUR: Work(8 * GIB, 30)}
-    assert measure(neighbour) == {
+    first = measure(neighbour)
+    del first["last_traffic"]
+    assert first == {
         "id": "1",
         "name": "Stand-in 16GB",
         "memory": 16 * GIB,

@@ -55,7 +55,7 @@ def test_sizes(directives, expected):
         ("#SBATCH -J two words", "error", "'words' is not an option"),
         ("#SBATCH --mem=1G --mem-per-cpu=1G", "error", "only one"),
         ("#SBATCH -N 1 -n 4 --ntasks-per-node 2", "error", "do not fit"),
-        ("#SBATCH --begin=16:00", "error", "not supported"),
+        ("#SBATCH --begin=16:61", "error", "is not a time"),
         ("#SBATCH -d afterok:1?afterok:2", "error", "not supported"),
         ("#SBATCH -a 1-1000000000", "error", "limit is 10,000,000"),
         ("#SBATCH -o $HOME/out", "warning", "$HOME stays as it is"),

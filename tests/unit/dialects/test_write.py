@@ -21,7 +21,7 @@ lines = st.text(st.characters(exclude_categories=("Cs", "Cc", "Zl", "Zp")), max_
 @st.composite
 def specs(draw, dialect):
     """Jobs that `dialect` can express in full."""
-    nodes = 1 if dialect == "gridengine" else draw(st.integers(1, 4))
+    nodes = 1 if dialect in ("htcondor", "gridengine") else draw(st.integers(1, 4))
     per_node = 1 if dialect in ("htcondor", "gridengine") else draw(st.integers(1, 4))
     cpus = 1 if dialect == "lsf" else draw(st.integers(1, 8))
     ranks = nodes * per_node

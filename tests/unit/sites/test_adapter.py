@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 from support.jobfiles import shell
 
+from jobwise.dialects.placing import placement_flags
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.jobfile import DIALECTS
 from jobwise.model.job.spec import JobSpec, Resources
@@ -24,6 +25,11 @@ OTHER = {
     "gpus": 1,
     "gpus_per_rank": 1,
     "exclusive": True,
+    "gpu_type": "a100",
+    "gpu_memory": GIB,
+    "only_on": ("n1",),
+    "never_on": ("n1",),
+    "features": (("avx",),),
 }
 
 
@@ -34,10 +40,12 @@ def asked(dialect, resources):
         warnings = adapter.vet(spec, Site(dialect, dialect))
     except InvalidRequest as refusal:
         return str(refusal)
-    return warnings, submit_file._size(spec) if dialect == "htcondor" else adapter.size_flags(spec)
+    size = submit_file._size(spec) if dialect == "htcondor" else adapter.size_flags(spec)
+    return warnings, size, placement_flags(spec, dialect)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("field", sorted({*Resources.__struct_fields__} - {"ranks_per_node"}))
 def test_no_resource_is_dropped_in_silence(dialect, field):
-    assert asked(dialect, replace(PLAIN, **{field: OTHER[field]})) != asked(dialect, PLAIN)
+    plain = replace(PLAIN, gpus=1) if field.startswith("gpu_") else PLAIN
+    assert asked(dialect, replace(plain, **{field: OTHER[field]})) != asked(dialect, plain)

@@ -3,17 +3,21 @@
 import click
 
 from jobwise.cli.terminal import dialect_option, json_option, print_json
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.jobfile import DIALECTS
 from jobwise.model.job.spec import Dialect
-from jobwise.model.text import as_text
+from jobwise.model.text import as_text, counted, one_line
 
 
 @click.command("check")
 @click.argument("file", type=click.Path())
 @click.argument("arguments", nargs=-1, metavar="[ARG]...")
 @dialect_option
+@click.option("--graph", is_flag=True, help="For a DAG: print it for Graphviz's `dot`.")
 @json_option
-def check(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_json: bool) -> None:
+def check(
+    file: str, arguments: tuple[str, ...], dialect: Dialect | None, graph: bool, as_json: bool
+) -> None:
     """Show what a job file asks for, and what would go wrong.
 
     Nothing is run. The exit status is 1 if the file cannot be submitted.
@@ -22,11 +26,16 @@ def check(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_jso
     Example:
       jobwise check train.sbatch
     """
-    from jobwise.dialects.read import read_file
+    from jobwise.dialects.read import is_dag_file, read_file
     from jobwise.investigate.check import check, this_shell
     from jobwise.model.secrets.hiding import hidden
     from jobwise.render.check import check_json, check_text
 
+    if dialect in (None, "htcondor") and is_dag_file(file):
+        _check_dag(file, graph, as_json)
+        return
+    if graph:
+        raise click.UsageError("--graph is for a DAG.")
     checked = check(read_file(file, this_shell(), dialect=dialect, arguments=arguments))
     checked = hidden(checked)
     if as_json:
@@ -34,6 +43,29 @@ def check(file: str, arguments: tuple[str, ...], dialect: Dialect | None, as_jso
     else:
         print(check_text(checked))
     if checked.errors:
+        raise click.exceptions.Exit(1)
+
+
+def _check_dag(file: str, graph: bool, as_json: bool) -> None:
+    from jobwise.client.dags.specs import warnings_about
+    from jobwise.dialects.htcondor.dag_file import read_dag
+
+    try:
+        dag = read_dag(file, ".")
+    except InvalidRequest as error:
+        problems, nodes = [("error", str(error))], 0
+    else:
+        problems, nodes = [("warning", text) for text in warnings_about(dag, ".")], len(dag.named)
+        problems += [("note", text) for text in dag.notes]
+    if as_json:
+        found = [{"severity": severity, "message": text} for severity, text in problems]
+        print_json({"dialect": "htcondor", "nodes": nodes, "problems": found})
+    elif graph and nodes:
+        print("\n".join(map(one_line, dag.as_dot())))
+    else:
+        lines = [f"{file} is a DAG of {counted(nodes, 'node')}."] if nodes else []
+        print("\n".join(map(one_line, [*lines, *(": ".join(one) for one in problems)])))
+    if not nodes:
         raise click.exceptions.Exit(1)
 
 

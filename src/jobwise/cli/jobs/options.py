@@ -14,11 +14,12 @@ from jobwise.client.options import (
     Submission,
     as_shell,
     build_spec,
-    read_items,
     shell_command,
     working_directory,
 )
+from jobwise.client.placing import gpus_option
 from jobwise.client.preflight import preflight
+from jobwise.client.tables import read_items, read_table
 from jobwise.context.command import find_command
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.grids import parse_axis, repeated
@@ -51,7 +52,11 @@ _ALLOCATION = [
     click.option("--cpus", type=int, metavar="N", help="CPUs, for each rank. [default: 1]"),
     click.option("--ranks", type=int, metavar="N", help="Reserve N ranks for the job's `mpirun`."),
     click.option("--nodes", type=int, metavar="N", help="Spread the ranks over N machines."),
-    click.option("--gpus", type=float, metavar="N", help="GPUs on each node; 0.5 shares a card."),
+    click.option("--gpus", type=gpus_option, metavar="N", help="On each node: 2, a100:2, or 0.5."),
+    click.option("--gpu-memory", metavar="SIZE", help="So much of a card; with --gpus, its size."),
+    click.option("--nodelist", metavar="NODES", help="Only on these, as in n[1-4]."),
+    click.option("--exclude", metavar="NODES", help="Not on these."),
+    click.option("--constraint", metavar="FEATURES", help="Only on nodes that have them."),
     click.option("--memory", metavar="SIZE", help="Stop it above this much on a node, such as 4G."),
     click.option("--time", metavar="TIME", help="Stop it after 90s, 1h30m or 01:30:00."),
     click.option("--cwd", metavar="DIR", help="Start it here. [default: the current directory]"),
@@ -77,6 +82,7 @@ _OPTIONS = [
         metavar="FILE",
         help="One task for each line, which replaces {item} and is in JOBWISE_ITEM.",
     ),
+    click.option("--each-row", metavar="FILE.csv", help="One task for each row, with {COLUMN}."),
     click.option(
         "--each",
         multiple=True,
@@ -106,6 +112,8 @@ _OPTIONS = [
         help="Run again after the time limit, N times, to go on from a checkpoint.",
     ),
     click.option("--stop-if-stuck", metavar="TIME", help="End it once it has hung for this long."),
+    click.option("--begin", metavar="WHEN", help="Start no sooner: 18:00, +2h or a date."),
+    click.option("--preemptible", is_flag=True, help="Use what is idle, and give way to others."),
     click.option("--hold", is_flag=True, help="Do not start it until `jobwise release`."),
     click.option("--on-end", metavar="COMMAND", help="Run this when it ends, with why on stdin."),
     click.option(
@@ -169,12 +177,17 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
     environment = _read_allocation(flags)
     flags["site_flags"] = shell_words("--site-flags", flags["site_flags"])
     flags["each"] = _axes(flags["each"])
-    if (path := flags.pop("each_line")) is not None:
+    for option, name, read in (
+        ("each_line", "items", read_items),
+        ("each_row", "rows", read_table),
+    ):
+        if (path := flags.pop(option)) is None:
+            continue
         if path == "-" and os.isatty(0):
             say("Type one line for each task, then press Ctrl-D.")
         try:
             with click.open_file(path, "rb") as file:
-                flags["items"] = read_items(file, "The input" if path == "-" else path)
+                flags[name] = read(file, "The input" if path == "-" else path)
         except OSError as error:
             raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from error
     options, attach = cast(Options, flags), _YET_TO_BE_MADE if attached else None

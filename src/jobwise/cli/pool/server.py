@@ -24,7 +24,7 @@ from jobwise.model.pool.status import ServerStatus
 from jobwise.model.text import counted, one_line
 from jobwise.model.units import parse_duration
 from jobwise.render.jobs import counts_text
-from jobwise.scheduler.placing.cluster import matches
+from jobwise.scheduler.placing.placement import matches
 from jobwise.system.files import is_locked
 from jobwise.transport import requests
 from jobwise.transport.discovery import read_owner

@@ -17,7 +17,7 @@ _NUMBER = r"\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,12}"
 _SCALES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _UNITS = (
     "epoch|(?:time ?)?step|iter(?:ation)?|it|batch|frame|cycle|sample|file|generation|trial|round"
-    "|fold|episode|chunk|event|image|case|run|job|task|item|replicate|sweep|slice|subject|update"
+    "|fold|episode|chunk|event|image|case|run|job|task|item|replicate|sweep|slice|subject|update|node"
 )
 _TQDM = re.compile(
     r"(?m)^(?P<label>.{0,80}?)[: ]{0,4}\d{1,3}%\|[^|\n]*\| *(?P<done>[\d.]+)(?P<a>[kMGT]?)/"

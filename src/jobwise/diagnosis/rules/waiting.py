@@ -1,5 +1,7 @@
 """Why a job has not started."""
 
+import time
+
 from jobwise.diagnosis.rules.case import Finding
 from jobwise.diagnosis.rules.words import listed
 from jobwise.model.failure.causes import Cause
@@ -35,6 +37,9 @@ def _by_reason(wait: Waiting, asked: Resources, job: str) -> Finding:
                 finding.advice.append(f"See how that is doing with `jobwise why {wait.jobs[0]}`.")
         case "array-limit":
             finding.clause = "its array already runs as many tasks at once as its %LIMIT allows"
+        case "begin":
+            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(wait.starts_at))
+            finding.clause = f"it is not to start before {when}"
         case "no-nodes":
             finding.clause = "the pool has no worker to run it"
             finding.advice.append("See the pool's state with `jobwise server status`.")
@@ -43,8 +48,7 @@ def _by_reason(wait: Waiting, asked: Resources, job: str) -> Finding:
             finding.clause = (
                 "no node can take it yet" if wait.detail and not wait.jobs else shortage
             )
-            if wait.jobs:
-                finding.notes.append(f"Running now: {jobs}.")
+            finding.notes += [f"Running now: {jobs}."] if wait.jobs else []
         case "behind":
             finding.clause = f"it is behind {jobs if wait.jobs else 'other jobs'} in the queue"
         case "limit":

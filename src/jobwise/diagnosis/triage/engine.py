@@ -116,7 +116,8 @@ def _group(group: FailureGroup, whole: GroupedEvidence, example: Diagnosis) -> D
     is_titled = group.example.log and group.example.log.title
     if group.count == 1 and not is_titled and (parameters := group.example.parameters):
         settings = [setting_text(name, value) for name, value in parameters.items()]
-        shared.append(f"It has {listed(settings, most=12)}.")
+        who = f"Task {whole.job}.{group.indices[0]}" if whole.job and group.indices else "It"
+        shared.append(f"{who} has {listed(settings, most=12)}.")
     return replace(
         example,
         notes=tuple(note for note in example.notes if note not in group.example.remarks),

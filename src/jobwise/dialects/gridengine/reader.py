@@ -9,7 +9,17 @@ import re
 from jobwise.dialects import options as why
 from jobwise.dialects import patterns, values
 from jobwise.dialects.draft import Draft
-from jobwise.dialects.options import Handler, Table, honoured, noted, refused, store, switch
+from jobwise.dialects.options import (
+    Handler,
+    Table,
+    honoured,
+    noted,
+    passed_on,
+    refused,
+    store,
+    switch,
+)
+from jobwise.dialects.placing import parse_fields
 from jobwise.dialects.script import Language
 from jobwise.dialects.source import clean, nearest
 from jobwise.dialects.values import positive, whole, yes
@@ -29,6 +39,7 @@ _MEMORY = (
     *("s_vmem", "s_rss", "tmem", "mem_per_core", "mem_free", "mf", "virtual_free", "vf"),
     "ram_free",
 )
+_HOSTS = re.compile(r"(!?)\(?([\w.*?|-]+)\)?")
 _GPUS = ("gpu", "gpus", "ngpus", "gpu_card", "cuda", "num_gpu", "nvidia_gpu")
 _OTHER_RESOURCES = ("h_cpu", "s_cpu", "h_stack", "s_data", "h_core", "h_fsize", "gpu_c", "d_rt")
 _SPANS_NODES = re.compile(r"mpi|orte|mvapich|^dc|dist|fill|round|^rr|^make", re.IGNORECASE)
@@ -55,6 +66,9 @@ def _resources(draft: Draft, text: str) -> None:
             draft.set("exclusive", not equals or yes(value))
         elif name in ("slots", "s"):
             draft.set("cpus", positive(value))
+        elif name in ("hostname", "h") and (hosts := _HOSTS.fullmatch(value)):
+            draft.unused.append(f"-l {item}")
+            draft.set("never_on" if hosts[1] else "only_on", tuple(hosts[2].split("|")))
         else:
             draft.unused.append(f"-l {item}")
             meant = nearest(name, ("h_rt", "h_vmem", "mem_free", "exclusive", "gpu"), 0.75)
@@ -187,7 +201,7 @@ OPTIONS = Table(
     noted("-binding= -masterq= -masterl=", why.PLACEMENT),
     noted("-terse -sync= -w= -now=", why.SUBMIT_ONLY),
     noted("-verbose", why.NOTHING_TO_CHANGE),
-    refused("-a=", why.NO_DEFERRAL),
+    passed_on("-a=", store("begins_at", parse_fields)),
     refused("-verify", "Use jobwise check."),
     refused("-@= -C=", "Write the options in the script, after #$."),
     attached=False,

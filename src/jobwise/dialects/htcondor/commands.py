@@ -21,7 +21,8 @@ SIZE = (
 SHARED = (
     *("universe", "machine_count", "requirements", "rank", "hold"),
     *("max_retries", "retry_until", "success_exit_code", "max_materialize"),
-    *("container_image", "docker_image"),
+    *("container_image", "docker_image", "deferral_time", "require_gpus", "gpus_minimum_memory"),
+    *("retry_request_memory", "retry_request_memory_max", "retry_request_memory_increase"),
 )
 PER_TASK = (
     *("executable", "arguments", "shell", "environment", "getenv", "initialdir", "batch_name"),
@@ -43,10 +44,10 @@ _NOTED = {
     " encrypt_output_files dont_encrypt_input_files dont_encrypt_output_files buffer_size"
     " buffer_block_size skip_filechecks allow_crlf_script allow_startup_script batch_queue"
     " docker_network_type docker_pull_policy transfer_container container_target_dir",
-    why.NO_LIMIT: "request_disk coresize stack_size max_transfer_input_mb max_transfer_output_mb"
-    " retry_request_memory retry_request_memory_max retry_request_memory_increase",
-    "the job gets any GPU": "require_gpus gpus_minimum_capability gpus_maximum_capability"
-    " gpus_minimum_memory gpus_minimum_runtime cuda_version",
+    why.NO_LIMIT: "request_disk coresize stack_size max_transfer_input_mb max_transfer_output_mb",
+    "the job starts as soon as it can after its time": "deferral_window deferral_prep_time",
+    "the job gets any GPU": "gpus_minimum_capability gpus_maximum_capability"
+    " gpus_minimum_runtime cuda_version",
     "output goes straight to its final files": "stream_output stream_error stream_input"
     " transfer_input transfer_output transfer_error erase_output_and_error_on_restart",
     "jobwise ends a job with SIGTERM, then SIGKILL": "kill_sig kill_sig_timeout remove_kill_sig"
@@ -55,7 +56,7 @@ _NOTED = {
 }
 _REFUSED = {
     "Start the container in a script.": "container_service_names docker_override_entrypoint",
-    why.NO_DEFERRAL: "deferral_time deferral_window deferral_prep_time cron_minute cron_hour"
+    why.NO_DEFERRAL: "cron_minute cron_hour"
     " cron_day_of_month cron_month cron_day_of_week cron_prep_time cron_window",
     why.NO_STAGING: "output_destination output_directory transfer_plugins public_input_files",
     "Use on_exit_remove to start the job again.": "checkpoint_exit_code transfer_checkpoint_files"

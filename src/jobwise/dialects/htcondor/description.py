@@ -21,7 +21,7 @@ def _variables(
     variables |= {"_CONDOR_JOB_IWD": spec.cwd, "_CONDOR_SLOT": "slot1", "BATCH_SYSTEM": "HTCondor"}
     variables |= {"_CONDOR_SCRATCH_DIR": paths.scratch, "PATH": spec.env.get(b"PATH", DEFAULT_PATH)}
     if spec.condor and spec.condor.parallel:
-        variables |= {"_CONDOR_PROCNO": at.node, "_CONDOR_NPROCS": len(at.hosts)}
+        variables |= {"_CONDOR_PROCNO": at.rank, "_CONDOR_NPROCS": sum(x.ranks for x in at.hosts)}
     return variables, []
 
 
@@ -48,7 +48,8 @@ DESCRIPTION = description.Description(
     numbers_every_job=True,
     mpi_names=None,
     warns_first_process_only=True,
-    commands="condor_submit condor_q condor_rm:change condor_hold:change condor_release:change"
+    commands="condor_submit condor_submit_dag condor_q"
+    " condor_rm:change condor_hold:change condor_release:change"
     " condor_history:condor_q condor_status condor_wait",
     error_prefix="ERROR: ",
 )

@@ -91,6 +91,12 @@ def periodic(spec: JobSpec, history: TaskHistory) -> PolicyVerdict:
     return _periodic(spec, _answers(spec, history), history)
 
 
+def next_memory(spec: JobSpec, history: TaskHistory) -> int | None:
+    """In bytes, where `request_memory` depends on the task's past."""
+    size = _answers(spec, history).get("NextRequestMemory")
+    return min(int(size) * MIB, MAX_SIZE) if isinstance(size, int | float) and size >= 1 else None
+
+
 def at_exit(spec: JobSpec, history: TaskHistory) -> PolicyVerdict:
     """The policy's answer for a task that ended by itself: finish, requeue, hold or remove."""
     answers = _answers(spec, history)

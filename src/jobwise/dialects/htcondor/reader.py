@@ -5,13 +5,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 
 import msgspec
 
 from jobwise.dialects import options as why
 from jobwise.dialects import values
-from jobwise.dialects.htcondor import classads, commands, syntax, tasks
+from jobwise.dialects.htcondor import classads, commands, requests, syntax, tasks
 from jobwise.dialects.htcondor.statements import Statements
 from jobwise.dialects.mail import notifications
 from jobwise.dialects.source import Problems, clean, nearest, suggestion
@@ -20,7 +19,6 @@ from jobwise.model.job.arrays import Array
 from jobwise.model.job.context import Context
 from jobwise.model.job.jobfile import JobFile, JobFileError
 from jobwise.model.job.spec import Batch, Condor, JobSpec, Resources, SiteRequest
-from jobwise.model.units import MIB
 
 MAX_SIZED_TASKS = 100_000  # of one statement, when their requests depend on their own values
 CHECKED_TASKS = 200  # of one statement, besides its last
@@ -78,6 +76,7 @@ class _Reader:
         self.shared: tuple[str, ...] | None = None
         self.lines: dict[str, int] = {}
         self.named = False
+        self.memory_steps: tuple[int, ...] = ()
         self.at_once: int | None = None
 
     def read(self) -> JobFile:
@@ -96,7 +95,9 @@ class _Reader:
             self.spec,
             resources=self._largest(),
             array=Array(((0, process - 1, 1),), self.at_once) if process > 1 else None,
-            condor=msgspec.structs.replace(self.spec.condor or Condor(), batches=batches),
+            condor=msgspec.structs.replace(
+                self.spec.condor or Condor(), batches=batches, retry_memory=self.memory_steps
+            ),
         )
         counted = self.statements.complete and process > 0
         return JobFile(
@@ -171,6 +172,7 @@ class _Reader:
             hold=bool(task.get("hold", syntax.boolean)),
             retries=tasks.plain_retries(task),
             container=_image(task),
+            begins_at=task.get("deferral_time", _moment),
             notify=notifications(
                 [task.text("notification").lower()], _MAILED, clean(task.text("notify_user"))
             ),
@@ -205,27 +207,39 @@ class _Reader:
             return
         self.sizes[key] = Resources(nodes=1)
         known = tuple(attributes.items())
-        cpus = task.get("request_cpus", lambda text: _amount(text, known)) or 1
+        cpus = task.get("request_cpus", lambda text: requests.amount(text, known)) or 1
         known += (("RequestCpus", str(cpus)),)
-        gpus = task.get("request_gpus", lambda text: _amount(text, known))
+        gpus = task.get("request_gpus", lambda text: requests.amount(text, known))
         times = [task.get(command, tasks.number) for command in commands.SIZE[3:]]
         if limit:
             times.append(
-                task.get("my.maxruntime", lambda text: _amount(syntax.unquoted(text), known))
+                task.get(
+                    "my.maxruntime", lambda text: requests.amount(syntax.unquoted(text), known)
+                )
             )
         parallel = self.spec.condor is not None and self.spec.condor.parallel
         nodes = task.get("machine_count", tasks.number) if parallel else 1
         if not nodes:
             raise InvalidRequest("The parallel universe needs a machine_count of 1 or more.")
-        self.sizes[key] = Resources(
-            cpus=cpus,
-            ranks=nodes if nodes > 1 else None,
-            memory=task.get("request_memory", lambda text: _memory(text, known)),
+        memory = task.get("request_memory", lambda text: requests.memory(text, known))
+        self.sizes[key] = size = Resources(
+            cpus,
+            memory=memory,
             time_limit=values.bounded_time(min(filter(None, times), default=0)),
-            nodes=nodes,
-            ranks_per_node=1 if nodes > 1 else None,
+            nodes=1,
             gpus=gpus or 0,
+            **requests.of_cards(task, self.report) if gpus else {},
         )
+        self.memory_steps = self.memory_steps or requests.memory_steps(task, memory)
+        if nodes > 1:  # which counts slots, of which a machine may have several
+            each = memory and values.ceiling(memory, cpus)
+            changes = {
+                "memory": None,
+                "memory_per_cpu": each,
+                "gpus": 0,
+                "gpus_per_rank": gpus or 0,
+            }
+            self.sizes[key] = msgspec.structs.replace(size, ranks=nodes, nodes=None, **changes)
 
     def _largest(self) -> Resources:
         sizes = list(dict.fromkeys(self.sizes.values())) or [Resources(nodes=1)]
@@ -322,6 +336,13 @@ class _Reader:
                 )
 
 
+def _moment(text: str) -> float:
+    value = classads.constant(text, {"CurrentTime": "time()", "QDate": "time()"})
+    if not isinstance(value, int | float) or not 0 <= value < 1 << 36:
+        raise InvalidRequest(f"{text!r} is not a time in seconds since 1970.")
+    return value
+
+
 def _image(task: tasks.Proc) -> bytes | None:
     if docker := task.text("docker_image"):
         return os.fsencode(f"docker://{docker.removeprefix('docker://')}")
@@ -333,21 +354,3 @@ def _image(task: tasks.Proc) -> bytes | None:
         raise tasks.WrongValue("container_image", refusal)
     path = os.path.join(os.fsdecode(task.submitter.cwd), task.text("initialdir"), image)
     return os.fsencode(os.path.normpath(path))
-
-
-@lru_cache(maxsize=1024)
-def _amount(text: str, attributes: tuple[tuple[str, str], ...]) -> int | None:
-    if text.lower() == "undefined":
-        return None
-    value = classads.constant(text, {n: v for n, v in attributes if n.lower() in text.lower()})
-    if not isinstance(value, int | float) or not 0 <= value <= values.MAX_COUNT * 100:
-        raise InvalidRequest(f"{text!r} does not give a number for a job that has yet to run.")
-    return math.ceil(value)
-
-
-def _memory(text: str, attributes: tuple[tuple[str, str], ...]) -> int | None:
-    if re.fullmatch(values.DECIMAL + r"\s*[a-z]*", text, re.IGNORECASE):
-        size = values.size(text, MIB)
-        return size and values.ceiling(size, MIB) * MIB
-    first_run = (("NumJobStarts", "0"), ("NumHolds", "0"))
-    return values.bounded_size((_amount(text, attributes + first_run) or 0) * MIB)

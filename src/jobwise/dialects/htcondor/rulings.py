@@ -10,16 +10,31 @@ from jobwise.dialects.htcondor.classads import Attributes
 from jobwise.dialects.htcondor.tasks import task_spec
 from jobwise.model.job.spec import JobSpec
 from jobwise.model.job.task import Task
-from jobwise.model.pool.queue import Ending, Notice, Ruling, Tally
+from jobwise.model.pool.queue import HELD_FOR_MEMORY, HELD_FOR_TIME, Ending, Notice, Ruling, Tally
 from jobwise.model.pool.settings import NodeOffer
 
 LiveState = Literal["pending", "running", "held"]
+_AT_A_LIMIT = {
+    "memory-limit": Ruling("hold", "Job has gone over its memory limit", code=HELD_FOR_MEMORY),
+    "time-limit": Ruling("hold", "The job exceeded allowed execute duration", code=HELD_FOR_TIME),
+}
 
 
-def ruling_at_exit(task: Task, submitted_at: float, tally: Tally) -> Ruling | None:
+def ruling_at_exit(task: Task, submitted_at: float, tally: Tally, limit: str = "") -> Ruling | None:
     """What the policy makes of a task's end. None leaves it to the job's retries."""
     spec = task_spec(task.spec, task.job, task.index)
-    return _ruling(policy.at_exit(spec, _history(task, "running", submitted_at, tally)))
+    own, history = (
+        spec.condor.policy if spec.condor else {},
+        _history(task, "running", submitted_at, tally),
+    )
+    if not limit:
+        ruling = _ruling(policy.at_exit(spec, history))
+    else:  # with nothing to release it, a hold would only keep the failure from its owner
+        ruling = _AT_A_LIMIT.get(limit) if "PeriodicRelease" in own else None
+    if ruling and "NextRequestMemory" in own:
+        history = msgspec.structs.replace(history, holds=history.holds + (ruling.action == "hold"))
+        return msgspec.structs.replace(ruling, memory=policy.next_memory(spec, history))
+    return ruling
 
 
 def periodic_ruling(

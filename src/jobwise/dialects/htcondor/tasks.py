@@ -233,6 +233,10 @@ def _policy(task: Proc) -> dict[str, str]:
         for command, attribute in commands.POLICY.items()
         if (text := task.text(command))
     }
+    if policy and re.search(
+        r"(?i)Num(?:JobStarts|Holds)|MemoryUsage", text := task.text("request_memory")
+    ):
+        policy["NextRequestMemory"] = clean(text)
     retries, success = task.get("max_retries", number), task.get("success_exit_code", number)
     until = clean(task.text("retry_until"))
     if until or success is not None or (retries is not None and "OnExitRemove" in policy):

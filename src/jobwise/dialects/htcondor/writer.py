@@ -82,15 +82,19 @@ def size_commands(sheet: Sheet) -> dict[str, str]:
     resources = sheet.spec.resources
     nodes = resources.nodes or 1
     cpus = sheet.cpus_per_node() if resources.nodes else resources.total_cpus
+    ranks = resources.ranks or 1
+    if are_slots := sheet.spec.condor and sheet.spec.condor.parallel:
+        nodes, cpus, ranks = ranks, resources.cpus, 1
     values = {"request_cpus": str(cpus)}
     if nodes > 1:
         values |= {"universe": "parallel", "machine_count": str(nodes)}
-        sheet.remark("The parallel universe runs the command on every node, not only the first.")
+        if not are_slots:
+            sheet.remark("The parallel universe runs the command in every slot, on any machines.")
     elif not resources.nodes and resources.ranks:
         sheet.lose("ranks on any number of nodes, so all are on one")
     if memory := resources.memory or (resources.memory_per_cpu or 0) * cpus:
         values["request_memory"] = f"{mebibytes(memory)}M"
-    if gpus := math.ceil(resources.gpus) or resources.gpus_per_rank * (resources.ranks or 1):
+    if gpus := math.ceil(resources.gpus) or resources.gpus_per_rank * ranks:
         values["request_gpus"] = str(gpus)
     if resources.time_limit:
         values["allowed_execute_duration"] = str(math.ceil(resources.time_limit))

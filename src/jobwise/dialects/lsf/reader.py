@@ -15,13 +15,23 @@ from jobwise.dialects import options as why
 from jobwise.dialects import patterns, values
 from jobwise.dialects.draft import Draft
 from jobwise.dialects.mail import notifications
-from jobwise.dialects.options import Handler, Table, honoured, noted, refused, store, switch
+from jobwise.dialects.options import (
+    Handler,
+    Table,
+    honoured,
+    noted,
+    passed_on,
+    refused,
+    store,
+    switch,
+)
+from jobwise.dialects.placing import parse_fields
 from jobwise.dialects.script import Language
 from jobwise.dialects.source import clean, suggestion
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.spec import Dependency, Notification, WarningSignal
-from jobwise.model.units import clock_seconds
+from jobwise.model.units import MIB, clock_seconds
 
 _CONDITIONS: dict[str, Literal["completed", "ended", "failed", "started"]] = {
     "done": "completed",
@@ -100,11 +110,20 @@ def _requirement(draft: Draft, kind: str, item: str) -> None:
             draft.report.add("warning" if hint and name != "gmem" else "note", message)
 
 
+def _hosts(draft: Draft, text: str) -> None:
+    names = [re.sub(r"[+!].*", "", clean(word)) for word in text.split()]
+    draft.set("never_on", tuple(name[1:] for name in names if name.startswith("~")))
+    only = () if {"others", "all"} & set(names) else (x for x in names if not x.startswith("~"))
+    draft.set("only_on", tuple(only))
+
+
 def _gpu(draft: Draft, text: str) -> None:
     asked = dict(item.partition("=")[::2] for item in text.split(":") if item != "-")
     count, _, scope = asked.pop("num", "1").partition("/")
     draft.set("gpus", 0 if scope == "task" else whole(count))
     draft.set("gpus_per_rank", whole(count) if scope == "task" else 0)
+    draft.set("gpu_type", clean(asked.pop("gmodel", "")).partition("-")[0] or None)
+    draft.set("gpu_memory", values.size(asked.pop("gmem"), MIB) if "gmem" in asked else None)
     if asked:
         draft.note(f"-gpu {', '.join(asked)} has no effect here: the job gets whole cards.")
 
@@ -221,10 +240,12 @@ OPTIONS = Table(
         " -alloc_flags= -csm= -freq= -network= -jobaff= -eptl= -ptl= -hl",
         why.SITE,
     ),
-    noted("-m= -hostfile= -core_isolation=", why.PLACEMENT),
+    noted("-hostfile= -core_isolation=", why.PLACEMENT),
     noted("-c= -C= -D= -F= -S= -T= -p= -v= -ul", why.NO_LIMIT),
     noted("-K", why.SUBMIT_ONLY),
-    refused("-b= -t=", why.NO_DEFERRAL),
+    passed_on("-b=", store("begins_at", parse_fields)),
+    passed_on("-m=", _hosts),
+    refused("-t=", "Use -W."),
     refused("-f= -data= -stage=", why.NO_STAGING),
     refused("-E= -Ep=", "Put the command in the script."),
     refused("-I -Ip -Is -IS -ISp -ISs -IX -XF -tty", why.INTERACTIVE),

@@ -12,11 +12,13 @@ from jobwise.dialects.options import (
     Table,
     honoured,
     noted,
+    passed_on,
     refused,
     split_words,
     store,
     switch,
 )
+from jobwise.dialects.placing import parse_fields
 from jobwise.dialects.script import Language
 from jobwise.dialects.source import nearest
 from jobwise.dialects.values import ceiling, positive, whole
@@ -36,6 +38,7 @@ _DEPENDENCIES: dict[str, Literal["completed", "ended", "failed", "started"]] = {
     "afterany": "ended",
 }
 _RESOURCES = ("walltime", "nodes", "select", "ncpus", "ngpus", "procs", "mpiprocs", "mem", "pmem")
+_GPU_MODES = ("shared", "default", "exclusive_process", "exclusive_thread", "reseterr")
 _OTHER_RESOURCES = ("cput", "pcput", "file", "nice", "soft_walltime", "min_walltime", "host")
 
 
@@ -68,6 +71,8 @@ def _chunks(draft: Draft, text: str, *, torque: bool) -> list[Chunk]:
     for part in text.split("+"):
         items = part.split(":")
         count = positive(items.pop(0)) if items[0].isdecimal() or not items[0] else 1
+        if torque and items and "=" not in items[0] and not part[:1].isdecimal():
+            draft.only_on += (items.pop(0),)
         asked = {name.lower(): value for name, _, value in (i.partition("=") for i in items if i)}
         cpus = max(1, whole(asked.pop("ppn" if torque else "ncpus", "1")))
         ranks = cpus if torque else max(1, whole(asked.pop("mpiprocs", "1")))
@@ -76,8 +81,12 @@ def _chunks(draft: Draft, text: str, *, torque: bool) -> list[Chunk]:
         if not torque:
             threads = positive(asked.pop("ompthreads", str(cpus)))
             draft.variables.setdefault("OMP_NUM_THREADS", str(threads))
-        for name in asked:
-            _unknown(draft, name)
+        draft.only_on += tuple(filter(None, (asked.pop(name, "") for name in ("host", "vnode"))))
+        for name, value in asked.items():
+            if torque and not value and name not in _GPU_MODES:
+                draft.features += ((name,),)
+            else:
+                _unknown(draft, name)
         chunks.append(Chunk(count, max(cpus, ranks), ranks, gpus, memory))
     return chunks
 
@@ -309,7 +318,7 @@ OPTIONS = Table(
     noted("-P= -p= -i= -K=", why.SITE),
     noted("-z", why.SUBMIT_ONLY),
     noted("-b=", why.NOTHING_TO_CHANGE),
-    refused("-a=", why.NO_DEFERRAL),
+    passed_on("-a=", store("begins_at", parse_fields)),
     refused("-I -X -x", why.INTERACTIVE),
     refused("-L=", "Use -l nodes or -l select."),
     refused("-C= -D= -T="),

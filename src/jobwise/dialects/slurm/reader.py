@@ -8,10 +8,21 @@ from jobwise.dialects import options as why
 from jobwise.dialects import patterns, values
 from jobwise.dialects.draft import Draft
 from jobwise.dialects.mail import notifications
-from jobwise.dialects.options import Handler, Table, honoured, noted, refused, store, switch
+from jobwise.dialects.options import (
+    Handler,
+    Table,
+    honoured,
+    noted,
+    passed_on,
+    refused,
+    store,
+    switch,
+)
+from jobwise.dialects.placing import parse_begin, parse_features
 from jobwise.dialects.script import Language
 from jobwise.dialects.source import clean, suggestion
 from jobwise.dialects.values import ceiling, positive, whole
+from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.spec import Dependency, Notification, WarningSignal
 from jobwise.model.units import MIB, clock_seconds
@@ -67,7 +78,7 @@ def _gpus(draft: Draft, text: str) -> int:
         if not count.isdecimal() and not model:
             model, count = count, "1"
         if model:
-            draft.note(f"The GPU type {model} has no effect here: the job gets any card.")
+            draft.set("gpu_type", clean(model))
         total += whole(count)
     return total
 
@@ -161,9 +172,15 @@ def _signal(text: str) -> WarningSignal:
     return WarningSignal(values.signal_name(name), whole(lead) if at else 60, "B" in scope.upper())
 
 
-def _begin(draft: Draft, text: str) -> None:
-    if text.lower() != "now":
-        raise InvalidRequest("A later start is not supported.", why.NO_DEFERRAL)
+def _hosts(text: str) -> tuple[str, ...]:
+    return () if "/" in text else tuple(hostlist.expand(clean(text)))  # a / names a file
+
+
+def _constraint(draft: Draft, text: str) -> None:
+    try:
+        draft.set("features", parse_features(text) if text else ())
+    except InvalidRequest:
+        draft.note(f"The constraint {text} has no effect here: only names, & and | do.")
 
 
 def _finish(draft: Draft) -> None:
@@ -258,7 +275,10 @@ OPTIONS = Table(
     honoured("--get-user-env?", switch("login")),
     honoured("-H|--hold", switch("hold")),
     honoured("--signal=", store("warning", _signal)),
-    honoured("-b|--begin=", _begin),
+    passed_on("-b|--begin=", store("begins_at", parse_begin)),
+    passed_on("-w|--nodelist=", store("only_on", _hosts)),
+    passed_on("-x|--exclude=", store("never_on", _hosts)),
+    passed_on("-C|--constraint=", _constraint),
     honoured("-p|--partition=", lambda draft, v: draft.for_site("queue", v)),
     honoured("-A|--account=", lambda draft, v: draft.for_site("account", v)),
     noted("--mail-type= --mail-user=", why.MAIL),
@@ -272,7 +292,7 @@ OPTIONS = Table(
         why.SITE,
     ),
     noted(
-        "-C|--constraint= --prefer= -w|--nodelist= -x|--exclude= -F|--nodefile= --contiguous"
+        "--prefer= -F|--nodefile= --contiguous"
         " -m|--distribution= --hint= --threads-per-core= --cores-per-socket= --sockets-per-node="
         " --ntasks-per-core= --ntasks-per-socket= -B|--extra-node-info= --mem-bind= --gpu-bind="
         " --cpu-bind= --gres-flags= --tres-bind= --switches= --spread-job --use-min-nodes"

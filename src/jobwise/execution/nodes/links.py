@@ -213,7 +213,9 @@ class Head(_NodeLinks):
                 self._keeper.stop("cancelled", step.stop.detail)
             else:
                 self._keeper.stop("stalled", f"because its part on {step.node} had ended")
-        elif all(member.command_ended for member in members):
+        elif all(member.command_ended for member in members) and not (
+            (running := self._keeper.running) and running.guests
+        ):
             self._keeper.stop_lingering()
 
     def _lose(self, member: _Member, reason: str) -> None:

@@ -30,6 +30,7 @@ class Stop(Value, frozen=True):
     at: float
     detail: str | None = None  # for a cancellation, completes "It was cancelled ..."
     signal: int | None = None  # to end it with, in place of SIGTERM
+    grace: float | None = None  # of a preemption: the seconds from its warning to SIGKILL
 
 
 class LaunchFailure(Value, frozen=True):
@@ -198,6 +199,7 @@ class Waiting(Value, frozen=True):
         "held",  # by its owner, or by the server with `detail`
         "dependency",  # on `jobs`; `detail` says so when one of them is stuck
         "array-limit",
+        "begin",  # it may not start before `starts_at`
         "no-nodes",
         "unsatisfiable",  # no node is large enough: `cpus` and `memory` are the largest node's
         "resources",  # `jobs` are running; `cpus` and `memory` are the most that is free
@@ -259,6 +261,7 @@ class Evidence(Value, frozen=True):
     remarks: tuple[str, ...] = ()  # sentences on what the pool knows of its node
     dialect: Dialect | None = None  # of its job file
     is_at_site: bool = False
+    is_dag: bool = False
     pid: int | None = None  # of a process that jobwise attached to
     as_submitted: Context | None = None  # with the job's own variables; only for a comparison
 

@@ -1,6 +1,7 @@
 """Cards, what a job used of them, and what a process needs in order to reach them."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from jobwise.model.base import Value
@@ -24,6 +25,15 @@ class Gpu(Value, frozen=True):
     name: str | None = None
     memory: int | None = None
     vendor: Vendor | None = None
+
+
+@lru_cache(maxsize=1024)
+def is_of_type(name: str, wanted: str) -> bool:
+    """`a100` is an `NVIDIA A100-SXM4-40GB`, and `a10` is not. `rtx3090` is an `RTX 3090`."""
+    starts = [word.start() for word in re.finditer(r"[a-z\d]+", name.lower())]
+    joined = [re.findall(r"[a-z]+|\d+", name.lower()[start:]) for start in starts]
+    terms = (re.findall(r"[a-z]+|\d+", term) for term in re.split(r"[_ .-]", wanted.lower()))
+    return all(any(words[: len(term)] == term for words in joined) for term in terms)
 
 
 class GpuUsage(Value, frozen=True):

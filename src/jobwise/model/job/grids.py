@@ -12,7 +12,7 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.arrays import MAX_TASKS
 from jobwise.model.text import as_text
 
-MAX_AXES = 32
+MAX_AXES, MAX_COLUMNS = 32, 256
 NAME = "[A-Za-z_][A-Za-z0-9_]{0,63}"
 VARIABLE_PREFIX = b"JOBWISE_EACH_"
 _RESERVED = ("index", "item")
@@ -21,6 +21,7 @@ _RESERVED = ("index", "item")
 class Axis(Value, frozen=True):
     name: str
     values: tuple[bytes, ...]
+    is_column: bool = False  # of a table; all of those together are one axis, and come first
 
     @property
     def variable(self) -> bytes:
@@ -31,13 +32,13 @@ Grid = tuple[Axis, ...]
 
 
 def grid_size(grid: Grid) -> int:
-    return math.prod(len(axis.values) for axis in grid)
+    return math.prod(len(x.values) for n, x in enumerate(grid) if not (n and x.is_column))
 
 
 def values_at(grid: Grid, position: int) -> list[bytes]:
     values = []
     for axis in reversed(grid):
-        position, place = divmod(position, len(axis.values))
+        position, place = (position,) * 2 if axis.is_column else divmod(position, len(axis.values))
         values.append(axis.values[place])
     return values[::-1]
 
@@ -56,8 +57,13 @@ def parse_axis(text: str) -> tuple[str, list[str]]:
 
 
 def check_grid(grid: Grid) -> None:
-    if len(grid) > MAX_AXES:
-        raise InvalidRequest(f"A sweep has {MAX_AXES} parameters at most.")
+    columns = [axis for axis in grid if axis.is_column]
+    if len(grid) - len(columns) > MAX_AXES or len(columns) > MAX_COLUMNS:
+        raise InvalidRequest(
+            f"A sweep has {MAX_AXES} parameters and {MAX_COLUMNS} columns at most."
+        )
+    if columns != list(grid[: len(columns)]) or len({len(x.values) for x in columns}) > 1:
+        raise InvalidRequest("A table's columns come first, and are of one length.")
     seen = set()
     for axis in grid:
         if not re.fullmatch(NAME, axis.name):
@@ -73,7 +79,7 @@ def check_grid(grid: Grid) -> None:
         if not axis.values:
             raise InvalidRequest(f"The parameter {axis.name} has no values.")
         value, count = Counter(axis.values).most_common(1)[0]
-        if count > 1:
+        if count > 1 and not axis.is_column:
             raise InvalidRequest(
                 f"The parameter {axis.name} has the value {as_text(value)!r} twice.",
                 "To repeat a run, add a parameter such as --each run=1,2.",

@@ -12,6 +12,7 @@ from jobwise.model.job.grids import Grid
 from jobwise.model.job.placeholders import InCode
 
 DISCARD = b"/dev/null"
+SHARE_BY_MEMORY = 0.001  # as a number of GPUs: so much of a card as `gpu_memory` is
 WITH_CTRL_C = "with Ctrl-C"  # how an attached job is cancelled from its keyboard
 Until = Literal["completed", "ended", "failed", "started"]
 Event = Literal["start", "end", "failure", "stuck"]
@@ -56,8 +57,9 @@ class Condor(Value, frozen=True):
     attributes: dict[str, str] = {}  # the job's own, which those expressions may use
     transfer: Transfer | None = None
     event_log: bytes | None = None
-    parallel: bool = False  # the command runs on every node
+    parallel: bool = False  # the command runs once for each rank
     wait_for_all: bool = False  # otherwise a parallel job ends with its node 0
+    retry_memory: tuple[int, ...] = ()  # bytes, for each new attempt after running out
 
 
 class Resources(Value, frozen=True):
@@ -72,6 +74,11 @@ class Resources(Value, frozen=True):
     gpus: float = 0  # on each node
     gpus_per_rank: int = 0  # decides only where `gpus` is 0
     exclusive: bool = False  # no other job shares its nodes
+    gpu_type: str | None = None  # words in the card's name
+    gpu_memory: int | None = None  # bytes, of each card or of its share of one
+    only_on: tuple[str, ...] = ()  # patterns for nodes' names
+    never_on: tuple[str, ...] = ()
+    features: tuple[tuple[str, ...], ...] = ()  # a node needs one name out of each term
 
     @property
     def total_cpus(self) -> int:
@@ -200,4 +207,7 @@ class JobSpec(Value, frozen=True):
     expect: tuple[bytes, ...] = ()  # texts, without which in its output it has failed
     expect_files: tuple[bytes, ...] = ()  # that it must write
     notify: tuple[Notification, ...] = ()
+    begins_at: float | None = None  # it starts no sooner
+    preemptible: bool = False
+    dag: bytes | None = None  # the file that it runs, beside the server and with no CPU of its own
     stop_if_stuck: float | None = None  # seconds

@@ -112,7 +112,7 @@ class Task(Value, frozen=True):
             name=spec.name,
             argv=argv,
             script=spec.script,
-            command=command_text(argv, secrets.hide),
+            command=command_text((spec.dag,) if spec.dag else argv, secrets.hide),
             attempt=attempt,
             resources=replace(
                 asked,
@@ -122,6 +122,7 @@ class Task(Value, frozen=True):
             submitter=spec.submitter,
             steps=steps,
             dialect=spec.dialect,
+            is_dag=spec.dag is not None,
             is_at_site=bool(spec.site.on),
             parameters={name: secrets.hide(text) for name, text in self.parameters().items()},
         )

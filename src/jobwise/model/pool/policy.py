@@ -79,10 +79,12 @@ class Queue(Account, frozen=True):
     max_memory_per_job: Size | None = None
     max_nodes_per_job: Count | None = None
     nodes: Names = ()  # patterns; none: all
+    preemptible: bool = False
 
 
 class NodeRules(Value, frozen=True):
-    access: Access = "shared"
+    access: Access | None = None  # None: as `node_access`
+    features: Names = ()
 
 
 class Reservation(Value, frozen=True):
@@ -105,6 +107,7 @@ class Policy(Value, frozen=True):
     default_queue: Name = DEFAULT
     site_interval: Duration = 30  # between one user's queries to an outside scheduler, on average
     keep_history: Age | None = None  # for how long after a job's end; None: for ever
+    preemption_grace: Duration = 30  # from a displaced job's warning to its SIGKILL
     priority: Priority = Priority()
     backfill: Backfill = Backfill()
     fair_share: FairShare = FairShare()
@@ -118,6 +121,10 @@ class Policy(Value, frozen=True):
     def queue_of(self, job: Job) -> str:
         """The queue of that name, or the default: job files name other clusters' queues."""
         return job.queue if job.queue and job.queue in self.queues else self.default_queue
+
+    def is_preemptible(self, job: Job) -> bool:
+        queue = self.queues.get(self.queue_of(job))
+        return job.preemptible or bool(queue and queue.preemptible)
 
     def group_of(self, owner: Credentials) -> str:
         """The group with terms. A user's primary group is mostly private, so the others count."""

@@ -147,6 +147,10 @@ def _converted(value: Any, kind: Any) -> Any:
         return _PARSERS[kind](value)
     if get_origin(kind) is dict:
         return _named_tables(value, get_args(kind)[1])
+    if kind is bool:
+        if not isinstance(value, bool):
+            raise _Wrong(f"It must be true or false, with no quotes, not {value!r}.")
+        return value
     if isinstance(kind, type):
         return _table(value, kind)
     try:

@@ -22,7 +22,12 @@ State = Literal["pending", "held", "running", "completed", "failed", "cancelled"
 Phase = State | Literal["leased"]
 
 UNFINISHED: tuple[Phase, ...] = ("running", "leased", "pending", "held")
-HELD_BY_OWNER, HELD_BY_POLICY = 1, 3  # as HTCondor numbers them
+HELD_BY_OWNER, HELD_BY_POLICY, HELD_FOR_MEMORY, HELD_FOR_TIME = (
+    1,
+    3,
+    34,
+    47,
+)  # as HTCondor numbers them
 FINISHED: tuple[State, ...] = ("failed", "lost", "cancelled", "completed")
 
 
@@ -55,6 +60,8 @@ class Ruling(Value, frozen=True):
     action: Literal["requeue", "hold", "release", "remove"]
     reason: str = ""
     subcode: int = 0
+    code: int | None = None  # of a hold for a limit
+    memory: int | None = None  # for the next attempt
 
 
 class Tally(msgspec.Struct, omit_defaults=True):
@@ -116,6 +123,7 @@ class Retries(msgspec.Struct, omit_defaults=True):
     limit: int = 0
     memory_factor: float | None = None
     requeue_at_limit: int = 0
+    memory_steps: tuple[int, ...] = ()  # each for a new attempt after running out
     failures: dict[int, int] = {}  # attempts so far, of a task that is to run again
     excused: dict[int, int] = {}  # those of them that used up no retry
     continued: dict[int, int] = {}  # those of the excused that ended at the time limit
@@ -188,6 +196,10 @@ class Job(msgspec.Struct, omit_defaults=True):
     condor: CondorState = field(default_factory=CondorState)
     streaks: dict[str, Streak] = {}  # by node or card
     untold: tuple[str, ...] = ()  # events before its end, of which somebody is yet to be told
+    begins_at: float | None = None
+    preemptible: bool = False
+    displaced_by: int = 0  # the job that did so last
+    is_dag: bool = False
     tells_if_stuck: bool = False  # until it has done so once
 
     started_at: float | None = None
@@ -224,7 +236,13 @@ class Job(msgspec.Struct, omit_defaults=True):
         )
         job.untold = ("start",) if any("start" in one.events for one in spec.notify) else ()
         job.tells_if_stuck = any("stuck" in one.events for one in spec.notify)
+        job.begins_at, job.preemptible, job.is_dag = (
+            spec.begins_at,
+            spec.preemptible,
+            bool(spec.dag),
+        )
         if condor := spec.condor:
+            job.retry.memory_steps = condor.retry_memory
             job.condor = CondorState(
                 has_requirements=bool(condor.requirements or condor.rank),
                 has_policy=bool(condor.policy),
@@ -385,6 +403,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
     vacated: set[str] = set()
     granted_at: float = 0
     time_limit: float | None = None  # of each task, once `update` has changed the spec's
+    displaced_by: int = 0
     vitals: dict[int, Vitals] = {}  # of its running tasks
     # A lease at a site has no shares.
     site: Site | None = None

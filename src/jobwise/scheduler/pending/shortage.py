@@ -9,8 +9,7 @@ from jobwise.model.pool.queue import Job
 from jobwise.model.text import counted, first_few
 from jobwise.model.units import format_duration, format_size
 from jobwise.scheduler.placing.calendar import Calendar
-from jobwise.scheduler.placing.cluster import matches
-from jobwise.scheduler.placing.placement import Room, plan, wants_gpus
+from jobwise.scheduler.placing.placement import Room, matches, plan, wants_gpus
 from jobwise.scheduler.state import State
 
 MAX_JOBS_NAMED = 8

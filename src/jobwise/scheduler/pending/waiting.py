@@ -9,11 +9,12 @@ from jobwise.model.ids import JobId
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.queue import Job
 from jobwise.model.pool.settings import NodeOffer
-from jobwise.model.text import counted
+from jobwise.model.text import counted, first_few
 from jobwise.model.units import format_duration, format_size
 from jobwise.scheduler import sites
 from jobwise.scheduler.pending.forecast import Forecast
 from jobwise.scheduler.pending.shortage import MAX_JOBS_NAMED, shortage
+from jobwise.scheduler.placing.cluster import ClusterSurvey
 from jobwise.scheduler.scheduler import Scheduler
 
 
@@ -39,6 +40,8 @@ def _why_not_ready(scheduler: Scheduler, job: Job, span: range) -> Waiting | Non
         if "held" in phases:
             return Waiting("held", detail=job.hold_reason, stuck=True)
         return Waiting("starting") if "leased" in phases else None
+    if job.id in scheduler.deferred:
+        return Waiting("begin", starts_at=job.begins_at)
     if job.id in scheduler.unmatched:
         return Waiting("starting")
     if misfit := why_unsatisfiable(scheduler, job):
@@ -55,7 +58,7 @@ def _why_not_ready(scheduler: Scheduler, job: Job, span: range) -> Waiting | Non
 def why_unsatisfiable(scheduler: Scheduler, job: Job) -> Waiting | None:
     cluster, wanted = scheduler.cluster, job.next_request
     survey = cluster.survey
-    if job.site:
+    if job.site or job.is_dag:
         return None
     if objection := scheduler.objection(job, wanted):
         return Waiting("limit", detail=objection, stuck=True)
@@ -67,6 +70,8 @@ def why_unsatisfiable(scheduler: Scheduler, job: Job) -> Waiting | None:
     ]
     if survey.could_fit(job, wanted, None):
         detail = "no node meets its requirements"
+    elif unmet := _unmet(survey, job, wanted):
+        detail = unmet
     elif lengths and survey.could_fit(job, replace(wanted, time_limit=None), None):
         asked, longest = format_duration(wanted.time_limit or 0), format_duration(max(lengths))
         detail = f"it asks for {asked}, and the nodes that sites supply stay for {longest}"
@@ -80,6 +85,29 @@ def why_unsatisfiable(scheduler: Scheduler, job: Job) -> Waiting | None:
             ", counting the nodes open to it" if is_limited else ""
         )
     return Waiting("unsatisfiable", detail=detail, stuck=True)
+
+
+def _unmet(survey: ClusterSurvey, job: Job, wanted: Resources) -> str | None:
+    """The wish for certain nodes or cards, without which it would fit."""
+    cards = ", ".join(sorted({x.name for one in survey.offers for x in one.gpus if x.name}))
+    features = " and ".join(" or ".join(term) for term in wanted.features)
+    size = format_size(wanted.gpu_memory or 0)
+    wishes: dict[str, tuple[object, str]] = {
+        "only_on": ((), f"it fits on none of {first_few(wanted.only_on, 4)}"),
+        "never_on": ((), "it excludes the nodes that it would fit on"),
+        "features": ((), f"too few nodes have the feature {features}"),
+        "gpu_type": (
+            None,
+            f"too few cards are of the type {wanted.gpu_type}: the pool has {cards}",
+        ),
+        "gpu_memory": (None, f"too few cards have {size} of memory"),
+    }
+    for name, (nothing, text) in wishes.items():
+        if getattr(wanted, name):
+            wanted = replace(wanted, **{name: nothing})
+            if survey.could_fit(job, wanted, None):
+                return text
+    return None
 
 
 def _shortfall(wanted: Resources, offers: list[NodeOffer]) -> str:

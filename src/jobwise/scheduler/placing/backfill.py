@@ -34,11 +34,11 @@ SHORTEST_PAUSE = 0.1  # between passes that no event calls for
 Outcome = Literal["started", "waits", "barred"]  # barred: more room would not help it
 
 
-def schedule(state: State) -> float:
-    """Starts what can start. Returns when to look again, should nothing happen before."""
+def schedule(state: State, *, spare: bool = False) -> float:
+    """Starts what can start, of the preemptible jobs or the others. Returns when to look again."""
     state.ends.revise(state.now)
     while state.ready and state.cluster.free_cpus:
-        one = Pass(state, state.now)
+        one = Pass(state, state.now, spare)
         if not one.run():
             return one.next_look if state.ready else math.inf
     return math.inf
@@ -50,12 +50,13 @@ def _contest(kind: Kind) -> tuple[str, bool]:
 
 
 class Pass:
-    def __init__(self, state: State, now: float) -> None:
+    def __init__(self, state: State, now: float, spare: bool = False) -> None:
         self._state, self._now, self._rules = state, now, state.policy.backfill
         self.calendar, self.ranking = Calendar(state, now), Ranking(state, now)
-        self.ranks = self.ranking.of_all(state.ready.foremost(self._rules.look_ahead))
+        kinds = state.ready.foremost(self._rules.look_ahead)
+        self.ranks = self.ranking.of_all([one for one in kinds if one.traits.is_spare == spare])
         self.breaches: dict[int, Breach] = {}  # by job
-        self._is_partial = len(self.ranks) < len(state.ready.kinds)
+        self._is_partial = len(kinds) < len(state.ready.kinds)
         self._owed: list[tuple[Job, Kind, float]] = []  # promises yet to be worked out
         self._depths: Counter[tuple[str, bool]] = Counter()
         self._jammed: dict[object, Breach] = {}  # limits at which a job ahead is waiting
@@ -163,7 +164,8 @@ class Pass:
         """Only for one in line for a promise is it worth finding out whether it is barred."""
         state, job, wanted = self._state, self._state.jobs[rank.job], rank.kind.traits.wanted
         try:
-            needs = state.needs(job, wanted) if state.quotas.apply else None
+            is_limited = state.quotas.apply and not rank.kind.traits.is_spare
+            needs = state.needs(job, wanted) if is_limited else None
             if needs and (breach := self.limit_in_the_way(job, needs)):
                 return self._bar(job, breach, may_jam=may_start)
             might_fit = may_start and wanted.total_cpus <= state.cluster.free_cpus

@@ -15,9 +15,8 @@ from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Reservation
 from jobwise.model.pool.queue import Job
 from jobwise.scheduler.placing import avoidance
-from jobwise.scheduler.placing.cluster import matches
 from jobwise.scheduler.placing.estimates import Doubt
-from jobwise.scheduler.placing.placement import Claim, Preferences, Room, most_ranks, plan
+from jobwise.scheduler.placing.placement import Claim, Preferences, Room, matches, most_ranks, plan
 from jobwise.scheduler.state import State
 
 MOMENT = 0.001  # a lease that should have ended by now is taken to end this soon

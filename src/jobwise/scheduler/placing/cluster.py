@@ -3,8 +3,6 @@
 import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from fnmatch import fnmatchcase
-from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,7 +12,16 @@ from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Access, Policy
 from jobwise.model.pool.queue import Job, Share
 from jobwise.model.pool.settings import NodeOffer
-from jobwise.scheduler.placing.placement import SEVERAL, WHOLE_CARD, Claim, Preferences, Room, plan
+from jobwise.scheduler.placing.placement import (
+    SEVERAL,
+    WHOLE_CARD,
+    Claim,
+    NodeTraits,
+    Preferences,
+    Room,
+    matches,
+    plan,
+)
 
 MAX_FITS_KEPT = 10_000
 MAX_PILOT_NODES = 10_000  # that one job is taken to be able to get from a site
@@ -25,14 +32,9 @@ CLOSING_SECONDS, CLOSING_PART = 60.0, 0.1
 PilotKind = tuple[NodeOffer, float]  # a kind of node that a site could supply, and for how long
 
 
-@lru_cache(maxsize=100_000)
-def matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def empty_room(offer: NodeOffer, access: Access = "shared") -> Room:
+def empty_room(offer: NodeOffer, access: Access, traits: NodeTraits) -> Room:
     cards = {gpu.id: WHOLE_CARD for gpu in offer.gpus}
-    return Room(offer.name, offer.cpus, offer.memory, cards, access)
+    return Room(offer.name, offer.cpus, offer.memory, cards, access, traits=traits)
 
 
 class Node:
@@ -40,6 +42,7 @@ class Node:
         self.name, self.number, self._changed = name, number, changed
         self.offer: NodeOffer | None = None  # None: known only from the leases that it holds
         self.access: Access = "shared"
+        self.traits = NodeTraits(name, frozenset(), {})
         self.epoch: str | None = None  # None: its worker is not connected
         self.closes_at = math.inf  # to jobs with no time limit
         self.stays_for = math.inf  # from when it joined
@@ -102,7 +105,7 @@ class Node:
         cards = {gpu.id: 0 if gpu.id in self._foreign_cards else WHOLE_CARD for gpu in offer.gpus}
         cpus, memory = offer.cpus, offer.memory
         if when_empty:
-            return Room(self.name, cpus, memory, cards, self.access)
+            return Room(self.name, cpus, memory, cards, self.access, traits=self.traits)
         # After a node has shrunk, busy slots beyond its size still count against it.
         for share in self.shares.values():
             cpus -= len(share.slots)
@@ -110,10 +113,18 @@ class Node:
             for card in share.cards:
                 if card in cards:
                     cards[card] -= share.card_part
-        users = set(self._users.values())
+        tenants = [lease for lease, share in self.shares.items() if share.slots]  # no DAG's
+        users = {self._users[lease] for lease in tenants}
         user = users.pop() if len(users) == 1 else SEVERAL
         return Room(
-            self.name, max(cpus, 0), max(memory, 0), cards, self.access, len(self.shares), user
+            self.name,
+            max(cpus, 0),
+            max(memory, 0),
+            cards,
+            self.access,
+            len(tenants),
+            user,
+            self.traits,
         )
 
 
@@ -137,13 +148,14 @@ class Cluster:
 
     def set_offer(self, name: str, offer: NodeOffer | None) -> None:
         node = self.node(name)
-        node.offer = offer
+        node.offer, node.traits = offer, self.traits_of(offer or NodeOffer(name, 0, 0))
         self._changed(node, True)
 
     def set_policy(self, policy: Policy) -> None:
         self._policy, self._survey = policy, None
         for node in self.nodes.values():
             node.access = self.access_of(node.name)
+            node.traits = self.traits_of(node.offer or NodeOffer(node.name, 0, 0))
             self._changed(node, True)
 
     def set_pilot_kinds(self, pilot_kinds: Mapping[str, PilotKind]) -> None:
@@ -151,7 +163,13 @@ class Cluster:
 
     def access_of(self, name: str) -> Access:
         rules = (one for pattern, one in self._policy.nodes.items() if matches(name, (pattern,)))
-        return next((one.access for one in rules), self._policy.node_access)
+        return next((one.access for one in rules if one.access), self._policy.node_access)
+
+    def traits_of(self, offer: NodeOffer) -> NodeTraits:
+        """A node has the features of every pattern that it matches."""
+        rules = (one for name, one in self._policy.nodes.items() if matches(offer.name, (name,)))
+        features = frozenset(feature.lower() for one in rules for feature in one.features)
+        return NodeTraits(offer.name, features, {card.id: card for card in offer.gpus})
 
     @property
     def survey(self) -> "ClusterSurvey":
@@ -298,11 +316,17 @@ class ClusterSurvey:
 
     def copies(self, kind: str, count: int) -> Iterable[Room]:
         offer, _ = self._cluster.pilot_kinds[kind]
-        room = empty_room(offer, self._cluster.access_of(offer.name))
+        room = empty_room(
+            offer, self._cluster.access_of(offer.name), self._cluster.traits_of(offer)
+        )
         return (room._replace(name=str(number)) for number in range(min(count, MAX_PILOT_NODES)))
 
     def _empty_rooms(self, job: Job, length: float, as_it_is: bool) -> Iterator[Room]:
         for node, offer in zip(self._nodes, self.offers, strict=True):
             is_open = self.allows(job, offer) and (node.takes_work or not as_it_is)
             if is_open and node.stays_for >= length:
-                yield node.room(when_empty=True) if as_it_is else empty_room(offer, node.access)
+                yield (
+                    node.room(when_empty=True)
+                    if as_it_is
+                    else empty_room(offer, node.access, node.traits)
+                )

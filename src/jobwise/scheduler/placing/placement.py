@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import cycle
 from typing import NamedTuple
 
 from jobwise.model.failure.outcomes import card_on
+from jobwise.model.job.gpu import Gpu, is_of_type
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Access
 from jobwise.model.pool.queue import Share
@@ -26,6 +29,27 @@ class Claim(NamedTuple):
     card_part: int
 
 
+class NodeTraits(NamedTuple):
+    """What a job may ask of a node, apart from room."""
+
+    name: str
+    features: frozenset[str]
+    cards: dict[str, Gpu]
+
+    def suit(self, wanted: Resources) -> bool:
+        if wanted.only_on and not matches(self.name, wanted.only_on):
+            return False
+        has_features = not any(
+            self.features.isdisjoint(map(str.lower, term)) for term in wanted.features
+        )
+        return has_features and not matches(self.name, wanted.never_on)
+
+
+@lru_cache(maxsize=100_000)
+def matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
 class Room(NamedTuple):
     name: str
     cpus: int
@@ -34,6 +58,7 @@ class Room(NamedTuple):
     access: Access = "shared"
     tenants: int = 0  # leases that are there
     user: int = SEVERAL  # whose they are
+    traits: NodeTraits | None = None  # None: it stands for the best of many nodes
 
     def is_open_to(self, uid: int) -> bool:
         return self.access != "single-user" or not self.tenants or self.user == uid
@@ -47,6 +72,7 @@ class Room(NamedTuple):
             self.access,
             self.tenants + 1,
             SEVERAL if self.tenants and self.user != uid else uid,
+            self.traits,
         )
 
     def less(self, devices: frozenset[str]) -> "Room | None":
@@ -68,6 +94,7 @@ class Room(NamedTuple):
             self.access,
             self.tenants - 1,
             self.user,
+            self.traits,
         )
 
     def and_also(self, other: "Room") -> "Room":
@@ -81,6 +108,7 @@ class Room(NamedTuple):
             self.access,
             max(self.tenants, other.tenants),
             users.pop() if len(users) == 1 else SEVERAL,
+            self.traits,
         )
 
     def _cards_with(self, cards: tuple[str, ...], part: int) -> dict[str, int]:
@@ -126,13 +154,16 @@ def most_ranks(wanted: Resources, room: Room) -> int:
     needs_it_whole = wanted.exclusive or room.access == "single-job"
     if (needs_it_whole and room.tenants) or (wanted.memory or 0) > room.memory:
         return 0
+    is_choosy = wanted.only_on or wanted.never_on or wanted.features
+    if is_choosy and room.traits and not room.traits.suit(wanted):
+        return 0
     cpus = room.cpus
     if wanted.memory_per_cpu and not wanted.memory:
         cpus = min(cpus, room.memory // wanted.memory_per_cpu)
     most = min((cpus - wanted.spare_cpus) // wanted.cpus, wanted.ranks_per_node or cpus)
     if not wants_gpus(wanted):
         return max(most, 0)
-    usable = sum(free >= _card_part(wanted) for free in room.cards.values())
+    usable = len(_usable_cards(wanted, room))
     if wanted.gpus > usable:
         return 0
     if wanted.gpus_per_rank and not wanted.gpus:
@@ -166,15 +197,28 @@ def _card_part(wanted: Resources) -> int:
     return max(int(wanted.gpus * WHOLE_CARD), 1) if 0 < wanted.gpus < 1 else WHOLE_CARD
 
 
+def _usable_cards(wanted: Resources, room: Room) -> dict[str, int]:
+    """With the part that it would take of each. A declared card, being unknown, will do."""
+    parts = dict.fromkeys(room.cards, _card_part(wanted))
+    for name, card in (
+        room.traits.cards.items() if room.traits and (wanted.gpu_type or wanted.gpu_memory) else ()
+    ):
+        if wanted.gpu_memory:
+            share = wanted.gpu_memory / card.memory if card.memory else 1
+            parts[name] = max(parts[name], math.ceil(share * WHOLE_CARD))
+        if wanted.gpu_type and card.name and not is_of_type(card.name, wanted.gpu_type):
+            del parts[name]
+    return {name: part for name, part in parts.items() if part <= room.cards[name]}
+
+
 def _claim(wanted: Resources, room: Room, ranks: int) -> Claim:
     cpus = ranks * wanted.cpus + wanted.spare_cpus
     memory = wanted.memory or (wanted.memory_per_cpu and wanted.memory_per_cpu * cpus)
-    part = _card_part(wanted)
+    parts = _usable_cards(wanted, room) if wants_gpus(wanted) else {}
     # Fill a shared card before starting on another, which keeps whole ones free.
-    usable = sorted(
-        (card for card, free in room.cards.items() if free >= part), key=room.cards.__getitem__
-    )
+    usable = sorted(parts, key=lambda card: (room.cards[card], -parts[card]))
     cards = usable[: math.ceil(wanted.gpus) or wanted.gpus_per_rank * ranks]
+    part = parts[cards[0]] if cards else WHOLE_CARD
     return Claim(
         room.name, ranks, room.cpus if wanted.exclusive else cpus, memory, tuple(cards), part
     )

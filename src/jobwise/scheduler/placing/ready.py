@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jobwise.model.job.spec import Resources
+from jobwise.model.pool.policy import Policy
 from jobwise.model.pool.queue import Credentials, Job
 from jobwise.scheduler.placing.placement import wants_gpus
 from jobwise.scheduler.policy.limits import Amounts
@@ -54,10 +55,11 @@ class Traits(NamedTuple):
     wanted: Resources
     place: int
     alone: int  # the job's id, if its requirements or its failures make it a kind of its own
+    is_spare: bool = False  # it is preemptible
 
     @property
-    def line(self) -> tuple[Party, str, bool]:
-        return self.party, self.queue, wants_gpus(self.wanted)
+    def line(self) -> tuple[Party, str, bool, bool]:
+        return self.party, self.queue, wants_gpus(self.wanted), self.is_spare
 
 
 @dataclass(slots=True, eq=False)
@@ -81,7 +83,7 @@ class Ready:
         self.backlogs: dict[Party, dict[str, Backlog]] = {}  # by queue
         self.version = 0  # rises at every change
         self._filed: dict[int, tuple[Kind, float, int]] = {}  # with when queued, and its tasks
-        self._lines: dict[tuple[Party, str, bool], tuple[list[tuple[Any, ...]], ...]] = {}
+        self._lines: dict[tuple[Party, str, bool, bool], tuple[list[tuple[Any, ...]], ...]] = {}
 
     def __len__(self) -> int:
         return len(self._filed)
@@ -95,13 +97,24 @@ class Ready:
     def kind_of(self, job: int) -> Kind:
         return self._filed[job][0]
 
+    @property
+    def has_spare(self) -> bool:
+        return any(is_spare for *_, is_spare in self._lines)
+
     def tasks_of(self, job: int) -> int:
         return self._filed[job][2]
 
-    def put(self, job: Job, wanted: Resources, queue: str, tasks: int) -> None:
+    def put(self, job: Job, wanted: Resources, policy: Policy, tasks: int) -> None:
         party, queued_at = Party(job.owner, job.account), job.queued_at or job.submitted_at
         is_alone = job.condor.has_requirements or job.streaks or job.retry.failed_on
-        traits = Traits(party, queue, wanted, job.place, job.id if is_alone else 0)
+        traits = Traits(
+            party,
+            policy.queue_of(job),
+            wanted,
+            job.place,
+            job.id if is_alone else 0,
+            policy.is_preemptible(job),
+        )
         filed = self._filed.get(job.id)
         if filed and (filed[0].traits, filed[1]) == (traits, queued_at):
             kind, more = filed[0], tasks - filed[2]

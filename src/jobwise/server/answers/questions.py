@@ -62,7 +62,9 @@ class Questions:
         self._pool, self._home, self._nodes = pool, pool.home, nodes
         self._router, self._connections = router, connections
         self._outside, self._pilots = outside, pilots
-        self._waiters = Waiters(pool, outside)
+        self._waiters = Waiters(
+            pool, outside, lambda asker, job: as_seen_by(asker, self._views().status(job))
+        )
         self._deferred: list[tuple[float, Connection, Request]] = []  # until the sites are heard
         self._begun: dict[int, deque[tuple[Connection, Steps[Reply]]]] = {}  # by user
 
@@ -246,8 +248,16 @@ class Questions:
 
     def _in_full(self, job: Job, span: range, waiting: Waiting | None) -> Waiting | None:
         """With the estimates that are too costly for anything but `why`, and the sites' word."""
-        if waiting is None or job.site or waiting.reason in ("held", "dependency", "starting"):
+        if (
+            waiting is None
+            or job.site
+            or waiting.reason in ("held", "dependency", "starting", "begin")
+        ):
             return waiting
+        if self._pool.policy.is_preemptible(job):
+            return replace(
+                waiting, notes=("It is preemptible, so it gets only what nobody else wants.",)
+            )
         waiting = why_waiting(self._pool.scheduler, job, span, time.time()) or waiting
         return replace(waiting, notes=waiting.notes + self._pilots.notes(job.owner.uid))
 

@@ -61,14 +61,14 @@ class Views:
             shown = list(dict.fromkeys(running + ids))[:limit]
         else:
             shown = ids[:limit]
-        return requests.Listing(tuple(map(self._status, sorted(shown))), len(ids) > limit)
+        return requests.Listing(tuple(map(self.status, sorted(shown))), len(ids) > limit)
 
     def page_of_jobs(self, wanted: Filter, start: requests.Cursor) -> requests.Listing:
         jobs, next_job = self._store.search.jobs(wanted, start.job)
         if len(jobs) > ROWS_PER_PAGE:
             jobs, next_job = jobs[:ROWS_PER_PAGE], jobs[ROWS_PER_PAGE]
         return requests.Listing(
-            tuple(map(self._status, jobs)), rest=requests.Cursor(next_job) if next_job else None
+            tuple(map(self.status, jobs)), rest=requests.Cursor(next_job) if next_job else None
         )
 
     def show(self, job_id: JobId) -> Steps[JobStatus]:
@@ -152,10 +152,12 @@ class Views:
         failed_on = (
             x for one in history if one.state == "failed" for x in (*one.cards, *one.nodes)
         )
+        by = job.displaced_by if any(one.cause == "preempted" for one in history) else 0
+        displaced = [f"Job {by} displaced it. That used up no retry."] if by else []
         evidence = replace(
             task.evidence(steps, number or len(attempts) + (not chosen)),
             attempts=history if len(attempts) > bool(chosen) else (),
-            remarks=tuple(avoidance.remarks(job, dict.fromkeys(failed_on))),
+            remarks=(*avoidance.remarks(job, dict.fromkeys(failed_on)), *displaced),
         )
         if chosen and (any(step.output for step in steps) or chosen.state == "failed"):
             return replace(evidence, good_run=self._good_run(job, task))
@@ -209,7 +211,7 @@ class Views:
             usage, start = self._store.search.largest_usage(job.id, span, usage), span.stop
         return usage
 
-    def _status(self, job: int) -> JobStatus:
+    def status(self, job: int) -> JobStatus:
         return self._as_it_runs(_job_status(self._listed(job)), job)
 
     def _page_of_tasks(self, request: requests.ListJobs) -> requests.Listing:

@@ -4,12 +4,13 @@ import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
 from jobwise.model.errors import UnknownJob
 from jobwise.model.ids import JobId
+from jobwise.model.pool.status import JobStatus
 from jobwise.scheduler.pending.waiting import is_settled
 from jobwise.server.connections import Connection
 from jobwise.server.duties.sites import SiteDuty
@@ -23,11 +24,15 @@ class _Waiter:
     ids: tuple[JobId, ...] | None
     deadline: float
     until: str
+    newer_than: int | None = None
     cursor: int = 0  # the first id not yet seen settled, so that a look costs one job
 
 
 class Waiters:
-    def __init__(self, pool: PoolState, outside: SiteDuty) -> None:
+    def __init__(
+        self, pool: PoolState, outside: SiteDuty, status: Callable[[Connection, int], JobStatus]
+    ) -> None:
+        self._status = status
         self._pool, self._outside = pool, outside
         self._waiters: list[_Waiter] = []
 
@@ -37,12 +42,19 @@ class Waiters:
 
     def add(self, connection: Connection, request: Wait) -> None:
         for job_id in request.ids or ():
-            self._pool.find(job_id)
+            if job_id.index is not None or job_id.job not in self._pool.scheduler.jobs:
+                self._pool.find(job_id)
         if request.ids is None:  # the client notes there what it has reported
             self._pool.files_for(connection.user)
         patience = math.inf if request.timeout is None else request.timeout
         self._waiters.append(
-            _Waiter(connection, request.ids, time.monotonic() + patience, request.until)
+            _Waiter(
+                connection,
+                request.ids,
+                time.monotonic() + patience,
+                request.until,
+                request.newer_than,
+            )
         )
 
     def due(self, unlogged: Collection[int]) -> Iterator[tuple[Connection, WaitProgress]]:
@@ -51,12 +63,30 @@ class Waiters:
         for waiter in waiters:
             if not waiter.connection.open:
                 continue
+            if waiter.until == "any":
+                yield from self._any_ended(waiter)
+                continue
             settled = self._is_settled(waiter) and not self._is_untold(waiter, unlogged)
             if settled or waiter.deadline <= time.monotonic():
                 last_job = self._pool.store.last_job()
                 yield waiter.connection, WaitProgress(settled, self._counts(waiter), last_job)
             else:
                 self._waiters.append(waiter)
+
+    def _any_ended(self, waiter: _Waiter) -> Iterator[tuple[Connection, WaitProgress]]:
+        jobs = self._pool.scheduler.jobs
+        ended = [
+            x.job
+            for x in waiter.ids or ()
+            if x.job not in jobs or (jobs[x.job].ended_at and jobs[x.job].finished)
+        ]
+        is_new = waiter.newer_than is not None and self._pool.store.last_job() > waiter.newer_than
+        if ended or is_new or waiter.deadline <= time.monotonic():
+            known = (job for job in ended if self._pool.store.listed(job))
+            statuses = tuple(self._status(waiter.connection, job) for job in known)
+            yield waiter.connection, WaitProgress(bool(ended), {}, ended=statuses)
+        else:
+            self._waiters.append(waiter)
 
     def _is_settled(self, waiter: _Waiter) -> bool:
         scheduler, asker = self._pool.scheduler, waiter.connection
@@ -89,7 +119,13 @@ class Waiters:
         yield from (party.owner.uid for party in scheduler.ready.backlogs)
         leases = scheduler.leases.by_id.values()
         leased = (lease.job for lease in leases if lease.tasks and not lease.stuck)
-        for job in chain(leased, scheduler.unmatched, self._outside.about_to_go):
+        for job in chain(
+            leased,
+            scheduler.unmatched,
+            scheduler.deferred,
+            scheduler.managers,
+            self._outside.about_to_go,
+        ):
             yield scheduler.jobs[job].owner.uid
 
     def _is_untold(self, waiter: _Waiter, unlogged: Collection[int]) -> bool:

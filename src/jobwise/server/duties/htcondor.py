@@ -44,6 +44,8 @@ class HTCondorDuty(Duty):
         self._pool, self._router = pool, router
         self.unlogged = pool.store.jobs_with_notices()
         self._asked: set[tuple[str, int]] = set()
+        # Jobs with a hold that their policy may yet release, and when that was seen.
+        self.unreviewed: dict[int, float] = {}
         self._retries: dict[tuple[str, int], int] = {}
         self._next_to_single_out: dict[int, int] = {}  # a position, by job
         self._review_at = {job.id: 0.0 for job in pool.scheduler.jobs.values() if _is_reviewed(job)}
@@ -69,8 +71,12 @@ class HTCondorDuty(Duty):
             if job.finished:
                 self._review_at.pop(job.id, None)
                 self._next_to_single_out.pop(job.id, None)
+                self.unreviewed.pop(job.id, None)
             elif _is_reviewed(job):
-                self._review_at.setdefault(job.id, time.monotonic() + MIN_REVIEW_INTERVAL)
+                soon = time.monotonic() + MIN_REVIEW_INTERVAL
+                due = self._review_at.setdefault(job.id, soon)
+                if "held" in job.phases_in(job.everything):
+                    self._review_at[job.id], self.unreviewed[job.id] = min(due, soon), soon
 
     def reset(self) -> None:
         self._asked.clear()
@@ -114,6 +120,7 @@ class HTCondorDuty(Duty):
         self._asked -= {key for key in self._asked if key[1] == job}
         self.unlogged.discard(job)
         self._review_at.pop(job, None)
+        self.unreviewed.pop(job, None)
         self._pool.quarantine(job, f"jobwise failed while handling it ({type(error).__name__})")
         self._pool.scheduler.unmatched.discard(job)
 
@@ -144,7 +151,7 @@ class HTCondorDuty(Duty):
     def _review(self, job_id: int, spec: JobSpec) -> Query:
         job = self._pool.scheduler.jobs[job_id]
         singled_out = self._single_out(job) if _policy_varies(spec) else None
-        groups = _groups(job, singled_out)
+        groups, seen = _groups(job, singled_out), self.unreviewed.get(job_id)
         self._review_at[job_id] = time.monotonic() + MAX_REVIEW_INTERVAL
 
         def apply(result: calls.Result) -> None:
@@ -153,7 +160,9 @@ class HTCondorDuty(Duty):
                 return
             age = now - job.submitted_at
             interval = min(max(age / 10, MIN_REVIEW_INTERVAL), MAX_REVIEW_INTERVAL)
-            self._review_at[job_id] = time.monotonic() + interval
+            if self.unreviewed.get(job_id) == seen:
+                self.unreviewed.pop(job_id, None)
+            self._review_at[job_id] = self.unreviewed.get(job_id, time.monotonic() + interval)
             self._hold_if_failed(job, result, "policy")
             current = _groups(job, singled_out)
             for position, ruling in (

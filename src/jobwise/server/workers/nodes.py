@@ -65,7 +65,8 @@ class Nodes:
     def local_is_missing(self) -> bool:
         # Even with no CPUs to offer, it is needed to report on the jobs that it has.
         name = self.local.offer.name
-        wanted = self.local.offer.cpus or self._pool.scheduler.leases.on(name)
+        scheduler = self._pool.scheduler
+        wanted = self.local.offer.cpus or scheduler.leases.on(name) or scheduler.managers
         return bool(wanted) and self.local_pid is None and name not in self._others
 
     @property
@@ -115,7 +116,7 @@ class Nodes:
     def restore(self) -> None:
         """Tell the scheduler about the nodes, which it forgets when it is reloaded."""
         scheduler, stored = self._pool.scheduler, self._pool.store.nodes()
-        self._others = {offer.name for offer in stored}
+        self._others, scheduler.own_node = {offer.name for offer in stored}, self.local.offer.name
         for name, offer in {one.name: one for one in (self.local.offer, *stored)}.items():
             scheduler.expect_node(name, offer)
         for name in self._others - self.joined.keys():

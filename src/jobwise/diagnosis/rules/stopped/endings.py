@@ -29,6 +29,8 @@ _MEMORY_WATCHERS = ("earlyoom", "systemd-oomd", "oomd", "nohang")
 
 
 def cancelled(stop: Stop) -> Finding:
+    if stop.grace is not None:
+        return Finding(Cause.PREEMPTED, f"it was displaced {stop.detail}", at=stop.at)
     return Finding(Cause.CANCELLED, (stop.detail or "").rstrip("."), at=stop.at)
 
 

@@ -1,0 +1,281 @@
+"""The process of a DAG's job. It runs each node's PRE script, job and POST script, as DAGMan does.
+
+It outlives the server, as every job does. `diagnosis.rules.dags` reads the lines that it prints.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jobwise.client.dags.ledger import Ledger
+from jobwise.client.dags.order import DagOrder
+from jobwise.client.dags.specs import node_spec
+from jobwise.client.pool import Pool
+from jobwise.context.capture import capture
+from jobwise.dialects.htcondor.dag_file import read_dag
+from jobwise.dialects.htcondor.dags import Dag, DagNode, DagScript, below
+from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable
+from jobwise.model.ids import JobId
+from jobwise.model.pool.settings import Home
+from jobwise.model.pool.status import JobStatus
+from jobwise.model.text import counted, first_few, one_line
+from jobwise.system import procfs
+from jobwise.transport.requests import Selection
+
+MOST_JOBS, MOST_SCRIPTS = 500, 20  # at once
+NOT_SUBMITTED, REMOVED = -1001, -1002  # as DAGMan numbers them
+_SUBMITTED_IN_A_ROW, _MOST_TOLD = 50, 20
+
+# What a node waits for: a job's id, a script, or a moment on the monotonic clock.
+Awaited = int | subprocess.Popen[bytes] | float
+Life = Generator[Awaited, Any, int]
+
+
+class _Terminated(Exception):
+    pass
+
+
+@dataclass
+class _Failure:
+    node: DagNode
+    what: str
+    job: JobStatus | None = None
+
+
+class DagManager:
+    def __init__(
+        self, dag: Dag, ledger: Ledger, pool: Pool, most: int, options: Mapping[str, Any]
+    ) -> None:
+        self._dag, self._ledger, self._pool, self._options = dag, ledger, pool, options
+        self._most = min(most or MOST_JOBS, MOST_JOBS)
+        env = procfs.environment("self")
+        self._id = os.fsdecode(env.get(b"JOBWISE_JOB_ID", b"0"))
+        self._here = capture((), os.getcwdb(), _as_submitted(env))
+        self._order = DagOrder(dag, ledger.done)
+        self._jobs: dict[int, tuple[DagNode, Life]] = {}
+        self._others: dict[subprocess.Popen[bytes] | float, tuple[DagNode, Life]] = {}
+        self._failures: dict[DagNode, _Failure] = {}
+        self._failed = 0
+        self._aborted: int | None = None
+        self._was_aborted = False  # for the FINAL node
+        self._total, self._told_at = len(dag.named), 0.0
+
+    def run(self) -> int:
+        status = 1
+        try:
+            self._run_all()
+            self._end_all()
+            status = int(bool(self._failed)) if self._aborted is None else self._aborted
+            if final := self._dag.final:
+                self._was_aborted, self._aborted = self._aborted is not None, None
+                self._order = DagOrder(Dag(final=final), ())
+                self._order.offer(final)
+                self._run_all()
+                status = int(final in self._failures)
+        except _Terminated:
+            self._end_all()
+        done = [node.name for node in self._dag.nodes if node.name in self._ledger.done]
+        self._ledger.close(done if status else None)
+        self._report(status)
+        return status
+
+    def _run_all(self) -> None:
+        while self._aborted is None:
+            has_more = self._start_some()
+            if not (self._jobs or self._others or has_more):
+                return
+            if self._aborted is None:
+                self._await(0 if has_more else 0.05 if self._others else 60)
+            if time.monotonic() > self._told_at + 2:
+                self._told_at = time.monotonic()
+                print(f"{len(self._ledger.done)} of {self._total} nodes done", flush=True)
+
+    def _start_some(self) -> bool:
+        """Whether more may be ready. In between, those that have ended make room."""
+        for _ in range(_SUBMITTED_IN_A_ROW):
+            is_full = len(self._jobs) + len(self._others) >= self._most
+            if is_full or len(self._others) >= MOST_SCRIPTS or self._aborted is not None:
+                return False
+            if (node := self._order.take()) is None:
+                return False
+            self._advance(node, self._life(node), None)
+        return True
+
+    def _await(self, patience: float) -> None:
+        if not self._jobs:
+            time.sleep(min(patience, 0.01))
+        try:
+            ended = self._pool.ended_among(self._jobs, patience) if self._jobs else []
+        except PoolUnavailable:  # it may be back in a moment
+            time.sleep(1)
+            return
+        for job in ended:
+            self._advance(*self._jobs.pop(int(job.id)), job)
+        for other in list(self._others):
+            if other <= time.monotonic() if isinstance(other, float) else other.poll() is not None:
+                self._advance(*self._others.pop(other), None)
+
+    def _advance(self, node: DagNode, life: Life, news: JobStatus | None) -> None:
+        try:
+            awaited = life.send(news)
+        except StopIteration as end:
+            self._order.give_back(node)
+            if end.value:
+                self._failed += 1
+            else:
+                self._failures.pop(node, None)
+                self._ledger.note_done(node.name)
+                self._order.complete(node)
+        else:
+            if isinstance(awaited, int):
+                self._jobs[awaited] = node, life
+            else:
+                self._others[awaited] = node, life
+
+    def _life(self, node: DagNode) -> Life:
+        """Returns the node's status, after any retries."""
+        number = self._ledger.tries.get(node.name, 0)
+        while True:
+            status = yield from self._try(node, number)
+            if node.abort and status == node.abort[0]:
+                self._aborted = node.abort[1]
+                print(one_line(f"Node {node.name} ended the DAG, with its status {status}."))
+                return status
+            if not status or number >= node.retries or status == node.unless_exit:
+                return status
+            number += 1
+
+    def _try(self, node: DagNode, number: int) -> Life:
+        has_failed = 2 if self._failed else 0
+        macros: dict[str, object] = {"JOB": node.name, "RETRY": number}
+        macros["DAG_STATUS"] = 3 if self._was_aborted else has_failed
+        macros |= {"FAILED_COUNT": self._failed, "DAGManJobId": self._id}
+        told = macros | {
+            "NODE": node.name,
+            "MAX_RETRIES": node.retries,  # in a submit file that is a command
+            "DAGID": self._id,
+            "PRE_SCRIPT_RETURN": 0 if node.pre else -1,
+        }
+        if node.pre and self._ledger.tries.get(node.name) != number:
+            status = yield from self._script(node, "PRE", node.pre, told)
+            if status == node.pre_skip or status:
+                return 0 if status == node.pre_skip else status
+        self._ledger.note_try(node.name, number)
+        job, status = (0, 0) if node.is_noop else (yield from self._job(node, number, macros))
+        if node.post:
+            told |= {"RETURN": status, "JOBID": f"{job}.0", "CLUSTERID": job}
+            return (yield from self._script(node, "POST", node.post, told))
+        return status
+
+    def _job(
+        self, node: DagNode, number: int, macros: Mapping[str, object]
+    ) -> Generator[Awaited, Any, tuple[int, int]]:
+        token = f"{self._ledger.run} {number} {node.name}"
+        while True:
+            try:
+                spec = node_spec(node, self._here, macros, self._options)
+                answer = self._pool.submit(spec, (), refuse_unsatisfiable=True, token=token)
+                if answer.job is None:
+                    raise InvalidRequest(f"{answer.unsatisfiable and answer.unsatisfiable.detail}.")
+                break
+            except PoolUnavailable:
+                yield time.monotonic() + 5
+            except JobwiseError as error:
+                self._failures[node] = _Failure(node, f"could not be submitted: {error}")
+                return -1, NOT_SUBMITTED
+        ended: JobStatus = yield answer.job
+        if ended.state == "completed":
+            return answer.job, 0
+        self._failures[node] = _Failure(node, "failed", ended)
+        if ended.counts and (
+            failed := self._pool.listing(
+                Selection((JobId(answer.job),), states=("failed",)), 1
+            ).jobs
+        ):
+            ended = failed[0]
+        is_own_end = ended.state == "failed"
+        return answer.job, (is_own_end and (ended.exit_code or -(ended.signal or 0))) or REMOVED
+
+    def _script(
+        self, node: DagNode, kind: str, script: DagScript, told: Mapping[str, object]
+    ) -> Life:
+        values = {f"${name.upper()}": str(value) for name, value in told.items()}
+        argv = [values.get(word.upper(), word) for word in script.argv]
+        folder = os.path.abspath(node.folder)
+        while True:
+            try:
+                process = subprocess.Popen(
+                    argv, executable=os.path.join(folder, argv[0]), cwd=folder, env=self._here.env
+                )
+            except OSError as error:
+                what = f"could not start its {kind} script {argv[0]}: {error.strerror}."
+                self._failures[node] = _Failure(node, what)
+                return NOT_SUBMITTED
+            yield process
+            if not (script.defer and process.returncode == script.defer[0]):
+                break
+            yield time.monotonic() + script.defer[1]
+        if (status := process.returncode) and not (kind == "POST" and told["RETURN"]):
+            self._failures[node] = _Failure(
+                node, f"failed: its {kind} script exited with {status}."
+            )
+        return status
+
+    def _end_all(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for other in self._others:
+            if not isinstance(other, float):
+                other.terminate()
+        if self._jobs:
+            jobs = Selection(tuple(map(JobId, self._jobs)))
+            self._pool.change("cancel", jobs, f"because its DAG, job {self._id}, was ended")
+        self._jobs.clear()
+        self._others.clear()
+        signal.signal(signal.SIGTERM, _cancel)
+
+    def _report(self, status: int) -> None:
+        done = sum(node.name in self._ledger.done or node.is_done for node in self._dag.named)
+        print(f"{done} of {self._total} nodes done")
+        for one in list(self._failures.values())[:_MOST_TOLD]:
+            job = f", as job {one.job.id}: {one.job.cause}." if one.job else ""
+            print(one_line(f"Node {one.node.name} {one.what}{job}"))
+        if status and self._failures:
+            names = [node.name for node in self._failures]
+            blocked = [x.name for x in below(self._failures) if x.name not in self._ledger.done]
+            which = f", which blocked {first_few(blocked, 4)}" if blocked else ""
+            who = (
+                f"node {names[0]}"
+                if len(names) == 1
+                else f"{counted(len(names), 'node')} ({first_few(names, 4)})"
+            )
+            print(one_line(f"The DAG failed: {who} failed{which}."))
+
+
+def _as_submitted(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """Without what describes this job, since a node with `getenv` would get that."""
+    ours = (b"JOBWISE_LEASE", b"JOBWISE_JOB_ID", b"JOBWISE_NODE", b"JOBWISE_NODES", b"TMPDIR")
+    return {name: value for name, value in env.items() if name not in ours}
+
+
+def _cancel(*_: object) -> None:
+    raise _Terminated
+
+
+def main() -> None:
+    path, most, options = sys.argv[1:]
+    signal.signal(signal.SIGTERM, _cancel)
+    try:
+        dag, ledger, pool = read_dag(path, os.getcwd()), Ledger(path), Pool(Home.locate())
+        sys.exit(DagManager(dag, ledger, pool, int(most), json.loads(options)).run())
+    except (JobwiseError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()

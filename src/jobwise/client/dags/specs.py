@@ -1,0 +1,83 @@
+"""The job that runs a DAG, and the jobs of its nodes."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from jobwise.client.options import Options, with_options
+from jobwise.dialects import source
+from jobwise.dialects.htcondor.dags import Dag, DagNode
+from jobwise.dialects.read import read_text, recognise
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.text import as_text, first_few
+from jobwise.system.interpreter import installed_command
+
+_FOR_NODES = ("on", "queue", "account", "site_flags", "preemptible", "stop_if_stuck")
+_FOR_ITSELF = (
+    *("name", "output", "error", "after", "after_any", "hold", "begin", "time", "env"),
+    *("notify", "notify_on", "on_end", "retries", "record"),
+)
+
+
+def dag_spec(path: str, here: Context, options: Mapping[str, Any], most_jobs: int = 0) -> JobSpec:
+    given = {name: value for name, value in options.items() if value}
+    if wrong := given.keys() - {*_FOR_NODES, *_FOR_ITSELF}:
+        option = min(wrong).replace("_", "-")
+        raise InvalidRequest(f"--{option} is not for a whole DAG.", "Put it in its nodes' files.")
+    for_nodes = {name: given[name] for name in _FOR_NODES if name in given}
+    for_nodes |= {} if options.get("record", True) else {"record": False}
+    words = path, str(most_jobs), json.dumps(for_nodes, default=lambda time: time.total_seconds())
+    argv = tuple(map(os.fsencode, installed_command("jobwise.client.dags.manager", *words)))
+    name = as_text(os.fsencode(os.path.basename(path)))
+    spec = JobSpec(name, argv, here.cwd, dict(here.env), here, dag=os.fsencode(path))
+    own = {name: given[name] for name in _FOR_ITSELF if name in given} | {"record": False}
+    return with_options(spec, cast(Options, own))[0]
+
+
+def node_spec(
+    node: DagNode, here: Context, macros: Mapping[str, object], options: Mapping[str, Any]
+) -> JobSpec:
+    """Its file is read only now, since a PRE script or an earlier node may have written it."""
+    here = replace(here, cwd=os.path.normpath(os.path.join(here.cwd, os.fsencode(node.folder))))
+    name = source.clean(node.name)[:200]
+    if node.is_dag:
+        return dag_spec(node.file, here, {**options, "name": name})
+    if node.inline is None:
+        text = source.decode(source.load(os.path.join(os.fsdecode(here.cwd), node.file)))
+    else:
+        text = node.inline + ("" if re.search(r"(?im)^queue\b", node.inline) else "\nqueue\n")
+    fixed = [f"{key}={value}" for key, value in node.fixed.items()]
+    if is_submit_file := node.inline is not None or recognise(text) == "htcondor":
+        defaults = (f"{key} = {value}\n" for key, value in {**macros, **node.variables}.items())
+        text = "".join(defaults) + text
+    file = read_text(
+        os.fsencode(text),
+        node.file if node.inline is None else name,
+        here,
+        dialect="htcondor" if is_submit_file else None,
+        arguments=fixed if is_submit_file else (),
+        run_commands=True,
+    )
+    env = {} if is_submit_file else node.variables | node.fixed
+    return with_options(file.accepted(), cast(Options, {**options, "name": name, "env": env}))[0]
+
+
+def warnings_about(dag: Dag, cwd: str) -> Iterator[str]:
+    """A file that is missing may yet be written by a node or a script that comes before."""
+    first = (x for x in dag.named if not (x.parents or x.pre or x.is_noop or x.is_done or x.inline))
+    files = dict.fromkeys(os.path.join(node.folder, node.file) for node in first)
+    scripts = dict.fromkeys(
+        os.path.join(node.folder, script.argv[0])
+        for node in dag.named
+        for script in (node.pre, node.post)
+        if script
+    )
+    for kind, paths in (("submit file", files), ("script", scripts)):
+        if missing := [path for path in paths if not os.path.exists(os.path.join(cwd, path))]:
+            yield source.shown(f"There is no {kind} {first_few(missing, 3)}.")

@@ -1,0 +1,224 @@
+"""Python functions as jobs."""
+
+import concurrent.futures as futures
+import contextlib
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, Unpack
+
+import cloudpickle
+
+from jobwise.client.options import Options, build_spec
+from jobwise.client.pool import Pool
+from jobwise.client.preflight import misfit_text
+from jobwise.investigate.explain import explanation
+from jobwise.model.errors import InvalidRequest, JobwiseError
+from jobwise.model.failure.diagnosis import Diagnosis
+from jobwise.model.ids import JobId
+from jobwise.model.pool.settings import Home
+from jobwise.model.pool.status import JobStatus
+from jobwise.render.explanation import explanation_text
+from jobwise.transport.requests import Selection
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MOST_AT_ONCE = 500
+_NOT_FOR_A_CALL = ("array", "items", "each", "rows", "mpi", "hold")
+# It needs only cloudpickle, so it starts fast and runs in a container that lacks jobwise.
+_RUN_A_CALL = """\
+import os, pickle, sys, traceback, cloudpickle
+def main(path):
+    try:
+        with open(path + ".call", "rb") as file:
+            sys.path[:] = pickle.load(file) + sys.path
+            function, args, kwargs = pickle.load(file)
+        save(path, cloudpickle.dumps((None, function(*args, **kwargs))))
+    except BaseException as error:
+        text = traceback.format_exc()
+        try:
+            data = cloudpickle.dumps((text, error))
+            pickle.loads(data)
+        except Exception:
+            data = cloudpickle.dumps((text, RuntimeError(text.splitlines()[-1])))
+        save(path, data)
+        sys.exit(text)
+def save(path, data):
+    with open(path + ".new", "wb") as file:
+        file.write(data)
+    os.replace(path + ".new", path + ".result")
+if __name__ == "__main__":
+    main(sys.argv[1])
+"""
+
+
+class JobFailed(JobwiseError):
+    """An executor's job ended with neither a result nor an exception, as by a crash or a kill."""
+
+    def __init__(self, message: str, diagnosis: Diagnosis | None = None) -> None:
+        super().__init__(message)
+        self.diagnosis = diagnosis
+
+
+class _JobTraceback(Exception):
+    """Shown as the cause of an exception that came from a job."""
+
+
+class Executor(futures.Executor):
+    """Runs each call as a job, with the options of `submit`."""
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        if max_workers is not None and max_workers < 1:
+            raise InvalidRequest("max_workers must be 1 or more.")
+        if wrong := [name for name in _NOT_FOR_A_CALL if options.get(name)]:
+            raise InvalidRequest(f"{wrong[0]} is not for an executor.", "Use its `map`.")
+        build_spec([sys.executable], options, os.environb)  # so that a wrong option is raised here
+        self._pool, self._options = Pool(Home.locate(home)), options
+        self._most = min(max_workers or MOST_AT_ONCE, MOST_AT_ONCE)
+        self._folder, self._numbers = "", count()
+        self._lock = threading.Condition(threading.RLock())
+        self._waiting = deque[tuple[str, str, futures.Future[Any]]]()  # name and path
+        self._jobs: dict[int, tuple[str, futures.Future[Any]]] = {}
+        self._last_job, self._is_shut = 0, False
+        self._collector: threading.Thread | None = None
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> futures.Future[T]:
+        call = pickle.dumps(list(map(os.path.abspath, sys.path))) + cloudpickle.dumps(
+            (fn, args, kwargs)
+        )
+        future = futures.Future[T]()
+        with self._lock:
+            if self._is_shut:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            if not self._folder:  # where the nodes see it too
+                self._folder = tempfile.mkdtemp(prefix=".jobwise-calls-", dir=os.getcwd())
+                Path(self._folder, "call.py").write_text(_RUN_A_CALL)
+            path = f"{self._folder}/{next(self._numbers)}"
+            Path(f"{path}.call").write_bytes(call)
+            self._waiting.append(
+                (getattr(fn, "__name__", "call").strip("<>") or "call", path, future)
+            )
+            self._submit_some()
+            if self._jobs and not self._collector:
+                self._collector = threading.Thread(target=self._collect, name="jobwise-executor")
+                self._collector.start()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._is_shut, collector = True, self._collector
+            unfinished = [x[2] for x in self._waiting] + [x[1] for x in self._jobs.values()]
+            if not collector:
+                self._tidy()
+        for future in unfinished if cancel_futures else ():
+            future.cancel()
+        if wait and collector and collector is not threading.current_thread():
+            collector.join()
+
+    def _submit_some(self) -> None:
+        while self._waiting and len(self._jobs) < self._most:
+            name, path, future = self._waiting.popleft()
+            if future.cancelled():
+                future.set_running_or_notify_cancel()
+                continue
+            try:
+                options: Options = {
+                    "name": name,
+                    "output": f"{path}.out".replace("%", "%%"),
+                    **self._options,
+                }
+                argv = [sys.executable, f"{self._folder}/call.py", path]
+                answer = self._pool.submit(
+                    *build_spec(argv, options, os.environb), refuse_unsatisfiable=True
+                )
+                if answer.job is None:
+                    raise InvalidRequest(
+                        misfit_text(answer.unsatisfiable) if answer.unsatisfiable else ""
+                    )
+            except Exception as error:
+                _settle(future, error, None)
+            else:
+                self._jobs[answer.job], self._last_job = (path, future), answer.job
+                future.add_done_callback(self._canceller(answer.job))
+
+    def _canceller(self, job: int) -> Callable[[futures.Future[Any]], None]:
+        def cancel(future: futures.Future[Any]) -> None:
+            if future.cancelled():
+                self._pool.change("cancel", Selection((JobId(job),)), "through its future")
+
+        return cancel
+
+    def _collect(self) -> None:
+        while True:
+            with self._lock:
+                self._submit_some()
+                if not (jobs := list(self._jobs)):
+                    self._collector = None
+                    self._tidy()
+                    return
+                newer_than = self._last_job
+            ended: dict[int, JobStatus | Exception]
+            try:
+                found = self._pool.ended_among(jobs, 60, newer_than)
+                ended = {int(job.id): job for job in found}
+                if not found:  # somebody else's job may have woken us
+                    with self._lock:
+                        self._last_job = max(self._last_job, self._pool.wait(()).last_job)
+            except Exception as error:
+                ended = dict.fromkeys(jobs, error)
+            for job, status in ended.items():
+                with self._lock:
+                    path, future = self._jobs.pop(job)
+                self._finish(path, future, status)
+
+    def _finish(self, path: str, future: futures.Future[Any], job: JobStatus | Exception) -> None:
+        try:
+            if isinstance(job, Exception):
+                raise job
+            text = None
+            value: Any = None
+            has_result = os.path.exists(f"{path}.result")
+            if has_result:
+                text, value = pickle.loads(Path(f"{path}.result").read_bytes())
+            if text and job.exit_code == 1:
+                value.__cause__ = _JobTraceback(f"in job {job.id}\n{text}")
+                raise value
+            if not future.cancelled() and (job.state != "completed" or not has_result):
+                found = explanation(self._pool.evidence(JobId(int(job.id))))
+                raise JobFailed(explanation_text(found), found)
+        except BaseException as error:
+            _settle(future, error, None)
+        else:
+            _settle(future, None, value)
+        for kind in ("call", "result"):
+            Path(f"{path}.{kind}").unlink(missing_ok=True)
+
+    def _tidy(self) -> None:
+        """What the calls have printed stays until the end."""
+        if self._is_shut and self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._pool.close()
+
+
+def _settle(future: futures.Future[Any], error: BaseException | None, value: object) -> None:
+    if not future.set_running_or_notify_cancel():
+        return
+    if error:
+        future.set_exception(error)
+    else:
+        future.set_result(value)

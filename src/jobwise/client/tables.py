@@ -1,0 +1,103 @@
+"""Reads the files that give a sweep its tasks: lines, or a table as spreadsheets save it."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from typing import IO
+
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.job import validation
+
+_SEPARATORS = ",;\t"
+_HEADER_WITHIN = 20  # rows
+
+Row = tuple[int, list[str]]  # with the number of its last line
+
+
+def read_items(file: IO[bytes], name: str) -> list[bytes]:
+    """The lines of a file, without the blank ones and the space around each."""
+    data = file.read(validation.MAX_ITEMS_SIZE + 1)
+    if len(data) > validation.MAX_ITEMS_SIZE:
+        raise validation.too_many_items()
+    if b"\0" in data:
+        raise InvalidRequest(
+            f"{name} is not plain text: it is UTF-16, or binary.", "Save it as UTF-8."
+        )
+    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
+    if not (items := [item for line in lines if (item := line.strip())]):
+        raise InvalidRequest(f"{name} has no lines, so there are no tasks to run.")
+    return items
+
+
+def read_table(file: IO[bytes], name: str) -> list[dict[str, str]]:
+    data = file.read(validation.MAX_ITEMS_SIZE + 1)
+    if len(data) > validation.MAX_ITEMS_SIZE:
+        raise validation.too_many_items()
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InvalidRequest(f"{name} is not text in UTF-8.", "Save it as CSV UTF-8.")
+    separators = _SEPARATORS
+    if hint := re.match(r"sep=(.)\r?\n", text):  # Excel's
+        separators, text = hint[1], "\n" + text[hint.end() :]
+    tables = {one: _rows(text, one) for one in separators}
+    separator = max(tables, key=lambda one: _fit(tables[one]))
+    if isinstance(rows := tables[separator], str):
+        raise InvalidRequest(f"{name}:{rows}.", "Check its quotes.")
+    start = _header_in(rows)
+    if len(rows) < start + 2:
+        raise InvalidRequest(f"{name} needs a header, and at least one row under it.")
+    names = [as_name(cell) for cell in rows[start][1]]
+    if twice := [one for one, count in Counter(map(str.upper, names)).items() if one and count > 1]:
+        raise InvalidRequest(f"{name}:{rows[start][0]}: two columns are named {twice[0].lower()}.")
+    for line, cells in rows[start + 1 :]:
+        if any(
+            cell.strip() for n, cell in enumerate(cells) if n >= len(names) or (n and not names[n])
+        ):
+            raise InvalidRequest(
+                f"{name}:{line}: this row has a value under no heading.",
+                f"The header seems to be line {rows[start][0]}, with {separator!r} between cells.",
+            )
+    return [
+        {column: cells[n] if n < len(cells) else "" for n, column in enumerate(names) if column}
+        for _, cells in rows[start + 1 :]
+    ]
+
+
+def as_name(heading: str) -> str:
+    """`Sample ID` is {Sample_ID}."""
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", heading).strip("_")[:63]
+    return f"_{name}" if name[:1].isdigit() or name in ("index", "item") else name
+
+
+def _rows(text: str, separator: str) -> list[Row] | str:
+    """Those that are not empty, or what is wrong."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
+    try:
+        return [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
+    except csv.Error as error:
+        return f"{reader.line_num}: {error}"
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _header_in(rows: list[Row]) -> int:
+    """A title or a note above it fills at most two cells, and fewer than the rows do."""
+    widths = sorted(_filled(cells) for _, cells in rows[:1000])
+    least = min(widths[len(widths) * 2 // 3], 3) if widths else 0
+    return next((n for n, (_, x) in enumerate(rows[:_HEADER_WITHIN]) if _filled(x) >= least), 0)
+
+
+def _fit(rows: list[Row] | str) -> tuple[bool, float, int]:
+    """The right separator splits the header, and gives the rows under it as many cells."""
+    if isinstance(rows, str) or not rows:
+        return isinstance(rows, str), 0, 0
+    (_, header), *body = rows[_header_in(rows) :]
+    alike = sum(len(cells) == len(header) for _, cells in body) / max(len(body), 1)
+    return len(header) > 1, alike if len(header) > 1 else 0, _filled(header)

@@ -1,0 +1,127 @@
+"""Where and when a job may start: the dialects' ways to write a time, and flags for a site."""
+
+import math
+import re
+import time
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from jobwise.dialects.description import describe
+from jobwise.model.errors import InvalidRequest
+from jobwise.model.job.spec import Dialect, JobSpec
+from jobwise.model.units import MAX_DURATION, SECONDS, parse_duration
+
+_NAMED_TIMES = {"midnight": "00:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
+_CLOCK = re.compile(r"(\d{1,2})(?::(\d\d))?(?::(\d\d))? ?([ap]m)?")
+_FROM_NOW = re.compile(r"now\+(\d{1,9})(?:(second|minute|hour|day|week)s?)?")
+_DEFERRALS = {
+    "pbs": "-a %Y%m%d%H%M.%S",
+    "gridengine": "-a %Y%m%d%H%M.%S",
+    "lsf": "-b %Y:%m:%d:%H:%M",
+}
+
+
+def parse_begin(text: str, now: float | None = None) -> float:
+    """`18:00`, `tomorrow`, `2027-01-31T08:00`, `+2h`, or Slurm's `now+2hours` and `01/31/27`."""
+    word, now = text.strip().lower(), time.time() if now is None else now
+    word, today = _NAMED_TIMES.get(word, word), datetime.fromtimestamp(now)
+    try:
+        if later := _FROM_NOW.fullmatch(word):
+            unit = {"second": 1, "minute": 60, "hour": 3600, "week": 7 * SECONDS["day"]}
+            return _bounded(now + int(later[1]) * unit.get(later[2] or "second", SECONDS["day"]))
+        if word in ("now", "today", "tomorrow"):
+            return now if word != "tomorrow" else _next(today, 0, 0, 0)
+        if word.startswith(("+", "now+")):
+            return _bounded(now + parse_duration(word.partition("+")[2]))
+        if (clock := _CLOCK.fullmatch(word)) and (clock[2] or clock[4]):
+            hour, minute, second = (int(part or 0) for part in clock.groups()[:3])
+            return _next(
+                today, hour % 12 + 12 * (clock[4] == "pm") if clock[4] else hour, minute, second
+            )
+        if re.fullmatch(r"\d\d/\d\d/\d\d", word):
+            return datetime.strptime(word, "%m/%d/%y").timestamp()
+        if "-" in word:
+            return _bounded(datetime.fromisoformat(word.upper()).timestamp())
+    except (ValueError, OverflowError):
+        pass
+    raise InvalidRequest(
+        f"{text!r} is not a time.", "Write it like 18:00, +2h or 2027-01-31T08:00."
+    )
+
+
+def parse_fields(text: str, now: float | None = None) -> float:
+    """`[[[[CC]YY]MM]DD]hhmm[.SS]`, or the same with LSF's colons. What is left out is the next."""
+    digits, _, second = text.partition(".")
+    if ":" in digits:
+        digits = "".join(part.zfill(2) for part in digits.split(":"))
+    now = time.time() if now is None else now
+    today = datetime.fromtimestamp(now)
+    if re.fullmatch(r"(?:\d\d){2,6}", digits) and re.fullmatch(r"(?:[0-5]\d)?", second):
+        steps = {4: 1, 6: 1, 8: 365}.get(len(digits), 0)
+        for days in range(0, 63 * steps + 1, steps or 1):
+            whole = (today + timedelta(days)).strftime("%Y%m%d%H%M")[: 12 - len(digits)] + digits
+            try:
+                found = datetime.strptime(whole, "%Y%m%d%H%M").timestamp() + int(second or 0)
+            except ValueError:
+                continue
+            if found > now - 60 or not steps:
+                return _bounded(found)
+    raise InvalidRequest(f"{text!r} is not a time.", "Give the hour and the minute last.")
+
+
+def _next(today: datetime, hour: int, minute: int, second: int) -> float:
+    then = today.replace(hour=hour, minute=minute, second=second, microsecond=0)
+    return (then if then > today else then + timedelta(1)).timestamp()
+
+
+def _bounded(moment: float) -> float:
+    if moment > time.time() + MAX_DURATION:
+        raise InvalidRequest("That time is too far off.")
+    return moment
+
+
+class PlacementFlags(NamedTuple):
+    flags: list[list[str]]
+    losses: list[str]  # what the scheduler cannot be asked for
+
+
+def placement_flags(spec: JobSpec, dialect: Dialect) -> PlacementFlags:
+    wanted, found = spec.resources, PlacementFlags([], [])
+    exclusion, only = describe(dialect).exclusion, ",".join(wanted.only_on)
+    if wanted.never_on:
+        found.flags.extend([exclusion(wanted.never_on)] if exclusion else [])
+        found.losses.extend([] if exclusion else ["--exclude"])
+    if spec.begins_at and dialect in _DEFERRALS:
+        found.flags.append(
+            time.strftime(_DEFERRALS[dialect], time.localtime(spec.begins_at)).split()
+        )
+    elif spec.begins_at and dialect != "slurm":
+        found.losses.append("--begin")
+    features = "&".join(
+        f"({'|'.join(x)})" if x[1:] and wanted.features[1:] else "|".join(x)
+        for x in wanted.features
+    )
+    begin = spec.begins_at and time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(spec.begins_at))
+    asked = {"--nodelist": only, "--constraint": features, "--begin": begin}
+    if wanted.gpu_type and (count := wanted.gpus_per_rank or math.ceil(wanted.gpus)):
+        each = "task" if wanted.gpus_per_rank else "node"
+        asked[f"--gpus-per-{each}"] = f"{wanted.gpu_type}:{count}"
+    if dialect == "slurm":
+        found.flags.extend([f"{name}={value}"] for name, value in asked.items() if value)
+    else:
+        named = {"--nodelist": only, "--constraint": features, "a type of GPU": wanted.gpu_type}
+        found.losses.extend(name for name, value in named.items() if value)
+    found.losses.extend(["a size of GPU"] if wanted.gpu_memory else [])
+    return found
+
+
+def parse_features(text: str) -> tuple[tuple[str, ...], ...]:
+    """`a&(b|c)` or `a,b`: each of the terms is needed, and any name of a term will do."""
+    name = r"[\w.+-]+"
+    terms = [term.strip().removeprefix("(").removesuffix(")") for term in re.split("[&,]", text)]
+    is_clear = "|" not in re.sub(r"\([^()]*\)", "", text) or len(terms) == 1
+    if not is_clear or not all(re.fullmatch(rf"{name}(?:\|{name})*", term) for term in terms):
+        raise InvalidRequest(
+            f"{text!r} is not a list of features.", "Write it like a,b or 'a&(b|c)'."
+        )
+    return tuple(tuple(term.split("|")) for term in terms)

@@ -1,0 +1,58 @@
+"""The other slots that a job of HTCondor's parallel universe has on one node.
+
+Each runs the command, with its own number and files, in the step of the node's first slot.
+"""
+
+import contextlib
+import os
+import signal
+from collections.abc import Sequence
+
+from jobwise.execution.keeper import Keeper
+from jobwise.execution.launch import CannotLaunch
+from jobwise.execution.loop import Callback
+from jobwise.execution.planning import Plan
+from jobwise.execution.stdio.streams import FileStreams, NotYet
+from jobwise.execution.watching import tree
+from jobwise.model.job.spec import DISCARD
+from jobwise.system import procfs
+
+
+class FurtherSlots:
+    def __init__(
+        self, keeper: Keeper, plans: Sequence[Plan], all_ended: Callback | None, *, ends_them: bool
+    ) -> None:
+        """`ends_them`: the first slot here is node 0, with which the job ends."""
+        self._keeper, self._plans = keeper, plans
+        self._all_ended, self._ends_them = all_ended, ends_them
+        self._left = len(plans) + 1
+
+    def start(self) -> None:
+        for plan in self._plans:
+            launch, (stdin, stdout, stderr) = plan.launch, (x or DISCARD for x in plan.streams)
+            try:
+                with contextlib.closing(
+                    FileStreams(stdin, stdout, stderr, truncate=plan.afresh)
+                ) as files:
+                    self._keeper.spawn_guest(
+                        launch.argv, launch.cwd, launch.env, files.open(), self._ended
+                    )
+            except (CannotLaunch, NotYet) as error:
+                why = (
+                    f"{error.failure.path}: {os.strerror(error.failure.errno)}"
+                    if isinstance(error, CannotLaunch)
+                    else "a FIFO"
+                )
+                self._keeper.stop("stalled", f"because one of its slots could not start ({why})")
+                return
+
+    def command_ended(self) -> None:
+        if self._ends_them and (running := self._keeper.running):
+            guests = [pid for one in running.guests for pid in (one, *procfs.descendants(one))]
+            tree.send(guests, signal.SIGKILL)
+        self._ended(0)
+
+    def _ended(self, _: int) -> None:
+        self._left -= 1
+        if not self._left and self._all_ended:
+            self._all_ended()

@@ -1,0 +1,98 @@
+"""DAGMan files in the pool. `sites/test_dagman.py` holds the same cases against DAGMan."""
+
+import os
+import random
+import signal
+
+import psutil
+import pytest
+from support.dags import BEHAVIOURS, CHAIN, PAIR, ran, write_dag
+from support.machine import eventually
+from support.shims import Shell
+
+
+def test_dags_do_what_they_do_under_dagman(pool):
+    jobs = {}
+    for name, (text, _, _) in BEHAVIOURS.items():
+        write_dag(pool.folder / name, text)
+        jobs[name] = pool.submit("flow.dag", cwd=pool.folder / name)
+    pool("wait", *jobs.values())
+    found = {x: (pool.show(job)["exit_code"], ran(pool.folder / x)) for x, job in jobs.items()}
+    assert found == {name: (status, lines) for name, (_, status, lines) in BEHAVIOURS.items()}
+
+
+def test_why_names_the_node_and_a_second_submit_runs_only_what_is_left(pool):
+    write_dag(pool.folder, CHAIN + 'VARS B status="3,0"\n')
+    said = pool("why", pool.finish("flow.dag")).stdout
+    assert "node B failed, which blocked C" in " ".join(said.split())
+    assert pool.show(pool.finish("flow.dag"))["state"] == "completed"
+    assert ran(pool.folder) == ["A", "B", "B", "C"]
+    pool.finish("flow.dag")  # after a success it starts afresh
+    assert ran(pool.folder)[4] == "A"
+
+
+def test_cancelling_a_dag_cancels_its_nodes(pool):
+    write_dag(pool.folder, PAIR)
+    (pool.folder / "step").write_text("#!/bin/sh\necho $$ > pid; exec sleep 600\n")
+    job = pool.submit("flow.dag")
+    pid = pool.pid_from("pid")
+    pool("cancel", job, status=0)
+    pool("wait", job)
+    eventually(lambda: not os.path.exists(f"/proc/{pid}"))
+    assert [one["state"] for one in pool.json("list", "--all")] == ["cancelled"] * 2
+
+
+def test_no_node_is_lost_or_doubled_when_the_server_and_the_manager_are_killed(pool):
+    names, dice = [f"N{n}" for n in range(120)], random.Random(1)
+    edges = [(dice.choice(names[:n]), names[n]) for n in range(1, len(names))]
+    lines = [f"JOB {x} n.sub" for x in names] + [f"PARENT {a} CHILD {b}" for a, b in edges]
+    write_dag(pool.folder, "\n".join([*lines, "CATEGORY ALL_NODES c", "MAXJOBS c 2"]))
+    (pool.folder / "step").write_text(
+        '#!/bin/sh\nwhile [ "$(cat ran | wc -l)" -ge "$(cat allowed)" ]; do sleep .02; done\n'
+        "echo $1 >> ran\n"
+    )
+    (pool.folder / "ran").touch()
+
+    def allow(count):
+        (pool.folder / "draft").write_text(str(count))
+        (pool.folder / "draft").replace(pool.folder / "allowed")
+
+    allow(0)
+    job = pool.submit("flow.dag")
+    for count in range(20, 101, 20):
+        allow(count)
+        eventually(lambda count=count: len(ran(pool.folder)) >= count - 10)
+        if count == 60:
+            os.kill(manager_in(pool.folder), signal.SIGKILL)
+            pool("wait", job)
+            job = pool.submit("flow.dag")
+        else:
+            os.kill(pool.status()["pid"], signal.SIGKILL)
+            pool("list")
+    allow(1000)
+    pool("wait", job, status=0)
+    order = ran(pool.folder)
+    assert sorted(order) == sorted(names)
+    assert all(order.index(a) < order.index(b) for a, b in edges)
+
+
+def manager_in(folder):
+    for one in psutil.process_iter(["cmdline", "cwd"]):
+        if one.info["cwd"] == str(folder) and "dags.manager" in " ".join(one.info["cmdline"] or ()):
+            return one.pid
+    pytest.fail("the DAG's manager is not running")
+
+
+def test_check_finds_a_cycle_and_draws_the_graph(pool):
+    write_dag(pool.folder, CHAIN)
+    assert "n0 -> n1;" in pool("check", "--graph", "flow.dag", status=0).stdout
+    write_dag(pool.folder, CHAIN + "PARENT C CHILD B\n")
+    assert "cycle: C -> B -> C" in pool("check", "flow.dag", status=1).stdout
+    assert "cycle" in pool("submit", "flow.dag", status=2).stderr
+
+
+def test_condor_submit_dag(pool):
+    write_dag(pool.folder, PAIR)
+    assert "submitted to cluster 1." in Shell(pool, "htcondor")("condor_submit_dag flow.dag")
+    pool("wait", 1, status=0)
+    assert ran(pool.folder) == ["A", "B"]

@@ -1,0 +1,117 @@
+"""Where and when a job starts, who gives way, and what HTCondor's files ask of a pool."""
+
+import os
+import signal
+import sys
+import time
+
+from support.gpus import StandIn
+from support.machine import eventually
+
+from jobwise.model.units import GIB
+
+
+def with_policy(pool, text):
+    pool.home.mkdir(0o700)
+    (pool.home / "pool.toml").write_text(text)
+
+
+def test_begin_defers_a_job_also_past_the_servers_death(pool):
+    far = pool.submit("--begin", "+2h", "--", "true")
+    assert "not to start before" in pool("why", far).stdout
+    before = time.time()
+    near = pool.submit("--begin", "+3s", "--", "sh", "-c", "date +%s.%N > when")
+    os.kill(pool.status()["pid"], signal.SIGKILL)
+    pool("wait", near, status=0)
+    assert float((pool.folder / "when").read_text()) >= before + 3
+    assert pool.show(far)["state"] == "pending"
+
+
+def test_names_and_features_that_no_node_has_are_named(pool):
+    with_policy(pool, '[nodes."*"]\nfeatures = ["AVX2"]\n')
+    pool("run", "--constraint", "avx2|arm", "--exclude", "elsewhere", "--", "true", status=0)
+    assert "feature arm" in pool("submit", "--constraint", "arm", "--", "true").stderr
+    assert "elsewhere" in pool("submit", "--nodelist", "elsewhere", "--", "true").stderr
+    (pool.folder / "j.sh").write_text("#!/bin/sh\n#SBATCH -w elsewhere\ntrue\n")
+    assert "can never start" in pool("submit", "j.sh").stderr
+    pool("run", "--nodelist", "any", "j.sh", status=0)
+
+
+def test_cards_by_kind_and_size(pool):
+    machine = StandIn(pool.root / "nvml")
+    _, large = machine.cards
+    large.name, large.memory = "NVIDIA A100-SXM4-80GB", 80 * GIB
+    machine.save()
+    pool.env |= machine.env
+    pool.start(4)
+    for flags in (("--gpus", "a100:1"), ("--gpu-memory", "20G")):
+        given = pool("run", *flags, "--", "printenv", "CUDA_VISIBLE_DEVICES", status=0).stdout
+        assert given.strip() == "1"
+    assert "h100" in pool("submit", "--gpus", "h100:1", "--", "true").stderr.lower()
+    sharing = [pool.submit("--gpu-memory", "30G", "--", "sleep", 600) for _ in range(3)]
+    eventually(lambda: [pool.show(x)["state"] for x in sharing] == ["running"] * 2 + ["pending"])
+    given = pool("run", "--gpus", 1, "--", "printenv", "CUDA_VISIBLE_DEVICES", status=0).stdout
+    assert given.strip() == "0"
+
+
+def test_a_preemptible_job_is_warned_gives_way_and_spends_no_retry(pool):
+    with_policy(pool, 'preemption_grace = "1s"\n')
+    pool.start(1)
+    script = "trap 'echo warned >> log' TERM; echo start >> log; until [ -e go ]; do sleep .1; done"
+    spare = pool.submit("--preemptible", "--", "sh", "-c", script)
+    log = pool.folder / "log"
+    for turn in range(1, 4):
+        eventually(lambda n=turn: log.exists() and log.read_text().count("start") == n)
+        other = pool.submit("--", "sh", "-c", f"echo other >> log; until [ -e {turn} ]; do :; done")
+        if turn == 2:
+            os.kill(pool.status()["pid"], signal.SIGKILL)
+            pool("list")
+        eventually(lambda n=turn: log.read_text().count("other") == n)
+        assert f"job {other}" in " ".join(pool("why", spare).stdout.split())
+        (pool.folder / str(turn)).touch()
+    (pool.folder / "go").touch()
+    pool("wait", spare, status=0)
+    lines = log.read_text().split()
+    assert lines[:3] == ["start", "warned", "other"]
+    assert [x for x in lines if x != "warned"] == ["start", "other"] * 3 + ["start"]
+
+
+def test_machine_count_counts_slots(pool):
+    pool.start(5)
+    (pool.folder / "job.sh").write_text(
+        "#!/bin/sh\necho $1 $_CONDOR_PROCNO $_CONDOR_NPROCS >> ran\n"
+        '[ $1 = 0 ] || exit 0\nuntil [ "$(wc -l < ran)" = 5 ]; do sleep .05; done; exit 3\n'
+    )
+    (pool.folder / "job.sh").chmod(0o755)
+    (pool.folder / "j.sub").write_text(
+        "universe = parallel\nexecutable = job.sh\narguments = $(Node)\nmachine_count = 5\n"
+        "getenv = true\nqueue\n"
+    )
+    assert pool.show(pool.finish("j.sub"))["exit_code"] == 3
+    lines = (pool.folder / "ran").read_text().splitlines()
+    assert sorted(lines) == [f"{n} {n} 5" for n in range(5)]
+
+
+def test_a_job_over_its_memory_is_held_with_code_34_and_released_with_more(pool):
+    (pool.folder / "eat.py").write_text(
+        "import time; open('ran', 'a').write('x'); a = b'x' * (250 << 20); time.sleep(2)"
+    )
+    start = f"executable = {sys.executable}\ntransfer_executable = false\narguments = eat.py\n"
+    idioms = (
+        "request_memory = ifThenElse(NumJobStarts > 0, 500, 100)\n"
+        "periodic_release = HoldReasonCode == 34\n",
+        "request_memory = 100\nretry_request_memory = 500\n",
+    )
+    for count, idiom in enumerate(idioms, 1):
+        (pool.folder / "j.sub").write_text(f"{start}{idiom}queue\n")
+        assert pool.show(pool.finish("j.sub"))["state"] == "completed"
+        assert (pool.folder / "ran").read_text() == "xx" * count
+
+
+def test_each_row_of_a_table_is_a_task_whose_values_arrive_unchanged(pool):
+    table = '\ufeffMy samples;;\r\n\r\nSample ID;note\r\n007;"a; $(b) ""c"""\r\n;\r\n1e5;ü\r\n'
+    (pool.folder / "t.csv").write_text(table)
+    command = "sh", "-c", "printf %s {note} > {Sample_ID}.txt"
+    pool("wait", pool.submit("--each-row", "t.csv", "--", *command), status=0)
+    found = {path.stem: path.read_text() for path in pool.folder.glob("*.txt")}
+    assert found == {"007": 'a; $(b) "c"', "1e5": "ü"}
