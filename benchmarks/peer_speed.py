@@ -36,6 +36,20 @@ def in_hyperqueue(client: hyperqueue.Client, commands: list[list[str]]) -> Calla
     return run
 
 
+def separately(client: Client, jobs: int) -> None:
+    for job in [client.submit(["/bin/true", str(n)], output="none") for n in range(jobs)]:
+        job.wait()
+
+
+def as_dag(nodes: int) -> None:
+    """A tree in which each node has ten children."""
+    Path("node.sub").write_text("executable = /bin/true\narguments = $(JOB)\nqueue\n")
+    lines = [f"JOB N{n} node.sub\n" for n in range(nodes)]
+    lines += [f"PARENT N{n // 10} CHILD N{n}\n" for n in range(1, nodes)]
+    Path("tree.dag").write_text("".join(lines))
+    quietly(JOBWISE, "run", "tree.dag")()
+
+
 def throughput(ours: Client, theirs: hyperqueue.Client, tasks: int, rounds: int) -> None:
     lines = [f"{index}\n".encode() for index in range(tasks)]
     few = tasks // PARALLELS_PART
@@ -48,6 +62,8 @@ def throughput(ours: Client, theirs: hyperqueue.Client, tasks: int, rounds: int)
         "HyperQueue": (tasks, in_hyperqueue(theirs, [["/bin/true", str(n)] for n in range(tasks)])),
         "jobwise": (tasks, lambda: complete(ours, tasks)),
         "jobwise with a file for each task": (tasks, lambda: complete(ours, tasks, output=None)),
+        "separate jobs": (few, lambda: separately(ours, few)),
+        "DAG nodes": (few, lambda: as_dag(few)),
     }
     rates: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
@@ -58,6 +74,9 @@ def throughput(ours: Client, theirs: hyperqueue.Client, tasks: int, rounds: int)
     for name in ("xargs", "GNU parallel", "HyperQueue"):
         ratios = [a / b for a, b in zip(rates["jobwise"], rates[name], strict=True)]
         print(f"jobwise's rate over that of {name}: {summary(ratios, '.2f')}")
+    for name in ("separate jobs", "DAG nodes"):
+        ratios = [a / b for a, b in zip(rates[name], rates["xargs"], strict=True)]
+        print(f"The rate of {name} over that of xargs: {summary(ratios, '.2f')}")
 
 
 def latency(ours: Client, theirs: hyperqueue.Client, rounds: int) -> None:

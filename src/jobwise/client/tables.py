@@ -49,12 +49,20 @@ def read_table(file: IO[bytes], name: str) -> list[dict[str, str]]:
     if isinstance(rows := tables[separator], str):
         raise InvalidRequest(f"{name}:{rows}.", "Check its quotes.")
     start = _header_in(rows)
+    if len(later := rows[start][1][1:] if rows else []) and all(x[:1] == " " for x in later):
+        spaced = _rows(text, separator, skip_space=True)  # typed as `a, b`
+        rows = rows if isinstance(spaced, str) else spaced
     if len(rows) < start + 2:
         raise InvalidRequest(f"{name} needs a header, and at least one row under it.")
     names = [as_name(cell) for cell in rows[start][1]]
     if twice := [one for one, count in Counter(map(str.upper, names)).items() if one and count > 1]:
         raise InvalidRequest(f"{name}:{rows[start][0]}: two columns are named {twice[0].lower()}.")
     for line, cells in rows[start + 1 :]:
+        if len(cells) == 1 < len(names):
+            raise InvalidRequest(
+                f"{name}:{line}: this line has no {separator!r}, so it may be a note and no row.",
+                "Delete it, or give it its empty cells.",
+            )
         if any(
             cell.strip() for n, cell in enumerate(cells) if n >= len(names) or (n and not names[n])
         ):
@@ -74,9 +82,11 @@ def as_name(heading: str) -> str:
     return f"_{name}" if name[:1].isdigit() or name in ("index", "item") else name
 
 
-def _rows(text: str, separator: str) -> list[Row] | str:
+def _rows(text: str, separator: str, *, skip_space: bool = False) -> list[Row] | str:
     """Those that are not empty, or what is wrong."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=skip_space, strict=True
+    )
     try:
         return [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
     except csv.Error as error:

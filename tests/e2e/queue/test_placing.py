@@ -7,6 +7,7 @@ import time
 
 from support.gpus import StandIn
 from support.machine import eventually
+from support.shims import Shell
 
 from jobwise.model.units import GIB
 
@@ -115,3 +116,19 @@ def test_each_row_of_a_table_is_a_task_whose_values_arrive_unchanged(pool):
     pool("wait", pool.submit("--each-row", "t.csv", "--", *command), status=0)
     found = {path.stem: path.read_text() for path in pool.folder.glob("*.txt")}
     assert found == {"007": 'a; $(b) "c"', "1e5": "ü"}
+
+
+def test_condor_qedit_and_condor_tail(pool):
+    shell = Shell(pool, "htcondor")
+    (pool.folder / "j.sub").write_text(
+        "shell = echo first; echo last; exec sleep 600\noutput = out\nhold = true\n"
+        "request_memory = 100\ngetenv = PATH\nqueue\n"
+    )
+    shell("condor_submit j.sub")
+    assert "for 1 matching jobs" in shell("condor_qedit 1.0 RequestMemory '2 * 150'")
+    assert shell("condor_q -af RequestMemory") == "300\n"
+    assert "cannot be changed" in shell.run("condor_qedit 1 Cmd=x", status=1).stderr
+    shell("condor_tail 1.0", status=1)
+    shell("condor_release 1")
+    shell.until("condor_tail 1.0", "first\nlast\n")
+    assert shell("condor_tail -maxbytes 5 1.0") == "last\n"

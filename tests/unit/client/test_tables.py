@@ -13,7 +13,8 @@ ROWS = [{"name": "a b", "dose": "1,5"}, {"name": "007", "dose": ""}]
     [
         'name,dose\na b,"1,5"\n007,\n',
         "\ufeffname;dose\r\na b;1,5\r\n007;\r\n;\r\n",
-        "name\tdose\ra b\t1,5\r007\r",
+        "name\tdose\ra b\t1,5\r007\t\r",
+        'name, dose\na b, "1,5"\n007, \n',
         "sep=;\nname;dose\na b;1,5\n007;",
         'Doses, as given in May\n\nname;dose\na b;1,5\n\n007;""\n',
         'Doses,,\n,,\nname,dose,\na b,"1,5",\n007,,\n',
@@ -27,6 +28,7 @@ def test_the_way_a_table_is_saved_does_not_change_it(text):
     ("data", "message"),
     [
         (b"a,b\n", "at least one row"),
+        (b"a,b\n1,2\n3,4\nSource: us\n", "t:4: this line has no"),
         (b"a,A\n1,2\n", "two columns"),
         (b'a,b\n1,"2\n', "quotes"),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),

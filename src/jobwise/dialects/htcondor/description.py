@@ -50,6 +50,6 @@ DESCRIPTION = description.Description(
     warns_first_process_only=True,
     commands="condor_submit condor_submit_dag condor_q"
     " condor_rm:change condor_hold:change condor_release:change"
-    " condor_history:condor_q condor_status condor_wait",
+    " condor_history:condor_q condor_status condor_wait condor_tail condor_qedit",
     error_prefix="ERROR: ",
 )

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 
 import msgspec
 
@@ -328,12 +329,17 @@ class _Reader:
                         "note", f"+{key[3:]} has no effect here: no expression uses it."
                     )
             elif key not in self.used:
-                meant = nearest(key, commands.KNOWN)
+                meant = _nearest_command(key)
                 self.report.add(
                     "warning",
                     f"{key} has no effect: it is not a command, and nothing uses it as a macro."
                     + (f" Did you mean {meant}?" if meant else ""),
                 )
+
+
+@lru_cache(maxsize=256)  # each node of a DAG has the same unused macros
+def _nearest_command(key: str) -> str | None:
+    return nearest(key, commands.KNOWN)
 
 
 def _moment(text: str) -> float:
