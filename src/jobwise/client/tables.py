@@ -44,14 +44,11 @@ def read_table(file: IO[bytes], name: str) -> list[dict[str, str]]:
     separators = _SEPARATORS
     if hint := re.match(r"sep=(.)\r?\n", text):  # Excel's
         separators, text = hint[1], "\n" + text[hint.end() :]
-    tables = {one: _rows(text, one) for one in separators}
+    tables = {one: _as_typed(text, one) for one in separators}
     separator = max(tables, key=lambda one: _fit(tables[one]))
     if isinstance(rows := tables[separator], str):
         raise InvalidRequest(f"{name}:{rows}.", "Check its quotes.")
     start = _header_in(rows)
-    if len(later := rows[start][1][1:] if rows else []) and all(x[:1] == " " for x in later):
-        spaced = _rows(text, separator, skip_space=True)  # typed as `a, b`
-        rows = rows if isinstance(spaced, str) else spaced
     if len(rows) < start + 2:
         raise InvalidRequest(f"{name} needs a header, and at least one row under it.")
     names = [as_name(cell) for cell in rows[start][1]]
@@ -80,6 +77,17 @@ def as_name(heading: str) -> str:
     """`Sample ID` is {Sample_ID}."""
     name = re.sub(r"[^A-Za-z0-9_]+", "_", heading).strip("_")[:63]
     return f"_{name}" if name[:1].isdigit() or name in ("index", "item") else name
+
+
+def _as_typed(text: str, separator: str) -> list[Row] | str:
+    """A header such as `a, b` shows that the space after a separator is no part of a value."""
+    rows = _rows(text, separator, skip_space=True)
+    if not isinstance(rows, str) and rows:
+        number = rows[_header_in(rows)][0]
+        header = re.split(r"\r\n|\r|\n", text, maxsplit=number)[number - 1]
+        if 0 < header.count(separator) == header.count(f"{separator} "):
+            return rows
+    return _rows(text, separator)
 
 
 def _rows(text: str, separator: str, *, skip_space: bool = False) -> list[Row] | str:
