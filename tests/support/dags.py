@@ -5,10 +5,8 @@ import os
 STEP = """#!/bin/sh
 # step NAME STATUS [WORD...]: a status such as 3,3,0 gives one for each run.
 name=$1 statuses=$2; shift 2
-mkdir busy 2>/dev/null || echo "$name" >> overlapped
 echo $name "$@" >> ran
 count=$(grep -c "^$name\\b" ran)
-rmdir busy 2>/dev/null
 exit "$(echo "$statuses" | cut -d, -f"$count")"
 """
 SUBMIT_FILE = """universe = local

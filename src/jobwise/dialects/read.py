@@ -60,7 +60,7 @@ def read_text(
             raise JobFileError(
                 "This is a DAGMan file, and not one job. `jobwise submit` runs it.", line
             )
-        dialect = dialect or recognise(text)
+        dialect = dialect or _of_agreeing_headers(text, path, submitter) or recognise(text)
         if dialect and dialect not in PREFIXES:
             from jobwise.dialects.htcondor.reader import read_submit_file
 
@@ -72,10 +72,26 @@ def read_text(
         raise JobFileError(problem.message, problem.line, source.shown(path)) from error
 
 
+def _of_agreeing_headers(text: str, path: str, submitter: Context) -> Dialect | None:
+    """The first dialect of a portable file, whose headers all ask for the same."""
+    dialects = list(dict.fromkeys(x.dialect for x in directives(text.split("\n")) if not x.late))
+    asked = set()
+    for dialect in dialects if dialects[1:] else ():
+        file = read_script(text, path, language_of(dialect), submitter, (), ())
+        wanted, tasks = file.spec.resources, len(file.spec.array or ())
+        sizes = wanted.total_cpus, wanted.nodes or 1, wanted.memory, wanted.gpus, wanted.time_limit
+        if file.errors:
+            return None
+        asked.add((*sizes, tasks, file.spec.name))
+    return dialects[0] if len(asked) == 1 else None
+
+
 def recognise(text: str) -> Dialect | None:
     """The dialect of a file; None for a plain script."""
     found = list(directives(text.split("\n")))
-    if not _is_script(text):
+    # In a shell, `executable = x` would be a command: with `queue`, the #! is only a comment.
+    is_headed_so = _SUBMIT_KEY.search(text) and _QUEUE.search(text) and _only_settings(text)
+    if not _is_script(text) or (is_headed_so and not found):
         queued = _QUEUE.search(text) and _ASSIGNMENT.search(text)
         if (queued and not found) or _SUBMIT_KEY.search(text):
             return next(dialect for dialect in DIALECTS if dialect not in PREFIXES)
@@ -92,6 +108,13 @@ def recognise(text: str) -> Dialect | None:
     if not heading and found and "<<" in "\n".join(text.split("\n")[: found[0].line]):
         return None
     return (heading or found)[0].dialect if found else None
+
+
+def _only_settings(text: str) -> bool:
+    code = (line.strip() for line in text.split("\n"))
+    return "<<" not in text and all(
+        _ASSIGNMENT.match(line) or _QUEUE.match(line) for line in code if line and line[0] != "#"
+    )
 
 
 def _is_script(text: str) -> bool:

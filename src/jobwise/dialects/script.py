@@ -26,6 +26,7 @@ _STARTS = (
 )
 _DIRECTIVE = re.compile(rf"([ \t]*)({'|'.join(_STARTS)})(?=[\s-]|$)(.*)")
 _NEAR_MISS = re.compile(r"\s*([#!$]{0,2} *[A-Za-z]{0,8}):?\s+--?[A-Za-z]")
+_NO_DASH = re.compile(r"#\$ +(l(?= +\w+=)|pe(?= +\w+ +\d)|cwd(?= *$))")
 _DIALECT_OF = {prefix: dialect for dialect, prefix in PREFIXES.items()}
 
 
@@ -165,6 +166,10 @@ def _read_directives(lines: Sequence[str], language: Language, draft: Draft) -> 
                     for flag in flags:
                         with draft.report.at(directive.line):
                             _apply(flag, draft)
+                    if words and words[0].lower() in ("hetjob", "packjob"):
+                        raise InvalidRequest(
+                            "A heterogeneous job is not supported.", "Submit its parts as jobs."
+                        )
                     if words:
                         raise InvalidRequest(
                             f"{words[0]!r} is not an option.",
@@ -202,6 +207,8 @@ def _apply(flag: Flag, draft: Draft) -> None:
 
 def _find_near_misses(lines: Sequence[str], report: Problems) -> None:
     for report.line, line in enumerate(lines, 1):
+        if lacking := _NO_DASH.match(line):
+            report.add("warning", f"This line is a comment, since {lacking[1]} lacks its dash.")
         match = _NEAR_MISS.match(line)
         if not match or _DIRECTIVE.match(line) or match[1].startswith("##"):
             continue

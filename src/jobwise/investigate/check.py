@@ -1,5 +1,6 @@
 """Finds, before a job waits, what would make it fail when it starts. Nothing is run."""
 
+import glob
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -15,7 +16,7 @@ from jobwise.dialects.options import MAIL
 from jobwise.dialects.runtime import TaskStart, is_shell_script, output_patterns, prepare
 from jobwise.dialects.source import Problems
 from jobwise.execution.setup.job_files import read_piece
-from jobwise.investigate.check_script import line_seeking_own_folder, program_starts
+from jobwise.investigate.check_script import Need, line_seeking_own_folder, needs_of, syntax_error
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.context import Context
 from jobwise.model.job.jobfile import DIALECTS, JobFile, Severity
@@ -156,32 +157,56 @@ def _programs(spec: JobSpec, launch: TaskStart) -> Iterator[Finding]:
         if not find_command(name, launch.cwd, launch.env):
             yield "warning", 1, f"The interpreter {as_text(name)} is not on the job's PATH."
     if is_shell_script(spec.script):
-        yield from _script_body(spec, launch, os.fsdecode(spec.script.text))
+        if wrong := syntax_error(spec.script.text, interpreter):
+            yield "warning", wrong[0], f"The shell cannot read this: {wrong[1]}"
+        yield from _script_body(spec, launch, spec.script.text)
 
 
-def _script_body(spec: JobSpec, launch: TaskStart, script: str) -> Iterator[Finding]:
+def _script_body(spec: JobSpec, launch: TaskStart, script: bytes) -> Iterator[Finding]:
     names = ("HOME", *(rules.names.submit_directory for rules in script_dialects().values()))
     variables = {n: os.fsdecode(launch.env[n.encode()]) for n in names if n.encode() in launch.env}
-    shell = spec.submitter
-    for start in program_starts(script, os.fsdecode(launch.cwd), variables):
-        name, cwd = os.fsencode(start.program), os.fsencode(start.cwd)
-        if start.program in _stand_ins(spec):
-            continue
-        path = find_command(name, cwd, launch.env)
-        elsewhere = find_command(name, shell.cwd, shell.env)
-        if path:
-            for _, message in _program(path, cwd, spec, launch, copied=False):
-                yield "warning", start.line, message
-        elif elsewhere and b"/" in name:
-            message = f"{start.program} is in this directory, but the job runs it in {start.cwd}."
-            yield "warning", start.line, message
-        elif elsewhere:
-            yield "warning", start.line, f"{start.program} is on your PATH, but not on the job's."
-        elif start.undisturbed:
-            yield "warning", start.line, f"The program {start.program} was not found."
-        stdin = os.fsencode(start.stdin or "") if start.undisturbed else b""
-        if stdin and (trouble := _unreadable(os.path.join(cwd, stdin))):
-            yield "warning", start.line, f"The input {trouble}"
+    for need in needs_of(script, os.fsdecode(launch.cwd), variables):
+        if need.kind == "program":
+            messages = list(_started(spec, launch, need))
+        elif need.kind == "module":
+            messages = list(_module(spec.submitter, need))
+        else:
+            path = os.fsencode(os.path.join(need.cwd, need.name))
+            trouble = need.undisturbed and _unreadable(path)
+            messages = [f"The {need.kind} {trouble}"] if trouble else []
+        yield from (("warning", need.line, message) for message in messages)
+
+
+def _started(spec: JobSpec, launch: TaskStart, need: Need) -> Iterator[str]:
+    name, cwd, shell = os.fsencode(need.name), os.fsencode(need.cwd), spec.submitter
+    if need.name in _stand_ins(spec) or not (need.same_search or b"/" in name):
+        return
+    path = find_command(name, cwd, launch.env)
+    elsewhere = find_command(name, shell.cwd, shell.env)
+    if path:
+        found = _program(path, cwd, spec, launch, copied=False) if need.same_search else ()
+        yield from (message for _, message in found)
+    elif elsewhere and b"/" not in name:
+        yield f"{need.name} is on your PATH, but not on the job's."
+    elif elsewhere:
+        yield f"{need.name} is in this directory, but the job runs it in {need.cwd}."
+    elif need.undisturbed:
+        yield f"The program {need.name} was not found."
+
+
+def _module(shell: Context, need: Need) -> Iterator[str]:
+    """Only the first is looked for, since one module may make others visible."""
+    if not need.same_search:
+        return
+    if folders := [x for x in os.fsdecode(shell.env.get(b"MODULEPATH", b"")).split(":") if x]:
+        name = glob.escape(need.name.partition("/")[0])
+        patterns = (
+            f"{glob.escape(x)}/{one}" for x in folders for one in (f"{name}*", ".modulerc*")
+        )
+        if not (os.path.isabs(need.name) or any(map(glob.glob, patterns))):
+            yield f"There is no module {need.name}. See `module avail`."
+    elif not any(glob.glob(f"/etc/profile.d/*{name}*") for name in ("modules", "lmod")):
+        yield f"This machine has no module system, so {need.name} will not be loaded."
 
 
 def _program(
@@ -221,11 +246,6 @@ def _program(
             yield "warning", f"{name} needs the library {library}, which was not found."
 
 
-def _awaits_limit_hold(spec: JobSpec) -> bool:
-    release = spec.condor.policy.get("PeriodicRelease", "") if spec.condor else ""
-    return bool(re.search(r"(?i)HoldReasonCode\W+(?:21|26|34|46|47)\b", release))
-
-
 def _expectations(spec: JobSpec) -> Iterator[Finding]:
     """Requests that work, but probably not as their author expects."""
     stdout = output_patterns(spec)[0]
@@ -240,9 +260,7 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
             f" Use ${script_dialects()[spec.dialect].names.submit_directory}."
         )
         yield "warning", line, message
-    if spec.condor and _awaits_limit_hold(spec):
-        message = "A job that passes its memory or time limit fails here, so no release follows."
-        yield "note", "", message
+    yield from _unused_tasks(spec)
     for line, text in enumerate(spec.script.text.splitlines() if spec.script else (), 1):
         launcher = _SITE_LAUNCHER.match(text)
         if launcher and (name := as_text(launcher[1])) not in _stand_ins(spec):
@@ -256,6 +274,18 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
         if unanswerable(spec):
             message = "requirements uses attributes that jobwise's nodes lack, so none will match."
             yield "warning", "requirements", message
+
+
+def _unused_tasks(spec: JobSpec) -> Iterator[Finding]:
+    """Slurm sets that variable only with -c, so with -n the threads get no number."""
+    text, wanted = spec.script.text if spec.script else b"", spec.resources
+    is_set = b"SLURM_CPUS_PER_TASK" in spec.env or re.search(rb"cpus-per-task|\s-c\s*\d", text)
+    if spec.dialect == "slurm" and wanted.total_ranks > 1 and wanted.cpus == 1 and not is_set:
+        for line, code in enumerate(text.split(b"\n"), 1):
+            if re.match(rb"[^#]*\$(?:SLURM_CPUS_PER_TASK\b|\{SLURM_CPUS_PER_TASK\})", code):
+                message = "SLURM_CPUS_PER_TASK is empty without --cpus-per-task. Was -c meant?"
+                yield "warning", line, message
+                return
 
 
 def _stand_ins(spec: JobSpec) -> Collection[str]:

@@ -56,14 +56,15 @@ def test_cards_by_kind_and_size(pool):
 
 
 def test_a_preemptible_job_is_warned_gives_way_and_spends_no_retry(pool):
-    with_policy(pool, 'preemption_grace = "1s"\n')
+    with_policy(pool, 'preemption_grace = "1h"\n')
     pool.start(1)
-    script = "trap 'echo warned >> log' TERM; echo start >> log; until [ -e go ]; do sleep .1; done"
+    wait = "until [ -e {} ]; do sleep .05; done".format
+    script = f"trap 'echo warned >> log; exit 1' TERM; echo start >> log; {wait('go')}"
     spare = pool.submit("--preemptible", "--", "sh", "-c", script)
     log = pool.folder / "log"
     for turn in range(1, 4):
         eventually(lambda n=turn: log.exists() and log.read_text().count("start") == n)
-        other = pool.submit("--", "sh", "-c", f"echo other >> log; until [ -e {turn} ]; do :; done")
+        other = pool.submit("--", "sh", "-c", f"echo other >> log; {wait(turn)}")
         if turn == 2:
             os.kill(pool.status()["pid"], signal.SIGKILL)
             pool("list")
@@ -72,9 +73,15 @@ def test_a_preemptible_job_is_warned_gives_way_and_spends_no_retry(pool):
         (pool.folder / str(turn)).touch()
     (pool.folder / "go").touch()
     pool("wait", spare, status=0)
-    lines = log.read_text().split()
-    assert lines[:3] == ["start", "warned", "other"]
-    assert [x for x in lines if x != "warned"] == ["start", "other"] * 3 + ["start"]
+    assert log.read_text().split() == ["start", "warned", "other"] * 3 + ["start"]
+
+
+def test_one_that_ignores_its_warning_is_killed_after_the_grace(pool):
+    with_policy(pool, 'preemption_grace = "1s"\n')
+    pool.start(1)
+    pool.submit("--preemptible", "--", "sh", "-c", "trap '' TERM; echo $$ > pid; sleep 600")
+    pool.pid_from("pid")
+    pool("run", "--", "true", status=0)
 
 
 def test_machine_count_counts_slots(pool):

@@ -89,3 +89,13 @@ def test_a_bad_trace_is_refused_with_the_cause(tmp_path, data, message):
 
 def test_a_trace_may_come_from_a_pipe(pool):
     assert "4 jobs on 4 CPUs" in pool("simulate", "-", input=TRACE, status=0).stdout
+
+
+def test_a_preemptible_queue_gives_way_after_its_grace(pool):
+    lines = (
+        f"{n} {at} 0 100 1 -1 -1 1 100 -1 1 1 1 -1 {n} -1 -1 -1" for n, at in ((1, 0), (2, 10))
+    )
+    (pool.folder / "t.swf").write_text("\n".join(["; MaxProcs: 1", *lines, ""]))
+    (pool.folder / "p.toml").write_text('preemption_grace = "5s"\n[queues.1]\npreemptible = true\n')
+    found = pool.json("simulate", "t.swf", "--policy", "p.toml")
+    assert (found["jobs"], found["max_wait_s"], found["mean_wait_s"]) == (2, 115, 60)

@@ -11,7 +11,7 @@ from support.sites import Login
 BRISK = "DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_USE_STRICT = 0\nSCHEDD_MIN_INTERVAL = 1"
 
 
-def test_dagman_does_what_the_cases_say():
+def test_htcondors_dagman_does_what_the_cases_say():
     with real_scheduler("htcondor", slots=8, extra=BRISK) as scheduler:
         login = Login("htcondor", scheduler)
         try:

@@ -127,7 +127,8 @@ def test_a_ticket_joins_the_record_with_slurms_verdict(at_slurm):
     assert "is waiting: Slurm says 'JobHeldUser'" in at_slurm.why(f"slurm:{job}")["summary"]
     at_slurm.native("scontrol", "release", job)
     eventually(lambda: len(at_slurm.await_file("pid").split()) == 2)
-    assert at_slurm.why(f"slurm:{job}")["summary"] == f"Slurm job {job} (job.sh) is running."
+    running = f"Slurm job {job} (job.sh) is running", f"Slurm job {job} (job.sh) has been running"
+    assert at_slurm.why(f"slurm:{job}")["summary"].startswith(running)
     at_slurm.native("scancel", job)
     eventually(lambda: not at_slurm.has_jobs_at_site())
     told = at_slurm.why(f"slurm:{job}")

@@ -99,7 +99,7 @@ def test_a_submit_file_agrees_with_condor_submit(name, condor_tools, site_folder
         assert ours(task.cwd) == os.path.normpath(ad["Iwd"])
         streams = (task.stdin, task.stdout, task.stderr, task.condor.event_log)
         assert list(map(ours, streams)) == list(map(theirs, ("In", "Out", "Err", "UserLog")))
-        assert (task.resources.cpus, task.resources.gpus, task.resources.nodes) == (
+        assert (task.resources.cpus, task.resources.gpus, task.resources.total_ranks) == (
             ad.eval("RequestCpus") if "RequestCpus" in ad else 1,
             ad.get("RequestGPUs", 0),
             ad["MaxHosts"],

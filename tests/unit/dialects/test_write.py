@@ -1,3 +1,5 @@
+import subprocess
+
 import msgspec
 import pytest
 from hypothesis import given, settings
@@ -6,7 +8,7 @@ from support.jobfiles import launch_of, read, shell
 
 from jobwise.dialects.htcondor import commands, syntax
 from jobwise.dialects.script import PREFIXES, language_of
-from jobwise.dialects.write import write
+from jobwise.dialects.write import convert, write
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.arrays import Array
 from jobwise.model.job.jobfile import DIALECTS, JobFileError
@@ -115,3 +117,12 @@ def test_any_text_gives_a_job_or_an_error_with_its_line(dialect, data):
                 continue
             assert read(written.text, dialect=target).errors == [], written.text
     assert all(problem.line for problem in problems)
+
+
+@pytest.mark.parametrize("first_line", ["#!/usr/bin/env bash", ""])
+def test_a_script_that_only_htcondor_made_executable_still_runs(tmp_path, first_line):
+    (tmp_path / "step.sh").write_text(f"{first_line}\necho ran $1\n")
+    file = read("executable = step.sh\narguments = well\noutput = out\nqueue\n", tmp_path)
+    (tmp_path / "job.sh").write_bytes(convert(file, "slurm").text)
+    subprocess.run(["sh", "job.sh"], cwd=tmp_path, check=True)
+    assert (tmp_path / "out").read_text() == "ran well\n"

@@ -4,6 +4,7 @@ import pytest
 from support.jobfiles import read
 
 from jobwise.investigate.check import check
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.units import MIB
 
 
@@ -50,3 +51,39 @@ def test_htcondor_limits_may_be_sums():
     text = "executable = /bin/true\n+MaxRuntime = 2 * 60\nmax_materialize = 3\nqueue 9\n"
     spec = read(text).accepted()
     assert (spec.resources.time_limit, spec.array.limit) == (120, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "cpus", "tasks", "memory"),
+    [
+        ("#!/bin/sh\n#PBS -l nodes=1:ncpus=12\ntrue", 12, 0, None),
+        ("#!/bin/sh\n#$ -t 1:40\ntrue", 1, 40, None),
+        ("#!/bin/sh\n#SBATCH --nodes=-3 -n 6\ntrue", 6, 0, None),
+        ("#!/bin/bash\nexecutable = /bin/echo\nrequest_cpus = 2\nqueue 3", 2, 3, None),
+        ("#!/bin/bash\ncat > x <<E\nexecutable = /bin/echo\nqueue 3\nE", 1, 0, None),
+        ("executable = /bin/echo\n+RequestMemory = 3000\nqueue", 1, 0, 3000 * MIB),
+    ],
+)
+def test_what_the_real_scheduler_takes(text, cpus, tasks, memory):
+    spec = read(text).accepted()
+    wanted = spec.resources
+    assert (wanted.total_cpus, len(spec.array or ()), wanted.memory) == (cpus, tasks, memory)
+
+
+@pytest.mark.parametrize(
+    ("directive", "message"),
+    [
+        ("#SBATCH --mem=16", "write 16G"),
+        ("#$ -cwd\n#$ l h_rt=1:00:00", "lacks its dash"),
+        ("#SBATCH hetjob", "heterogeneous"),
+    ],
+)
+def test_a_slip_in_a_directive_is_named(directive, message):
+    assert [message in one.message for one in script(directive).problems] == [True]
+
+
+def test_two_headers_must_agree():
+    headers = "#SBATCH -N 1 -n 4 -t 25\n#PBS -l select=1:ncpus={}:mpiprocs=4,walltime=00:25:00"
+    assert script(headers.format(4)).accepted().dialect == "slurm"
+    with pytest.raises(InvalidRequest, match="has both"):
+        script(headers.format(8))

@@ -113,7 +113,8 @@ def _directory(draft: Draft, text: str) -> None:
 
 
 def _array(draft: Draft, text: str) -> None:
-    array = parse_array(text)  # SGE_TASK_LAST is the end as written, even if the step skips it
+    # SGE_TASK_LAST is the end as written, even if the step skips it. qsub reads 1:40 as 1-40.
+    array = parse_array(re.sub(r"^(\d+):", r"\1-", text))
     if len(array.ranges) > 1 or array.ranges[0][0] == 0 or array.limit:
         raise InvalidRequest("Grid Engine takes one range that starts at 1 or above, like 1-10:2.")
     draft.set("array", array)

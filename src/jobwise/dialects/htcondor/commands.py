@@ -85,4 +85,6 @@ _BY_SPELLING = {name.replace("_", ""): name for name in KNOWN} | {
 
 
 def command_of(key: str) -> str | None:
+    if key in ("my.requestmemory", "my.requestcpus", "my.requestgpus"):  # the commands set these
+        key = key[3:]
     return _BY_SPELLING.get(key.replace("_", ""))

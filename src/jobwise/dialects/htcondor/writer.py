@@ -217,6 +217,18 @@ def _template(spec: JobSpec) -> JobSpec | None:
     return task_spec(stretched, _CLUSTER, _PROCESS)
 
 
+def _starter(task: JobSpec) -> list[bytes]:
+    """HTCondor runs its own copy of a script, so the original need not be executable."""
+    path = os.path.join(task.cwd, task.argv[0])
+    if not os.path.isfile(path) or os.access(path, os.X_OK) or not os.access(path, os.R_OK):
+        return []
+    with open(path, "rb") as file:
+        first = file.readline(256)
+    if first.startswith(b"#!"):
+        return first[2:].strip().split(None, 1)
+    return [] if b"\0" in first else [b"/bin/sh"]
+
+
 def _commands(task: JobSpec, marks: dict[str, str]) -> list[str]:
     def word(value: bytes) -> str:
         parts = re.split(f"({'|'.join(marks)})", os.fsdecode(value))
@@ -236,7 +248,7 @@ def _commands(task: JobSpec, marks: dict[str, str]) -> list[str]:
         "exec",
         *(["env"] if assigned else []),
         *assigned,
-        *map(word, task.argv),
+        *map(word, (*_starter(task), *task.argv)),
         *redirections,
     ]
     return [*commands, " ".join(words + (["2>&1"] if task.join_streams else []))]

@@ -74,8 +74,9 @@ def _chunks(draft: Draft, text: str, *, torque: bool) -> list[Chunk]:
         if torque and items and "=" not in items[0] and not part[:1].isdecimal():
             draft.only_on += (items.pop(0),)
         asked = {name.lower(): value for name, _, value in (i.partition("=") for i in items if i)}
-        cpus = max(1, whole(asked.pop("ppn" if torque else "ncpus", "1")))
-        ranks = cpus if torque else max(1, whole(asked.pop("mpiprocs", "1")))
+        ppn = asked.pop("ppn", "") if torque else ""
+        cpus = max(1, whole(ppn or asked.pop("ncpus", "1")))
+        ranks = cpus if ppn else max(1, whole(asked.pop("mpiprocs", "1")))
         gpus = whole(asked.pop("ngpus", "") or asked.pop("gpus", "0"))
         memory = _size(asked.pop("mem", "") or asked.pop("vmem", "0"))
         if not torque:

@@ -52,6 +52,7 @@ def parse_time(text: str) -> float | None:
 
 def _nodes(draft: Draft, text: str) -> None:
     least, dash, most = text.partition("-")
+    least = least or ("1" if most else "")
     draft.set("nodes", positive(least))
     if dash and whole(most, int(least)) > int(least):
         draft.note(f"Of {text} nodes, the job gets {least}.")
@@ -66,6 +67,8 @@ def _memory(field: str) -> Handler:
             draft.set(other, None)
             draft.lines.pop(other, None)
         size = values.size(text, MIB)
+        if text.isdecimal() and 0 < int(text) <= 64:
+            draft.warn(f"With no unit, {text} is {text} MB. For gigabytes write {text}G.")
         draft.set(field, size and ceiling(size, MIB) * MIB)
 
     return handle

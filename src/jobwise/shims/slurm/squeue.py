@@ -9,8 +9,8 @@ from jobwise.model import hostlist
 from jobwise.model.text import one_line
 from jobwise.shims import text
 from jobwise.shims.call import Call, Exit, Flags, table
-from jobwise.shims.queries import EVER, survey, with_estimates
-from jobwise.shims.rows import Row, singly
+from jobwise.shims.queries import EVER, listed, with_estimates
+from jobwise.shims.rows import Row, Target, singly
 from jobwise.shims.slurm import listing, terms
 from jobwise.shims.slurm.listing import Field, RowFilter
 
@@ -128,6 +128,15 @@ def squeue(call: Call) -> int:
         time.sleep(positive(flags.last("-i")))
 
 
+def _is_forgotten(call: Call, job: int) -> bool:
+    """By Slurm, that is. Cromwell takes any other answer to mean that the job is alive."""
+    lately = time.time() - terms.MIN_JOB_AGE
+    return all(
+        x.finished and (x.ended_at or 0) < lately
+        for x in listed(call.pool, [Target.of(job, None)], EVER)
+    )
+
+
 def _chosen(call: Call, flags: Flags) -> list[Row]:
     wanted = terms.states(flags.items("-t") or ["PD", *([] if "--start" in flags else ["R"])])
     targets = terms.targets([*flags.all("-j"), *flags.operands])
@@ -137,7 +146,7 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
     users = [call.user] if "--me" in flags else flags.items("-u")
     chosen = RowFilter(wanted, users, *map(flags.items, ("-n", "-w", "-p", "-A")))
     rows = chosen.rows(call, targets, since)
-    if len(targets) == 1 and not rows and not survey(call.pool, [targets[0].job]):
+    if len(targets) == 1 and not rows and _is_forgotten(call, targets[0].job):
         raise Exit(1, "slurm_load_jobs error: Invalid job id specified")
     if "-q" in flags:
         rows = [row for row in rows if terms.directive(row, "--qos") in flags.items("-q")]

@@ -38,6 +38,9 @@ CODES = {
     "REVOKED": "RV",
     "SIGNALING": "SI",
     "SPECIAL_EXIT": "SE",
+    "STAGE_OUT": "SO",
+    "REQUEUE_FED": "RF",
+    "RESV_DEL_HOLD": "RD",
 }
 _REASONS = {
     "held": "JobHeldUser",
