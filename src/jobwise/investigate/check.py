@@ -4,6 +4,8 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterator
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -16,7 +18,7 @@ from jobwise.dialects.options import MAIL
 from jobwise.dialects.runtime import TaskStart, is_shell_script, output_patterns, prepare
 from jobwise.dialects.source import Problems
 from jobwise.execution.setup.job_files import read_piece
-from jobwise.investigate.check_script import Need, line_seeking_own_folder, needs_of, syntax_error
+from jobwise.investigate.check_script import line_seeking_own_folder, syntax_error
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.context import Context
 from jobwise.model.job.jobfile import DIALECTS, JobFile, Severity
@@ -24,6 +26,9 @@ from jobwise.model.job.spec import DISCARD, JobSpec
 from jobwise.model.text import as_text
 from jobwise.notify.settings import ME, can_mail, load_settings
 from jobwise.transport.calls import FileData, ReadFile
+
+if TYPE_CHECKING:
+    from jobwise.investigate.script_needs import Need
 
 CHECKED_TASKS = 50  # the first ones, and the last
 MAX_FINDINGS = 20
@@ -163,6 +168,10 @@ def _programs(spec: JobSpec, launch: TaskStart) -> Iterator[Finding]:
 
 
 def _script_body(spec: JobSpec, launch: TaskStart, script: bytes) -> Iterator[Finding]:
+    if not find_spec("tree_sitter_bash"):  # it has no wheel for POWER
+        return
+    from jobwise.investigate.script_needs import needs_of
+
     names = ("HOME", *(rules.names.submit_directory for rules in script_dialects().values()))
     variables = {n: os.fsdecode(launch.env[n.encode()]) for n in names if n.encode() in launch.env}
     for need in needs_of(script, os.fsdecode(launch.cwd), variables):
@@ -177,7 +186,7 @@ def _script_body(spec: JobSpec, launch: TaskStart, script: bytes) -> Iterator[Fi
         yield from (("warning", need.line, message) for message in messages)
 
 
-def _started(spec: JobSpec, launch: TaskStart, need: Need) -> Iterator[str]:
+def _started(spec: JobSpec, launch: TaskStart, need: "Need") -> Iterator[str]:
     name, cwd, shell = os.fsencode(need.name), os.fsencode(need.cwd), spec.submitter
     if need.name in _stand_ins(spec) or not (need.same_search or b"/" in name):
         return
@@ -194,7 +203,7 @@ def _started(spec: JobSpec, launch: TaskStart, need: Need) -> Iterator[str]:
         yield f"The program {need.name} was not found."
 
 
-def _module(shell: Context, need: Need) -> Iterator[str]:
+def _module(shell: Context, need: "Need") -> Iterator[str]:
     """Only the first is looked for, since one module may make others visible."""
     if not need.same_search:
         return
