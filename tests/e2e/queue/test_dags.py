@@ -42,6 +42,15 @@ def test_cancelling_a_dag_cancels_its_nodes(pool):
     assert [one["state"] for one in pool.json("list", "--all")] == ["cancelled"] * 2
 
 
+def test_a_dag_that_is_cancelled_while_it_submits_leaves_no_job(pool):
+    write_dag(pool.folder, "".join(f"JOB N{n} n.sub\n" for n in range(500)))
+    (pool.folder / "step").write_text("#!/bin/sh\necho $$ > pid; exec sleep 600\n")
+    job = pool.submit("flow.dag")
+    pool.pid_from("pid")
+    pool("cancel", job, status=0)
+    eventually(lambda: {one["state"] for one in pool.json("list", "--all")} == {"cancelled"})
+
+
 def test_no_node_is_lost_or_doubled_when_the_server_and_the_manager_are_killed(pool):
     names, dice = [f"N{n}" for n in range(120)], random.Random(1)
     edges = [(dice.choice(names[:n]), names[n]) for n in range(1, len(names))]

@@ -65,6 +65,14 @@ class DagManager:
         self._aborted: int | None = None
         self._was_aborted = False  # for the FINAL node
         self._total, self._told_at = len(dag.named), 0.0
+        self._is_waiting = self._is_terminated = False
+
+    def terminate(self, *_: object) -> None:
+        """Only a wait is interrupted. In a submission, the job's id would be lost."""
+        self._is_terminated = True
+        if self._is_waiting:
+            self._is_waiting = False
+            raise _Terminated
 
     def run(self) -> int:
         status = 1
@@ -79,6 +87,7 @@ class DagManager:
                 self._run_all()
                 status = int(final in self._failures)
         except _Terminated:
+            status = 1
             self._end_all()
         done = [node.name for node in self._dag.nodes if node.name in self._ledger.done]
         self._ledger.close(done if status else None)
@@ -86,7 +95,7 @@ class DagManager:
         return status
 
     def _run_all(self) -> None:
-        while self._aborted is None:
+        while self._aborted is None and not self._is_terminated:
             has_more = self._start_some()
             if not (self._jobs or self._others or has_more):
                 return
@@ -95,6 +104,8 @@ class DagManager:
             if time.monotonic() > self._told_at + 2:
                 self._told_at = time.monotonic()
                 print(f"{len(self._ledger.done)} of {self._total} nodes done", flush=True)
+        if self._is_terminated:
+            raise _Terminated
 
     def _start_some(self) -> bool:
         """Whether more may be ready. In between, those that have ended make room."""
@@ -111,10 +122,14 @@ class DagManager:
         if not self._jobs:
             time.sleep(min(patience, 0.01))
         try:
-            ended = self._pool.ended_among(self._jobs, patience) if self._jobs else []
+            self._is_waiting = True
+            is_worth_it = self._jobs and not self._is_terminated
+            ended = self._pool.ended_among(self._jobs, patience) if is_worth_it else ()
         except PoolUnavailable:  # it may be back in a moment
             time.sleep(1)
             return
+        finally:
+            self._is_waiting = False
         for job in ended:
             self._advance(*self._jobs.pop(int(job.id)), job)
         for other in list(self._others):
@@ -228,7 +243,6 @@ class DagManager:
         return status
 
     def _end_all(self) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for other in self._others:
             if not isinstance(other, float):
                 other.terminate()
@@ -237,7 +251,6 @@ class DagManager:
             self._pool.change("cancel", jobs, f"because its DAG, job {self._id}, was ended")
         self._jobs.clear()
         self._others.clear()
-        signal.signal(signal.SIGTERM, _cancel)
 
     def _report(self, status: int) -> None:
         done = sum(node.name in self._ledger.done or node.is_done for node in self._dag.named)
@@ -263,16 +276,13 @@ def _as_submitted(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
     return {name: value for name, value in env.items() if name not in ours}
 
 
-def _cancel(*_: object) -> None:
-    raise _Terminated
-
-
 def main() -> None:
     path, most, options = sys.argv[1:]
-    signal.signal(signal.SIGTERM, _cancel)
     try:
         dag, ledger, pool = read_dag(path, os.getcwd()), Ledger(path), Pool(Home.locate())
-        sys.exit(DagManager(dag, ledger, pool, int(most), json.loads(options)).run())
+        manager = DagManager(dag, ledger, pool, int(most), json.loads(options))
+        signal.signal(signal.SIGTERM, manager.terminate)
+        sys.exit(manager.run())
     except (JobwiseError, OSError) as error:
         sys.exit(f"Error: {error}")
 
