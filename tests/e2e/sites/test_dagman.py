@@ -1,6 +1,8 @@
-"""The DAGs of `queue/test_dags.py` under the real DAGMan, and a DAG whose nodes run on Slurm."""
+"""The DAGs of `queue/test_dags.py` under the real DAGMan, and DAGs and calls on Slurm."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 from support.dags import BEHAVIOURS, CHAIN, ran, write_dag
@@ -53,3 +55,22 @@ def test_slurm_is_told_where_and_when(at_slurm):
     site_id = eventually(lambda: at_slurm.show(job)["site_id"])
     eventually(lambda: "BeginTime" in at_slurm.native("squeue", "-j", site_id))
     at_slurm("cancel", job, status=0)
+
+
+@pytest.mark.xdist_group("slurm")
+def test_an_executors_calls_run_at_a_site(at_slurm):
+    at_slurm.start(0)
+    script = (
+        "import os, jobwise\nwith jobwise.Executor(on='slurm') as pool:\n"
+        "    print(pool.submit(lambda: os.environ['SLURM_JOB_NAME']).result())\n"
+        "    print(repr(pool.submit(lambda: 1 / 0).exception()))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=at_slurm.folder,
+        env=at_slurm.env,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.stdout == "lambda\nZeroDivisionError('division by zero')\n", done.stderr
