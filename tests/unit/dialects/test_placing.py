@@ -44,6 +44,8 @@ def test_every_dialect_can_defer(directive):
     ("directive", "asked"),
     [
         ("#SBATCH -w n[1-2] -x n3", {"only_on": ("n1", "n2"), "never_on": ("n3",)}),
+        ("#SBATCH -w n[1-3]", {"nodes": 3}),
+        ("#SBATCH -w n[1-3] -N 1", {"nodes": 1}),
         ("#SBATCH -C 'a&(B|c)'", {"features": (("a",), ("B", "c"))}),
         ("#SBATCH --gres=gpu:a100:2", {"gpus": 2, "gpu_type": "a100"}),
         ("#PBS -l nodes=1:ppn=2:fast", {"features": (("fast",),)}),

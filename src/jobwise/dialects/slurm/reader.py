@@ -192,6 +192,8 @@ def _finish(draft: Draft) -> None:
     if pending.get("singleton"):
         name = clean(draft.name or draft.file_name)
         draft.after.append(Dependency(0, "ended", name=glob.escape(name)))
+    if draft.only_on[1:] and not draft.nodes:  # the job gets all that it names
+        draft.nodes = min(len(draft.only_on), draft.ranks or len(draft.only_on))
     _settle_gpus(draft)
     nodes, ranks, per_node = draft.nodes, draft.ranks, draft.ranks_per_node
     draft.about("ranks", "nodes")
