@@ -105,7 +105,10 @@ def test_a_submit_file_agrees_with_condor_submit(name, condor_tools, site_folder
             ad["MaxHosts"],
         )
         if "request_memory" in text.lower() or "RequestMemory" in text:
-            assert task.resources.memory == ad.eval("RequestMemory") * MIB
+            for_a_slot = (
+                task.resources.memory or task.resources.memory_per_cpu * task.resources.cpus
+            )
+            assert for_a_slot == ad.eval("RequestMemory") * MIB
         if task.condor.transfer.outputs:
             assert ours(b",".join(task.condor.transfer.outputs)) == ad["TransferOutput"]
             assert len(task.condor.transfer.inputs) == len(ad["TransferInput"].split(","))
