@@ -21,10 +21,11 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n $(JOBS)
 
 # The tests that run on Slurm again, on Debian 13's 24.11 with accounting.
+NEXT_TESTS ?= tests/e2e/sites tests/integration/sites
 slurm-next: $(INSTALLED)
 	POOL_ACCOUNTING=1 tests/pools/debian-next /var/tmp/jobwise-next \
 	    "slurmctld slurmd slurm-client slurmdbd slurm-wlm-mysql-plugin" \
-	    $(BIN)/pytest -n 3 tests/e2e/sites tests/integration/sites -k "not (htcondor or gridengine)"
+	    $(BIN)/pytest -n 3 $(NEXT_TESTS) -k "not (htcondor or gridengine)"
 
 platforms: $(INSTALLED)
 	tests/platforms/run

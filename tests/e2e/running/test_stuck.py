@@ -83,11 +83,14 @@ def test_ranks_that_are_always_caught_in_mpi_but_get_on_are_never_stopped(pool, 
 
 def test_a_job_that_is_fed_now_and_then_is_not_stuck(pool):
     pool.start(3)
-    code = "import socket; s = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); s.bind('in')\n"
-    reader = pool.submit(*STOP, "--", *PYTHON, code + "while s.recv(1): pass")
-    eventually((pool.folder / "in").exists)
-    feed = "import socket, time; s = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)\n"
-    pool.submit("--", *PYTHON, feed + "while s.sendto(b'x', 'in'): time.sleep(1.3)")
+    start = "import os, socket, time; s = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)\n"
+    feed = (
+        "open('ready', 'w')\nwhile not os.path.exists('in'): time.sleep(.05)\n"
+        "while s.sendto(b'x', 'in'): time.sleep(1.3)"
+    )
+    pool.submit("--", *PYTHON, start + feed)  # first, or the reader would be stuck until it starts
+    eventually((pool.folder / "ready").exists)
+    reader = pool.submit(*STOP, "--", *PYTHON, start + "s.bind('in')\nwhile s.recv(1): pass")
     outlast_a_deadlock(pool, [reader])
 
 

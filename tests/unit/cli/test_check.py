@@ -30,9 +30,7 @@ def checked(text):
 
 
 def test_a_sound_file_has_nothing_to_report():
-    text = (
-        "#!/bin/bash\n#SBATCH -J fit -c 2 -t 90\nset -e\nmake\n./built < made\nmodule load x\ny\n"
-    )
+    text = "#!/bin/bash\n#SBATCH -J fit -c 2 -t 90\nset -e\nmake\n./built < made\nspack load x\ny\n"
     assert checked(text.replace("make", "cp /bin/true built"))["problems"] == []
     shown = invoke(check, text).stdout
     assert "1 h 30 min" in shown
