@@ -90,6 +90,17 @@ class Pool:
         self._started.append(process)
         return process
 
+    def python(self, script):
+        """Run a script that uses this pool."""
+        return subprocess.run(
+            [sys.executable, "-c", script],
+            cwd=self.folder,
+            env=self.env,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
     def start(self, cpus):
         self("server", "start", "--cpus", cpus, status=0)
 

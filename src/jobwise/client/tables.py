@@ -16,11 +16,16 @@ _HEADER_WITHIN = 20  # rows
 Row = tuple[int, list[str]]  # with the number of its last line
 
 
-def read_items(file: IO[bytes], name: str) -> list[bytes]:
-    """The lines of a file, without the blank ones and the space around each."""
+def _read_bounded(file: IO[bytes]) -> bytes:
     data = file.read(validation.MAX_ITEMS_SIZE + 1)
     if len(data) > validation.MAX_ITEMS_SIZE:
         raise validation.too_many_items()
+    return data
+
+
+def read_items(file: IO[bytes], name: str) -> list[bytes]:
+    """The lines of a file, without the blank ones and the space around each."""
+    data = _read_bounded(file)
     if b"\0" in data:
         raise InvalidRequest(
             f"{name} is not plain text: it is UTF-16, or binary.", "Save it as UTF-8."
@@ -32,9 +37,7 @@ def read_items(file: IO[bytes], name: str) -> list[bytes]:
 
 
 def read_table(file: IO[bytes], name: str) -> list[dict[str, str]]:
-    data = file.read(validation.MAX_ITEMS_SIZE + 1)
-    if len(data) > validation.MAX_ITEMS_SIZE:
-        raise validation.too_many_items()
+    data = _read_bounded(file)
     try:
         text = data.decode("utf-8-sig")
     except UnicodeError:

@@ -124,8 +124,8 @@ class _Follower:
 
     def _pass_over(self, nodes: list[Node]) -> None:
         """Forgets whatever these may change."""
-        for node in (todo := list(nodes)):
-            todo += node.named_children
+        for node in (pending := list(nodes)):
+            pending += node.named_children
             name = node.child_by_field_name("name") or node.child_by_field_name("variable")
             if node.type == "command_name":
                 self._note_effects(_text(node))

@@ -1,8 +1,5 @@
 """`jobwise.Executor`, used from a script as a person would write it."""
 
-import subprocess
-import sys
-
 SCRIPT = """
 import concurrent.futures, ctypes, os, signal, time, jobwise
 
@@ -36,12 +33,5 @@ except jobwise.InvalidRequest:
 
 def test_results_exceptions_crashes_and_cancelling(pool):
     pool.start(2)
-    done = subprocess.run(
-        [sys.executable, "-c", SCRIPT],
-        cwd=pool.folder,
-        env=pool.env,
-        capture_output=True,
-        text=True,
-        timeout=140,
-    )
+    done = pool.python(SCRIPT)
     assert done.stdout == "done\n", done.stderr

@@ -1,8 +1,6 @@
 """The DAGs of `queue/test_dags.py` under the real DAGMan, and DAGs and calls on Slurm."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 from support.dags import BEHAVIOURS, CHAIN, ran, write_dag
@@ -65,12 +63,5 @@ def test_an_executors_calls_run_at_a_site(at_slurm):
         "    print(pool.submit(lambda: os.environ['SLURM_JOB_NAME']).result())\n"
         "    print(repr(pool.submit(lambda: 1 / 0).exception()))"
     )
-    done = subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=at_slurm.folder,
-        env=at_slurm.env,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    done = at_slurm.python(script)
     assert done.stdout == "lambda\nZeroDivisionError('division by zero')\n", done.stderr

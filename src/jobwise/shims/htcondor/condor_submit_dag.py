@@ -27,8 +27,8 @@ def condor_submit_dag(call: Call) -> int:
     read_dag(path, ".")
     if "-force" in flags:
         set_aside(rescue_files(path))
-    options = {"name": next(iter(flags.all("-batch-name")), None)}
-    most = whole(next(iter(flags.all("-maxjobs")), "0"))
+    options = {"name": flags.last("-batch-name")}
+    most = whole(flags.last("-maxjobs", "0"))
     job = call.pool.submit(dag_spec(path, here, options, most), ()).job
     print(f"Submitting job(s).\n1 job(s) submitted to cluster {job}.")
     return 0

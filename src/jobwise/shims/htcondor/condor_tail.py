@@ -22,7 +22,7 @@ def condor_tail(call: Call) -> int:
     rows = [row for row in listed(call.pool, targets, EVER) if row.state == "running"]
     if not rows:
         raise Exit(1, f"Job {targets[0].word} is not running.")
-    most = whole(next(iter(flags.all("-maxbytes")), "1024"))
+    most = whole(flags.last("-maxbytes", "1024"))
     job, offsets = JobId(rows[0].job.id, rows[0].index), dict[OutputFile, int]()
     while True:
         files = call.pool.output_files(job)
