@@ -1,5 +1,7 @@
 """Programs that hang, and programs that count, for the tests and the benchmark of running jobs."""
 
+from support.machine import need, need_root
+
 TORCH_PYTHON = "/opt/jobwise-pytorch/bin/python"  # see .ci/install-pytorch
 LOCKS = """#include <pthread.h>
 static pthread_mutex_t a = PTHREAD_MUTEX_INITIALIZER, b = PTHREAD_MUTEX_INITIALIZER;
@@ -77,3 +79,12 @@ BAR = """import hashlib, sys, tqdm
 for _ in tqdm.trange(int(sys.argv[1]), desc="Hashing"):
     hashlib.sha256(bytes(10 << 20)).digest()
 """
+
+
+def reading_from_a_silent_server(pool, wrapper=""):
+    """A command that reads from a FUSE mount whose server never answers."""
+    need_root()
+    need("unshare")
+    (pool.folder / "home").mkdir()
+    mount = "mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 silent home"
+    return "unshare", "-m", "sh", "-c", f"exec 9<>/dev/fuse; {mount} && {wrapper} cat home/data; :"

@@ -159,8 +159,11 @@ def test_a_log_that_another_program_is_writing_is_not_taken(script, tmp_path):
 @pytest.mark.parametrize(("task", "cause"), [(1, "nonzero-exit"), (2, "application-error")])
 def test_of_numbered_logs_only_the_commands_own_is_taken(why, tmp_path, task, cause):
     (tmp_path / "run700001.log").touch()
+    (tmp_path / ".next").write_text(f"ERROR: {REASON}\n")
+    # It never has the log open, for a log that is seen open is its own whatever the number.
     (tmp_path / "a.py").write_text(
-        f"with open('run700002.log', 'w') as log: print('ERROR: {REASON}', file=log)\nexit(3)"
+        "import os\nos.rename('.next', 'run700002.log')\nos.utime('run700002.log')\n"
+        "with open(os.devnull, 'w') as sink: sink.write(999 * 'x')\nexit(3)"
     )
     assert why(sys.executable, "a.py", 700000 + task)["cause"] == cause
 

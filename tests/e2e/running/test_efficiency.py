@@ -4,7 +4,7 @@ import sys
 
 from support.gpus import StandIn
 from support.machine import build, need
-from support.running import MELT, RANKS, TORCH_PYTHON
+from support.running import MELT, RANKS, TORCH_PYTHON, reading_from_a_silent_server
 
 # Until it has had so much CPU time, so that a busy machine changes nothing.
 BUSY = "import time\nx = b'x' * (400 << 20)\nwhile time.process_time() < 3: pass"
@@ -72,9 +72,11 @@ def test_too_many_threads(pool):
     assert found["reasons"][0]["text"].startswith("xz ran")
 
 
-def test_waiting_for_a_disk(pool):
-    script = "timeout 6 dd if=/dev/zero of=/var/tmp/$JOBWISE_LEASE bs=512 oflag=dsync"
-    assert "io-wait" in assessed(pool, "--", "sh", "-c", f"{script}; rm /var/tmp/$JOBWISE_LEASE")[0]
+def test_waiting_for_a_file_server(pool):
+    """One that does not answer, since a disk may be as fast as memory."""
+    kinds, found = assessed(pool, "--", *reading_from_a_silent_server(pool, "timeout -s KILL 4"))
+    assert kinds[0] == "io-wait"
+    assert found["reasons"][0]["text"].startswith("cat waited")
 
 
 def test_a_card_that_is_never_used(pool):

@@ -5,8 +5,8 @@ import sys
 import pytest
 from support.gpus import StandIn
 from support.inboxes import inbox
-from support.machine import build, eventually, line_of, need, need_root
-from support.running import LOCKS, RANKS, TORCH_PYTHON
+from support.machine import build, eventually, line_of, need
+from support.running import LOCKS, RANKS, TORCH_PYTHON, reading_from_a_silent_server
 
 STOP = "--stop-if-stuck", "4s"
 PYTHON = sys.executable, "-c"
@@ -127,12 +127,7 @@ def test_a_wait_for_a_dead_peer_is_stopped(pool):
 
 
 def test_a_wait_for_a_file_server_is_stopped(pool):
-    need_root()
-    need("unshare")
-    (pool.folder / "home").mkdir()
-    mount = "mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 silent home"
-    script = f"exec 9<>/dev/fuse; {mount} && exec cat home/data"
-    found = pool.why(pool.finish(*STOP, "--", "unshare", "-m", "sh", "-c", script))
+    found = pool.why(pool.finish(*STOP, "--", *reading_from_a_silent_server(pool)))
     assert found["cause"] == "hang"
     assert "a disk or a file server" in found["summary"]
 
