@@ -247,7 +247,9 @@ def _site(old: SiteRequest, given: dict[str, Any]) -> SiteRequest:
     if flags and "on" not in given:
         raise InvalidRequest("--site-flags are for an outside scheduler.", "Name one with --on.")
     names = {key: as_text(_word(given[key])) for key in ("queue", "account", "on") if key in given}
-    return replace(old, flags=tuple(map(str, flags)), **names)
+    placing = ("nodelist", "exclude", "constraint", "begin", "gpus", "gpu_memory")
+    overridden = tuple(option for option in placing if option in given and "on" in given)
+    return replace(old, flags=tuple(map(str, flags)), overridden=overridden, **names)
 
 
 def _real(what: str, value: object) -> float:

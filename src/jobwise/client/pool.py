@@ -343,7 +343,7 @@ def submit_to_site(
     pool: Pool, spec: JobSpec, items: tuple[bytes, ...], token: str
 ) -> requests.Submitted:
     """Submits, and waits until the site has the job, so that a refusal is raised here."""
-    from jobwise.dialects.placing import PlacementFlags, placement_flags
+    from jobwise.dialects.placing import placement_flags
     from jobwise.sites.direct import vet  # slow to load, and few jobs go to a site
 
     if len(spec.array or ()) > MAX_TASKS:
@@ -353,9 +353,7 @@ def submit_to_site(
         )
     wishes, site = spec.site, find_site(pool, spec.site.on or "")
     placed = placement_flags(spec, site.dialect)
-    if spec.dialect == site.dialect:  # its own directives are passed on
-        placed = PlacementFlags([x for x in placed.flags if "--gpus" not in x[0]], [])
-    if lost := [*placed.losses, *(["--preemptible"] if spec.preemptible else [])]:
+    if lost := [*placed.losses.values(), *(["--preemptible"] if spec.preemptible else [])]:
         raise InvalidRequest(f"{site.name} cannot be asked for {lost[0]}.", "Use --site-flags.")
     site = replace(
         site,

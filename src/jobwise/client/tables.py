@@ -47,7 +47,9 @@ def read_table(file: IO[bytes], name: str) -> list[dict[str, str]]:
     separators = _SEPARATORS
     if hint := re.match(r"sep=(.)\r?\n", text):  # Excel's
         separators, text = hint[1], "\n" + text[hint.end() :]
-    tables = {one: _as_typed(text, one) for one in separators}
+    # One that is nowhere in the text gives one column, as any other such would.
+    absent = [one for one in separators if one not in text][1:]
+    tables = {one: _as_typed(text, one) for one in separators if one not in absent}
     separator = max(tables, key=lambda one: _fit(tables[one]))
     if isinstance(rows := tables[separator], str):
         raise InvalidRequest(f"{name}:{rows}.", "Check its quotes.")
@@ -84,7 +86,7 @@ def as_name(heading: str) -> str:
 
 def _as_typed(text: str, separator: str) -> list[Row] | str:
     """A header such as `a, b` shows that the space after a separator is no part of a value."""
-    rows = _rows(text, separator, skip_space=True)
+    rows = _rows(text, separator, skip_space=True) if f"{separator} " in text else []
     if not isinstance(rows, str) and rows:
         number = rows[_header_in(rows)][0]
         header = re.split(r"\r\n|\r|\n", text, maxsplit=number)[number - 1]

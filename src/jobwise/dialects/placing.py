@@ -1,6 +1,5 @@
 """Where and when a job may start: the dialects' ways to write a time, and flags for a site."""
 
-import math
 import re
 import time
 from datetime import datetime, timedelta
@@ -82,37 +81,38 @@ def _bounded(moment: float) -> float:
 
 class PlacementFlags(NamedTuple):
     flags: list[list[str]]
-    losses: list[str]  # what the scheduler cannot be asked for
+    losses: dict[str, str]  # by option: what the scheduler cannot be asked for
 
 
 def placement_flags(spec: JobSpec, dialect: Dialect) -> PlacementFlags:
-    wanted, found = spec.resources, PlacementFlags([], [])
-    exclusion, only = describe(dialect).exclusion, ",".join(wanted.only_on)
-    if wanted.never_on:
-        found.flags.extend([exclusion(wanted.never_on)] if exclusion else [])
-        found.losses.extend([] if exclusion else ["--exclude"])
-    if spec.begins_at and dialect in _DEFERRALS:
-        found.flags.append(
-            time.strftime(_DEFERRALS[dialect], time.localtime(spec.begins_at)).split()
-        )
-    elif spec.begins_at and dialect != "slurm":
-        found.losses.append("--begin")
+    """A job in that dialect loses only what options added, for its own directives are passed on."""
+    wanted, flags = spec.resources, []
     features = "&".join(
         f"({'|'.join(x)})" if x[1:] and wanted.features[1:] else "|".join(x)
         for x in wanted.features
     )
-    begin = spec.begins_at and time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(spec.begins_at))
-    asked = {"--nodelist": only, "--constraint": features, "--begin": begin}
-    if wanted.gpu_type and (count := wanted.gpus_per_rank or math.ceil(wanted.gpus)):
-        each = "task" if wanted.gpus_per_rank else "node"
-        asked[f"--gpus-per-{each}"] = f"{wanted.gpu_type}:{count}"
+    begin = spec.begins_at and time.localtime(spec.begins_at)
+    asked = {
+        "nodelist": ",".join(wanted.only_on),
+        "constraint": features,
+        "begin": begin and time.strftime("%Y-%m-%dT%H:%M:%S", begin),
+    }
     if dialect == "slurm":
-        found.flags.extend([f"{name}={value}"] for name, value in asked.items() if value)
+        flags, lost = [[f"--{name}={value}"] for name, value in asked.items() if value], {}
     else:
-        named = {"--nodelist": only, "--constraint": features, "a type of GPU": wanted.gpu_type}
-        found.losses.extend(name for name, value in named.items() if value)
-    found.losses.extend(["a size of GPU"] if wanted.gpu_memory else [])
-    return found
+        lost = {name: f"--{name}" for name, value in asked.items() if value}
+        lost |= {"gpus": "a type of GPU"} if wanted.gpu_type else {}
+    if begin and dialect in _DEFERRALS:
+        flags.append(time.strftime(_DEFERRALS[dialect], begin).split())
+        del lost["begin"]
+    if wanted.never_on and (exclusion := describe(dialect).exclusion):
+        flags.append(exclusion(wanted.never_on))
+    elif wanted.never_on:
+        lost["exclude"] = "--exclude"
+    lost |= {"gpu_memory": "a size of GPU"} if wanted.gpu_memory else {}
+    if spec.dialect == dialect:
+        lost = {option: what for option, what in lost.items() if option in spec.site.overridden}
+    return PlacementFlags(flags, lost)
 
 
 def parse_features(text: str) -> tuple[tuple[str, ...], ...]:

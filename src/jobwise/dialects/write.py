@@ -76,7 +76,7 @@ def _write_script(sheet: Sheet) -> str:
         flags, losses = placement_flags(spec, sheet.dialect)
         for flag in flags:
             sheet.add(" ".join(word if word[0] == "-" else shlex.quote(word) for word in flag))
-        for loss in losses:
+        for loss in losses.values():
             sheet.lose(loss)
     if sheet.rules.ignores_shebang:
         sheet.add(f"-S {shebang.split()[0]}")

@@ -119,6 +119,7 @@ class State:
                 task: job.retry.failures[task] for task in tasks if task in job.retry.failures
             },
             rerun=job.reruns > 0,
+            reruns=job.reruns,
             has_rivals=has_rivals,
             tallies={task: replace(job.condor.tally_of(task)) for task in tasks}
             if job.condor.has_policy

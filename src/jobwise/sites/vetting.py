@@ -18,6 +18,11 @@ def vet(spec: JobSpec, site: Site) -> list[str]:
     adapter = installed(site, spec.submitter.env)
     warnings = adapter.vet(spec, site)
     _check_dependencies(spec, adapter)
+    if spec.condor and spec.condor.checkpoint_exit_code is not None:
+        raise InvalidRequest(
+            "A job that is handed to a site cannot have a checkpoint_exit_code.",
+            "Pilots can do that: see `jobwise site add --help`.",
+        )
     if spec.script and spec.dialect and spec.dialect != site.dialect:
         names = needing_attention(os.fsdecode(spec.script.text), spec.dialect, site.dialect, 1)
         here = (

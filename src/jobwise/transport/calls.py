@@ -131,6 +131,7 @@ class StageOut(CallMessage, frozen=True):
     transfer: Transfer
     origin: bytes
     succeeded: bool
+    spent: bytes | None = None  # a folder of files that were kept between runs, to be removed
 
 
 class Discard(CallMessage, frozen=True):

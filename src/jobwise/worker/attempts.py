@@ -37,19 +37,18 @@ from jobwise.system.files import private_folder
 from jobwise.system.memory import MemoryScope
 from jobwise.transport import calls
 from jobwise.worker.attached_streams import LocalStreams, RemoteStreams
+from jobwise.worker.checkpoints import checkpoint_code, joined
 from jobwise.worker.further_slots import FurtherSlots
 from jobwise.worker.journal import Spawned
 from jobwise.worker.plans import LeasePlanner
 from jobwise.worker.protocol import Run
-from jobwise.worker.staging import Ask, LocalStaging, RemoteStaging, sees_folder
+from jobwise.worker.staging import Ask, LocalStaging, RemoteStaging, Staging, sees_folder
 
 if TYPE_CHECKING:  # ZeroMQ is loaded only for a job on several nodes
     from jobwise.execution.nodes.links import Head, Member
     from jobwise.worker.shell_watch import ShellWatch
 
 PROGRESS_INTERVAL = 2.0
-
-Staging = LocalStaging | RemoteStaging
 
 
 class Attempts:
@@ -77,6 +76,7 @@ class Attempts:
         self._position = 0
         self._stop: Stop | None = None
         self._reported_memory = 0
+        self._will_resume = False  # the task is being stopped, and will run again
         self.recalled = False
 
     def run(self, position: int) -> Ended | Returned:
@@ -87,7 +87,7 @@ class Attempts:
         task = Task(
             self._spec, self._lease.job, position, self._order.assignment.items.get(position)
         )
-        self._position, self._stop = position, None
+        self._position, self._stop, self._will_resume = position, None, False
         folder, tmpdir = self._scratch.path + b"/job", None
         try:
             self._scratch.make()
@@ -110,8 +110,8 @@ class Attempts:
             if self._spec.dialect or self._spec.script:
                 remove_scratch(folder)
 
-    def cancel(self, stop: Stop) -> None:
-        self._stop = stop
+    def cancel(self, stop: Stop, *, is_eviction: bool) -> None:
+        self._stop, self._will_resume = stop, is_eviction
         first, warning = stop.signal or signal.SIGTERM, self._spec.warning
         is_new = self._keeper.running and not self._keeper.running.stop
         if stop.grace and warning and is_new:
@@ -187,9 +187,13 @@ class Attempts:
         self._further = self._planner.further_slots(task, tmpdir, folder, shares_files=shares_files)
         if plan.transfer is None:
             return plan, None
+        kept = None
+        if plan.transfer.on_eviction or checkpoint_code(self._spec) is not None:
+            run = self._order.site.pool, task.id, self._lease.reruns, self._order.place
+            kept = os.path.join(plan.origin, ".jobwise-kept-{}-{}-{}.{}".format(*run).encode())
         if shares_files:
-            return plan, LocalStaging(self._keeper, plan, plan.transfer)
-        return plan, RemoteStaging(self._ask, plan, plan.transfer)
+            return plan, LocalStaging(self._keeper, plan, plan.transfer, kept)
+        return plan, RemoteStaging(self._ask, plan, plan.transfer, kept)
 
     def _attempt(self, task: Task, wanted: Plan, staging: Staging | None) -> Ended | Returned:
         head, member, plan = self._head, self._member, staging.plan if staging else wanted
@@ -208,7 +212,7 @@ class Attempts:
         if step is None:
             self._write(Started(task.position, time.time(), self._outputs(task, plan)))
             changed = changed_programs(self._spec)
-            step = self._unstarted(stop=self._stop) if self._stop else self._run(task, plan)
+            step = self._run_through(task, plan, staging)
             cards = self._lease.shares[self._order.place].cards
             step = replace(step, changed_programs=changed, cards=cards)
         # The head's files go last, so that where names clash, its own are the ones that stay.
@@ -251,12 +255,32 @@ class Attempts:
 
     def _send_back(self, staging: Staging, step: Step) -> Step:
         try:
-            staging.send_back(succeeded=_has_succeeded(step))
+            is_evicted = self._will_resume and step.stop is not None
+            if is_evicted:
+                staging.keep(is_checkpoint=False)
+            will_resume = is_evicted or (step.stop is not None and not self._stop)
+            staging.send_back(succeeded=_has_succeeded(step), will_resume=will_resume)
         except TransferFailed as error:
             return replace(step, transfer_failure=str(error))
         return step
 
-    def _run(self, task: Task, plan: Plan) -> Step:
+    def _run_through(self, task: Task, plan: Plan, staging: Staging | None) -> Step:
+        """Starts it again after each checkpoint, within the one time limit."""
+        step, code = None, checkpoint_code(self._spec)
+        while not self._stop:
+            spent = time.time() - step.started_at if step and step.started_at else 0
+            step = joined(step, self._run(task, plan, spent))
+            if code is None or step.exit_code != code or step.stop:
+                return step
+            plan.afresh.clear()
+            try:
+                if staging:
+                    staging.keep(is_checkpoint=True)
+            except TransferFailed as error:
+                return replace(step, transfer_failure=str(error))
+        return replace(step, stop=self._stop) if step else self._unstarted(stop=self._stop)
+
+    def _run(self, task: Task, plan: Plan, spent: float) -> Step:
         streams = self._streams(task, plan)
         if task.position in self._lease.tallies:
             self._keeper.call_after(PROGRESS_INTERVAL, self._report_progress)
@@ -268,8 +292,8 @@ class Attempts:
             self._scratch.stand_in_for(self._member.head_scratch)
         assert self._planner is not None
         launch, watch = self._planner.wrapped(plan.launch), self._watch(task, plan, streams)
-        if launch.time_limit != self._spec.resources.time_limit:
-            launch = replace(launch, time_limit=self._spec.resources.time_limit)
+        if launch.time_limit != (limit := self._spec.resources.time_limit) or spent:
+            launch = replace(launch, time_limit=limit and max(limit - spent, 0.001))
         on_command_end = self._member.command_ended if self._member else None
         if self._further and (condor := self._spec.condor):
             ends_them = not (self._member or condor.wait_for_all)

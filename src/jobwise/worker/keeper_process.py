@@ -218,7 +218,8 @@ class LeaseRunner:
         if not lease.tasks:
             self._attempts.dismiss()
         elif self._position in lease.cancelled:
-            self._attempts.cancel(lease.cancelled[self._position])
+            stop = lease.cancelled[self._position]
+            self._attempts.cancel(stop, is_eviction=self._position in lease.evicted)
 
     def _apply_time_limit(self, lease: Lease) -> None:
         if lease.time_limit and self._attempts:

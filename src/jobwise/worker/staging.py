@@ -2,6 +2,7 @@
 
 import os
 import stat
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -37,28 +38,67 @@ def sees_folder(ask: Ask, path: bytes) -> bool:
         return False
 
 
-class LocalStaging:
-    def __init__(self, loop: Loop, plan: Plan, transfer: Transfer) -> None:
-        self.plan = plan
-        self._loop, self._transfer, self._scratch = loop, transfer, plan.launch.cwd
+class Staging(ABC):
+    """The files of one attempt. `kept` is the folder for those that pass from run to run."""
+
+    def __init__(self, plan: Plan, transfer: Transfer, kept: bytes | None) -> None:
+        self.plan, self._transfer, self._kept = plan, transfer, kept
+        self._scratch, self._origin = plan.launch.cwd, plan.origin
         self._before: Inventory = {}
 
     def bring(self) -> None:
-        arguments = self._transfer, self.plan.origin, self._scratch
-        self._before = self._loop.in_thread(lambda: stage_in(*arguments))
+        self._copy_in(self._transfer)
+        self._before = inventory(self._scratch)  # so what an earlier run left counts as output
+        if self._kept and self._exists(self._kept):
+            self._copy_in(Transfer(inputs=(self._kept + b"/",)))
 
-    def send_back(self, *, succeeded: bool) -> None:
-        arguments = self._transfer, self._scratch, self.plan.origin, self._before
-        self._loop.in_thread(lambda: stage_out(*arguments, succeeded=succeeded))
+    def keep(self, *, is_checkpoint: bool) -> None:
+        """Saves files for the next run, at a checkpoint or after an eviction."""
+        named = self._transfer.checkpoints if is_checkpoint else None
+        if self._kept and (is_checkpoint or self._transfer.on_eviction):
+            wanted = Transfer(outputs=named or self._transfer.outputs, keep_paths=True)
+            self._copy_out(wanted, self._kept, False, None)
+
+    def send_back(self, *, succeeded: bool, will_resume: bool) -> None:
+        self._copy_out(self._transfer, self._origin, succeeded, None if will_resume else self._kept)
+
+    @abstractmethod
+    def _exists(self, folder: bytes) -> bool: ...
+
+    @abstractmethod
+    def _copy_in(self, transfer: Transfer) -> None: ...
+
+    @abstractmethod
+    def _copy_out(
+        self, transfer: Transfer, to: bytes, succeeded: bool, spent: bytes | None
+    ) -> None: ...
 
 
-class RemoteStaging:
+class LocalStaging(Staging):
+    def __init__(self, loop: Loop, plan: Plan, transfer: Transfer, kept: bytes | None) -> None:
+        super().__init__(plan, transfer, kept)
+        self._loop = loop
+
+    def _exists(self, folder: bytes) -> bool:
+        return os.path.isdir(folder)
+
+    def _copy_in(self, transfer: Transfer) -> None:
+        self._loop.in_thread(lambda: stage_in(transfer, self._origin, self._scratch))
+
+    def _copy_out(
+        self, transfer: Transfer, to: bytes, succeeded: bool, spent: bytes | None
+    ) -> None:
+        self._loop.in_thread(
+            lambda: stage_out(transfer, self._scratch, to, self._before, succeeded, spent)
+        )
+
+
+class RemoteStaging(Staging):
     """The streams, too, are then files in the scratch directory, as they are under HTCondor."""
 
-    def __init__(self, ask: Ask, plan: Plan, transfer: Transfer) -> None:
-        self._ask, self._scratch, self._origin = ask, plan.launch.cwd, plan.origin
-        self._spool = os.urandom(8).hex()
-        self._before: Inventory = {}
+    def __init__(self, ask: Ask, plan: Plan, transfer: Transfer, kept: bytes | None) -> None:
+        super().__init__(plan, transfer, kept)
+        self._ask, self._spool = ask, os.urandom(8).hex()
         stdin, *outputs = plan.streams
         if stdin and stdin != DISCARD:
             transfer = replace(transfer, inputs=(*transfer.inputs, stdin))
@@ -72,15 +112,16 @@ class RemoteStaging:
         stdout, stderr = (path and local.get(path, path) for path in outputs)
         self.plan = plan._replace(streams=(stdin, stdout, stderr))
 
-    def bring(self) -> None:
-        staged = self._expect(
-            calls.StageIn(self._spool, self._transfer, self._origin), calls.Staged
-        )
+    def _exists(self, folder: bytes) -> bool:
+        return isinstance(self._ask(calls.Identify(folder)), calls.Identified)
+
+    def _copy_in(self, transfer: Transfer) -> None:
+        staged = self._expect(calls.StageIn(self._spool, transfer, self._origin), calls.Staged)
         try:
             os.makedirs(self._scratch, mode=0o700, exist_ok=True)
             for name, mode in staged.modes.items():
                 if stat.S_ISDIR(mode):
-                    os.mkdir(os.path.join(self._scratch, name))
+                    os.makedirs(os.path.join(self._scratch, name), exist_ok=True)
                 else:
                     self._fetch(
                         os.path.join(staged.folder, name), os.path.join(self._scratch, name), mode
@@ -89,14 +130,15 @@ class RemoteStaging:
             raise TransferFailed(f"Could not store the job's input: {error.strerror}.") from error
         finally:
             self._ask(calls.Discard(self._spool))
-        self._before = inventory(self._scratch)
 
-    def send_back(self, *, succeeded: bool) -> None:
-        wanted = succeeded or not self._transfer.only_on_success
-        names = outputs_of(self._transfer, self._scratch, self._before) if wanted else ()
+    def _copy_out(
+        self, transfer: Transfer, to: bytes, succeeded: bool, spent: bytes | None
+    ) -> None:
+        names = outputs_of(transfer, self._scratch, self._before, succeeded)
         names = tuple(dict.fromkeys((*names, *self._stream_names.values())))
-        remaps = {name: path for path, name in self._stream_names.items()} | self._transfer.remaps
-        transfer = replace(self._transfer, outputs=names, remaps=remaps, only_on_success=False)
+        streams = {name: path for path, name in self._stream_names.items() if to == self._origin}
+        remaps = streams | transfer.remaps
+        transfer = replace(transfer, outputs=names, remaps=remaps, only_on_success=False)
         try:
             for name in names:
                 if os.path.isabs(name) or b".." in name.split(b"/"):
@@ -105,7 +147,7 @@ class RemoteStaging:
                     )
                 for inner, mode in listing(self._scratch, name).items():
                     self._push(inner, mode)
-            self._expect(calls.StageOut(self._spool, transfer, self._origin, succeeded), calls.Done)
+            self._expect(calls.StageOut(self._spool, transfer, to, succeeded, spent), calls.Done)
         except OSError as error:
             raise TransferFailed(f"Could not read the job's output: {error.strerror}.") from error
         finally:

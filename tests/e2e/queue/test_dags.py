@@ -105,3 +105,13 @@ def test_condor_submit_dag(pool):
     assert "submitted to cluster 1." in Shell(pool, "htcondor")("condor_submit_dag flow.dag")
     pool("wait", 1, status=0)
     assert ran(pool.folder) == ["A", "B"]
+
+
+def test_a_cancelled_dag_still_runs_its_final_node(pool):
+    write_dag(pool.folder, "JOB A long.sub\nFINAL F last.sub\n")
+    (pool.folder / "long.sub").write_text("shell = echo $$ > pid; exec sleep 600\nqueue\n")
+    (pool.folder / "last.sub").write_text("shell = echo $(DAG_STATUS) > last\nqueue\n")
+    job = pool.submit("flow.dag")
+    pool.pid_from("pid")
+    pool("cancel", job, status=0)
+    assert pool.pid_from("last") == 4

@@ -3,8 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from jobwise.client.options import build_spec
+from jobwise.client.options import build_spec, with_options
 from jobwise.dialects.description import describe
+from jobwise.dialects.placing import placement_flags
 from jobwise.dialects.read import read_text
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
@@ -130,3 +131,17 @@ def test_a_thousand_ranks_keep_the_crash_and_all_their_cpu_time():
     assert len(few) == MOST_IN_FULL + 10
     assert few[0].trace == crash
     assert sum(step.usage.cpu_seconds for step in few) == 1000
+
+
+def test_options_laid_over_a_file_in_the_sites_dialect_are_passed_on_or_lost_aloud(job):
+    def changed(text, **options):
+        return with_options(job(text), {"on": "site", **options})[0]
+
+    slurm = "#!/bin/sh\n#SBATCH --gres=gpu:v100:1\ntrue\n"
+    size_flags = adapter_of("slurm")({}).size_flags
+    assert "--gpus-per-node=a100:2" in size_flags(changed(slurm, gpus="a100:2"))
+    assert "--gpus-per-node=v100:1" in size_flags(changed(slurm, cpus=2))
+    assert "gpu_memory" in placement_flags(changed(slurm, gpu_memory="9G"), "slurm").losses
+    condor = "executable = /bin/true\nrequest_gpus = 1\ngpus_minimum_memory = 9000\nqueue\n"
+    assert not placement_flags(changed(condor, cpus=2), "htcondor").losses
+    assert "gpus" in placement_flags(changed(condor, gpus="a100:1"), "htcondor").losses

@@ -30,6 +30,7 @@ from jobwise.transport.requests import Selection
 
 MOST_JOBS, MOST_SCRIPTS = 500, 20  # at once
 NOT_SUBMITTED, REMOVED = -1001, -1002  # as DAGMan numbers them
+ABORTED, CANCELLED = 3, 4  # values of DAG_STATUS
 _SUBMITTED_IN_A_ROW, _MOST_TOLD = 50, 20
 
 # What a node waits for: a job's id, a script, or a moment on the monotonic clock.
@@ -63,7 +64,7 @@ class DagManager:
         self._failures: dict[DagNode, _Failure] = {}
         self._failed = 0
         self._aborted: int | None = None
-        self._was_aborted = False  # for the FINAL node
+        self._final_status: int | None = None  # once the FINAL node's turn has come
         self._total, self._told_at = len(dag.named), 0.0
         self._is_waiting = self._is_terminated = False
 
@@ -80,19 +81,32 @@ class DagManager:
             self._run_all()
             self._end_all()
             status = int(bool(self._failed)) if self._aborted is None else self._aborted
-            if final := self._dag.final:
-                self._was_aborted, self._aborted = self._aborted is not None, None
-                self._order = DagOrder(Dag(final=final), ())
-                self._order.offer(final)
+            if self._offer_final(ABORTED if self._aborted is not None else 0):
                 self._run_all()
-                status = int(final in self._failures)
+                status = int(self._dag.final in self._failures)
         except _Terminated:
             status = 1
             self._end_all()
+            self._leave_final_running()
         done = [node.name for node in self._dag.nodes if node.name in self._ledger.done]
         self._ledger.close(done if status else None)
         self._report(status)
         return status
+
+    def _offer_final(self, dag_status: int) -> bool:
+        if not (final := self._dag.final) or self._final_status is not None:
+            return False
+        self._final_status, self._aborted = dag_status, None
+        self._order = DagOrder(Dag(final=final), ())
+        self._order.offer(final)
+        return True
+
+    def _leave_final_running(self) -> None:
+        """We are about to be killed, so its job is submitted and not waited for."""
+        if self._offer_final(CANCELLED):
+            self._start_some()
+            while self._others:
+                self._await(0.05)
 
     def _run_all(self) -> None:
         while self._aborted is None and not self._is_terminated:
@@ -169,7 +183,7 @@ class DagManager:
     def _try(self, node: DagNode, number: int) -> Life:
         has_failed = 2 if self._failed else 0
         macros: dict[str, object] = {"JOB": node.name, "RETRY": number}
-        macros["DAG_STATUS"] = 3 if self._was_aborted else has_failed
+        macros["DAG_STATUS"] = self._final_status or has_failed
         macros |= {"FAILED_COUNT": self._failed, "DAGManJobId": self._id}
         told = macros | {
             "NODE": node.name,

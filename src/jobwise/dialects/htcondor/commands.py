@@ -20,7 +20,7 @@ SIZE = (
 )
 SHARED = (
     *("universe", "machine_count", "requirements", "rank", "hold"),
-    *("max_retries", "retry_until", "success_exit_code", "max_materialize"),
+    *("max_retries", "retry_until", "success_exit_code", "max_materialize", "checkpoint_exit_code"),
     *("container_image", "docker_image", "deferral_time", "require_gpus", "gpus_minimum_memory"),
     *("retry_request_memory", "retry_request_memory_max", "retry_request_memory_increase"),
 )
@@ -29,6 +29,7 @@ PER_TASK = (
     *("input", "output", "error", "log", "should_transfer_files", "when_to_transfer_output"),
     *("transfer_executable", "transfer_input_files", "transfer_output_files"),
     *("transfer_output_remaps", "preserve_relative_paths", "accounting_group", *POLICY),
+    "transfer_checkpoint_files",
 )
 
 _NOTED = {
@@ -58,8 +59,7 @@ _REFUSED = {
     "Start the container in a script.": "container_service_names docker_override_entrypoint",
     why.NO_DEFERRAL: "cron_minute cron_hour"
     " cron_day_of_month cron_month cron_day_of_week cron_prep_time cron_window",
-    why.NO_STAGING: "output_destination output_directory transfer_plugins public_input_files",
-    "Use on_exit_remove to start the job again.": "checkpoint_exit_code transfer_checkpoint_files"
+    why.NO_STAGING: "output_destination output_directory transfer_plugins public_input_files"
     " checkpoint_destination",
     "": "grid_resource jar_files java_vm_args noop_job remote_initialdir vm_type vm_disk",
 }

@@ -128,7 +128,11 @@ def describe(task: Proc, spec: JobSpec) -> JobSpec:
         transfer=_transfer(task, None if shell else executable),
         event_log=os.fsencode(os.path.join(cwd, log)) if log else None,
         wait_for_all=attributes.get("parallelshutdownpolicy", "").upper() == '"WAIT_FOR_ALL"',
+        checkpoint_exit_code=task.get("checkpoint_exit_code", number),
     )
+    if condor.parallel and condor.checkpoint_exit_code is not None:
+        refusal = InvalidRequest("It is not supported in the parallel universe.")
+        raise WrongValue("checkpoint_exit_code", refusal)
     stdout, stderr = task.path("output"), task.path("error")
     joined = stderr is not None and stderr == stdout
     return msgspec.structs.replace(
@@ -211,6 +215,8 @@ def _transfer(task: Proc, executable: str | None) -> Transfer | None:
         remaps=remaps,
         keep_paths=bool(task.get("preserve_relative_paths", syntax.boolean)),
         only_on_success=when == "ON_SUCCESS",
+        on_eviction=when == "ON_EXIT_OR_EVICT",
+        checkpoints=task.get("transfer_checkpoint_files", _local_files),
     )
 
 

@@ -184,6 +184,7 @@ def procs_as_commands(sheet: Sheet, write_header: Callable[[Sheet], None]) -> li
         "file transfer: the job runs in its own directory": condor.transfer
         and condor.transfer.always,
         "the event log": condor.event_log,
+        "a new start after checkpoint_exit_code": condor.checkpoint_exit_code is not None,
         "the parallel universe: the command runs once, as node 0": condor.parallel,
     }
     for what in filter(lost.get, lost):

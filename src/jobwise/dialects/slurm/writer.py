@@ -41,10 +41,12 @@ def _size(sheet: Sheet) -> None:
         "ntasks-per-node": resources.ranks_per_node,
         "cpus-per-task": resources.cpus,
         "mincpus": resources.spare_cpus and sheet.cpus_per_node(),
-        "gpus-per-task": resources.gpus_per_rank,
-        "gpus-per-node": not resources.gpus_per_rank and math.ceil(resources.gpus),
     }
     sheet.directives += [f"--{flag}={count}" for flag, count in counts.items() if count]
+    if gpus := resources.gpus_per_rank or math.ceil(resources.gpus):
+        each = "task" if resources.gpus_per_rank else "node"
+        word = sheet.word(f"{resources.gpu_type}:{gpus}") if resources.gpu_type else None
+        sheet.add(f"--gpus-per-{each}={word or gpus}")
     if resources.memory_per_cpu:
         sheet.add(f"--mem-per-cpu={mebibytes(resources.memory_per_cpu)}M")
     elif resources.memory:

@@ -36,13 +36,19 @@ def stage_in(transfer: Transfer, origin: bytes, scratch: bytes) -> Inventory:
 
 
 def stage_out(
-    transfer: Transfer, scratch: bytes, origin: bytes, before: Inventory, *, succeeded: bool = True
+    transfer: Transfer,
+    scratch: bytes,
+    origin: bytes,
+    before: Inventory,
+    succeeded: bool = True,
+    spent: bytes | None = None,
 ) -> None:
-    """Copies outputs back. After a failure, one that was never written is no further error."""
-    if transfer.only_on_success and not succeeded:
-        return
+    """Copies outputs back, and then removes the folder `spent`.
+
+    After a failure, an output that was never written is no further error.
+    """
     failures: list[str] = []
-    for name in outputs_of(transfer, scratch, before):
+    for name in outputs_of(transfer, scratch, before, succeeded):
         if not os.path.lexists(os.path.join(scratch, name)):
             if succeeded:
                 failures.append(f"the job did not write {as_text(name)}")
@@ -54,9 +60,15 @@ def stage_out(
                 target += os.path.basename(landing)
             _copy(source, os.path.join(origin, target), failures)
     _raise_any(failures, "the job's output")
+    if spent:
+        shutil.rmtree(spent, ignore_errors=True)
 
 
-def outputs_of(transfer: Transfer, scratch: bytes, before: Inventory) -> tuple[bytes, ...]:
+def outputs_of(
+    transfer: Transfer, scratch: bytes, before: Inventory, succeeded: bool
+) -> tuple[bytes, ...]:
+    if transfer.only_on_success and not succeeded:
+        return ()
     if transfer.outputs is not None:
         return transfer.outputs
     return tuple(name for name, state in inventory(scratch).items() if before.get(name) != state)

@@ -30,6 +30,8 @@ class Transfer(Value, frozen=True):
     remaps: dict[bytes, bytes] = {}
     keep_paths: bool = False  # relative paths keep their folders
     only_on_success: bool = False
+    on_eviction: bool = False  # the outputs of an evicted run are given to the next
+    checkpoints: tuple[bytes, ...] | None = None  # None: as `outputs`
 
 
 class Batch(Value, frozen=True):
@@ -60,6 +62,7 @@ class Condor(Value, frozen=True):
     parallel: bool = False  # the command runs once for each rank
     wait_for_all: bool = False  # otherwise a parallel job ends with its node 0
     retry_memory: tuple[int, ...] = ()  # bytes, for each new attempt after running out
+    checkpoint_exit_code: int | None = None  # it has saved its state, and is to start again
 
 
 class Resources(Value, frozen=True):
@@ -139,6 +142,7 @@ class SiteRequest(Value, frozen=True):
     directives: tuple[str, ...] = ()  # others that have no effect here, in the job's dialect
     on: str | None = None  # the site to hand the job to: a dialect, or a name from `site add`
     flags: tuple[str, ...] = ()  # further words for that site's submit command
+    overridden: tuple[str, ...] = ()  # the options on placement that were laid over its file
 
 
 class Stamp(Value, frozen=True, array_like=True):

@@ -390,6 +390,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
     tasks: list[int]  # positions not yet ended or returned, in the order to run them
     retried: dict[int, int] = {}  # position to earlier failures
     rerun: bool = False
+    reruns: int = 0  # what an evicted run has left is not for a rerun
     has_rivals: bool = False  # other nodes or cards, so its tasks go back if one fails here
     recalled: bool = False  # start no more tasks
     cancelled: dict[int, Stop] = {}

@@ -71,8 +71,8 @@ class Clerk:
                 return calls.Staged(folder, listing(folder))
             case calls.WriteFile():
                 _write(os.path.join(self._spool(question.spool), question.name), question)
-            case calls.StageOut(spool, transfer, origin, succeeded):
-                stage_out(transfer, self._spool(spool), origin, {}, succeeded=succeeded)
+            case calls.StageOut(spool, transfer, origin, succeeded, spent):
+                stage_out(transfer, self._spool(spool), origin, {}, succeeded, spent)
             case calls.Discard():
                 shutil.rmtree(self._spool(question.spool), ignore_errors=True)
             case calls.LogEvents():

@@ -80,8 +80,8 @@ def _losses(spec: JobSpec, dialect: Dialect) -> list[str]:
     told = list(_written(spec, dialect).losses)
     if spec.dialect == dialect:
         told.append(
-            "Options have changed the file's request, so it is written anew, without the site's"
-            " own names for kinds of GPU or node. Add those with --site-flags."
+            "Options have changed the file's request, so it is written anew, without any"
+            " resource that is the site's own. Add those with --site-flags."
         )
     return told
 
