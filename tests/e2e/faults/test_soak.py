@@ -20,10 +20,13 @@ from support.machine import build, eventually
 from support.pool import tracer_of
 
 ROUNDS, SEED = int(os.environ.get("SOAK_ROUNDS", 40)), int(os.environ.get("SOAK_SEED", 1))
-NODES = ("n1", "n2")
+NODES, SPARES = ("n1", "n2"), ("spare1", "spare2", "spare3")
 SINGLES, ARRAY = 50, 25  # in each round
 # A task's status follows from its number, and every twentieth lingers.
 TASK = 'echo "$0 $1" >> marks; [ $(($1 % 20)) != 0 ] || sleep .1; exit $(($1 % 25 ? 0 : $1 / 25))'
+# The nodes of a tree, which wait for their round so that the DAG lasts through every fault.
+NODE = "shell = until [ -e round$(round) ]; do sleep .2; done; echo $(JOB) >> nodes\nqueue\n"
+SPARE = "echo $0 >> starts; until [ -e over ]; do sleep .2; done; echo $0 >> ends"
 SUBMIT = f"""
 import sys, jobwise
 with jobwise.Client() as pool:
@@ -76,6 +79,18 @@ class Ordeal(Cluster):
         return subprocess.check_output(
             [*command, f"r{number}", TASK], env=self.env, text=True
         ).split()
+
+    def submit_dag(self):
+        """Returns each node's parent."""
+        parents = {f"N{n}": f"N{n // 3}" for n in range(1, 2 * ROUNDS)}
+        lines = [f'JOB N{n} node.sub\nVARS N{n} round="{n // 2}"' for n in range(2 * ROUNDS)]
+        lines += [f"PARENT {parent} CHILD {node}" for node, parent in parents.items()]
+        (self.folder / "node.sub").write_text(NODE)
+        (self.folder / "flow.dag").write_text(
+            "\n".join([*lines, "CATEGORY ALL_NODES c", "MAXJOBS c 1"])
+        )
+        self.submit("flow.dag")
+        return parents
 
     def daemons(self, machine, role):
         found = []
@@ -145,25 +160,47 @@ def ordeal():
     made.close()
 
 
+def lines_of(ordeal, name):
+    path = ordeal.folder / name
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def check_dag_and_spares(ordeal, jobs, parents):
+    assert {jobs[name]["state"] for name in ("flow.dag", *SPARES)} == {"completed"}
+    order = lines_of(ordeal, "nodes")
+    assert sorted(order) == sorted({"N0", *parents})
+    assert all(order.index(parent) < order.index(node) for node, parent in parents.items())
+    assert sorted(lines_of(ordeal, "ends")) == list(SPARES)
+    assert len(lines_of(ordeal, "starts")) > len(SPARES)
+
+
 @pytest.mark.timeout(180 + 10 * ROUNDS)
 def test_no_job_vanishes_runs_twice_or_gets_a_wrong_status(ordeal):
     gentle = [ordeal.killed_server, ordeal.killed_recorders, ordeal.stepped_clock]
     faults = [*gentle, ordeal.killed_worker, ordeal.cut_link, ordeal.full_disk] * ROUNDS
     faults = ordeal.chance.sample(faults[:ROUNDS], ROUNDS)
-    acknowledged = []
+    acknowledged, parents = [], ordeal.submit_dag()
+    for name in SPARES:
+        ordeal.submit("--preemptible", "--name", name, "--", "sh", "-c", SPARE, name)
+    eventually(lambda: len(lines_of(ordeal, "starts")) == len(SPARES))
     for number, fault in enumerate(faults):
         with fault(), ordeal.chance.choice(gentle)():
+            (ordeal.folder / f"round{number}").touch()
             acknowledged += ordeal.submit_round(number)
-    waiter = ordeal.spawn("wait", "--all")
-    assert waiter.wait() == 1
+    others = [job["id"] for job in ordeal.json("list", "--all") if job["name"] not in SPARES]
+    assert ordeal.spawn("wait", *others, stdout=subprocess.DEVNULL, stderr=None).wait() == 1
+    (ordeal.folder / "over").touch()
+    ordeal("wait", "--all")
     assert ordeal.done.keys() == {"server", "worker", "recorder", "link", "disk", "clock"}
 
     jobs = {job["name"]: job for job in ordeal.json("list", "--all")}
     assert jobs.keys() >= set(acknowledged)
     assert len(acknowledged) > 0.7 * ROUNDS * SINGLES
+    check_dag_and_spares(ordeal, jobs, parents)
     expected = Counter()
     for name, job in jobs.items():
-        number = name.partition("-")[2]
+        if not (number := name.partition("-")[2]):
+            continue
         if number.isdigit():
             status = 0 if int(number) % 25 else int(number) // 25
             wanted = "failed" if status else "completed", status, 1
@@ -175,6 +212,6 @@ def test_no_job_vanishes_runs_twice_or_gets_a_wrong_status(ordeal):
                 ARRAY,
             )
             expected.update(f"{name} {index}" for index in range(1, ARRAY + 1))
-    assert Counter((ordeal.folder / "marks").read_text().splitlines()) == expected
+    assert Counter(lines_of(ordeal, "marks")) == expected
     eventually(lambda: not [left for name in (SERVER, *NODES) for left in ordeal.leftovers(name)])
     print(f"{sum(expected.values()):,} tasks of {len(jobs):,} jobs; faults: {dict(ordeal.done)}")
