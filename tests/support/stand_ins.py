@@ -25,7 +25,7 @@ class StandIns:
         self.bin = pool.root / "bin"
         self.bin.mkdir()
         programs = (name for adapter in map(adapter_of, DIALECTS) for name in adapter.programs)
-        for name in (*programs, "qselect", "bhist", "sacct", "qacct", "condor_history"):
+        for name in (*programs, "qselect", "bhist", "bqueues", "sacct", "qacct", "condor_history"):
             (self.bin / name).write_text(STAND_IN)
             (self.bin / name).chmod(0o755)
         pool.env["PATH"] = f"{self.bin}:{pool.env['PATH']}"

@@ -31,6 +31,7 @@ def file_spec(
     environment: Mapping[bytes, bytes],
     *,
     attach: str | None = None,
+    fit: bool = False,
 ) -> tuple[Submission, list[str]]:
     """The spec in a job file, with the warnings that `check` would give."""
     if dialect not in (None, *DIALECTS):
@@ -42,6 +43,8 @@ def file_spec(
         from jobwise.client.dags.specs import dag_spec, warnings_about
         from jobwise.dialects.htcondor.dag_file import read_dag
 
+        if fit:
+            raise InvalidRequest("--fit is for one job's file, not for a DAG.")
         if arguments:
             raise InvalidRequest("A DAG takes no arguments.", "Options come before the file.")
         found = list(warnings_about(read_dag(path, os.fsdecode(here)), os.fsdecode(here)))
@@ -55,8 +58,15 @@ def file_spec(
     if not spec.script:  # so that `why` can say where this shell finds the program's libraries
         spec = replace(spec, submitter=capture(spec.argv, here, env))
     spec, items = _overridden(replace(spec, attach=attach), options)
+    warnings = []
+    if fit:
+        from jobwise.client.fitting import fixed_ranks, shrunk
+
+        spec, changes = shrunk(spec)
+        warnings += [f"To fit here, it runs with {'; '.join(changes)}."] if changes else []
+        warnings += fixed_ranks(spec)
     file = check(replace(file, spec=with_quoting(spec, items)))
-    warnings = [file.locate(problem) for problem in file.warnings]
+    warnings += [file.locate(problem) for problem in file.warnings]
     if not spec.site.on:
         warnings += container_warnings(spec)
     return (file.accepted(), items), warnings

@@ -339,12 +339,9 @@ def find_site(pool: Pool, name: str) -> Site:
     raise InvalidRequest(f"There is no site named {name}.", f"Choose from {known}.")
 
 
-def submit_to_site(
-    pool: Pool, spec: JobSpec, items: tuple[bytes, ...], token: str
-) -> requests.Submitted:
-    """Submits, and waits until the site has the job, so that a refusal is raised here."""
+def for_site(pool: Pool, spec: JobSpec) -> tuple[JobSpec, Site]:
+    """The job, and its site with the flags that the job adds."""
     from jobwise.dialects.placing import placement_flags
-    from jobwise.sites.direct import vet  # slow to load, and few jobs go to a site
 
     if len(spec.array or ()) > MAX_TASKS:
         raise InvalidRequest(
@@ -364,7 +361,16 @@ def submit_to_site(
     )
     # A site that reads the job's directives sends their mail itself.
     notify = tuple(x for x in spec.notify if not (x.by_directive and spec.dialect == site.dialect))
-    spec = replace(spec, site=replace(wishes, on=site.name), notify=notify)
+    return replace(spec, site=replace(wishes, on=site.name), notify=notify), site
+
+
+def submit_to_site(
+    pool: Pool, spec: JobSpec, items: tuple[bytes, ...], token: str
+) -> requests.Submitted:
+    """Submits, and waits until the site has the job, so that a refusal is raised here."""
+    from jobwise.sites.direct import vet  # slow to load, and few jobs go to a site
+
+    spec, site = for_site(pool, spec)
     warnings = vet(spec, site)
     answer = pool.ask(requests.Submit(token, spec, items, site=site), requests.Submitted)
     job = JobId(answer.job or 0)

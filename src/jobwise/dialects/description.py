@@ -13,10 +13,10 @@ Descriptions are loaded in every job's keeper, so they import nothing slow.
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from jobwise.model.base import Value
 from jobwise.model.job.jobfile import DIALECTS
@@ -84,6 +84,10 @@ class ScriptRules(Value, frozen=True, kw_only=True):
     prefix: str  # of a directive
     names: VariableNames
     job_id_in_shell: str  # the number of the job, or of the whole array
+    host_of_each_rank: str  # a shell command that prints a line for each
+    host_formats: dict[str, str]  # by variable: a command that turns those lines into its text
+    cpu_counts: dict[str, Literal["node", "job"]] = {}  # variables that are not for one rank
+    task_ids: tuple[str, ...] = ()  # names of the job's id that differ from task to task
     continues_lines: bool = False  # after a backslash
     escapes_quotes: bool = False  # so a directive can hold any printable text
     pads_numbers: bool = False  # in the name of a file
@@ -194,14 +198,16 @@ def file_named_in(env: Env, name: str) -> str:
         return ""
 
 
-def needing_attention(script: str, source: Dialect, target: Dialect, ranks: int) -> Iterator[str]:
+def needing_attention(
+    script: str, source: Dialect, target: Dialect, ranks: int, defined: Container[str] = ()
+) -> Iterator[str]:
     """A sentence for each name, with the lines that use it and what the target has instead."""
     uses: dict[str, list[str]] = {}
     for number, line in enumerate(script.split("\n"), 1):
         if not line.lstrip().startswith("#"):
             for name in dict.fromkeys(re.findall(rf"\b(?:{describe(source).only_here})\b", line)):
                 uses.setdefault(name, []).append(str(number))
-    for name, lines in uses.items():
+    for name, lines in (use for use in uses.items() if use[0] not in defined):
         where = f"{name} (line {', '.join(lines[:5])}{', ...' if len(lines) > 5 else ''})"
         meanings = [meaning for meaning, names in _names(source).items() if name in names.split()]
         # A count of slots means ranks in a job that has several, and otherwise threads.

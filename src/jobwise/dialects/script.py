@@ -26,6 +26,18 @@ _STARTS = (
 )
 _DIRECTIVE = re.compile(rf"([ \t]*)({'|'.join(_STARTS)})(?=[\s-]|$)(.*)")
 _NEAR_MISS = re.compile(r"\s*([#!$]{0,2} *[A-Za-z]{0,8}):?\s+--?[A-Za-z]")
+_UNREAD = {
+    "#OAR": "OAR",
+    "#COBALT": "Cobalt",
+    "#MSUB": "Moab",
+    "#PJM": "Fujitsu's scheduler",
+    "#FLUX": "Flux",
+    "#HQ": "HyperQueue",
+    "#QSUB": "NQS",
+    "#CCS": "OpenCCS",
+    "#@": "LoadLeveler",
+}
+_FOREIGN = re.compile(rf"(?i)({'|'.join(_UNREAD)}):?\s+--?[a-z]|(# ?@) *\w+ *=")
 _NO_DASH = re.compile(r"#\$ +(l(?= +\w+=)|pe(?= +\w+ +\d)|cwd(?= *$))")
 _DIALECT_OF = {prefix: dialect for dialect, prefix in PREFIXES.items()}
 
@@ -206,7 +218,16 @@ def _apply(flag: Flag, draft: Draft) -> None:
 
 
 def _find_near_misses(lines: Sequence[str], report: Problems) -> None:
+    unread: set[str] = set()
+    commands = (n for n, x in enumerate(lines, 1) if x.strip() and not re.match(r"\s*[#!$]", x))
+    first_command = next(commands, len(lines))
     for report.line, line in enumerate(lines, 1):
+        if foreign := _FOREIGN.match(line):
+            if (prefix := (foreign[1] or "#@").upper()) not in unread:
+                what = f"{prefix} lines are for {_UNREAD[prefix]}, which jobwise does not read"
+                report.add("warning", f"{what}. Give their requests as options.")
+            unread.add(prefix)
+            continue
         if lacking := _NO_DASH.match(line):
             report.add("warning", f"This line is a comment, since {lacking[1]} lacks its dash.")
         match = _NEAR_MISS.match(line)
@@ -215,6 +236,8 @@ def _find_near_misses(lines: Sequence[str], report: Problems) -> None:
         written = match[1].strip()
         if not re.match("[#!$]", written) and f"#{written}" not in _DIALECT_OF:
             continue  # a command, such as sbatch itself
+        if written.islower() and report.line > first_command:
+            continue  # or one that is commented out
         squeezed = written.replace(" ", "")
         if squeezed in _DIALECT_OF:
             report.add("note", f"This line is a comment; as a directive it would start {squeezed}.")

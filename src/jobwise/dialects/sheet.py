@@ -55,6 +55,7 @@ class Sheet:
         self.directives: list[str] = []
         self.prologue: list[str] = []
         self.losses: list[str] = []
+        self.defined: set[str] = set()  # the old scheduler's names that the new file provides
         self.renumbered = False
         self.starts_elsewhere = False  # a directive's relative path would not start at `cwd`
 

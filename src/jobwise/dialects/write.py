@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from jobwise.dialects import source
+from jobwise.dialects import old_names, source
 from jobwise.dialects.description import describe, needing_attention
 from jobwise.dialects.htcondor.writer import procs_as_commands, write_submit_file
 from jobwise.dialects.placing import placement_flags
@@ -56,7 +56,7 @@ def write(spec: JobSpec, dialect: Dialect) -> Converted:
     variables: tuple[str, ...] = ()
     if spec.script and spec.dialect and spec.dialect != dialect:
         script, ranks = os.fsdecode(spec.script.text), spec.resources.ranks or 1
-        variables = tuple(needing_attention(script, spec.dialect, dialect, ranks))
+        variables = tuple(needing_attention(script, spec.dialect, dialect, ranks, sheet.defined))
     return Converted(os.fsencode(text), tuple(sheet.losses), variables)
 
 
@@ -96,6 +96,8 @@ def _body(sheet: Sheet) -> tuple[str, list[str]]:
     interpreter = list(map(os.fsdecode, spec.script.interpreter))
     shebang = " ".join(interpreter)
     shell = _BOURNE_SHELL.fullmatch(shebang)
+    if spec.dialect != sheet.dialect:
+        old_names.define(sheet, is_inline=bool(shell))
     needs_path = sheet.rules.ignores_shebang and len(interpreter) > 1
     if not shell and (sheet.prologue or words[1:] or needs_path):
         # Only a Bourne shell can run the prologue, so it starts the original.

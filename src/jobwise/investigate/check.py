@@ -1,6 +1,5 @@
 """Finds, before a job waits, what would make it fail when it starts. Nothing is run."""
 
-import glob
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -17,15 +16,14 @@ from jobwise.dialects.description import Allocation, Host, describe, script_dial
 from jobwise.dialects.options import MAIL
 from jobwise.dialects.runtime import TaskStart, is_shell_script, output_patterns, prepare
 from jobwise.dialects.source import Problems
-from jobwise.execution.setup.job_files import read_piece
-from jobwise.investigate.check_script import line_seeking_own_folder, syntax_error
+from jobwise.investigate.check_script import line_seeking_own_folder, syntax_error, unused_ranks
+from jobwise.investigate.check_setup import Setup, start_of
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.context import Context
 from jobwise.model.job.jobfile import DIALECTS, JobFile, Severity
 from jobwise.model.job.spec import DISCARD, JobSpec
 from jobwise.model.text import as_text
 from jobwise.notify.settings import ME, can_mail, load_settings
-from jobwise.transport.calls import FileData, ReadFile
 
 if TYPE_CHECKING:
     from jobwise.investigate.script_needs import Need
@@ -71,6 +69,9 @@ def _with_mail(file: JobFile) -> JobFile:
 def check(file: JobFile) -> JobFile:
     """`file`, with the problems that this machine's files show added to its own."""
     file = _with_mail(file)
+    if file.spec.site.on:  # where the site's own requests do have an effect
+        kept = (x for x in file.problems if not (x.severity == "note" and "here" in x.message))
+        file = replace(file, problems=tuple(kept))
     spec = file.spec
     if spec.condor and (file.errors or not spec.condor.batches):
         return file  # its tasks cannot be expanded
@@ -172,23 +173,36 @@ def _script_body(spec: JobSpec, launch: TaskStart, script: bytes) -> Iterator[Fi
         return
     from jobwise.investigate.script_needs import needs_of
 
-    names = ("HOME", *(rules.names.submit_directory for rules in script_dialects().values()))
+    names = ("HOME", "USER", *(x.names.submit_directory for x in script_dialects().values()))
     variables = {n: os.fsdecode(launch.env[n.encode()]) for n in names if n.encode() in launch.env}
+    setup, called = Setup(spec.submitter), [script]
     for need in needs_of(script, os.fsdecode(launch.cwd), variables):
+        path = os.path.join(need.cwd, need.name)
         if need.kind == "program":
             messages = list(_started(spec, launch, need))
         elif need.kind == "module":
-            messages = list(_module(spec.submitter, need))
+            messages = list(setup.about_module(need.name, same_search=need.same_search))
+        elif need.kind == "environment" and "/" not in need.name:
+            messages = [] if need.may_be_made else list(setup.about_environment(need.name))
         else:
-            path = os.fsencode(os.path.join(need.cwd, need.name))
-            trouble = need.undisturbed and _unreadable(path)
+            trouble = not need.may_be_made and _unreadable(os.fsencode(path))
             messages = [f"The {need.kind} {trouble}"] if trouble else []
+        if need.kind == "sourced file":
+            setup.note_sourced(path if need.name else None)
+        if need.kind in ("program", "script", "sourced file") and len(called) < MAX_FINDINGS:
+            called.append(start_of(os.fsencode(path)))
         yield from (("warning", need.line, message) for message in messages)
+    if message := unused_ranks(spec, b"\n".join(called)):
+        yield "warning", "nodes" if (spec.resources.nodes or 1) > 1 else "ranks", message
 
 
 def _started(spec: JobSpec, launch: TaskStart, need: "Need") -> Iterator[str]:
     name, cwd, shell = os.fsencode(need.name), os.fsencode(need.cwd), spec.submitter
-    if need.name in _stand_ins(spec) or not (need.same_search or b"/" in name):
+    if (
+        re.fullmatch(_LAUNCHERS, need.name)
+        or need.name in _stand_ins(spec)
+        or not (need.same_search or b"/" in name)
+    ):
         return
     path = find_command(name, cwd, launch.env)
     elsewhere = find_command(name, shell.cwd, shell.env)
@@ -199,23 +213,8 @@ def _started(spec: JobSpec, launch: TaskStart, need: "Need") -> Iterator[str]:
         yield f"{need.name} is on your PATH, but not on the job's."
     elif elsewhere:
         yield f"{need.name} is in this directory, but the job runs it in {need.cwd}."
-    elif need.undisturbed:
+    elif not need.may_be_made:
         yield f"The program {need.name} was not found."
-
-
-def _module(shell: Context, need: "Need") -> Iterator[str]:
-    """Only the first is looked for, since one module may make others visible."""
-    if not need.same_search:
-        return
-    if folders := [x for x in os.fsdecode(shell.env.get(b"MODULEPATH", b"")).split(":") if x]:
-        name = glob.escape(need.name.partition("/")[0])
-        patterns = (
-            f"{glob.escape(x)}/{one}" for x in folders for one in (f"{name}*", ".modulerc*")
-        )
-        if not (os.path.isabs(need.name) or any(map(glob.glob, patterns))):
-            yield f"There is no module {need.name}. See `module avail`."
-    elif not any(glob.glob(f"/etc/profile.d/*{name}*") for name in ("modules", "lmod")):
-        yield f"This machine has no module system, so {need.name} will not be loaded."
 
 
 def _program(
@@ -272,17 +271,11 @@ def _expectations(spec: JobSpec) -> Iterator[Finding]:
     yield from _unused_tasks(spec)
     for line, text in enumerate(spec.script.text.splitlines() if spec.script else (), 1):
         launcher = _SITE_LAUNCHER.match(text)
-        if launcher and (name := as_text(launcher[1])) not in _stand_ins(spec):
+        if launcher and not spec.site.on and (name := as_text(launcher[1])) not in _stand_ins(spec):
             message = f"This job has no {name}. Start ranks with mpirun, and one process directly."
             yield "warning", line, message
     for field, message in parallel_traps(spec):
         yield "warning", field, message
-    if spec.condor and spec.condor.requirements:
-        from jobwise.dialects.htcondor.policy import unanswerable
-
-        if unanswerable(spec):
-            message = "requirements uses attributes that jobwise's nodes lack, so none will match."
-            yield "warning", "requirements", message
 
 
 def _unused_tasks(spec: JobSpec) -> Iterator[Finding]:
@@ -313,8 +306,7 @@ def parallel_traps(spec: JobSpec) -> Iterator[tuple[str, str]]:
     if first.stdout == second.stdout != DISCARD:
         yield "stdout", "Every node writes to the same output file. Put $(Node) in its name."
     program = (first.transfer and first.transfer.executable) or first.argv[0]
-    piece = read_piece(ReadFile(os.path.join(first.origin, program)))
-    text = piece.data if isinstance(piece, FileData) and b"\0" not in piece.data else b""
+    text = start_of(os.path.join(first.origin, program))
     text += b"\n" + b" ".join([os.path.basename(program), *first.argv[1:]])
     if not (launch := _LAUNCH.search(text.replace(b"\\\n", b" "))):
         return

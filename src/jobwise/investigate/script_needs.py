@@ -6,40 +6,41 @@ it says nothing about what it cannot know.
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple, get_args
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from jobwise.investigate.script_commands import Kind, asked_by
+
 MAX_SIZE, MAX_DEPTH = 200_000, 50
 
-_LAUNCHERS = (
-    *("srun", "mpirun", "mpiexec", "mpiexec.hydra", "ibrun", "time", "exec", "nice", "nohup"),
-)
 _HARMLESS = (
     *("echo", "printf", "date", "hostname", "pwd", "set", "ulimit", "umask", "env", "ls", "cat"),
     *("sleep", "true", "false", ":", "nvidia-smi", "wc", "which", "uname", "test", "[", "mkdir"),
     *("trap", "wait", "shift", "let", "alias", "shopt", "type", "hash", "print", "setopt"),
+    *("basename", "dirname", "grep", "head", "tail", "cut", "seq", "expr", "lscpu", "free"),
+)
+# What may leave a script or a program behind without naming it.
+_MAKERS = re.compile(
+    r"cp|mv|ln|rsync|scp|tar|unzip|gunzip|git|svn|wget|curl|c?make|ninja|meson|cargo|go|pip3?|uv"
+    r"|virtualenv|install|(?:ba|z|c|tc)?sh|.*\.sh|.*(?:cc|CC|\+\+|cxx|fort|fortran|f90|f77)|ftn|ifx"
 )
 _SETS_VARIABLES = ("read", "mapfile", "readarray", "getopts", "eval", "source", ".")
 _CHANGES_SEARCH = ("module", "ml", "conda", "mamba", "micromamba", "spack", "eval", "source", ".")
-_BUILTINS = ("command", "builtin", "kill", "jobs", "disown", "times", "return", "enable", "exit")
+_NAME = re.compile(r"[\w.+-]+")
 _MOVES = ("cd", "pushd", "popd")
-_INTERPRETER = re.compile(r"python[\d.]*|Rscript|perl|julia|node|ruby")
-
-Kind = Literal["program", "input", "script", "folder", "sourced file", "environment", "module"]
-Words = Sequence[str | None]  # None where the value is not known
 
 
 class Need(NamedTuple):
     line: int
     kind: Kind
-    name: str
+    name: str  # empty for a sourced file that is not known
     cwd: str
-    undisturbed: bool  # no earlier command could have made it
-    same_search: bool  # nor changed where programs and libraries are found
+    may_be_made: bool  # by an earlier command
+    same_search: bool  # no earlier command has changed where programs and libraries are found
 
 
 def needs_of(script: bytes, cwd: str, variables: Mapping[str, str]) -> Iterator[Need]:
@@ -56,14 +57,16 @@ class _Follower:
         self._cwd: str | None = cwd
         self._given, self._variables = variables, dict(variables)
         self._functions: set[str] = set()
-        self._undisturbed = self._same_search = self._no_new_folders = True
+        self._same_search = True
+        self._names: set[str] = set()  # in the commands so far that may have written something
+        self._has_made: set[Kind] = set()  # what those may have left without naming it
         self.has_exited = False
 
     def follow(self, node: Node, depth: int = 0) -> Iterator[Need]:
         first, *rest = node.named_children or [node]
         match node.type if depth < MAX_DEPTH else "":
             # The parser can end a word early, as in A=$B/$1.
-            case "command" if all(a.end_byte < b.start_byte for a, b in pairwise(node.children)):
+            case "command" if not _is_cut_short(node):
                 yield from self._command(node)
             case "variable_assignment":
                 self._assign(node)
@@ -76,9 +79,19 @@ class _Follower:
                         yield from self._need(one, "input", self._value(one.children[-1]))
                 yield from self.follow(first, depth + 1)
                 self._pass_over(rest)
-            case "pipeline" if not _text(first).startswith(_MOVES):
-                yield from self.follow(first, depth + 1)
-                self._pass_over(rest)
+            case _:
+                yield from self._compound(node, depth)
+
+    def _compound(self, node: Node, depth: int) -> Iterator[Need]:
+        first, *rest = node.named_children or [node]
+        match node.type if depth < MAX_DEPTH else "":
+            case "pipeline" | "compound_statement" | "do_group" if not _moves_aside(node):
+                for one in node.named_children:
+                    yield from self.follow(one, depth + 1)
+            case "for_statement" | "c_style_for_statement" if rest:
+                self._pass_over([node], within_reach=False)  # a later round sees what this changes
+                yield from self.follow(rest[-1], depth + 1)
+                self._pass_over([node])
             case "list" if node.children[1].type == "&&" and first.type == "command":
                 yield from self.follow(first, depth + 1)
                 if _text(first).split()[0] in _HARMLESS:  # it may be a test
@@ -93,7 +106,7 @@ class _Follower:
     def _command(self, node: Node) -> Iterator[Need]:
         name = node.child_by_field_name("name")
         parts = [*(name.named_children if name else ()), *node.children_by_field_name("argument")]
-        program, *words = list(map(self._value, parts)) or [None]
+        program, *words = self._words(parts) or [None]
         self._pass_over([x for x in node.named_children if x.type == "variable_assignment"])
         operand = words[0] if words else None
         if program == "cd" and len(words) == 1 and operand and not operand.startswith("-"):
@@ -101,19 +114,45 @@ class _Follower:
             target = os.path.join(self._cwd or "", operand)
             self._cwd = target if os.path.isabs(target) and os.path.isdir(target) else None
             return
-        if program not in self._functions:
-            for kind, wanted in _asked_by(program, words):
+        if program not in (*self._functions, *_HARMLESS, *_MOVES):
+            for kind, wanted in asked_by(program, words):
                 yield from self._need(node, kind, wanted)
         self.has_exited = program == "exit"
         if (program, operand) not in (("module", "purge"), ("module", "list")):
-            self._note_effects(program)
+            self._note_effects(program, " ".join([_text(node), *filter(None, words)]))
+
+    def _words(self, parts: list[Node]) -> list[str | None]:
+        """The parser can end a word early, as in $BIN/solver."""
+        words: list[str | None] = []
+        for before, part in zip([None, *parts], parts, strict=False):
+            value = self._value(part)
+            if before and before.end_byte == part.start_byte:
+                start = words.pop()
+                value = None if start is None or value is None else start + value
+            words.append(value)
+        return words
 
     def _need(self, node: Node, kind: Kind, name: str | None) -> Iterator[Need]:
-        is_relative = kind != "module" and (kind != "program" or "/" in (name or ""))
-        if name and (self._cwd or os.path.isabs(name) or not is_relative):
-            undisturbed = self._undisturbed and (self._no_new_folders or kind != "folder")
-            line, cwd = node.start_point[0] + 1, self._cwd or "/"
-            yield Need(line, kind, name, cwd, undisturbed, self._same_search)
+        line, cwd = node.start_point[0] + 1, self._cwd or "/"
+        is_path = kind not in ("module", "program", "environment") or "/" in (name or "")
+        if name and (kind == "module" or not is_path):
+            may_be_made = name in self._names or (kind == "program" and kind in self._has_made)
+            yield Need(line, kind, name, cwd, may_be_made, self._same_search)
+        elif name and (self._cwd or os.path.isabs(name)):
+            may_be_made = self._may_be_made(kind, os.path.normpath(os.path.join(cwd, name)))
+            yield Need(line, kind, name, cwd, may_be_made, self._same_search)
+        elif kind == "sourced file":
+            yield Need(line, kind, "", cwd, True, self._same_search)
+
+    def _may_be_made(self, kind: Kind, path: str) -> bool:
+        """A path in a tree that this machine lacks comes only from a command that names it."""
+        found, missing = path, []
+        while not os.path.lexists(found) and found != os.path.dirname(found):
+            found, name = os.path.split(found)
+            missing.append(name)
+        is_near = len(missing) < 2 or f"{found}/".startswith(f"{self._cwd}/")
+        named = missing if is_near or kind == "folder" else missing[:2]
+        return not self._names.isdisjoint(named) or (is_near and kind in self._has_made)
 
     def _assign(self, node: Node) -> None:
         name, value = node.children[0], node.child_by_field_name("value")
@@ -122,13 +161,14 @@ class _Follower:
         if text is not None and not re.search(r"[\s*?\[]", text):  # it would be split
             self._variables[_text(name)] = text
 
-    def _pass_over(self, nodes: list[Node]) -> None:
-        """Forgets whatever these may change."""
+    def _pass_over(self, nodes: list[Node], *, within_reach: bool = True) -> None:
+        """Forgets whatever these may change. Without `within_reach`, only variables and folder."""
         for node in (pending := list(nodes)):
             pending += node.named_children
             name = node.child_by_field_name("name") or node.child_by_field_name("variable")
-            if node.type == "command_name":
-                self._note_effects(_text(node))
+            if node.type == "command" and name and (within_reach or _text(name) in _MOVES):
+                words = filter(None, map(self._value, node.children_by_field_name("argument")))
+                self._note_effects(self._value(name.children[0]), " ".join([_text(node), *words]))
             elif node.type == "function_definition" and name:
                 self._functions.add(_text(name))
             elif node.type in ("variable_assignment", "for_statement") and name:
@@ -136,17 +176,25 @@ class _Follower:
                 self._same_search &= _text(name) not in ("PATH", "LD_LIBRARY_PATH")
             elif node.type == "unset_command":
                 self._variables = {}
-            elif node.type == "file_redirect":
-                self._undisturbed &= ">" not in _text(node)
+            elif node.type == "file_redirect" and ">" in _text(node):
+                target = self._value(node.children[-1])
+                self._names.update(_NAME.findall(f"{_text(node)} {target or ''}"))
 
-    def _note_effects(self, program: str | None) -> None:
+    def _note_effects(self, program: str | None, text: str) -> None:
         if program in _MOVES or program in self._functions:
             self._cwd = None
         if program in _SETS_VARIABLES or program in self._functions:
             self._variables = {x: v for x, v in self._given.items() if self._variables.get(x) == v}
         self._same_search &= program not in _CHANGES_SEARCH
-        self._no_new_folders &= program != "mkdir"
-        self._undisturbed &= program in (*_HARMLESS, *_CHANGES_SEARCH, *_MOVES, "read")
+        is_harmless = program in (*_HARMLESS, *_CHANGES_SEARCH, *_MOVES, "read")
+        if not is_harmless or program == "mkdir" or re.search(r"\screate\s", text):
+            self._names.update(_NAME.findall(text))
+        if program == "mkdir" and "$" in text:
+            self._has_made.add("folder")
+        elif not is_harmless:
+            self._has_made |= {"input", "folder"}
+        if program is None or _MAKERS.fullmatch(os.path.basename(program)) or " create " in text:
+            self._has_made.update(get_args(Kind))
 
     def _value(self, node: Node, depth: int = 0) -> str | None:
         text = _text(node)
@@ -169,34 +217,15 @@ class _Follower:
         return None
 
 
-def _asked_by(program: str | None, words: Words) -> Iterator[tuple[Kind, str | None]]:
-    first = words[0] if words else None
-    if program in ("module", "ml"):
-        if first in ("load", "add"):
-            yield "module", next((x for x in words[1:] if not (x or "").startswith("-")), None)
-    elif program in ("source", "."):
-        yield "sourced file", first if "/" in (first or "") else None  # else it is on PATH
-    elif program in _CHANGES_SEARCH:
-        if first == "activate" and words[1:] and "/" in (words[1] or ""):
-            yield "environment", words[1]
-    elif program in _LAUNCHERS:
-        yield from _launched(words)
-    elif program and program not in (*_HARMLESS, *_BUILTINS, *_MOVES, *_SETS_VARIABLES):
-        yield "program", program
-        operand = next((x for x in words if x != "-u"), None)
-        if _INTERPRETER.fullmatch(os.path.basename(program)) and operand and operand[0] != "-":
-            yield "script", operand if "." in os.path.basename(operand) else None
+def _is_cut_short(command: Node) -> bool:
+    """The parser takes A=$B/$1 for a setting and a command."""
+    pairs = pairwise(command.children)
+    return any(a.type == "variable_assignment" and a.end_byte == b.start_byte for a, b in pairs)
 
 
-def _launched(words: Words) -> Iterator[tuple[Kind, str | None]]:
-    """Past the launcher's options and their numbers. Any other word may be an option's value."""
-    for at, word in enumerate(words):
-        if word and (word.startswith(("./", "../")) or _INTERPRETER.fullmatch(word)):
-            if not at or not re.fullmatch(r"-[\w-]*(?:file|[fio])", words[at - 1] or ""):
-                yield from _asked_by(word, words[at + 1 :])
-            return
-        if word and not re.fullmatch(r"\d+|-(?!-?(?:ch|w)dir|D).*", word):
-            return
+def _moves_aside(node: Node) -> bool:
+    """A part of a pipeline has a directory of its own."""
+    return node.type == "pipeline" and any(_text(x).startswith(_MOVES) for x in node.children)
 
 
 def _text(node: Node) -> str:

@@ -23,7 +23,7 @@ from jobwise.model.text import command_text
 from jobwise.model.units import format_size
 from jobwise.model.users import User
 from jobwise.scheduler.effects import Effects, JobFault
-from jobwise.scheduler.pending.waiting import why_unsatisfiable
+from jobwise.scheduler.pending.waiting import NO_FEATURES, why_unsatisfiable
 from jobwise.scheduler.scheduler import Scheduler
 from jobwise.store.history import History
 from jobwise.store.store import StorageError, Store
@@ -154,14 +154,19 @@ class PoolState:
         ignored: tuple[str, ...] = ()
         has_features = any(rules.features for rules in self.policy.nodes.values())
         if spec.resources.features and spec.dialect and not (has_features or spec.site.on):
-            ignored = ("This pool gives its nodes no features, so the file's have no effect.",)
+            ignored = (NO_FEATURES,)
             spec = replace(spec, resources=replace(spec.resources, features=()))
         after = tuple(one for wanted in spec.after for one in self._resolve(wanted, owner.user))
         probe = Job.submitted(0, spec, 0, owner)
         self.scheduler.admit(probe)
         spec = replace(spec, after=after, resources=probe.resources)
         misfit = why_unsatisfiable(self.scheduler, probe)
-        if request.is_trial or (misfit and request.refuse_unsatisfiable):
+        if request.is_trial:
+            survey = self.scheduler.cluster.survey
+            offers = tuple(offer for offer in survey.offers if survey.allows(probe, offer))
+            warnings = *ignored, *self._queue_warnings(probe)
+            return Submitted(None, misfit, warnings=warnings, offers=offers)
+        if misfit and request.refuse_unsatisfiable:
             return Submitted(None, misfit)
         self.bounds.check_disk(owner, sum(map(len, request.items)))
         self.bounds.check_queue(owner, self.scheduler.jobs, 1)

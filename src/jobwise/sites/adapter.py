@@ -161,6 +161,10 @@ class Adapter(ABC):
     def vet(self, spec: JobSpec, site: Site) -> list[str]:
         """Raises `InvalidRequest` for what it cannot be asked for, or returns warnings."""
 
+    @abstractmethod
+    def objections(self, spec: JobSpec, site: Site) -> Iterable[str]:
+        """Asks the site why it would refuse the job, or never start it. Nothing is queued."""
+
     def check_flags(self, words: Sequence[str]) -> None:
         """Raises `InvalidRequest` for a word that its submit command must not be given."""
         if word := next((word for word in words if word in self.blocking), None):

@@ -8,7 +8,7 @@ from jobwise.model.failure.outcomes import Outcome
 from jobwise.model.ids import JobId
 from jobwise.model.job.spec import JobSpec, Resources
 from jobwise.model.pool.queue import Charge, State
-from jobwise.model.pool.settings import ServerSettings
+from jobwise.model.pool.settings import NodeOffer, ServerSettings
 from jobwise.model.pool.sites import Site, SiteEntry, SiteStatus
 from jobwise.model.pool.status import JobStatus, NodeStatus, ServerStatus, SurveyedJob
 from jobwise.transport.calls import Exchange, ReadFile, Result
@@ -61,6 +61,7 @@ class Submitted(Message, frozen=True):
     unsatisfiable: Waiting | None = None
     listens: bool = False  # so the job may run on another machine
     warnings: tuple[str, ...] = ()
+    offers: tuple[NodeOffer, ...] = ()  # for a trial: the nodes that are open to the job
 
 
 class FindJobs(Message, frozen=True):

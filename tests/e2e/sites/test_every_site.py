@@ -106,3 +106,13 @@ def test_a_job_that_jobwise_never_ran_is_explained_by_its_id(site):
     assert ("Could not read its script" in text) == (site.dialect == "gridengine")
     assert "job 999999" in site("why", f"{site.dialect}:999999", status=2).stderr
     assert not site.home.exists()
+
+
+def test_check_asks_the_site_and_queues_nothing(site):
+    site.start(0)
+    for cpus, status in ((1, 0), (999, 1)):
+        site.write("job.sh", f"#!/bin/sh\n#SBATCH -c {cpus}\ntrue\n")
+        said = site("check", "--on", site.dialect, "job.sh", status=status).stdout
+        assert (f"{site.dialect} would not run it" in said) == bool(status)
+        print(said)
+    assert not site.has_jobs_at_site()

@@ -269,3 +269,40 @@ def test_awkward_text_survives_conversion_and_a_real_run(target, request, site_f
         eventually(lambda path=output: path.exists() and path.read_text().endswith("end\n"))
         assert output.read_text().splitlines() == expected
     assert not list(site_folder.rglob("made"))
+
+
+WRITTEN_FOR = {
+    "pbs": "#PBS -l nodes=1:ppn=2 -t 3-4\ncd $PBS_O_WORKDIR\nid=$PBS_JOBID\n"
+    "echo $PBS_NUM_PPN ${id:+id} > out$PBS_ARRAYID",
+    "slurm": "#SBATCH -c 2 -a 3-4\ncd $SLURM_SUBMIT_DIR\nmkdir $SLURM_JOB_ID || exit\n"
+    "echo $SLURM_CPUS_PER_TASK id > out$(printenv SLURM_ARRAY_TASK_ID)",
+    "htcondor": "executable = step\narguments = $(n)\ntransfer_input_files = data/in\n"
+    'transfer_output_remaps = "made = out$(n)"\nqueue n in 3 4\n',
+}
+
+
+@pytest.mark.parametrize(
+    ("target", "source"),
+    [
+        pytest.param(target, source, marks=pytest.mark.xdist_group(target))
+        for target in ("slurm", "gridengine", "htcondor")
+        for source in WRITTEN_FOR
+        if source != target
+    ],
+)
+def test_a_converted_file_finds_what_its_old_scheduler_gave_it(
+    request, site_folder, target, source
+):
+    text = ("" if source == "htcondor" else "#!/bin/bash\n") + WRITTEN_FOR[source] + "\n"
+    (site_folder / "data").mkdir()
+    (site_folder / "data/in").write_text("2 id\n")
+    (site_folder / "step").write_text("#!/bin/sh\ncp in made\n")  # not executable
+    (site_folder / "job.sh").write_text(text)
+    written = convert(read(text, site_folder, {"HOME": str(site_folder)}), target)
+    assert written.variables == ()
+    (site_folder / "new").write_bytes(written.text)
+    submit = {"slurm": "sbatch", "gridengine": "qsub", "htcondor": "condor_submit"}[target]
+    request.getfixturevalue(target).run(submit, "new", cwd=site_folder)
+    outputs = [site_folder / name for name in ("out3", "out4")]
+    eventually(lambda: all(path.exists() and path.read_text() for path in outputs))
+    assert [path.read_text() for path in outputs] == ["2 id\n"] * 2

@@ -12,6 +12,7 @@ from jobwise.client.options import build_spec
 from jobwise.dialects.read import read_text
 from jobwise.model.job.spec import Dependency
 from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.sites import Site
 from jobwise.sites.adapters.lsf import Lsf
 from jobwise.sites.adapters.pbs import Pbs
 
@@ -244,3 +245,22 @@ def test_a_pbs_server_without_history_is_asked_once_and_says_so(site):
     assert site.pool.why("pbs:7.head")["cause"] == "waiting"
     site.says("qstat", "", "qstat: Unknown Job Id 7.head\n")
     assert "keeps no history" in site.pool("why", "pbs:7.head", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("adapter", "command", "listing", "limit"),
+    [
+        (Pbs, "qstat", "Queue: short\n    resources_max.walltime = 01:00:00\n", "01:00:00"),
+        (Lsf, "bqueues", "QUEUE: short\nMAXIMUM LIMITS:\n RUNLIMIT\n 60.0 min\n", "60 minutes"),
+    ],
+)
+def test_a_request_is_held_against_its_queue(site, adapter, command, listing, limit):
+    site.says(command, listing)
+
+    def objections(queue, time):
+        spec = build_spec(["true"], {"time": time}, site.env)[0]
+        return " ".join(adapter(site.env).objections(spec, Site("hpc", adapter.dialect, queue)))
+
+    assert objections("short", "1h") == ""
+    assert limit in objections("short", "2h")
+    assert objections("long", "2h") == "There is no queue long. It has short."

@@ -14,6 +14,7 @@ from jobwise.model.errors import InvalidRequest
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JOBWISE_HOME", str(tmp_path / "no pool"))
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
 
 
@@ -45,13 +46,13 @@ def test_a_sound_file_has_nothing_to_report():
         ("executable = /bin/cat\ninput = $(f)\nqueue f in job gone", "errors", 2, "gone does not"),
         ("executable = /bin/cat\ntransfer_input_files = gone\nqueue", "errors", 2, "gone does not"),
         ("executable = /bin/cat\nlog = logs/a\nqueue", "errors", 2, "logs does not exist"),
-        ("executable = /bin/cat\nrequirements = HasX\nqueue", "warnings", 2, "none will match"),
+        ("executable = /bin/cat\nrequirements = HasX\nqueue", "warnings", 2, "no node meets"),
         ("#SBATCH -o logs/%j\ndate", "errors", 1, "logs does not exist"),
         ("#SBATCH -o logs/%j -d 3\ndate", "warnings", 1, "logs does not exist"),
         ("#SBATCH -D gone\ndate", "errors", 1, "gone does not exist"),
         ("#SBATCH -a 1-2 -o out\ndate", "warnings", 1, "same output file"),
         ("#SBATCH -n 2\nmpirun -np 2 ./gone", "warnings", 2, "./gone was not found"),
-        ("#SBATCH -n 2\nsort < gone", "warnings", 2, "gone does not exist"),
+        ("#SBATCH -c 1\nsort < gone", "warnings", 2, "gone does not exist"),
         ("#PBS -d /usr\n./job", "warnings", 2, "the job runs it in /usr"),
         ("#!/bin/gone\n#SBATCH -n 2\ndate", "warnings", 1, "/bin/gone does not exist"),
     ],
@@ -93,11 +94,11 @@ def test_control_characters_do_not_reach_the_terminal():
 
 
 def test_convert_lists_losses_and_variables():
-    text = "#SBATCH -p long --mail-type=END --signal=HUP -a 0-3\nsrun a $SLURM_ARRAY_TASK_ID\n"
+    text = "#SBATCH -p long --mail-type=END --signal=HUP -a 0-3\nsrun -n1 a $SLURM_PROCID\n"
     done = invoke(convert, text, "--to", "gridengine")
     assert "#$ -t 1-4\n" in done.stdout
     assert "#SBATCH" not in done.stdout
-    for words in ("queue long", "--mail-type", "SIGHUP", "indices 0-3", "use SGE_TASK_ID", "srun"):
+    for words in ("queue long", "--mail-type", "SIGHUP", "indices 0-3", "SLURM_PROCID", "srun"):
         assert words in done.stderr
 
 

@@ -126,3 +126,21 @@ def test_a_script_that_only_htcondor_made_executable_still_runs(tmp_path, first_
     (tmp_path / "job.sh").write_bytes(convert(file, "slurm").text)
     subprocess.run(["sh", "job.sh"], cwd=tmp_path, check=True)
     assert (tmp_path / "out").read_text() == "ran well\n"
+
+
+@pytest.mark.parametrize(
+    ("header", "command", "printed"),
+    [
+        ("#PBS -l nodes=1:ppn=3", "wc -l < $PBS_NODEFILE", "3"),
+        ("#$ -pe mpi 3\n#$ -cwd", "echo $NSLOTS", "3"),
+        ("#BSUB -n 3 -R span[hosts=1]", "echo ${LSB_MCPU_HOSTS#* }", "3"),
+        ("#SBATCH -J '$(a) b'", 'srun echo "$SLURM_JOB_NAME"', "$(a) b"),
+        ("#PBS -N a", "echo ${PBS_JOBID:+own} $(printenv PBS_JOBID)", "own"),
+    ],
+)
+def test_a_converted_script_has_its_old_variables(tmp_path, header, command, printed):
+    file = read(f"#!/bin/bash\n{header}\n{command}\n", tmp_path, {"HOME": str(tmp_path)})
+    written = convert(file, "gridengine" if "SBATCH" in header else "slurm")
+    env = {"PATH": "/usr/bin:/bin", "SLURM_JOB_ID": "7", "TMPDIR": str(tmp_path)}
+    said = subprocess.run(["bash"], input=written.text, env=env, capture_output=True, check=True)
+    assert (said.stdout.decode().strip(), written.variables) == (printed, ())

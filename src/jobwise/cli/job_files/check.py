@@ -1,6 +1,7 @@
 """`jobwise check` and `convert`: what a job file asks for, and the same in another dialect."""
 
 import click
+from msgspec.structs import replace
 
 from jobwise.cli.terminal import dialect_option, json_option, print_json
 from jobwise.model.errors import InvalidRequest
@@ -13,31 +14,47 @@ from jobwise.model.text import as_text, counted, one_line
 @click.argument("file", type=click.Path())
 @click.argument("arguments", nargs=-1, metavar="[ARG]...")
 @dialect_option
+@click.option("--on", metavar="SITE", help="Ask that cluster, not the pool, whether it would run.")
 @click.option("--graph", is_flag=True, help="For a DAG: print it for Graphviz's `dot`.")
 @json_option
 def check(
-    file: str, arguments: tuple[str, ...], dialect: Dialect | None, graph: bool, as_json: bool
+    file: str,
+    arguments: tuple[str, ...],
+    dialect: Dialect | None,
+    on: str | None,
+    graph: bool,
+    as_json: bool,
 ) -> None:
     """Show what a job file asks for, and what would go wrong.
 
     Nothing is run. The exit status is 1 if the file cannot be submitted.
 
     \b
-    Example:
+    Examples:
       jobwise check train.sbatch
+      jobwise check --on slurm train.sbatch
     """
+    from jobwise.client.fitting import at_site, in_the_pool
     from jobwise.dialects.read import is_dag_file, read_file
     from jobwise.investigate.check import check, this_shell
     from jobwise.model.secrets.hiding import hidden
     from jobwise.render.check import check_json, check_text
 
     if dialect in (None, "htcondor") and is_dag_file(file):
+        if on:
+            raise click.UsageError(
+                "--on is for one job's file. Check the files of the DAG's nodes."
+            )
         _check_dag(file, graph, as_json)
         return
     if graph:
         raise click.UsageError("--graph is for a DAG.")
-    checked = check(read_file(file, this_shell(), dialect=dialect, arguments=arguments))
-    checked = hidden(checked)
+    read = read_file(file, this_shell(), dialect=dialect, arguments=arguments)
+    spec = replace(read.spec, site=replace(read.spec.site, on=on))
+    checked = check(replace(read, spec=spec))
+    is_unclear = read.errors and (on or spec.condor)
+    more = () if is_unclear else at_site(spec) if on else in_the_pool(read)
+    checked = hidden(replace(checked, problems=(*checked.problems, *more)))
     if as_json:
         print_json(check_json(checked))
     else:

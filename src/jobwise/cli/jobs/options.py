@@ -171,7 +171,7 @@ def _read_allocation(flags: dict[str, Any]) -> dict[bytes, bytes]:
 
 def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submission, list[str]]:
     """The spec of the job that the command line describes, and any warnings."""
-    words, dialect = flags.pop("words"), flags.pop("dialect")
+    words, dialect, fit = flags.pop("words"), flags.pop("dialect"), flags.pop("fit", False)
     if not words:
         raise click.UsageError("Name a job file, or put a command after `--`.")
     environment = _read_allocation(flags)
@@ -195,10 +195,14 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
     warnings = [] if after_dashes else _late_options(words)
     first, *arguments = words
     program = None if dialect else first if after_dashes else _program(words, environment)
+    if fit and (program or flags["on"]):
+        raise click.UsageError("--fit is for a job file that is to run in the pool.")
     if program is None:
         from jobwise.client.job_files import file_spec
 
-        submission, more = file_spec(first, arguments, dialect, options, environment, attach=attach)
+        submission, more = file_spec(
+            first, arguments, dialect, options, environment, attach=attach, fit=fit
+        )
         _check_is_script(submission[0], words)
     else:
         submission = build_spec([program, *arguments], options, environment)

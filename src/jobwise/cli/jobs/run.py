@@ -17,6 +17,7 @@ from jobwise.render.jobs import asked_text
 
 @click.command("run", cls=options.TakesAJob, context_settings=options.TAKES_A_COMMAND)
 @options.job_options
+@click.option("--fit", is_flag=True, help="Shrink a cluster's job file to this pool, for a trial.")
 def run(**flags: Any) -> int:
     """Run a command or job file through the queue; explain a failure.
 
@@ -27,6 +28,7 @@ def run(**flags: Any) -> int:
     Examples:
       jobwise run -- ./heat mesh.h5
       jobwise run --memory 2G --time 10m -- python train.py
+      jobwise run --fit relax.sbatch
     """
     (spec, items), warnings = options.spec_from(flags, attached=True)
     pool = open_pool()

@@ -29,9 +29,15 @@ def command(as_json: bool, **flags: Any) -> None:
       jobwise submit train.sbatch
     """
     submission, warnings = spec_from(flags)
-    answer = open_pool().submit(*submission)
+    pool, spec = open_pool(), submission[0]
+    answer = pool.submit(*submission)
     if answer.unsatisfiable:
         warnings.append(misfit_text(answer.unsatisfiable))
+    elif spec.condor and spec.condor.requirements and not spec.site.on:
+        from jobwise.client.fitting import unmet_requirements
+
+        if detail := unmet_requirements(spec, pool.try_out(spec)):
+            warnings.append(f"The job can never start: {detail}.")
     for warning in (*warnings, *answer.warnings):
         warn(warning)
     if as_json:

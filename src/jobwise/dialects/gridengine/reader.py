@@ -4,6 +4,7 @@ A site names its own parallel environments and most resources, so these are read
 """
 
 import dataclasses
+import math
 import re
 
 from jobwise.dialects import options as why
@@ -61,7 +62,10 @@ def _resources(draft: Draft, text: str) -> None:
         elif name in _MEMORY:
             draft.set(f"-l {name}", None if unlimited else values.size(value, 1, _UNITS))
         elif name in _GPUS:
-            draft.set("gpus", whole(value) if value.isdecimal() else int(not equals or yes(value)))
+            is_number = re.fullmatch(r"[0-9]{0,6}\.?[0-9]{1,6}", value)  # a share is one card
+            draft.set(
+                "gpus", math.ceil(float(value)) if is_number else int(not equals or yes(value))
+            )
         elif name in ("exclusive", "excl"):
             draft.set("exclusive", not equals or yes(value))
         elif name in ("slots", "s"):

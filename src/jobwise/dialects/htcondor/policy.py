@@ -76,16 +76,6 @@ def match(spec: JobSpec, nodes: Sequence[Attributes]) -> list[NodeMatch]:
     ]
 
 
-def unanswerable(spec: JobSpec) -> bool:
-    """Whether the requirements rest on attributes that no node has, however large it is."""
-    ad = _job_ad(spec) | {"Requirements": (spec.condor or Condor()).requirements or "true"}
-    node = node_attributes(spec.submitter.host, 2**20, MAX_SIZE, 2**10, MAX_SIZE)
-    try:
-        return classads.evaluate(ad, ["Requirements"], [node]) == [[None]]
-    except classads.ClassAdsUnavailable:
-        return False
-
-
 def periodic(spec: JobSpec, history: TaskHistory) -> PolicyVerdict:
     """The periodic policy's answer for a task in any state: none, hold, release or remove."""
     return _periodic(spec, _answers(spec, history), history)

@@ -3,18 +3,18 @@
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from jobwise.dialects import patterns
-from jobwise.dialects.description import describe
 from jobwise.dialects.htcondor import syntax
 from jobwise.dialects.htcondor.statements import PREDEFINED
 from jobwise.dialects.htcondor.tasks import task_spec
+from jobwise.dialects.old_names import known_value, task_suffix, used_names
 from jobwise.dialects.sheet import Sheet, mebibytes, shell_word
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.job.spec import DISCARD, Batch, Condor, Exports, JobSpec
+from jobwise.model.job.spec import DISCARD, Batch, Condor, Exports, JobSpec, Transfer
 
 MAX_LISTED_TASKS = 10_000
 # These stand in while macros are expanded, and are then replaced by the target's variables.
@@ -137,15 +137,27 @@ def _environment(sheet: Sheet) -> dict[str, str]:
     exports = spec.exports or Exports(everything=True)
     given = [os.fsdecode(name + b"=" + spec.env[name]) for name in exports.assigned]
     items = _text(syntax.format_words(given))[1:-1].split(" ") if given else []
-    if spec.array:
-        rules = describe(spec.dialect).script if spec.dialect else None
-        names = rules.names.task_index.split() if rules else ["JOBWISE_INDEX"]
-        items += [f"{name}={_INDEX}" for name in names]
-        sheet.remark(f"The new file sets {names[0]} itself.")
+    items += _old_names(sheet)
     values = {"environment": '"' + " ".join(items) + '"'} if items else {}
     if exports.everything or exports.copied:
         values["getenv"] = "true" if exports.everything else _text(b", ".join(exports.copied))
     return values
+
+
+def _old_names(sheet: Sheet) -> Iterator[str]:
+    """The variables of the scheduler that the script was written for."""
+    spec = sheet.spec
+    here = {"submit_directory": os.fsdecode(spec.submitter.cwd), "submit_host": spec.submitter.host}
+    for name, meaning in used_names(spec) if spec.dialect else [("JOBWISE_INDEX", "task_index")]:
+        if meaning == "job_id":
+            yield f"{name}=$(Cluster){task_suffix(spec, name, _INDEX)}"
+        elif meaning == "task_index" and spec.array:
+            yield f"{name}={_INDEX}"
+        elif value := here.get(meaning) or known_value(sheet, name, meaning):
+            yield _text(syntax.format_words([f"{name}={value}"]))[1:-1]
+        else:
+            continue
+        sheet.defined.add(name)
 
 
 def _statement(batch: Batch) -> str:
@@ -181,8 +193,6 @@ def procs_as_commands(sheet: Sheet, write_header: Callable[[Sheet], None]) -> li
         "requirements": condor.requirements,
         "rank": condor.rank,
         f"the policy ({', '.join(condor.policy)})": condor.policy,
-        "file transfer: the job runs in its own directory": condor.transfer
-        and condor.transfer.always,
         "the event log": condor.event_log,
         "a new start after checkpoint_exit_code": condor.checkpoint_exit_code is not None,
         "the parallel universe: the command runs once, as node 0": condor.parallel,
@@ -242,14 +252,39 @@ def _commands(task: JobSpec, marks: dict[str, str]) -> list[str]:
         return word(pattern.replace(b"%%", b"%"))
 
     commands = [] if task.cwd == task.submitter.cwd else [f"cd {word(task.cwd)} || exit"]
+    transfer = task.condor.transfer if task.condor else None
     assigned = [word(name + b"=" + task.env[name]) for name in (task.exports or Exports()).assigned]
     streams = (("<", task.stdin), (">", task.stdout), ("2>", task.stderr))
     redirections = [operator + path(pattern) for operator, pattern in streams if pattern]
-    words = [
-        "exec",
-        *(["env"] if assigned else []),
-        *assigned,
-        *map(word, (*_starter(task), *task.argv)),
-        *redirections,
-    ]
-    return [*commands, " ".join(words + (["2>&1"] if task.join_streams else []))]
+    redirections += ["2>&1"] if task.join_streams else []
+    program = map(word, (*_starter(task), *task.argv))
+    start = " ".join(["exec", *(["env"] if assigned else []), *assigned, *program])
+    if not (transfer and transfer.always):
+        return [*commands, " ".join([start, *redirections])]
+    run = " ".join([f'(cd "$scratch" && {start})', *redirections])
+    return [*commands, *_with_transfers(transfer, run, word)]
+
+
+def _with_transfers(transfer: Transfer, run: str, word: Callable[[bytes], str]) -> Iterator[str]:
+    """The program finds its files by the names that they have in HTCondor's scratch directory."""
+
+    def copy(name: bytes, to: str) -> str:
+        keeps = transfer.keep_paths and not name.startswith((b"/", b".."))
+        source = word(name + b"." * name.endswith(b"/"))
+        return f"cp -RLp{' --parents' * keeps} -- {source} {to}"
+
+    yield "origin=$PWD; scratch=$(mktemp -d) || exit"
+    yield from (copy(name, '"$scratch"') + " || exit" for name in transfer.inputs)
+    yield """touch -d '-1 second' "$scratch.began\""""
+    yield run
+    yield 'status=$?; cd "$scratch" || exit'
+    for name, target in transfer.remaps.items():
+        where = word(target) if target.startswith(b"/") else f'"$origin"/{word(target)}'
+        yield f"[ ! -e {word(name)} ] || mv -- {word(name)} {where} || exit"
+    if transfer.outputs is None:
+        changed = 'find . -maxdepth 1 -type f -newer "$scratch.began"'
+        yield f'{changed} -exec cp -p -t "$origin" {{}} + || exit'
+    for name in transfer.outputs or ():
+        if name not in transfer.remaps:
+            yield f"[ ! -e {word(name)} ] || " + copy(name, '"$origin"') + " || exit"
+    yield 'cd "$origin"; rm -rf "$scratch" "$scratch.began"; exit $status'

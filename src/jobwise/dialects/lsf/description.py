@@ -49,6 +49,13 @@ DESCRIPTION = description.Description(
             node_list="LSB_HOSTS LSB_MCPU_HOSTS LSB_DJOB_HOSTFILE",
         ),
         job_id_in_shell="${LSB_JOBID}",
+        host_of_each_rank='cat "$LSB_DJOB_HOSTFILE"',
+        host_formats={
+            "LSB_HOSTS": "xargs",
+            "LSB_MCPU_HOSTS": "uniq -c | awk '{ print $2, $1 }' | xargs",
+            "LSB_DJOB_HOSTFILE": "cat",
+        },
+        cpu_counts={"LSB_DJOB_NUMPROC": "job"},
     ),
     export_advice="Add LD_LIBRARY_PATH to -env",
     exclusion=lambda nodes: ["-R", f"select[{' && '.join(f'hname!={n!r}' for n in nodes)}]"],

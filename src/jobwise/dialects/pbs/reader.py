@@ -96,7 +96,7 @@ def _resources(draft: Draft, text: str) -> None:
     for item in values.comma_list(text):
         name, _, value = (part.strip() for part in item.partition("="))
         match name := name.lower():
-            case "walltime" | "max_walltime":
+            case "walltime" | "max_walltime" | "elapstim_req":  # the last is NQSV's
                 draft.set("time_limit", values.clock(value))
             case "nodes" | "select":
                 draft.variables.pop("OMP_NUM_THREADS", None)
@@ -121,6 +121,22 @@ def _resources(draft: Draft, text: str) -> None:
             case _:
                 _unknown(draft, name)
                 draft.unused.append(f"-l {item}")
+
+
+def _tasks(draft: Draft, text: str) -> None:
+    """Torque 6's `tasks=2:lprocs=8:memory=4gb`. Each task has its share on one node."""
+    asked = {name.lower(): value for name, _, value in (x.partition("=") for x in text.split(":"))}
+    if "tasks" not in asked or "per_task" in draft.pending:
+        raise InvalidRequest("Give one -L, which starts with tasks=.")
+    cpus, memory = asked.pop("lprocs", "1"), _size(asked.pop("memory", "0"))
+    draft.set("per_task", True)
+    draft.set("ranks", positive(asked.pop("tasks")))
+    draft.exclusive |= cpus == "all"
+    draft.cpus = 1 if cpus == "all" else positive(cpus)
+    draft.memory_per_cpu = memory and ceiling(memory, draft.cpus)
+    draft.gpus_per_rank = whole(asked.pop("gpus", "0"))
+    for name in asked:
+        _unknown(draft, name)
 
 
 def _attributes(draft: Draft, text: str) -> None:
@@ -192,6 +208,7 @@ def _directory(draft: Draft, text: str) -> None:
 
 
 def _join(draft: Draft, text: str) -> None:
+    text = {"o": "oe", "e": "eo"}.get(text, text)  # NQSV's
     if text not in ("oe", "eo", "n"):
         raise InvalidRequest(f"{text!r} is none of oe, eo and n.")
     draft.set("join", text)
@@ -296,6 +313,7 @@ OPTIONS = Table(
     "getopt",
     honoured("-N=", store("name")),
     honoured("-l=", _resources),
+    honoured("-L=", _tasks),
     honoured("-W=", _attributes),
     honoured("-o=", _stream("stdout")),
     honoured("-e=", _stream("stderr")),
@@ -321,7 +339,6 @@ OPTIONS = Table(
     noted("-b=", why.NOTHING_TO_CHANGE),
     passed_on("-a=", store("begins_at", parse_fields)),
     refused("-I -X -x", why.INTERACTIVE),
-    refused("-L=", "Use -l nodes or -l select."),
     refused("-C= -D= -T="),
 )
 

@@ -17,6 +17,8 @@ from jobwise.scheduler.pending.shortage import MAX_JOBS_NAMED, shortage
 from jobwise.scheduler.placing.cluster import ClusterSurvey
 from jobwise.scheduler.scheduler import Scheduler
 
+NO_FEATURES = "This pool gives its nodes no features, so the file's have no effect."
+
 
 def why_waiting(
     scheduler: Scheduler, job: Job, span: range, now: float | None = None

@@ -10,6 +10,8 @@ from xml.etree import ElementTree
 from msgspec.structs import replace
 
 from jobwise.dialects.sheet import array_text
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.sites import Site
 from jobwise.model.ranges import runs_of
 from jobwise.sites import adapter
 from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
@@ -30,6 +32,13 @@ class GridEngine(ScriptAdapter):
     blocking = ("-sync",)
     sets_time = r"\b[hs]_rt="
     job_id = r"\d{1,12}(?:\.\d{1,9})?"
+
+    def objections(self, spec: JobSpec, site: Site) -> Iterable[str]:
+        self.commands.ask(*self.ping_command)
+        words = *self.size_flags(spec), *adapter.site_flags(site, "-q", "-A")
+        trial = self.commands.run("qsub", *words, "-w", "v", "-b", "y", "true")
+        if trial.status or "no suitable queues" in trial.out + trial.err:
+            yield in_brief(re.sub(r"Job \d+ |Exiting\.", "", trial.out + trial.err))
 
     def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         words = ["qsub", *self.size_flags(request.spec), "-terse", "-r", "n"]

@@ -1,9 +1,10 @@
 """HTCondor."""
 
 import json
+import math
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from msgspec.structs import replace
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.spec import Condor, JobSpec
 from jobwise.model.pool.sites import Site
+from jobwise.model.text import counted
+from jobwise.model.units import MIB
 from jobwise.sites import adapter
 from jobwise.sites.adapters.submit_file import KEPT_POLICY, TAG, submit_file
 from jobwise.sites.commands import SiteError, in_brief
@@ -64,6 +67,21 @@ class HtCondor(adapter.Adapter):
             )
         lost = {"a queue": site.queue, "a node to itself": spec.resources.exclusive}
         return [f"HTCondor cannot express {what}." for what in filter(lost.get, lost)]
+
+    def objections(self, spec: JobSpec, site: Site) -> Iterable[str]:
+        wanted, needs = spec.resources, spec.condor and spec.condor.requirements
+        terms = {
+            counted(wanted.total_cpus, "CPU"): f"TotalSlotCpus >= {wanted.total_cpus}",
+            "that much memory": f"TotalSlotMemory >= {(wanted.memory or 0) // MIB}",
+            "that many GPUs": f"(TotalSlotGPUs ?: 0) >= {math.ceil(wanted.gpus)}",
+        }
+        if needs and not re.search(r"(?i)\bMY\.|\bRequest", needs):  # those need the job's ad
+            terms["what its requirements ask for"] = re.sub(r"(?i)\bTARGET\.", "", f"({needs})")
+        for count, what in enumerate(terms, 1):
+            constraint = " && ".join(list(terms.values())[:count])
+            if not self._ads("condor_status", constraint, "Machine", "-limit", "1"):
+                yield f"No slot that is in the pool now has {what}."
+                return
 
     def check_flags(self, words: Sequence[str]) -> None:
         if word := next(filter(_ELSEWHERE.fullmatch, words), None):

@@ -3,10 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from jobwise.dialects.lsf.writer import CONDITIONS
 from jobwise.dialects.sheet import array_text, limit_text
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.sites import Site
+from jobwise.model.text import first_few
 from jobwise.sites import adapter
 from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
 from jobwise.sites.commands import SiteError, failure, in_brief
@@ -34,6 +37,18 @@ class Lsf(ScriptAdapter):
     sets_time = r"^-W$"
     dotted_tasks = True
     job_id = r"\d{1,12}(?:\[\d{1,9}\])?"
+
+    def objections(self, spec: JobSpec, site: Site) -> Iterable[str]:
+        """LSF has no trial, so this reads the time limit of the queue that the job names."""
+        blocks = re.split(r"(?m)^QUEUE: *", self.commands.ask("bqueues", "-l"))[1:]
+        queues = {block.split()[0]: block for block in blocks if block.strip()}
+        names = (site.queue or "").split()
+        if missing := [name for name in names if name not in queues]:
+            yield f"There is no queue {missing[0]}. It has {first_few(list(queues), 12)}."
+        elif len(names) == 1:  # a default limit comes before the maximum
+            limits = re.findall(r"(?m)^ *RUNLIMIT *\n *([\d.]+) min", queues[names[0]])
+            if limits and (spec.resources.time_limit or 0) > 60 * float(limits[-1]):
+                yield f"The queue {names[0]} allows at most {float(limits[-1]):g} minutes."
 
     def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         name = plain_name(request.spec.name)

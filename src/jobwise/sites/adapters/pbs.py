@@ -1,14 +1,19 @@
 """PBS Professional and OpenPBS. Torque's endings are read too."""
 
 import contextlib
+import math
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from jobwise.diagnosis.readers.schedulers import PBS_CODES
+from jobwise.dialects import values
 from jobwise.dialects.script import language_of
 from jobwise.dialects.sheet import AFTER, limit_text
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.sites import Site
+from jobwise.model.text import first_few
 from jobwise.model.units import clock_seconds
 from jobwise.sites import adapter
 from jobwise.sites.adapters.flags import ScriptAdapter, plain_name
@@ -31,12 +36,29 @@ class Pbs(ScriptAdapter):
     pairs_tasks = False
     least_index = 0
     launcher = "pbsdsh or pbs_tmrsh"
-    size_options = "-l"
+    size_options = "-l -L"
     withheld = r"-[rcfkRzb]|-W block="
     blocking = ("-I",)
     dotted_tasks = True
     sets_time = r"walltime="
     job_id = r"\d{1,12}(?:\[\d{0,9}\])?(?:\.\w[\w.-]*)?"
+
+    def objections(self, spec: JobSpec, site: Site) -> Iterable[str]:
+        """PBS has no trial, so this reads the limits of the queue that the job names."""
+        blocks = re.split(r"(?m)^Queue: *", self.commands.ask("qstat", "-Q", "-f"))[1:]
+        queues = {block.split()[0]: block for block in blocks if block.strip()}
+        name, wanted = (site.queue or "").partition("@")[0], spec.resources
+        if name and name not in queues:
+            yield f"There is no queue {name}. It has {first_few(list(queues), 12)}."
+        most = dict(re.findall(r"resources_max\.(\w+) = (\S+)", queues.get(name, "")))
+        for key, asked, read in (
+            ("walltime", wanted.time_limit, values.clock),
+            ("ncpus", wanted.total_cpus, int),
+            ("nodect", wanted.nodes, int),
+            ("mem", (wanted.memory or 0) * (wanted.nodes or 1), lambda text: values.size(text, 1)),
+        ):
+            if key in most and (asked or 0) > (read(most[key]) or math.inf):
+                yield f"The queue {name} allows a {key} of at most {most[key]}."
 
     def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         words = ["qsub", *self.size_flags(request.spec), "-r", "y" if request.array else "n"]

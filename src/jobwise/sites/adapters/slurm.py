@@ -9,12 +9,14 @@ from jobwise.dialects.sheet import AFTER, array_text, limit_text
 from jobwise.model import hostlist
 from jobwise.model.failure.outcomes import Period
 from jobwise.model.job.spec import Dependency, JobSpec
-from jobwise.model.text import one_line
+from jobwise.model.pool.sites import Site
+from jobwise.model.text import first_few, one_line
 from jobwise.model.units import clock_seconds
 from jobwise.sites import adapter
 from jobwise.sites.adapters import slurm_clusters as clusters
 from jobwise.sites.adapters.flags import ScriptAdapter
 from jobwise.sites.adapters.slurm_accounts import Accounts, meaning_of
+from jobwise.sites.commands import failure, in_brief
 
 _ENDINGS = {
     "COMPLETED": None,
@@ -75,6 +77,24 @@ class Slurm(ScriptAdapter):
         if "Invalid job array specification" in complaint:
             return ["Its indices must be below the site's MaxArraySize. Pilots have no such limit."]
         return super().remedies(spec, complaint)
+
+    def objections(self, spec: JobSpec, site: Site) -> Iterable[str]:
+        tasks = [f"--array={array_text(spec.array)}"] if spec.array else []
+        words = *self.size_flags(spec), *tasks, *adapter.site_flags(site, "-p", "-A")
+        trial = self.commands.run("sbatch", "--test-only", *words, "--wrap=true")
+        if trial.status:
+            if "Unable to contact" in trial.err or "timed out" in trial.err:
+                raise failure("sbatch", trial)
+            said = re.sub(r"sbatch: (?:error: )?|allocation failure: ", "", trial.err)
+            rows = self.commands.run("sinfo", "--noheader", "--format=%R|%F|%c|%m|%l|%G").out
+            offered = (row.split("|") for row in rows.splitlines() if row.count("|") == 5)
+            partitions = [
+                f"{name} (nodes {nodes.rpartition('/')[2]}, CPUs {cpus}, memory {memory}M,"
+                f" time {limit}{'' if gres == '(null)' else f', {gres}'})"
+                for name, nodes, cpus, memory, limit, gres in offered
+            ]
+            named = [one for one in partitions if one.startswith(f"{site.queue} (")]
+            yield f"{in_brief(said).rstrip('.')}. It has {first_few(named or partitions, 6)}."
 
     def submission(self, request: adapter.Request) -> tuple[list[str], bytes]:
         words = ["sbatch", *self.size_flags(request.spec), "--parsable", "--no-requeue"]
