@@ -36,7 +36,28 @@ _NOT_FOR_A_CALL = ("array", "items", "each", "rows", "mpi", "hold")
 # It needs only cloudpickle, so it starts fast and runs in a container that lacks jobwise.
 _RUN_A_CALL = """\
 import os, pickle, sys, traceback, cloudpickle
+def rebuilt(kind, args, state):
+    error = kind.__new__(kind)
+    error.args, error.__dict__ = args, state
+    return error
+class Bypassing:
+    # For an exception whose __init__ does not take its own args.
+    def __init__(self, error):
+        self.error = error
+    def __reduce__(self):
+        return rebuilt, (type(self.error), self.error.args, vars(self.error))
+def pickled(text, error):
+    for form in (error, Bypassing(error)):
+        try:
+            data = cloudpickle.dumps((text, form))
+            if str(pickle.loads(data)[1]) == str(error) or form is not error:
+                return data
+        except Exception:
+            pass
+    return cloudpickle.dumps((text, RuntimeError(text.splitlines()[-1])))
 def main(path):
+    if os.path.exists(path + ".result"):  # of an earlier attempt
+        os.unlink(path + ".result")
     try:
         with open(path + ".call", "rb") as file:
             sys.path[:] = pickle.load(file) + sys.path
@@ -44,12 +65,7 @@ def main(path):
         save(path, cloudpickle.dumps((None, function(*args, **kwargs))))
     except BaseException as error:
         text = traceback.format_exc()
-        try:
-            data = cloudpickle.dumps((text, error))
-            pickle.loads(data)
-        except Exception:
-            data = cloudpickle.dumps((text, RuntimeError(text.splitlines()[-1])))
-        save(path, data)
+        save(path, pickled(text, error))
         sys.exit(text)
 def save(path, data):
     with open(path + ".new", "wb") as file:

@@ -40,6 +40,7 @@ def file_spec(
         raise InvalidRequest("--mpi is for a command.", "In a job file, call mpirun itself.")
     here, env = working_directory(), dict(environment)
     if dialect in (None, "htcondor") and is_dag_file(path):
+        from jobwise.client.dags.ledger import refuse_if_running
         from jobwise.client.dags.specs import dag_spec, warnings_about
         from jobwise.dialects.htcondor.dag_file import read_dag
 
@@ -47,8 +48,10 @@ def file_spec(
             raise InvalidRequest("--fit is for one job's file, not for a DAG.")
         if arguments:
             raise InvalidRequest("A DAG takes no arguments.", "Options come before the file.")
-        found = list(warnings_about(read_dag(path, os.fsdecode(here)), os.fsdecode(here)))
-        return (replace(dag_spec(path, capture((), here, env), options), attach=attach), ()), found
+        shell = capture((), here, env)
+        found = list(warnings_about(read_dag(path, os.fsdecode(here)), shell))
+        refuse_if_running(path)
+        return (replace(dag_spec(path, shell, options), attach=attach), ()), found
     file = read_file(
         path, capture((), here, env), dialect=dialect, arguments=arguments, run_commands=True
     )

@@ -11,6 +11,8 @@ from jobwise.model.errors import InvalidRequest
 from jobwise.model.job import validation
 
 _SEPARATORS = ",;\t"
+_USED = re.compile(r"(?<!\$)\{(\w+)\}|JOBWISE_EACH_(\w+)")
+_TOTALS = ("total", "totals", "grand total", "sum")
 _HEADER_WITHIN = 20  # rows
 
 Row = tuple[int, list[str]]  # with the number of its last line
@@ -36,7 +38,8 @@ def read_items(file: IO[bytes], name: str) -> list[bytes]:
     return items
 
 
-def read_table(file: IO[bytes], name: str) -> list[dict[str, str]]:
+def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, str]]:
+    """The columns that `command` uses tell which line is the header, and what separates cells."""
     data = _read_bounded(file)
     try:
         text = data.decode("utf-8-sig")
@@ -47,16 +50,18 @@ def read_table(file: IO[bytes], name: str) -> list[dict[str, str]]:
     separators = _SEPARATORS
     if hint := re.match(r"sep=(.)\r?\n", text):  # Excel's
         separators, text = hint[1], "\n" + text[hint.end() :]
+    used = {"".join(found).upper() for found in _USED.findall(command)}
     # One that is nowhere in the text gives one column, as any other such would.
     absent = [one for one in separators if one not in text][1:]
-    tables = {one: _as_typed(text, one) for one in separators if one not in absent}
-    separator = max(tables, key=lambda one: _fit(tables[one]))
+    tables = {one: _as_typed(text, one, used) for one in separators if one not in absent}
+    separator = max(tables, key=lambda one: _fit(tables[one], used, text.count(one)))
     if isinstance(rows := tables[separator], str):
         raise InvalidRequest(f"{name}:{rows}.", "Check its quotes.")
-    start = _header_in(rows)
+    start = _header_in(rows, used)
     if len(rows) < start + 2:
         raise InvalidRequest(f"{name} needs a header, and at least one row under it.")
-    names = [as_name(cell) for cell in rows[start][1]]
+    _check_header(name, rows, start, used)
+    names = [as_name(cell, n) for n, cell in enumerate(rows[start][1], 1)]
     if twice := [one for one, count in Counter(map(str.upper, names)).items() if one and count > 1]:
         raise InvalidRequest(f"{name}:{rows[start][0]}: two columns are named {twice[0].lower()}.")
     for line, cells in rows[start + 1 :]:
@@ -78,17 +83,39 @@ def read_table(file: IO[bytes], name: str) -> list[dict[str, str]]:
     ]
 
 
-def as_name(heading: str) -> str:
-    """`Sample ID` is {Sample_ID}."""
+def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> None:
+    line, header = rows[start]
+    if start and not _named(header, used):
+        raise InvalidRequest(
+            f"{name}:{rows[0][0]}: this line may be a title or the header.",
+            "Delete a title, or use a column in the command, as in {sample}.",
+        )
+    for word in ("index", "item"):
+        if word.upper() in used and word in map(str.strip, header):
+            raise InvalidRequest(
+                f"{name}:{line}: {{{word}}} is jobwise's own, and not the column {word}.",
+                f"Write {{_{word}}} for the column, or $JOBWISE_INDEX for the task's number.",
+            )
+    if rows[-1][1][0].strip().lower() in _TOTALS and rows[start + 2 :]:
+        raise InvalidRequest(
+            f"{name}:{rows[-1][0]}: this line seems to be a total, and no task.",
+            "Delete it, or if it is a task, move it up.",
+        )
+
+
+def as_name(heading: str, column: int = 0) -> str:
+    """`Sample ID` is {Sample_ID}. A heading in another script is {column2}."""
     name = re.sub(r"[^A-Za-z0-9_]+", "_", heading).strip("_")[:63]
-    return f"_{name}" if name[:1].isdigit() or name in ("index", "item") else name
+    if not name:
+        return f"column{column}" if heading.strip() else ""
+    return f"_{name}" if name[0].isdigit() or name in ("index", "item") else name
 
 
-def _as_typed(text: str, separator: str) -> list[Row] | str:
+def _as_typed(text: str, separator: str, used: set[str]) -> list[Row] | str:
     """A header such as `a, b` shows that the space after a separator is no part of a value."""
     rows = _rows(text, separator, skip_space=True) if f"{separator} " in text else []
     if not isinstance(rows, str) and rows:
-        number = rows[_header_in(rows)][0]
+        number = rows[_header_in(rows, used)][0]
         header = re.split(r"\r\n|\r|\n", text, maxsplit=number)[number - 1]
         if 0 < header.count(separator) == header.count(f"{separator} "):
             return rows
@@ -110,17 +137,28 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _header_in(rows: list[Row]) -> int:
-    """A title or a note above it fills at most two cells, and fewer than the rows do."""
+def _named(cells: list[str], used: set[str]) -> int:
+    return len(used & {as_name(cell, n).upper() for n, cell in enumerate(cells, 1)})
+
+
+def _header_in(rows: list[Row], used: set[str]) -> int:
+    """The line with most of the columns in use, or else the first that is not like a title.
+
+    A title fills at most two cells, and fewer than the rows do. Row names have no heading.
+    """
+    first = [cells for _, cells in rows[:_HEADER_WITHIN]]
+    own = {name for name in used if not re.fullmatch(r"COLUMN\d+", name)}
+    if any(matches := [_named(cells, own) for cells in first]):
+        return matches.index(max(matches))
     widths = sorted(_filled(cells) for _, cells in rows[:1000])
     least = min(widths[len(widths) * 2 // 3], 3) if widths else 0
-    return next((n for n, (_, x) in enumerate(rows[:_HEADER_WITHIN]) if _filled(x) >= least), 0)
+    return next((n for n, x in enumerate(first) if _filled(x[1:]) + 1 >= least), 0)
 
 
-def _fit(rows: list[Row] | str) -> tuple[bool, float, int]:
+def _fit(rows: list[Row] | str, used: set[str], count: int) -> tuple[float, ...]:
     """The right separator splits the header, and gives the rows under it as many cells."""
     if isinstance(rows, str) or not rows:
-        return isinstance(rows, str), 0, 0
-    (_, header), *body = rows[_header_in(rows) :]
+        return 0, isinstance(rows, str), 0, count
+    (_, header), *body = rows[_header_in(rows, used) :]
     alike = sum(len(cells) == len(header) for _, cells in body) / max(len(body), 1)
-    return len(header) > 1, alike if len(header) > 1 else 0, _filled(header)
+    return _named(header, used), len(header) > 1, alike, _filled(header)

@@ -18,6 +18,7 @@ from jobwise.diagnosis.rules.gpu_facts import add_gpu_facts, wants_a_card
 from jobwise.diagnosis.rules.output.quoting import add_passages
 from jobwise.diagnosis.rules.parallel.merging import merged
 from jobwise.diagnosis.rules.parallel.mpi_facts import under_set_up
+from jobwise.diagnosis.rules.parallel.nodes import with_failed_slots
 from jobwise.diagnosis.rules.stopped import endings
 from jobwise.diagnosis.rules.stopped.sites import judge_at_site
 from jobwise.diagnosis.rules.verdict import judge
@@ -68,6 +69,7 @@ def diagnose(evidence: Evidence, knowledge: Knowledge | None = None) -> Diagnosi
     knowledge = knowledge or Knowledge(built_in())
     case = Case(evidence, step, read_output(step.output, knowledge), read_files(step, knowledge))
     finding = under_set_up(case, judge_at_site(case, step.verdict) if step.verdict else judge(case))
+    finding = with_failed_slots(case, finding)
     gpus = case.resources.gpus or case.resources.gpus_per_rank
     add_gpu_facts(case.named(finding.node), finding, gpus)
     if not (finding.passages or evidence.is_dag) and finding.cause not in (

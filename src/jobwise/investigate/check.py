@@ -303,7 +303,7 @@ def parallel_traps(spec: JobSpec) -> Iterator[tuple[str, str]]:
         return
     hosts, index = (Host("node", 1),) * nodes, 0 if spec.array else None
     first, second = (prepare(spec, Allocation(0, index, hosts, b"/", node)) for node in (0, 1))
-    if first.stdout == second.stdout != DISCARD:
+    if first.stdout and first.stdout == second.stdout != DISCARD:
         yield "stdout", "Every node writes to the same output file. Put $(Node) in its name."
     program = (first.transfer and first.transfer.executable) or first.argv[0]
     text = start_of(os.path.join(first.origin, program))

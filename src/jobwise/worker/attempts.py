@@ -38,7 +38,7 @@ from jobwise.system.memory import MemoryScope
 from jobwise.transport import calls
 from jobwise.worker.attached_streams import LocalStreams, RemoteStreams
 from jobwise.worker.checkpoints import checkpoint_code, joined
-from jobwise.worker.further_slots import FurtherSlots
+from jobwise.worker.further_slots import FurtherSlots, slot_of
 from jobwise.worker.journal import Spawned
 from jobwise.worker.plans import LeasePlanner
 from jobwise.worker.protocol import Run
@@ -113,6 +113,8 @@ class Attempts:
     def cancel(self, stop: Stop, *, is_eviction: bool) -> None:
         self._stop, self._will_resume = stop, is_eviction
         first, warning = stop.signal or signal.SIGTERM, self._spec.warning
+        if is_eviction and self._spec.dag:  # its nodes go on, and its next run takes them over
+            first = signal.SIGKILL
         is_new = self._keeper.running and not self._keeper.running.stop
         if stop.grace and warning and is_new:
             number = signal.Signals[f"SIG{warning.name}"]
@@ -311,12 +313,15 @@ class Attempts:
                 shown=plan.launch,
                 on_start=self._on_start,
                 on_command_end=on_command_end,
-                examine_always=self._head is not None,
+                examine_always=bool(self._head or self._spec.dag),
                 monitoring=self._monitoring(task),
             )
             if watch:
                 watch.finish(step)
-            return step
+            failed = self._slots.failed if self._slots else {}
+            if self._member and self._spec.condor and step.exit_code and not step.stop:
+                failed[slot_of(plan)] = step.exit_code
+            return replace(step, failed_slots=failed) if failed else step
         finally:
             self._keeper.on_trace = self._slots = None
             self._keeper.cancel_call(self._report_progress)

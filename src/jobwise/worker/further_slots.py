@@ -7,6 +7,7 @@ import contextlib
 import os
 import signal
 from collections.abc import Sequence
+from functools import partial
 
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import CannotLaunch
@@ -18,6 +19,10 @@ from jobwise.model.job.spec import DISCARD
 from jobwise.system import procfs
 
 
+def slot_of(plan: Plan) -> int:
+    return int(plan.launch.env.get(b"_CONDOR_PROCNO", 0))
+
+
 class FurtherSlots:
     def __init__(
         self, keeper: Keeper, plans: Sequence[Plan], all_ended: Callback | None, *, ends_them: bool
@@ -26,6 +31,7 @@ class FurtherSlots:
         self._keeper, self._plans = keeper, plans
         self._all_ended, self._ends_them = all_ended, ends_them
         self._left = len(plans) + 1
+        self.failed: dict[int, int] = {}  # exit codes, by slot
 
     def start(self) -> None:
         for plan in self._plans:
@@ -35,7 +41,11 @@ class FurtherSlots:
                     FileStreams(stdin, stdout, stderr, truncate=plan.afresh)
                 ) as files:
                     self._keeper.spawn_guest(
-                        launch.argv, launch.cwd, launch.env, files.open(), self._ended
+                        launch.argv,
+                        launch.cwd,
+                        launch.env,
+                        files.open(),
+                        partial(self._slot_ended, slot_of(plan)),
                     )
             except (CannotLaunch, NotYet) as error:
                 why = (
@@ -50,9 +60,15 @@ class FurtherSlots:
         if self._ends_them and (running := self._keeper.running):
             guests = [pid for one in running.guests for pid in (one, *procfs.descendants(one))]
             tree.send(guests, signal.SIGKILL)
-        self._ended(0)
+        self._ended()
 
-    def _ended(self, _: int) -> None:
+    def _slot_ended(self, slot: int, code: int) -> None:
+        running = self._keeper.running
+        if code > 0 and not (running and running.stop):
+            self.failed[slot] = code
+        self._ended()
+
+    def _ended(self) -> None:
         self._left -= 1
         if not self._left and self._all_ended:
             self._all_ended()

@@ -40,6 +40,7 @@ class Opened(Value, frozen=True, tag=True):
     share: Share
     place: int
     user: User | None = None
+    is_dag: bool = False
 
 
 class Spawned(Value, frozen=True, tag=True):

@@ -73,6 +73,10 @@ class Slots:
             for lease, journal in self._journals.items()
         }
 
+    @property
+    def runs_a_dag(self) -> bool:
+        return any(x.opened and x.opened.is_dag and not x.final for x in self._journals.values())
+
     def files_for(self, user: User | None) -> Home:
         return self._users_files.of_user(user.uid) if user and is_other(user) else self.site.files
 
@@ -134,9 +138,8 @@ class Slots:
             with acting_as(user):
                 scratch = scratch_path(assignment.spec.env)
             site, keeper = self._site_for(user), self._idle_keeper(user, submitter)
-            opened = Opened(
-                lease.job, tuple(lease.tasks), keeper.path, self.epoch, scratch, share, place, user
-            )
+            where = keeper.path, self.epoch, scratch, share, place
+            opened = Opened(lease.job, tuple(lease.tasks), *where, user, bool(assignment.spec.dag))
             self._journals[lease.id] = journal = Journal(self._folder.journal(lease.id), opened)
         except (OSError, PoolUnavailable) as error:
             log.exception("Cannot start job %d", lease.job)

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import socket
+import subprocess
 import time
 from collections.abc import Callable
 
@@ -18,6 +19,7 @@ from jobwise.model.failure.evidence import Stop
 from jobwise.model.pool.settings import CHECK_INTERVAL, Home, NodeOffer
 from jobwise.system import installation
 from jobwise.system.files import Lock
+from jobwise.system.interpreter import own_command, own_environment
 from jobwise.system.users import acting_as
 from jobwise.transport import calls, orders
 from jobwise.transport.calls import Answer, RoutedCall
@@ -58,6 +60,7 @@ class Worker:
         self._slots = Slots(self._offer, site, folder, self._poller, link.send)
         self._condition = folder.drains()
         self._callers: dict[int, KeeperHandle] = {}  # by ticket
+        self._reviver: subprocess.Popen[bytes] | None = None
         self._has_joined = False
         self._farewell: str | None = None
         self._check_cards_at = 0.0 if self._offer.gpus else math.inf
@@ -236,6 +239,21 @@ class Worker:
                 self._control.restore()
         except (OSError, PoolUnavailable) as error:
             log.warning("Cannot restore the folder %s: %s", self._folder.path, error)
+        if settings.is_own and not self._link.connected and self._slots.runs_a_dag:
+            self._revive_server()
+
+    def _revive_server(self) -> None:
+        """Any command starts one, but a DAG's own cannot. A shared pool's is left to root."""
+        home, runtime = self._settings.home, self._settings.runtime.path
+        if not (home.is_shared or (self._reviver and self._reviver.poll() is None)):
+            where = {"JOBWISE_HOME": home.path}
+            where["JOBWISE_RUNTIME_DIR"] = os.path.dirname(os.path.dirname(runtime))
+            with contextlib.suppress(OSError):
+                self._reviver = subprocess.Popen(
+                    own_command("jobwise", "nodes"),
+                    env=own_environment() | where,
+                    stdout=subprocess.DEVNULL,
+                )
 
     def _check_cards(self) -> None:
         """Seldom, unless one is known to be taken: a keeper looks anyway before it uses a card."""

@@ -76,9 +76,10 @@ def test_no_node_is_lost_or_doubled_when_the_server_and_the_manager_are_killed(p
             pool("wait", job)
             job = pool.submit("flow.dag")
         else:
-            os.kill(pool.status()["pid"], signal.SIGKILL)
             pool("list")
+            os.kill(pool.status()["pid"], signal.SIGKILL)  # and no command starts another
     allow(1000)
+    eventually(lambda: len(ran(pool.folder)) == len(names))
     pool("wait", job, status=0)
     order = ran(pool.folder)
     assert sorted(order) == sorted(names)
@@ -115,3 +116,47 @@ def test_a_cancelled_dag_still_runs_its_final_node(pool):
     pool.pid_from("pid")
     pool("cancel", job, status=0)
     assert pool.pid_from("last") == 4
+
+
+def test_a_held_dag_leaves_its_nodes_running_and_why_says_what_it_waits_for(pool):
+    write_dag(pool.folder, "JOB A long.sub\nFINAL F n.sub\n")
+    (pool.folder / "long.sub").write_text(
+        "shell = echo A >> ran; until [ -e go ]; do sleep .05; done\nqueue\n"
+    )
+    job, shell = pool.submit("flow.dag"), Shell(pool, "htcondor")
+    eventually(lambda: "0 of 2 nodes done, waiting for A (job 2)" in pool.why(job)["summary"])
+    assert "running already" in pool("submit", "flow.dag", status=2).stderr
+    shell(f"condor_hold {job}")
+    eventually(lambda: pool.show(job)["state"] == "held")
+    shell(f"condor_release {job}")
+    (pool.folder / "go").touch()
+    pool("wait", job, status=0)
+    assert ran(pool.folder) == ["A", "F"]
+
+
+def test_a_node_that_was_cancelled_after_its_dag_was_killed_runs_again(pool):
+    write_dag(pool.folder, "JOB A n.sub\n")
+    (pool.folder / "step").write_text("#!/bin/sh\n[ -e pid ] || { echo $$ > pid; sleep 600; }\n")
+    job = pool.submit("flow.dag")
+    pool.pid_from("pid")
+    os.kill(manager_in(pool.folder), signal.SIGKILL)
+    pool("wait", job)
+    assert "Submit the DAG again" in pool("why", job).stdout
+    pool("cancel", 2, status=0)
+    assert pool.show(pool.finish("flow.dag"))["state"] == "completed"
+
+
+def test_why_names_a_failure_that_a_final_node_hid(pool):
+    write_dag(pool.folder, CHAIN + 'VARS B status="3"\nFINAL F n.sub\n')
+    summary = pool.why(pool.finish("flow.dag"))["summary"]
+    assert "completed in" in summary
+    assert "node B failed, which blocked C" in summary
+
+
+def test_check_reads_the_files_of_nodes_and_inner_dags(pool):
+    write_dag(pool.folder, 'JOB A bad.sub\nVARS A a="1"\nSUBDAG EXTERNAL S inner.dag\n')
+    (pool.folder / "bad.sub").write_text("executable = step\nrequest_memory = lots\nqueue\n")
+    (pool.folder / "inner.dag").write_text("JOB X n.sub\nPARENT X CHILD X\n")
+    said = pool("check", "flow.dag").stdout
+    assert "Node A: bad.sub, line 2: request_memory" in said
+    assert "Node S: " in said

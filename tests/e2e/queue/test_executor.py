@@ -4,7 +4,9 @@ SCRIPT = """
 import concurrent.futures, ctypes, os, signal, time, jobwise
 
 class Mine(Exception):
-    pass
+    def __init__(self, what, count):
+        super().__init__(f"{what} {count}")
+        self.count = count
 
 def fail():
     raise Mine("as itself", 2)
@@ -13,7 +15,7 @@ with jobwise.Executor(memory="500M") as pool:
     offset = 10
     assert list(pool.map(lambda n: n * n + offset, range(6))) == [10, 11, 14, 19, 26, 35]
     error = pool.submit(fail).exception()
-    assert (type(error), error.args) == (Mine, ("as itself", 2)), error
+    assert (type(error), error.args, error.count) == (Mine, ("as itself 2",), 2), error
     assert "in fail" in str(error.__cause__)
     crash = pool.submit(ctypes.string_at, 0).exception()
     assert isinstance(crash, jobwise.JobFailed) and "null pointer" in str(crash), crash

@@ -139,3 +139,14 @@ def test_condor_qedit_and_condor_tail(pool):
     shell("condor_release 1")
     shell.until("condor_tail 1.0", "first\nlast\n")
     assert shell("condor_tail -maxbytes 5 1.0") == "last\n"
+
+
+def test_why_names_a_slot_that_failed_beside_slot_0(pool):
+    pool.start(3)
+    (pool.folder / "j.sub").write_text(
+        'universe = parallel\nmachine_count = 3\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\n'
+        "executable = /bin/sh\narguments = \"-c '[ $(Node) != 2 ] || exit 7'\"\nqueue\n"
+    )
+    shown = pool.show(job := pool.finish("j.sub"))
+    assert (shown["exit_code"], shown["cause"]) == (0, "nonzero-exit")
+    assert pool.why(job)["summary"].endswith("but slot 2 exited with status 7.")

@@ -21,7 +21,7 @@ ROWS = [{"name": "a b", "dose": "1,5"}, {"name": "007", "dose": ""}]
     ],
 )
 def test_the_way_a_table_is_saved_does_not_change_it(text):
-    assert read_table(io.BytesIO(text.encode()), "t") == ROWS
+    assert read_table(io.BytesIO(text.encode()), "t", "fit {dose}") == ROWS
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,9 @@ def test_the_way_a_table_is_saved_does_not_change_it(text):
     [
         (b"a,b\n", "at least one row"),
         (b"a,b\n1,2\n3,4\nSource: us\n", "t:4: this line has no"),
+        (b"Doses\na,b\n1,2\n3,4\n", "t:1: this line may be a title"),
+        (b"a,index\n1,ACGT\n", "Write {_index}"),
+        (b"a,b\n1,2\n3,4\nTotal,6\n", "t:4: this line seems to be a total"),
         (b"a,A\n1,2\n", "two columns"),
         (b'a,b\n1,"2\n', "quotes"),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),
@@ -37,4 +40,20 @@ def test_the_way_a_table_is_saved_does_not_change_it(text):
 )
 def test_an_unclear_table_is_refused(data, message):
     with pytest.raises(InvalidRequest, match=message):
-        read_table(io.BytesIO(data), "t")
+        read_table(io.BytesIO(data), "t", "fit {index}")
+
+
+@pytest.mark.parametrize(
+    ("text", "command", "values"),
+    [
+        (",a,b\nr1,1,2\nr2,3,4\n", "", ["1", "3"]),  # as pandas saves it
+        ('"","a"\n"r1",1\n"r2",3\n', "", ["1", "3"]),  # and R
+        ("a\n1,5\n2,5\n", "{a}", ["1,5", "2,5"]),
+        ("a\nSmith, J\nDoe, K\n", "$JOBWISE_EACH_A", ["Smith, J", "Doe, K"]),
+        ("Run 5,2024-01-01\na,b\n1,2\n", "{a}", ["1"]),
+        ("Doses\na\n1\n2\n", "{a}", ["1", "2"]),
+        ("a,\u6e29\u5ea6\n1,20\n", "{column2}", ["1"]),
+    ],
+)
+def test_no_row_is_taken_for_the_header(text, command, values):
+    assert [row["a"] for row in read_table(io.BytesIO(text.encode()), "t", command)] == values

@@ -4,6 +4,7 @@ import pytest
 from support.jobfiles import read
 
 from jobwise.dialects.placing import parse_begin
+from jobwise.model.job.gpu import is_of_type
 from jobwise.model.units import GIB
 
 NOW = datetime(2026, 3, 10, 17, 30).timestamp()
@@ -57,3 +58,25 @@ def test_every_dialect_can_defer(directive):
 def test_every_dialect_can_say_where(directive, asked):
     wanted = read(f"#!/bin/sh\n{directive}\ntrue\n").accepted().resources
     assert {name: getattr(wanted, name) for name in asked} == asked
+
+
+@pytest.mark.parametrize(
+    ("line", "field", "value"),
+    [
+        ("#PBS -l host=n1", "only_on", ("n1",)),
+        ("#PBS -l feature=fast:a|b", "features", (("fast",), ("a", "b"))),
+        ("#PBS -l select=1:ngpus=1:gpu_model=t4", "gpu_type", "t4"),
+        ("#$ -q all.q@n1,all.q@n2", "only_on", ("n1", "n2")),
+        ("#$ -q all.q@@gpus", "only_on", ()),
+        ("#$ -l fast", "features", (("fast",),)),
+    ],
+)
+def test_other_ways_to_say_where(line, field, value):
+    assert getattr(read(f"{line}\ndate\n").accepted().resources, field) == value
+
+
+def test_a_type_of_gpu_may_have_lost_its_spaces_but_is_not_mixed():
+    assert is_of_type("Tesla T4", "TeslaT4")
+    assert is_of_type("NVIDIA A100-SXM4-40GB", "NVIDIAA100_SXM4_40GB")
+    assert not is_of_type("NVIDIA A100-SXM4-40GB", "NVIDIAA10")
+    assert "several types" in read("#SBATCH --gres=gpu:t4:1,gpu:a100:1\ndate").errors[0].message

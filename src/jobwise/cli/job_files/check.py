@@ -66,13 +66,17 @@ def check(
 def _check_dag(file: str, graph: bool, as_json: bool) -> None:
     from jobwise.client.dags.specs import warnings_about
     from jobwise.dialects.htcondor.dag_file import read_dag
+    from jobwise.investigate.check import this_shell
 
     try:
         dag = read_dag(file, ".")
     except InvalidRequest as error:
         problems, nodes = [("error", str(error))], 0
     else:
-        problems, nodes = [("warning", text) for text in warnings_about(dag, ".")], len(dag.named)
+        problems, nodes = (
+            [("warning", text) for text in warnings_about(dag, this_shell())],
+            len(dag.named),
+        )
         problems += [("note", text) for text in dag.notes]
     if as_json:
         found = [{"severity": severity, "message": text} for severity, text in problems]

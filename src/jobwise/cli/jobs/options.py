@@ -3,7 +3,8 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast, get_args
+from functools import partial
+from typing import IO, Any, TypeVar, cast, get_args
 
 import click
 from msgspec.structs import replace
@@ -177,10 +178,15 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
     environment = _read_allocation(flags)
     flags["site_flags"] = shell_words("--site-flags", flags["site_flags"])
     flags["each"] = _axes(flags["each"])
-    for option, name, read in (
+    readers: tuple[tuple[str, str, Callable[[IO[bytes], str], object]], ...] = (
         ("each_line", "items", read_items),
-        ("each_row", "rows", read_table),
-    ):
+        (
+            "each_row",
+            "rows",
+            partial(read_table, command=" ".join([*words, flags["output"] or ""])),
+        ),
+    )
+    for option, name, read in readers:
         if (path := flags.pop(option)) is None:
             continue
         if path == "-" and os.isatty(0):

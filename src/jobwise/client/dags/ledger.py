@@ -5,11 +5,13 @@
 tokens, so that the server gives it the jobs that were submitted, and nothing runs twice.
 """
 
+import contextlib
 import fcntl
 import glob
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 from jobwise.model.errors import InvalidRequest
 
@@ -20,12 +22,7 @@ class Ledger:
         self.done: set[str] = set()
         self.tries: dict[str, int] = {}  # by node: the latest try whose job may have been submitted
         self._file = open(f"{path}.progress", "a+", buffering=1, errors="surrogateescape")  # noqa: SIM115
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InvalidRequest(f"{path} is running already.") from None
-        except OSError:  # a file system with no locks
-            pass
+        _lock(self._file, path)
         self._file.seek(0)
         own, self.run = self._file.read(), ""
         rescued = "".join(x.read_text(errors="surrogateescape") for x in rescue_files(path)[-1:])
@@ -63,6 +60,20 @@ class Ledger:
             draft.replace(f"{self._path}.rescue{number:03}")
         os.unlink(self._file.name)
         self._file.close()
+
+
+def refuse_if_running(path: str) -> None:
+    with contextlib.suppress(OSError), open(f"{path}.progress") as file:
+        _lock(file, path)
+
+
+def _lock(file: IO[str], path: str) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InvalidRequest(f"{path} is running already.") from None
+    except OSError:  # a file system with no locks
+        pass
 
 
 def rescue_files(path: str) -> list[Path]:

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from jobwise.client.dags.ledger import Ledger
@@ -31,7 +32,7 @@ from jobwise.transport.requests import Selection
 MOST_JOBS, MOST_SCRIPTS = 500, 20  # at once
 NOT_SUBMITTED, REMOVED = -1001, -1002  # as DAGMan numbers them
 ABORTED, CANCELLED = 3, 4  # values of DAG_STATUS
-_SUBMITTED_IN_A_ROW, _MOST_TOLD = 50, 20
+_SUBMITTED_IN_A_ROW, _MOST_TOLD, _TELL_EVERY = 50, 20, 2.0
 
 # What a node waits for: a job's id, a script, or a moment on the monotonic clock.
 Awaited = int | subprocess.Popen[bytes] | float
@@ -65,7 +66,8 @@ class DagManager:
         self._failed = 0
         self._aborted: int | None = None
         self._final_status: int | None = None  # once the FINAL node's turn has come
-        self._total, self._told_at = len(dag.named), 0.0
+        self._total, self._told, self._told_at = len(dag.named), "", 0.0
+        self._began = datetime.now(UTC)
         self._is_waiting = self._is_terminated = False
 
     def terminate(self, *_: object) -> None:
@@ -114,12 +116,20 @@ class DagManager:
             if not (self._jobs or self._others or has_more):
                 return
             if self._aborted is None:
-                self._await(0 if has_more else 0.05 if self._others else 60)
-            if time.monotonic() > self._told_at + 2:
-                self._told_at = time.monotonic()
-                print(f"{len(self._ledger.done)} of {self._total} nodes done", flush=True)
+                self._await(0 if has_more else 0.05 if self._others else _TELL_EVERY)
+            if time.monotonic() > self._told_at + _TELL_EVERY:
+                self._tell()
         if self._is_terminated:
             raise _Terminated
+
+    def _tell(self) -> None:
+        """How far it has got, if that is news."""
+        awaited = [f"{node.name} (job {job})" for job, (node, _) in self._jobs.items()]
+        line = f"{len(self._ledger.done)} of {self._total} nodes done"
+        line += f", waiting for {first_few(awaited, 3)}" if awaited else ""
+        if line != self._told:
+            print(one_line(line), flush=True)
+        self._told, self._told_at = line, time.monotonic()
 
     def _start_some(self) -> bool:
         """Whether more may be ready. In between, those that have ended make room."""
@@ -203,9 +213,9 @@ class DagManager:
         return status
 
     def _job(
-        self, node: DagNode, number: int, macros: Mapping[str, object]
+        self, node: DagNode, number: int, macros: Mapping[str, object], again: int = 0
     ) -> Generator[Awaited, Any, tuple[int, int]]:
-        token = f"{self._ledger.run} {number} {node.name}"
+        token = f"{self._ledger.run} {number} {node.name}" + again * " again"
         while True:
             try:
                 spec = node_spec(node, self._here, macros, self._options)
@@ -221,6 +231,9 @@ class DagManager:
         ended: JobStatus = yield answer.job
         if ended.state == "completed":
             return answer.job, 0
+        # The job of an earlier run, which was killed, may have been cancelled since.
+        if ended.state == "cancelled" and (ended.ended_at or self._began) < self._began:
+            return (yield from self._job(node, number, macros, again + 1))
         self._failures[node] = _Failure(node, "failed", ended)
         if ended.counts and (
             failed := self._pool.listing(
@@ -272,7 +285,7 @@ class DagManager:
         for one in list(self._failures.values())[:_MOST_TOLD]:
             job = f", as job {one.job.id}: {one.job.cause}." if one.job else ""
             print(one_line(f"Node {one.node.name} {one.what}{job}"))
-        if status and self._failures:
+        if self._failures:
             names = [node.name for node in self._failures]
             blocked = [x.name for x in below(self._failures) if x.name not in self._ledger.done]
             which = f", which blocked {first_few(blocked, 4)}" if blocked else ""

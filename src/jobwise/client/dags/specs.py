@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from jobwise.client.options import Options, with_options
 from jobwise.dialects import source
+from jobwise.dialects.htcondor.dag_file import read_dag
 from jobwise.dialects.htcondor.dags import Dag, DagNode
 from jobwise.dialects.read import read_text, recognise
 from jobwise.model.errors import InvalidRequest
@@ -18,6 +19,7 @@ from jobwise.model.job.spec import JobSpec
 from jobwise.model.text import as_text, first_few
 from jobwise.system.interpreter import installed_command
 
+MOST_CHECKED = 200
 _FOR_NODES = ("on", "queue", "account", "site_flags", "preemptible", "stop_if_stuck")
 _FOR_ITSELF = (
     *("name", "output", "error", "after", "after_any", "hold", "begin", "time", "env"),
@@ -41,7 +43,12 @@ def dag_spec(path: str, here: Context, options: Mapping[str, Any], most_jobs: in
 
 
 def node_spec(
-    node: DagNode, here: Context, macros: Mapping[str, object], options: Mapping[str, Any]
+    node: DagNode,
+    here: Context,
+    macros: Mapping[str, object],
+    options: Mapping[str, Any],
+    *,
+    run_commands: bool = True,
 ) -> JobSpec:
     """Its file is read only now, since a PRE script or an earlier node may have written it."""
     here = replace(here, cwd=os.path.normpath(os.path.join(here.cwd, os.fsencode(node.folder))))
@@ -52,24 +59,44 @@ def node_spec(
         text = source.decode(source.load(os.path.join(os.fsdecode(here.cwd), node.file)))
     else:
         text = node.inline + ("" if re.search(r"(?im)^queue\b", node.inline) else "\nqueue\n")
-    fixed = [f"{key}={value}" for key, value in node.fixed.items()]
-    if is_submit_file := node.inline is not None or recognise(text) == "htcondor":
-        defaults = (f"{key} = {value}\n" for key, value in {**macros, **node.variables}.items())
-        text = "".join(defaults) + text
+    is_submit_file = node.inline is not None or recognise(text) == "htcondor"
+    settings = [f"{key}?={value}" for key, value in {**macros, **node.variables}.items()]
+    settings += (f"{key}={value}" for key, value in node.fixed.items())
     file = read_text(
         os.fsencode(text),
         node.file if node.inline is None else name,
         here,
         dialect="htcondor" if is_submit_file else None,
-        arguments=fixed if is_submit_file else (),
-        run_commands=True,
+        arguments=settings if is_submit_file else (),
+        run_commands=run_commands,
     )
     env = {} if is_submit_file else node.variables | node.fixed
     return with_options(file.accepted(), cast(Options, {**options, "name": name, "env": env}))[0]
 
 
-def warnings_about(dag: Dag, cwd: str) -> Iterator[str]:
+def faults_of_nodes(dag: Dag, here: Context, depth: int = 0) -> Iterator[str]:
+    """What is wrong with the files that are there, each read for the first node that has it."""
+    cwd = os.fsdecode(here.cwd)
+    nodes = {(x.folder, x.file, x.inline): x for x in reversed(list(dag.named)) if not x.is_noop}
+    for node in list(nodes.values())[-MOST_CHECKED:]:
+        folder = os.path.join(cwd, node.folder)
+        try:
+            if node.inline is None and not os.path.isfile(os.path.join(folder, node.file)):
+                continue
+            if not node.is_dag:
+                macros = dict.fromkeys(("RETRY", "DAG_STATUS", "FAILED_COUNT", "DAGManJobId"), 0)
+                node_spec(node, here, {"JOB": node.name, **macros}, {}, run_commands=False)
+            elif depth < 3:
+                inner = replace(here, cwd=os.fsencode(folder))
+                yield from faults_of_nodes(read_dag(node.file, folder), inner, depth + 1)
+        except InvalidRequest as error:
+            yield source.shown(f"Node {node.name}: {error}")
+
+
+def warnings_about(dag: Dag, here: Context) -> Iterator[str]:
     """A file that is missing may yet be written by a node or a script that comes before."""
+    yield from faults_of_nodes(dag, here)
+    cwd = os.fsdecode(here.cwd)
     first = (x for x in dag.named if not (x.parents or x.pre or x.is_noop or x.is_done or x.inline))
     files = dict.fromkeys(os.path.join(node.folder, node.file) for node in first)
     scripts = dict.fromkeys(

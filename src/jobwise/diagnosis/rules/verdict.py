@@ -4,7 +4,7 @@ import os
 
 from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
-from jobwise.diagnosis.rules.dags import failed_nodes
+from jobwise.diagnosis.rules.dags import of_dag
 from jobwise.diagnosis.rules.output import exits, own_words
 from jobwise.diagnosis.rules.parallel import left_waiting, nodes, ranks, torchrun
 from jobwise.diagnosis.rules.parallel.loaders import is_about_a_loader, under_dead_loader
@@ -31,7 +31,7 @@ _ROUND_SETUID = (
 def judge(case: Case) -> Finding:
     if failure := case.step.launch_failure:
         return setup.launch_failed(case, failure)
-    if of_nodes := failed_nodes(case):
+    if of_nodes := of_dag(case):
         return of_nodes
     faults, ending = _faults(case), _ending(case)
     if faults and not (ending and ending.cause == Cause.OUT_OF_MEMORY):

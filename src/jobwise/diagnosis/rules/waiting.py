@@ -17,6 +17,8 @@ def waiting(wait: Waiting, asked: Resources, job: str) -> Finding:
     finding = _by_reason(wait, asked, job)
     if wait.detail and wait.reason not in ("site", "limit"):
         finding.clause += f" ({wait.detail.rstrip('.')})"
+    if wait.reason == "held" and "memory" in (wait.detail or ""):
+        finding.advice.insert(0, f"Give it more with `jobwise update {job} --memory SIZE`.")
     if wait.stuck and wait.reason != "held":
         finding.notes.append("It cannot start until somebody acts.")
     finding.notes += wait.notes

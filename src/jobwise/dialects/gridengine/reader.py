@@ -75,13 +75,19 @@ def _resources(draft: Draft, text: str) -> None:
             draft.set("never_on" if hosts[1] else "only_on", tuple(hosts[2].split("|")))
         else:
             draft.unused.append(f"-l {item}")
-            meant = nearest(name, ("h_rt", "h_vmem", "mem_free", "exclusive", "gpu"), 0.75)
-            if meant and name not in _OTHER_RESOURCES and not name.startswith(("gpu_", "mem_")):
-                draft.warn(f"The resource {name} has no effect. Did you mean {meant}?")
-            elif name in ("walltime", "time"):
-                draft.warn(f"The resource {name} has no effect. The time limit is h_rt.")
-            else:
-                draft.note(f"The resource {name} has no effect here: {why.SITE}.")
+            _other_resource(draft, name, value)
+
+
+def _other_resource(draft: Draft, name: str, value: str) -> None:
+    meant = nearest(name, ("h_rt", "h_vmem", "mem_free", "exclusive", "gpu"), 0.75)
+    if meant and name not in _OTHER_RESOURCES and not name.startswith(("gpu_", "mem_")):
+        draft.warn(f"The resource {name} has no effect. Did you mean {meant}?")
+    elif name in ("walltime", "time"):
+        draft.warn(f"The resource {name} has no effect. The time limit is h_rt.")
+    elif value.lower() in ("", "true") and re.fullmatch(r"[\w.+-]+", name):
+        draft.features += ((name,),)
+    else:
+        draft.note(f"The resource {name} has no effect here: {why.SITE}.")
 
 
 def _parallel(draft: Draft, text: str) -> None:
@@ -134,6 +140,14 @@ def _hold_for(*, paired: bool) -> Handler:
         ]
 
     return handle
+
+
+def _queues(draft: Draft, text: str) -> None:
+    """`all.q@n1` also names a node, and `all.q@@gpu` a group of them, which only the site knows."""
+    draft.for_site("queue", text)
+    hosts = [re.fullmatch(r"[^@]*@([\w.*?-]+)", queue) for queue in text.split(",")]
+    if all(hosts):
+        draft.set("only_on", tuple(host[1] for host in hosts if host))
 
 
 def _binary(draft: Draft, text: str) -> None:
@@ -198,7 +212,7 @@ OPTIONS = Table(
     honoured("-hard", switch("soft", False)),
     honoured("-clear", _clear),
     honoured("-b=", _binary),
-    honoured("-q=", lambda draft, v: draft.for_site("queue", v)),
+    honoured("-q=", _queues),
     honoured("-A=", lambda draft, v: draft.for_site("account", v)),
     noted("-m= -M=", why.MAIL),
     noted("-r= -c= -ckpt=", why.NO_REQUEUE),

@@ -49,7 +49,8 @@ def of_cards(task: tasks.Proc, report: Problems) -> dict[str, Any]:
             found["gpu_memory"] = max(int(size[1]) * MIB, least or 0)
         else:
             report.add(
-                "warning", f"Of require_gpus, {term} has no effect: only names and memory do."
+                "warning",
+                f"Of require_gpus, {term} has no effect: only a name and a least memory do.",
             )
     return found
 

@@ -74,7 +74,9 @@ class Statements:
                 name, equals, value = assignment.partition("=")
                 if not equals or not name:
                     raise InvalidRequest(f"A submit file takes NAME=VALUE, not {assignment!r}.")
-                self._fixed[_key(name)] = self.table[_key(name)] = value.strip()
+                self.table[_key(name.removesuffix("?"))] = value.strip()
+                if not name.endswith("?"):  # NAME?=VALUE is a default, which the file may change
+                    self._fixed[_key(name)] = value.strip()
         self._read(text, 0, None)
 
     def _read(self, text: str, depth: int, included_at: int | None) -> None:

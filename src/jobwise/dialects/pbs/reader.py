@@ -20,7 +20,7 @@ from jobwise.dialects.options import (
 )
 from jobwise.dialects.placing import parse_fields
 from jobwise.dialects.script import Language
-from jobwise.dialects.source import nearest
+from jobwise.dialects.source import clean, nearest
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.spec import Dependency
@@ -39,7 +39,7 @@ _DEPENDENCIES: dict[str, Literal["completed", "ended", "failed", "started"]] = {
 }
 _RESOURCES = ("walltime", "nodes", "select", "ncpus", "ngpus", "procs", "mpiprocs", "mem", "pmem")
 _GPU_MODES = ("shared", "default", "exclusive_process", "exclusive_thread", "reseterr")
-_OTHER_RESOURCES = ("cput", "pcput", "file", "nice", "soft_walltime", "min_walltime", "host")
+_OTHER_RESOURCES = ("cput", "pcput", "file", "nice", "soft_walltime", "min_walltime")
 
 
 class Chunk(NamedTuple):
@@ -82,14 +82,24 @@ def _chunks(draft: Draft, text: str, *, torque: bool) -> list[Chunk]:
         if not torque:
             threads = positive(asked.pop("ompthreads", str(cpus)))
             draft.variables.setdefault("OMP_NUM_THREADS", str(threads))
-        draft.only_on += tuple(filter(None, (asked.pop(name, "") for name in ("host", "vnode"))))
         for name, value in asked.items():
-            if torque and not value and name not in _GPU_MODES:
+            if value and name in ("host", "vnode", "gpu_model", "gpu_type"):
+                _placement(draft, name, clean(value))
+            elif torque and not value and name not in _GPU_MODES:
                 draft.features += ((name,),)
             else:
                 _unknown(draft, name)
         chunks.append(Chunk(count, max(cpus, ranks), ranks, gpus, memory))
     return chunks
+
+
+def _placement(draft: Draft, name: str, value: str) -> None:
+    if name in ("host", "vnode"):
+        draft.only_on += tuple(value.split("+"))
+    elif name == "feature":
+        draft.features += tuple(tuple(term.split("|")) for term in value.split(":"))
+    else:
+        draft.gpu_type = value
 
 
 def _resources(draft: Draft, text: str) -> None:
@@ -116,6 +126,9 @@ def _resources(draft: Draft, text: str) -> None:
                 draft.exclusive = bool({"excl", "exclhost"} & set(draft.pending["place"]))
             case "wd" if not value or values.yes(value):  # NCI's, for the submit directory
                 draft.set("cwd", ".")
+            case "host" | "feature" | "gpu_model" | "gpu_type" if value:
+                _placement(draft, name, clean(value))
+                draft.unused.append(f"-l {item}")
             case "naccesspolicy" if value.lower() == "singlejob":
                 draft.exclusive = True
             case _:

@@ -80,6 +80,9 @@ def _gpus(draft: Draft, text: str) -> int:
         model, _, count = item.rpartition(":")
         if not count.isdecimal() and not model:
             model, count = count, "1"
+        is_same_line = draft.report.line == draft.lines.get("gpu_type", 0)
+        if model and is_same_line and draft.gpu_type != model:
+            raise InvalidRequest("GPUs of several types in one job are not supported.")
         if model:
             draft.set("gpu_type", clean(model))
         total += whole(count)

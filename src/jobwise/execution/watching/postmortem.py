@@ -23,7 +23,7 @@ def is_clean(step: Step) -> bool:
     trace = step.trace
     if step.exit_code != 0 or step.stop or step.transfer_failure or trace.snapshots or trace.ends:
         return False
-    if not step.is_whole:
+    if step.failed_slots or not step.is_whole:
         return False
     # Of a program that the tracer let go, such as a sanitized one, only the output can tell.
     return not any(note.process for note in trace.untraced)

@@ -153,6 +153,7 @@ class Step(Value, frozen=True):
     refused_limits: dict[str, tuple[int, int]] = {}  # wanted, granted
     changed_programs: tuple[str, ...] = ()  # between the submit and its start
     transfer_failure: str | None = None
+    failed_slots: dict[int, int] = {}  # exit codes in the parallel universe, other than slot 0's
     refused_hosts: tuple[str, ...] = ()  # mpirun asked for them, and they are not the job's
     argv: tuple[bytes, ...] = ()  # of an HTCondor task, whose macros are expanded on the node
     outputs: tuple[bytes, ...] = ()  # stdout and stderr on the node, unless the spec alone says

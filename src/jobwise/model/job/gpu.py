@@ -33,6 +33,9 @@ def is_of_type(name: str, wanted: str) -> bool:
     starts = [word.start() for word in re.finditer(r"[a-z\d]+", name.lower())]
     joined = [re.findall(r"[a-z]+|\d+", name.lower()[start:]) for start in starts]
     terms = (re.findall(r"[a-z]+|\d+", term) for term in re.split(r"[_ .-]", wanted.lower()))
+    run = re.findall(r"[a-z]+|\d+", wanted.lower())
+    if any("".join(x[:n]) == "".join(run) for x in joined for n in range(1, len(x) + 1)):
+        return True  # as LSF writes it, with no spaces: TeslaT4
     return all(any(words[: len(term)] == term for words in joined) for term in terms)
 
 

@@ -37,6 +37,19 @@ def under_other_nodes(case: Case, finding: Finding) -> Finding:
     return finding
 
 
+def with_failed_slots(case: Case, finding: Finding) -> Finding:
+    """In HTCondor's parallel universe, where the job's status is that of slot 0."""
+    failed = sorted(one for step in case.evidence.steps for one in step.failed_slots.items())
+    if not failed:
+        return finding
+    clause = words.listed([f"slot {slot} exited with status {code}" for slot, code in failed])
+    if finding.cause != Cause.OK:
+        finding.notes.append(f"Besides, {clause}.")
+        return finding
+    notes = ["The job's own status is that of slot 0, as under HTCondor."]
+    return Finding(Cause.NONZERO_EXIT, clause, notes=notes)
+
+
 def _trouble(case: Case, step: Step) -> Finding | None:
     if step.launch_failure and not case.succeeded:
         finding = setup.launch_failed(case.on(step), step.launch_failure)
