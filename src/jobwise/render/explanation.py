@@ -21,6 +21,7 @@ from jobwise.render.explanation_stack import stack_lines
 
 WIDTH, HEIGHT = 100, 24
 _MOST_GROUPS, _LEAST_REMARKS, _LONGEST_COMMAND = 10, 3, 300
+_NO_CAUSE = ("nonzero-exit", "unknown")  # so there is none to doubt
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "1;31", "1;32", "1;33", "36"
 
 
@@ -242,13 +243,13 @@ def _groups(groups: Sequence[Diagnosis], room: _Room, pen: _Pen) -> list[list[st
 
 def _example(group: Diagnosis, room: _Room, pen: _Pen) -> list[str]:
     verbose, is_tight = room is _ALL, room is _ROOMS[-1]
-    doubt = " (possibly)" if group.confidence == "possible" and group.cause != "unknown" else ""
+    doubt = " (possibly)" if group.confidence == "possible" and group.cause not in _NO_CAUSE else ""
     opening = group.summary.removesuffix(".") + doubt + "."
     lines = pen.wrap(opening) if pen.width and not is_tight else [one_line(opening)]
     # Of few lines, the one that matters is the one that gave the cause.
     at = next((n for n, x in enumerate(group.quotes) if (group.message or "\0")[:40] in x), 0)
     quotes = group.quotes[max(at + 1 - room.quotes, 0) :][: room.quotes]
-    if group.cause in ("nonzero-exit", "unknown"):
+    if group.cause in _NO_CAUSE:
         quotes = (*chain(*group.passages[:1]), *group.quotes)[-room.quotes :]
     lines += _quotes(quotes, pen)
     if not (is_tight and quotes):
@@ -270,7 +271,7 @@ def _example(group: Diagnosis, room: _Room, pen: _Pen) -> list[str]:
 
 
 def _remarks(diagnosis: Diagnosis, verbose: bool, pen: _Pen) -> Iterator[list[str]]:
-    if diagnosis.confidence != "certain" and diagnosis.cause != "unknown" and not diagnosis.groups:
+    if diagnosis.confidence != "certain" and not (diagnosis.cause in _NO_CAUSE or diagnosis.groups):
         what = "outcome" if diagnosis.cause == "ok" else "cause"
         yield [f"This {what} is {diagnosis.confidence}, not certain."]
     for note in (

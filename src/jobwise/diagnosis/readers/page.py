@@ -49,7 +49,8 @@ _ABOUT_MPI = re.compile(r"MPI|mpirun|mpiexec|ORTE|RTE|prte|process|[Ll]ocal host
 _MILD = re.compile(r"(?i)\bwarn(?:ing)?\b|\boptional\b|^\W*(?:note|info|debug)\b")
 _WARNING = re.compile(r"(?i:warning)\b|(?:^|[ \[])W(?:\d{3,4} | \w+/)|\bWARN\b(?<!NCCL WARN)")
 _GOES_ON = re.compile(
-    r"(?i)\b(?:continuing|retrying|ignor(?:ed|ing)|skipping|harmless|fall(?:ing)? ?back|non-?fatal"
+    r"(?i)\b(?:continuing|retrying|(?<!exception )ignored|ignoring(?! input)|skipping|harmless"
+    r"|fall(?:ing)? ?back|non-?fatal"
     r"|using (?:the )?(?:defaults?|built-in|cpu)|(?:carrying|going) on|will (?:retry|try again)"
     r"|creating it|from scratch)\b"
 )

@@ -11,6 +11,7 @@ MOST_LINES = 8
 _FRAME_ABOVE, _FRAME_BELOW = 10, 20  # lines from the head to the rules around it
 _BORDER = re.compile(r"^[|*#!│] | [|*#!│]$")
 _WORD = re.compile(r"[a-z]{2}|\b(?![A-Z]*([A-Z])\1\1)[A-Z]{3}|\d")
+_BULLET = re.compile("[!\u2139\u2716\u2022] |Caused by error")
 _OPEN_ENDED = re.compile(r"(?:[:,|(=]|\b(?:the|an?|of|to|in|for|is|be|and|or|with|not|that))$")
 
 
@@ -104,6 +105,8 @@ def _continues(page: Page, head: int, index: int) -> bool:
     line, previous = page.line(index), page.line(index - 1)
     if page.follows_a_gap(index) or vocabulary.is_frame(line) or vocabulary.is_rule(line):
         return False
+    if _BULLET.match(line) and (_BULLET.match(previous) or previous.endswith(":")):
+        return True
     if _OPEN_ENDED.search(previous) or page.indent(index) > page.indent(head):
         return True
     if vocabulary.is_closing(line):

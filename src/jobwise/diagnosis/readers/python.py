@@ -24,7 +24,8 @@ _NAMED = re.compile(
 )
 _ANY_NAME = re.compile(r"([A-Za-z_][\w.<>]*)(?:: |$)")
 _CAUGHT = re.compile(
-    r"Exception (?:in thread|ignored)|.*\b(?i:retrying|ignoring|continuing|will retry)\b"
+    r"Exception (?:in thread|ignored)|--- Logging error"
+    r"|.*\b(?i:retrying|ignoring(?! input)|continuing|will retry)\b"
 )
 _REPEATED = re.compile(r"\[Previous line repeated (\d{1,9}) more time")
 _HANDLED = re.compile(r"During handling of the above|The above exception was the (direct) cause")
@@ -95,7 +96,7 @@ def read_tracebacks(page: Page, said: Sequence[Clue]) -> Iterator[Clue]:
             clue = _clue(page, raised, said, tuple(frames[::-1][:MOST_FRAMES]))
             above = page.index(first) - 2
             excused = page.excuses(page.index(raised.start()) + 1) or bool(
-                _CAUGHT.match(page.line(above))
+                _CAUGHT.match(page.line(above)) or page.line(above + 1) == "Call stack:"
             )
             if root and clue.cause == Cause.UNCAUGHT_EXCEPTION:
                 quote = (*root.quote, *clue.quote)

@@ -25,6 +25,7 @@ MOST_KEPT = 16  # passages
 LAST_LINES = 3
 _MOST_TRIED = 400  # kinds of line, from each end
 _MOST_HITS = 200_000
+_LEAST_OPENING = 20  # characters
 _WORTH = {Alarm.NONE: 0.0, Alarm.COMPLAINT: 2.0, Alarm.ERROR: 5.0, Alarm.FATAL: 6.0}
 _SAYS_WHAT, _BARE, _ASIDE, _RECURS, _NEW, _AT_THE_END = 1.0, -2.5, -3.0, -2.0, 1.5, 4.0
 _ROLES = {Alarm.FATAL: Role.REASON, Alarm.ERROR: Role.ERROR}
@@ -64,7 +65,7 @@ def with_stated_reasons(page: Page, known: Sequence[Clue]) -> list[Clue]:
             clues[number] = _within(clues[number], found)
         if not is_hosted and all(clues[number].excused for number in hosts):
             stated.append(found)
-    return [*(_whole(page, clue) for clue in clues), *stated, *_ending(page)]
+    return [*(_whole(page, clue) for clue in clues), *stated, *_new_start(page), *_ending(page)]
 
 
 def _takes_a_passage(clue: Clue) -> bool:
@@ -149,6 +150,8 @@ def _gist(head: str, told: Sequence[str]) -> str:
     if head in told and not head.endswith(":"):
         return head
     below = told[told.index(head) + 1 :] if head in told else told
+    if marked := [line for line in below if line.startswith("! ")]:
+        return marked[-1]
     otherwise = head if vocabulary.complains(head) else next(iter(below), head)
     return next(filter(alarm_of, below[:2]), otherwise)
 
@@ -170,7 +173,7 @@ def _within(known: Clue, stated: Clue) -> Clue:
     # A runtime's "invalid argument" is the code's mistake, and not that of the user's input.
     is_the_programs = was_vague and known.source == "program"
     if is_the_programs or ((was_vague or is_usual) and stated.cause not in vocabulary.VAGUE):
-        known = replace(known, cause=stated.cause)
+        known = replace(known, cause=stated.cause, traits=(*known.traits, Trait.UNCLASSED))
     if is_usual or was_vague:
         known = replace(known, detail=known.detail or stated.detail)
     if stated.role not in (Role.REASON, Role.ERROR) or stated.excused:
@@ -203,6 +206,15 @@ def _with_whole_quote(clue: Clue, passage: tuple[Line, ...]) -> tuple[Line, ...]
     """Unless the quote was wrapped beyond the passage, or lies deep in a long line."""
     is_held = clue.quote[0].strip("| ") in " ".join(line.text for line in passage)
     return passage if is_held else clue.passage
+
+
+def _new_start(page: Page) -> Iterator[Clue]:
+    """The last place at which the text's first two lines come again, as when a run is appended."""
+    opening = page.text[: page.start(2)]
+    if len(opening) < _LEAST_OPENING or any(vocabulary.is_frame(page.line(n)) for n in (0, 1)):
+        return
+    if (start := page.text.rfind(opening)) > 0:
+        yield Clue(Cause.UNKNOWN, STATED, (opening,), Role.RESTART, position=start)
 
 
 def _ending(page: Page) -> Iterator[Clue]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from jobwise.diagnosis.readers.matching import MOST_KEPT, placed
 from jobwise.diagnosis.readers.page import REACH, Page
 from jobwise.diagnosis.readers.signals import SIGABRT
+from jobwise.diagnosis.readers.vocabulary import VAGUE, cause_in
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import Clue, Role, Trait
 from jobwise.model.failure.trace import Frame
@@ -35,6 +36,12 @@ _SANITIZER_CAUSES = {
 }
 _SYSTEMS_WORDS = ("strerror", "loader", "network")
 _TOOLS_WORDS = ("tensorflow", "loader", "conda", "modules", "runtime")
+# Exceptions that are the code's own mistake whatever they say, and those that seldom are.
+_MISTAKES = (
+    *("AttributeError", "IndexError", "KeyError", "NameError", "SyntaxError", "TypeError"),
+    "UnboundLocalError",
+)
+_OF_THE_SURROUNDINGS = ("EOFError", "ImportError", "IOError", "OSError", "UnpicklingError")
 
 
 def told_within(
@@ -53,6 +60,10 @@ def told_within(
         or (other.source in _TOOLS_WORDS and page.index(other.position) == page.index(start))
     )
     if not (inner := min(known, key=_vagueness, default=None)):
+        is_open = clue.cause == Cause.UNCAUGHT_EXCEPTION and clue.subject not in _MISTAKES
+        message = page.text[start : min(page.start(page.index(start) + 2), end)]
+        if is_open and (clue.subject in _OF_THE_SURROUNDINGS or cause_in(message) not in VAGUE):
+            return replace(clue, traits=(*clue.traits, Trait.UNCLASSED))
         return clue
     return replace(
         clue,

@@ -122,7 +122,12 @@ def _is_never_survived(error: Clue, others: Sequence[Clue]) -> bool:
 
 def _is_beside_a_kill(error: Clue, others: Sequence[Clue]) -> bool:
     """By anybody but a launcher that is cleaning up after it."""
-    kills = (x for x in others if x.cause == Cause.KILLED and x.source not in ("launcher", "ifort"))
+    kills = (
+        x
+        for x in others
+        if (x.cause == Cause.KILLED and x.source not in ("launcher", "ifort"))
+        or (x.cause, x.source) == (Cause.CANCELLED, "python")
+    )
     survivable = error.cause not in (Cause.OUT_OF_MEMORY, Cause.DISK_FULL)
     is_apart = error.lines_after > 3 or error.role == Role.HINT
     return survivable and any(is_apart or _precedes(kill, error) for kill in kills)

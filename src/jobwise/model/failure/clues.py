@@ -24,7 +24,7 @@ class Role(StrEnum):
     SIGNAL = "signal"  # a process died of `signal`
     STATUS = "status"  # the whole job ended with `status` or `signal`
     SUCCESS = "success"  # the work was finished
-    RESTART = "restart"  # the scheduler started the job afresh
+    RESTART = "restart"  # the job was started afresh
     NOISE = "noise"  # alarming words that mean nothing
     PROGRESS = "progress"  # a counter, with the groups `done` and `total`
     STACK = "stack"  # `frames`
@@ -46,6 +46,7 @@ class Trait(StrEnum):
     ROUTINE = "routine"  # a healthy run printed it too
     FINAL = "final"  # the run has failed, though the program goes on to end as usual
     USUAL = "usual"  # the cause holds unless the passage's own words name another
+    UNCLASSED = "unclassed"  # general words gave its cause, or suggest another
     CAUGHT = "caught"  # the program caught the exception and printed it, so it may have gone on
     DEATH = "death"  # it only says that a process died of `signal`
     CRASH = "crash"  # a fault's signal: the rules for crashes give the cause

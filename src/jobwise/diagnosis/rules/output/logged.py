@@ -14,7 +14,9 @@ from jobwise.diagnosis.rules.output.clues import (
     without_gpu,
 )
 from jobwise.diagnosis.rules.output.quoting import add_passages, last_lines, quoted
-from jobwise.diagnosis.rules.output.text_only import NEAR, TextWitness
+from jobwise.diagnosis.rules.output.runs import of_last_run
+from jobwise.diagnosis.rules.output.sureness import NEAR
+from jobwise.diagnosis.rules.output.text_only import TextWitness
 from jobwise.diagnosis.rules.output.with_record import NOT_EXECUTABLE, NOT_FOUND
 from jobwise.diagnosis.rules.ranking import ranked
 from jobwise.diagnosis.rules.signals import crashes
@@ -37,7 +39,18 @@ _STACK_REACH = 60  # lines
 
 
 def judge_log(evidence: Evidence, clues: Sequence[Clue]) -> Finding:
-    clues = _of_last_run(clues)
+    last = of_last_run(clues)
+    finding, kept = _judge_run(evidence, last), set(map(id, last))
+    earlier = [x for x in clues if id(x) not in kept and x.role == Role.REASON and not x.excused]
+    if earlier := [x for x in earlier if x.source not in SCHEDULERS]:
+        finding.notes.append("The log seems to hold several runs, and this is about the last.")
+        finding.passages.append(tuple(quoted(earlier[0])))
+        if any(clue.cause != finding.cause for clue in earlier):  # they may be steps of one run
+            finding.confidence = "possible"
+    return finding
+
+
+def _judge_run(evidence: Evidence, clues: Sequence[Clue]) -> Finding:
     ranking = ranked(clues, TextWitness(clues))
     candidates = [each.clue for each in ranking]
     if hang := _interrupted_wait(candidates, clues):
@@ -49,6 +62,8 @@ def judge_log(evidence: Evidence, clues: Sequence[Clue]) -> Finding:
     if finding.confidence == "certain" or ranking[0].confidence == "possible":
         finding.confidence = ranking[0].confidence
     finding = under_its_root(Case(evidence, Step(root.node or "")), finding, clues)
+    if finding.cause == Cause.ENVIRONMENT_SETUP != root.cause:  # that link is ours, not the log's
+        finding.confidence = "possible"
     seen = {root.cause, finding.cause, *_NO_NEWS, *(other.cause for other in finding.also)}
     for other, confidence, _ in ranking[1:]:
         # A framework ends the process by throwing what it has just reported.
@@ -64,16 +79,6 @@ def judge_log(evidence: Evidence, clues: Sequence[Clue]) -> Finding:
             finding.also[-1].confidence = confidence
     add_passages(finding, candidates, clues)
     return finding
-
-
-def _of_last_run(clues: Sequence[Clue]) -> Sequence[Clue]:
-    """What a scheduler said of a run no longer counts once a later run has an outcome."""
-    outcomes = [n for n, x in enumerate(clues) if x.source in SCHEDULERS and x.role != Role.RESTART]
-    restarts = [n for n in range(max(outcomes, default=0)) if clues[n].role == Role.RESTART]
-    if not restarts:
-        return clues
-    last = restarts[-1]
-    return [clue for n, clue in enumerate(clues) if n > last or clue.file != clues[last].file]
 
 
 def _interrupted_wait(candidates: Sequence[Clue], clues: Sequence[Clue]) -> Finding | None:
@@ -93,18 +98,22 @@ def _interrupted_wait(candidates: Sequence[Clue], clues: Sequence[Clue]) -> Find
 
 
 def _no_failure(clues: Sequence[Clue]) -> Finding:
+    errors = [x for x in clues if x.role in (Role.REASON, Role.ERROR) and not x.excused]
+    errors = [x for x in errors if x.source == STATED or x.frames or x.score > 5]
     successes = (x for x in reversed(clues) if x.role == Role.SUCCESS)
     if success := min(successes, key=lambda clue: clue.source == STATED, default=None):
-        is_recorded = success.source in SCHEDULERS
-        finding = Finding(Cause.OK, "", "certain" if is_recorded else "likely")
+        finding = Finding(Cause.OK, "", "certain" if success.source in SCHEDULERS else "likely")
         finding.quotes, finding.signature = quoted(success), success.signature
-        errors = [x for x in clues if x.role in (Role.REASON, Role.ERROR) and not x.excused]
-        if errors := [x for x in errors if x.source == STATED or x.frames or x.score > 5]:
+        if errors:
             finding.notes.append("It printed errors on its way: check that its results are whole.")
             add_passages(finding, errors, errors)
+        if success.source == STATED and (errors or success.lines_after):
+            finding.confidence = "possible"
         return finding
     finding = Finding(Cause.UNKNOWN, "", "possible", quotes=last_lines(clues))
-    add_passages(finding, (), clues)
+    if errors:
+        finding.notes.append("It printed errors, but went on after them.")
+    add_passages(finding, errors[::-1], clues)
     finding.advice.append("Add the job's other stream, and the scheduler's log or mail about it.")
     return finding
 

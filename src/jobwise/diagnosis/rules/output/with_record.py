@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case
-from jobwise.diagnosis.rules.output.text_only import FAR, NEAR
+from jobwise.diagnosis.rules.output.sureness import FAR, NEAR
 from jobwise.diagnosis.rules.parallel.ranks import left_early, lost_a_peer
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import FAILURES, SCHEDULERS, STATED, Clue, Role, Trait
