@@ -41,7 +41,7 @@ _MISTAKES = (
     *("AttributeError", "IndexError", "KeyError", "NameError", "SyntaxError", "TypeError"),
     "UnboundLocalError",
 )
-_OF_THE_SURROUNDINGS = ("EOFError", "ImportError", "IOError", "OSError", "UnpicklingError")
+_OF_THE_SURROUNDINGS = ("EOFError", "HTTPError", "ImportError", "IOError", "OSError")
 
 
 def told_within(

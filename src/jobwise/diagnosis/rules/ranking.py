@@ -89,6 +89,8 @@ def _row(clue: Clue, others: Sequence[Clue]) -> Tier:
             return Tier.FAILURE if _is_never_survived(clue, others) else Tier.ERROR
         case Role.CLOSING | Role.STATUS if _is_clean_up(clue, others) or _was_cut_off(clue, others):
             return Tier.CLEAN_UP
+        case Role.STATUS if (clue.cause, clue.source) == (Cause.CANCELLED, "python"):
+            return Tier.CONSEQUENCE  # Ctrl-C, as any other cancellation
         case Role.CLOSING:
             return Tier.WRAPPER if clue.cause in _PASSED_ON else Tier.CLOSING
     return _ROWS.get(clue.role, Tier.STATUS)
@@ -122,12 +124,7 @@ def _is_never_survived(error: Clue, others: Sequence[Clue]) -> bool:
 
 def _is_beside_a_kill(error: Clue, others: Sequence[Clue]) -> bool:
     """By anybody but a launcher that is cleaning up after it."""
-    kills = (
-        x
-        for x in others
-        if (x.cause == Cause.KILLED and x.source not in ("launcher", "ifort"))
-        or (x.cause, x.source) == (Cause.CANCELLED, "python")
-    )
+    kills = (x for x in others if x.cause == Cause.KILLED and x.source not in ("launcher", "ifort"))
     survivable = error.cause not in (Cause.OUT_OF_MEMORY, Cause.DISK_FULL)
     is_apart = error.lines_after > 3 or error.role == Role.HINT
     return survivable and any(is_apart or _precedes(kill, error) for kill in kills)

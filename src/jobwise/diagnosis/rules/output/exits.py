@@ -4,7 +4,7 @@ from jobwise.diagnosis.rules import setup, words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.output.clues import explain_clue, under_its_root
 from jobwise.diagnosis.rules.output.quoting import add_passages, last_lines, quoted
-from jobwise.diagnosis.rules.output.text_only import NEAR
+from jobwise.diagnosis.rules.output.sureness import NEAR
 from jobwise.diagnosis.rules.output.with_record import NOT_EXECUTABLE, NOT_FOUND, RecordWitness
 from jobwise.diagnosis.rules.parallel.merging import real_pid
 from jobwise.diagnosis.rules.parallel.ranks import (

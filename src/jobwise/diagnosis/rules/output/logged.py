@@ -15,7 +15,7 @@ from jobwise.diagnosis.rules.output.clues import (
 )
 from jobwise.diagnosis.rules.output.quoting import add_passages, last_lines, quoted
 from jobwise.diagnosis.rules.output.runs import of_last_run
-from jobwise.diagnosis.rules.output.sureness import NEAR
+from jobwise.diagnosis.rules.output.sureness import NEAR, SCRIPTS_END
 from jobwise.diagnosis.rules.output.text_only import TextWitness
 from jobwise.diagnosis.rules.output.with_record import NOT_EXECUTABLE, NOT_FOUND
 from jobwise.diagnosis.rules.ranking import ranked
@@ -101,7 +101,9 @@ def _no_failure(clues: Sequence[Clue]) -> Finding:
     errors = [x for x in clues if x.role in (Role.REASON, Role.ERROR) and not x.excused]
     errors = [x for x in errors if x.source == STATED or x.frames or x.score > 5]
     successes = (x for x in reversed(clues) if x.role == Role.SUCCESS)
-    if success := min(successes, key=lambda clue: clue.source == STATED, default=None):
+    success = min(successes, key=lambda clue: clue.source == STATED, default=None)
+    # A script says "done" whatever became of its last command.
+    if success and (success.source != STATED or all(x.work_after > SCRIPTS_END for x in errors)):
         finding = Finding(Cause.OK, "", "certain" if success.source in SCHEDULERS else "likely")
         finding.quotes, finding.signature = quoted(success), success.signature
         if errors:

@@ -40,11 +40,18 @@ def _states_its_cause(clue: Clue) -> bool:
         return False
     if clue.cause in (*_GAVE_UP, Cause.APPLICATION_ERROR):  # the reason is in words that we missed
         return False
+    if clue.cause == Cause.UNCAUGHT_EXCEPTION and _passes_on(clue):
+        return False
     if clue.role == Role.ERROR:
         return bool(clue.statuses) and Trait.FILE_OR_COMMAND not in clue.traits
     if clue.role == Role.CLOSING:
         return clue.cause in ONLY_THE_END
     return clue.role != Role.CONSEQUENCE
+
+
+def _passes_on(exception: Clue) -> bool:
+    """It tells of another process's failure, whose own words are not here."""
+    return exception.role == Role.STATUS or Trait.DATA_LOADER in exception.traits
 
 
 def _ends_the_log(clue: Clue) -> bool:
@@ -81,6 +88,5 @@ def _is_a_rival(other: Clue, clue: Clue) -> bool:
 
 def _is_part_of(other: Clue, clue: Clue) -> bool:
     """Two readings of one message, such as an error and the call that it names."""
-    lines = {line.number for line in clue.passage}
-    is_plainer = clue.cause != Cause.UNCAUGHT_EXCEPTION
-    return is_plainer and other.file == clue.file and any(x.number in lines for x in other.passage)
+    is_within = other.file == clue.file and any(x.number == other.line for x in clue.passage)
+    return is_within and clue.cause != Cause.UNCAUGHT_EXCEPTION and Trait.DEATH not in clue.traits

@@ -15,8 +15,7 @@ _CAN_GO_ON = (
     STATED,
 )
 _ENDS_MPI = (Cause.MPI_ABORT, Cause.MPI_ERROR, Cause.MPI_NO_FINALIZE)
-_FROM_OUTSIDE = (Cause.KILLED, Cause.CANCELLED)
-_TIDIES_UP = ("rm", "rmdir")
+_TIDY_UP = ("rm", "rmdir", "slurmstepd")  # their complaints follow good runs too
 
 
 class TextWitness:
@@ -61,7 +60,7 @@ class TextWitness:
         """A mere complaint is a reason only where a program gave up straight after it."""
         if Trait.ASIDE in hint.traits or self._exited_well:
             return False
-        said = (x for x in self._said if x.file == hint.file and x.cause not in _FROM_OUTSIDE)
+        said = (x for x in self._said if x.file == hint.file and x.cause != Cause.KILLED)
         ends = [x for x in said if x.role in (Role.CLOSING, Role.STATUS) and self(x)]
         reach = 0 if hint.cause == Cause.APPLICATION_ERROR else SCRIPTS_END
         if any(
@@ -73,19 +72,24 @@ class TextWitness:
 
 def _is_the_last_word(clue: Clue) -> bool:
     """Nothing else says that the job failed, so only its place at the end can."""
-    if clue.speaker in _TIDIES_UP:
+    is_general = clue.source in (STATED, "strerror")
+    if is_general and (clue.speaker or "").partition("-")[0] in _TIDY_UP:
         return False
     if clue.outlived:  # by the one line that a script prints whatever happened
         return clue.work_after <= 1
     if clue.role not in (Role.ERROR, Role.CLOSING):
-        is_soft = clue.source == STATED or Trait.CAUGHT in clue.traits
-        return clue.work_after < (NEAR if is_soft else FAR)
-    return clue.work_after <= (_LAST_WORDS if clue.source in (STATED, "strerror") else NEAR)
+        return clue.work_after < (NEAR if is_general or Trait.CAUGHT in clue.traits else FAR)
+    if not is_general:
+        return clue.work_after <= NEAR
+    is_slight = clue.repeats > 2 or Trait.ASIDE in clue.traits
+    return clue.work_after <= (1 if is_slight else _LAST_WORDS)
 
 
 def _is_survivable(clue: Clue) -> bool:
+    if clue.role == Role.ERROR:
+        return True
     if clue.cause in _ENDS_MPI or clue.signal or Trait.FINAL in clue.traits:
-        return clue.role == Role.ERROR
-    was_left_behind = clue.outlived and clue.work_after > NEAR and clue.source not in SCHEDULERS
-    is_a_message = clue.role in (Role.REASON, Role.CONSEQUENCE)
-    return clue.role == Role.ERROR or clue.source in _CAN_GO_ON or (is_a_message and was_left_behind)
+        return False
+    is_a_message = clue.role in (Role.REASON, Role.CONSEQUENCE) and clue.source not in SCHEDULERS
+    was_left_behind = clue.work_after > (NEAR if clue.outlived else _LONG_AFTER)
+    return clue.source in _CAN_GO_ON or (is_a_message and was_left_behind)

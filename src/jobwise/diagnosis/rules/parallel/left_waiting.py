@@ -6,7 +6,7 @@ from posixpath import basename
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
 from jobwise.diagnosis.rules.output.clues import explain_clue
-from jobwise.diagnosis.rules.output.text_only import NEAR
+from jobwise.diagnosis.rules.output.sureness import NEAR
 from jobwise.diagnosis.rules.stopped import endings
 from jobwise.diagnosis.rules.stopped.hangs import activity
 from jobwise.model.failure.causes import Cause
