@@ -114,7 +114,7 @@ def _no_failure(clues: Sequence[Clue]) -> Finding:
         return finding
     finding = Finding(Cause.UNKNOWN, "", "possible", quotes=last_lines(clues))
     if errors:
-        finding.notes.append("It printed errors, but went on after them.")
+        finding.notes.append("It printed errors, but nothing shows that one of them ended it.")
     add_passages(finding, errors[::-1], clues)
     finding.advice.append("Add the job's other stream, and the scheduler's log or mail about it.")
     return finding

@@ -14,8 +14,8 @@ from jobwise.model.failure.diagnosis import Confidence
 NEAR, FAR = 12, 40  # lines of work
 SCRIPTS_END = 4  # lines that a script prints whatever became of its commands
 _ANOTHER_RUN = 100  # lines of work, more than any scheduler's report has
-_KEEPS_THE_BOOKS = (*SCHEDULERS, "workflow")
-_GAVE_UP = (Cause.NONZERO_EXIT, Cause.MPI_ABORT, Cause.ABORTED)
+# The program had a reason, in words that we have not classed or have not seen.
+_GAVE_UP = (Cause.NONZERO_EXIT, Cause.MPI_ABORT, Cause.ABORTED, Cause.APPLICATION_ERROR)
 _NAMES_NOTHING = (*ONLY_THE_END, Cause.APPLICATION_ERROR)
 _STOPPED = (Cause.CANCELLED, Cause.TIME_LIMIT, Cause.PREEMPTED)
 
@@ -34,12 +34,10 @@ def confidence_in(clue: Clue, others: Sequence[Clue]) -> Confidence:
 
 
 def _states_its_cause(clue: Clue) -> bool:
-    if clue.source in _KEEPS_THE_BOOKS:
+    if clue.cause in _GAVE_UP or clue.source == STATED or Trait.UNCLASSED in clue.traits:
+        return False
+    if clue.source in SCHEDULERS:
         return True
-    if clue.source == STATED or Trait.UNCLASSED in clue.traits:
-        return False
-    if clue.cause in (*_GAVE_UP, Cause.APPLICATION_ERROR):  # the reason is in words that we missed
-        return False
     if clue.cause == Cause.UNCAUGHT_EXCEPTION and _passes_on(clue):
         return False
     if clue.role == Role.ERROR:
@@ -57,7 +55,7 @@ def _passes_on(exception: Clue) -> bool:
 def _ends_the_log(clue: Clue) -> bool:
     if Trait.FINAL in clue.traits:
         return True
-    if clue.source in _KEEPS_THE_BOOKS:
+    if clue.source in SCHEDULERS:
         return clue.work_after < _ANOTHER_RUN or clue.role == Role.STATUS
     if clue.role == Role.ERROR:
         return clue.work_after == 0 and not clue.outlived
@@ -70,10 +68,7 @@ def _is_a_rival(other: Clue, clue: Clue) -> bool:
         return False
     gap = abs(other.work_after - clue.work_after) if other.file == clue.file else other.work_after
     is_earlier = other.file != clue.file or other.position < clue.position
-    if clue.cause in _GAVE_UP:
-        is_a_complaint = other.role != Role.HINT or Trait.ASIDE not in other.traits
-        return is_a_complaint and other.cause not in ONLY_THE_END and gap <= FAR
-    if other.cause in _NAMES_NOTHING or other.role in (Role.HINT, Role.CLOSING, Role.STATUS):
+    if other.cause in _NAMES_NOTHING or other.role in (Role.CLOSING, Role.STATUS):
         return False
     if clue.source in SCHEDULERS:
         return other.role == Role.REASON and is_earlier and gap <= SCRIPTS_END

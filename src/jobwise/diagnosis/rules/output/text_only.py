@@ -20,8 +20,8 @@ _TIDY_UP = ("rm", "rmdir", "slurmstepd")  # their complaints follow good runs to
 
 class TextWitness:
     def __init__(self, clues: Sequence[Clue]) -> None:
-        self._heard = [x for x in clues if x.role in FAILURES and not x.excused]
-        self._said = [clue for clue in self._heard if clue.role != Role.HINT][:MOST_RANKED]
+        said = [clue for clue in clues if clue.role in FAILURES and not clue.excused]
+        self._said = [clue for clue in said if clue.role != Role.HINT][:MOST_RANKED]
         self._failures = [clue for clue in self._said if not _is_survivable(clue)][:200]
         self._exited_well = not self._failures and any(
             clue.role == Role.SUCCESS and clue.status == 0 for clue in clues
@@ -38,7 +38,7 @@ class TextWitness:
             return "possible" if self._leads_to_the_end(clue) else None
         if _is_survivable(clue) and not self._was_not_survived(clue):
             return None
-        return confidence_in(clue, self._heard)
+        return confidence_in(clue, self._said)
 
     def _was_not_survived(self, clue: Clue) -> bool:
         in_passing = is_in_passing(clue)
@@ -82,7 +82,7 @@ def _is_the_last_word(clue: Clue) -> bool:
     if not is_general:
         return clue.work_after <= NEAR
     is_slight = clue.repeats > 2 or Trait.ASIDE in clue.traits
-    return clue.work_after <= (1 if is_slight else _LAST_WORDS)
+    return clue.work_after <= (_LAST_WORDS - 1 if is_slight else _LAST_WORDS)
 
 
 def _is_survivable(clue: Clue) -> bool:
