@@ -15,7 +15,8 @@ if not os.path.exists("mended"):
 
 
 def fit(pool, lr, seed):
-    (pool.folder / "fit.py").write_text(FIT)
+    if not (pool.folder / "fit.py").exists():  # an earlier job may be reading it
+        (pool.folder / "fit.py").write_text(FIT)
     return ["--", sys.executable, "fit.py", "--lr", lr, "--seed", seed]
 
 
