@@ -32,6 +32,9 @@ class TaskStart(NamedTuple):
     origin: bytes  # where `transfer` takes its files from and brings them back to
     transfer: Transfer | None  # if set, `cwd` is its scratch directory
     event_log: bytes | None
+    # Output folders that are named after the job's id, which nobody knew before the submit. Each
+    # is to be made, provided that the folder given for it exists.
+    own_folders: dict[bytes, bytes]
 
 
 def prepare(spec: JobSpec, at: Allocation) -> TaskStart:
@@ -78,7 +81,12 @@ def prepare(spec: JobSpec, at: Allocation) -> TaskStart:
     if b"PWD" in env:
         env[b"PWD"] = cwd
     log = spec.condor.event_log if spec.condor else None
-    return TaskStart(argv, cwd, env, stdin, stdout, stderr, files, spec.cwd, transfer, log)
+    own = {
+        os.path.dirname(_path(pattern, spec, at)): _path(above, spec, at)
+        for pattern in filter(None, output_patterns(spec))
+        if (above := patterns.above_own_folder(pattern)) is not None
+    }
+    return TaskStart(argv, cwd, env, stdin, stdout, stderr, files, spec.cwd, transfer, log, own)
 
 
 def _through_login_shell(

@@ -48,6 +48,7 @@ class Launch(Value, frozen=True):
     env: dict[bytes, bytes]
     limits: dict[str, int] = {}
     umask: int = 0o022
+    folders: tuple[bytes, ...] = ()  # to make first, for its output
     nice: int | None = None  # None: as the keeper
     lacking_group: str | None = None  # its submitter's, which the keeper could not be given
     cards: tuple[Gpu, ...] = ()
@@ -107,6 +108,9 @@ class Launcher:
             os.chdir(launch.cwd)
         except OSError as error:
             raise CannotLaunch(failure_at("directory", error, launch.cwd)) from error
+        for folder in launch.folders:
+            with contextlib.suppress(OSError):  # opening the output then fails, and says why
+                os.makedirs(folder, exist_ok=True)
 
     def restore(self) -> None:
         os.umask(self._own_umask)

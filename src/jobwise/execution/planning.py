@@ -137,6 +137,8 @@ class Planner:
         terminal = self._launch.terminal and stdin is None
         cwd = _starting_directory(spec, start.cwd)
         launch = replace(self._launch, argv=start.argv, cwd=cwd, env=env, terminal=terminal)
+        if made := [new for new, above in start.own_folders.items() if os.path.isdir(above)]:
+            launch = replace(launch, folders=tuple(made))
         streams = stdin, stdout, stderr
         return Plan(launch, streams, afresh, own, start.files, start.transfer, start.origin, remark)
 

@@ -33,7 +33,7 @@ def error_of(job):
 
 
 if __name__ == "__main__":
-    executor = submitit.AutoExecutor(folder="logs", cluster="slurm")
+    executor = submitit.AutoExecutor(folder="logs/%j", cluster="slurm")
     executor.update_parameters(timeout_min=5, slurm_array_parallelism=2)
     single = executor.submit(pow, 2, 10)
     array = executor.map_array(pow, [2, 3, 4], [2, 2, 2])
