@@ -113,7 +113,7 @@ def _paths(spec: JobSpec, launch: TaskStart) -> Iterator[Finding]:
     if launch.stderr == launch.stdout:
         del outputs["stderr"]
     for field, path in outputs.items():
-        if path and path != DISCARD and (trouble := _unwritable(path)):
+        if path and path != DISCARD and (trouble := _unwritable(path, launch.own_folders)):
             yield "error", field, trouble
     if launch.stdin and (trouble := _unreadable(launch.stdin)):
         yield "error", "stdin", f"The standard input {trouble}"
@@ -122,8 +122,8 @@ def _paths(spec: JobSpec, launch: TaskStart) -> Iterator[Finding]:
             yield "error", "inputs", f"The input {trouble}"
 
 
-def _unwritable(path: bytes) -> str | None:
-    folder = os.path.dirname(path)
+def _unwritable(path: bytes, own_folders: dict[bytes, bytes]) -> str | None:
+    folder = own_folders.get(os.path.dirname(path), os.path.dirname(path))
     if os.path.isdir(path):
         return f"The output {as_text(path)} is a folder."
     if not os.path.isdir(folder):
