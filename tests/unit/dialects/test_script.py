@@ -35,6 +35,8 @@ def job(directives, **options):
         ("#$ -pe orte 16 -l gpu -soft -l h_rt=5", (1, None, 16, 1, None, None)),
         ("#$ -pe smp 4 -l h_rt=9\n#$ -clear -l h_vmem=1G", (1, 1, 1, 0, None, 1024)),
         ('#BSUB -J "a[1-9:2,15]%2" -W 1:30 -M 2GB', (6, 1, 1, 0, 5400, 2048)),
+        ("#BSUB -n3 -R span[hosts=1] -M 341MB -R rusage[mem=1G]", (1, 1, 3, 0, None, 1024)),
+        ("#BSUB -n3 -R span[hosts=1] -M 1G -R rusage[mem=1G]", (1, 1, 3, 0, None, 3072)),
         ("#BSUB -n8 -R span[ptile=4] -R rusage[mem=1G] -gpu -", (1, 2, 8, 1, None, 4096)),
     ],
 )

@@ -1,7 +1,8 @@
 """LSF: the options of `bsub`.
 
 A site decides the unit of a bare memory size and what it counts for. Here the unit is
-LSF_UNIT_FOR_LIMITS, else MB; `rusage[mem=]` is for each slot and `-M` for each node.
+LSF_UNIT_FOR_LIMITS, else MB; `rusage[mem=]` is for each slot and `-M` for each node, unless
+the two together show another custom.
 """
 
 import glob
@@ -196,15 +197,23 @@ def _finish(draft: Draft) -> None:
     elif draft.ranks_per_node:
         draft.ranks = draft.ranks or draft.nodes or 1
     reserved, scope = pending.get("reserved", (None, ""))
-    if reserved and not draft.memory:
-        draft.about("reserved")
-        if scope in ("host", "job"):
-            draft.set("memory", reserved)
-        else:
-            draft.set("memory_per_cpu", ceiling(reserved, draft.cpus or 1))
-    elif reserved and reserved == draft.memory and scope not in ("host", "job"):
-        # Sites that count by the slot ask for both, with one number.
-        draft.memory, draft.memory_per_cpu = None, ceiling(reserved, draft.cpus or 1)
+    if reserved and reserved >= (draft.memory or 0):
+        _reserve(draft, reserved, scope)
+
+
+def _reserve(draft: Draft, amount: int, scope: str) -> None:
+    """Takes the job's memory from `rusage`, where `-M` is missing or no larger.
+
+    Sites that count by the slot give both one number. A smaller `-M` is LSF's own default: a limit
+    for each process, beside a reservation for them all.
+    """
+    is_total = scope in ("host", "job") or (not scope and amount > (draft.memory or amount))
+    draft.about("reserved")
+    draft.memory = None
+    if is_total:
+        draft.set("memory", amount)
+    else:
+        draft.set("memory_per_cpu", ceiling(amount, draft.cpus or 1))
 
 
 OPTIONS = Table(
