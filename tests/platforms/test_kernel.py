@@ -66,6 +66,15 @@ def test_a_burst_is_stopped_at_the_limit_and_explained(roots):
     assert jobs_cgroups() == []
 
 
+def test_a_job_files_script_outlives_the_burst(roots):
+    script = f"#!/bin/sh\n#SBATCH --mem 100M\n{roots.burst} 400\necho $?\n"
+    (roots.folder / "burst.sbatch").write_text(script)
+    job = roots.finish("burst.sbatch")
+    told = roots.why(job)
+    assert (told["cause"], told["also"]) == ("out-of-memory", [])
+    assert roots("logs", job).stdout.endswith("137\n")
+
+
 def test_files_in_memory_are_named_when_the_kernel_kills_a_job_for_them(roots):
     job = roots.finish("--memory", "30M", "--", "sh", "-c", "head -c 90M /dev/zero > /dev/shm/f")
     os.unlink("/dev/shm/f")

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from jobwise.execution.launch import CannotLaunch, Launch, Launcher
 from jobwise.execution.loop import Callback, Loop
-from jobwise.execution.running import Running
+from jobwise.execution.running import Running, yielded
 from jobwise.execution.stdio.streams import NotYet, Streams
 from jobwise.execution.watching import tree
 from jobwise.execution.watching.cgroup import StepCgroup
@@ -37,8 +37,6 @@ KILL_DELAY = 5.0  # from SIGTERM to SIGKILL
 LEFTOVER_DELAY = 0.5
 # After a failure, or the end of a shell, nobody waits long for what is still at work.
 LEFTOVER_PATIENCE = 5.0
-# A command that fails this soon after Ctrl-C has only tidied up first.
-CTRL_C_PATIENCE = 5.0
 _RETRY_INTERVAL = 0.02
 
 
@@ -138,7 +136,10 @@ class Keeper(Loop):
         if running.stop is None and goes_on:
             running.stop = Stop(reason, time.time(), detail, grace=grace)
         running.lingering = False
-        if reason == "memory-limit":
+        if reason == "memory-limit" and running.script_may_tidy_up:
+            tree.send(running.meter.too_large(), signal.SIGKILL)
+            self._timers.setdefault(self._kill, time.monotonic() + KILL_DELAY)
+        elif reason == "memory-limit":
             self._kill()
         elif reason in ("time-limit", "hang"):
             self._sample(then=lambda: self._terminate(running))
@@ -352,7 +353,7 @@ class Keeper(Loop):
 
     def _note_status(self, running: Running, status: int) -> None:
         running.status = status
-        if running.ctrl_c_at and not running.stop and _yielded(status, running.ctrl_c_at):
+        if running.ctrl_c_at and not running.stop and yielded(status, running.ctrl_c_at):
             running.stop = Stop("cancelled", running.ctrl_c_at, WITH_CTRL_C)
             self.call_after(KILL_DELAY, self._kill)
         if running.on_command_end:
@@ -436,9 +437,3 @@ class Keeper(Loop):
         if cgroup := self._launcher.cgroup:
             cgroups.kill(cgroup)
         self.call_after(_RETRY_INTERVAL, self._kill)  # one may have forked just before
-
-
-def _yielded(status: int, ctrl_c_at: float) -> bool:
-    code = os.waitstatus_to_exitcode(status)
-    is_prompt = time.time() - ctrl_c_at < CTRL_C_PATIENCE
-    return code in (-signal.SIGINT, 128 + signal.SIGINT) or (code > 0 and is_prompt)

@@ -56,6 +56,7 @@ class Launch(Value, frozen=True):
     time_limit: float | None = None
     keeps_time: bool = True  # False: another node stops it at the limit, and we only warn it
     memory_limit: int | None = None
+    kills_largest_first: bool = False  # at that limit, so that a script can note what happened
     cgroup: str | None = None  # the name for one of its own, where one can be made
     snapshot_folder: str | None = None  # None: run untraced
     foreground: bool = False  # in the keeper's session, like a command typed in a shell

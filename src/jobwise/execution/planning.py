@@ -64,6 +64,7 @@ class Planner:
             cwd=spec.cwd,
             umask=spec.submitter.umask if spec.umask is None else spec.umask,
             spares_script=bool(spec.dialect and describe(spec.dialect).warning_spares_script),
+            kills_largest_first=bool(spec.dialect and spec.script),
         )
 
     def plan(

@@ -1,6 +1,7 @@
 """What a keeper knows of the step that it is running."""
 
 import os
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +22,9 @@ from jobwise.model.job.context import UNLIMITED
 
 if TYPE_CHECKING:
     from jobwise.execution.watching.gauge import Gauge
+
+# A command that fails this soon after Ctrl-C has only tidied up first.
+CTRL_C_PATIENCE = 5.0
 
 
 @dataclass(slots=True)
@@ -101,3 +105,14 @@ class Running:
     @property
     def went_well(self) -> bool:
         return not (self.status or self.failed_elsewhere)
+
+    @property
+    def script_may_tidy_up(self) -> bool:
+        """Whether it has a script at work that is to outlive a kill for memory."""
+        return self.launch.kills_largest_first and self.pid is not None and self.status is None
+
+
+def yielded(status: int, ctrl_c_at: float) -> bool:
+    code = os.waitstatus_to_exitcode(status)
+    is_prompt = time.time() - ctrl_c_at < CTRL_C_PATIENCE
+    return code in (-signal.SIGINT, 128 + signal.SIGINT) or (code > 0 and is_prompt)

@@ -291,3 +291,17 @@ def test_an_output_folder_named_after_the_job_is_made_and_no_other(shell):
         slurm(f"sbatch -W -o {path} --wrap true", status=125)
     assert sorted(os.listdir(slurm.folder / "logs")) == ["1_1", "1_2"]
     assert not (slurm.folder / "lgos").exists()
+
+
+def test_a_script_outlives_the_process_that_is_killed_for_memory(shell):
+    slurm = shell("slurm")
+    hog = f"{sys.executable} -c 'import signal; data = b\"x\" * (300 << 20); signal.pause()'"
+    script = f"#!/bin/bash\n({hog} | cat; exit $PIPESTATUS)\necho $? > $SLURM_JOB_ID.exit\n"
+    for rest in ("exit 0", "sleep 600"):
+        slurm("sbatch --mem 100M", input=script + rest)
+    slurm("jobwise wait --all", status=1)
+    assert slurm("sacct -nXP -o state") == "OUT_OF_MEMORY\n" * 2
+    for job in (1, 2):
+        assert (slurm.folder / f"{job}.exit").read_text() == "137\n"
+        told = slurm.pool.why(job)
+        assert (told["cause"], told["also"]) == ("out-of-memory", [])

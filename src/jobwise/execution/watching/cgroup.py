@@ -34,7 +34,7 @@ class StepCgroup:
         (path / "pids.max").write_text(str(self._processes))
         if launch.memory_limit:
             (path / "memory.max").write_text(str(launch.memory_limit))
-            (path / "memory.oom.group").write_text("1")  # as when the keeper enforces it
+            (path / "memory.oom.group").write_text("0" if launch.kills_largest_first else "1")
             with contextlib.suppress(OSError):  # the kernel may not count swap
                 (path / "memory.swap.max").write_text("0")
         if launch.cpus:

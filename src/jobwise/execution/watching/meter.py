@@ -11,7 +11,7 @@ import os
 import re
 import resource
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobwise.context.cuda import loads_cuda
@@ -130,6 +130,7 @@ class Meter:
         self._peak: int | None = None
         self._memory = self._peak_in_files = self._most_of_files = 0
         self._files = MemoryFiles()
+        self._resident: dict[int, Resident] = {}
         self._counted_twice = 0
         self._pss_affordable_at = started
         self._points: list[UsagePoint] = []
@@ -146,7 +147,7 @@ class Meter:
         stats = {pid: fields for pid in self._processes() if (fields := procfs.stat_fields(pid))}
         ticks = sum(int(field) for fields in stats.values() for field in fields[11:15])
         cpu = self._reaped_cpu + ticks / _TICKS
-        resident = resident_sizes(stats)
+        self._resident = resident = resident_sizes(stats)
         self._files.look(resident)
         if self._load is None:
             self._load = LoadMeter(now - MIN_INTERVAL, self._cpus or len(os.sched_getaffinity(0)))
@@ -163,9 +164,8 @@ class Meter:
         total = self._files.size + sum(one.anonymous + one.shared for one in sizes)
         is_plain = len(resident) < 2 and not any(one.shared for one in sizes)
         exact = total if is_plain and not self._over(total) else None
-        if exact is None and (
-            now >= self._pss_affordable_at or self._over(total - self._counted_twice)
-        ):
+        may_be_over = self._over(max(total - self._counted_twice, self._memory))
+        if exact is None and (now >= self._pss_affordable_at or may_be_over):
             exact = exact_size(resident, self._files) + self._files.size
             self._pss_affordable_at = now + REST_PER_WORK * (time.thread_time() - began)
         if exact is not None:
@@ -187,6 +187,16 @@ class Meter:
             interval = min(interval, (self._limit - self._memory) / FASTEST_GROWTH)
         self.due = now + max(interval, MIN_INTERVAL, min(REST_PER_WORK * cost, 5 * MAX_INTERVAL))
         return self._over(self._memory)
+
+    def too_large(self) -> Iterator[int]:
+        """The largest processes of the last sample, without which it would be within its limit."""
+        sizes = {pid: one.anonymous + one.shared for pid, one in self._resident.items()}
+        left = self._memory
+        for pid in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if not self._over(left):
+                return
+            left -= sizes[pid]
+            yield pid
 
     def usage(self, *, ended: bool) -> Usage:
         peak = self._peak
