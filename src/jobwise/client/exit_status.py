@@ -18,7 +18,9 @@ def exit_status(task: Evidence) -> int:
     if step.stop and step.stop.reason in ("time-limit", "hang"):
         return TIME_LIMIT_STATUS
     if step.stop:
-        return own or 128 + signal.SIGTERM
+        return own or 128 + (
+            signal.SIGKILL if step.stop.reason == "memory-limit" else signal.SIGTERM
+        )
     if not own and task.job and not all(each.is_whole for each in task.steps):
         return NO_STATUS  # `record` never changes a status
     return NO_STATUS if own is None else own
