@@ -32,6 +32,7 @@ from jobwise.transport.requests import Action, Revision, Selection, WaitProgress
 CANCEL_PATIENCE = 15.0
 WORKER_PATIENCE = 60.0
 IDS_AT_ONCE = 500
+SPANS_AT_ONCE = 5000  # of one array, which is stored again after each lot
 
 T = TypeVar("T")
 P = TypeVar("P", requests.FoundJobs, requests.Listing, requests.OutputFiles, requests.Outcomes)
@@ -125,7 +126,7 @@ class Pool(Session):
     def change_tasks(self, action: Action, job: int, positions: RangeSet, detail: str) -> None:
         """Changes tasks that have yet to start, so there is nothing to wait for."""
         spans = tuple(zip(positions.bounds[::2], positions.bounds[1::2], strict=True))
-        for part in _parts_of(spans):
+        for part in _parts_of(spans, SPANS_AT_ONCE):
             request = requests.ChangeTasks(
                 _token(), action, Selection((JobId(job),)), detail, spans=part
             )
@@ -320,8 +321,8 @@ def _revised(old: Resources, options: Mapping[str, Any]) -> Resources:
     return changed_resources(old, {**options, "time": time})
 
 
-def _parts_of(many: Sequence[T]) -> list[tuple[T, ...]]:
-    return [tuple(many[at : at + IDS_AT_ONCE]) for at in range(0, len(many), IDS_AT_ONCE)]
+def _parts_of(many: Sequence[T], size: int = IDS_AT_ONCE) -> list[tuple[T, ...]]:
+    return [tuple(many[at : at + size]) for at in range(0, len(many), size)]
 
 
 def _token() -> str:

@@ -1,7 +1,7 @@
 """Sets of task positions whose cost depends on their gaps, not on their size."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import msgspec
@@ -33,12 +33,15 @@ class RangeSet(msgspec.Struct, array_like=True):
         return list(map(range, edges[::2], edges[1::2]))
 
     def each_in(self, span: range) -> Iterator[int]:
-        """The positions within a span, ascending, at a cost for only those that are taken."""
+        return chain.from_iterable(self.parts_in(span))
+
+    def parts_in(self, span: range) -> Iterator[range]:
+        """As `within`, at a cost for only those that are taken."""
         bounds = self.bounds
         for n in range(bisect_right(bounds, span.start) // 2 * 2, len(bounds), 2):
             if bounds[n] >= span.stop:
                 return
-            yield from range(max(bounds[n], span.start), min(bounds[n + 1], span.stop))
+            yield range(max(bounds[n], span.start), min(bounds[n + 1], span.stop))
 
     def gaps(self, span: range) -> list[range]:
         """The parts of `span` that are not in the set."""
@@ -46,19 +49,24 @@ class RangeSet(msgspec.Struct, array_like=True):
         edges = [span.start, *edges, span.stop]
         return list(filter(None, map(range, edges[::2], edges[1::2])))
 
-    def add(self, span: range) -> None:
-        self._paint(span, inside=1)
+    def add(self, *spans: range) -> None:
+        """Several spans must ascend and lie apart, as those from `within` do."""
+        self._paint(spans, inside=1)
 
-    def remove(self, span: range) -> None:
-        self._paint(span, inside=0)
+    def remove(self, *spans: range) -> None:
+        self._paint(spans, inside=0)
 
-    def _paint(self, span: range, inside: int) -> None:
-        # An odd number of bounds before a point means that the point is in the set.
-        low, high = bisect_left(self.bounds, span.start), bisect_right(self.bounds, span.stop)
-        edges = ([span.start] if low % 2 != inside else []) + (
-            [span.stop] if high % 2 != inside else []
-        )
-        self.bounds[low:high] = edges
+    def _paint(self, spans: Sequence[range], inside: int) -> None:
+        bounds, edges = self.bounds, []
+        first = done = bisect_left(bounds, spans[0].start)
+        for span in spans:
+            # An odd number of bounds before a point means that the point is in the set.
+            low, high = bisect_left(bounds, span.start), bisect_right(bounds, span.stop)
+            edges += bounds[done:low]
+            edges += [span.start] if low % 2 != inside else []
+            edges += [span.stop] if high % 2 != inside else []
+            done = high
+        bounds[first:done] = edges
 
 
 def only(position: int) -> range:

@@ -6,6 +6,8 @@ A task goes back to pending only if its lease returned it unstarted, or its owne
 retries, a rerun, a requeue, or the policy in an HTCondor file.
 """
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from jobwise.model.failure.evidence import Stop
@@ -16,6 +18,7 @@ from jobwise.model.pool.queue import (
     HELD_BY_POLICY,
     Job,
     Lease,
+    Phase,
     Ruling,
     Tally,
 )
@@ -76,7 +79,7 @@ def end(job: Job, entry: Ended, lease: Lease | None, most_memory: int) -> None:
         return
     job.move(task, "running" if lease else "lost", ending.state)
     if ending.cause != "ok" or not lease:
-        job.set_cause(task, ending.cause)
+        job.set_cause(ending.cause, task)
     if lease and ending.state == "lost":
         job.lost.leases[position] = lease.id
         if position in lease.cancelled:
@@ -148,7 +151,7 @@ def give_back_lost(job: Job, position: int, now: float) -> None:
     task = only(position)
     del job.lost.leases[position], job.lost.unstarted[position]
     job.move(task, "lost", "pending")
-    job.set_cause(task, "ok")
+    job.set_cause("ok", task)
     job.attempts -= 1
     job.ending = None
     if not job.attempts:
@@ -183,10 +186,20 @@ def release(job: Job, span: range, now: float) -> int:
     return sum(map(len, released))
 
 
+def _move_with_cause(
+    job: Job, span: range, sources: Iterable[Phase], target: Phase, cause: str
+) -> list[range]:
+    moved = []
+    for source in sources:
+        if parts := job.move(span, source, target):
+            job.set_cause(cause, *parts)
+            moved += parts
+    return moved
+
+
 def cancel_waiting(job: Job, span: range, stop: Stop) -> int:
-    cancelled = job.move(span, "pending", "cancelled") + job.move(span, "held", "cancelled")
+    cancelled = _move_with_cause(job, span, ("pending", "held"), "cancelled", "cancelled")
     for part in cancelled:
-        job.set_cause(part, "cancelled")
         job.notify("aborted", part, stop.at, f"Cancelled {stop.detail or ''}".strip())
     if cancelled:
         job.cancellation, job.ending = stop, None
@@ -194,11 +207,10 @@ def cancel_waiting(job: Job, span: range, stop: Stop) -> int:
 
 
 def rerun(job: Job, span: range, now: float) -> int:
-    again = [part for phase in FINISHED for part in job.move(span, phase, "pending")]
+    again = _move_with_cause(job, span, FINISHED, "pending", "ok")
     if not again:
         return 0
     for part in again:
-        job.set_cause(part, "ok")
         job.notify("submitted", part, now)
     for position in {*job.retry.failures, *job.condor.tallies, *job.lost.leases}:
         if any(position in part for part in again):

@@ -1,6 +1,7 @@
 """What nodes tell the scheduler, and what follows for a job and for those that wait for it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from jobwise.model.pool.journal import Ended, Entry, Listening, Reading, Returned, Started
 from jobwise.model.pool.queue import Charge, Job, Lease, Share
@@ -27,6 +28,17 @@ class Reports(State):
         super().__init__(last_lease)
         self._dependants = Dependants(self.jobs)
         self._maybe_done_with: set[int] = set()
+        self._changing: Job | None = None
+
+    @contextmanager
+    def as_one_change(self, job: Job, now: float) -> Iterator[None]:
+        """For changes to many parts of an array, since what follows one takes a look at all."""
+        self._changing = job
+        try:
+            yield
+        finally:
+            self._changing = None
+            self._changed(job, now)
 
     def expect_node(self, name: str, offer: NodeOffer | None) -> None:
         """Notes what a node offers. With no offer, it is no longer part of the pool."""
@@ -257,6 +269,8 @@ class Reports(State):
             job.lease_size = max(min(affordable, lease.ran * LEASE_GROWTH, MAX_LEASE_SIZE), 1)
 
     def _changed(self, first: Job, now: float) -> None:
+        if first is self._changing:
+            return
         self.now = max(self.now, now)
         if first.waits.awaiting:
             self._review(first, now)

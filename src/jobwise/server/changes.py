@@ -87,14 +87,16 @@ def _apply(pool: PoolState, request: requests.Change, job_id: JobId, spans: list
     match request.action:
         case "cancel":
             stop = Stop("cancelled", now, request.detail, request.signal)
-            return sum(scheduler.cancel(job, span, stop) for span in spans)
+            with scheduler.as_one_change(job, now):
+                return sum(scheduler.cancel(job, span, stop) for span in spans)
         case "hold" | "release" | "requeue":
             verbs = {
                 "hold": scheduler.hold,
                 "release": scheduler.release,
                 "requeue": scheduler.requeue,
             }
-            return sum(verbs[request.action](job, span, now) for span in spans)
+            with scheduler.as_one_change(job, now):
+                return sum(verbs[request.action](job, span, now) for span in spans)
         case "update":
             if job.finished or not revision:
                 return 0
@@ -106,7 +108,8 @@ def _apply(pool: PoolState, request: requests.Change, job_id: JobId, spans: list
             if revision:
                 _revise(pool, job, revision)
             _prepare_to_rerun(pool, job)
-            return sum(scheduler.rerun(job, span, now) for span in spans)
+            with scheduler.as_one_change(job, now):
+                return sum(scheduler.rerun(job, span, now) for span in spans)
 
 
 def _revise(pool: PoolState, job: Job, revision: requests.Revision) -> None:

@@ -109,7 +109,7 @@ def _from_attempts(store: Store, database: sqlite3.Connection, job_id: int) -> J
     for position, _, count, state, cause in latest.fetchall():
         job.attempts += count
         if state in FINISHED and job.move(only(position), "running", state):
-            job.set_cause(only(position), cause or "ok")
+            job.set_cause(cause or "ok", only(position))
             if not job.array:
                 step = store.attempts(job_id, position)[-1].steps[0]
                 job.ending, job.ended_at = Ended(position, step, cause).ending, step.ended_at
@@ -127,7 +127,7 @@ def _lose_unleased(store: Store, job: Job, leases: list[Lease]) -> bool:
         for part in job.move(gap, "running", "lost") + job.move(gap, "leased", "lost")
     ]
     for part in lost:
-        job.set_cause(part, "lost-exit-status")
+        job.set_cause("lost-exit-status", part)
     for position in islice(chain.from_iterable(lost), MAX_LOST_ATTEMPTS):
         ended = Ended.lost(position, "", LOST, time.time(), node_failed=False)
         attempts = store.attempts(job.id, position)

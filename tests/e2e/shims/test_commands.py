@@ -140,6 +140,8 @@ def test_a_part_of_a_large_array_is_cancelled_and_counted(shell):
     assert slurm("squeue -ho %i") == "1_[2500-999999]\n"
     assert " 2500 _ _ 997500 1000000 1.2500-999999 " in " ".join(htcondor("condor_q").split())
     assert htcondor("condor_q -limit 2 -af ProcId") == "2500\n2501\n"
+    slurm("scancel '1_[2500-14499:2]'; scancel '1_[0-14497]'")
+    assert slurm("squeue -ho %i") == "1_[14499-999999]\n"
 
 
 def test_each_dialect_says_why_a_job_waits(shell):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import Output, Step, Stop
 from jobwise.model.job.arrays import parse_array
-from jobwise.model.ranges import RangeSet
+from jobwise.model.ranges import RangeSet, runs_of
 from jobwise.model.secrets.hiding import Secrets
 from jobwise.model.text import command_text, one_line
 from jobwise.model.units import format_duration, format_size, parse_duration, parse_size
@@ -15,12 +15,13 @@ spans = st.builds(
 )
 
 
-@given(st.lists(st.tuples(st.booleans(), spans)), spans)
+@given(st.lists(st.tuples(st.booleans(), st.lists(spans, min_size=1, max_size=4))), spans)
 def test_a_range_set_behaves_as_a_set(edits, window):
     ranges, plain = RangeSet(), set()
-    for adding, span in edits:
-        (ranges.add if adding else ranges.remove)(span)
-        plain = plain | set(span) if adding else plain - set(span)
+    for adding, several in edits:
+        touched = set().union(*several)
+        (ranges.add if adding else ranges.remove)(*runs_of(sorted(touched)))
+        plain = plain | touched if adding else plain - touched
     assert list(ranges) == sorted(plain) == [n for n in range(40) if n in ranges]
     assert len(ranges) == len(plain)
     assert ranges.bounds == sorted(set(ranges.bounds))

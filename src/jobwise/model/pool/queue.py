@@ -280,7 +280,7 @@ class Job(msgspec.Struct, omit_defaults=True):
         """The pending tasks that no dependency holds back."""
         pending = self.tasks.get("pending")
         if pending and all(dependency.paired for dependency in self.waits.awaiting):
-            for part in pending.within(span or self.everything):
+            for part in pending.parts_in(span or self.everything):
                 for run in self.waits.unpaired.gaps(part):
                     yield from run
 
@@ -347,18 +347,16 @@ class Job(msgspec.Struct, omit_defaults=True):
             tasks.remove(span)
             if not tasks:
                 del self.tasks[source]
-            destination = self.tasks.setdefault(target, RangeSet())
-            for part in moved:
-                destination.add(part)
+            self.tasks.setdefault(target, RangeSet()).add(*moved)
         return moved
 
-    def set_cause(self, span: range, cause: str) -> None:
+    def set_cause(self, cause: str, *spans: range) -> None:
         for known in list(self.causes):
-            self.causes[known].remove(span)
+            self.causes[known].remove(*spans)
             if not self.causes[known]:
                 del self.causes[known]
         if cause != "ok":
-            self.causes.setdefault(cause, RangeSet()).add(span)
+            self.causes.setdefault(cause, RangeSet()).add(*spans)
 
 
 class Share(Value, frozen=True):
