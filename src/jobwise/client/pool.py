@@ -172,6 +172,12 @@ class Pool(Session):
 
     def read_output(self, file: requests.OutputFile, offset: int = 0) -> Iterator[bytes]:
         """Reads an output file from `offset` to its end. Raises OSError if it cannot."""
+        return (piece.data for piece in self._pieces(file, offset))
+
+    def output_size(self, file: requests.OutputFile) -> int:
+        return next(self._pieces(file, 0)).size
+
+    def _pieces(self, file: requests.OutputFile, offset: int) -> Iterator[FileData]:
         from jobwise.execution.setup.job_files import (
             read_piece,  # too slow to load for every submit
         )
@@ -191,7 +197,7 @@ class Pool(Session):
                 piece = here if piece is None or isinstance(here, FileData) else piece
             if not isinstance(piece, FileData):
                 raise OSError(0, piece.reason if isinstance(piece, Failed) else "no answer")
-            yield piece.data
+            yield piece
             offset += len(piece.data)
             if offset >= piece.size or not piece.data:
                 return
