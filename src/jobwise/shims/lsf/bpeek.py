@@ -1,14 +1,9 @@
 """`bpeek`."""
 
-import sys
-
-from jobwise.model.ids import JobId
 from jobwise.shims.call import Call, Exit, table
 from jobwise.shims.lsf import terms
+from jobwise.shims.peeking import peek
 from jobwise.shims.queries import EVER, listed
-from jobwise.transport.requests import OutputFile
-
-FOLLOW_PAUSE = 0.25
 
 
 def bpeek(call: Call) -> int:
@@ -22,16 +17,6 @@ def bpeek(call: Call) -> int:
     if row.state != "running":
         problem = "Job has already finished" if row.finished else "Not yet started."
         raise Exit(terms.FAILURE, f"Job <{terms.job_id(row)}> : {problem}")
-    job, offsets = JobId(row.job.id, row.index), dict[OutputFile, int]()
-    while True:
-        files = call.pool.output_files(job)
-        for title, group in (("stdout", files.stdout), ("stderr", files.stderr)):
-            for file in group:
-                if file not in offsets:
-                    print(f"<< output from {title} >>", flush=True)
-                for piece in call.pool.read_output(file, offsets.setdefault(file, 0)):
-                    offsets[file] += sys.stdout.buffer.write(piece)
-                sys.stdout.buffer.flush()
-        if files.finished or "-f" not in flags:
-            return 0
-        call.pool.wait([job], FOLLOW_PAUSE)
+    titles = {name: f"<< output from {name} >>\n" for name in ("stdout", "stderr")}
+    peek(call, row, titles, follow="-f" in flags)
+    return 0
