@@ -108,6 +108,8 @@ class Pool(Session):
         selection: Selection,
         detail: str | None = None,
         signal: int | None = None,
+        *,
+        waits: bool = True,
     ) -> tuple[tuple[JobId, int], ...]:
         """How many tasks of each job were affected. A cancellation or hold waits to take effect."""
         parts = self._in_parts(selection)
@@ -119,6 +121,8 @@ class Pool(Session):
             )
             for part in order
         }
+        if not waits:
+            return tuple(one for part in parts for one in answers[part].tasks)
         return tuple(
             one for part in parts for one in self._await(action, part, answers[part].tasks)
         )
