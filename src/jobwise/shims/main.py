@@ -1,5 +1,6 @@
 """Finds a stand-in's module, loading no other, and reports errors as its scheduler would."""
 
+import gc
 import importlib
 import os
 import signal
@@ -19,6 +20,7 @@ def main(dialect: Dialect, name: str, words: list[str]) -> int:
     try:
         status: int = getattr(module, name)(Call(name, words))
         sys.stdout.flush()
+        gc.freeze()  # or Python looks through every object on its way out
         return status
     except Exit as ending:
         say(*ending.lines)

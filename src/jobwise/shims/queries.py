@@ -96,7 +96,7 @@ def why(pool: "Pool", row: Row) -> str:
     return one_line(explanation(evidence).summary)
 
 
-def change(call: Call, action: requests.Action, rows: Iterable[Row]) -> None:
+def change(call: Call, action: requests.Action, rows: Iterable[Row], *, waits: bool = True) -> None:
     by_job: dict[int, list[Row]] = {}
     for row in rows:
         by_job.setdefault(row.job.id, []).append(row)
@@ -111,7 +111,7 @@ def change(call: Call, action: requests.Action, rows: Iterable[Row]) -> None:
             else:
                 ids.append(JobId(number, row.index))
     if ids:
-        call.pool.change(action, requests.Selection(tuple(ids)), detail)
+        call.pool.change(action, requests.Selection(tuple(ids)), detail, waits=waits)
 
 
 def _is_whole(rows: list[Row]) -> bool:

@@ -11,12 +11,13 @@ from jobwise.shims.text import signal_number
 
 
 def qdel(call: Call) -> int:
+    """It returns as the jobs are signalled: dask expects that before its workers have left."""
     flags = call.parse(table("getopt", "-t=", "-W= -x -p -m= -a"), version=terms.VERSION)
     if [word.lower() for word in flags.operands] == ["all"] and "-t" not in flags:  # Torque's
-        change(call, "cancel", [row for row in all_rows(call.pool) if row.user == call.user])
-        return 0
-    rows, status = _chosen(call, flags, lambda row: True)
-    change(call, "cancel", rows)
+        rows, status = [row for row in all_rows(call.pool) if row.user == call.user], 0
+    else:
+        rows, status = _chosen(call, flags, lambda row: True)
+    change(call, "cancel", rows, waits=False)
     return status
 
 
