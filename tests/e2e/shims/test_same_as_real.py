@@ -61,6 +61,8 @@ x qdel $C.2
 x eval "qstat | grep -E '^job|^-|same'"
 x eval "qstat -g d -s p | grep same"
 x eval "qstat -xml | grep -A7 '>$B<'"
+for flags in -ext -urg '-pri -ext'; do x eval "qstat $flags -s h | grep -E '^job|$B .*same'"; done
+x eval "qstat -ext -urg -pri -r -xml | sed -n '/>$B</,/job_list/p'"
 x eval "qstat -j $A | grep -E '^(job_number|owner|job_name|script_file|submission_time)'"
 await jobnumber qacct -j $E
 x eval "qacct -j $E | grep -E '^(=|jobname|jobnumber|owner|slots|failed|exit_status|taskid)'"

@@ -8,16 +8,12 @@ from jobwise.dialects.description import QUEUE
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.text import one_line
 from jobwise.shims.call import Call, Exit, Flags, table
-from jobwise.shims.gridengine import terms
+from jobwise.shims.gridengine import columns, terms
 from jobwise.shims.queries import all_rows, nodes_of, queues_of, why
 from jobwise.shims.rows import Row
 from jobwise.shims.text import date
 
-_OPTIONS = table("words", "-u= -s= -q= -g= -j= -f -r -xml", moot="-ne -explain=")
-_HEADER = (
-    "job-ID  prior   name       user         state submit/start at     queue"
-    "                          slots ja-task-ID "
-)
+_OPTIONS = table("words", "-u= -s= -q= -g= -j= -f -r -xml -ext -urg -pri", moot="-ne -explain=")
 _SCHEMA = "http://arc.liv.ac.uk/repos/darcs/sge/source/dist/util/resources/schemas/qstat/qstat.xsd"
 _RECENT = 3600  # for `-s z`
 
@@ -26,7 +22,7 @@ def qstat(call: Call) -> int:
     flags = call.parse(_OPTIONS, version=terms.VERSION)
     if flags.operands:
         raise InvalidRequest(f'invalid option argument "{flags.operands[0]}"')
-    if "-xml" in flags and (other := next((n for n in ("-j", "-f", "-r") if n in flags), None)):
+    if "-xml" in flags and (other := next((n for n in ("-j", "-f") if n in flags), None)):
         raise InvalidRequest(f"-xml is not supported together with {other}.")
     if "t" in flags.last("-g") or set(flags.last("-s")) - set("prszhaujod"):
         name = "-g" if "t" in flags.last("-g") else "-s"
@@ -36,23 +32,23 @@ def qstat(call: Call) -> int:
     elif "c" in flags.last("-g"):
         _print_queues(call)
     elif "-xml" in flags:
-        _print_xml(_chosen(call, flags))
+        _print_xml(_chosen(call, flags), flags)
     elif "-f" in flags:
-        _print_by_node(call, _chosen(call, flags))
+        _print_by_node(call, _chosen(call, flags), columns.chosen(flags))
     elif rows := _chosen(call, flags):
-        print(f"{_HEADER}\n{'-' * (len(_HEADER) - 1)}")
-        for row in rows:
-            print(_line(row, f"{_queue(row):30.30} "))
-            if "-r" in flags:
-                print(f"       Full jobname:     {row.name}")
-                print(f"       Hard Resources:   {_resources(row)}")
+        _print_jobs(rows, flags)
     return 0
 
 
-def _state(row: Row) -> str:
-    if row.finished or row.state == "running":
-        return "z" if row.finished else "r"
-    return "hqw" if row.reason in ("held", "dependency") else "qw"
+def _print_jobs(rows: list[Row], flags: Flags) -> None:
+    shown = columns.chosen(flags)
+    header = " ".join(column.heading for column in shown)
+    print(f"{header}\n{'-' * (len(header) - 1)}")
+    for row in rows:
+        print(columns.line(row, shown))
+        if "-r" in flags:
+            print(f"       Full jobname:     {row.name}")
+            print(f"       Hard Resources:   {_resources(row)}")
 
 
 def _chosen(call: Call, flags: Flags) -> list[Row]:
@@ -63,7 +59,7 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
     rows = [
         row
         for row in all_rows(call.pool, time.time() - _RECENT if "z" in letters else None)
-        if _state(row) in states
+        if columns.state(row) in states
         and terms.is_owned(row, users)
         and (not queues or row.queue in (queue.partition("@")[0] for queue in queues))
     ]
@@ -72,31 +68,13 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
     return sorted(rows, key=lambda row: (row.state != "running", row.job.id))
 
 
-def _queue(row: Row) -> str:
-    return f"{row.queue}@{row.nodes[0]}" if row.state == "running" and row.nodes else ""
-
-
-def _priority(row: Row) -> str:
-    return "0.55500" if row.state == "running" else "0.00000"
-
-
-def _line(row: Row, queue: str) -> str:
-    when = date(row.started_at or row.job.submitted_at, "%m/%d/%Y %H:%M:%S")
-    tasks = terms.task_ids(row) or " " * 7
-    name = row.name.replace(" ", "_")  # clients count the words
-    return (
-        f"{row.job.id:7} {_priority(row)} {name:10.10} {row.user:12.12} {_state(row):5} {when}"
-        f" {queue}{row.cpus:5} {tasks}"
-    )
-
-
 def _resources(row: Row) -> str:
     asked = row.job.resources
     amounts = {"h_rt": asked.time_limit, "h_vmem": asked.memory_per_cpu, "gpu": asked.gpus}
     return ",".join(f"{name}={int(amount)}" for name, amount in amounts.items() if amount)
 
 
-def _print_by_node(call: Call, rows: list[Row]) -> None:
+def _print_by_node(call: Call, rows: list[Row], shown: list[columns.JobColumn]) -> None:
     print("queuename                      qtype resv/used/tot. load_avg arch          states")
     arch = "lx-" + os.uname().machine.replace("x86_64", "amd64").replace("aarch64", "arm64")
     for node in nodes_of(call.pool):
@@ -108,10 +86,10 @@ def _print_by_node(call: Call, rows: list[Row]) -> None:
         print(f"{'-' * 81}\n{name:30.30} BIP   {slots:14} {'-NA-':8} {arch:13} {state}")
         for row in rows:
             if row.state == "running" and node.name in row.nodes:
-                print(_line(row, ""))
+                print(columns.line(row, shown))
     if waiting := [row for row in rows if row.reason]:
         print(f"\n{'#' * 76}\n{' - PENDING JOBS' * 5}\n{'#' * 76}")
-        print("\n".join(_line(row, "") for row in waiting))
+        print("\n".join(columns.line(row, shown) for row in waiting))
 
 
 def _print_queues(call: Call) -> None:
@@ -125,25 +103,13 @@ def _print_queues(call: Call) -> None:
         print(f"{name:30.30} {'-NA-':>7} {counts}")
 
 
-def _print_xml(rows: list[Row]) -> None:
+def _print_xml(rows: list[Row], flags: Flags) -> None:
     print(f"<?xml version='1.0'?>\n<job_info  xmlns:xsd=\"{_SCHEMA}\">")
     for section, running in (("queue_info", True), ("job_info", False)):
         print(f"  <{section}>")
         for row in (row for row in rows if (row.state == "running") == running):
-            when = date(row.started_at or row.job.submitted_at, "%Y-%m-%dT%H:%M:%S")
-            fields = {
-                "JB_job_number": row.job.id,
-                "JAT_prio": _priority(row),
-                "JB_name": row.name,
-                "JB_owner": row.user,
-                "state": _state(row),
-                "JAT_start_time" if running else "JB_submission_time": when,
-                "queue_name": _queue(row),
-                "slots": row.cpus,
-                **({"tasks": terms.task_ids(row)} if row.job.array else {}),
-            }
             print(f'    <job_list state="{"running" if running else "pending"}">')
-            for name, value in fields.items():
+            for name, value in columns.elements(row, flags).items():
                 print(f"      <{name}>{escape(str(value))}</{name}>")
             print("    </job_list>")
         print(f"  </{section}>")
