@@ -11,11 +11,11 @@ from jobwise.shims.call import Call, Flags, say, table
 from jobwise.shims.pbs import terms
 from jobwise.shims.pbs.terms import Attributes, print_full
 from jobwise.shims.queries import MAX_ESTIMATES, all_rows, look_up, queues_of, why
-from jobwise.shims.rows import Row, singly, whole_array
+from jobwise.shims.rows import Row, singly
 from jobwise.shims.text import clock, date
 
 _OPTIONS = table("getopt", "-f -F= -x -H -a -u= -n -1 -t -r -i -s -J -w -B -Q -q", moot="-E -e")
-HISTORY = 14 * 86400  # as job_history_duration has it
+KEEP_COMPLETED = 300  # for which Torque's `qstat -f ID` answers for a job that has ended
 
 
 def qstat(call: Call) -> int:
@@ -27,7 +27,8 @@ def qstat(call: Call) -> int:
         return 0
     rows, status = _chosen(call, flags)
     if "-f" in flags:
-        print_full(flags, "Jobs", "Job Id: ", {terms.job_id(row): _full(row) for row in rows})
+        full = _full_as_torque if _may_be_for_torque(flags) else _full
+        print_full(flags, "Jobs", "Job Id: ", {terms.job_id(row): full(row) for row in rows})
     elif rows and any(name in flags for name in ("-a", "-u", "-n", "-r", "-i", "-s", "-H")):
         _print_alternative(call, rows, flags)
     elif rows:
@@ -41,19 +42,21 @@ def _chosen(call: Call, flags: Flags) -> tuple[list[Row], int]:
     queues = [word.partition("@")[0] for word in flags.operands if word not in ids]
     rows: list[Row] = []
     if queues or not ids:
-        everything = all_rows(call.pool, time.time() - HISTORY if history else None)
+        everything = all_rows(call.pool, time.time() - terms.HISTORY if history else None)
         own = [row for row in everything if not queues or "" in queues or row.queue in queues]
-        rows += _with_parents(own, tasks="-t" in flags)
+        rows += terms.with_parents(own, tasks="-t" in flags)
     for target, found in look_up(call.pool, list(map(terms.target, ids))):
         if not found:
             say(f"qstat: Unknown Job Id {target.word}")
             status = terms.UNKNOWN_JOB
-        elif not history and all(terms.state(row) == "F" for row in found):
+        elif not history and all(_has_gone(row, flags) for row in found):
             hint = "use -x or -H to obtain historical job information"
             say(f"qstat: {target.word} Job has finished, {hint}")
             status = terms.JOB_FINISHED
         else:
-            rows += singly(found) if target.tasks else _with_parents(found, tasks="-t" in flags)
+            rows += (
+                singly(found) if target.tasks else terms.with_parents(found, tasks="-t" in flags)
+            )
     states = (
         ("F" if "-H" in flags else "")
         + ("RB" if "-r" in flags else "")
@@ -65,15 +68,13 @@ def _chosen(call: Call, flags: Flags) -> tuple[list[Row], int]:
     return [row for row in rows if not users or row.user in users], status
 
 
-def _with_parents(rows: list[Row], *, tasks: bool) -> list[Row]:
-    by_job: dict[int, list[Row]] = {}
-    for row in rows:
-        by_job.setdefault(row.job.id, []).append(row)
-    shown: list[Row] = []
-    for own in by_job.values():
-        job = own[0].job
-        shown += [whole_array(job), *(singly(own) if tasks else ())] if job.array else own
-    return shown
+def _may_be_for_torque(flags: Flags) -> bool:
+    return "-f" in flags and not any(name in flags for name in ("-x", "-H", "-F"))
+
+
+def _has_gone(row: Row, flags: Flags) -> bool:
+    is_kept = _may_be_for_torque(flags) and time.time() < (row.ended_at or 0) + KEEP_COMPLETED
+    return terms.state(row) == "F" and not is_kept
 
 
 def _cut(text: str, width: int) -> str:
@@ -123,7 +124,7 @@ def _size(amount: int) -> str:
 
 
 def _full(row: Row) -> Attributes:
-    job, asked, ran = row.job, row.job.resources, row.run is not None
+    job, asked = row.job, row.job.resources
     wanted = {
         "mem": row.memory and _size(row.memory),
         "ncpus": row.cpus,
@@ -132,17 +133,11 @@ def _full(row: Row) -> Attributes:
         "select": f"{row.node_count}:ncpus={-(-row.cpus // row.node_count)}",
         "walltime": asked.time_limit and clock(asked.time_limit),
     }
-    measured = {"cput": clock(row.cpu_seconds), "mem": f"{row.peak_memory // KIB}kb"}
-    used = {
-        **(measured if row.finished else {}),
-        "ncpus": row.cpus,
-        "walltime": clock(row.elapsed),
-    }
     waiting = job.waiting.detail if job.waiting and row.reason else None
     attributes = {
         "Job_Name": row.name,
         "Job_Owner": f"{row.user}@{job.submit_host}",
-        "resources_used": used if ran else None,
+        "resources_used": terms.resources_used(row) or None,
         "job_state": terms.state(row),
         "queue": row.queue,
         "server": QUEUE,
@@ -150,7 +145,7 @@ def _full(row: Row) -> Attributes:
         "ctime": date(job.submitted_at),
         "Error_Path": f"{job.submit_host}:{row.path(job.stderr)}",
         "exec_host": terms.exec_host(row) or None,
-        "Hold_Types": {"held": "u", "dependency": "s"}.get(row.reason or "", "n"),
+        "Hold_Types": terms.hold_types(row),
         "Join_Path": "oe" if job.stdout == job.stderr else "n",
         "mtime": date(row.ended_at or row.started_at or job.submitted_at),
         "Output_Path": f"{job.submit_host}:{row.path(job.stdout)}",
@@ -166,8 +161,15 @@ def _full(row: Row) -> Attributes:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
+def _full_as_torque(row: Row) -> Attributes:
+    attributes = _full(row)
+    if attributes["job_state"] == "F":
+        attributes |= {"job_state": "C", "exit_status": attributes.pop("Exit_status")}
+    return attributes
+
+
 def _print_totals(call: Call, flags: Flags) -> None:
-    rows, of_server = _with_parents(all_rows(call.pool), tasks=False), "-B" in flags
+    rows, of_server = terms.with_parents(all_rows(call.pool), tasks=False), "-B" in flags
     counts = {
         name: Counter(terms.state(row) for row in rows if of_server or row.queue == name)
         for name in ([QUEUE] if of_server else flags.operands or queues_of(rows))

@@ -8,12 +8,15 @@ from jobwise.dialects.description import QUEUE
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.arrays import parse_array
 from jobwise.model.pool.queue import FINISHED
+from jobwise.model.units import KIB
 from jobwise.shims.call import Flags
-from jobwise.shims.rows import Row, Target
+from jobwise.shims.rows import Row, Target, singly, whole_array
+from jobwise.shims.text import clock
 
-VERSION = "pbs_version = 20.0.1"
+VERSION = "pbs_version = PBSPro_20.0.1"  # without the name, Toil takes it for Torque
 UNKNOWN_JOB, JOB_FINISHED, WRONG_STATE = 153, 35, 168  # exit statuses
 DELETED = 265  # as the Exit_status of a job
+HISTORY = 14 * 86400  # as job_history_duration has it
 Attributes = dict[str, object]
 
 
@@ -40,10 +43,32 @@ def state(row: Row) -> str:
     return "R" if row.state == "running" else "H" if row.reason in ("held", "dependency") else "Q"
 
 
+def hold_types(row: Row) -> str:
+    return {"held": "u", "dependency": "s"}.get(row.reason or "", "n")
+
+
+def with_parents(rows: list[Row], *, tasks: bool) -> list[Row]:
+    """One row for each job, which for an array may be followed by one for each of its tasks."""
+    by_job: dict[int, list[Row]] = {}
+    for row in rows:
+        by_job.setdefault(row.job.id, []).append(row)
+    shown: list[Row] = []
+    for own in by_job.values():
+        job = own[0].job
+        shown += [whole_array(job), *(singly(own) if tasks else ())] if job.array else own
+    return shown
+
+
 def exit_status(row: Row) -> int:
     if row.state == "cancelled":
         return DELETED
     return 256 + row.signal if row.signal else row.exit_code or int(row.state != "completed")
+
+
+def resources_used(row: Row) -> Attributes:
+    measured = {"cput": clock(row.cpu_seconds), "mem": f"{row.peak_memory // KIB}kb"}
+    used = {**(measured if row.finished else {}), "ncpus": row.cpus, "walltime": clock(row.elapsed)}
+    return used if row.run else {}
 
 
 def exec_host(row: Row) -> str:
@@ -53,7 +78,7 @@ def exec_host(row: Row) -> str:
 
 def print_full(flags: Flags, kind: str, title: str, items: dict[str, Attributes]) -> None:
     if "-F" in flags:
-        version = VERSION.rpartition(" ")[2]
+        version = VERSION.rpartition("_")[2]
         head = {"timestamp": int(time.time()), "pbs_version": version, "pbs_server": QUEUE}
         print(json.dumps(head | {kind: items}, indent=4, separators=(",", ":")))
         return
