@@ -48,7 +48,7 @@ def test_a_python_with_a_space_in_its_path_still_starts(shell, monkeypatch):
         ("slurm", {"srun --multi-prog x": "--multi-prog", "sacct -o Energy": "Energy"}),
         ("pbs", {"echo true | qsub -L tasks=1": "-L", "qstat -aGw": " -G "}),
         ("slurm", {"printf '#!/bin/sh\\n#PBS -l ncpus=2\\n:' | sbatch": "#PBS"}),
-        ("gridengine", {"qstat -ext": "-ext", "qstat -g t": "-g t", "qdel 1 -t 1 2 -t 3": "-t"}),
+        ("gridengine", {"qstat -F": "-F", "qstat -g t": "-g t", "qdel 1 -t 1 2 -t 3": "-t"}),
         ("lsf", {"bsub -E true true": "-E", "bjobs -o gpu_num": "gpu_num"}),
         ("htcondor", {"condor_submit -remote a": "-remote", "condor_q -io": "-io"}),
     ],
@@ -183,6 +183,15 @@ def test_pbs_and_maui(shell):
     assert "Server: jobwise\n" in pbs("qstat -B -f")
     assert "state = job-busy\n" in pbs("pbsnodes -a")
     assert pbs("pbsnodes -aSj").split()[-4:] == ["0/4", "0/0", "0/0", "1"]
+    chosen = {
+        "": "1 2[] 3",
+        "-s QR -u $(id -un)": "1 3",
+        "-N next": "3",
+        "-T -h u": "2[1] 2[2] 2[3]",
+    }
+    for flags, ids in chosen.items():
+        assert pbs(f"qselect {flags}").replace(".jobwise", "").split() == ids.split()
+    pbs("qselect -s ''", status=2)  # as from an unset variable, on its way to qdel
     assert pbs("showq").endswith(
         "Total Jobs: 5   Active Jobs: 1   Idle Jobs: 1   Blocked Jobs: 3\n"
     )
@@ -191,6 +200,8 @@ def test_pbs_and_maui(shell):
     pbs("qhold 3; qdel 1; qrls 3 '2[]'; jobwise wait --all", status=1)
     jobs = json.loads(pbs("qstat -x -f -F json 1 3"))["Jobs"].values()
     assert [(job["job_state"], job["Exit_status"]) for job in jobs] == [("F", 265), ("F", 3)]
+    assert re.search(r"job_state = C\n.*    exit_status = 3\n", pbs("qstat -f 3"), re.DOTALL)
+    assert re.search(r" S    Job Queued .* S    Exit_status=3 ", pbs("tracejob -v 3"), re.DOTALL)
     assert "Job has finished" in pbs.run("qstat 3", status=35).stderr
     assert pbs.run("qdel 99", status=153).stderr == "qdel: Unknown Job Id 99.jobwise\n"
     assert pbs("qsub -W block=true", input="exit 5", status=5) == "4.jobwise\n"
@@ -213,6 +224,7 @@ def test_lsf(shell):
     assert lsf.run("bresume 1", status=255).stderr == "Job <1>: Job is not suspended\n"
     assert lsf("bkill '2[1]' 1") == "Job <2[1]> is being terminated\nJob <1> is being terminated\n"
     assert "Command <echo $LSB_JOBID; sleep 600>" in lsf("bjobs -al -uall")
+    assert "\tRESOURCE_RESERVE_PER_TASK = Y\n" in lsf("bparams -a")
     lsf("bresume 2; jobwise wait 2", status=1)
     assert lsf("bjobs -noheader -o \"id stat exit_code delimiter='|'\" '2[2]'") == "2|EXIT|2\n"
     assert lsf.run("bjobs").stderr == "No unfinished job found\n"
@@ -222,8 +234,9 @@ def test_lsf(shell):
     assert (lsf.folder / "out").read_text() == "two words,3,"
     assert lsf("bsub -I sh -c 'cat; exit 3'", input="in\n", status=3).endswith(">.\nin\n")
     assert lsf("bsub -I echo '$LSB_JOBID'").endswith(">.\n5\n")
-    lsf("bsub -K '. /dev/null; test $# = 0'")
-    lsf("bsub -n 4 sleep 600; bsub true; bstop 8")
+    lsf("A=a bsub -K -env all -env B=b '. /dev/null; test $#$A$B = 0ab'")
+    lsf("bsub -n 4 -W 9:00 sleep 600; bsub true; bstop 8")
+    lsf.until("bjobs -noheader -o 'max_req_proc %complete' 7", "4 0.")
     assert lsf("bjobs -noheader -o stat 8") == "PSUSP\n"
 
 

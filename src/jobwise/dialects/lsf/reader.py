@@ -145,7 +145,9 @@ def _directory(draft: Draft, text: str) -> None:
 
 def _environment(draft: Draft, text: str) -> None:
     items = values.comma_list(text)
-    draft.export_all = "all" in items
+    # Several lines add up, since PSI/J writes one for `all` and one for each variable.
+    draft.export_all = "all" in items or ("none" not in items and draft.pending.get("all", False))
+    draft.pending["all"] = draft.export_all
     draft.withheld = [item[1:] for item in items if item.startswith("~")]
     draft.export([item for item in items if item not in ("all", "none") and item[0] != "~"])
 

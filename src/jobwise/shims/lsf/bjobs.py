@@ -21,7 +21,6 @@ _OPTIONS = table(
     "-a -A -d -p|-p0|-p1|-p2|-p3 -r -s -w -l -UF -o= -json -noheader -u= -q= -J= -P= -m=",
     "-X",
 )
-CLEAN_PERIOD = 3600  # for which an ended job is listed
 _DATE = "%b %e %H:%M"
 _REASONS = {
     "held": "The job was suspended by the user while pending",
@@ -29,6 +28,11 @@ _REASONS = {
     "array-limit": "The job array has reached its running element limit",
     "starting": "New job is waiting for scheduling",
     "unsatisfiable": "Not enough hosts to meet the job's requirements",
+}
+_ENDINGS = {
+    "cancelled": "TERM_OWNER: job killed by owner",
+    "out-of-memory": "TERM_MEMLIMIT: job killed after reaching LSF memory usage limit",
+    "time-limit": "TERM_RUNLIMIT: job killed after reaching LSF run time limit",
 }
 
 
@@ -55,6 +59,19 @@ def _time_left(row: Row) -> str:
     return "" if minutes is None else f"{minutes // 60:.0f}:{minutes % 60:.0f} L"
 
 
+def _finish_time(row: Row) -> str:
+    """L marks a figure that follows from the limit."""
+    limit = row.job.resources.time_limit
+    if limit and row.started_at and not row.finished:
+        return f"{date(row.started_at + limit, _DATE)} L"
+    return date(row.ended_at, _DATE)
+
+
+def _complete(row: Row) -> str:
+    limit = row.job.resources.time_limit
+    return f"{min(row.elapsed / limit, 1):.2%} L" if limit and row.run else ""
+
+
 # Each has its names, of which the first gives the heading.
 _FIELDS: dict[str, Callable[[Row], object]] = {
     "jobid id": lambda row: row.job.id,
@@ -70,10 +87,13 @@ _FIELDS: dict[str, Callable[[Row], object]] = {
     "exec_host": lambda row: ":".join(_hosts(row)),
     "nexec_host": lambda row: len(row.nodes) or "",
     "slots nalloc_slot": lambda row: row.cpus if row.run else "",
-    "nreq_slot min_req_proc": lambda row: row.job.resources.total_cpus,
+    **dict.fromkeys(
+        ("nreq_slot", "min_req_proc", "max_req_proc"), lambda row: row.job.resources.total_cpus
+    ),
     "submit_time": lambda row: date(row.job.submitted_at, _DATE),
     "start_time": lambda row: date(row.started_at, _DATE),
-    "finish_time": lambda row: date(row.ended_at, _DATE),
+    "finish_time": _finish_time,
+    "%complete": _complete,
     "run_time": lambda row: f"{row.elapsed:.0f} second(s)",
     "cpu_used": lambda row: f"{row.cpu_seconds:.1f} second(s)" if row.finished else "",
     "runtimelimit": _minutes,
@@ -126,7 +146,7 @@ def _apart(word: str) -> list[str]:
 def _chosen(call: Call, flags: Flags) -> tuple[list[Row], list[str]]:
     targets = [target for target in map(terms.target, flags.operands) if target.job]
     found = look_up(call.pool, targets)
-    since = time.time() - CLEAN_PERIOD if "-a" in flags or "-d" in flags else None
+    since = time.time() - terms.CLEAN_PERIOD if "-a" in flags or "-d" in flags else None
     rows = [row for _, own in found for row in own if terms.is_chosen(call, flags, row, by_id=True)]
     rows = rows if targets else terms.chosen_rows(call, flags, since)
     kinds = {"-d": "DONE EXIT", "-p": "PEND PSUSP", "-r": "RUN", "-s": "PSUSP"}
@@ -190,6 +210,11 @@ def _print_long(row: Row) -> None:
         ending = "Done successfully" if row.state == "completed" else ending
         used = f"The CPU time used is {row.cpu_seconds:.1f} seconds."
         print(f"{date(row.ended_at, layout)}: {ending}. {used}")
+    if row.finished and row.state != "completed":
+        cause = _ENDINGS.get("cancelled" if row.state == "cancelled" else row.cause or "")
+        print(f"{date(row.ended_at, layout)}: Completed <exit>{f'; {cause}' if cause else ''}.")
+    if row.peak_memory:
+        print(f"\n MEMORY USAGE:\n MAX MEM: {_megabytes(row.peak_memory)};")
 
 
 def _print_fields(flags: Flags, rows: list[Row], missing: list[str]) -> None:

@@ -10,6 +10,7 @@ from jobwise.shims.rows import Row, Target, rows_of
 
 VERSION = "IBM Spectrum LSF 10.1.0.0"
 FAILURE = 255
+CLEAN_PERIOD = 3600  # for which an ended job is listed
 STATES = {"pending": "PEND", "held": "PSUSP", "running": "RUN", "completed": "DONE"}
 
 
