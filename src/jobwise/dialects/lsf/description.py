@@ -74,6 +74,6 @@ DESCRIPTION = description.Description(
     ),
     mpi_names=(b"lsf", b"lsf"),
     rounds_limit_to_minutes=True,
-    commands="bsub bjobs bkill:change bpeek bstop:change bresume:change",
+    commands="bsub bjobs bkill:change bpeek bstop:change bresume:change bparams",
     error_status=255,
 )

@@ -86,6 +86,6 @@ DESCRIPTION = description.Description(
     slots_are_ranks=True,
     mpi_names=(b"tm,pbs", b"pbs"),
     commands="qsub qstat qdel:change qhold:change qrls:change qsig:change pbsnodes showq:maui"
-    " checkjob:maui showstart:maui",
+    " checkjob:maui showstart:maui qselect tracejob",
     usage_statuses={"qsub": 2, "qstat": 2},
 )
