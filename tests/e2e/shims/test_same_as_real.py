@@ -31,7 +31,7 @@ x squeue -t all -j $all -o '%i|%F|%K|%j|%T|%r|%C|%D|%m|%k|%E|%a|%u|%20l|%.4Z'
 x squeue --noheader --format='%i %t' --job $A
 x squeue -j 99999
 x squeue -j foo
-x sinfo -o '%P|%a|%l'
+x sinfo -o '%P|%a|%l|%p|%I|%B|%M|%S|%U'
 x sinfo -R
 x eval "scontrol show job $A | grep -E 'JobId|JobState|Requeue|RunTime|NumNodes|Comment|StdIn'"
 x scontrol show job 99999

@@ -111,6 +111,13 @@ FIELDS: list[Field[NodeGroup]] = [
     _fixed("e", "freemem", "FREE_MEM", "N/A"),
     _fixed("O", "cpusload", "CPU_LOAD", "N/A"),
     _fixed("u", "user", "USER", "Unknown"),
+    _fixed("U", "userlong", "USER", "Unknown"),
+    _fixed("p", "prioritytier", "PRIO_TIER", "1"),
+    _fixed("I", "priorityjobfactor", "PRIO_JOB_FACTOR", "1"),
+    _fixed("B", "maxcpuspernode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
+    _fixed("M", "preemptmode", "PREEMPT_MODE", "OFF"),
+    _fixed("S", "allocnodes", "ALLOCNODES", "all"),
+    _fixed("v", "version", "VERSION", terms.VERSION.split()[-1]),
     _fixed("H", "timestamp", "TIMESTAMP", "Unknown"),
     _fixed("V", "cluster", "CLUSTER", QUEUE),
 ]
