@@ -29,9 +29,12 @@ def test_what_would_change_the_result_is_refused(directive):
     assert [error.line for error in script(directive).errors] == [2]
 
 
-def test_a_folder_named_after_the_job_cannot_exist_yet(tmp_path):
-    (error,) = check(read("#!/bin/sh\n#SBATCH -o logs/%j/out\ntrue\n", tmp_path)).errors
-    assert f"{tmp_path}/logs/<job> does not exist" in error.message
+def test_a_folder_named_after_the_job_needs_only_the_one_above_it(tmp_path):
+    file = read("#!/bin/sh\n#SBATCH -o logs/%j/out\ntrue\n", tmp_path)
+    (error,) = check(file).errors
+    assert f"{tmp_path}/logs does not exist" in error.message
+    (tmp_path / "logs").mkdir()
+    assert not check(file).errors
 
 
 def test_pbs_wd_and_ones_own_name():
