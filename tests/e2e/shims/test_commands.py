@@ -46,7 +46,7 @@ def test_a_python_with_a_space_in_its_path_still_starts(shell, monkeypatch):
     [
         ("slurm", {"sbatch --bb=x --wrap true": "--bb", "squeue --json": "--json"}),
         ("slurm", {"srun --multi-prog x": "--multi-prog", "sacct -o Energy": "Energy"}),
-        ("pbs", {"echo true | qsub -L tasks=1": "-L", "qstat -aGw": " -G "}),
+        ("pbs", {"echo true | qsub -D /": "-D", "qstat -aGw": " -G "}),
         ("slurm", {"printf '#!/bin/sh\\n#PBS -l ncpus=2\\n:' | sbatch": "#PBS"}),
         ("gridengine", {"qstat -F": "-F", "qstat -g t": "-g t", "qdel 1 -t 1 2 -t 3": "-t"}),
         ("lsf", {"bsub -E true true": "-E", "bjobs -o gpu_num": "gpu_num"}),
