@@ -113,7 +113,8 @@ def shrunk(spec: JobSpec) -> tuple[JobSpec, list[str]]:
     spec = replace(spec, resources=new, after=(), hold=False, begins_at=None, **fields)
     for stream in ("stdout", "stderr"):
         path = getattr(spec, stream) or b""
-        if not os.path.isdir(folder := os.path.dirname(os.path.join(spec.cwd, path))):
+        folder = os.path.dirname(os.path.join(spec.cwd, path))
+        if not os.path.isdir(folder):  # a trial should leave none of another machine's
             spec = replace(spec, **{stream: None})
             changes.append(f"{stream} here, as there is no folder {as_text(folder)}")
     return spec, changes

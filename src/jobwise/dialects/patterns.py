@@ -41,13 +41,6 @@ def differs_by_task(pattern: bytes) -> bool:
     return any(match[2] in "aJ" for match in _PATTERN.finditer(os.fsdecode(pattern)))
 
 
-def above_own_folder(pattern: bytes) -> bytes | None:
-    """If a folder in the path is named after the job's id, the pattern of the one above it."""
-    folders = os.fsdecode(os.path.dirname(pattern))
-    first = next((match for match in _PATTERN.finditer(folders) if match[2] in "jJ"), None)
-    return first and os.fsencode(os.path.dirname(folders[: first.start()]))
-
-
 def task_number(job: int, index: int | None) -> int:
     """Slurm gives each array task a job id of its own, and scripts name scratch files after it."""
     return job if index is None else job * MAX_TASKS + index

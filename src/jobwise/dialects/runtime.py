@@ -32,9 +32,6 @@ class TaskStart(NamedTuple):
     origin: bytes  # where `transfer` takes its files from and brings them back to
     transfer: Transfer | None  # if set, `cwd` is its scratch directory
     event_log: bytes | None
-    # Output folders that are named after the job's id, which nobody knew before the submit. Each
-    # is to be made, provided that the folder given for it exists.
-    own_folders: dict[bytes, bytes]
 
 
 def prepare(spec: JobSpec, at: Allocation) -> TaskStart:
@@ -81,12 +78,7 @@ def prepare(spec: JobSpec, at: Allocation) -> TaskStart:
     if b"PWD" in env:
         env[b"PWD"] = cwd
     log = spec.condor.event_log if spec.condor else None
-    own = {
-        os.path.dirname(_path(pattern, spec, at)): _path(above, spec, at)
-        for pattern in filter(None, output_patterns(spec))
-        if (above := patterns.above_own_folder(pattern)) is not None
-    }
-    return TaskStart(argv, cwd, env, stdin, stdout, stderr, files, spec.cwd, transfer, log, own)
+    return TaskStart(argv, cwd, env, stdin, stdout, stderr, files, spec.cwd, transfer, log)
 
 
 def _through_login_shell(
@@ -97,6 +89,11 @@ def _through_login_shell(
     if commands:  # a profile may replace PATH
         line = b'PATH=%s:"$PATH" %s' % (os.fsencode(shlex.quote(os.fsdecode(commands))), line)
     return shell, b"-l", b"-c", line, shell, *argv
+
+
+def makes_output_folders(spec: JobSpec) -> bool:
+    """As Slurm does since 23.02. PBS and LSF, too, take a job whose folder is missing."""
+    return bool(spec.dialect and spec.script)
 
 
 def is_shell_script(script: Script) -> bool:

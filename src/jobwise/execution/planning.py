@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobwise.dialects.description import Allocation, Host, describe, script_dialects
-from jobwise.dialects.runtime import prepare, wants_own_folder
+from jobwise.dialects.runtime import makes_output_folders, prepare, wants_own_folder
 from jobwise.execution.launch import Launch
 from jobwise.execution.setup import frameworks
 from jobwise.execution.setup.scratch import make_private
@@ -138,8 +138,9 @@ class Planner:
         terminal = self._launch.terminal and stdin is None
         cwd = _starting_directory(spec, start.cwd)
         launch = replace(self._launch, argv=start.argv, cwd=cwd, env=env, terminal=terminal)
-        if made := [new for new, above in start.own_folders.items() if os.path.isdir(above)]:
-            launch = replace(launch, folders=tuple(made))
+        if makes_output_folders(spec):
+            folders = tuple(os.path.dirname(path) for path in (stdout, stderr) if path)
+            launch = replace(launch, folders=folders)
         streams = stdin, stdout, stderr
         return Plan(launch, streams, afresh, own, start.files, start.transfer, start.origin, remark)
 

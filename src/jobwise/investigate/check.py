@@ -14,7 +14,13 @@ from jobwise.context.libraries import resolve_libraries
 from jobwise.dialects import patterns
 from jobwise.dialects.description import Allocation, Host, describe, script_dialects
 from jobwise.dialects.options import MAIL
-from jobwise.dialects.runtime import TaskStart, is_shell_script, output_patterns, prepare
+from jobwise.dialects.runtime import (
+    TaskStart,
+    is_shell_script,
+    makes_output_folders,
+    output_patterns,
+    prepare,
+)
 from jobwise.dialects.source import Problems
 from jobwise.investigate.check_script import line_seeking_own_folder, syntax_error, unused_ranks
 from jobwise.investigate.check_setup import Setup, start_of
@@ -113,8 +119,8 @@ def _paths(spec: JobSpec, launch: TaskStart) -> Iterator[Finding]:
     if launch.stderr == launch.stdout:
         del outputs["stderr"]
     for field, path in outputs.items():
-        if path and path != DISCARD and (trouble := _unwritable(path, launch.own_folders)):
-            yield "error", field, trouble
+        for severity, message in _output(spec, path) if path and path != DISCARD else ():
+            yield severity, field, message
     if launch.stdin and (trouble := _unreadable(launch.stdin)):
         yield "error", "stdin", f"The standard input {trouble}"
     for name in launch.transfer.inputs if launch.transfer else ():
@@ -122,15 +128,20 @@ def _paths(spec: JobSpec, launch: TaskStart) -> Iterator[Finding]:
             yield "error", "inputs", f"The input {trouble}"
 
 
-def _unwritable(path: bytes, own_folders: dict[bytes, bytes]) -> str | None:
-    folder = own_folders.get(os.path.dirname(path), os.path.dirname(path))
+def _output(spec: JobSpec, path: bytes) -> Iterator[tuple[Severity, str]]:
+    folder = found = os.path.dirname(path)
+    while not os.path.lexists(found):
+        found = os.path.dirname(found)
+    absent = f"The output directory {as_text(folder)} does not exist"
+    may_write = os.path.isdir(found) and os.access(path if os.path.exists(path) else found, os.W_OK)
     if os.path.isdir(path):
-        return f"The output {as_text(path)} is a folder."
-    if not os.path.isdir(folder):
-        return f"The output directory {as_text(folder)} does not exist. Create it first."
-    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
-        return f"You cannot write the output in {as_text(folder)}."
-    return None
+        yield "error", f"The output {as_text(path)} is a folder."
+    elif found != folder and not (may_write and makes_output_folders(spec)):
+        yield "error", f"{absent}. Create it first."
+    elif not may_write:
+        yield "error", f"You cannot write the output in {as_text(folder)}."
+    elif found != folder and b"%d" % _SOME_JOB not in os.path.relpath(folder, found).split(b"/")[0]:
+        yield "warning", f"{absent}. jobwise makes it, but not every scheduler does."
 
 
 def _unreadable(path: bytes) -> str | None:
@@ -203,6 +214,8 @@ def _started(spec: JobSpec, launch: TaskStart, need: "Need") -> Iterator[str]:
         or need.name in _stand_ins(spec)
         or not (need.same_search or b"/" in name)
     ):
+        return
+    if b"BASH_FUNC_%s%%%%" % name in launch.env:  # a function that the shell exports
         return
     path = find_command(name, cwd, launch.env)
     elsewhere = find_command(name, shell.cwd, shell.env)

@@ -150,3 +150,11 @@ def test_why_names_a_slot_that_failed_beside_slot_0(pool):
     shown = pool.show(job := pool.finish("j.sub"))
     assert (shown["exit_code"], shown["cause"]) == (0, "nonzero-exit")
     assert pool.why(job)["summary"].endswith("but slot 2 exited with status 7.")
+
+
+def test_condor_q_has_the_code_of_a_hold(pool):
+    (pool.folder / "j.sub").write_text(
+        "shell = sleep 600\n+MaxRuntime = 1\nperiodic_release = false\nqueue\n"
+    )
+    pool.finish("j.sub")
+    assert Shell(pool, "htcondor")("condor_q -af HoldReasonCode NumJobStarts") == "47 1\n"

@@ -47,7 +47,7 @@ def test_a_sound_file_has_nothing_to_report():
         ("executable = /bin/cat\ntransfer_input_files = gone\nqueue", "errors", 2, "gone does not"),
         ("executable = /bin/cat\nlog = logs/a\nqueue", "errors", 2, "logs does not exist"),
         ("executable = /bin/cat\nrequirements = HasX\nqueue", "warnings", 2, "no node meets"),
-        ("#SBATCH -o logs/%j\ndate", "errors", 1, "logs does not exist"),
+        ("#SBATCH -o logs/%j\ndate", "warnings", 1, "logs does not exist"),
         ("#SBATCH -o logs/%j -d 3\ndate", "warnings", 1, "logs does not exist"),
         ("#SBATCH -D gone\ndate", "errors", 1, "gone does not exist"),
         ("#SBATCH -a 1-2 -o out\ndate", "warnings", 1, "same output file"),

@@ -68,6 +68,8 @@ def test_every_dialect_can_say_where(directive, asked):
         ("#PBS -l select=1:ngpus=1:gpu_model=t4", "gpu_type", "t4"),
         ("#$ -q all.q@n1,all.q@n2", "only_on", ("n1", "n2")),
         ("#$ -q all.q@@gpus", "only_on", ()),
+        ("#BSUB -R \"select[hname!='n2' && mem>9]\"", "never_on", ("n2",)),
+        ("#BSUB -R 'select[fast && model == Gold6226]'", "features", (("fast",), ("Gold6226",))),
         ("#$ -l fast", "features", (("fast",),)),
     ],
 )

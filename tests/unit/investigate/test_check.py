@@ -29,12 +29,15 @@ def test_what_would_change_the_result_is_refused(directive):
     assert [error.line for error in script(directive).errors] == [2]
 
 
-def test_a_folder_named_after_the_job_needs_only_the_one_above_it(tmp_path):
+def test_an_output_folder_is_made_if_it_can_be(tmp_path):
     file = read("#!/bin/sh\n#SBATCH -o logs/%j/out\ntrue\n", tmp_path)
-    (error,) = check(file).errors
-    assert f"{tmp_path}/logs does not exist" in error.message
+    (warning,) = check(file).warnings
+    assert "logs/<job> does not exist. jobwise makes it" in warning.message
+    (tmp_path / "logs").touch()
+    assert check(file).errors
+    (tmp_path / "logs").unlink()
     (tmp_path / "logs").mkdir()
-    assert not check(file).errors
+    assert not check(file).problems
 
 
 def test_pbs_wd_and_ones_own_name():

@@ -104,3 +104,7 @@ def test_tasks_and_nodes_that_nothing_uses(tmp_path, size, body, message):
     (tmp_path / "starter.sh").write_text("mpirun solver\n")
     said = [text for _, text in warnings(tmp_path, body, size)]
     assert [message in text for text in said] == ([True] if message else [])
+
+
+def test_a_function_that_the_shell_exports_is_found(tmp_path):
+    assert warnings(tmp_path, "set_up_site", **{"BASH_FUNC_set_up_site%%": "() { :; }"}) == []

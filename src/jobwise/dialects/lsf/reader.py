@@ -53,7 +53,9 @@ def _time(text: str) -> float | None:
 
 def _size(draft: Draft, text: str) -> int | None:
     unit = (draft.getenv("LSF_UNIT_FOR_LIMITS") or "M")[0].lower()
-    if text[-1:].isdigit():
+    if text.isdecimal() and unit == "m" and 0 < int(text) <= 64:
+        draft.warn(f"With no unit, {text} is {text} MB. For gigabytes write {text}GB.")
+    elif text[-1:].isdigit():
         draft.note(f"The size {text} has no unit, and is read as {text}{unit.upper()}B.")
     return values.size(text, values.BINARY_UNITS.get(unit, values.BINARY_UNITS["m"]))
 
@@ -80,15 +82,31 @@ def _requirements(draft: Draft, text: str) -> None:
     if rest := re.sub(section, "", text).strip(" \t,&"):
         if re.search(r"[\[\]]", rest):
             raise InvalidRequest(f"The brackets in {text!r} do not match.")
-        draft.note(f"The selection {rest} has no effect here: {why.PLACEMENT}.")
+        _select(draft, rest)
     for kind, body in re.findall(section, text):
         if kind.lower() not in _SECTIONS:
             raise InvalidRequest(f"{kind}[] is not a section.{suggestion(kind, _SECTIONS)}")
-        if kind.lower() not in ("rusage", "span", "affinity"):
+        if kind.lower() == "select":
+            _select(draft, body)
+        elif kind.lower() in ("rusage", "span", "affinity"):
+            for item in re.split("[,:]", body.split("||")[0]):
+                _requirement(draft, kind.lower(), item.strip())
+        else:
             draft.note(f"{kind}[{body}] has no effect here: {why.PLACEMENT}.")
-            continue
-        for item in re.split("[,:]", body.split("||")[0]):
-            _requirement(draft, kind.lower(), item.strip())
+
+
+def _select(draft: Draft, text: str) -> None:
+    """Of the terms that must all hold, those that name a node or a feature."""
+    for term in map(str.strip, [text] if "||" in text else text.split("&&")):
+        host = re.fullmatch(r"""hname *(==?|!=) *['"]?([\w.-]+)['"]?""", term, re.ASCII)
+        if host and host[1] == "!=":
+            draft.never_on += (host[2],)
+        elif host:
+            draft.only_on = (host[2],)
+        elif feature := re.fullmatch(r"(?:model *==? *)?([A-Za-z]\w*)", term, re.ASCII):
+            draft.features += ((feature[1],),)
+        else:
+            draft.note(f"The selection {term} has no effect here: {why.PLACEMENT}.")
 
 
 def _requirement(draft: Draft, kind: str, item: str) -> None:

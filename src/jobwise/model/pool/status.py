@@ -11,7 +11,7 @@ from jobwise.model.failure.evidence import Waiting
 from jobwise.model.job.arrays import Array
 from jobwise.model.job.progress import Progress, Vitals
 from jobwise.model.job.spec import Dependency, Dialect, Resources
-from jobwise.model.pool.queue import Credentials, State
+from jobwise.model.pool.queue import Credentials, State, Tally
 from jobwise.model.ranges import RangeSet
 
 NodeState = Literal["up", "draining", "drained", "down"]
@@ -156,3 +156,4 @@ class SurveyedJob(Value, frozen=True):
     stdout: str | None = None
     stderr: str | None = None
     attached: bool = False
+    tallies: dict[int, Tally] = {}  # by position, of tasks that wait under an HTCondor policy

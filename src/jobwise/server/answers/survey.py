@@ -73,6 +73,7 @@ def survey(pool: PoolState, request: Survey) -> Surveyed:
             stdout,
             stderr,
             attached=spec.attach is not None,
+            tallies={at: one for at, one in job.condor.tallies.items() if at in span},
         )
         found.append(Secrets(*sources_of(spec)).hide_in(surveyed))
         if is_cut:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from jobwise.dialects.htcondor import classads
 from jobwise.dialects.htcondor.classads import Attributes, Scalar
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.pool.queue import Tally
 from jobwise.model.text import one_line
 from jobwise.model.units import KIB, MIB
 from jobwise.shims.call import Flags
@@ -15,7 +16,7 @@ from jobwise.shims.htcondor.arguments import autoformat
 from jobwise.shims.rows import Row
 
 _STATUS = {"pending": 1, "running": 2, "cancelled": 3, "lost": 3, "held": 5}
-_COMPLETED = 4
+_COMPLETED, _BY_ITS_OWNER = 4, 1
 _CONVERSION = re.compile(r"%[-+ 0#]*[0-9]{0,4}(?:\.[0-9]{1,2})?l{0,2}([dixoefgsvV])")
 
 
@@ -40,6 +41,7 @@ def batch_name(row: Row) -> str | None:
 
 def job_ad(row: Row) -> Attributes:
     job, asked, exited = row.job, row.job.resources, status(row) == _COMPLETED
+    tally, is_held = job.tallies.get(row.positions.bounds[0], Tally()), row.state == "held"
     ad: dict[str, Scalar] = {
         "Args": " ".join(job.argv[1:]),
         "ClusterId": job.id,
@@ -49,7 +51,9 @@ def job_ad(row: Row) -> Attributes:
         "ExitBySignal": bool(row.signal),
         "ExitCode": row.exit_code if exited and not row.signal else None,
         "ExitSignal": row.signal or None,
-        "HoldReason": hold_reason(row) if row.state == "held" else None,
+        "HoldReason": hold_reason(row) if is_held else None,
+        "HoldReasonCode": (tally.hold_code or _BY_ITS_OWNER) if is_held else None,
+        "HoldReasonSubCode": tally.hold_subcode if is_held else None,
         "Iwd": job.cwd,
         "JobBatchName": batch_name(row),
         "JobCurrentStartDate": int(row.started_at or 0) or None,
@@ -60,7 +64,7 @@ def job_ad(row: Row) -> Attributes:
         "LastRemoteHost" if row.finished else "RemoteHost": slot(row),
         "MemoryUsage": -(-row.peak_memory // MIB) or None,
         "MyType": "Job",
-        "NumJobStarts": row.run.attempts if row.run else 0,
+        "NumJobStarts": row.run.attempts if row.run else tally.starts,
         "Owner": row.user,
         "ProcId": row.index or 0,
         "QDate": int(job.submitted_at),

@@ -1,6 +1,8 @@
 """`condor_submit_dag`."""
 
-from jobwise.client.dags.ledger import rescue_files, set_aside
+import os
+
+from jobwise.client.dags.ledger import refuse_if_running, rescue_files, set_aside
 from jobwise.client.dags.specs import dag_spec
 from jobwise.client.options import working_directory
 from jobwise.context.capture import capture
@@ -24,9 +26,11 @@ def condor_submit_dag(call: Call) -> int:
     if len(flags.operands) != 1:
         raise InvalidRequest("Name one DAG file.")
     (path,), here = flags.operands, capture((), working_directory(), procfs.environment("self"))
-    read_dag(path, ".")
+    dag = read_dag(path, ".")
+    refuse_if_running(path)
     if "-force" in flags:
-        set_aside(rescue_files(path))
+        inner = (os.path.join(node.folder, node.file) for node in dag.named if node.is_dag)
+        set_aside(file for one in (path, *inner) for file in rescue_files(one))
     options = {"name": flags.last("-batch-name")}
     most = whole(flags.last("-maxjobs", "0"))
     job = call.pool.submit(dag_spec(path, here, options, most), ()).job
