@@ -73,17 +73,18 @@ def read_text(
 
 
 def _of_agreeing_headers(text: str, path: str, submitter: Context) -> Dialect | None:
-    """The first dialect of a portable file, whose headers all ask for the same."""
+    """The first dialect of a file whose headers all ask for the same, or else for nothing."""
     dialects = list(dict.fromkeys(x.dialect for x in directives(text.split("\n")) if not x.late))
-    asked = set()
+    asked: dict[object, Dialect] = {}
     for dialect in dialects if dialects[1:] else ():
         file = read_script(text, path, language_of(dialect), submitter, (), ())
         wanted, tasks = file.spec.resources, len(file.spec.array or ())
         sizes = wanted.total_cpus, wanted.nodes or 1, wanted.memory, wanted.gpus, wanted.time_limit
         if file.errors:
             return None
-        asked.add((*sizes, tasks, file.spec.name))
-    return dialects[0] if len(asked) == 1 else None
+        if file.lines.keys() - {"shell", "cwd"}:
+            asked.setdefault((*sizes, tasks, file.spec.name), dialect)
+    return next(iter(asked.values())) if len(asked) == 1 else None
 
 
 def recognise(text: str) -> Dialect | None:

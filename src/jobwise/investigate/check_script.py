@@ -27,7 +27,8 @@ _OWN_FOLDER = re.compile(
 def syntax_error(script: bytes, interpreter: Sequence[bytes]) -> tuple[int, str] | None:
     """The line and the message, from this machine's own shell. A file cannot name another."""
     names = set(map(os.path.basename, interpreter))
-    argv = ["/bin/bash", "-O", "extglob"] if b"bash" in names else ["/bin/sh"]
+    argv = ["/bin/bash" if b"bash" in names else "/bin/sh"]
+    argv += ["-O", "extglob"] if b"bash" in names and b"extglob" in script else []
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         if names & {b"bash", b"sh"}:
             done = subprocess.run(

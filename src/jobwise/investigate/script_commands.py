@@ -28,6 +28,8 @@ def asked_by(program: str | None, words: Words) -> Iterator[tuple[Kind, str | No
     elif name in ("conda", "mamba", "micromamba"):
         if first == "activate" and words[1:]:
             yield "environment", words[1]
+        else:
+            yield "program", program
     elif program and program not in _BUILTINS:
         if program not in _SHELL_WRAPPERS:
             yield "program", program

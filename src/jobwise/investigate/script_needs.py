@@ -74,7 +74,7 @@ class _Follower:
                 for one in (x for x in node.named_children if x.type == "variable_assignment"):
                     self._assign(one)
             case "redirected_statement":
-                for one in rest if first.type == "command" else ():
+                for one in rest if first.type in ("command", "while_statement") else ():
                     if one.type == "file_redirect" and one.children[0].type == "<":
                         yield from self._need(one, "input", self._value(one.children[-1]))
                 yield from self.follow(first, depth + 1)

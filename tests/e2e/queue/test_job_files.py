@@ -54,7 +54,7 @@ def test_each_dialect_is_honoured(pool, header, index, output, starts_at_home, e
 
 def test_options_override_directives_and_run_attaches(pool):
     pool.start(4)
-    text = "#!/bin/sh\n#SBATCH -J old -c 4 --mem-per-cpu=1G -t 10 -o nowhere/out\n"
+    text = "#!/bin/sh\n#SBATCH -J old -c 4 --mem-per-cpu=1G -t 10 -o job.sh/out\n"
     text += "echo $SLURM_CPUS_PER_TASK; exit 3\n"
     write(pool, "job.sh", text)
     assert "line 2" in pool("submit", "job.sh", status=2).stderr
@@ -68,7 +68,7 @@ def test_options_override_directives_and_run_attaches(pool):
         2 << 30,
     )
     assert (pool.folder / "o").read_text() == "2\n"
-    write(pool, "job.sh", text.replace(" -o nowhere/out", ""))
+    write(pool, "job.sh", text.replace(" -o job.sh/out", ""))
     assert pool("run", "job.sh", status=3).stdout == "4\n"
 
 

@@ -58,3 +58,7 @@ def test_a_converted_sample_asks_for_the_same(case, target):
         assert (
             0 <= after["memory_mib_per_node"] - before["memory_mib_per_node"] < after["total_cpus"]
         )
+
+
+def test_a_header_that_asks_for_nothing_gives_way():
+    assert read("#!/bin/sh\n#$ -S /bin/bash\n#SBATCH --mem=2G\ndate\n").spec.dialect == "slurm"
