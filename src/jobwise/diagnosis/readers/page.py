@@ -29,6 +29,8 @@ _COLOUR = re.compile(
     r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\(B)|(?:\^\[|#033)\[[0-9;]{0,30}m|[\ufeff\0\b]"
 )
 _ARCHIVE_TAG = re.compile(r"</?(?:span|br|p|pre|i|em|tt)(?: [^<>\n]{0,80})?/?>", re.IGNORECASE)
+_LINK = re.compile(r'<a href="\w+:[^"\n]{0,600}"[^<>\n]{0,80}>([^<\n]{0,200})</a>')
+_BAR = re.compile(r"\[[=#> ]{0,200}\d{1,3}%[=#> ]{0,200}\]")
 _PIECE = re.compile(r"[^\r\n]{1,20000}|\n")
 _WINDOWS_RETURN = re.compile(r"\r(?=[:'\u2019])")  # the end of a name from a Windows file
 _INLINE_QUOTE = re.compile(r" (?:>{1,9} ){1,9}")
@@ -167,7 +169,10 @@ class Page:
 
     def is_source(self, index: int) -> bool:
         """Whether the line is source code, as a traceback prints under a frame."""
-        return self.is_indented(index) and self.line(index - 1).startswith('File "')
+        above = self.line(index - 1)
+        if above.startswith("Error in "):
+            return vocabulary.is_frame(above) and not self.follows_a_gap(index)
+        return self.is_indented(index) and above.startswith('File "')
 
     def shapes(self) -> set[str]:
         return {vocabulary.shape(self.line(index)) for index in range(len(self))}
@@ -208,13 +213,16 @@ class Page:
 
     @cached_property
     def _last_work(self) -> list[int]:
-        """The last lines that are no part of any trouble. What ranks all say counts once."""
+        """The last lines that are no part of any trouble.
+
+        What ranks all say counts once, and so does a progress bar.
+        """
         found: dict[str, int] = {}
         for index in self._said_backwards():
             line, above = self.line(index), self.line(index - 1)
             continues = self.indent(index) > self.indent(index - 1) or above.endswith(":")
             if not vocabulary.alarm_of(line) and not (continues and vocabulary.alarm_of(above)):
-                found.setdefault(line, index)
+                found.setdefault(_BAR.sub("", line), index)
                 if len(found) == LONG:
                     break
         return sorted(found.values())
@@ -262,6 +270,7 @@ class Page:
 def _lines(parts: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     for number, text in parts:
         text = unicodedata.normalize("NFC", text)
+        text = _LINK.sub(r"\1", text)
         if "&gt;" in text or "&quot;" in text:  # copied from a list's archive
             text = _ARCHIVE_TAG.sub("", text)
             text = html.unescape(re.sub(r"&(?!(?:gt|lt|quot|amp|nbsp|#x?\w{2,4});)", "&amp;", text))

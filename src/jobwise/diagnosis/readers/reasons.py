@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from jobwise.diagnosis.readers import vocabulary
 from jobwise.diagnosis.readers.matching import placed
-from jobwise.diagnosis.readers.page import Page
+from jobwise.diagnosis.readers.page import FAR, Page
 from jobwise.diagnosis.readers.passages import lines_above, lines_of, passage_at
 from jobwise.diagnosis.readers.scanner import Scanner
 from jobwise.diagnosis.readers.vocabulary import Alarm, alarm_of
@@ -25,6 +25,7 @@ MOST_KEPT = 16  # passages
 LAST_LINES = 3
 _MOST_TRIED = 400  # kinds of line, from each end
 _MOST_HITS = 200_000
+_TALLY_REACH = 20  # lines from the end
 _LEAST_OPENING = 20  # characters
 _WORTH = {Alarm.NONE: 0.0, Alarm.COMPLAINT: 2.0, Alarm.ERROR: 5.0, Alarm.FATAL: 6.0}
 _SAYS_WHAT, _BARE, _ASIDE, _RECURS, _NEW, _AT_THE_END = 1.0, -2.5, -3.0, -2.0, 1.5, 4.0
@@ -65,7 +66,22 @@ def with_stated_reasons(page: Page, known: Sequence[Clue]) -> list[Clue]:
             clues[number] = _within(clues[number], found)
         if not is_hosted and all(clues[number].excused for number in hosts):
             stated.append(found)
+    stated = _with_tally(page, stated)
     return [*(_whole(page, clue) for clue in clues), *stated, *_new_start(page), *_ending(page)]
+
+
+def _with_tally(page: Page, stated: list[Clue]) -> list[Clue]:
+    """A program that ends by counting its errors has not recovered from them."""
+    last = range(max(len(page) - _TALLY_REACH, page.finished_at + 1), len(page))
+    tallies = (x for x in last if vocabulary.counts_errors(page.line(x)))
+    if not any(page.work_after(index) <= LAST_LINES for index in tallies):
+        return stated
+    return [
+        replace(x, role=Role.REASON, traits=(*x.traits, Trait.FINAL))
+        if x.role == Role.ERROR and x.work_after < FAR
+        else x
+        for x in stated
+    ]
 
 
 def _takes_a_passage(clue: Clue) -> bool:

@@ -33,6 +33,7 @@ _FORRTL = {
     Cause.ILLEGAL_INSTRUCTION: (166, 168),
     Cause.BUS_ERROR: (158, 167),
     Cause.HEAP_CORRUPTION: (173,),
+    Cause.CANCELLED: (200,),  # Ctrl-C or a closed window, on Windows
 }
 _FORRTL_SIGNALS = {69: 2, 76: 6, 78: 15, 79: 3, 174: 11, 180: 7}
 _WRONG_ARGUMENT = re.compile(

@@ -76,6 +76,7 @@ _INNOCENT = re.compile(
     r"|\b(?:if|in case|whether|unless|may|might)\b[^.:]{0,80})"
     r"|(?<!\S)--?[A-Za-z][\w=-]*|[\w.~+-]{0,200}/[\w./+-]*|\w+\.[a-z]{1,4}\b(?![.\w])"
     r"|\b\w+-(?:error|unknown)[\w-]*|\berror-[\w-]+"
+    r"|^(?i:missing|unknown|invalid|rejected|bad)(?= [^A-Za-z]*\d\.\d)[^A-Za-z]*$"  # a table's row
 )
 _FATAL = re.compile(
     r"(?i:\bfatal\b|\bpanic(?:ked)?\b|\bunrecoverable\b|\b(?:cannot|can't|refuse to) continue\b"
@@ -114,6 +115,7 @@ _FRAME = (
     r"|#\d+ |\[ ?\d+\] \S|@ \S|\S+ [0-9A-F]{8,16} \S+ \S+ \S+$|frame #\d|\S+\(\S*\) ?\[0x|\d+: 0x"
     r"|\[0x|\d+ 0x|0x[0-9a-f]+ .*\[\S+\]$|Image PC Routine|Traceback \(most|(?i:(?:stack ?"
     r"|back ?)trace\b)|[~^ ]+$"
+    r"|Error in [\w.>/@]+ \(line \d+\)$"
     r"|\d{1,3}\. (?:[│├└]|\(function |[\w.]+:::?[\w.`]+\()"  # rlang's
 )
 _IS_FRAME = re.compile(_FRAME)
@@ -134,6 +136,8 @@ _CLOSING = re.compile(
     r"(?: now| the \w+)?\W*$|.{0,80}warning|(?:for )?(?:more|further) (?:info|help|detail)"
     r"|please (?:see|check|consult|report|refer)|(?:see|try|run|use) \W.*help|.{0,50}https?://\S+$"
     rf"|\W*(?:{_ACCOUNTING})[\w ()/.%-]{{0,40}}[:=](?:.{{0,90}}\d.{{0,40}}| ?\S*)$"
+    r"|(?:\w+ ){1,2}(?:run|wall|elapsed|execution) ?time ?[:=] ?[\d:.]+ ?\w{0,7}$"
+    r"|.{0,50}?(?: \d+\.\d+ \( ?\d+\.\d+%\)){2}$"  # CPU and wall time, each with its share
     r"|\W*(?:job )?(?:epilog\w*|ends|statistics|resource usage)\b)"
     r"|\w{3},? (?:\w{3} \d\d?|\d\d \w{3}) (?:\d{4} )?\d\d:\d\d:\d\d(?: \w{2,4}){0,3}$"
     # The help that environments and frameworks add to their errors, and LSF's report.
@@ -156,6 +160,11 @@ _EMPTY_WORDS = re.compile(
     r"|\S*[\d/_]\S*|\S+\.\w+|^\S+:|\([^()]*\)|\[[^\[\]]*\]"
 )
 _RULE = re.compile(r"\W{0,2}([-=*#%!_~+^<>─━═])(?: ?\1){7,}\W{0,3}$")
+_TITLED_RULE = re.compile(r"([-=*#])\1{5,} .{0,60}\b(?:START|BEGIN|END)\b.{0,60} \1{6,}$")
+_TALLY = re.compile(
+    r"(?i)(?<![\w.])[1-9]\d* (?:fatal )?errors?(?: messages?| generated| found| detected)?"
+    r"(?:[,.;]|$)|\berrors ?[=:] ?[1-9]\d*(?:[,;]|\.?$)"
+)
 _FINISHED = re.compile(
     r"(?<!not )(?<!n't )\b(?:all done|^\W*done|done\W*$|completed?|converged|wrote|written to|saved"
     r"|success(?:ful(?:ly)?)?|succeeded|finished|normal(?:ly)? (?:termination|end|completion|exit)"
@@ -165,16 +174,34 @@ _FINISHED = re.compile(
 )
 _BEGINS = re.compile(r"(?i)\W*(?:running|starting|launching|loading|training|processing|reading)\b")
 _UNFINISHED = re.compile(r"(?i)\b(?:not|but|I|my|we|never|until|when|will)\b|\?|(?<!10)\d ?%")
+_COULD_NOT = r"(?:can ?not|can't|could ?not|couldn't|unable to|fail\w* to|(?:did|does) ?n[o']t)"
+_GPU = r"(?:gpus?|(?:cuda|gpu|opencl|hip) devices?)"
 _CAUSES = {
     Cause.LICENSE_UNAVAILABLE: r"\blicen[sc](?:es?|ing)\b(?!\.\w)",
+    Cause.CANCELLED: r"(?:by|with|received|caught|due to) (?:an? )?(?:ctrl|control)[-+ ]c\b"
+    r"|keyboard ?interrupt|(?:interrupted|cancell?ed|terminated|aborted|stopped) by (?:the )?user\b"
+    r"|user interrupt",
+    Cause.INVALID_MEMORY_ACCESS: r"segmentation (?:fault|violation)|\bsegfault|access violation",
+    Cause.ILLEGAL_INSTRUCTION: r"illegal instruction",
+    Cause.ARITHMETIC_ERROR: r"floating.point exception|divi(?:de|sion) by zero",
+    Cause.TIME_LIMIT: r"(?:wall.?(?:clock )?time|time limit) (?:\w+ ){0,2}(?:exceeded|reached)",
+    Cause.DISK_FULL: r"(?:disk|file ?system) (?:is )?full|(?:not enough|insufficient|out of|no)"
+    r" (?:free )?(?:disk|scratch|storage) space",
+    Cause.GPU_UNAVAILABLE: rf"\bno (?:[\w-]+[ -])?{_GPU} (?:\w+ )?(?:found|available|detected)"
+    rf"|\b(?:{_GPU}|cuda) (?:is |are )?(?:not |un)(?:available|found|detected)"
+    rf"|{_COULD_NOT} (?:find|detect) (?:\w+ ){{0,2}}{_GPU}(?![\w./-]\w)",
+    Cause.GPU_OUT_OF_MEMORY: r"(?:out of|not enough|insufficient) (?:gpu|device|video) memory",
     Cause.OUT_OF_MEMORY: r"out.of.memory|exceed\w* (?:\w+ ){0,2}memory|bad_alloc|(?:no|not enough"
     r"|insufficient|more"
     r"|exhausted) (?:\w+ )?memory"
     r"|(?:fail\w*|cannot|unable|could not|error)(?: \w+){0,2} (?:re)?allocat"
-    r"|allocat\w+ (?:\w+ )?fail",
+    r"|allocat\w+ (?:\w+ )?(?:fail|error)|\b[mc]alloc\W* (?:fail|error)"
+    r"|memory (?:limit )?(?:is |was )?(?:exhausted|exceeded|insufficient)",
     Cause.NOT_CONVERGED: r"(?:\bno|not|n't|\bnon|fail\w*|\bun)[ -]?(?:\w+ ){0,2}converge"
     r"|convergence (?:\w+ ){0,2}(?:fail|not|problem|error)|too many (?:\w+ )?(?:iterations|cycles)"
-    r"|(?:number of|max\w*) (?:\w+ )?(?:iterations|cycles|steps) (?:\w+ )?(?:exceeded|reached)",
+    r"|(?:number of|max\w*) (?:\w+ )?(?:iterations|cycles|steps) (?:\w+ )?(?:exceeded|reached)"
+    r"|iteration limit|too many attempts.{0,20} (?:increment|step)"
+    r"|(?:time.?step|step.?size|increment) (?:\w+ ){0,3}(?:too small|(?:than|below) the minimum)",
     Cause.NUMERICAL_INSTABILITY: r"\bnans?\b|not.a.number|\b(?:non-?|not )finite|\binf(?:inite)?\b"
     r"|diverge[ds]|divergence detected|bl[oe]w\w* ?up|unstable|instabilit|explod|singular|\bcfl\b"
     r"|not positive.definite|too fast|negative (?:density|pressure|volume|temperature)|courant",
@@ -183,7 +210,9 @@ _CAUSES = {
     r"|stream|archive)|eof)|end.of.file|bad magic|magic number|checksum|not (?:a|in) (?:valid )?"
     r"\w+ (?:file|format)|malformed (?:file|header|record)",
     Cause.NETWORK_FAILURE: r"internet|connection (?:\w+ )?(?:refused|timed out|failed|reset)"
-    r"|(?:cannot|could not|couldn't|unable to|fail\w* to) (?:connect|download|resolve host)",
+    r"|(?:cannot|could not|couldn't|unable to|fail\w* to) (?:connect|download|resolve host)"
+    r"|stale (?:nfs )?file handle|(?:network|host) (?:is )?(?:unreachable|down)|name resolution"
+    r"|\b(?:endpoint|socket)\b.{0,60}\btime(?:d )?out",
     Cause.COMMAND_NOT_FOUND: r"\b(?:executable|command) (?:\S+ ){0,3}not (?:be )?found"
     r"|(?:access|find|locate) (?:\w+ )?(?:executable|binary)|not (?:found )?[io]n (?:\w+ )?\$?path",
     Cause.PERMISSION_DENIED: r"(?:permission|access) (?:is )?denied|no[tn].writable"
@@ -192,13 +221,16 @@ _CAUSES = {
     r"|available)"
     r"|(?:cannot|could not|can't|unable to) (?:find|load|locate) (?:\w+ )?(?:module|package)",
     Cause.MISSING_FILE: r"(?:cannot|can ?not|can't|could ?not|couldn't|unable to|fail\w* to|error"
-    r"(?: \w+)?|problem) (?:open\w*|access|stat\b|(?:find|locate) (?:\S+ ){0,3}(?:file|director"
-    r"|\S+[./]\w))"
+    r"(?: \w+)?|problem) (?:\w+ or )?(?:open\w*|access|stat\b"
+    r"|(?:find|locate) (?:\S+ ){0,3}(?:file|director|\S+[./]\w))"
     r"|(?:\bfile\b|director|folder|\bpath\b|\w/\w|\w\.[a-z]{1,5}\W? (?:\w+ )?(?=not|does"
     r"|is)).{0,120}(?:not (?:be )?(?:found|exist|opened|present)"
     r"|n't exist|is missing)|^opening (?:\w+ )?file|\bno such (?:file|dir)|(?:missing"
-    r"|no) (?:\w+ )?file",
+    r"|no) (?:\w+ )?file|\bno \W?[\w*-]*\.[a-z]\w{0,5}\W? (?:\w+ )?(?:found|exists|present)"
+    rf"|{_COULD_NOT} (?:create|make) (?:\w+ ){{0,2}}(?:file|director|folder)"
+    r"|invalid file (?:identifier|name)|non-?existent (?:file|director|path)",
     Cause.ASSERTION_FAILED: r"\bassert(?:ion)?(?:error)?\b",
+    Cause.APPLICATION_ERROR: r"input/output error",  # the system's trouble, and not the input's
     Cause.BAD_INPUT: r"unrecogni[sz]ed|\bunknown (?!error|exception|reason)\w|invalid|illegal"
     r"|usage:"
     r"|\binput\b|keyword|\boptions?\b|\barguments?\b|\bparameters?\b|namelist|syntax|\bpars(?:e"
@@ -283,7 +315,11 @@ def is_direct(line: str) -> bool:
 
 
 def is_rule(line: str) -> bool:
-    return bool(_RULE.match(line))
+    return bool(_RULE.match(line) or _TITLED_RULE.match(line))
+
+
+def counts_errors(line: str) -> bool:
+    return bool(_TALLY.search(line))
 
 
 def tells_of_success(line: str) -> bool:

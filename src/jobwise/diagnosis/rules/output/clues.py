@@ -38,6 +38,8 @@ _STATED = {
     Cause.ASSERTION_FAILED: "failed an assertion",
     Cause.TIME_LIMIT: "reached a time limit",
     Cause.DISK_FULL: "had no room to write",
+    Cause.CANCELLED: "was interrupted",
+    Cause.GPU_UNAVAILABLE: "found no GPU",
 }
 _FOR_ANY_FAILURE = ("CalledProcessError", "RuntimeError", "Exception")
 _LANGUAGES = {"python": "Python", "r": "R", "perl": "Perl"}
@@ -109,6 +111,8 @@ def _in_its_own_words(case: Case, clue: Clue, who: str) -> Finding:
     said = _DECORATION.sub("", clue.detail or clue.quote[0])
     said = words.shortened(said.rstrip(".:"), 110)
     finding = Finding(clue.cause, f'{who} {what}: "{said}"')
+    if clue.cause == Cause.CANCELLED and not case.evidence.log:
+        finding.clause = f'with the words "{said}"'  # after "was cancelled"
     if clue.cause == Cause.OUT_OF_MEMORY and clue.source == STATED:
         finding.advice = allocation_failed(case, who).advice
     return finding

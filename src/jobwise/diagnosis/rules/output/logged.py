@@ -103,7 +103,8 @@ def _no_failure(clues: Sequence[Clue]) -> Finding:
     successes = (x for x in reversed(clues) if x.role == Role.SUCCESS)
     success = min(successes, key=lambda clue: clue.source == STATED, default=None)
     # A script says "done" whatever became of its last command.
-    if success and (success.source != STATED or all(x.work_after > SCRIPTS_END for x in errors)):
+    is_in_doubt = any(x.work_after <= SCRIPTS_END or _is_called_fatal(x) for x in errors)
+    if success and (success.source != STATED or not is_in_doubt):
         finding = Finding(Cause.OK, "", "certain" if success.source in SCHEDULERS else "likely")
         finding.quotes, finding.signature = quoted(success), success.signature
         if errors:
@@ -118,6 +119,10 @@ def _no_failure(clues: Sequence[Clue]) -> Finding:
     add_passages(finding, errors[::-1], clues)
     finding.advice.append("Add the job's other stream, and the scheduler's log or mail about it.")
     return finding
+
+
+def _is_called_fatal(error: Clue) -> bool:
+    return (error.role, error.source) == (Role.REASON, STATED)
 
 
 def _explain(

@@ -26,6 +26,7 @@ class TextWitness:
         self._exited_well = not self._failures and any(
             clue.role == Role.SUCCESS and clue.status == 0 for clue in clues
         )
+        self._has_another_reason = any(x.cause != Cause.NONZERO_EXIT for x in self._failures)
         self._has_ended_badly = bool(self._failures) or any(
             clue.role != Role.ERROR and clue.source != STATED and clue.work_after <= NEAR
             for clue in self._said
@@ -34,17 +35,27 @@ class TextWitness:
     def __call__(self, clue: Clue) -> Confidence | None:
         if clue.role not in FAILURES or clue.excused:
             return None
+        if _tidies_up(clue) and self._has_another_reason:
+            return None
+        if clue.cause == Cause.ENVIRONMENT_SETUP and self._ran_until_killed(clue):
+            return None
         if clue.role == Role.HINT:
             return "possible" if self._leads_to_the_end(clue) else None
         if _is_survivable(clue) and not self._was_not_survived(clue):
             return None
         return confidence_in(clue, self._said)
 
+    def _ran_until_killed(self, setup: Clue) -> bool:
+        """The program started all the same, and no module makes anybody kill it."""
+        later = [x for x in self._said if x.file == setup.file and x.position > setup.position]
+        causes = {x.cause for x in later} - {Cause.ENVIRONMENT_SETUP, Cause.NONZERO_EXIT}
+        return causes == {Cause.KILLED}
+
     def _was_not_survived(self, clue: Clue) -> bool:
         in_passing = is_in_passing(clue)
         if self._exited_well:
             return clue.lines_after <= (0 if in_passing else 2) and not clue.outlived
-        if any(abs(x.line - clue.line) <= NEAR for x in self._failures if x.file == clue.file):
+        if any(_is_beside(clue, x) for x in self._failures if x.file == clue.file):
             return not (clue.outlived and in_passing)
         if clue.outlived and (in_passing or clue.work_after > SCRIPTS_END):
             return False
@@ -67,13 +78,26 @@ class TextWitness:
             hint.work_after - end.work_after <= reach for end in ends if end.until >= hint.position
         ):
             return True
-        return Trait.DIRECT in hint.traits and hint.work_after <= 1 and not hint.outlived
+        is_plain = Trait.DIRECT in hint.traits or hint.cause == Cause.NOT_CONVERGED
+        return is_plain and hint.work_after <= 1 and not hint.outlived
+
+
+def _is_beside(clue: Clue, failure: Clue) -> bool:
+    """A fatal error may be followed by a long dump, which is no work."""
+    is_next = failure.line > clue.line and clue.work_after - failure.work_after <= 1
+    is_fatal = clue.role == Role.REASON and clue.work_after < FAR
+    return abs(failure.line - clue.line) <= NEAR or (is_fatal and is_next)
+
+
+def _tidies_up(clue: Clue) -> bool:
+    is_general = clue.source in (STATED, "strerror")
+    return is_general and (clue.speaker or "").partition("-")[0] in _TIDY_UP
 
 
 def _is_the_last_word(clue: Clue) -> bool:
     """Nothing else says that the job failed, so only its place at the end can."""
     is_general = clue.source in (STATED, "strerror")
-    if is_general and (clue.speaker or "").partition("-")[0] in _TIDY_UP:
+    if _tidies_up(clue):
         return False
     if clue.outlived:  # by the one line that a script prints whatever happened
         return clue.work_after <= 1
@@ -90,6 +114,8 @@ def _is_survivable(clue: Clue) -> bool:
         return True
     if clue.cause in _ENDS_MPI or clue.signal or Trait.FINAL in clue.traits:
         return False
+    if (clue.source, clue.cause) == ("runtime", Cause.UNCAUGHT_EXCEPTION) and clue.subject:
+        return False  # the runtime names the exception that ended the main thread: a crash
     is_a_message = clue.role in (Role.REASON, Role.CONSEQUENCE) and clue.source not in SCHEDULERS
     was_left_behind = clue.work_after > (NEAR if clue.outlived else _LONG_AFTER)
     return clue.source in _CAN_GO_ON or (is_a_message and was_left_behind)
