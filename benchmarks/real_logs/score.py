@@ -19,7 +19,7 @@ from jobwise.investigate.explain import explanation, load
 from jobwise.render.explanation import explanation_text
 
 GREP = re.compile("error|fatal|fail|abort|killed", re.IGNORECASE)
-COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+MARKUP = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|<a href=[^>]*>|</a>")
 
 
 def part_of(label):
@@ -28,7 +28,7 @@ def part_of(label):
 
 
 def words(line):
-    return re.findall(r"[^\W\d_]{2,}", COLOUR.sub("", line))
+    return re.findall(r"[^\W\d_]{2,}", MARKUP.sub("", line))
 
 
 def shows(screen, decisive):
