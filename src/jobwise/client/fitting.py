@@ -111,6 +111,9 @@ def shrunk(spec: JobSpec) -> tuple[JobSpec, list[str]]:
         spec = replace(spec, condor=replace(spec.condor, requirements=None))
         changes.append("no requirements")
     spec = replace(spec, resources=new, after=(), hold=False, begins_at=None, **fields)
+    threads = spec.env.get(b"OMP_NUM_THREADS", b"")
+    if new.cpus < old.cpus and threads.isdigit() and int(threads) > new.cpus:
+        spec = replace(spec, env=spec.env | {b"OMP_NUM_THREADS": b"%d" % new.cpus})
     for stream in ("stdout", "stderr"):
         path = getattr(spec, stream) or b""
         folder = os.path.dirname(os.path.join(spec.cwd, path))

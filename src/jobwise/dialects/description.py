@@ -76,6 +76,8 @@ class VariableNames(NamedTuple):
     cpus: str
     node_count: str
     node_list: str
+    first_index: str = ""
+    task_count: str = ""
 
 
 class ScriptRules(Value, frozen=True, kw_only=True):
@@ -85,6 +87,8 @@ class ScriptRules(Value, frozen=True, kw_only=True):
     names: VariableNames
     job_id_in_shell: str  # the number of the job, or of the whole array
     host_of_each_rank: str  # a shell command that prints a line for each
+    own_host: str = "$(uname -n)"  # as the scheduler names it
+    lists_each_cpu: bool = False  # in its host file, and not each rank
     host_formats: dict[str, str]  # by variable: a command that turns those lines into its text
     cpu_counts: dict[str, Literal["node", "job"]] = {}  # variables that are not for one rank
     task_ids: tuple[str, ...] = ()  # names of the job's id that differ from task to task

@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from jobwise.dialects.description import ScriptRules, describe
 from jobwise.dialects.sheet import Sheet, shell_word
 from jobwise.model.job.spec import JobSpec
 
 # With these in its environment, mpirun would take itself to be under the old scheduler.
 _FOR_THE_SHELL_ALONE = ("job_id", "node_list")
-_PLAIN_SRUN = re.compile(r"\bsrun(?=[ \t]+[^-\s\\])")
+# With no options, and where the shell itself looks the name up.
+_PLAIN_SRUN = re.compile(r"(?m)(?:^|[;&|(]|\b(?:do|then|else))[ \t]*srun(?=[ \t]+[^-\s\\])")
 
 
 def used_names(spec: JobSpec) -> Iterator[tuple[str, str]]:
@@ -35,7 +38,7 @@ def used_names(spec: JobSpec) -> Iterator[tuple[str, str]]:
 def known_value(sheet: Sheet, name: str, meaning: str) -> str | None:
     """Its value, if that follows from the request."""
     spec, wanted = sheet.spec, sheet.spec.resources
-    _, last, step = spec.array.bounds if spec.array else (None, None, None)
+    first, last, step = spec.array.bounds if spec.array else (None, None, None)
     values: dict[str, object] = {
         "job_name": spec.name,
         "queue": spec.site.queue or "default",
@@ -44,6 +47,8 @@ def known_value(sheet: Sheet, name: str, meaning: str) -> str | None:
         "node_count": wanted.nodes,
         "node": sheet.cpus_per_node(),
         "job": wanted.total_cpus,
+        "first_index": first,
+        "task_count": len(spec.array) if spec.array else None,
         "last_index": last,
         "index_step": step,
     }
@@ -56,6 +61,16 @@ def task_suffix(spec: JobSpec, name: str, index: str) -> str:
     """For an id that differs from task to task, as scripts name their folders by it."""
     rules = _old_rules(spec)
     return f"_{index}" if spec.array and rules and name in rules.task_ids else ""
+
+
+def with_slots_as_ranks(spec: JobSpec) -> JobSpec:
+    """Where a job has only slots, its mpirun may fill them. Slurm's would refuse to."""
+    rules, wanted = _old_rules(spec), spec.resources
+    if not (rules and rules.lists_each_cpu and re.search(r"\bmpi(?:run|exec)\b", _code(spec))):
+        return spec
+    if wanted.ranks or wanted.cpus == 1:
+        return spec
+    return replace(spec, resources=replace(wanted, ranks=wanted.cpus, cpus=1))
 
 
 def _old_rules(spec: JobSpec) -> ScriptRules | None:
@@ -80,6 +95,9 @@ def define(sheet: Sheet, *, is_inline: bool) -> None:
             is_exported = not is_inline or meaning not in _FOR_THE_SHELL_ALONE
             sheet.prologue.append(f"{'export ' * is_exported}{name}={value}")
             sheet.defined.add(name)
+    threads = spec.env.get(b"OMP_NUM_THREADS", b"")
+    if spec.dialect and describe(spec.dialect).sets_thread_count and threads.isdigit():
+        sheet.prologue.append(f"export OMP_NUM_THREADS={int(threads)}")
     code = _code(spec)
     if is_inline and 0 < len(_PLAIN_SRUN.findall(code)) == len(re.findall(r"\bsrun\b", code)):
         ranks = spec.resources.total_ranks
@@ -92,8 +110,9 @@ def _node_list(sheet: Sheet, name: str) -> str | None:
     if not (rules and (shape := rules.host_formats.get(name))):
         return None
     wanted = sheet.spec.resources
+    lines = wanted.total_cpus if rules.lists_each_cpu else wanted.total_ranks
     if wanted.nodes == 1:
-        hosts = f'yes "$(uname -n)" | head -n {wanted.total_ranks}'
+        hosts = f'yes "{sheet.rules.own_host}" | head -n {lines}'
     else:
         hosts = sheet.rules.host_of_each_rank
     if not name.endswith("FILE"):

@@ -94,7 +94,8 @@ def recognise(text: str) -> Dialect | None:
     is_headed_so = _SUBMIT_KEY.search(text) and _QUEUE.search(text) and _only_settings(text)
     if not _is_script(text) or (is_headed_so and not found):
         queued = _QUEUE.search(text) and _ASSIGNMENT.search(text)
-        if (queued and not found) or _SUBMIT_KEY.search(text):
+        lacks_queue = re.search(r"(?im)^executable=", text) and _only_settings(text)
+        if ((queued or lacks_queue) and not found) or _SUBMIT_KEY.search(text):
             return next(dialect for dialect in DIALECTS if dialect not in PREFIXES)
     # Lower down, a directive may be part of a script that this one writes.
     heading = [directive for directive in found if not directive.late]

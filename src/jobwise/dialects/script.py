@@ -187,6 +187,8 @@ def _read_directives(lines: Sequence[str], language: Language, draft: Draft) -> 
                             f"{words[0]!r} is not an option.",
                             "Quote a value that has spaces, and start a comment with #.",
                         )
+            elif directive.late and _in_here_document(lines, directive.line):
+                continue
             elif directive.late:
                 draft.warn(
                     f"{prefix} {directive.text.strip()} is ignored: it is below the first command."
@@ -194,6 +196,16 @@ def _read_directives(lines: Sequence[str], language: Language, draft: Draft) -> 
                 )
             else:
                 draft.warn(f"This line is ignored: {title} reads {prefix} only with no indent.")
+
+
+def _in_here_document(lines: Sequence[str], number: int) -> bool:
+    end = None
+    for line in lines[max(number - 200, 0) : number - 1]:
+        if end:
+            end = None if line.strip() == end else end
+        elif start := re.match(r"""[^#]*?(?<!<)<<-? *['"\\]?(\w+)""", line):
+            end = start[1]
+    return end is not None
 
 
 def _apply(flag: Flag, draft: Draft) -> None:

@@ -138,6 +138,7 @@ class Sheet:
     def streams(self, *, always: bool) -> tuple[str | None, str | None]:
         """The patterns for stdout and stderr; None for both where defaults will do."""
         spec = self.spec
+        always = always or bool(spec.dialect and self.directory())  # as PBS's, which starts at home
         if not (always or spec.stdout or spec.stderr or spec.condor):
             return None, None
         here = patterns.literal(os.fsdecode(spec.cwd).rstrip("/")) + "/"

@@ -37,6 +37,7 @@ def convert(file: JobFile, dialect: Dialect) -> Converted:
         )
     if spec.dialect == dialect:
         return Converted(spec.script.text) if spec.script else write(spec, dialect)
+    spec = old_names.with_slots_as_ranks(spec)
     written = write(
         msgspec.structs.replace(spec, site=SiteRequest(None, spec.site.account)), dialect
     )
@@ -76,6 +77,8 @@ def _write_script(sheet: Sheet) -> str:
         flags, losses = placement_flags(spec, sheet.dialect)
         for flag in flags:
             sheet.add(" ".join(word if word[0] == "-" else shlex.quote(word) for word in flag))
+        if flags and (spec.resources.only_on or spec.resources.features):
+            sheet.remark("Nodes and features keep their names: check that this cluster has them.")
         for loss in losses.values():
             sheet.lose(loss)
     if sheet.rules.ignores_shebang:
@@ -120,10 +123,12 @@ def _without_directives(sheet: Sheet, lines: list[str]) -> list[str]:
     if lines[0].startswith("#!"):
         del kept[1]
     for directive in directives(lines):
+        if directive.late and not is_read(directive, new):
+            continue  # a comment to the new scheduler, and perhaps part of a here-document
         if old and is_read(directive, old):
             for number in range(directive.line, directive.last_line + 1):
                 del kept[number]
-        elif not directive.late or is_read(directive, new):
+        else:
             kept[directive.line] = f"#{kept[directive.line].lstrip()}"
             title = describe(sheet.dialect).title
             sheet.remark(f"line {directive.line} is commented out, or {title} might obey it.")

@@ -220,7 +220,8 @@ def _started(spec: JobSpec, launch: TaskStart, need: "Need") -> Iterator[str]:
     path = find_command(name, cwd, launch.env)
     elsewhere = find_command(name, shell.cwd, shell.env)
     if path:
-        found = _program(path, cwd, spec, launch, copied=False) if need.same_search else ()
+        is_settled = need.same_search and not need.may_be_made
+        found = _program(path, cwd, spec, launch, copied=False) if is_settled else ()
         yield from (message for _, message in found)
     elif elsewhere and b"/" not in name:
         yield f"{need.name} is on your PATH, but not on the job's."

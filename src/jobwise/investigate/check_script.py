@@ -15,7 +15,7 @@ _SPREADS = re.compile(
     rb"(?im)^[^#\n]*(?:\b(?:[ajs]?s?run|aprun|ibrun|mpirun|mpiexec|mpprun|mpi4py|charmrun|blaunch"
     rb"|pbsdsh|ssh|parallel|xargs|torchrun|deepspeed|accelerate|horovodrun|dask|ray|launcher|orca"
     rb"|fluent|abaqus|starccm|comsol|ansys\w*|rungms|runall|runparallel|Rmpi)\b|mpi_?(?:run|exec)"
-    rb"|NODELIST|NODEFILE|HOSTFILE|(?<![&>|])&[ \t]*$|^[ \t]*\$)"
+    rb"|NODELIST|NODEFILE|HOSTFILE|(?<![&<>|])&(?![&>])|^[ \t]*\$)"
 )
 
 _OWN_FOLDER = re.compile(
@@ -56,6 +56,6 @@ def unused_ranks(spec: JobSpec, code: bytes) -> str | None:
     if (wanted.nodes or 1) > 1:
         return f"The job asks for {wanted.nodes} nodes, but nothing in it leaves the first."
     return (
-        f"The job asks for {wanted.ranks} tasks, but nothing in it starts more than one."
+        f"The job asks for {wanted.ranks} tasks, but nothing in it launches them."
         f" For threads, write --cpus-per-task={wanted.total_cpus} instead."
     )

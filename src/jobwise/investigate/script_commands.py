@@ -3,15 +3,20 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Literal
 
-Kind = Literal["program", "input", "script", "folder", "sourced file", "environment", "module"]
+Kind = Literal[
+    "program", "input", "script", "folder", "sourced file", "environment", "module", "launched"
+]
 Words = Sequence[str | None]  # None where the value is not known
 
 _BUILTINS = (
     *("command", "builtin", "kill", "jobs", "disown", "times", "return", "enable", "exit", "read"),
     *("mapfile", "readarray", "getopts", "eval", "break", "continue", "spack", "setenv", "rehash"),
 )
+_NAME = re.compile(r"\w[\w.+-]*")
+_NAMES_AN_INPUT = ("-in", "-inp", "-input", "--input", "--input-file")
 _SHELL_WRAPPERS = ("time", "exec")
 _WRAPPERS = re.compile(r"[ajs]?s?run|aprun|mpirun.*|mpiexec.*|ibrun|time|exec|nice|nohup|stdbuf")
 _INTERPRETER = re.compile(r"python[\d.]*|Rscript|perl|julia|node|ruby|(?:ba|z|c|tc)?sh|torchrun")
@@ -34,13 +39,21 @@ def asked_by(program: str | None, words: Words) -> Iterator[tuple[Kind, str | No
         if program not in _SHELL_WRAPPERS:
             yield "program", program
         if _WRAPPERS.fullmatch(name):
-            yield from _wrapped(words)
+            yield from _wrapped(words, is_launcher="run" in name or "mpi" in name)
         elif name == "java" and "-jar" in words[:-1]:
             yield "script", words[words.index("-jar") + 1]
         elif _INTERPRETER.fullmatch(name):
             operand = next((x for x in words if not (x and _TAKES_NO_VALUE.fullmatch(x))), None)
             if operand and operand[0] != "-" and re.search("[./]", operand):
                 yield "script", operand
+        else:
+            yield from _inputs(words)
+
+
+def _inputs(words: Words) -> Iterator[tuple[Kind, str | None]]:
+    for option, value in pairwise(words):
+        if option in _NAMES_AN_INPUT and value and re.fullmatch(r"[\w./+-]*\.[\w.+-]+", value):
+            yield "input", value
 
 
 def _is_module(word: str | None) -> bool:
@@ -62,7 +75,7 @@ def _sourced(path: str | None, words: Words) -> Iterator[tuple[Kind, str | None]
         yield "environment", words[0]
 
 
-def _wrapped(words: Words) -> Iterator[tuple[Kind, str | None]]:
+def _wrapped(words: Words, *, is_launcher: bool) -> Iterator[tuple[Kind, str | None]]:
     """Past the launcher's options and their numbers. Any other word may be an option's value."""
     for at, word in enumerate(words):
         before = words[at - 1] if at else ""
@@ -75,4 +88,7 @@ def _wrapped(words: Words) -> Iterator[tuple[Kind, str | None]]:
                 yield from asked_by(word, words[at + 1 :])
                 return
         elif not (before or "").startswith("-") or word[0] == "-":
+            if is_launcher and re.fullmatch(r"\d*", before or "") and _NAME.fullmatch(word):
+                yield "launched", word
+                yield from _inputs(words[at + 1 :])
             return

@@ -116,10 +116,17 @@ class _Follower:
             return
         if program not in (*self._functions, *_HARMLESS, *_MOVES):
             for kind, wanted in asked_by(program, words):
+                if kind == "launched":  # a launcher also looks in the directory
+                    kind, wanted = "program", None if self._may_be_here(wanted) else wanted
                 yield from self._need(node, kind, wanted)
+        elif program == "alias":
+            self._functions.update(_text(part).partition("=")[0] for part in parts[1:])
         self.has_exited = program == "exit"
         if (program, operand) not in (("module", "purge"), ("module", "list")):
             self._note_effects(program, " ".join([_text(node), *filter(None, words)]))
+
+    def _may_be_here(self, name: str | None) -> bool:
+        return not (self._cwd and name) or os.path.exists(os.path.join(self._cwd, name))
 
     def _words(self, parts: list[Node]) -> list[str | None]:
         """The parser can end a word early, as in $BIN/solver."""
@@ -150,7 +157,9 @@ class _Follower:
         while not os.path.lexists(found) and found != os.path.dirname(found):
             found, name = os.path.split(found)
             missing.append(name)
-        is_near = len(missing) < 2 or f"{found}/".startswith(f"{self._cwd}/")
+        if not missing:  # then it may have been rebuilt, or made executable
+            missing = [os.path.basename(path), "chmod"]
+        is_near = len(missing) < 2 or found == path or f"{found}/".startswith(f"{self._cwd}/")
         named = missing if is_near or kind == "folder" else missing[:2]
         return not self._names.isdisjoint(named) or (is_near and kind in self._has_made)
 

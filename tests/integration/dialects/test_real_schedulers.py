@@ -130,6 +130,8 @@ def test_slurm_accepts_converted_samples(slurm, site_folder):
         if wanted.gpus or (wanted.memory or 0) > 4096 * MIB or (wanted.nodes or 1) > 2:
             # Understood, but more than this pool has.
             assert re.search("not available|generic resource|Node count", done.stderr), path
+        elif wanted.only_on or wanted.features:
+            assert re.search("Invalid (?:node name|feature)", done.stderr), path
         else:
             assert f"using {wanted.total_cpus} processors" in done.stderr, path.read_text()
 
@@ -277,7 +279,7 @@ WRITTEN_FOR = {
     "slurm": "#SBATCH -c 2 -a 3-4\ncd $SLURM_SUBMIT_DIR\nmkdir $SLURM_JOB_ID || exit\n"
     "echo $SLURM_CPUS_PER_TASK id > out$(printenv SLURM_ARRAY_TASK_ID)",
     "htcondor": "executable = step\narguments = $(n)\ntransfer_input_files = data/in\n"
-    'transfer_output_remaps = "made = out$(n)"\nqueue n in 3 4\n',
+    'transfer_output_remaps = "made = absent/../out$(n)"\nqueue n in 3 4\n',
 }
 
 
@@ -296,7 +298,7 @@ def test_a_converted_file_finds_what_its_old_scheduler_gave_it(
     text = ("" if source == "htcondor" else "#!/bin/bash\n") + WRITTEN_FOR[source] + "\n"
     (site_folder / "data").mkdir()
     (site_folder / "data/in").write_text("2 id\n")
-    (site_folder / "step").write_text("#!/bin/sh\ncp in made\n")  # not executable
+    (site_folder / "step").write_text("#!/bin/sh\ncp $(dirname $0)/in made\n")  # not executable
     (site_folder / "job.sh").write_text(text)
     written = convert(read(text, site_folder, {"HOME": str(site_folder)}), target)
     assert written.variables == ()
@@ -306,3 +308,24 @@ def test_a_converted_file_finds_what_its_old_scheduler_gave_it(
     outputs = [site_folder / name for name in ("out3", "out4")]
     eventually(lambda: all(path.exists() and path.read_text() for path in outputs))
     assert [path.read_text() for path in outputs] == ["2 id\n"] * 2
+    assert not (site_folder / "in").exists()
+
+
+@pytest.mark.xdist_group("slurm")
+@pytest.mark.parametrize(
+    ("header", "hosts", "expected"),
+    [
+        ("#PBS -l nodes=2:ppn=2", "xargs < $PBS_NODEFILE", "n1 n1 n2 n2"),
+        ("#$ -pe smp 2 -cwd", "cut -d' ' -f2 $PE_HOSTFILE", "2"),
+    ],
+)
+def test_a_converted_mpi_job_has_its_hosts_and_its_path(
+    slurm, site_folder, header, hosts, expected
+):
+    text = f"#!/bin/bash\n{header}\n{hosts} > {site_folder}/hosts\n"
+    text += f"command srun -n2 echo rank > {site_folder}/ranks  # as mpirun does\n"
+    file = read(text, site_folder, {"HOME": str(site_folder)})
+    (site_folder / "new").write_bytes(convert(file, "slurm").text)
+    slurm.run("sbatch", "--wait", "new", cwd=site_folder)
+    assert (site_folder / "hosts").read_text().strip() == expected
+    assert (site_folder / "ranks").read_text().split() == ["rank"] * 2

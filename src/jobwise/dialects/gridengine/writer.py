@@ -39,6 +39,8 @@ def _size(sheet: Sheet) -> None:
     on_node = sheet.cpus_per_node()
     if each := resources.memory_per_cpu or ceiling(resources.memory or 0, on_node):
         sheet.add(f"-l h_vmem={mebibytes(each)}M")
+        if spec.dialect not in (None, "gridengine"):
+            sheet.remark("h_vmem limits address space, of which MPI, CUDA and Java need far more.")
     if gpus := math.ceil(resources.gpus) or resources.gpus_per_rank:
         sheet.add(f"-l gpu={gpus}")
         sheet.remark("The site names its GPU resource: check gpu with qconf -sc.")

@@ -257,11 +257,24 @@ def _commands(task: JobSpec, marks: dict[str, str]) -> list[str]:
     streams = (("<", task.stdin), (">", task.stdout), ("2>", task.stderr))
     redirections = [operator + path(pattern) for operator, pattern in streams if pattern]
     redirections += ["2>&1"] if task.join_streams else []
-    program = map(word, (*_starter(task), *task.argv))
-    start = " ".join(["exec", *(["env"] if assigned else []), *assigned, *program])
-    if not (transfer and transfer.always):
-        return [*commands, " ".join([start, *redirections])]
-    run = " ".join([f'(cd "$scratch" && {start})', *redirections])
+    if b"OMP_NUM_THREADS" not in task.env:
+        assigned.append(f"OMP_NUM_THREADS={task.resources.cpus}")
+    program = list(map(word, task.argv))
+    if transfer := transfer if transfer and transfer.always else None:
+        assigned.append('_CONDOR_SCRATCH_DIR="$scratch"')
+        if transfer.executable:
+            program[0] = f'"$scratch"/{word(os.path.basename(transfer.executable))}'
+    start = [
+        "exec",
+        *(["env"] if assigned else []),
+        *assigned,
+        *map(word, _starter(task)),
+        *program,
+    ]
+    if not transfer:
+        return [*commands, " ".join([*start, *redirections])]
+    run = f'(cd "$scratch" && {" ".join(start)})'
+    commands += [" ".join(["exec", *redirections])] if redirections else []
     return [*commands, *_with_transfers(transfer, run, word)]
 
 
@@ -275,16 +288,20 @@ def _with_transfers(transfer: Transfer, run: str, word: Callable[[bytes], str]) 
 
     yield "origin=$PWD; scratch=$(mktemp -d) || exit"
     yield from (copy(name, '"$scratch"') + " || exit" for name in transfer.inputs)
-    yield """touch -d '-1 second' "$scratch.began\""""
+    if transfer.executable:
+        yield f'install -p -m 755 -- {word(transfer.executable)} "$scratch" || exit'
+    # An old time tells the inputs from what the program writes, however soon it does.
+    yield 'find "$scratch" -maxdepth 1 -type f -exec touch -t 200001010000 {} +'
     yield run
     yield 'status=$?; cd "$scratch" || exit'
     for name, target in transfer.remaps.items():
         where = word(target) if target.startswith(b"/") else f'"$origin"/{word(target)}'
-        yield f"[ ! -e {word(name)} ] || mv -- {word(name)} {where} || exit"
+        move = f'mkdir -p "$(dirname {where}.)" && mv -- {word(name)} {where}'
+        yield f"[ ! -e {word(name)} ] || {{ {move}; }} || exit"
     if transfer.outputs is None:
-        changed = 'find . -maxdepth 1 -type f -newer "$scratch.began"'
+        changed = "find . -maxdepth 1 -type f -newermt 2000-01-02"
         yield f'{changed} -exec cp -p -t "$origin" {{}} + || exit'
     for name in transfer.outputs or ():
         if name not in transfer.remaps:
             yield f"[ ! -e {word(name)} ] || " + copy(name, '"$origin"') + " || exit"
-    yield 'cd "$origin"; rm -rf "$scratch" "$scratch.began"; exit $status'
+    yield 'cd "$origin"; rm -rf "$scratch"; exit $status'

@@ -20,6 +20,8 @@ def write_directives(sheet: Sheet) -> None:
     everything, items = sheet.exports()
     if items or not everything:
         sheet.add("--export=" + (",".join(["ALL", *items] if everything else items) or "NONE"))
+    if not everything and spec.dialect not in (None, "slurm") and spec.resources.total_ranks > 1:
+        sheet.prologue.append("export SLURM_EXPORT_ENV=ALL")  # or mpirun's steps get no PATH
     if after := sheet.dependency_words(lambda one: _dependency(spec, one)):
         sheet.add(f"--dependency={','.join(after)}")
     if warning := spec.warning:
