@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # More than there are CPUs, as many tests mostly wait.
-JOBS ?= $(shell echo $$(($$(nproc) < 4 ? 2 * $$(nproc) : 8)))
+JOBS ?= $(shell echo $$(($$(nproc) < 4 ? 2 * $$(nproc) + 1 : 8)))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 

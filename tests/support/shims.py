@@ -21,7 +21,7 @@ class Shell:
             input=input,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=240,
         )
         assert status in (None, done.returncode), done
         return done

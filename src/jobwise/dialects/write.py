@@ -77,7 +77,7 @@ def _write_script(sheet: Sheet) -> str:
         flags, losses = placement_flags(spec, sheet.dialect)
         for flag in flags:
             sheet.add(" ".join(word if word[0] == "-" else shlex.quote(word) for word in flag))
-        if flags and (spec.resources.only_on or spec.resources.features):
+        if spec.dialect and flags and (spec.resources.only_on or spec.resources.features):
             sheet.remark("Nodes and features keep their names: check that this cluster has them.")
         for loss in losses.values():
             sheet.lose(loss)

@@ -252,3 +252,12 @@ def test_and_of_a_pool_that_waits_for_it_for_ever(pool):
 def test_a_run_that_hid_a_failure_is_no_healthy_run_to_compare_with(script):
     script("./tide -\necho done")
     assert REASON in script("./tide -")["summary"]
+
+
+def test_a_sibling_tasks_output_is_not_taken(why, tmp_path):
+    (tmp_path / ".next").write_text(f"ERROR: {REASON}\n")
+    (tmp_path / "a.py").write_text(
+        "import os\nos.rename('.next', 'jobwise-1.2.out')\nos.utime('jobwise-1.2.out')\n"
+        "with open(os.devnull, 'w') as sink: sink.write(999 * 'x')\nexit(3)"
+    )
+    assert why(sys.executable, "a.py", 1, 2)["cause"] == "nonzero-exit"

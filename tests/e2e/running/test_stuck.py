@@ -65,10 +65,11 @@ def outlast_a_deadlock(pool, jobs):
     assert [x["command"] for x in shown if x["state"] != "running" or x["stuck_for_s"]] == []
 
 
-@pytest.mark.parametrize("kind", HEALTHY)
-def test_healthy_jobs_that_are_quiet_are_never_stopped(pool, kind):
-    pool.start(8)
-    outlast_a_deadlock(pool, [pool.submit(*STOP, "--", *words) for words in HEALTHY[kind]])
+@pytest.mark.parametrize("kinds", [("asleep", "in Python", "waiting for others"), ("computing",)])
+def test_healthy_jobs_that_are_quiet_are_never_stopped(pool, kinds):
+    pool.start(16)
+    commands = [words for kind in kinds for words in HEALTHY[kind]]
+    outlast_a_deadlock(pool, [pool.submit(*STOP, "--", *words) for words in commands])
 
 
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"])

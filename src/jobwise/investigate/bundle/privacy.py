@@ -1,5 +1,6 @@
 """Makes evidence fit to send to strangers: no secrets, and nothing from a program's memory."""
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -59,7 +60,9 @@ class Censor:
         if isinstance(value, Evidence):
             fields["good_run"] = fields["own_run"] = None
         if isinstance(value, FileTail) and value.kind != "job" and self._quoted:
-            fields["text"] = "\n".join(map(self._if_quoted, value.text.split("\n")))
+            is_named = os.path.basename(value.path) in self._quoted
+            lines = value.text.split("\n")
+            fields["text"] = "\n".join(self._if_quoted(x) if is_named else "" for x in lines)
         if isinstance(value, Snapshot):
             fields["core"] = None
             if value.reason in ("fatal", "handled"):

@@ -61,7 +61,9 @@ class Departures:
                 tails += written.of_files(tid, others, "open", count)
                 if process.rank is None or process.parent == self._keeper:
                     changed = self._search.changed(tid, process.argv, end.began or end.at)
-                    closed = (x for x in changed if x not in others and x not in streams)
+                    closed = (
+                        x for x in changed if not (x in others or written.is_output(x, streams))
+                    )
                     tails += written.of_files(tid, closed, "changed", count)
         return replace(end, written=tuple(tails), is_piped=written.is_channel(stderr))
 

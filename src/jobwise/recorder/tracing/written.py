@@ -28,6 +28,7 @@ FIRST_ALLOWANCE, SHARE = 0.25, 0.01
 _LINE_REACH = KIB
 _COARSE_CLOCK = 0.011  # a file's time lags by up to a tick
 _NUMBER = re.compile(r"[0-9]{1,30}")
+_JOB_OUTPUT = re.compile(r"/(?:jobwise|slurm)-\d+(?:[._]\d+)?\.out$|\.[oe]\d+(?:[.-]\d+)?$")
 _NO_FILES = ("/dev/", "/proc/", "/sys/", "/memfd:")
 
 
@@ -63,6 +64,12 @@ def error_stream(tid: int) -> str:
 def is_channel(target: str) -> bool:
     """Whether it is a pipe or a terminal, from which nothing can be read back."""
     return target.startswith(("pipe:", "socket:", "/dev/pts/"))
+
+
+def is_output(path: str, streams: Iterable[str | None]) -> bool:
+    """Whether it is named like these streams or like a job's output, as a sibling task's is."""
+    series = {_NUMBER.sub("0", stream) for stream in streams if stream}
+    return _NUMBER.sub("0", path) in series or bool(_JOB_OUTPUT.search(path))
 
 
 def of_streams(tid: int, files: dict[int, str], stderr: str, count: int) -> Iterator[FileTail]:
