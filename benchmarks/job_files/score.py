@@ -26,7 +26,7 @@ OF_THE_WHOLE = {"never": "can never start|no features", "tasks": "nothing in it|
 # Warnings of the kinds that are labelled. Any other is counted apart.
 LABELLED = re.compile(
     r"module|environment|^The (?:folder|sourced file|script|program|input|executable) (?!has)"
-    r"|no features|standard input|shell cannot read|unit|Did you mean|typographic"
+    r"|no features|standard input|shell cannot read|\bunit\b|Did you mean|typographic"
     r"|never start|nothing in it"
 )
 
