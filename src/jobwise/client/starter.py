@@ -120,6 +120,4 @@ def start_server(
 
 
 def _spawn(home: Home, runtime: Runtime, settings: ServerSettings) -> None:
-    # Should the server have to claim the pool again, it must choose the same runtime folder.
-    base = os.path.dirname(os.path.dirname(runtime.path))
-    start_daemon("jobwise.server", (home, settings), home.log, {"JOBWISE_RUNTIME_DIR": base})
+    start_daemon("jobwise.server", (home, settings), home.log, runtime.variables)

@@ -103,7 +103,7 @@ def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> Non
         )
 
 
-def as_name(heading: str, column: int = 0) -> str:
+def as_name(heading: str, column: int) -> str:
     """`Sample ID` is {Sample_ID}. A heading in another script is {column2}."""
     name = re.sub(r"[^A-Za-z0-9_]+", "_", heading).strip("_")[:63]
     if not name:

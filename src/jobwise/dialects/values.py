@@ -87,3 +87,10 @@ def comma_list(text: str) -> list[str]:
 
 def ceiling(total: int, parts: int) -> int:
     return -(-total // parts)
+
+
+def missing_unit(text: str, gigabytes: str) -> str | None:
+    """A warning, for a bare number of megabytes so small that gigabytes were surely meant."""
+    if text.isdecimal() and 0 < int(text) <= 64:
+        return f"With no unit, {text} is {text} MB. For gigabytes write {text}{gigabytes}."
+    return None

@@ -244,14 +244,12 @@ class Worker:
 
     def _revive_server(self) -> None:
         """Any command starts one, but a DAG's own cannot. A shared pool's is left to root."""
-        home, runtime = self._settings.home, self._settings.runtime.path
+        home, runtime = self._settings.home, self._settings.runtime
         if not (home.is_shared or (self._reviver and self._reviver.poll() is None)):
-            where = {"JOBWISE_HOME": home.path}
-            where["JOBWISE_RUNTIME_DIR"] = os.path.dirname(os.path.dirname(runtime))
             with contextlib.suppress(OSError):
                 self._reviver = subprocess.Popen(
                     own_command("jobwise", "nodes"),
-                    env=own_environment() | where,
+                    env=own_environment() | runtime.variables | {"JOBWISE_HOME": home.path},
                     stdout=subprocess.DEVNULL,
                 )
 

@@ -223,11 +223,9 @@ class _Reader:
         if not nodes:
             raise InvalidRequest("The parallel universe needs a machine_count of 1 or more.")
         memory = task.get("request_memory", lambda text: requests.memory(text, known))
-        if (text := task.text("request_memory")).isdecimal() and 0 < int(text) <= 64:
+        if slip := values.missing_unit(task.text("request_memory"), "GB"):
             self.report.line = self.statements.lines.get(task.keys["request_memory"])
-            self.report.add(
-                "warning", f"With no unit, {text} is {text} MB. For more write {text}GB."
-            )
+            self.report.add("warning", slip)
         self.sizes[key] = size = Resources(
             cpus,
             memory=memory,

@@ -252,7 +252,8 @@ def _commands(task: JobSpec, marks: dict[str, str]) -> list[str]:
         return word(pattern.replace(b"%%", b"%"))
 
     commands = [] if task.cwd == task.submitter.cwd else [f"cd {word(task.cwd)} || exit"]
-    transfer = task.condor.transfer if task.condor else None
+    listed = task.condor.transfer if task.condor else None
+    transfer = listed if listed and listed.always else None
     assigned = [word(name + b"=" + task.env[name]) for name in (task.exports or Exports()).assigned]
     streams = (("<", task.stdin), (">", task.stdout), ("2>", task.stderr))
     redirections = [operator + path(pattern) for operator, pattern in streams if pattern]
@@ -260,7 +261,7 @@ def _commands(task: JobSpec, marks: dict[str, str]) -> list[str]:
     if b"OMP_NUM_THREADS" not in task.env:
         assigned.append(f"OMP_NUM_THREADS={task.resources.cpus}")
     program = list(map(word, task.argv))
-    if transfer := transfer if transfer and transfer.always else None:
+    if transfer:
         assigned.append('_CONDOR_SCRATCH_DIR="$scratch"')
         if transfer.executable:
             program[0] = f'"$scratch"/{word(os.path.basename(transfer.executable))}'

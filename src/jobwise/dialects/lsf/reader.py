@@ -53,8 +53,8 @@ def _time(text: str) -> float | None:
 
 def _size(draft: Draft, text: str) -> int | None:
     unit = (draft.getenv("LSF_UNIT_FOR_LIMITS") or "M")[0].lower()
-    if text.isdecimal() and unit == "m" and 0 < int(text) <= 64:
-        draft.warn(f"With no unit, {text} is {text} MB. For gigabytes write {text}GB.")
+    if unit == "m" and (slip := values.missing_unit(text, "GB")):
+        draft.warn(slip)
     elif text[-1:].isdigit():
         draft.note(f"The size {text} has no unit, and is read as {text}{unit.upper()}B.")
     return values.size(text, values.BINARY_UNITS.get(unit, values.BINARY_UNITS["m"]))

@@ -67,8 +67,8 @@ def _memory(field: str) -> Handler:
             draft.set(other, None)
             draft.lines.pop(other, None)
         size = values.size(text, MIB)
-        if text.isdecimal() and 0 < int(text) <= 64:
-            draft.warn(f"With no unit, {text} is {text} MB. For gigabytes write {text}G.")
+        if slip := values.missing_unit(text, "G"):
+            draft.warn(slip)
         if "." in text:
             draft.note(f"jobwise takes {text}, but Slurm's own sbatch wants a whole number.")
         draft.set(field, size and ceiling(size, MIB) * MIB)

@@ -115,6 +115,11 @@ class Runtime(Value, frozen=True):
     path: str
 
     @property
+    def variables(self) -> dict[str, str]:
+        """With these, a process that claims the pool again chooses this same folder."""
+        return {"JOBWISE_RUNTIME_DIR": os.path.dirname(os.path.dirname(self.path))}
+
+    @property
     def client_socket(self) -> str:
         return f"{self.path}/server"
 
