@@ -9,10 +9,10 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from jobwise.client.options import changed_resources, seconds
-from jobwise.client.session import Session
+from jobwise.client.session import Session, error_of
 from jobwise.client.spawners import provide_spawner
 from jobwise.context.stamps import stamp_programs
-from jobwise.model.errors import InvalidRequest, PoolUnavailable
+from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable
 from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Waiting
 from jobwise.model.failure.outcomes import Outcome
 from jobwise.model.ids import JobId, parse_job_id
@@ -54,11 +54,38 @@ class Pool(Session):
         spec = replace(spec, programs=stamp_programs(spec))
         if spec.site.on:
             return submit_to_site(self, spec, items, token or _token())
+        self._prepare_for(spec)
+        request = requests.Submit(token or _token(), spec, items, refuse_unsatisfiable)
+        return self.ask(request, requests.Submitted)
+
+    def submit_all(self, specs: Mapping[str, JobSpec]) -> list[requests.Submitted | JobwiseError]:
+        """Submits this process's jobs, given by token, but for those that could never start."""
+        answers: dict[str, requests.Submitted | JobwiseError] = {}
+        for token in (token for token, spec in specs.items() if spec.site.on):
+            try:
+                answers[token] = self.submit(specs[token], (), token=token)
+            except JobwiseError as error:
+                answers[token] = error
+        jobs = [
+            requests.Submit(token, replace(spec, programs=stamp_programs(spec)), (), True)
+            for token, spec in specs.items()
+            if token not in answers
+        ]
+        for part in _parts_of(jobs, requests.SUBMITTED_AT_ONCE):
+            try:
+                self._prepare_for(part[0].spec)
+                told = self.ask(requests.SubmitAll(part), requests.AllSubmitted).answers
+            except JobwiseError as error:
+                answers |= {job.token: error for job in part}
+            else:
+                for job, one in zip(part, told, strict=True):
+                    answers[job.token] = error_of(one) if isinstance(one, requests.Refusal) else one
+        return [answers[token] for token in specs]
+
+    def _prepare_for(self, spec: JobSpec) -> None:
         if not (self._idle or self.is_running()):
             self.start()
         provide_spawner(self.home, spec.submitter)
-        request = requests.Submit(token or _token(), spec, items, refuse_unsatisfiable)
-        return self.ask(request, requests.Submitted)
 
     def try_out(self, spec: JobSpec) -> requests.Submitted:
         """The answer that `submit` would get, with nothing queued."""

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from jobwise.model.errors import InvalidRequest, PoolUnavailable, UnknownJob
+from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable, UnknownJob
 from jobwise.model.pool.settings import Home, ServerSettings
 from jobwise.system import installation
 from jobwise.transport.discovery import connect
@@ -21,6 +21,10 @@ _REPLIES = msgspec.msgpack.Decoder(Reply)
 _ERRORS = {"invalid": InvalidRequest, "unknown-job": UnknownJob}
 
 R = TypeVar("R", bound=Reply)
+
+
+def error_of(refusal: Refusal) -> JobwiseError:
+    return _ERRORS.get(refusal.kind, PoolUnavailable)(refusal.message, refusal.hint)
 
 
 class Session:
@@ -69,7 +73,7 @@ class Session:
         reply = self._exchange(request) if self._idle or self.is_running() else None
         # Whoever waits must not undo a stop by starting another server. Any other request may.
         if isinstance(reply, Refusal) and (reply.kind != "stopped" or isinstance(request, Wait)):
-            raise _ERRORS.get(reply.kind, PoolUnavailable)(reply.message, reply.hint)
+            raise error_of(reply)
         return reply if isinstance(reply, kind) else None
 
     def _keep(self, connection: socket.socket | None) -> bool:

@@ -18,7 +18,7 @@ from jobwise.context.command import find_command, located, script_interpreter
 from jobwise.context.libraries import resolve_libraries
 from jobwise.model.failure.trace import Executed
 from jobwise.model.job.context import SharedLibrary
-from jobwise.model.job.inventory import FileVersion, Inventory, Software
+from jobwise.model.job.inventory import CHOOSING_SOFTWARE, FileVersion, Inventory, Software
 from jobwise.model.text import as_text
 from jobwise.model.units import KIB
 from jobwise.system.files import open_regular
@@ -61,7 +61,8 @@ class InventoryTaker:
                     written.append(version.path)
                 else:
                     inputs.append(version)
-        key = (*scripts, *(one.argv[0] for one in programs))
+        chosen_by = first.cwd, *map(first.env.get, CHOOSING_SOFTWARE)
+        key = (chosen_by, *scripts, *(one.argv[0] for one in programs))
         if key not in self._software:
             self._software[key] = _software(programs, scripts, skip_first=bool(script))
         return Inventory(tuple(inputs), tuple(written[:MOST_INPUTS]), self._software[key])

@@ -1,4 +1,7 @@
-"""The open leases: what each holds on which node, and what those nodes are to be told."""
+"""The open leases: what each holds on which node, and what those nodes are to be told.
+
+The leases of a batch have one share. The first that is open holds it, and the others wait.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 
@@ -17,6 +20,7 @@ class Leases:
         self._cluster = cluster
         self._effects = effects
         self._by_job: dict[int, dict[int, Lease]] = {}
+        self._batches: dict[int, dict[int, Lease]] = {}
 
     def of(self, job: int) -> Collection[Lease]:
         return self._by_job.get(job, {}).values()
@@ -27,8 +31,20 @@ class Leases:
                 yield lease, positions
 
     def on(self, node: str) -> list[tuple[Lease, Share]]:
-        shares = self._cluster.node(node).shares
-        return [(self.by_id[n], share) for n, share in shares.items() if self.holds(n, node)]
+        """The leases that hold a share of that node, or wait for one."""
+        return [
+            (lease, share)
+            for number, share in self._cluster.node(node).shares.items()
+            if self.holds(number, node)
+            for lease in self._batches.get(self.by_id[number].batch, {}).values()
+            or [self.by_id[number]]
+        ]
+
+    def holder_in(self, batch: int) -> Lease | None:
+        return next(iter(self._batches.get(batch, {}).values()), None)
+
+    def waits(self, lease: Lease) -> bool:
+        return bool(lease.batch) and self.holder_in(lease.batch) is not lease
 
     def holds(self, lease: int, node: str) -> bool:
         known = self.by_id.get(lease)
@@ -36,7 +52,9 @@ class Leases:
 
     def track(self, lease: Lease) -> None:
         self.by_id[lease.id] = self._by_job.setdefault(lease.job, {})[lease.id] = lease
-        for share in lease.open_shares:
+        if lease.batch:
+            self._batches.setdefault(lease.batch, {})[lease.id] = lease
+        for share in () if self.waits(lease) else lease.open_shares:
             self._cluster.node(share.node).put(lease.id, share)
 
     def save(self, lease: Lease) -> None:
@@ -58,7 +76,8 @@ class Leases:
     def vacate(self, lease: Lease, node: str) -> None:
         """Frees the lease's share of a node. With the last share, the lease is released."""
         lease.vacated.add(node)
-        self._cluster.nodes[node].drop(lease.id)
+        if not self.waits(lease):
+            self._cluster.nodes[node].drop(lease.id)
         self._effects.assign.pop((lease.id, node), None)
         self._effects.amend.pop((lease.id, node), None)
         if lease.open_shares:
@@ -70,6 +89,10 @@ class Leases:
         del self.by_id[lease.id], self._by_job[lease.job][lease.id]
         if not self._by_job[lease.job]:
             del self._by_job[lease.job]
+        if lease.batch:
+            del self._batches[lease.batch][lease.id]
+            if not self._batches[lease.batch]:
+                del self._batches[lease.batch]
         self._effects.leases.pop(lease.id, None)
         self._effects.released.append(lease.id)
         self._on_release(lease)

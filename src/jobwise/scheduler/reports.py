@@ -9,15 +9,10 @@ from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.units import MAX_SIZE
 from jobwise.scheduler import lifecycle, sites
 from jobwise.scheduler.dependencies import Dependants
-from jobwise.scheduler.placing import avoidance
+from jobwise.scheduler.placing import avoidance, paces
 from jobwise.scheduler.policy.limits import Amounts
 from jobwise.scheduler.state import State
 
-# Short tasks are leased many at a time, to spread the cost of a commit. A lease is sized to last
-# about this long, which bounds the wait of other jobs.
-LEASE_SECONDS = 0.25
-MAX_LEASE_SIZE = 256
-LEASE_GROWTH = 8
 MAX_FAULTS = 3
 
 Run = tuple[float, float]  # when an attempt started, and when it ended
@@ -209,6 +204,7 @@ class Reports(State):
         )
         if not (lease.site or job.is_dag):
             self.estimates.observe(job, max(lengths), self.now)
+            self.paces.observe(job, max(lengths), self.now)
             self.fairness.set_pace(self.estimates.longest_run)
 
     def _on_late_entry(self, job: Job, lease_id: int, entry: Entry, now: float) -> None:
@@ -246,6 +242,7 @@ class Reports(State):
             self._on_attempt(job, lease, lost, now)
         if unstarted:
             job.lease_size = 1
+            self.paces.forget(job)
             self._note_fault(job, entry.fault, now)
 
     def _note_fault(self, job: Job, fault: str | None, now: float) -> None:
@@ -265,8 +262,7 @@ class Reports(State):
         if lease.open_shares:
             self.leases.recall(lease)
         if lease.ran:
-            affordable = int(LEASE_SECONDS * lease.ran / max(lease.seconds, 1e-6))
-            job.lease_size = max(min(affordable, lease.ran * LEASE_GROWTH, MAX_LEASE_SIZE), 1)
+            job.lease_size = paces.next_lease_size(lease)
 
     def _changed(self, first: Job, now: float) -> None:
         if first is self._changing:

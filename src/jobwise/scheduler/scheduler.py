@@ -2,7 +2,7 @@
 
 Invariants, which the property tests check after every event:
 
-- A slot, a byte or a part of a card belongs to one lease at most.
+- A slot, a byte or a part of a card is held by one lease at most.
 - A task is leased or running exactly when one lease lists it.
 - Events from nodes may come twice, or late, and change nothing the second time.
 
@@ -98,7 +98,7 @@ class Scheduler(Reports):
 
     def restore(self, jobs: Iterable[Job], leases: Iterable[Lease] = ()) -> None:
         """Take in stored state. An event that names a finished job needs it restored first."""
-        for lease in leases:
+        for lease in sorted(leases, key=lambda one: one.id):
             self.leases.track(lease)
         for job in jobs:
             self.jobs[job.id] = job
@@ -231,7 +231,7 @@ class Scheduler(Reports):
             if after.time_limit != before.time_limit:
                 lease.time_limit = after.time_limit or MAX_DURATION
                 self.leases.amend(lease)
-                if not (lease.site or job.is_dag):
+                if lease.id in self._rates:
                     self._expect_end(job, lease)
                     self._looked_at = None
             is_surplus = array and array.limit and number >= array.limit and not lease.site

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Policy
-from jobwise.model.pool.queue import Job, Lease
+from jobwise.model.pool.queue import Job, Lease, Share
 from jobwise.model.ranges import runs_of
 from jobwise.scheduler import lifecycle
 from jobwise.scheduler.effects import Effects
@@ -17,6 +17,7 @@ from jobwise.scheduler.leases import Leases
 from jobwise.scheduler.placing import avoidance
 from jobwise.scheduler.placing.cluster import Cluster
 from jobwise.scheduler.placing.estimates import Ends, Estimates
+from jobwise.scheduler.placing.paces import Paces
 from jobwise.scheduler.placing.placement import Claim, Preferences
 from jobwise.scheduler.placing.ready import Party, Ready
 from jobwise.scheduler.policy import limits
@@ -50,6 +51,7 @@ class State:
         self.clearing: set[str] = set()  # nodes from which those are being displaced
         self.promises: dict[int, PromisedStart] = {}
         self.estimates = Estimates()
+        self.paces = Paces()
         self.ends = Ends()
         self.fairness = Fairness()
         self.quotas = Quotas(self.policy)
@@ -107,6 +109,30 @@ class State:
             else:
                 alike = (task for task in alike if task not in failed_on)
         tasks = list(islice(alike, max(size, 1))) or [first]
+        followers = self._followers(job, claims)
+        batch = self.leases.last + 1 if followers else 0
+        lease = self._lease(job, shares, tasks, has_rivals, batch)
+        self._open(job, lease)
+        for other in followers:
+            self._lease(other, shares, [0], has_rivals, batch)
+        self.promises.pop(job.id, None)
+        for each in (*followers, job):
+            self._file(each)
+        return lease
+
+    def _followers(self, job: Job, claims: list[Claim]) -> list[Job]:
+        """The jobs that are next in line and like this one, if such jobs are proving short."""
+        size = self.paces.batch_size(job, self.now)
+        if size < 2 or len(claims) > 1 or self.policy.is_preemptible(job):
+            return []
+        line, lanes = self.ready.kind_of(job.id).jobs, self.cluster.survey.cpus // claims[0].cpus
+        # Leave the other slots their part of the last few.
+        others = (self.jobs[other] for _, other in line[1 : min(size, len(line) // lanes)])
+        return list(takewhile(lambda other: other.likeness == job.likeness, others))
+
+    def _lease(
+        self, job: Job, shares: tuple[Share, ...], tasks: list[int], has_rivals: bool, batch: int
+    ) -> Lease:
         for run in runs_of(tasks):
             job.move(run, "pending", "leased")
         self.leases.last += 1
@@ -126,18 +152,16 @@ class State:
             else {},
             submitted_at=job.submitted_at if job.condor.has_policy else 0,
             granted_at=self.now,
+            batch=batch,
         )
         self.leases.track(lease)
-        self._open(job, lease)
-        self.leases.assign(lease, claims[0].node)
+        self.leases.assign(lease, shares[0].node)
         self._effects.jobs[job.id] = job
-        self.promises.pop(job.id, None)
-        self._file(job)
         return lease
 
     def _open(self, job: Job, lease: Lease) -> None:
         """Count a lease against its owner. After a restart, its job may be known only later."""
-        if lease.site or job.is_dag or lease.id in self._rates:
+        if lease.site or job.is_dag or lease.id in self._rates or self.leases.waits(lease):
             return
         for share in lease.open_shares:
             self.cluster.nodes[share.node].put(lease.id, share, job.owner.uid)
@@ -164,6 +188,10 @@ class State:
             if not self.spare.pop(lease.id, None):
                 self.quotas.count(job, lease.shares, -1)
             self.ends.discard(lease.id)
+            if successor := self.leases.holder_in(lease.batch):
+                successor.granted_at = self.now
+                self.leases.save(successor)
+                self._open(self.jobs[successor.job], successor)
 
     def _file(self, job: Job) -> None:
         """Put the job in `ready`, or take it out."""

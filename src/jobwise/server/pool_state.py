@@ -229,6 +229,20 @@ class PoolState:
         job = self.scheduler.jobs[job_id]
         self.scheduler.cancel(job, job.everything, Stop("cancelled", time.time(), detail))
 
+    def running_jobs(self) -> set[int]:
+        leases = self.scheduler.leases
+        return {x.job for x in leases.by_id.values() if x.tasks and not (x.site or leases.waits(x))}
+
+    def cancel_running(self) -> None:
+        """For a server that is stopping. Jobs that wait in a batch go back to the queue."""
+        leases = self.scheduler.leases
+        for job in sorted(self.running_jobs()):
+            if any(x.evicted or not x.cancelled.keys() >= {*x.tasks} for x in leases.of(job)):
+                self.cancel(job, "when the server was stopped")
+        for lease in leases.by_id.values():
+            if leases.waits(lease) and not lease.recalled:
+                leases.recall(lease)
+
     def quarantine(self, job_id: int, reason: str) -> None:
         if job := self.scheduler.jobs.get(job_id):
             self.scheduler.hold(job, job.everything, time.time(), reason)
@@ -238,15 +252,13 @@ class PoolState:
         if start_jobs:
             self.scheduler.schedule(time.time())
         effects = self.scheduler.take_effects()
-        orders: list[tuple[str, Assign | Amend]] = []
-        for (_, node), lease in effects.assign.items():
-            try:
-                spec, items = self.store.spec(lease.job), self.store.items(lease.job, lease.tasks)
-            except StorageError:
-                raise
-            except Exception as error:
-                raise JobFault(lease.job) from error
-            orders.append((node, Assign(lease, spec, items, user=self.user_of(lease.job))))
+        batches: dict[tuple[int, str], list[Assign]] = {}
+        for (number, node), lease in effects.assign.items():
+            batches.setdefault((lease.batch or number, node), []).append(self._assignment(lease))
+        orders: list[tuple[str, Assign | Amend]] = [
+            (node, replace(first, followers=tuple(others), user=self.user_of(first.lease.job)))
+            for (_, node), (first, *others) in batches.items()
+        ]
         orders += [(node, Amend(lease)) for (_, node), lease in effects.amend.items()]
         self.store.save_jobs(effects.jobs.values())
         self.store.save_leases(
@@ -259,6 +271,15 @@ class PoolState:
         self.store.usage.add(effects.charges)
         self.store.commit()
         return effects, orders
+
+    def _assignment(self, lease: Lease) -> Assign:
+        try:
+            spec = self.store.spec(lease.job)
+            return Assign(lease, spec, self.store.items(lease.job, lease.tasks))
+        except StorageError:
+            raise
+        except Exception as error:
+            raise JobFault(lease.job) from error
 
     def _resolve(self, wanted: Dependency, user: str) -> list[Dependency]:
         """A name stands for the unfinished jobs that have it, or else for the latest that had."""

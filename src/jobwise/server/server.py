@@ -47,7 +47,13 @@ from jobwise.transport.requests import Refusal, Reply, Request
 FULL_DISK_PAUSE = 2.0
 FAREWELL = 1.0  # for clients to finish their questions once the last job is cancelled
 
-_STORED = requests.Submit | requests.Change | requests.AddSite | requests.RemoveSite
+_STORED = (
+    requests.Submit,
+    requests.SubmitAll,
+    requests.Change,
+    requests.AddSite,
+    requests.RemoveSite,
+)
 
 log = logging.getLogger(__name__)
 
@@ -163,6 +169,8 @@ class Server:
                 duty.reset()
         inputs = [self._from_worker(*each) for each in news]
         inputs.append(_Input(self._nodes.give_up_on_absent))
+        if self._stoppers:  # the next of a batch may have started before it was recalled
+            inputs.append(_Input(self._pool.cancel_running))
         for duty in self._duties:
             results, duty.results = duty.results, []
             inputs += [
@@ -188,13 +196,16 @@ class Server:
         *,
         is_stored: bool,
     ) -> None:
+        settled: dict[bytes, list[int]] = {}
         for peer, message in news:
             if isinstance(message, Report) and message.final and is_stored:
-                self._nodes.answer(peer, Settled(message.lease))
+                settled.setdefault(peer, []).append(message.lease)
             elif isinstance(message, calls.Answer):
                 self._router.answered(message)
             elif isinstance(message, calls.RoutedCall):
                 self._put_through(peer, message)
+        for peer, leases in settled.items():
+            self._nodes.answer(peer, Settled(leases))
         for connection, request in asked:
             reply = self._replies.pop(connection, None)
             if isinstance(request, _STORED) and not is_stored:
@@ -276,9 +287,9 @@ class Server:
         """None for what `Questions` answers, after the commit."""
         match request:
             case requests.Submit():
-                self._nodes.offer_cpus_of(request.spec.submitter)
-                submitted = self._pool.submit(request, connection.credentials, connection.user)
-                return msgspec.structs.replace(submitted, listens=self._nodes.listening is not None)
+                return self._submit(connection, request)
+            case requests.SubmitAll(jobs):
+                return requests.AllSubmitted(tuple(self._submit(connection, one) for one in jobs))
             case requests.Change():
                 return change(self._pool, request, connection.scope)
             case requests.AddSite(entry):
@@ -294,6 +305,14 @@ class Server:
             case requests.StopServer():
                 self._begin_stopping(connection, request)
         return None
+
+    def _submit(self, asker: Connection, request: requests.Submit) -> requests.Submitted | Refusal:
+        try:
+            self._nodes.offer_cpus_of(request.spec.submitter)
+            submitted = self._pool.submit(request, asker.credentials, asker.user)
+        except JobwiseError as error:
+            return refusal(error)
+        return msgspec.structs.replace(submitted, listens=self._nodes.listening is not None)
 
     def _put_through(self, peer: bytes, call: calls.RoutedCall) -> None:
         """From a keeper to its owner's clerk."""
@@ -321,15 +340,12 @@ class Server:
             write_private(self._runtime.settings, msgspec.json.encode(self._settings))
 
     def _begin_stopping(self, connection: Connection, request: requests.StopServer) -> None:
-        leases = self._pool.scheduler.leases.by_id.values()
-        running = {lease.job for lease in leases if lease.tasks and not lease.site}
-        if running and not request.cancel_jobs:
+        if (running := self._pool.running_jobs()) and not request.cancel_jobs:
             raise InvalidRequest(
                 f"The server still has {counted(len(running), 'running job')}.",
                 "Wait with `jobwise wait --all`, or add --cancel-jobs.",
             )
-        for job in sorted(running):
-            self._pool.cancel(job, "when the server was stopped")
+        self._pool.cancel_running()
         self._pilots.stop()
         if connection not in self._stoppers:
             self._stoppers.append(connection)

@@ -140,11 +140,11 @@ class Hub(_Link[T]):
             self._peers = {fd: peer for fd, peer in self._peers.items() if peer not in gone}
             self.unreachable = set()
         news: list[tuple[bytes, T | BadMessage | Event]] = []
-        for identity, *_, body in self._frames():
-            if identity.bytes not in gone:
-                self._peers[int(body.get(zmq.SRCFD))] = identity.bytes
-            self._labels[identity.bytes] = _label(body)
-            news.append((identity.bytes, self._decode(body)))
+        for identity, *bodies in self._frames():
+            if (peer := identity.bytes) not in gone:
+                self._peers[int(bodies[0].get(zmq.SRCFD))] = peer
+            self._labels[peer] = _label(bodies[0])
+            news += [(peer, self._decode(body)) for body in bodies]
         return news + [(peer, Event.DISCONNECTED) for peer in gone]
 
     def send(self, peer: bytes, message: object) -> None:
@@ -203,7 +203,8 @@ class Spoke(_Link[T]):
         # What a hub said as it left comes before its leaving.
         return [*before, *messages] if self.connected else [*messages, *before]
 
-    def send(self, message: object) -> None:
-        if self.connected:
+    def send(self, *messages: object) -> None:
+        """Several arrive together, so that the hub can act on them at once."""
+        if self.connected and messages:
             with contextlib.suppress(zmq.Again):
-                self._socket.send(self._encode(message), zmq.NOBLOCK)
+                self._socket.send_multipart(list(map(self._encode, messages)), zmq.NOBLOCK)

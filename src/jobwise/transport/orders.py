@@ -85,6 +85,7 @@ class Assign(OrderMessage, frozen=True):
     listen_host: str | None = None
     lost_after: float = 0  # how long a peer may be silent
     user: User | None = None  # to run as, in a shared pool
+    followers: tuple["Assign", ...] = ()  # the rest of its batch, with only leases, specs and items
 
 
 class Amend(OrderMessage, frozen=True):
@@ -94,9 +95,9 @@ class Amend(OrderMessage, frozen=True):
 
 
 class Settled(OrderMessage, frozen=True):
-    """The lease's final report is committed, so its journal may go."""
+    """The final reports of these leases are committed."""
 
-    lease: int
+    leases: list[int]
 
 
 class Rejoin(OrderMessage, frozen=True):

@@ -1,6 +1,8 @@
 """What a client asks of the server, and the answers. Each request is safe to repeat."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Evidence, GroupedEvidence, Waiting
@@ -13,6 +15,8 @@ from jobwise.model.pool.sites import Site, SiteEntry, SiteStatus
 from jobwise.model.pool.status import JobStatus, NodeStatus, ServerStatus, SurveyedJob
 from jobwise.transport.calls import Exchange, ReadFile, Result
 from jobwise.transport.orders import Drain
+
+SUBMITTED_AT_ONCE = 100  # which bounds how long others wait for the server
 
 Action = Literal["cancel", "hold", "release", "rerun", "requeue", "update", "clean"]
 
@@ -62,6 +66,16 @@ class Submitted(Message, frozen=True):
     listens: bool = False  # so the job may run on another machine
     warnings: tuple[str, ...] = ()
     offers: tuple[NodeOffer, ...] = ()  # for a trial: the nodes that are open to the job
+
+
+class SubmitAll(Message, frozen=True):
+    """Jobs that share a commit. Each is taken or refused by itself."""
+
+    jobs: Annotated[tuple[Submit, ...], Meta(max_length=SUBMITTED_AT_ONCE)]
+
+
+class AllSubmitted(Message, frozen=True):
+    answers: "tuple[Submitted | Refusal, ...]"
 
 
 class FindJobs(Message, frozen=True):
@@ -306,11 +320,12 @@ class Refusal(Message, frozen=True):
     hint: str | None = None
 
 
-AboutJobs = Submit | Change | ChangeTasks | Wait | Show | LocateAttempts | Explain
+AboutJobs = Submit | SubmitAll | Change | ChangeTasks | Wait | Show | LocateAttempts | Explain
 InPages = FindJobs | ListJobs | ListFlawed | ListOutcomes | Survey | LocateOutput
 AboutSites = ListSites | AddSite | RemoveSite
 AboutPool = Forward | ListNodes | ChangeNode | AskStatus | AskUsage | Reload | StopServer
 Request = AboutJobs | InPages | SignalJob | ShowResources | AboutSites | AboutPool
-OfJobs = Submitted | Changed | WaitProgress | Listing | OutputFiles | RemoteAttempts | Explained
+OfJobs = Changed | WaitProgress | Listing | OutputFiles | RemoteAttempts | Explained
 OfPool = Forwarded | NodeListing | SiteListing | UsageShown | Status | Stopping
-Reply = OfJobs | FoundJobs | Outcomes | Surveyed | Signalled | ResourcesShown | OfPool | Refusal
+OfSubmits = Submitted | AllSubmitted | Refusal
+Reply = OfSubmits | OfJobs | FoundJobs | Outcomes | Surveyed | Signalled | ResourcesShown | OfPool

@@ -1,4 +1,4 @@
-"""Runs single attempts for one lease on one node, from a task's spec to its journal entries."""
+"""Runs single attempts of a lease or batch on one node, from specs to journal entries."""
 
 import contextlib
 import os
@@ -60,12 +60,9 @@ class Attempts:
         write: Callable[[Entry | Spawned], None],
         ask: Ask,
     ) -> None:
-        self._keeper, self._order, self._write, self._ask = keeper, order, write, ask
-        self._lease, self._spec = order.assignment.lease, order.assignment.spec
-        self._typed = typed_outputs(self._spec)
+        self._keeper, self._write, self._ask = keeper, write, ask
         self._runner = StepRunner(keeper, memory)
         self._scratch = Scratch(order.scratch)
-        self._planner: LeasePlanner | None = None
         self._head: Head | None = None
         self._member: Member | None = None
         self._source: LocalStreams | RemoteStreams | None = None
@@ -75,13 +72,21 @@ class Attempts:
         self._slots: FurtherSlots | None = None
         self._position = 0
         self._stop: Stop | None = None
-        self._reported_memory = 0
         self._will_resume = False  # the task is being stopped, and will run again
+        self._is_first = True
+        self.turn_to(order)
+
+    def turn_to(self, order: Run) -> None:
+        """The jobs of a batch share what an array's tasks do: the scratch folder and the port."""
+        self._order, self._lease, self._spec = order, order.assignment.lease, order.assignment.spec
+        self._typed = typed_outputs(self._spec)
+        self._planner: LeasePlanner | None = None
+        self._reported_memory = 0
         self.recalled = False
 
     def run(self, position: int) -> Ended | Returned:
         # Only the output that is kept for `run` can fill a disk within one lease.
-        may_fill = self._spec.attach or position == self._lease.tasks[0]
+        may_fill, self._is_first = self._spec.attach or self._is_first, False
         if may_fill and (reason := reason_to_wait(self._order.site.files, self._keeper.node)):
             return Returned((position,), reason)
         task = Task(

@@ -1,4 +1,4 @@
-"""A node's journals, one for each lease: the proof of what has started and how it ended.
+"""A node's journals, one for each lease or batch: the proof of what has started and how it ended.
 
 The worker creates a journal, which is how a lease sent twice runs once. Its keeper appends to it,
 and only after that keeper's death does the worker. It is removed once the server has committed it.
@@ -10,6 +10,7 @@ copy and goes on there, so of the two files one is always the start of the other
 import contextlib
 import os
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -28,7 +29,7 @@ from jobwise.transport.orders import Condition
 
 FULL_DISK_PAUSE = 1.0
 _SUFFIX = ".journal"
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
 
 
 class Opened(Value, frozen=True, tag=True):
@@ -41,6 +42,7 @@ class Opened(Value, frozen=True, tag=True):
     place: int
     user: User | None = None
     is_dag: bool = False
+    followers: dict[int, int] = {}  # the job of each further lease in its batch
 
 
 class Spawned(Value, frozen=True, tag=True):
@@ -48,6 +50,33 @@ class Spawned(Value, frozen=True, tag=True):
 
     pid: int
     start_time: int
+
+
+class OfFollower(Value, frozen=True, tag=True):
+    """An entry of a lease other than the journal's first."""
+
+    lease: int
+    entry: Entry
+
+
+Line = Opened | Spawned | OfFollower | Entry
+
+
+@dataclass(slots=True)
+class Account:
+    """What a journal says of one lease."""
+
+    job: int
+    unended: dict[int, bool]  # position to whether it has started
+    entries: list[Entry] = field(default_factory=list)
+
+    def note(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        if isinstance(entry, Started):
+            self.unended[entry.position] = True
+        elif isinstance(entry, Ended | Returned):
+            for position in entry.positions if isinstance(entry, Returned) else [entry.position]:
+                self.unended.pop(position, None)
 
 
 def make_node_folder(path: str) -> None:
@@ -107,7 +136,7 @@ class NodeFolder:
         return [f"{self.path}/{name}" for name in os.listdir(self.path) if name.endswith(".sock")]
 
 
-def append(fd: int, entry: Opened | Spawned | Entry) -> None:
+def append(fd: int, entry: Line) -> None:
     """Appends an entry. On a full disk it waits: no start or outcome may go unrecorded."""
     _write(fd, frame(entry))
 
@@ -132,14 +161,13 @@ def _write(fd: int, data: bytes) -> None:
 class Journal:
     """The worker's view of one journal."""
 
-    def __init__(self, path: str, opened: Opened | None = None) -> None:
+    def __init__(self, path: str, lease: int, opened: Opened | None = None) -> None:
         """With `opened`, create it."""
-        self.path = path
+        self.path, self.lease = path, lease
         self.opened: Opened | None = None
         self.command: Spawned | None = None
-        self.entries: list[Entry] = []
-        self._unaccounted: dict[int, bool] = {}  # position to whether it has started
-        self._reader = FrameReader[Opened | Spawned | Entry](Opened | Spawned | Entry)
+        self.accounts: dict[int, Account] = {}  # by lease, until the server has its end
+        self._reader = FrameReader[Line](Line)
         self._size = 0
         # Another user's keeper could rewrite its journal, so what root acts on is kept apart.
         self._own_copy = f"{path}.opened"
@@ -149,23 +177,28 @@ class Journal:
             append(self._fds[0], opened)
             self._hand_over(opened)
         elif os.path.exists(self._own_copy):
-            self._note(msgspec.msgpack.decode(Path(self._own_copy).read_bytes(), type=Opened))
+            self._open(msgspec.msgpack.decode(Path(self._own_copy).read_bytes(), type=Opened))
         self.read()
 
     @property
-    def final(self) -> bool:
-        return not self._unaccounted
+    def current(self) -> int | None:
+        """The lease that is running, or is about to. None: all have ended."""
+        return next((lease for lease, its in self.accounts.items() if its.unended), None)
 
-    def read(self) -> list[Entry]:
-        """The entries added since the last call."""
-        known = len(self.entries)
+    @property
+    def final(self) -> bool:
+        return self.current is None
+
+    def read(self) -> dict[int, list[Entry]]:
+        """By lease, the entries added since the last call."""
+        news: dict[int, list[Entry]] = {}
         for fd in self._fds:
             while data := os.pread(fd, _CHUNK, self._size):
                 self._size += len(data)
                 # A reboot can leave a torn or zeroed end; what came before it still counts.
-                for entry in self._reader.feed(data, lenient=True):
-                    self._note(entry)
-        return self.entries[known:]
+                for line in self._reader.feed(data, lenient=True):
+                    self._note(line, news)
+        return news
 
     def sync(self) -> None:
         with contextlib.suppress(OSError):
@@ -192,16 +225,23 @@ class Journal:
         complete_copy(self._longest(), fd)
         for each in self._fds:
             os.ftruncate(each, min(self._size, os.fstat(each).st_size))
-        self._reader = FrameReader(Opened | Spawned | Entry)
+        self._reader = FrameReader(Line)
         boot = epoch.partition("/")[0]
         rebooted = self.opened is not None and not self.opened.epoch.startswith(boot)
         reason = f"{node} was rebooted" if rebooted else "its keeper process was killed"
         at = min(last_seen, time.time()) if rebooted else time.time()
-        for position in (task for task, started in self._unaccounted.items() if started):
-            append(fd, Ended.lost(position, node, reason, at, node_failed=rebooted))
-        if unstarted := tuple(task for task, started in self._unaccounted.items() if not started):
-            fault = f"its keeper on {node} died before starting it"
-            append(fd, Returned(unstarted, fault if is_fault and not rebooted else None))
+        current, fault = self.current, f"its keeper on {node} died before starting it"
+        for lease, account in self.accounts.items():
+            last: list[Entry] = [
+                Ended.lost(task, node, reason, at, node_failed=rebooted)
+                for task, started in account.unended.items()
+                if started
+            ]
+            if unstarted := tuple(task for task, started in account.unended.items() if not started):
+                is_its_own = is_fault and lease == current and not rebooted
+                last.append(Returned(unstarted, fault if is_its_own else None))
+            for entry in last:
+                append(fd, entry if lease == self.lease else OfFollower(lease, entry))
 
     def remove(self) -> None:
         for fd in self._fds:
@@ -219,17 +259,21 @@ class Journal:
             write_private(self._own_copy, msgspec.msgpack.encode(opened))
             os.fchown(self._fds[-1], opened.user.uid, -1)
 
-    def _note(self, entry: Opened | Spawned | Entry) -> None:
-        if isinstance(entry, Opened):
-            if self.opened is None:
-                self.opened, self._unaccounted = entry, dict.fromkeys(entry.tasks, False)
-            return
-        if isinstance(entry, Spawned):
-            self.command = entry
-            return
-        self.entries.append(entry)
-        if isinstance(entry, Started):
-            self._unaccounted[entry.position] = True
-        elif isinstance(entry, Ended | Returned):
-            for position in entry.positions if isinstance(entry, Returned) else [entry.position]:
-                self._unaccounted.pop(position, None)
+    def _open(self, opened: Opened) -> None:
+        if self.opened is None:
+            self.opened = opened
+            self.accounts = {self.lease: Account(opened.job, dict.fromkeys(opened.tasks, False))}
+            self.accounts |= {x: Account(job, {0: False}) for x, job in opened.followers.items()}
+
+    def _note(self, line: Line, news: dict[int, list[Entry]]) -> None:
+        if isinstance(line, Opened):
+            self._open(line)
+        elif isinstance(line, Spawned):
+            self.command = line
+        else:
+            lease, entry = (
+                (line.lease, line.entry) if isinstance(line, OfFollower) else (self.lease, line)
+            )
+            if account := self.accounts.get(lease):
+                account.note(entry)
+                news.setdefault(lease, []).append(entry)

@@ -12,6 +12,8 @@ import sys
 import time
 from collections import deque
 
+from msgspec.structs import replace
+
 from jobwise.execution.keeper import Keeper
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.pool.journal import Entry, Returned
@@ -25,13 +27,20 @@ from jobwise.system.users import adopt_hard_limits
 from jobwise.transport import calls
 from jobwise.transport.calls import Answer, RoutedCall
 from jobwise.transport.framing import Channel
-from jobwise.transport.orders import Amend
+from jobwise.transport.orders import Amend, Assign
 from jobwise.worker.attempts import Attempts
-from jobwise.worker.journal import Spawned, append, complete_copy, make_node_folder, write_copy
+from jobwise.worker.journal import (
+    OfFollower,
+    Spawned,
+    append,
+    complete_copy,
+    make_node_folder,
+    write_copy,
+)
 from jobwise.worker.protocol import CardsTaken, FromKeeper, Nudge, Restored, Run, ToKeeper
 
 REPORT_INTERVAL = 0.1
-# Past this, the tasks waiting behind a slow one are better off back in the queue.
+# Past this, the tasks and jobs waiting behind a slow one are better off back in the queue.
 LEASE_PATIENCE = 1.0
 
 
@@ -44,11 +53,12 @@ class LeaseRunner:
         self._worker: Channel[ToKeeper] | None = None
         self._leaving = False
         self._orders: deque[Run] = deque()
-        self._lease: int | None = None
+        self._lease = self._first_lease = 0
         self._attempts: Attempts | None = None
         self._order: Run | None = None
         self._journal = -1
         self._waiting: deque[int] = deque()
+        self._followers: dict[int, Assign] = {}  # by lease
         self._position: int | None = None
         self._answers: dict[int, calls.Result | None] = {}
         self._nudged_at = 0.0
@@ -58,26 +68,46 @@ class LeaseRunner:
         self._accept()
         while self._orders or (self._worker and not self._leaving):
             if self._orders:
-                self._run_lease(self._orders.popleft())
+                self._run_batch(self._orders.popleft())
             else:
                 self._keeper.wait()
         self._keeper.close()
 
-    def _run_lease(self, order: Run) -> None:
-        lease = order.assignment.lease
-        if user := order.assignment.user:
-            adopt_hard_limits(user)
+    def _run_batch(self, order: Run) -> None:
+        """Runs a lease, and any that follow it."""
+        first = order.assignment
+        if first.user:
+            adopt_hard_limits(first.user)
         self._order, self._journal = order, os.open(order.journal, os.O_RDWR | os.O_APPEND)
-        self._lease, self._waiting = lease.id, deque(lease.tasks)
+        self._first_lease = first.lease.id
+        self._followers = {one.lease.id: one for one in first.followers}
         self._attempts = attempts = Attempts(
             self._keeper, self._memory, order, self._write, self._ask
         )
-        self._apply_time_limit(lease)
         self._nudged_at = 0.0
-        self._keeper.call_after(LEASE_PATIENCE, self._return_waiting)
+        self._keeper.call_after(LEASE_PATIENCE, self._return_all)
+        self._run_lease(order, attempts)
+        while self._followers:
+            its = self._followers.pop(next(iter(self._followers)))
+            assignment = replace(first, lease=its.lease, spec=its.spec, items=its.items)
+            attempts.turn_to(following := replace(order, assignment=assignment))
+            self._run_lease(following, attempts)
+        attempts.clean_up()
+        self._keeper.cancel_call(self._return_all)
+        self._nudge()
+        self._restore_alone()
+        os.close(self._journal)
+        self._lease, self._attempts, self._order = 0, None, None
+
+    def _run_lease(self, order: Run, attempts: Attempts) -> None:
+        lease = order.assignment.lease
+        self._lease, self._waiting = lease.id, deque(lease.tasks)
+        self._apply_time_limit(lease)
         with contextlib.ExitStack() as held:
-            if lease.recalled or self._leaving or not self._claim_cards(order, held):
+            if lease.recalled:
                 self._return_waiting()
+            elif self._leaving or not self._claim_cards(order, held):
+                self._return_all()
             while self._waiting:
                 self._position = position = self._waiting.popleft()
                 outcome = attempts.run(position)
@@ -85,16 +115,12 @@ class LeaseRunner:
                 if isinstance(outcome, Returned) or (
                     lease.has_rivals and outcome.state == "failed"
                 ):
-                    self._return_waiting()
+                    self._return_all()
                 if not self._waiting:  # before anyone hears that the job is over
-                    attempts.clean_up()
                     held.close()
+                    if not self._followers:
+                        attempts.clean_up()
                 self._write(outcome)
-        self._keeper.cancel_call(self._return_waiting)
-        self._nudge()
-        self._restore_alone()
-        os.close(self._journal)
-        self._lease = self._attempts = self._order = None
 
     def _claim_cards(self, order: Run, held: contextlib.ExitStack) -> bool:
         if order.cards:
@@ -107,8 +133,12 @@ class LeaseRunner:
                 return False
         return True
 
-    def _write(self, entry: Entry | Spawned) -> None:
-        append(self._journal, entry)
+    def _write(self, entry: Entry | Spawned, lease: int | None = None) -> None:
+        lease = lease or self._lease
+        if lease == self._first_lease or isinstance(entry, Spawned):
+            append(self._journal, entry)
+        else:
+            append(self._journal, OfFollower(lease, entry))
         if not self._nudge_due:
             self._nudge_due = True
             self._keeper.call_after(
@@ -150,6 +180,14 @@ class LeaseRunner:
             self._write(Returned(tuple(self._waiting)))
             self._waiting.clear()
 
+    def _return_follower(self, lease: int) -> None:
+        self._write(Returned(tuple(self._followers.pop(lease).lease.tasks)), lease)
+
+    def _return_all(self) -> None:
+        self._return_waiting()
+        for lease in list(self._followers):
+            self._return_follower(lease)
+
     def _ask(self, question: calls.Question) -> calls.Result:
         """Ask the server's clerk, for as long as it takes."""
         ticket = calls.new_ticket()
@@ -163,7 +201,7 @@ class LeaseRunner:
     def _on_signal(self, _: ReceivedSignal) -> None:
         """Leave only when the job is over: without us, its status would be lost."""
         self._leaving = True
-        self._return_waiting()
+        self._return_all()
 
     def _accept(self) -> None:
         self._keeper.unwatch(self._listener.fileno())
@@ -205,9 +243,12 @@ class LeaseRunner:
 
     def _amend(self, message: Amend) -> None:
         lease = message.lease
-        for waiting in (order.assignment.lease for order in self._orders):
-            if waiting.id == lease.id:
-                waiting.recalled, waiting.time_limit = lease.recalled, lease.time_limit
+        queued = (x for run in self._orders for x in (run.assignment, *run.assignment.followers))
+        for waiting in filter(None, (self._followers.get(lease.id), *queued)):
+            if waiting.lease.id == lease.id:
+                waiting.lease.recalled, waiting.lease.time_limit = lease.recalled, lease.time_limit
+        if lease.recalled and lease.id in self._followers:
+            self._return_follower(lease.id)
         if lease.id != self._lease or not self._attempts:
             return
         self._apply_time_limit(lease)

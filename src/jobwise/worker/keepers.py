@@ -50,8 +50,7 @@ class KeeperHandle:
     def __init__(self, path: str) -> None:
         """Raises OSError if no keeper is alive at `path`."""
         self.path = path
-        self.lease: int | None = None
-        self.job = 0
+        self.lease: int | None = None  # of a batch, the first
         self.user: User | None = None  # whose jobs it runs, in a shared pool
         self.lineage: Lineage | None = None  # unknown for one that an earlier worker left
         self._process: subprocess.Popen[bytes] | None = None

@@ -42,14 +42,15 @@ class Slots:
         site: NodeSite,
         folder: NodeFolder,
         poller: zmq.Poller,
-        report: Callable[[Report], None],
+        report: Callable[..., None],
     ) -> None:
         self.site = site
         self.epoch = folder.epoch
         self.keepers: dict[int, keepers.KeeperHandle] = {}  # by descriptor
         self._offer, self._folder, self._poller, self._send = offer, folder, poller, report
         self._cores = sorted(os.sched_getaffinity(0))
-        self._journals: dict[int, Journal] = {}
+        self._journals: dict[int, Journal] = {}  # by their first lease
+        self._journal_of: dict[int, Journal] = {}  # by each lease that is not settled
         self._unsynced: set[int] = set()
         self.sync_at = math.inf
         self._touched_at = time.monotonic()
@@ -69,8 +70,9 @@ class Slots:
     def shares(self) -> dict[int, Share | None]:
         """The share of every lease in the journals; None once it has ended."""
         return {
-            lease: journal.opened.share if journal.opened and not journal.final else None
-            for lease, journal in self._journals.items()
+            lease: journal.opened.share if journal.opened and account.unended else None
+            for journal in self._journals.values()
+            for lease, account in journal.accounts.items()
         }
 
     @property
@@ -81,7 +83,13 @@ class Slots:
         return self._users_files.of_user(user.uid) if user and is_other(user) else self.site.files
 
     def keeper_of(self, lease: int) -> keepers.KeeperHandle | None:
-        return next((keeper for keeper in self.keepers.values() if keeper.lease == lease), None)
+        if journal := self._journal_of.get(lease) or self._journals.get(lease):
+            return next((one for one in self.keepers.values() if one.lease == journal.lease), None)
+        return None
+
+    def job_of(self, keeper: keepers.KeeperHandle) -> int:
+        journal = self._journals.get(keeper.lease or 0)
+        return journal.accounts[lease].job if journal and (lease := journal.current) else 0
 
     def recover(self) -> None:
         """Take over from an earlier worker."""
@@ -93,15 +101,15 @@ class Slots:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(path)
         for lease in self._folder.leases():
-            journal = Journal(self._folder.journal(lease))
+            journal = Journal(self._folder.journal(lease), lease)
             if journal.opened is None:  # no keeper ever heard of it
                 journal.remove()
                 continue
-            self._journals[lease] = journal
+            self._keep(journal)
             if journal.final:
                 continue
             if keeper := alive.get(journal.opened.keeper):
-                keeper.lease, keeper.job = lease, journal.opened.job
+                keeper.lease = lease
                 keeper.belong_to(journal.opened.user)
             else:
                 self._conclude(lease)
@@ -130,7 +138,7 @@ class Slots:
 
     def start(self, assignment: Assign) -> None:
         lease, name = assignment.lease, self._offer.name
-        if lease.id in self._journals:
+        if lease.id in self._journal_of or lease.id in self._journals:
             return
         place, share = next(entry for entry in enumerate(lease.shares) if entry[1].node == name)
         user, submitter = assignment.user, assignment.spec.submitter
@@ -139,12 +147,16 @@ class Slots:
                 scratch = scratch_path(assignment.spec.env)
             site, keeper = self._site_for(user), self._idle_keeper(user, submitter)
             where = keeper.path, self.epoch, scratch, share, place
-            opened = Opened(lease.job, tuple(lease.tasks), *where, user, bool(assignment.spec.dag))
-            self._journals[lease.id] = journal = Journal(self._folder.journal(lease.id), opened)
+            is_dag = bool(assignment.spec.dag)
+            followers = {one.lease.id: one.lease.job for one in assignment.followers}
+            opened = Opened(lease.job, tuple(lease.tasks), *where, user, is_dag, followers)
+            self._keep(journal := Journal(self._folder.journal(lease.id), lease.id, opened))
         except (OSError, PoolUnavailable) as error:
             log.exception("Cannot start job %d", lease.job)
             returned = Returned(tuple(lease.tasks), f"{name} could not start it ({error})")
             self._send(Report(name, lease.job, lease.id, (returned,), final=True))
+            for other in (one.lease for one in assignment.followers):
+                self._send(Report(name, other.job, other.id, (Returned((0,)),), final=True))
             return
         # More slots than CPUs share the CPUs in turn.
         cores = tuple(sorted({self._cores[slot % len(self._cores)] for slot in share.slots}))
@@ -155,7 +167,7 @@ class Slots:
             assignment = _ending_by(assignment, until)
             # Where the site binds nothing, our first cores would be every pilot's first cores.
             cores = tuple(self._cores) if len(self._cores) > self._offer.cpus else cores
-        keeper.lease, keeper.job = lease.id, lease.job
+        keeper.lease = lease.id
         keeper.send(Run(assignment, place, site, journal.path, scratch, cores, cards))
 
     def _site_for(self, user: User | None) -> NodeSite:
@@ -185,9 +197,12 @@ class Slots:
         return self._adopt(keepers.KeeperHandle.start(path, self._offer.name, user, lineage))
 
     def cancel_all(self, stop: Stop) -> None:
-        for lease, journal in self._journals.items():
-            if (opened := journal.opened) and (keeper := self.keeper_of(lease)):
-                keeper.send(Amend(Lease.to_cancel(lease, opened.job, opened.tasks, stop)))
+        for journal in self._journals.values():
+            if keeper := self.keeper_of(journal.lease):
+                # The last first, or each would start as the one before it is stopped.
+                for lease, its in reversed(journal.accounts.items()):
+                    if its.unended:
+                        keeper.send(Amend(Lease.to_cancel(lease, its.job, its.unended, stop)))
 
     def hear(self, keeper: keepers.KeeperHandle) -> list[FromKeeper]:
         try:
@@ -207,8 +222,8 @@ class Slots:
                 keeper.lease = None
 
     def report_everything(self) -> None:
-        for lease, journal in self._journals.items():
-            self._report(lease, journal.entries)
+        for journal in self._journals.values():
+            self._report(journal, {lease: its.entries for lease, its in journal.accounts.items()})
 
     def sync(self) -> None:
         for lease in self._unsynced & self._journals.keys():
@@ -216,36 +231,46 @@ class Slots:
         self._unsynced, self.sync_at = set(), math.inf
 
     def settle(self, lease: int) -> None:
-        if lease in self._journals and self._journals[lease].final:
-            self._journals.pop(lease).remove()
+        if (journal := self._journal_of.get(lease)) and not journal.accounts[lease].unended:
+            del self._journal_of[lease], journal.accounts[lease]
+            if not journal.accounts:
+                self._journals.pop(journal.lease).remove()
+
+    def _keep(self, journal: Journal) -> None:
+        self._journals[journal.lease] = journal
+        self._journal_of |= dict.fromkeys(journal.accounts, journal)
 
     def _report_news(self, lease: int) -> None:
         journal = self._journals[lease]
-        if entries := journal.read():
-            self._report(lease, entries)
+        if news := journal.read():
+            self._report(journal, news)
             self._unsynced.add(lease)
             self.sync_at = min(self.sync_at, time.monotonic() + SYNC_DELAY)
 
     def _conclude(self, lease: int) -> None:
         self._report_news(lease)
         journal = self._journals[lease]
-        if journal.opened and not journal.final:
-            log.warning("The keeper of job %d has died", journal.opened.job)
-            user = journal.opened.user
+        if journal.opened and (current := journal.current):
+            job, user = journal.accounts[current].job, journal.opened.user
+            log.warning("The keeper of job %d has died", job)
             keepers.kill_orphans(
-                mark(self.site.pool, lease, journal.opened.place), journal.command, user
+                mark(self.site.pool, current, journal.opened.place), journal.command, user
             )
             with acting_as(user), contextlib.suppress(OSError):
                 remove_scratch(journal.opened.scratch)
-            since = self._failing_since.setdefault(journal.opened.job, time.monotonic())
+            since = self._failing_since.setdefault(job, time.monotonic())
             is_fault = time.monotonic() > since + START_PATIENCE
             journal.conclude(self._offer.name, self.epoch, is_fault=is_fault)
             self._report_news(lease)
 
-    def _report(self, lease: int, entries: list[Entry]) -> None:
-        journal = self._journals[lease]
-        if opened := journal.opened:
-            self._send(Report(self._offer.name, opened.job, lease, tuple(entries), journal.final))
+    def _report(self, journal: Journal, news: dict[int, list[Entry]]) -> None:
+        name, accounts = self._offer.name, journal.accounts
+        self._send(
+            *(
+                Report(name, accounts[x].job, x, tuple(entries), final=not accounts[x].unended)
+                for x, entries in news.items()
+            )
+        )
 
     def _adopt(self, keeper: keepers.KeeperHandle) -> keepers.KeeperHandle:
         self.keepers[keeper.channel.fileno()] = keeper
@@ -261,6 +286,9 @@ class Slots:
 def _ending_by(assignment: Assign, until: float) -> Assign:
     """In a pilot, a job with no time limit has the allocation's."""
     spec = assignment.spec
+    assignment = replace(
+        assignment, followers=tuple(_ending_by(one, until) for one in assignment.followers)
+    )
     if spec.resources.time_limit:
         return assignment
     resources = replace(spec.resources, time_limit=max(round(until - time.time()), 1))

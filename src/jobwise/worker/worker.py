@@ -114,10 +114,12 @@ class Worker:
             self._check_cards()
         for message in self._link.receive():
             self._obey(message)
+        if self._condition.leaving:
+            self._leave_if_done()
+
+    def _leave_if_done(self) -> None:
         shares = self._slots.shares()
-        if self._condition.leaving and not (
-            shares if self._link.connected else any(shares.values())
-        ):
+        if not (shares if self._link.connected else any(shares.values())):
             self._link.send(orders.Goodbye())
             self._folder.keep_drains(Condition())
             self._farewell = "It was stopped."
@@ -133,7 +135,8 @@ class Worker:
             case orders.Amend() if keeper := self._slots.keeper_of(message.lease.id):
                 keeper.send(message)
             case orders.Settled():
-                self._slots.settle(message.lease)
+                for lease in message.leases:
+                    self._slots.settle(lease)
             case RoutedCall():
                 self._answer(message)
             case Answer() if message.ticket in self._callers:
@@ -155,7 +158,7 @@ class Worker:
         """`jobwise worker` on this machine, which may have no other way to the pool."""
         if order is not None:
             self._obey(order)
-        running = sum(share is not None for share in self._slots.shares().values())
+        running = sum(keeper.lease is not None for keeper in self._slots.keepers.values())
         return WorkerState(self._offer.name, self._settings.home.path, os.getpid(), running)
 
     def _say_hello(self) -> None:
@@ -195,7 +198,8 @@ class Worker:
                 self._set_foreign_cards(self._condition.foreign_cards | message.cards)
             elif isinstance(message, RoutedCall):
                 self._callers[message.ticket] = keeper
-                self._link.send(replace(message, user=keeper.user, job=keeper.job))
+                self._slots.pass_on(keeper)  # which shows how far a batch has got
+                self._link.send(replace(message, user=keeper.user, job=self._slots.job_of(keeper)))
             elif isinstance(message, Answer):
                 self._link.send(message)
         self._slots.pass_on(keeper)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobwise.client.dags.ledger import Ledger
 from jobwise.client.dags.order import DagOrder
@@ -23,19 +23,26 @@ from jobwise.dialects.htcondor.dag_file import read_dag
 from jobwise.dialects.htcondor.dags import Dag, DagNode, DagScript, below
 from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable
 from jobwise.model.ids import JobId
+from jobwise.model.job.spec import JobSpec
 from jobwise.model.pool.settings import Home
 from jobwise.model.pool.status import JobStatus
 from jobwise.model.text import counted, first_few, one_line
 from jobwise.system import procfs
-from jobwise.transport.requests import Selection
+from jobwise.transport.requests import SUBMITTED_AT_ONCE, Selection, Submitted
 
 MOST_JOBS, MOST_SCRIPTS = 500, 20  # at once
 NOT_SUBMITTED, REMOVED = -1001, -1002  # as DAGMan numbers them
 ABORTED, CANCELLED = 3, 4  # values of DAG_STATUS
-_SUBMITTED_IN_A_ROW, _MOST_TOLD, _TELL_EVERY = 50, 20, 2.0
+_MOST_TOLD, _TELL_EVERY = 20, 2.0
 
-# What a node waits for: a job's id, a script, or a moment on the monotonic clock.
-Awaited = int | subprocess.Popen[bytes] | float
+
+class _Submission(NamedTuple):
+    token: str
+    spec: JobSpec
+
+
+# What a node waits for: a job's id, its submission, a script, or a moment on the monotonic clock.
+Awaited = int | _Submission | subprocess.Popen[bytes] | float
 Life = Generator[Awaited, Any, int]
 
 
@@ -61,6 +68,7 @@ class DagManager:
         self._here = capture((), os.getcwdb(), _as_submitted(env))
         self._order = DagOrder(dag, ledger.done)
         self._jobs: dict[int, tuple[DagNode, Life]] = {}
+        self._unsubmitted: list[tuple[DagNode, Life, _Submission]] = []
         self._others: dict[subprocess.Popen[bytes] | float, tuple[DagNode, Life]] = {}
         self._failures: dict[DagNode, _Failure] = {}
         self._failed = 0
@@ -109,6 +117,7 @@ class DagManager:
             self._start_some()
             while self._others:
                 self._await(0.05)
+                self._submit()
 
     def _run_all(self) -> None:
         while self._aborted is None and not self._is_terminated:
@@ -133,14 +142,25 @@ class DagManager:
 
     def _start_some(self) -> bool:
         """Whether more may be ready. In between, those that have ended make room."""
-        for _ in range(_SUBMITTED_IN_A_ROW):
-            is_full = len(self._jobs) + len(self._others) >= self._most
-            if is_full or len(self._others) >= MOST_SCRIPTS or self._aborted is not None:
-                return False
-            if (node := self._order.take()) is None:
-                return False
+        has_more = all(self._start_one() for _ in range(SUBMITTED_AT_ONCE))
+        return self._submit() or has_more
+
+    def _start_one(self) -> bool:
+        is_full = len(self._jobs) + len(self._unsubmitted) + len(self._others) >= self._most
+        if is_full or len(self._others) >= MOST_SCRIPTS or self._aborted is not None:
+            return False
+        if node := self._order.take():
             self._advance(node, self._life(node), None)
-        return True
+        return node is not None
+
+    def _submit(self) -> bool:
+        """Submits the jobs that are ready, all in one call. Returns whether there were any."""
+        ready, self._unsubmitted = self._unsubmitted, []
+        if self._aborted is None:
+            answers = self._pool.submit_all(dict(submission for _, _, submission in ready))
+            for (node, life, _), answer in zip(ready, answers, strict=True):
+                self._advance(node, life, answer)
+        return bool(ready)
 
     def _await(self, patience: float) -> None:
         if not self._jobs:
@@ -160,7 +180,7 @@ class DagManager:
             if other <= time.monotonic() if isinstance(other, float) else other.poll() is not None:
                 self._advance(*self._others.pop(other), None)
 
-    def _advance(self, node: DagNode, life: Life, news: JobStatus | None) -> None:
+    def _advance(self, node: DagNode, life: Life, news: object) -> None:
         try:
             awaited = life.send(news)
         except StopIteration as end:
@@ -174,6 +194,8 @@ class DagManager:
         else:
             if isinstance(awaited, int):
                 self._jobs[awaited] = node, life
+            elif isinstance(awaited, _Submission):
+                self._unsubmitted.append((node, life, awaited))
             else:
                 self._others[awaited] = node, life
 
@@ -219,7 +241,9 @@ class DagManager:
         while True:
             try:
                 spec = node_spec(node, self._here, macros, self._options)
-                answer = self._pool.submit(spec, (), refuse_unsatisfiable=True, token=token)
+                answer: Submitted | JobwiseError = yield _Submission(token, spec)
+                if isinstance(answer, JobwiseError):
+                    raise answer
                 if answer.job is None:
                     raise InvalidRequest(f"{answer.unsatisfiable and answer.unsatisfiable.detail}.")
                 break
@@ -277,6 +301,7 @@ class DagManager:
             jobs = Selection(tuple(map(JobId, self._jobs)))
             self._pool.change("cancel", jobs, f"because its DAG, job {self._id}, was ended")
         self._jobs.clear()
+        self._unsubmitted.clear()
         self._others.clear()
 
     def _report(self, status: int) -> None:

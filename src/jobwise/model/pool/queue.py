@@ -3,6 +3,7 @@
 These structs are stored, so their fields follow the rule in `Value`.
 """
 
+import zlib
 from collections.abc import Container, Iterable, Iterator
 from typing import Literal
 
@@ -213,6 +214,7 @@ class Job(msgspec.Struct, omit_defaults=True):
     hold_reason: str | None = None  # set when jobwise, not the owner, held it
     faults: int = 0  # leases in a row that a node could not start
     lease_size: int = 1
+    likeness: int = 0  # the same for jobs that may share a batch; 0: it may not
     queued_at: float | None = None  # of its latest rerun
     place: int = 0  # among its owner's jobs: the lowest goes first
 
@@ -235,6 +237,7 @@ class Job(msgspec.Struct, omit_defaults=True):
             Retries(spec.retries, spec.retry_memory_factor, spec.requeue_at_limit),
         )
         job.untold = ("start",) if any("start" in one.events for one in spec.notify) else ()
+        job.likeness = _likeness(spec)
         job.tells_if_stuck = any("stuck" in one.events for one in spec.notify)
         job.begins_at, job.preemptible, job.is_dag = (
             spec.begins_at,
@@ -359,6 +362,16 @@ class Job(msgspec.Struct, omit_defaults=True):
             self.causes.setdefault(cause, RangeSet()).add(*spans)
 
 
+def _likeness(spec: JobSpec) -> int:
+    """A checksum of the programs that a job runs, and of all that a batch has only one of."""
+    if spec.array or spec.dag or spec.attach:
+        return 0
+    who, script = spec.submitter, spec.script and spec.script.text
+    programs = spec.argv[:1], [one.path for one in spec.programs], script
+    keeper = who.inheritance, who.gid, who.group, who.cpus, b"JOBWISE_JOB_ID" in who.env
+    return 1 + zlib.crc32(msgspec.msgpack.encode((programs, keeper, spec.env.get(b"TMPDIR"))))
+
+
 class Share(Value, frozen=True):
     """What a lease holds on one node."""
 
@@ -404,6 +417,7 @@ class Lease(msgspec.Struct, omit_defaults=True):
     time_limit: float | None = None  # of each task, once `update` has changed the spec's
     displaced_by: int = 0
     vitals: dict[int, Vitals] = {}  # of its running tasks
+    batch: int = 0  # the first of the leases that have this share in turn
     # A lease at a site has no shares.
     site: Site | None = None
     memory: int | None = None  # for retries that get more than the job asked for

@@ -24,9 +24,8 @@ def shortage(state: State, job: Job, now: float) -> Waiting | None:
         return Waiting("limit", detail=str(breach))
     if calendar.fit_now(ask):
         return None
-    running = tuple(
-        sorted({one.job for one in islice(state.leases.by_id.values(), MAX_JOBS_NAMED)})
-    )
+    holders = (one for one in state.leases.by_id.values() if not state.leases.waits(one))
+    running = tuple(sorted({one.job for one in islice(holders, MAX_JOBS_NAMED)}))
 
     def because(detail: str | None) -> Waiting:
         return Waiting("resources", running, detail=detail)

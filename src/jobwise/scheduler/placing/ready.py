@@ -121,18 +121,24 @@ class Ready:
         else:
             self.discard(job.id)
             kind, more = self.kinds.setdefault(traits, Kind(traits)), tasks
-            self._unlist(kind)
-            insort(kind.jobs, (queued_at, job.id))
-            self._list(kind)
+            if kind.jobs and kind.jobs[0] < (queued_at, job.id):
+                insort(kind.jobs, (queued_at, job.id))
+            else:
+                self._unlist(kind)
+                kind.jobs.insert(0, (queued_at, job.id))
+                self._list(kind)
         self._filed[job.id] = kind, queued_at, tasks
         self._count(kind, more)
 
     def discard(self, job: int) -> None:
         if filed := self._filed.pop(job, None):
             kind, queued_at, tasks = filed
-            self._unlist(kind)
-            del kind.jobs[bisect_left(kind.jobs, (queued_at, job))]
             self._count(kind, -tasks)
+            if place := bisect_left(kind.jobs, (queued_at, job)):
+                del kind.jobs[place]
+                return
+            self._unlist(kind)
+            del kind.jobs[0]
             if kind.jobs:
                 self._list(kind)
             else:

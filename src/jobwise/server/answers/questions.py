@@ -286,6 +286,8 @@ class Questions:
             state: NodeState = "up" if joined else "down"
             if joined and node.draining:
                 state = "draining" if node.shares else "drained"
+            leases = scheduler.leases
+            jobs = {one.job for one, _ in leases.on(offer.name) if not leases.waits(one)}
             statuses.append(
                 NodeStatus(
                     offer.name,
@@ -296,10 +298,7 @@ class Questions:
                     offer.memory,
                     room.cpus,
                     sum(room.cards.values()) / WHOLE_CARD,
-                    tuple(
-                        str(job)
-                        for job in sorted({one.job for one, _ in scheduler.leases.on(offer.name)})
-                    ),
+                    tuple(map(str, sorted(jobs))),
                     node.drain_reason if node.draining else None,
                     dict(node.card_faults),
                 )
@@ -314,7 +313,7 @@ def usage_between(pool: PoolState, since: float, until: float) -> tuple[Charge, 
         job, end = scheduler.jobs[lease.job], min(until, time.time())
         if (
             lease.tasks
-            and not lease.site
+            and not (lease.site or scheduler.leases.waits(lease))
             and (start := max(lease.granted_at + lease.seconds, since)) < end
         ):
             held, policy = Amounts.held(lease.shares), scheduler.policy
