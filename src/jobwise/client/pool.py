@@ -25,6 +25,7 @@ from jobwise.model.pool.status import JobStatus
 from jobwise.model.ranges import RangeSet
 from jobwise.system.backups import written_since
 from jobwise.transport import requests
+from jobwise.transport.abridging import abridged
 from jobwise.transport.calls import Failed, FileData, ReadFile
 from jobwise.transport.requests import Action, Revision, Selection, WaitProgress
 
@@ -74,7 +75,9 @@ class Pool(Session):
         for part in _parts_of(jobs, requests.SUBMITTED_AT_ONCE):
             try:
                 self._prepare_for(part[0].spec)
-                told = self.ask(requests.SubmitAll(part), requests.AllSubmitted).answers
+                told = self.ask(
+                    requests.SubmitAll(tuple(abridged(part))), requests.AllSubmitted
+                ).answers
             except JobwiseError as error:
                 answers |= {job.token: error for job in part}
             else:

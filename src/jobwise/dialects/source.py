@@ -15,6 +15,7 @@ from jobwise.model.text import as_text, one_line
 from jobwise.model.units import MIB, format_size
 
 MAX_FILE_SIZE = 4 * MIB
+_USUAL_SIZE = 1 << 16
 MAX_PROBLEMS = 200
 MAX_MESSAGE_LENGTH = 600
 
@@ -22,7 +23,9 @@ MAX_MESSAGE_LENGTH = 600
 def load(path: str, limit: int = MAX_FILE_SIZE) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(limit + 1)
+            data = file.read(_USUAL_SIZE)  # room for the limit costs more than to read a file
+            if len(data) == _USUAL_SIZE:
+                data += file.read(max(limit + 1 - len(data), 0))
     except OSError as error:
         raise InvalidRequest(f"Cannot read {shown(path)}: {error.strerror}.") from error
     if len(data) > limit:

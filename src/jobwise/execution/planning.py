@@ -16,7 +16,6 @@ from jobwise.dialects.description import Allocation, Host, describe, script_dial
 from jobwise.dialects.runtime import makes_output_folders, prepare, wants_own_folder
 from jobwise.execution.launch import Launch
 from jobwise.execution.setup import frameworks
-from jobwise.execution.setup.scratch import make_private
 from jobwise.model.job.grids import VARIABLE_PREFIX
 from jobwise.model.job.spec import DISCARD, JobSpec, Transfer
 from jobwise.model.job.task import Task, Variables, with_defaults
@@ -157,8 +156,7 @@ class Planner:
         return {start.stdout, start.stderr}
 
 
-def write_files(plan: Plan, folder: bytes) -> None:
-    make_private(folder)
+def write_files(plan: Plan) -> None:
     for path, content in plan.files.items():
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:

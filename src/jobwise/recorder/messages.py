@@ -17,15 +17,29 @@ NEWS_POSTED, COMMANDS_SENT = 0, 1
 # Queued to a tracer with a pid as its value, it asks for that process until the sender has ended.
 LOAN_REQUEST = signal.SIGIO
 MAX_BACKLOG = 8 << 20
+_FOLDER_AT, _LONGEST_PATH = 16, 4096
 
 
-def shared_counters() -> memoryview:
-    """Counts of messages, which let each side see without a system call that it has missed none."""
-    return memoryview(mmap.mmap(-1, 16)).cast("Q")
+class Shared:
+    """Memory that a keeper and its tracer both have, for what is not worth a system call."""
+
+    def __init__(self) -> None:
+        self._page = mmap.mmap(-1, _FOLDER_AT + _LONGEST_PATH + 1)
+        # Of messages, so that each side can see that it has missed none.
+        self.counters = memoryview(self._page)[:_FOLDER_AT].cast("Q")
+
+    @property
+    def folder(self) -> bytes:
+        """Where the running job's cores go."""
+        return self._page[_FOLDER_AT:].partition(b"\0")[0]
+
+    @folder.setter
+    def folder(self, path: bytes) -> None:
+        text = b"\0" if len(path) > _LONGEST_PATH else path + b"\0"
+        self._page[_FOLDER_AT : _FOLDER_AT + len(text)] = text
 
 
 class Configure(Value, frozen=True, tag=True):
-    folder: bytes
     cpus: tuple[int, ...]
 
 
@@ -102,8 +116,8 @@ News = Captured | Completed | Sampled | Glanced | _OfProcesses
 
 
 class Link:
-    def __init__(self, connection: socket.socket, counters: memoryview) -> None:
-        self.counters = counters
+    def __init__(self, connection: socket.socket, shared: Shared) -> None:
+        self.shared, self.counters = shared, shared.counters
         self.commands_read = 0
         self._channel = Channel[Command](connection, Command)
         self._backlog = bytearray()

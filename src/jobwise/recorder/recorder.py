@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from jobwise.model.failure.trace import Trace, Untraced
 from jobwise.recorder import messages
 from jobwise.recorder.gathering import Gathering
-from jobwise.recorder.messages import COMMANDS_SENT, NEWS_POSTED, Command, News
+from jobwise.recorder.messages import COMMANDS_SENT, NEWS_POSTED, Command, News, Shared
 from jobwise.symbols.machines import this_machine
 from jobwise.system import procfs
 from jobwise.system.libc import PR_SET_PTRACER, prctl
@@ -37,13 +37,14 @@ class TracingUnavailable(Exception):
 class Recorder:
     """Records the descendants of the thread that started it, one job after another."""
 
-    def __init__(self, connection: socket.socket, counters: memoryview, tracer_pid: int) -> None:
+    def __init__(self, connection: socket.socket, shared: Shared, tracer_pid: int) -> None:
         self.alive = True  # once false, stop polling: the file stays readable
         self.tracer_pid = tracer_pid
         self._channel = Channel[News](connection, News)
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
-        self._counters = counters
+        self._shared, self._counters = shared, shared.counters
+        self._cpus: tuple[int, ...] = ()
         self._received = self._round_requested = self._round_captured = 0
         self._closed = False
         self._adopted: messages.Adopted | None = None
@@ -57,7 +58,7 @@ class Recorder:
             raise TracingUnavailable(f"jobwise cannot trace on this CPU ({os.uname().machine})")
         if procfs.tracer_of("self"):
             raise TracingUnavailable("a debugger or another recorder was already tracing it")
-        keeper, counters = os.getpid(), messages.shared_counters()
+        keeper, shared = os.getpid(), Shared()
         ours, theirs = socket.socketpair()
         try:
             with theirs:
@@ -69,7 +70,7 @@ class Recorder:
                             gc.freeze()
                             from jobwise.recorder.tracing.tracer import become_tracer
 
-                            become_tracer(keeper, theirs, counters, machine)
+                            become_tracer(keeper, theirs, shared, machine)
                     finally:
                         os._exit(0)
             with contextlib.suppress(ChildProcessError):  # where SIGCHLD is ignored
@@ -85,11 +86,14 @@ class Recorder:
         if refusal:
             ours.close()
             raise TracingUnavailable(_explain_refusal(refusal))
-        return cls(ours, counters, tracer)
+        return cls(ours, shared, tracer)
 
     def configure(self, snapshot_folder: str, cpus: tuple[int, ...]) -> None:
         """Set where the next job's cores go, and the CPUs for the tracer (empty: as they are)."""
-        self._send(messages.Configure(os.fsencode(os.path.abspath(snapshot_folder)), cpus))
+        self._shared.folder = os.fsencode(os.path.abspath(snapshot_folder))
+        if cpus and cpus != self._cpus:
+            self._cpus = cpus
+            self._send(messages.Configure(cpus))
 
     def adopt(self, pid: int) -> str | None:
         """Traces a running process and its descendants. If it cannot, says why."""

@@ -17,6 +17,7 @@ from jobwise.store.recovery import DatabaseBusy, PoolStore, damage_in
 from jobwise.system.daemon import become_daemon
 from jobwise.system.files import Lock, passage
 from jobwise.system.inheritance import Inheritance
+from jobwise.system.interpreter import collect_seldom
 from jobwise.transport.discovery import Owner, claim, connect
 
 PREDECESSOR_PATIENCE = 30.0
@@ -65,6 +66,7 @@ def main() -> None:
     if os.fork():  # so that a starter that lives on is not left with a zombie
         os._exit(0)
     starter = become_daemon("server")
+    collect_seldom()
     try:
         while settings and (taken := take_pool(home)):
             owner, lock, store = taken

@@ -41,12 +41,11 @@ def check_access(pool: PoolState, asker: Connection, request: Request) -> None:
             _must_own(pool, asker, [JobId(lease.job)] if lease else [])
         case requests.Forward(question=calls.ReadFile()) | requests.Explain(None):
             pass  # the node reads it as the asker; the latest failure is the asker's own
-        case requests.Submit() | requests.SubmitAll():
-            pass
-        case requests.Wait() | requests.ListJobs() | requests.Show():
+        case requests.Submit() | requests.SubmitAll() | requests.Wait() | requests.ListJobs():
             pass
         case (
-            requests.ListFlawed()
+            requests.Show()
+            | requests.ListFlawed()
             | requests.ListSites()
             | requests.AddSite()
             | requests.RemoveSite()

@@ -29,6 +29,7 @@ from jobwise.store.history import History
 from jobwise.store.store import StorageError, Store
 from jobwise.system.disk import Measurement, bound, scarce_room
 from jobwise.system.files import folder_for
+from jobwise.transport.abridging import abridged
 from jobwise.transport.orders import Amend, Assign, Report
 from jobwise.transport.requests import Submit, Submitted
 
@@ -255,10 +256,11 @@ class PoolState:
         batches: dict[tuple[int, str], list[Assign]] = {}
         for (number, node), lease in effects.assign.items():
             batches.setdefault((lease.batch or number, node), []).append(self._assignment(lease))
-        orders: list[tuple[str, Assign | Amend]] = [
-            (node, replace(first, followers=tuple(others), user=self.user_of(first.lease.job)))
-            for (_, node), (first, *others) in batches.items()
-        ]
+        orders: list[tuple[str, Assign | Amend]] = []
+        for (_, node), batch in batches.items():
+            first, *others = abridged(batch)
+            user = self.user_of(first.lease.job)
+            orders.append((node, replace(first, followers=tuple(others), user=user)))
         orders += [(node, Amend(lease)) for (_, node), lease in effects.amend.items()]
         self.store.save_jobs(effects.jobs.values())
         self.store.save_leases(

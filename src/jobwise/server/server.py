@@ -40,6 +40,7 @@ from jobwise.system import installation
 from jobwise.system.clock import ClockSteps
 from jobwise.system.files import Lock, write_private
 from jobwise.transport import calls, requests
+from jobwise.transport.abridging import in_full
 from jobwise.transport.discovery import Owner, make_runtime, read_owner, show_life
 from jobwise.transport.orders import Report, Settled
 from jobwise.transport.requests import Refusal, Reply, Request
@@ -289,7 +290,9 @@ class Server:
             case requests.Submit():
                 return self._submit(connection, request)
             case requests.SubmitAll(jobs):
-                return requests.AllSubmitted(tuple(self._submit(connection, one) for one in jobs))
+                return requests.AllSubmitted(
+                    tuple(self._submit(connection, one) for one in in_full(jobs))
+                )
             case requests.Change():
                 return change(self._pool, request, connection.scope)
             case requests.AddSite(entry):

@@ -79,7 +79,8 @@ class WrappedAttempt:
         return False
 
     def run(self) -> Step:
-        write_files(self._plan, self._work)
+        make_private(self._work)
+        write_files(self._plan)
         changed = changed_programs(self._spec)
         step = self._in_scratch() if self._order.carried else self._staged()
         step = replace(step, changed_programs=changed)

@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 def pack(value: object) -> bytes:
-    data = msgspec.msgpack.encode(value)
+    return compressed(msgspec.msgpack.encode(value))
+
+
+def compressed(data: bytes) -> bytes:
     return zlib.compress(data, 1) if len(data) > _COMPRESS_ABOVE else data
 
 

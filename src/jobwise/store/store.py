@@ -16,9 +16,9 @@ from jobwise.model.pool.journal import Ended, Started
 from jobwise.model.pool.queue import Job, Lease, Notice, State, shown_as
 from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.pool.sites import Origin
-from jobwise.model.units import MIB
+from jobwise.model.units import KIB, MIB
 from jobwise.store.history import History
-from jobwise.store.packing import pack, unpack
+from jobwise.store.packing import compressed, pack, unpack
 from jobwise.store.schema import migrate
 from jobwise.store.search import Search
 from jobwise.store.sites import SiteTables
@@ -26,6 +26,7 @@ from jobwise.store.usage import UsageTable
 
 ITEMS_PER_PAGE = 1024
 CHANGES_KEPT = 1000
+SPECS_AT_HAND, LARGEST_AT_HAND = 1000, 16 * KIB
 # For a query on `jobs`. Its parameter is a user's name, or None for everybody's.
 _OF_USER = "(?1 IS NULL OR (SELECT user FROM specs WHERE specs.job = id) = ?1)"
 
@@ -66,6 +67,7 @@ class Store:
                 f"Cannot open the pool's database {path}: {error}.", hint
             ) from error
         self.pool_id: str = self._db.execute("SELECT id FROM pool").fetchone()[0]
+        self._just_added: dict[int, JobSpec] = {}  # most are soon to be leased
         self.sites, self.usage = SiteTables(self._db), UsageTable(self._db)
         self.search, self.history = Search(self._db), History(self._db)
 
@@ -74,6 +76,7 @@ class Store:
 
     def rollback(self) -> None:
         self._db.rollback()
+        self._just_added.clear()
 
     def close(self) -> None:
         self._db.close()
@@ -90,10 +93,13 @@ class Store:
         origin: Origin,
     ) -> int:
         self._db.execute("UPDATE pool SET last_job = last_job + 1")
-        job = self.last_job()
+        job, data = self.last_job(), msgspec.msgpack.encode(spec)
+        if len(data) <= LARGEST_AT_HAND:
+            self._just_added[job] = spec
+        self._just_added.pop(job - SPECS_AT_HAND, None)
         self._db.execute(
             "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (job, token, user, spec.name, command, pack(origin), pack(spec)),
+            (job, token, user, spec.name, command, pack(origin), compressed(data)),
         )
         self._db.executemany(
             "INSERT INTO items VALUES (?, ?, ?)",
@@ -109,6 +115,8 @@ class Store:
         return row[0] if row else None
 
     def spec(self, job: int) -> JobSpec:
+        if spec := self._just_added.pop(job, None):
+            return spec
         (data,) = self._db.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
         return unpack(data, JobSpec)
 
@@ -121,6 +129,7 @@ class Store:
         return str(self._db.execute("SELECT user FROM specs WHERE job = ?", (job,)).fetchone()[0])
 
     def replace_spec(self, job: int, spec: JobSpec) -> None:
+        self._just_added.pop(job, None)
         self._db.execute("UPDATE specs SET spec = ? WHERE job = ?", (pack(spec), job))
 
     def items(self, job: int, positions: Collection[int]) -> dict[int, bytes]:

@@ -1,5 +1,6 @@
 """Starts jobwise's own processes, out of reach of the variables that a user set for a job."""
 
+import gc
 import os
 import sys
 
@@ -37,6 +38,12 @@ def is_another_pythons_copy() -> bool:
     return (
         version.startswith("python3.") and version.rstrip("t") != f"python3.{sys.version_info[1]}"
     )
+
+
+def collect_seldom() -> None:
+    """For a process that takes messages by the hundred, which hold many objects and no cycles."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def own_command(module: str, *arguments: str) -> list[str]:

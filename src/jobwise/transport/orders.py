@@ -85,7 +85,7 @@ class Assign(OrderMessage, frozen=True):
     listen_host: str | None = None
     lost_after: float = 0  # how long a peer may be silent
     user: User | None = None  # to run as, in a shared pool
-    followers: tuple["Assign", ...] = ()  # the rest of its batch, with only leases, specs and items
+    followers: tuple["Assign", ...] = ()  # the rest of its batch, abridged
 
 
 class Amend(OrderMessage, frozen=True):

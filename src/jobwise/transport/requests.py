@@ -69,7 +69,7 @@ class Submitted(Message, frozen=True):
 
 
 class SubmitAll(Message, frozen=True):
-    """Jobs that share a commit. Each is taken or refused by itself."""
+    """Jobs that share a commit, abridged. Each is taken or refused by itself."""
 
     jobs: Annotated[tuple[Submit, ...], Meta(max_length=SUBMITTED_AT_ONCE)]
 

@@ -9,6 +9,7 @@ import msgspec
 from jobwise.model.errors import JobwiseError
 from jobwise.system.daemon import become_daemon
 from jobwise.system.inheritance import Inheritance
+from jobwise.system.interpreter import collect_seldom
 from jobwise.transport.worker_settings import WorkerSettings
 from jobwise.worker.worker import serve
 
@@ -20,6 +21,7 @@ def main() -> None:
     if not settings.is_own and os.fork():
         os._exit(0)
     starter = become_daemon("worker")
+    collect_seldom()
     if settings.is_own:
         Inheritance.own().write(settings.runtime.inheritance("worker"))
     try:

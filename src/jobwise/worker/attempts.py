@@ -18,7 +18,7 @@ from jobwise.execution.planning import Plan
 from jobwise.execution.runner import StepRunner
 from jobwise.execution.setup.frameworks import Port
 from jobwise.execution.setup.job_files import reason_to_wait
-from jobwise.execution.setup.scratch import Scratch, remove_scratch
+from jobwise.execution.setup.scratch import Scratch
 from jobwise.execution.setup.transfer import TransferFailed
 from jobwise.execution.stdio.relay import LentStreams
 from jobwise.execution.stdio.streams import FileStreams, Streams
@@ -93,10 +93,12 @@ class Attempts:
             self._spec, self._lease.job, position, self._order.assignment.items.get(position)
         )
         self._position, self._stop, self._will_resume = position, None, False
-        folder, tmpdir = self._scratch.path + b"/job", None
         try:
-            self._scratch.make()
-            tmpdir = self._scratch.folder_for(task.id)
+            tmpdir, has_files = (
+                self._scratch.tmpdir_for(task.id),
+                task.spec.dialect or task.spec.script,
+            )
+            folder = self._scratch.folder_for_files() if has_files else b""
             if len(self._lease.shares) > 1:
                 self._link_up()
             plan, staging = self._prepare(task, tmpdir, folder)
@@ -110,10 +112,7 @@ class Attempts:
             for links in filter(None, (self._head, self._member)):
                 links.close()
             self._head = self._member = self._keeper.sample_others = None
-            if tmpdir:
-                self._scratch.done_with(tmpdir)
-            if self._spec.dialect or self._spec.script:
-                remove_scratch(folder)
+            self._scratch.end_task()
 
     def cancel(self, stop: Stop, *, is_eviction: bool) -> None:
         self._stop, self._will_resume = stop, is_eviction

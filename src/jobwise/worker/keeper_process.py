@@ -21,10 +21,12 @@ from jobwise.model.pool.queue import Lease
 from jobwise.model.pool.settings import CHECK_INTERVAL
 from jobwise.model.units import MAX_DURATION
 from jobwise.system.files import listen_again
+from jobwise.system.interpreter import collect_seldom
 from jobwise.system.libc import ReceivedSignal
 from jobwise.system.memory import MemoryScope
 from jobwise.system.users import adopt_hard_limits
 from jobwise.transport import calls
+from jobwise.transport.abridging import in_full
 from jobwise.transport.calls import Answer, RoutedCall
 from jobwise.transport.framing import Channel
 from jobwise.transport.orders import Amend, Assign
@@ -80,7 +82,8 @@ class LeaseRunner:
             adopt_hard_limits(first.user)
         self._order, self._journal = order, os.open(order.journal, os.O_RDWR | os.O_APPEND)
         self._first_lease = first.lease.id
-        self._followers = {one.lease.id: one for one in first.followers}
+        _, *followers = in_full((first, *first.followers))
+        self._followers = {one.lease.id: one for one in followers}
         self._attempts = attempts = Attempts(
             self._keeper, self._memory, order, self._write, self._ask
         )
@@ -287,6 +290,7 @@ def main() -> None:
     listener = socket.socket(fileno=fd)
     listener.set_inheritable(False)
     path = listener.getsockname()
+    collect_seldom()
     try:
         LeaseRunner(node, listener).serve()
     finally:

@@ -65,12 +65,12 @@ class LeasePlanner:
     def plan(
         self, task: Task, tmpdir: bytes, folder: bytes, *, shares_files: bool, slot: int = 0
     ) -> Plan:
-        """Plans one attempt. `folder` is made only for a job file's script and scratch."""
+        """Plans one attempt. `folder` is for a job file's script and scratch."""
         spec, own = self._spec, {**self._own, b"TMPDIR": tmpdir}
         attempt = 1 + self._lease.rerun + self._lease.retried.get(task.position, 0)
         plan = self._planner.plan(task, attempt, folder, own, shares_files=shares_files, slot=slot)
-        if (spec.dialect or spec.script) and not slot:
-            write_files(plan, folder)
+        if not slot:
+            write_files(plan)
         if self._order.place and not (spec.condor and spec.condor.parallel):
             cwd = tmpdir if plan.transfer else plan.launch.cwd
             return Plan(

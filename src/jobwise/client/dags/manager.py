@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from jobwise.client.dags.ledger import Ledger
 from jobwise.client.dags.order import DagOrder
-from jobwise.client.dags.specs import node_spec
+from jobwise.client.dags.specs import NodeReader
 from jobwise.client.pool import Pool
 from jobwise.context.capture import capture
 from jobwise.dialects.htcondor.dag_file import read_dag
@@ -28,6 +28,7 @@ from jobwise.model.pool.settings import Home
 from jobwise.model.pool.status import JobStatus
 from jobwise.model.text import counted, first_few, one_line
 from jobwise.system import procfs
+from jobwise.system.interpreter import collect_seldom
 from jobwise.transport.requests import SUBMITTED_AT_ONCE, Selection, Submitted
 
 MOST_JOBS, MOST_SCRIPTS = 500, 20  # at once
@@ -61,11 +62,12 @@ class DagManager:
     def __init__(
         self, dag: Dag, ledger: Ledger, pool: Pool, most: int, options: Mapping[str, Any]
     ) -> None:
-        self._dag, self._ledger, self._pool, self._options = dag, ledger, pool, options
+        self._dag, self._ledger, self._pool = dag, ledger, pool
         self._most = min(most or MOST_JOBS, MOST_JOBS)
         env = procfs.environment("self")
         self._id = os.fsdecode(env.get(b"JOBWISE_JOB_ID", b"0"))
         self._here = capture((), os.getcwdb(), _as_submitted(env))
+        self._reader = NodeReader(self._here, options)
         self._order = DagOrder(dag, ledger.done)
         self._jobs: dict[int, tuple[DagNode, Life]] = {}
         self._unsubmitted: list[tuple[DagNode, Life, _Submission]] = []
@@ -240,7 +242,7 @@ class DagManager:
         token = f"{self._ledger.run} {number} {node.name}" + again * " again"
         while True:
             try:
-                spec = node_spec(node, self._here, macros, self._options)
+                spec = self._reader.spec(node, macros)
                 answer: Submitted | JobwiseError = yield _Submission(token, spec)
                 if isinstance(answer, JobwiseError):
                     raise answer
@@ -330,6 +332,7 @@ def _as_submitted(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
 
 def main() -> None:
     path, most, options = sys.argv[1:]
+    collect_seldom()
     try:
         dag, ledger, pool = read_dag(path, os.getcwd()), Ledger(path), Pool(Home.locate())
         manager = DagManager(dag, ledger, pool, int(most), json.loads(options))

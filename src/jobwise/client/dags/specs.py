@@ -1,5 +1,6 @@
 """The job that runs a DAG, and the jobs of its nodes."""
 
+import contextlib
 import json
 import os
 import re
@@ -12,14 +13,16 @@ from jobwise.client.options import Options, with_options
 from jobwise.dialects import source
 from jobwise.dialects.htcondor.dag_file import read_dag
 from jobwise.dialects.htcondor.dags import Dag, DagNode
+from jobwise.dialects.htcondor.tasks import with_macros
 from jobwise.dialects.read import read_text, recognise
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.context import Context
+from jobwise.model.job.jobfile import JobFile
 from jobwise.model.job.spec import JobSpec
 from jobwise.model.text import as_text, first_few
 from jobwise.system.interpreter import installed_command
 
-MOST_CHECKED = 200
+MOST_CHECKED, _MOST_KEPT = 200, 100
 _FOR_NODES = ("on", "queue", "account", "site_flags", "preemptible", "stop_if_stuck")
 _FOR_ITSELF = (
     *("name", "output", "error", "after", "after_any", "hold", "begin", "time", "env"),
@@ -42,36 +45,62 @@ def dag_spec(path: str, here: Context, options: Mapping[str, Any], most_jobs: in
     return with_options(spec, cast(Options, own))[0]
 
 
-def node_spec(
-    node: DagNode,
-    here: Context,
-    macros: Mapping[str, object],
-    options: Mapping[str, Any],
-    *,
-    run_commands: bool = True,
-) -> JobSpec:
-    """Its file is read only now, since a PRE script or an earlier node may have written it."""
-    here = replace(here, cwd=os.path.normpath(os.path.join(here.cwd, os.fsencode(node.folder))))
-    name = source.clean(node.name)[:200]
-    if node.is_dag:
-        return dag_spec(node.file, here, {**options, "name": name})
-    if node.inline is None:
-        text = source.decode(source.load(os.path.join(os.fsdecode(here.cwd), node.file)))
-    else:
-        text = node.inline + ("" if re.search(r"(?im)^queue\b", node.inline) else "\nqueue\n")
-    is_submit_file = node.inline is not None or recognise(text) == "htcondor"
-    settings = [f"{key}?={value}" for key, value in {**macros, **node.variables}.items()]
-    settings += (f"{key}={value}" for key, value in node.fixed.items())
-    file = read_text(
-        os.fsencode(text),
-        node.file if node.inline is None else name,
-        here,
-        dialect="htcondor" if is_submit_file else None,
-        arguments=settings if is_submit_file else (),
-        run_commands=run_commands,
-    )
-    env = {} if is_submit_file else node.variables | node.fixed
-    return with_options(file.accepted(), cast(Options, {**options, "name": name, "env": env}))[0]
+class NodeReader:
+    """Makes the jobs of a DAG's nodes. Most share a file, and differ in a few of its values."""
+
+    def __init__(
+        self, here: Context, options: Mapping[str, Any], *, run_commands: bool = True
+    ) -> None:
+        self._here, self._options, self._run_commands = here, options, run_commands
+        self._latest: dict[object, tuple[JobFile, dict[str, str]]] = {}  # with the values given
+
+    def spec(self, node: DagNode, macros: Mapping[str, object]) -> JobSpec:
+        """Its file is loaded only now, since a PRE script or an earlier node may write it."""
+        here, name = self._here, source.clean(node.name)[:200]
+        here = replace(here, cwd=os.path.normpath(os.path.join(here.cwd, os.fsencode(node.folder))))
+        if node.is_dag:
+            return dag_spec(node.file, here, {**self._options, "name": name})
+        if node.inline is None:
+            text = source.decode(source.load(os.path.join(os.fsdecode(here.cwd), node.file)))
+        else:
+            text = node.inline + ("" if re.search(r"(?im)^queue\b", node.inline) else "\nqueue\n")
+        defaults = {key: str(value) for key, value in {**macros, **node.variables}.items()}
+        values = {key.lower(): value for key, value in (*defaults.items(), *node.fixed.items())}
+        path, env = node.file if node.inline is None else name, {}
+        key = text, path, node.folder, tuple(defaults), tuple(node.fixed)
+        if spec := self._like_the_latest(key, values):
+            pass
+        elif node.inline is not None or recognise(text) == "htcondor":
+            settings = [f"{key}?={value}" for key, value in defaults.items()]
+            settings += (f"{key}={value}" for key, value in node.fixed.items())
+            file = read_text(
+                os.fsencode(text),
+                path,
+                here,
+                dialect="htcondor",
+                arguments=settings,
+                run_commands=self._run_commands,
+            )
+            spec = file.accepted()
+            if len(self._latest) >= _MOST_KEPT:
+                self._latest.clear()
+            self._latest[key] = file, values
+        else:
+            spec = read_text(os.fsencode(text), path, here).accepted()
+            env = node.variables | node.fixed
+        return with_options(spec, cast(Options, {**self._options, "name": name, "env": env}))[0]
+
+    def _like_the_latest(self, key: object, values: dict[str, str]) -> JobSpec | None:
+        """The job, if it follows from the latest with that file, which is far quicker."""
+        if key not in self._latest:
+            return None
+        file, before = self._latest[key]
+        changed = {name: value for name, value in values.items() if value != before[name]}
+        is_plain = not any("$" in value + before[name] for name, value in changed.items())
+        if changed and is_plain and changed.keys() <= file.free_macros:
+            with contextlib.suppress(InvalidRequest):  # the reader then names the line
+                return with_macros(file.spec, changed)
+        return None
 
 
 def faults_of_nodes(dag: Dag, here: Context, depth: int = 0) -> Iterator[str]:
@@ -85,7 +114,7 @@ def faults_of_nodes(dag: Dag, here: Context, depth: int = 0) -> Iterator[str]:
                 continue
             if not node.is_dag:
                 macros = dict.fromkeys(("RETRY", "DAG_STATUS", "FAILED_COUNT", "DAGManJobId"), 0)
-                node_spec(node, here, {"JOB": node.name, **macros}, {}, run_commands=False)
+                NodeReader(here, {}, run_commands=False).spec(node, {"JOB": node.name, **macros})
             elif depth < 3:
                 inner = replace(here, cwd=os.fsencode(folder))
                 yield from faults_of_nodes(read_dag(node.file, folder), inner, depth + 1)

@@ -1,5 +1,7 @@
 """Every submit command that jobwise knows. A key counts whatever its case and underscores."""
 
+from functools import lru_cache
+
 from jobwise.dialects import options as why
 
 POLICY = {
@@ -84,6 +86,7 @@ _BY_SPELLING = {name.replace("_", ""): name for name in KNOWN} | {
 }
 
 
+@lru_cache(maxsize=4096)
 def command_of(key: str) -> str | None:
     if key in ("my.requestmemory", "my.requestcpus", "my.requestgpus"):  # the commands set these
         key = key[3:]

@@ -37,7 +37,8 @@ class Macros:
 
     def value(self, name: str) -> str:
         self.used.add(name)
-        return self.expand(self.table.get(name, "")).strip()
+        text = self.table.get(name, "")
+        return (self.expand(text) if "$" in text else text).strip()
 
     def expand(self, text: str) -> str:
         self._steps = 0
@@ -93,6 +94,7 @@ class Macros:
             found = self._lookup(word, depth) if _NAME.fullmatch(word) else None
             return word if found is None else found
 
+        self.used.add(f"${function.lower()}")
         chance = random.Random(f"{self.seed} {body}".encode(errors="replace"))
         match function.upper(), rest:
             case "INT" | "REAL" | "STRING" | "EVAL" as kind, _:

@@ -12,7 +12,7 @@ import msgspec
 from jobwise.dialects import options as why
 from jobwise.dialects import values
 from jobwise.dialects.htcondor import classads, commands, requests, syntax, tasks
-from jobwise.dialects.htcondor.statements import Statements
+from jobwise.dialects.htcondor.statements import DATED, Statements
 from jobwise.dialects.mail import notifications
 from jobwise.dialects.source import Problems, clean, nearest, suggestion
 from jobwise.model.errors import InvalidRequest
@@ -72,6 +72,7 @@ class _Reader:
             clean(os.path.basename(path)), (b"",), submitter.cwd, {}, submitter, dialect="htcondor"
         )
         self.used = set(statements.macros.used)
+        self.decisive = set(self.used)  # used for more than a task's own values
         self.expressions: dict[str, int | None] = {}  # each with its line
         self.sizes: dict[tuple[str, ...], Resources] = {}
         self.shared: tuple[str, ...] | None = None
@@ -97,16 +98,32 @@ class _Reader:
             resources=self._largest(),
             array=Array(((0, process - 1, 1),), self.at_once) if process > 1 else None,
             condor=msgspec.structs.replace(
-                self.spec.condor or Condor(), batches=batches, retry_memory=self.memory_steps
+                self.spec.condor or Condor(),
+                batches=batches,
+                is_complete=process == 1 and self.used.isdisjoint(tasks.KNOWN_LATER),
+                retry_memory=self.memory_steps,
             ),
         )
         counted = self.statements.complete and process > 0
+        free = self._free_macros() if process == 1 and counted else frozenset()
         return JobFile(
-            clean(self.path), spec, self.report.problems(), self.named, self.lines, counted
+            clean(self.path), spec, self.report.problems(), self.named, self.lines, counted, free
         )
 
+    def _free_macros(self) -> frozenset[str]:
+        """None if the same text could give another job when it is read again."""
+        statements = self.statements
+        has_items = any(batch.variables for batch, _, _ in statements.batches)
+        tells_time = self.spec.begins_at is not None or self.used & {*DATED, *tasks.RANDOM}
+        if statements.includes or has_items or tells_time:
+            return frozenset()
+        return frozenset(statements.given - statements.lines.keys() - self.decisive)
+
     @contextmanager
-    def _within(self, task: tasks.Proc, line: int, lines: dict[str, int]) -> Iterator[None]:
+    def _within(
+        self, task: tasks.Proc, line: int, lines: dict[str, int], *, decides: bool = True
+    ) -> Iterator[None]:
+        task.macros.used = set()
         with self.report.at(line):
             try:
                 yield
@@ -114,6 +131,8 @@ class _Reader:
                 self.report.line = lines.get(task.keys.get(error.command, error.command), line)
                 raise
         self.used |= task.macros.used
+        if decides:
+            self.decisive |= task.macros.used
 
     def _read_batch(self, batch: Batch, process: int, line: int, lines: dict[str, int]) -> None:
         def task_at(offset: int) -> tasks.Proc:
@@ -125,7 +144,7 @@ class _Reader:
             self.lines = {field: where[name] for name, field in _FIELDS.items() if name in where}
             with self._within(first, line, lines):
                 self._read_job(first, where)
-            with self._within(first, line, lines):
+            with self._within(first, line, lines, decides=False):
                 self.spec = tasks.describe(first, self.spec)
         self._review_values(first, line, lines)
         for offset in self._varying(batch, first, line):
@@ -134,8 +153,10 @@ class _Reader:
                 self._read_size(task)
         checked = CHECKED_TASKS if process < CHECKED_TASKS else 1
         for offset in {*range(min(checked, batch.size)), max(batch.size - 1, 0)}:
-            task = task_at(offset)
+            task = task_at(offset) if offset else first
             with self._within(task, line, lines):
+                if process + offset:
+                    tasks.describe(task, self.spec)  # for its errors
                 self._gather_expressions(task, line, lines)
 
     def _varying(self, batch: Batch, first: tasks.Proc, line: int) -> range:
@@ -264,9 +285,8 @@ class _Reader:
             command = commands.command_of(key)
             if not command and not key.startswith("my."):
                 continue
-            with self._within(task, lines[key], lines):
+            with self._within(task, lines[key], lines, decides=command in commands.REFUSED):
                 task.macros.undefined.clear()
-                task.macros.used.discard("$$")
                 text = task.text(key)
                 if command in commands.REFUSED and text and text.lower() != "false":
                     raise InvalidRequest(f"{command} is not supported.", commands.REFUSED[command])
@@ -288,9 +308,8 @@ class _Reader:
                 raise InvalidRequest("No executable is set above this `queue`.")
 
     def _gather_expressions(self, task: tasks.Proc, line: int, lines: dict[str, int]) -> None:
-        condor = tasks.describe(task, self.spec).condor or Condor()
         keys = [task.keys.get(name, name) for name in (*commands.POLICY, "requirements", "rank")]
-        keys += [task.keys.get("retry_until", ""), *(f"my.{name}" for name in condor.attributes)]
+        keys += [task.keys.get("retry_until", ""), *(f"my.{name}" for name in task.attributes())]
         for key in keys:
             if text := task.text(key):
                 self.expressions.setdefault(text, lines.get(key, line))

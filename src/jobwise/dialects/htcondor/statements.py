@@ -31,7 +31,8 @@ MAX_STATEMENTS = 10_000  # `queue` statements
 MAX_KEYS = 2_000
 MAX_ITEMS_SIZE = 64 * MIB
 VERSION = (25, 0, 0)  # of the language, for `if version >= ...`
-PREDEFINED = ("submit_file", "submit_time", "year", "month", "day", "opsys", "islinux", "arch")
+DATED = ("submit_time", "year", "month", "day")
+PREDEFINED = ("submit_file", *DATED, "opsys", "islinux", "arch")
 
 _ASSIGNMENT = re.compile(r"([\w.+$()]+)\s*(=|@=)\s*(.*)", re.DOTALL)
 _KEYWORD = re.compile(
@@ -65,8 +66,9 @@ class Statements:
         self.pending: dict[str, int] = {}  # keys set since the last `queue`
         self.queued = False
         self.complete = True  # false when a command that would give more was not run
+        self.given: set[str] = set()  # keys from outside the file
         self._fixed: dict[str, str] = {}
-        self._includes = self._tasks = self._size = 0
+        self.includes = self._tasks = self._size = 0
 
     def read(self, text: str, assignments: Sequence[str]) -> None:
         for assignment in assignments:
@@ -75,6 +77,7 @@ class Statements:
                 if not equals or not name:
                     raise InvalidRequest(f"A submit file takes NAME=VALUE, not {assignment!r}.")
                 self.table[_key(name.removesuffix("?"))] = value.strip()
+                self.given.add(_key(name.removesuffix("?")))
                 if not name.endswith("?"):  # NAME?=VALUE is a default, which the file may change
                     self._fixed[_key(name)] = value.strip()
         self._read(text, 0, None)
@@ -159,8 +162,8 @@ class Statements:
         return holds != negated
 
     def _include(self, rest: str, depth: int, line: int) -> None:
-        self._includes += 1
-        if depth >= MAX_INCLUDE_DEPTH or self._includes > MAX_INCLUDES:
+        self.includes += 1
+        if depth >= MAX_INCLUDE_DEPTH or self.includes > MAX_INCLUDES:
             raise JobFileError(
                 f"The limit is {MAX_INCLUDES} includes, {MAX_INCLUDE_DEPTH} deep."
                 " Does a file include itself?",

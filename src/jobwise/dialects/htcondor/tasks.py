@@ -7,7 +7,7 @@ here opens a file.
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 DEFAULT_MAX_RETRIES = 2  # when retry_until or success_exit_code comes without max_retries
 TASK_MACROS = frozenset({"process", "procid", "step", "row", "itemindex", "jobid"})
+RANDOM = frozenset({"$random_choice", "$random_integer"})
+KNOWN_LATER = RANDOM | {"cluster", "clusterid", "jobid", "node"}
 
 
 class WrongValue(InvalidRequest):
@@ -54,6 +56,8 @@ class Proc:
         self.macros = Macros(table, submitter, f"{table.get('submit_time')} {cluster}.{process}")
 
     def text(self, command: str) -> str:
+        if command not in self.keys and command not in self.macros.table:  # as most are not
+            return ""
         return self.get(command, str) or ""
 
     def get(self, command: str, parse: Callable[[str], T]) -> T | None:
@@ -91,7 +95,7 @@ def task_spec(spec: JobSpec, job: int, index: int | None, node: int = 0) -> JobS
 
     What was changed after the file was read, as by `--output` or `--env`, stays changed.
     """
-    if not spec.condor or not spec.condor.batches:
+    if not spec.condor or not spec.condor.batches or (spec.condor.is_complete and not spec.array):
         return spec
     batches = spec.condor.batches
     first = describe(task_at(batches, spec.submitter, 0, 0), spec)
@@ -106,6 +110,17 @@ def task_spec(spec: JobSpec, job: int, index: int | None, node: int = 0) -> JobS
     }
     env |= {name: value for name, value in spec.env.items() if first.env.get(name) != value}
     return msgspec.structs.replace(own, env=env, **kept)
+
+
+def with_macros(spec: JobSpec, values: Mapping[str, str]) -> JobSpec:
+    """A job as its file would give it with other values for some of its `free_macros`."""
+    assert spec.condor is not None
+    (old,) = spec.condor.batches
+    macros = {os.fsencode(name): os.fsencode(value.strip()) for name, value in values.items()}
+    batch = msgspec.structs.replace(old, macros=old.macros | macros)
+    spec = describe(Proc(batch, 0, spec.submitter, 0, 0, 0), spec)
+    condor = msgspec.structs.replace(spec.condor or Condor(), batches=(batch,))
+    return msgspec.structs.replace(spec, condor=condor)
 
 
 def describe(task: Proc, spec: JobSpec) -> JobSpec:
@@ -163,7 +178,7 @@ def _environment(task: Proc) -> tuple[dict[bytes, bytes], Exports]:
 
     env = {
         name: value
-        for name, value in task.submitter.env.items()
+        for name, value in (task.submitter.env if globs else {}).items()
         if everything or (matches(name, choices) and not matches(name, refusals))
     }
     given = task.get("environment", syntax.parse_environment) or {}

@@ -223,7 +223,7 @@ def _template(spec: JobSpec) -> JobSpec | None:
         return None
     endless = (msgspec.structs.replace(batch, count=_PROCESS + 1),)
     stretched = msgspec.structs.replace(
-        spec, condor=msgspec.structs.replace(condor, batches=endless)
+        spec, condor=msgspec.structs.replace(condor, batches=endless, is_complete=False)
     )
     return task_spec(stretched, _CLUSTER, _PROCESS)
 

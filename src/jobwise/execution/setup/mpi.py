@@ -5,6 +5,7 @@ One set serves Open MPI 4 and 5, MPICH and Intel MPI together, as each ignores t
 
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from jobwise.execution.setup.scratch import PREFIX
@@ -88,11 +89,7 @@ def with_launcher_settings(
         defaults[b"OMPI_MCA_mpi_yield_when_idle"] = b"1"
     if slots:
         defaults |= _NO_OTHER_SCHEDULER
-        for name, (line, variables) in _HOST_FILES.items():
-            path = Path(os.fsdecode(folder), name)
-            path.write_text("".join(line.format(*entry) for entry in slots))
-            path.chmod(0o600)
-            defaults |= dict.fromkeys(variables, bytes(path))
+        defaults |= _host_files(folder, tuple(slots))
     if doubled:
         defaults |= _ONE_MACHINE
     if agent:
@@ -102,3 +99,15 @@ def with_launcher_settings(
         defaults[_WRAPPER_VARIABLE] = bytes(wrapper) + b":all"
         fixed = _NO_OTHER_SCHEDULER | _SEVERAL_NODES | dict.fromkeys(_AGENT_VARIABLES, agent)
     return defaults | own | fixed
+
+
+@lru_cache(maxsize=1)  # short tasks share a folder, and to write a file again makes ext4 flush it
+def _host_files(folder: bytes, slots: tuple[tuple[str, int], ...]) -> dict[bytes, bytes]:
+    """Writes them, and returns the variables that name them."""
+    naming: dict[bytes, bytes] = {}
+    for name, (line, variables) in _HOST_FILES.items():
+        path = Path(os.fsdecode(folder), name)
+        path.write_text("".join(line.format(*entry) for entry in slots))
+        path.chmod(0o600)
+        naming |= dict.fromkeys(variables, bytes(path))
+    return naming

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import stat
+import time
 
 PREFIX = b"jobwise-tmp-"
 
@@ -36,35 +37,69 @@ def remove_scratch(path: bytes) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
+class _Folder:
+    """A task's private folder. An empty one serves the next task, as a new one costs far more."""
+
+    def __init__(self) -> None:
+        self._path: bytes | None = None
+        self._empty_at = 0
+
+    def take(self, path: bytes) -> bytes:
+        if self._path is None:
+            make_private(path)
+            self._mark(path)
+        elif self._path != path:
+            os.rename(self._path, path)
+        self._path = path
+        return path
+
+    def give_back(self) -> None:
+        if (path := self._path) is None:
+            return
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            if status.st_mode == stat.S_IFDIR | 0o700:
+                if status.st_mtime_ns == self._empty_at:
+                    return
+                if not os.listdir(path):
+                    self._mark(path)
+                    return
+        self._path = None
+        remove_scratch(path)
+
+    def _mark(self, path: bytes) -> None:
+        """Sets its time back, so that any change shows, however coarse the clock."""
+        earlier = time.time_ns() - 3 * 10**9
+        os.utime(path, ns=(earlier, earlier))
+        self._empty_at = os.lstat(path).st_mtime_ns
+
+
 class Scratch:
-    """A private folder for a lease, with one folder inside for the task that is running."""
+    """A private folder for a lease or a batch, with those of the running task inside."""
 
     def __init__(self, path: bytes) -> None:
         self.path = path
         self._made = False
-        self._spare: bytes | None = None
+        self._tmpdir, self._for_files = _Folder(), _Folder()
         self._alias: bytes | None = None
 
-    def make(self) -> None:
-        if not self._made or not os.path.lexists(self.path):  # as after a clean-up of /tmp
-            make_private(self.path)
-            self._made, self._spare = True, None
+    def tmpdir_for(self, task: str) -> bytes:
+        path = b"%s/%s" % (self.path, task.encode())
+        if self._made:
+            with contextlib.suppress(FileNotFoundError):  # as after a clean-up of /tmp
+                return self._tmpdir.take(path)
+            self.remove()
+        make_private(self.path)
+        self._made = True
+        return self._tmpdir.take(path)
 
-    def folder_for(self, task: str) -> bytes:
-        folder = b"%s/%s" % (self.path, task.encode())
-        if self._spare:
-            os.rename(self._spare, folder)  # far cheaper than to make one and remove it
-        else:
-            make_private(folder)
-        self._spare = None
-        return folder
+    def folder_for_files(self) -> bytes:
+        """For a job file's script and scratch. Call `tmpdir_for` first."""
+        return self._for_files.take(self.path + b"/job")
 
-    def done_with(self, folder: bytes) -> None:
-        with contextlib.suppress(OSError):
-            if os.lstat(folder).st_mode == stat.S_IFDIR | 0o700 and not os.listdir(folder):
-                self._spare = folder
-                return
-        remove_scratch(folder)
+    def end_task(self) -> None:
+        self._tmpdir.give_back()
+        self._for_files.give_back()
 
     def stand_in_for(self, other: bytes) -> None:
         """MPI tells every node the paths on mpirun's, so give those a meaning here."""
@@ -77,4 +112,5 @@ class Scratch:
             remove_scratch(self._alias)
         if self._made:
             remove_scratch(self.path)
-        self._made, self._spare, self._alias = False, None, None
+        self._made, self._alias = False, None
+        self._tmpdir, self._for_files = _Folder(), _Folder()

@@ -39,6 +39,8 @@ class JobFile(Value, frozen=True):
     named: bool = False  # the file chose the job's name
     lines: dict[str, int] = {}  # where fields of the spec were set, such as "stdout"
     counted: bool = True  # false when the tasks come from a command that was not run
+    # Of those given beside an HTCondor file, the ones that only its one task's own values use.
+    free_macros: frozenset[str] = frozenset()
 
     @property
     def errors(self) -> list[Problem]:

@@ -53,6 +53,7 @@ class Condor(Value, frozen=True):
     """What only HTCondor asks for, as ClassAd text. With `batches`, the rest is of task 0."""
 
     batches: tuple[Batch, ...] = ()
+    is_complete: bool = False  # it has one task, whose values do not depend on its id or node
     requirements: str | None = None
     rank: str | None = None
     policy: dict[str, str] = {}  # by attribute name: OnExitHold, PeriodicRemove and so on

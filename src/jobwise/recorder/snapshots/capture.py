@@ -86,7 +86,6 @@ class Snapshotter:
     def __init__(
         self, link: Link, machine: Machine, symboliser: Symboliser, calls: Interruptions
     ) -> None:
-        self.folder = SnapshotFolder()
         self._link = link
         self._machine = machine
         self._symboliser = symboliser
@@ -94,6 +93,10 @@ class Snapshotter:
         self._numbers = itertools.count()
         # Crashes at a place whose first crash is still being read.
         self._followers: dict[tuple[str | None, str], list[Capture]] = {}
+
+    @property
+    def folder(self) -> SnapshotFolder:
+        return SnapshotFolder(os.fsdecode(self._link.shared.folder) or None)
 
     def capture(
         self,

@@ -22,9 +22,9 @@ from jobwise.recorder.messages import (
     Link,
     Sample,
     Sampled,
+    Shared,
 )
 from jobwise.recorder.snapshots.capture import Snapshotter
-from jobwise.recorder.snapshots.folder import SnapshotFolder
 from jobwise.recorder.snapshots.sleeps import MIN_INTERVAL
 from jobwise.recorder.snapshots.symbolising import Symboliser
 from jobwise.recorder.syscalls.interruptions import Interruptions, is_undisturbed
@@ -239,10 +239,8 @@ class Tracer:
     def _obey(self) -> None:
         for command in self._link.commands():
             if isinstance(command, Configure):
-                self._snapshotter.folder = SnapshotFolder(os.fsdecode(command.folder))
-                if command.cpus:
-                    with contextlib.suppress(OSError):
-                        os.sched_setaffinity(0, command.cpus)
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(0, command.cpus)
             elif isinstance(command, Sample):
                 processes = sorted(self._tree.processes(), key=lambda p: not p.is_rank)
                 pids = sorted(process.pid for process in processes[:MAX_SAMPLED_PROCESSES])
@@ -282,9 +280,7 @@ class Tracer:
                     ptrace.request(ptrace.CONT, tid, 0, 0)
 
 
-def become_tracer(
-    keeper: int, inherited: socket.socket, counters: memoryview, machine: Machine
-) -> None:
+def become_tracer(keeper: int, inherited: socket.socket, shared: Shared, machine: Machine) -> None:
     os.setsid()
     name_process(TRACER_NAME)
     signal.set_wakeup_fd(-1)
@@ -303,7 +299,7 @@ def become_tracer(
     connection.sendall(os.getpid().to_bytes(4))
     if not connection.recv(1):
         return
-    tracer = Tracer(keeper, Link(connection, counters), machine, env)
+    tracer = Tracer(keeper, Link(connection, shared), machine, env)
     try:
         ptrace.seize(keeper, ptrace.KEEPER_OPTIONS)
     except OSError as error:
