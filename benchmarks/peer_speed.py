@@ -41,6 +41,18 @@ def separately(client: Client, jobs: int) -> None:
         job.wait()
 
 
+def from_the_queue(client: Client, jobs: int) -> float:
+    """Seconds from when the CPUs come free until those jobs, all waiting, have ended."""
+    blocker = client.submit(["sleep", "1000"], cpus=SLOTS, output="none")
+    queued = [client.submit(["/bin/true", str(n)], output="none") for n in range(jobs)]
+    began = time.time()
+    blocker.cancel()
+    ends = [job.wait() for job in reversed(queued)]
+    if {end.state for end in ends} != {"completed"}:
+        sys.exit("The jobs did not complete.")
+    return max(end.ended_at for end in ends).timestamp() - began
+
+
 def as_dag(nodes: int) -> None:
     """A tree in which each node has ten children."""
     Path("node.sub").write_text("executable = /bin/true\narguments = $(JOB)\nqueue\n")

@@ -43,13 +43,11 @@ class InventoryTaker:
         """`programs` begin with the command itself. `script` is the job file's text."""
         first, own_checksum = programs[0], zlib.crc32(script) if script else -1
         named = [(one.cwd, word) for one in programs for word in _names_in(one.argv[1:])]
-        named += ((first.cwd, word) for word in _names_in([_without_comments(script)]))
-        named += (
-            (cwd, word)
-            for cwd, name in list(named)
-            if name.endswith(b".py") and (version := _version(located(cwd, name)))
-            for word in _quoted_in(located(cwd, name), version)
-        )
+        if script:
+            named += ((first.cwd, word) for word in _names_in([_without_comments(script)]))
+        for cwd, name in list(named):
+            if name.endswith(b".py") and (version := _version(located(cwd, name))):
+                named += ((cwd, word) for word in _quoted_in(located(cwd, name), version))
         inputs, written, scripts = list[FileVersion](), list[str](), list[bytes]()
         for path in dict.fromkeys(located(cwd, word) for cwd, word in named):
             if len(inputs) < MOST_INPUTS and (version := _input(path, first.cwd)):
@@ -73,10 +71,8 @@ def _names_in(words: Sequence[bytes]) -> Iterator[bytes]:
     for word in words[:MOST_WORDS]:
         if len(word) < 256 and b" " in word and b"\n" not in word:
             yield word
-        parts = (found[0] for found in _MAY_BE_A_FILE.finditer(word, 0, 64 * KIB))
-        yield from islice(
-            (x for x in parts if x[:1] not in b"-$" and b"\0" not in x), MOST_WORDS * 4
-        )
+        if parts := _MAY_BE_A_FILE.findall(word, 0, 64 * KIB):
+            yield from [x for x in parts if x[:1] not in b"-$" and b"\0" not in x][: MOST_WORDS * 4]
 
 
 @lru_cache(maxsize=32)
@@ -90,7 +86,7 @@ def _quoted_in(script: bytes, _: FileVersion) -> list[bytes]:
 
 
 def _without_comments(script: bytes) -> bytes:
-    return re.sub(rb"(?m)^[ \t]*#.*", b"", script[: 64 * KIB]) if script else b""
+    return re.sub(rb"(?m)^[ \t]*#.*", b"", script[: 64 * KIB])
 
 
 def _input(path: bytes, cwd: bytes) -> FileVersion | None:

@@ -101,9 +101,8 @@ class Scheduler(Reports):
         for lease in sorted(leases, key=lambda one: one.id):
             self.leases.track(lease)
         for job in jobs:
-            self.jobs[job.id] = job
+            self._add(job)
             self._maybe_done_with.add(job.id)
-            self._dependants.add(job)
             self._last_place = max(self._last_place, abs(job.place))
             for lease in self.leases.of(job.id):
                 self._open(job, lease)
@@ -142,8 +141,12 @@ class Scheduler(Reports):
 
     def submit(self, job: Job, now: float) -> None:
         job.resources = self._with_default_time(job, job.resources)
-        self.restore([job])
+        self._add(job)
         self._changed(job, now)
+
+    def _add(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        self._dependants.add(job)
 
     def cancel(self, job: Job, span: range, stop: Stop) -> int:
         count = lifecycle.cancel_waiting(job, span, stop)

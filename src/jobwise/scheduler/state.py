@@ -182,16 +182,22 @@ class State:
         self.ends.expect(lease, lease.granted_at, *self.estimates.at_most(job, job.resources))
 
     def _close(self, lease: Lease) -> None:
-        if (rate := self._rates.pop(lease.id, None)) is not None:
-            job = self.jobs[lease.job]
+        if (rate := self._rates.pop(lease.id, None)) is None:
+            return
+        self.ends.discard(lease.id)
+        job, was_spare = self.jobs[lease.job], self.spare.pop(lease.id, None)
+        if successor := self.leases.holder_in(lease.batch):  # it counts in the same way
+            self._rates[successor.id], successor.granted_at = rate, self.now
+            if was_spare:
+                self.spare[successor.id] = successor
+            share = successor.shares[0]
+            self.cluster.nodes[share.node].put(successor.id, share, job.owner.uid)
+            self.leases.save(successor)
+            self._expect_end(self.jobs[successor.job], successor)
+        else:
             self.fairness.change_rate(Party(job.owner, job.account), -rate, self.now)
-            if not self.spare.pop(lease.id, None):
+            if not was_spare:
                 self.quotas.count(job, lease.shares, -1)
-            self.ends.discard(lease.id)
-            if successor := self.leases.holder_in(lease.batch):
-                successor.granted_at = self.now
-                self.leases.save(successor)
-                self._open(self.jobs[successor.job], successor)
 
     def _file(self, job: Job) -> None:
         """Put the job in `ready`, or take it out."""
@@ -203,7 +209,7 @@ class State:
         (self.unmatched.add if is_unmatched else self.unmatched.discard)(job.id)
         self._misfits.discard(job.id)
         may_start = not (is_unmatched or job.site) and (places is None or places > 0)
-        may_start = may_start and next(job.startable(), None) is not None
+        may_start = may_start and "pending" in job.tasks and next(job.startable(), None) is not None
         if not self._waits_apart(job, may_start) and may_start:
             wanted = job.next_request
             if self._could_ever_start(job, wanted):

@@ -123,7 +123,7 @@ class Server:
                 self._reload(0)
                 due = 0
             if ready or due <= time.monotonic():
-                self._turn(self._connections.receive(ready), self._nodes.receive())
+                self._turn(self._connections.receive(ready), self._nodes.receive(ready))
                 if self._should_leave():
                     self._leave()
                     return None

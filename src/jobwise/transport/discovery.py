@@ -31,7 +31,7 @@ class Owner(Value, frozen=True):
 
 def read_owner(home: Home) -> Owner | None:
     try:
-        with open(home.owner_record, "rb") as file:
+        with open(home.owner_record, "rb", buffering=0) as file:
             return msgspec.json.decode(file.read(), type=Owner)
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -41,7 +41,8 @@ from jobwise.worker.journal import (
 )
 from jobwise.worker.protocol import CardsTaken, FromKeeper, Nudge, Restored, Run, ToKeeper
 
-REPORT_INTERVAL = 0.1
+# What is over before its first report costs the server one commit, and not two.
+FIRST_REPORT, REPORT_INTERVAL = 0.005, 0.1
 # Past this, the tasks and jobs waiting behind a slow one are better off back in the queue.
 LEASE_PATIENCE = 1.0
 
@@ -63,7 +64,7 @@ class LeaseRunner:
         self._followers: dict[int, Assign] = {}  # by lease
         self._position: int | None = None
         self._answers: dict[int, calls.Result | None] = {}
-        self._nudged_at = 0.0
+        self._nudge_at = 0.0
         self._nudge_due = False
 
     def serve(self) -> None:
@@ -87,7 +88,7 @@ class LeaseRunner:
         self._attempts = attempts = Attempts(
             self._keeper, self._memory, order, self._write, self._ask
         )
-        self._nudged_at = 0.0
+        self._nudge_at = time.monotonic() + FIRST_REPORT
         self._keeper.call_after(LEASE_PATIENCE, self._return_all)
         self._run_lease(order, attempts)
         while self._followers:
@@ -144,13 +145,11 @@ class LeaseRunner:
             append(self._journal, OfFollower(lease, entry))
         if not self._nudge_due:
             self._nudge_due = True
-            self._keeper.call_after(
-                self._nudged_at + REPORT_INTERVAL - time.monotonic(), self._nudge
-            )
+            self._keeper.call_after(self._nudge_at - time.monotonic(), self._nudge)
 
     def _nudge(self) -> None:
         self._keeper.cancel_call(self._nudge)
-        self._nudge_due, self._nudged_at = False, time.monotonic()
+        self._nudge_due, self._nudge_at = False, time.monotonic() + REPORT_INTERVAL
         self._send(Nudge())
         if self._order and not self._worker:  # who would have done it
             with contextlib.suppress(OSError):

@@ -112,7 +112,8 @@ class Worker:
             self._check()
         if self._check_cards_at <= time.monotonic():
             self._check_cards()
-        for message in self._link.receive():
+        has_news = any(one in ready for one in self._link.sockets)
+        for message in self._link.receive() if has_news else ():
             self._obey(message)
         if self._condition.leaving:
             self._leave_if_done()

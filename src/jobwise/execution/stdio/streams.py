@@ -10,6 +10,7 @@ import os
 import stat
 import time
 from collections.abc import Mapping, Set
+from functools import cache
 from typing import NamedTuple
 
 from jobwise.execution.launch import CannotLaunch, failure_at
@@ -174,6 +175,11 @@ class Streams:
             self._watched[WatchedOutput(fd, status)] = path
 
 
+@cache
+def _null(mode: int) -> int:
+    return os.open(DISCARD, mode)
+
+
 class FileStreams(Streams):
     """Streams that go to and from named files. Both outputs may name the same one."""
 
@@ -210,7 +216,7 @@ class FileStreams(Streams):
     def writer(self, path: bytes) -> int:
         # Appending keeps writers from overwriting each other when they share a file.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        if path in self._filled and (path, True) not in self._opened:
+        if path != DISCARD and path in self._filled and (path, True) not in self._opened:
             with contextlib.suppress(OSError):  # it is then added to
                 back_up(path)
         afresh = path in self._truncate and path not in self._filled
@@ -218,6 +224,8 @@ class FileStreams(Streams):
 
     def _open(self, path: bytes, flags: int) -> int:
         writing = bool(flags & os.O_WRONLY)
+        if path == DISCARD:
+            return _null(os.O_WRONLY if writing else os.O_RDONLY)
         if (path, writing) not in self._opened:
             try:
                 # Without O_NONBLOCK, a FIFO would keep the keeper from its deadline.
@@ -230,6 +238,6 @@ class FileStreams(Streams):
                 ) from error
             os.set_blocking(fd, True)
             self._opened[path, writing] = fd
-            if writing and path != DISCARD:
+            if writing:
                 self.keep_track_of(fd, path)
         return self._opened[path, writing]

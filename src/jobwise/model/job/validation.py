@@ -31,16 +31,16 @@ def _check_words(spec: JobSpec, items: Sequence[bytes]) -> None:
         ("An item", items),
         ("A parameter", values),
     ):
-        if any(b"\0" in word for word in words):
+        if b"\0" in b"".join(words):
             raise InvalidRequest(f"{kind} holds a NUL byte, which no program can be given.")
     for kind, words in (("An argument", spec.argv), ("An item", items), ("A parameter", values)):
         if max(map(len, words), default=0) > MAX_WORD_SIZE:
             raise InvalidRequest(
                 f"{kind} is longer than the limit of {format_size(MAX_WORD_SIZE)}."
             )
-    for name in spec.env:
-        if not name or b"=" in name:
-            raise InvalidRequest(f"{as_text(name)!r} cannot be the name of a variable.")
+    if b"" in spec.env or b"=" in b"".join(spec.env):
+        name = next(name for name in spec.env if not name or b"=" in name)
+        raise InvalidRequest(f"{as_text(name)!r} cannot be the name of a variable.")
     for words in (items, values):
         if len(words) > MAX_ITEMS or sum(map(len, words)) > MAX_ITEMS_SIZE:
             raise too_many_items()

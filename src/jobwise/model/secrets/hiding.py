@@ -174,12 +174,9 @@ def _learn(source: Any, field: str = "") -> Iterator[str]:
     if isinstance(source, str | bytes):
         yield from _in_text(_text(source))
     elif isinstance(source, Mapping):
-        for name, value in source.items():
-            if isinstance(name, _TEXT) and isinstance(value, _TEXT):
-                cached = len(value) <= _LONGEST_CACHED
-                yield from (_in_setting if cached else _in_setting.__wrapped__)(name, value)
-            else:
-                yield from _learn(value)
+        is_environment = set(map(type, source.values())) == {bytes}
+        cached = is_environment and sum(map(len, source.values())) <= _LONGEST_COMMAND
+        yield from (_in_settings if cached else _in_settings.__wrapped__)(tuple(source.items()))
     elif isinstance(source, tuple | list) and field == "secrets":
         yield from source
     elif isinstance(source, tuple | list) and _is_text(*source):
@@ -200,7 +197,19 @@ def _in_text(text: str) -> Iterator[str]:
     return islice(dict.fromkeys(sure), MOST_FROM_A_TEXT)
 
 
-@lru_cache(maxsize=2048)  # one job's environment is much like the next one's
+@lru_cache(maxsize=4)  # one job's environment is much like the next one's, if not the same
+def _in_settings(settings: tuple[tuple[Any, Any], ...]) -> tuple[str, ...]:
+    found: list[str] = []
+    for name, value in settings:
+        if isinstance(name, _TEXT) and isinstance(value, _TEXT):
+            cached = len(value) <= _LONGEST_CACHED
+            found += (_in_setting if cached else _in_setting.__wrapped__)(name, value)
+        else:
+            found += _learn(value)
+    return tuple(found)
+
+
+@lru_cache(maxsize=2048)
 def _in_setting(name: str | bytes, value: str | bytes) -> tuple[str, ...]:
     text = _text(value)
     found = tuple(_in_text(text))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from jobwise.model.secrets.names import (
@@ -90,11 +91,12 @@ _PROSE = re.compile(
 )
 _EXAMPLE = re.compile(r"pass(?:word)?|token|auth[a-z]*|credentials?", re.IGNORECASE)
 _LONGEST_SEARCHED_AGAIN = 100
+_SHORT = 500
 
 
 def find_secrets(text: str) -> Iterator[Secret]:
     """The secrets in a text, in no order. Some may overlap."""
-    lines = _hinted_lines(text)
+    lines = _hinted_lines(text) if len(text) > _SHORT else _hinted_in_short(text)
     if lines and "PRIVATE KEY" in text:
         yield from (Secret(*match.span(1)) for match in _PRIVATE_KEY.finditer(text))
     for start, end in lines:
@@ -128,6 +130,10 @@ def _hinted_lines(text: str) -> list[tuple[int, int]]:
                 end = len(folded)
             lines.add((folded.rfind(b"\n", 0, at) + 1, end))
     return sorted(lines)
+
+
+# A command is looked at several times, and a program's name for every job.
+_hinted_in_short = lru_cache(maxsize=256)(_hinted_lines)
 
 
 def _named(text: str, start: int, end: int) -> Iterator[Secret]:

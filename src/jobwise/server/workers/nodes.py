@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 import zmq
@@ -137,8 +137,9 @@ class Nodes:
     def supervise(self) -> None:
         self.local.supervise(missing=self.local_is_missing)
 
-    def receive(self) -> list[tuple[bytes, News]]:
-        return self._hub.receive()
+    def receive(self, ready: Container[object]) -> list[tuple[bytes, News]]:
+        has_news = self._hub.unreachable or any(one in ready for one in self._hub.sockets)
+        return self._hub.receive() if has_news else []
 
     def name_of(self, peer: bytes) -> str | None:
         joined = self.joined.get(self._names.get(peer, ""))
