@@ -8,7 +8,7 @@ Of the many variables that can differ, those that the program names are the susp
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from jobwise.context.command import find_command, script_interpreter
 from jobwise.context.cuda import embeds_cuda, gpu_access
@@ -49,7 +49,7 @@ def capture(
     `programs` are further executables to resolve, such as those that failed inside a script.
     """
     system = os.uname()
-    facts, cpu = system_facts(), _first_processor()
+    facts = system_facts()
     others = list(dict.fromkeys(programs))[:MAX_PROGRAMS]
     return Context(
         host=as_text(os.fsencode(system.nodename)),
@@ -69,7 +69,7 @@ def capture(
         glibc=facts["glibc"],
         architecture=system.machine,
         cpu_model=facts["CPU"],
-        cpu_flags=tuple((_field(r"(?:flags|Features)\s*: (.+)", cpu) or "").split()),
+        cpu_flags=_cpu_flags(),
         command=resolve_program(argv[0], cwd, env) if argv else None,
         programs=tuple(resolve_program(name, cwd, env) for name in others),
         library_folders=library_folders(cwd, env),
@@ -78,6 +78,7 @@ def capture(
     )
 
 
+@cache
 def system_facts() -> dict[str, str | None]:
     release = _start_of("/etc/os-release") or _start_of("/usr/lib/os-release")
     return {
@@ -88,10 +89,15 @@ def system_facts() -> dict[str, str | None]:
     }
 
 
-@lru_cache(maxsize=1)
+@cache
 def _first_processor() -> str:
     """The kernel takes a while over each one."""
     return _start_of("/proc/cpuinfo").partition("\n\n")[0]
+
+
+@cache
+def _cpu_flags() -> tuple[str, ...]:
+    return tuple((_field(r"(?:flags|Features)\s*: (.+)", _first_processor()) or "").split())
 
 
 def _mentioned(

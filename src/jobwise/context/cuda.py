@@ -16,7 +16,7 @@ from jobwise.model.text import as_text
 from jobwise.model.units import KIB
 from jobwise.system import procfs
 from jobwise.system.elf import BadElf, Elf, read_linking
-from jobwise.system.files import open_regular
+from jobwise.system.files import open_regular, version_of
 
 MAX_CONSTANTS = 512 * KIB
 
@@ -38,11 +38,7 @@ def loads_cuda(pid: int) -> bool:
 
 def embeds_cuda(path: bytes) -> bool:
     """Whether CUDA is linked into the file, as nvcc does, so that it names no CUDA library."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return False
-    return _embeds_cuda(path, (status.st_dev, status.st_ino, status.st_ctime_ns))
+    return _embeds_cuda(path, version) if (version := version_of(path)) else False
 
 
 @lru_cache(maxsize=256)  # a keeper asks about the same processes again and again

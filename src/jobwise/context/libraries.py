@@ -9,7 +9,7 @@ import re
 import struct
 from collections import deque
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 
 from jobwise.context.command import located
@@ -17,6 +17,7 @@ from jobwise.model.base import Value
 from jobwise.model.job.context import LibraryFolder, SharedLibrary
 from jobwise.model.text import as_text
 from jobwise.system.elf import Linking, read_linking
+from jobwise.system.files import version_of
 
 MAX_LIBRARIES = 300
 # The listing of LD_LIBRARY_PATH is stored with every job, and read from slow file systems.
@@ -106,7 +107,7 @@ def _library_path(env: Mapping[bytes, bytes]) -> list[bytes]:
 class _LibrarySearch:
     def __init__(self, root: _Loaded, cwd: bytes, env: Mapping[bytes, bytes]) -> None:
         self._root = root
-        self._cwd = cwd
+        self._cwd, self._cache_version = cwd, version_of(_CACHE)
         self._library_path = [self._expand(folder, root) for folder in _library_path(env)]
 
     def candidates(self, name: bytes, needer: _Loaded) -> Iterator[tuple[bytes, str]]:
@@ -123,7 +124,7 @@ class _LibrarySearch:
             yield os.path.join(folder, name), "LD_LIBRARY_PATH"
         for folder in self._folders(needer.elf.runpath, needer):
             yield os.path.join(folder, name), "RUNPATH"
-        for path in self._cached(name):
+        for path in _in_loaders_cache(name, self._cache_version):
             yield path, "system"
         for folder in (self._loader_folder, *_DEFAULT_FOLDERS):
             yield os.path.join(folder, name), "system"
@@ -147,23 +148,26 @@ class _LibrarySearch:
         """Where this distribution keeps its C library, such as /usr/lib/x86_64-linux-gnu."""
         return os.path.dirname(os.path.realpath(self._root.elf.loader or b"/lib/ld.so"))
 
-    @cached_property
-    def _cache(self) -> bytes:
-        try:
-            with open(_CACHE, "rb") as file:
-                data = file.read()
-        except OSError:
-            return b""
-        return data[data.find(_CACHE_MAGIC) :]
 
-    def _cached(self, name: bytes) -> list[bytes]:
-        """Searches the cache's strings, which is far quicker than decoding all its entries."""
-        cache, ending, found = self._cache, b"/%b\0" % name, []
-        at = cache.find(ending)
-        while at >= 0:
-            start = cache.rfind(b"\0", 0, at) + 1
-            path = cache[start : at + len(ending) - 1]
-            # Entries are in order of preference, and each holds the offset of its path.
-            found.append((b"/glibc-hwcaps/" in path, cache.find(struct.pack("=I", start)), path))
-            at = cache.find(ending, at + 1)
-        return [path for _, _, path in sorted(found)]
+@lru_cache(maxsize=512)
+def _in_loaders_cache(name: bytes, version: object) -> tuple[bytes, ...]:
+    """Searches the cache's strings, which is far quicker than decoding all its entries."""
+    cache, ending, found = _loaders_cache(version), b"/%b\0" % name, []
+    at = cache.find(ending)
+    while at >= 0:
+        start = cache.rfind(b"\0", 0, at) + 1
+        path = cache[start : at + len(ending) - 1]
+        # Entries are in order of preference, and each holds the offset of its path.
+        found.append((b"/glibc-hwcaps/" in path, cache.find(struct.pack("=I", start)), path))
+        at = cache.find(ending, at + 1)
+    return tuple(path for _, _, path in sorted(found))
+
+
+@lru_cache(maxsize=1)
+def _loaders_cache(_version: object) -> bytes:
+    try:
+        with open(_CACHE, "rb") as file:
+            data = file.read()
+    except OSError:
+        return b""
+    return data[data.find(_CACHE_MAGIC) :]

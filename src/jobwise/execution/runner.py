@@ -17,6 +17,7 @@ from jobwise.model.failure.evidence import Step
 from jobwise.model.failure.trace import Executed
 from jobwise.model.job.task import Task
 from jobwise.model.text import as_text
+from jobwise.system.files import version_of
 from jobwise.system.memory import MemoryScope
 
 
@@ -29,7 +30,7 @@ class Expectations:
         self._files = {
             name: os.path.join(cwd, name) for name in task.filled(task.spec.expect_files)
         }
-        self._before = {path: _version(path) for path in self._files.values()}
+        self._before = {path: version_of(path) for path in self._files.values()}
 
     def checked(self, step: Step) -> Step:
         if step.exit_code != 0 or step.stop:
@@ -40,18 +41,11 @@ class Expectations:
         files = (
             name
             for name, path in self._files.items()
-            if _version(path) in (None, self._before[path])
+            if version_of(path) in (None, self._before[path])
         )
         return replace(
             step, absent_texts=tuple(map(as_text, texts)), absent_files=tuple(map(as_text, files))
         )
-
-
-def _version(path: bytes) -> tuple[int, ...] | None:
-    with contextlib.suppress(OSError):
-        status = os.stat(path)
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return None
 
 
 class StepRunner:

@@ -6,11 +6,11 @@ Every read is bounded, because the bytes are a user's. Anything malformed raises
 import os
 import struct
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from jobwise.system.files import open_regular
+from jobwise.system.files import open_regular, version_of
 
 Reader = Callable[[int, int], bytes]  # (position, size): short where nothing can be read
 
@@ -178,6 +178,11 @@ class Elf:
 
 def read_linking(path: bytes) -> Linking | None:
     """What the loader reads from that file; None if it is damaged, or no ELF file."""
+    return _linking(path, version) if (version := version_of(path)) else None
+
+
+@lru_cache(maxsize=512)  # a program that submits many jobs asks about the same libraries
+def _linking(path: bytes, _version: tuple[int, ...]) -> Linking | None:
     if (fd := open_regular(path)) is None:
         return None
     try:

@@ -113,6 +113,15 @@ def open_regular(path: str | bytes) -> int | None:
     return None
 
 
+def version_of(path: str | bytes) -> tuple[int, ...] | None:
+    """What changes whenever a file does. None if there is none."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def listening_at(path: str) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     try:
