@@ -20,7 +20,7 @@ from hyperqueue.cluster import LocalCluster, WorkerConfig
 from jobwise import Client
 
 IDLE_PAUSE = 0.2
-PARALLELS_PART = 10  # it is too slow to be given all the tasks
+SLOW_ONES_PART = 10  # of the tasks
 
 
 def in_hyperqueue(client: hyperqueue.Client, commands: list[list[str]]) -> Callable[[], None]:
@@ -64,31 +64,35 @@ def as_dag(nodes: int) -> None:
 
 def throughput(ours: Client, theirs: hyperqueue.Client, tasks: int, rounds: int) -> None:
     lines = [f"{index}\n".encode() for index in range(tasks)]
-    few = tasks // PARALLELS_PART
-    runs = {
-        "xargs": (tasks, quietly("xargs", f"-P{SLOTS}", "-n1", "/bin/true", input=b"".join(lines))),
-        "GNU parallel": (
-            few,
-            quietly("parallel", f"-j{SLOTS}", "/bin/true", input=b"".join(lines[:few])),
+    few, some = tasks // SLOW_ONES_PART, tasks // 2
+    by_xargs = quietly("xargs", f"-P{SLOTS}", "-n1", "/bin/true", input=b"".join(lines[:some]))
+    by_parallel = quietly("parallel", f"-j{SLOTS}", "/bin/true", input=b"".join(lines[:few]))
+    by_hyperqueue = in_hyperqueue(theirs, [["/bin/true", str(n)] for n in range(tasks)])
+    measures: dict[str, Callable[[], float]] = {
+        "An array": lambda: tasks / timed(lambda: complete(ours, tasks)),
+        "An array with a file for each task": lambda: (
+            tasks / timed(lambda: complete(ours, tasks, output=None))
         ),
-        "HyperQueue": (tasks, in_hyperqueue(theirs, [["/bin/true", str(n)] for n in range(tasks)])),
-        "jobwise": (tasks, lambda: complete(ours, tasks)),
-        "jobwise with a file for each task": (tasks, lambda: complete(ours, tasks, output=None)),
-        "separate jobs": (few, lambda: separately(ours, few)),
-        "DAG nodes": (few, lambda: as_dag(few)),
+        "Separate jobs, from the queue": lambda: some / from_the_queue(ours, some),
+        "Separate jobs, with a submit and a wait for each": lambda: (
+            few / timed(lambda: separately(ours, few))
+        ),
+        "The nodes of a DAG": lambda: tasks / timed(lambda: as_dag(tasks)),
+        "HyperQueue": lambda: tasks / timed(by_hyperqueue),
+        "GNU parallel": lambda: few / timed(by_parallel),
     }
-    rates: dict[str, list[float]] = {name: [] for name in runs}
+    rates: dict[str, list[float]] = {name: [] for name in measures}
+    ratios: dict[str, list[float]] = {name: [] for name in measures}
+    baselines = [some / timed(by_xargs)]
     for _ in range(rounds):
-        for name, (count, run) in runs.items():
-            rates[name].append(count / timed(run))
-    for name, found in rates.items():
-        print(f"{name}, tasks a second: {summary(found, '.0f')}")
-    for name in ("xargs", "GNU parallel", "HyperQueue"):
-        ratios = [a / b for a, b in zip(rates["jobwise"], rates[name], strict=True)]
-        print(f"jobwise's rate over that of {name}: {summary(ratios, '.2f')}")
-    for name in ("separate jobs", "DAG nodes"):
-        ratios = [a / b for a, b in zip(rates[name], rates["xargs"], strict=True)]
-        print(f"The rate of {name} over that of xargs: {summary(ratios, '.2f')}")
+        for name, measure in measures.items():
+            rates[name].append(measure())
+            baselines.append(some / timed(by_xargs))  # before and after, as the machine drifts
+            ratios[name].append(rates[name][-1] / statistics.mean(baselines[-2:]))
+    print(f"xargs, tasks a second: {summary(baselines, '.0f')}")
+    for name in measures:
+        print(f"{name}, tasks a second: {summary(rates[name], '.0f')}")
+        print(f"  over xargs: {summary(ratios[name], '.2f')}")
 
 
 def latency(ours: Client, theirs: hyperqueue.Client, rounds: int) -> None:
@@ -129,6 +133,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with pool() as client, LocalCluster(os.path.abspath("hq"), WorkerConfig(SLOTS)) as cluster:
         peer = cluster.client()
+        latency(client, peer, 10 * arguments.rounds)  # first: HyperQueue slows down with use
         throughput(client, peer, arguments.tasks, arguments.rounds)
-        latency(client, peer, 10 * arguments.rounds)
         start_up(15 * arguments.rounds)

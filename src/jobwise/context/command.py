@@ -11,11 +11,12 @@ from jobwise.system.files import open_regular
 DEFAULT_PATH = b"/bin:/usr/bin"  # what execvp searches when PATH is not set
 _FIRST_LINE = 256  # the kernel reads no more of a script
 _ENV_OPTIONS_WITH_VALUE = (b"-u", b"--unset", b"-C", b"--chdir")
+_IDLE_STEPS = re.compile(rb"/(?:\./|/)+")
 
 
 def located(cwd: bytes, path: bytes) -> bytes:
     """`path` as seen from `cwd`. It keeps `..`, whose meaning depends on links."""
-    return re.sub(rb"/(?:\./|/)+", b"/", os.path.join(cwd, path))
+    return _IDLE_STEPS.sub(b"/", os.path.join(cwd, path))
 
 
 def find_command(name: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> bytes | None:

@@ -60,6 +60,8 @@ def repeats(numbers: list[int]) -> str:
 def expand(
     pattern: bytes, *, job: int, index: int | None, name: str, user: str, node: str
 ) -> bytes:
+    if b"%" not in pattern:
+        return pattern
     numbers = {"j": job, "a": index or 0, "J": task_number(job, index)}
     words = {"x": name, "u": user, "N": node}
 

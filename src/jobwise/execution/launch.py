@@ -135,7 +135,7 @@ class Launcher:
     def spawn(self, launch: Launch, streams: tuple[int, int, int]) -> int:
         """Starts the command and returns its pid. Call `adopt` first."""
         name = launch.argv[0]
-        path = find_command(name, launch.cwd, launch.env)
+        path = name if name.startswith(b"/") else find_command(name, launch.cwd, launch.env)
         if path is None:
             raise CannotLaunch(LaunchFailure("command", errno.ENOENT, as_text(name)))
         # A keeper that made itself nicer could not go back.

@@ -32,13 +32,13 @@ class Leases:
 
     def on(self, node: str) -> list[tuple[Lease, Share]]:
         """The leases that hold a share of that node, or wait for one."""
-        return [
-            (lease, share)
-            for number, share in self._cluster.node(node).shares.items()
-            if self.holds(number, node)
-            for lease in self._batches.get(self.by_id[number].batch, {}).values()
-            or [self.by_id[number]]
-        ]
+        found = []
+        for number, share in self._cluster.node(node).shares.items():
+            if self.holds(number, node):
+                holder = self.by_id[number]
+                batch = self._batches.get(holder.batch, {}).values()
+                found += [(one, one.shares[0]) for one in batch] or [(holder, share)]
+        return found
 
     def holder_in(self, batch: int) -> Lease | None:
         return next(iter(self._batches.get(batch, {}).values()), None)

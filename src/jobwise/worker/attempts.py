@@ -252,8 +252,8 @@ class Attempts:
         """Empty where they can be told from the spec alone."""
         if not (self._spec.dialect or self._spec.script or self._order.site.server_host):
             return ()
-        copies = task.copies(self._order.site.files)
-        return tuple(path or copy for path, copy in zip(plan.streams[1:], copies, strict=True))
+        files, (_, stdout, stderr) = self._order.site.files, plan.streams
+        return stdout or task.copies(files)[0], stderr or task.copies(files)[1]
 
     def _unstarted(self, stop: Stop | None = None, transfer_failure: str | None = None) -> Step:
         now = time.time()

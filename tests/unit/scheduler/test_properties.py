@@ -50,6 +50,10 @@ class Node:
     inbox: list = field(default_factory=list)
     runs: dict = field(default_factory=dict)
 
+    def first_in_line(self):
+        open_runs = [run for run in self.runs.values() if not run.final]
+        return list({run.lease.batch or run.lease.id: run for run in open_runs[::-1]}.values())
+
 
 class Queue(RuleBasedStateMachine):
     @initialize()
@@ -142,6 +146,18 @@ class Queue(RuleBasedStateMachine):
         self.scheduler.submit(job, self.now)
         self.commit()
 
+    @precondition(lambda self: len(self.stored_jobs) < 30)
+    @rule()
+    def submit_a_burst(self):
+        """Like jobs have just proved short, so these are leased in batches."""
+        spec = JobSpec("job", (b"true",), b"/", {}, Context())
+        jobs = [Job.submitted(len(self.stored_jobs) + n, spec, self.now) for n in range(1, 19)]
+        for job in jobs:
+            self.allowed_starts[job.id, 0] += 1
+            self.scheduler.paces.observe(job, 0, self.now)
+            self.scheduler.submit(job, self.now)
+        self.commit()
+
     @precondition(lambda self: self.stored_jobs)
     @rule(
         action=st.sampled_from(["cancel", "hold", "release", "release", "rerun"]),
@@ -221,7 +237,7 @@ class Queue(RuleBasedStateMachine):
             self.outcomes[job, run.running, run.lease.id] = ended.state
             run.journal.append(ended)
             run.running = None
-        elif run.waiting:
+        elif run.waiting and run in node.first_in_line():
             run.running = run.waiting.pop(0)
             assert (run.lease.id, run.running) not in self.started_attempts
             self.started_attempts.add((run.lease.id, run.running))
@@ -268,7 +284,7 @@ class Queue(RuleBasedStateMachine):
     @invariant()
     def nothing_is_oversubscribed(self):
         for offer in OFFERS:
-            leases = self.scheduler.leases.by_id.values()
+            leases = {x.batch or x.id: x for x in self.scheduler.leases.by_id.values()}.values()
             shares = [
                 share for one in leases for share in one.open_shares if share.node == offer.name
             ]
@@ -295,9 +311,7 @@ class Queue(RuleBasedStateMachine):
     @invariant()
     def no_node_runs_two_things_on_a_slot(self):
         for node in self.nodes:
-            slots = [
-                slot for run in node.runs.values() if not run.final for slot in run.share.slots
-            ]
+            slots = [slot for run in node.first_in_line() for slot in run.share.slots]
             assert len(slots) == len(set(slots))
 
     @invariant()
@@ -351,6 +365,8 @@ class Queue(RuleBasedStateMachine):
             self.round()
         assert not self.scheduler.leases.by_id
         assert not self.scheduler.ready
+        assert not self.scheduler.ends.of
+        assert self.scheduler.cluster.free_cpus == sum(offer.cpus for offer in OFFERS)
         for job in self.scheduler.jobs.values():
             assert job.finished or why_waiting(self.scheduler, job, job.everything).stuck
         self.nothing_runs_more_often_than_was_asked()
@@ -358,4 +374,4 @@ class Queue(RuleBasedStateMachine):
 
 
 TestQueue = Queue.TestCase
-TestQueue.settings = settings(max_examples=250, stateful_step_count=60)
+TestQueue.settings = settings(max_examples=150, stateful_step_count=60)

@@ -10,7 +10,7 @@ from jobwise.model.pool.queue import CondorState, Job
 from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.ranges import RangeSet
 from jobwise.scheduler.pending.waiting import why_waiting
-from jobwise.scheduler.reports import MAX_LEASE_SIZE
+from jobwise.scheduler.placing.paces import MAX_LEASE_SIZE
 from jobwise.scheduler.scheduler import Scheduler
 
 NODE = NodeOffer("n1", 2, 1000)

@@ -65,9 +65,10 @@ class NodeReader:
         else:
             text = node.inline + ("" if re.search(r"(?im)^queue\b", node.inline) else "\nqueue\n")
         defaults = {key: str(value) for key, value in {**macros, **node.variables}.items()}
-        values = {key.lower(): value for key, value in (*defaults.items(), *node.fixed.items())}
         path, env = node.file if node.inline is None else name, {}
-        key = text, path, node.folder, tuple(defaults), tuple(node.fixed)
+        given = {"submit_file": path} | defaults | node.fixed
+        values = {key.lower(): value for key, value in given.items()}
+        key = text, node.folder, tuple(defaults), tuple(node.fixed)
         if spec := self._like_the_latest(key, values):
             pass
         elif node.inline is not None or recognise(text) == "htcondor":

@@ -66,7 +66,7 @@ class Statements:
         self.pending: dict[str, int] = {}  # keys set since the last `queue`
         self.queued = False
         self.complete = True  # false when a command that would give more was not run
-        self.given: set[str] = set()  # keys from outside the file
+        self.given = {"submit_file"}  # keys from outside the file
         self._fixed: dict[str, str] = {}
         self.includes = self._tasks = self._size = 0
 

@@ -92,10 +92,8 @@ class Task(Value, frozen=True):
     @property
     def has_own_files(self) -> bool:
         """Whether no other task of the array writes to the same file."""
-        named = (
-            path for path in (self.spec.stdout, self.spec.stderr) if path not in (None, DISCARD)
-        )
-        if not self.spec.array:
+        named = {self.spec.stdout, self.spec.stderr} - {None, DISCARD}
+        if not (named and self.spec.array):
             return True
         axes = {b"{%s}" % axis.name.encode() for axis in self.spec.grid}
         used = (set(_PATTERN.findall(path or b"")) for path in named)
@@ -133,8 +131,10 @@ class Task(Value, frozen=True):
         return dict(named) if self.item is None else {"item": self.item, **dict(named)}
 
     def _placeholders(self) -> dict[bytes, bytes]:
-        values = {b"{%s}" % name.encode(): value for name, value in self._parameters().items()}
-        return {INDEX: b"%d" % (self.index or 0), **values}
+        values = {INDEX: b"%d" % (self.index or 0)}
+        if self.spec.grid or self.item is not None:
+            values |= {b"{%s}" % name.encode(): one for name, one in self._parameters().items()}
+        return values
 
     def _path(self, pattern: bytes) -> bytes:
         if pattern == DISCARD:

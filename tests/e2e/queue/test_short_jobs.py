@@ -1,0 +1,51 @@
+"""Many short jobs, which go in batches unless the machine is too busy for them to be short."""
+
+from collections import Counter
+
+from support.machine import eventually
+from support.pool import kill
+
+COUNT = 120
+QUEUE = f"""
+import jobwise
+with jobwise.Client() as pool:
+    for number in range(1, {COUNT} + 1):
+        pool.submit(["sh", "-c", "echo $0 >> marks; . ./also", number], output="none")
+"""
+
+
+def queue(pool, also):
+    (pool.folder / "also").write_text(also)
+    pool.start(0)
+    pool.python(QUEUE)
+
+
+def marks(pool):
+    return Counter(map(int, (pool.folder / "marks").read_text().split()))
+
+
+def test_a_job_that_waits_for_the_next_gets_it_though_the_daemons_are_killed(pool):
+    waits = "echo $$ > pid; until [ -e go ]; do sleep 0.05; done"
+    queue(pool, f"case $0 in 50) {waits};; 51) touch go;; 99) exit 3;; esac")
+    pool.start(2)
+    pool.pid_from("pid")
+    for daemon in ("worker_pid", "pid"):
+        kill(pool.status()[daemon])
+    pool("wait", "--all")
+    assert marks(pool) == Counter(range(1, COUNT + 1))
+    jobs = pool.json("list", "--all")
+    assert {job["id"]: job["exit_code"] for job in jobs if job["state"] != "completed"} == {"99": 3}
+
+
+def test_a_stop_cancels_what_runs_and_leaves_the_rest_of_its_batch_queued(pool):
+    queue(pool, "[ $0 != 50 ] || { echo $$ > pid; exec sleep 600; }")
+    pool.start(1)
+    pool.pid_from("pid")
+    eventually(lambda: pool.show(50)["state"] == "running")
+    pool("server", "stop", "--cancel-jobs", status=0)
+    assert max(marks(pool)) == 50
+    pool("wait", "--all")
+    assert marks(pool) == Counter(range(1, COUNT + 1))
+    assert [job["id"] for job in pool.json("list", "--all") if job["state"] != "completed"] == [
+        "50"
+    ]
