@@ -13,6 +13,9 @@ from jobwise.model.job import validation
 _SEPARATORS = ",;\t"
 _USED = re.compile(r"(?<!\$)\{(\w+)\}|JOBWISE_EACH_(\w+)")
 _TOTALS = ("total", "totals", "grand total", "sum")
+_NUMBER = re.compile(r"[-+]?[\d.,]{0,40}\d[.,]?(?:[eE][-+]?\d+)?")
+_NO_VALUE = re.compile(r"(?i)|-|n/?a|nan|null|none")
+_NO_UNIT = re.compile(r"(?i)|-|units?|[(\[].*[)\]]")
 _HEADER_WITHIN = 20  # rows
 
 Row = tuple[int, list[str]]  # with the number of its last line
@@ -96,11 +99,30 @@ def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> Non
                 f"{name}:{line}: {{{word}}} is jobwise's own, and not the column {word}.",
                 f"Write {{_{word}}} for the column, or $JOBWISE_INDEX for the task's number.",
             )
+    if _has_only_units(rows[start + 1][1], [cells for _, cells in rows[start + 2 : start + 100]]):
+        raise InvalidRequest(
+            f"{name}:{rows[start + 1][0]}: this line seems to give units, and no task.",
+            "Delete it, or if it is a task, move it down.",
+        )
     if rows[-1][1][0].strip().lower() in _TOTALS and rows[start + 2 :]:
         raise InvalidRequest(
             f"{name}:{rows[-1][0]}: this line seems to be a total, and no task.",
             "Delete it, or if it is a task, move it up.",
         )
+
+
+def _has_only_units(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row has words over columns of numbers, and nothing of note over the others."""
+    over_numbers = []
+    for n, cell in enumerate(map(str.strip, cells)):
+        column = (row[n].strip() for row in below if n < len(row))
+        values = [value for value in column if not _NO_VALUE.fullmatch(value)]
+        if values and all(map(_NUMBER.fullmatch, values)):
+            over_numbers.append(cell)
+        elif not _NO_UNIT.fullmatch(cell):
+            return False
+    has_word = any(x == "-" or not _NO_VALUE.fullmatch(x) for x in over_numbers)
+    return len(cells) > 1 and has_word and not any(map(_NUMBER.fullmatch, over_numbers))
 
 
 def as_name(heading: str, column: int) -> str:

@@ -184,8 +184,9 @@ class Server:
         for duty in self._duties if self._rejoin_at == math.inf else ():
             if effects:
                 duty.note(effects)
-        untold = self._htcondor.unlogged | self._htcondor.unreviewed.keys() | self._on_end.owed
-        self._questions.follow_up(untold)
+        htcondor = self._htcondor
+        on_hold = htcondor.to_be_released.union(htcondor.unreviewed)
+        self._questions.follow_up(on_hold | htcondor.unlogged | self._on_end.owed)
         for duty in self._duties if self._rejoin_at == math.inf else ():
             duty.send()
         self._router.follow_up()

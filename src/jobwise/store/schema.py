@@ -149,6 +149,10 @@ MIGRATIONS: tuple[str, ...] = (
     UPDATE jobs SET job = job_in_parts(job);
     UPDATE specs SET command = without_secrets(command) WHERE command != without_secrets(command);
     """,
+    """
+    ALTER TABLE specs ADD COLUMN node_of INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX specs_by_dag ON specs (node_of);
+    """,
 )
 # For version 3: the part of `Job` that each field moved to and, if it changed, its name there.
 _JOB_PARTS = {

@@ -58,6 +58,24 @@ class Search:
         next_job = rows[-1][0] + 1 if len(rows) == JOBS_PER_STEP else None
         return Found([job for job, matches in rows if matches], next_job)
 
+    def nodes_of(self, dag: int, start: int, limit: int) -> list[int]:
+        """The first of a DAG's jobs from that id. Only its owner's count."""
+        rows = self._db.execute(
+            "SELECT id FROM specs JOIN jobs ON id = specs.job WHERE node_of = :dag"
+            " AND specs.job >= :start AND +user = (SELECT user FROM specs WHERE job = :dag)"
+            " ORDER BY specs.job LIMIT :most",
+            {"dag": dag, "start": start, "most": limit},
+        )
+        return [found for (found,) in rows]
+
+    def latest_outside_dags(self, limit: int) -> list[int]:
+        rows = self._db.execute(
+            "SELECT id FROM specs JOIN jobs ON id = specs.job WHERE node_of = 0"
+            " ORDER BY specs.job DESC LIMIT ?",
+            (limit,),
+        )
+        return [found for (found,) in rows]
+
     def completed_before(self, job: int, limit: int) -> list[int]:
         """The completed jobs among the latest earlier ones of that name and owner, newest first."""
         rows = self._db.execute(

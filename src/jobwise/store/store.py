@@ -98,8 +98,8 @@ class Store:
             self._just_added[job] = spec
         self._just_added.pop(job - SPECS_AT_HAND, None)
         self._db.execute(
-            "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (job, token, user, spec.name, command, pack(origin), compressed(data)),
+            "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (job, token, user, spec.name, command, pack(origin), compressed(data), spec.node_of),
         )
         self._db.executemany(
             "INSERT INTO items VALUES (?, ?, ?)",

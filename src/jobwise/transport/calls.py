@@ -169,6 +169,7 @@ class Review(CallMessage, frozen=True):
 
 class Reviewed(CallMessage, frozen=True):
     rulings: dict[int, Ruling]
+    will_release: bool = False  # a held task, once some time has passed
 
 
 class Announce(CallMessage, frozen=True):

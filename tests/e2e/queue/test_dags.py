@@ -109,13 +109,34 @@ def test_condor_submit_dag(pool):
 
 
 def test_a_cancelled_dag_still_runs_its_final_node(pool):
-    write_dag(pool.folder, "JOB A long.sub\nFINAL F last.sub\n")
+    write_dag(pool.folder, "JOB A long.sub\nFINAL F last.sub\nSCRIPT POST F post $RETURN")
     (pool.folder / "long.sub").write_text("shell = echo $$ > pid; exec sleep 600\nqueue\n")
-    (pool.folder / "last.sub").write_text("shell = echo $(DAG_STATUS) > last\nqueue\n")
+    (pool.folder / "last.sub").write_text("shell = echo $(DAG_STATUS) > last; exit 7\nqueue\n")
+    (pool.folder / "post").write_text("#!/bin/sh\necho $1 > told\n")
+    (pool.folder / "post").chmod(0o755)
     job = pool.submit("flow.dag")
     pool.pid_from("pid")
     pool("cancel", job, status=0)
-    assert pool.pid_from("last") == 4
+    pool("wait", "--all")
+    assert (pool.pid_from("last"), pool.pid_from("told")) == (4, 7)
+    assert [one["state"] for one in pool.json("list", job)] == [
+        *("cancelled", "cancelled", "completed", "failed")
+    ]
+    assert [path.name for path in pool.folder.glob("flow.dag.*")] == ["flow.dag.rescue001"]
+
+
+def test_a_dag_stands_for_its_nodes_in_the_list_and_its_id_lists_them(pool):
+    def names(*words):
+        return [line.split()[1] for line in pool("list", *words, status=0).stdout.splitlines()[1:]]
+
+    many = [f"N{n}" for n in range(520)]  # more than a page
+    (pool.folder / "flow.dag").write_text("".join(f"JOB {x} n.sub\n" for x in many))
+    (pool.folder / "n.sub").write_text("executable = /bin/test\narguments = $(JOB) != N510\nqueue\n")
+    job = pool.finish("flow.dag")
+    pool.finish("--", "true")
+    assert names() == ["flow.dag", "N510", "true"]
+    assert names(job) == names("--all")[:-1] == ["flow.dag", *many]
+    assert names(job, "--state", "failed") == ["flow.dag", "N510"]
 
 
 def test_a_held_dag_leaves_its_nodes_running_and_why_says_what_it_waits_for(pool):

@@ -1,6 +1,7 @@
 """Job files through the queue."""
 
 import subprocess
+import subprocess
 import sys
 import zipfile
 from itertools import groupby
@@ -180,6 +181,23 @@ def test_an_output_that_is_not_there_fails_the_transfer(pool):
     assert events(pool)[-1] == "0:JOB_ABORTED"  # not "return value 0"
 
 
+@pytest.mark.parametrize(
+    ("script", "when", "status", "sent"),
+    [
+        ("touch a b", "ON_SUCCESS", 0, ["a", "b"]),
+        ("touch a b; exit 3", "ON_SUCCESS", 3, []),
+        ("touch a; exit 3", "ON_EXIT", 3, ["a"]),
+        ("touch b", "ON_EXIT", 1, ["b"]),
+    ],
+)
+def test_a_converted_file_sends_outputs_back_as_the_original_does(pool, script, when, status, sent):
+    lines = f"transfer_output_files = a, b\nwhen_to_transfer_output = {when}\nqueue\n"
+    write(pool, "j.sub", f"shell = {script}\n{lines}")
+    converted = pool("convert", "--to", "slurm", "j.sub", status=0).stdout
+    assert subprocess.run(["sh", "-c", converted], cwd=pool.folder).returncode == status
+    assert sorted(path.name for path in pool.folder.glob("[ab]")) == sent
+
+
 def test_the_event_log_follows_commands_and_outlives_the_server(pool):
     pool.start(1)
     job = condor(pool, "echo $$ > pid; until [ -e go ]; do sleep 0.05; done", "queue 2")
@@ -254,6 +272,14 @@ def test_periodic_hold_release_and_remove(pool):
         *("JOB_RELEASED", "EXECUTE", "JOB_ABORTED"),
     ]
     assert "PeriodicRemove" in pool.why(job)["summary"]
+
+
+def test_wait_outlasts_a_hold_that_time_will_lift(pool):
+    lines = """on_exit_hold = NumJobStarts == 1
+        periodic_release = time() - EnteredCurrentStatus > 4
+        queue"""
+    pool("wait", job := condor(pool, "true", lines), status=0)
+    assert pool.show(job)["attempts"] == 2
 
 
 @pytest.mark.parametrize(

@@ -35,10 +35,11 @@ def list_jobs(
     as_json: bool,
     as_csv: bool,
 ) -> None:
-    """List jobs, or the tasks of an array.
+    """List jobs, the tasks of an array, or the nodes of a DAG.
 
     Without --all, the table has 50 on a terminal and 1,000 elsewhere: running jobs, then the
-    latest. --json and --csv always have them all.
+    latest. Of a DAG's nodes it has those that run or are in trouble. --json and
+    --csv always have them all.
 
     \b
     Examples:

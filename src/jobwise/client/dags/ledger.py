@@ -18,7 +18,7 @@ from jobwise.model.errors import InvalidRequest
 
 class Ledger:
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
         self.done: set[str] = set()
         self.tries: dict[str, int] = {}  # by node: the latest try whose job may have been submitted
         self._file = open(f"{path}.progress", "a+", buffering=1, errors="surrogateescape")  # noqa: SIM115
@@ -50,14 +50,14 @@ class Ledger:
 
     def close(self, done: Iterable[str] | None) -> None:
         """With `done` the DAG has failed. Without, it is to start afresh the next time."""
-        earlier = rescue_files(self._path)
+        earlier = rescue_files(self.path)
         if done is None:
             set_aside(earlier)
         else:
             number = min(int(earlier[-1].name[-3:]) + 1, 999) if earlier else 1
-            draft = Path(f"{self._path}.rescue.new")
+            draft = Path(f"{self.path}.rescue.new")
             draft.write_text("".join(f"DONE {name}\n" for name in done), errors="surrogateescape")
-            draft.replace(f"{self._path}.rescue{number:03}")
+            draft.replace(f"{self.path}.rescue{number:03}")
         os.unlink(self._file.name)
         self._file.close()
 

@@ -3,6 +3,7 @@
 It outlives the server, as every job does. `diagnosis.rules.dags` reads the lines that it prints.
 """
 
+import contextlib
 import json
 import os
 import signal
@@ -13,6 +14,8 @@ from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from jobwise.client.dags.ledger import Ledger
 from jobwise.client.dags.order import DagOrder
@@ -99,9 +102,22 @@ class DagManager:
         except _Terminated:
             status = 1
             self._end_all()
-            self._leave_final_running()
         done = [node.name for node in self._dag.nodes if node.name in self._ledger.done]
         self._ledger.close(done if status else None)
+        if self._is_terminated:
+            self._hand_over_final()
+        self._report(status)
+        return status
+
+    def run_only_final(self, dag_id: str, failed: int) -> int:
+        """For that DAG, which was cancelled."""
+        self._id, self._failed, self._total = dag_id, failed, 1
+        if self._offer_final(CANCELLED):
+            with contextlib.suppress(_Terminated):
+                self._run_all()
+        self._end_all()
+        self._ledger.close(None)
+        status = int(not self._ledger.done)
         self._report(status)
         return status
 
@@ -113,13 +129,11 @@ class DagManager:
         self._order.offer(final)
         return True
 
-    def _leave_final_running(self) -> None:
-        """We are about to be killed, so its job is submitted and not waited for."""
-        if self._offer_final(CANCELLED):
-            self._start_some()
-            while self._others:
-                self._await(0.05)
-                self._submit()
+    def _hand_over_final(self) -> None:
+        """We are about to be killed, so another job runs the FINAL node, with its scripts."""
+        if self._dag.final and self._final_status is None:
+            spec = self._reader.spec_for_final(self._ledger.path, self._id, self._failed)
+            print(f"Job {self._pool.submit(spec, ()).job} runs the FINAL node.")
 
     def _run_all(self) -> None:
         while self._aborted is None and not self._is_terminated:
@@ -242,7 +256,7 @@ class DagManager:
         token = f"{self._ledger.run} {number} {node.name}" + again * " again"
         while True:
             try:
-                spec = self._reader.spec(node, macros)
+                spec = replace(self._reader.spec(node, macros), node_of=int(self._id))
                 answer: Submitted | JobwiseError = yield _Submission(token, spec)
                 if isinstance(answer, JobwiseError):
                     raise answer
@@ -331,13 +345,16 @@ def _as_submitted(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
 
 
 def main() -> None:
-    path, most, options = sys.argv[1:]
+    path, most, options, *cancelled = sys.argv[1:]
     collect_seldom()
     try:
-        dag, ledger, pool = read_dag(path, os.getcwd()), Ledger(path), Pool(Home.locate())
+        dag, pool = read_dag(path, os.getcwd()), Pool(Home.locate())
+        if cancelled:  # the file may be submitted again meanwhile
+            dag, path = Dag(final=dag.final), f"{path}.{cancelled[0]}"
+        ledger = Ledger(path)
         manager = DagManager(dag, ledger, pool, int(most), json.loads(options))
         signal.signal(signal.SIGTERM, manager.terminate)
-        sys.exit(manager.run())
+        sys.exit(manager.run_only_final(cancelled[0], int(cancelled[1])) if cancelled else manager.run())
     except (JobwiseError, OSError) as error:
         sys.exit(f"Error: {error}")
 

@@ -66,8 +66,8 @@ class NodeReader:
             text = node.inline + ("" if re.search(r"(?im)^queue\b", node.inline) else "\nqueue\n")
         defaults = {key: str(value) for key, value in {**macros, **node.variables}.items()}
         path, env = node.file if node.inline is None else name, {}
-        given = {"submit_file": path} | defaults | node.fixed
-        values = {key.lower(): value for key, value in given.items()}
+        given = ("submit_file", path), *defaults.items(), *node.fixed.items()
+        values = {key.lower(): value for key, value in given}
         key = text, node.folder, tuple(defaults), tuple(node.fixed)
         if spec := self._like_the_latest(key, values):
             pass
@@ -90,6 +90,12 @@ class NodeReader:
             spec = read_text(os.fsencode(text), path, here).accepted()
             env = node.variables | node.fixed
         return with_options(spec, cast(Options, {**self._options, "name": name, "env": env}))[0]
+
+    def spec_for_final(self, path: str, dag_id: str, failed: int) -> JobSpec:
+        """The job that runs the FINAL node of a DAG that was cancelled."""
+        spec = dag_spec(path, self._here, self._options)
+        argv = *spec.argv, dag_id.encode(), b"%d" % failed
+        return replace(spec, argv=argv, name=f"FINAL of {dag_id}", node_of=int(dag_id))
 
     def _like_the_latest(self, key: object, values: dict[str, str]) -> JobSpec | None:
         """The job, if it follows from the latest with that file, which is far quicker."""

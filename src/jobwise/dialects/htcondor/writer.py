@@ -295,6 +295,12 @@ def _with_transfers(transfer: Transfer, run: str, word: Callable[[bytes], str]) 
     yield 'find "$scratch" -maxdepth 1 -type f -exec touch -t 200001010000 {} +'
     yield run
     yield 'status=$?; cd "$scratch" || exit'
+    leave = 'cd "$origin"; rm -rf "$scratch"; exit $status'
+    if transfer.only_on_success:
+        yield f"[ $status = 0 ] || {{ {leave}; }}"
+    for name in transfer.outputs or ():
+        complaint = f"printf 'The job did not write %s\\n' {word(name)} >&2"
+        yield f"[ -e {word(name)} ] || [ $status != 0 ] || {{ {complaint}; status=1; }}"
     for name, target in transfer.remaps.items():
         where = word(target) if target.startswith(b"/") else f'"$origin"/{word(target)}'
         move = f'mkdir -p "$(dirname {where}.)" && mv -- {word(name)} {where}'
@@ -305,4 +311,4 @@ def _with_transfers(transfer: Transfer, run: str, word: Callable[[bytes], str]) 
     for name in transfer.outputs or ():
         if name not in transfer.remaps:
             yield f"[ ! -e {word(name)} ] || " + copy(name, '"$origin"') + " || exit"
-    yield 'cd "$origin"; rm -rf "$scratch"; exit $status'
+    yield leave

@@ -215,4 +215,5 @@ class JobSpec(Value, frozen=True):
     begins_at: float | None = None  # it starts no sooner
     preemptible: bool = False
     dag: bytes | None = None  # the file that it runs, beside the server and with no CPU of its own
+    node_of: int = 0  # the job of the DAG that submitted it
     stop_if_stuck: float | None = None  # seconds

@@ -57,6 +57,7 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
     if not all(0 < len(word) <= MAX_EXPECTED_SIZE for word in spec.expect + spec.expect_files):
         raise InvalidRequest(f"An expected text or file needs 1 to {MAX_EXPECTED_SIZE:,} bytes.")
     _within("The number of recipients", len(spec.notify), 0, MAX_RECIPIENTS)
+    _within("The id of its DAG", spec.node_of, 0, 1 << 62)
     _within("The number of retries", spec.retries, 0, MAX_RETRIES)
     _within("The number of attempts after the limit", spec.requeue_at_limit, 0, MAX_RETRIES)
     _within("The number of dependencies", len(spec.after), 0, MAX_DEPENDENCIES)

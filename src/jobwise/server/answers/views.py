@@ -36,6 +36,7 @@ from jobwise.store.store import Attempt, Listed
 from jobwise.transport import requests
 
 MAX_LATEST = 1000
+_NOTABLE = ("running", "held", "failed", "lost")
 RUNS_SEARCHED = 20  # for one of the same command that completed
 
 
@@ -54,7 +55,12 @@ class Views:
             wanted = Filter(selection.states, name=selection.name, user=selection.user)
             return self.page_of_jobs(wanted, request.start)
         limit = min(limit, MAX_LATEST)
-        ids = self._store.find(selection.states, selection.name, limit + 1, selection.user)
+        if selection == requests.Selection():  # a DAG stands for its nodes that need no attention
+            notable = (self._store.find([state], None, limit + 1) for state in _NOTABLE)
+            latest = self._store.search.latest_outside_dags(limit + 1)
+            ids = sorted(set(latest).union(*notable), reverse=True)
+        else:
+            ids = self._store.find(selection.states, selection.name, limit + 1, selection.user)
         if len(ids) > limit and not selection.states:
             # A long job matters more than the short ones that have come since.
             running = self._store.find(["running"], selection.name, limit, selection.user)
@@ -238,7 +244,27 @@ class Views:
                 status = self._task_status(job, whole, task, attempts)
                 found.append(secrets.adding(task.argv).hide_in(status))
                 page.add_row(len(found[-1].command) + len(task.item or b""))
+            first = start.position if place == start.job else 0
+            if job.is_dag and (rest := self._add_nodes(job, first, request, found, page)):
+                if len(found) == request.limit:
+                    return requests.Listing(tuple(found), more=True)
+                return requests.Listing(tuple(found), rest=requests.Cursor(place, rest))
         return requests.Listing(tuple(found))
+
+    def _add_nodes(
+        self, dag: Job, first: int, asked: requests.ListJobs, found: list[JobStatus], page: PageBudget
+    ) -> int | None:
+        """Adds those that are selected, from that id. Returns the id of the first not looked at."""
+        wanted = asked.selection
+        for node in self._store.search.nodes_of(dag.id, first, ROWS_PER_PAGE + 1):
+            if page.is_full or len(found) == asked.limit:
+                return node
+            status = self.status(node)
+            page.add_row(len(status.command))
+            is_named = wanted.name in (None, status.name) and wanted.user in (None, status.user)
+            if is_named and status.state in (wanted.states or [status.state]):
+                found.append(status)
+        return None
 
     def _task_status(
         self, job: Job, whole: JobStatus, task: Task, attempts: list[Attempt]

@@ -82,14 +82,8 @@ class Clerk:
                 )
             case calls.Match():
                 return calls.Matched(rulings.ranks_of(question.spec, question.offers))
-            case calls.Review(spec, job, submitted_at, tasks):
-                found = {
-                    position: rulings.periodic_ruling(
-                        Task(spec, job, position), state, submitted_at, tally
-                    )
-                    for position, state, tally in tasks
-                }
-                return calls.Reviewed({position: one for position, one in found.items() if one})
+            case calls.Review():
+                return _reviewed(question)
             case calls.Announce():
                 on_end.announce(question, self._spool(question.spool))
             case calls.Tend() | calls.RequestPilot() | calls.TendPilots():
@@ -125,6 +119,19 @@ def _append(events: Iterable[tuple[bytes, bytes]], umask: int) -> None:
             failure = error
     if failure:
         raise failure
+
+
+def _reviewed(asked: calls.Review) -> calls.Reviewed:
+    from jobwise.dialects.htcondor import rulings
+
+    found, will_release = {}, False
+    for position, state, tally in asked.tasks:
+        task = Task(asked.spec, asked.job, position)
+        if ruling := rulings.periodic_ruling(task, state, asked.submitted_at, tally):
+            found[position] = ruling
+        elif state == "held" and not will_release:
+            will_release = rulings.is_released_in_time(task, asked.submitted_at, tally)
+    return calls.Reviewed(found, will_release)
 
 
 def main() -> None:

@@ -44,11 +44,13 @@ class HTCondorDuty(Duty):
         self._pool, self._router = pool, router
         self.unlogged = pool.store.jobs_with_notices()
         self._asked: set[tuple[str, int]] = set()
+        reviewed = list(filter(_is_reviewed, pool.scheduler.jobs.values()))
         # Jobs with a hold that their policy may yet release, and when that was seen.
-        self.unreviewed: dict[int, float] = {}
+        self.unreviewed = {job.id: 0.0 for job in reviewed if "held" in job.tasks}
+        self.to_be_released: set[int] = set()  # by their policy, in time
         self._retries: dict[tuple[str, int], int] = {}
         self._next_to_single_out: dict[int, int] = {}  # a position, by job
-        self._review_at = {job.id: 0.0 for job in pool.scheduler.jobs.values() if _is_reviewed(job)}
+        self._review_at = {job.id: 0.0 for job in reviewed}
 
     @property
     def is_in_the_middle(self) -> bool:
@@ -68,6 +70,8 @@ class HTCondorDuty(Duty):
     def note(self, effects: Effects) -> None:
         self.unlogged.update(notice.job for notice in effects.notices)
         for job in effects.jobs.values():
+            if "held" not in job.tasks:
+                self.to_be_released.discard(job.id)
             if job.finished:
                 self._review_at.pop(job.id, None)
                 self._next_to_single_out.pop(job.id, None)
@@ -121,6 +125,7 @@ class HTCondorDuty(Duty):
         self.unlogged.discard(job)
         self._review_at.pop(job, None)
         self.unreviewed.pop(job, None)
+        self.to_be_released.discard(job)
         self._pool.quarantine(job, f"jobwise failed while handling it ({type(error).__name__})")
         self._pool.scheduler.unmatched.discard(job)
 
@@ -163,6 +168,9 @@ class HTCondorDuty(Duty):
             if self.unreviewed.get(job_id) == seen:
                 self.unreviewed.pop(job_id, None)
             self._review_at[job_id] = self.unreviewed.get(job_id, time.monotonic() + interval)
+            self.to_be_released.discard(job_id)
+            if isinstance(result, calls.Reviewed) and result.will_release and "held" in job.tasks:
+                self.to_be_released.add(job_id)
             self._hold_if_failed(job, result, "policy")
             current = _groups(job, singled_out)
             for position, ruling in (
