@@ -63,7 +63,7 @@ Line = Opened | Spawned | OfFollower | Entry
 
 
 @dataclass(slots=True)
-class Account:
+class LeaseAccount:
     """What a journal says of one lease."""
 
     job: int
@@ -166,7 +166,7 @@ class Journal:
         self.path, self.lease = path, lease
         self.opened: Opened | None = None
         self.command: Spawned | None = None
-        self.accounts: dict[int, Account] = {}  # by lease, until the server has its end
+        self.accounts: dict[int, LeaseAccount] = {}  # by lease, until the server has its end
         self._reader = FrameReader[Line](Line)
         self._size = 0
         # Another user's keeper could rewrite its journal, so what root acts on is kept apart.
@@ -219,7 +219,7 @@ class Journal:
         return True
 
     def conclude(self, node: str, epoch: str, *, is_fault: bool) -> None:
-        """Account for the remaining tasks of a keeper that has died."""
+        """LeaseAccount for the remaining tasks of a keeper that has died."""
         fd, self._size = self._fds[-1], self._size - self._reader.unfinished
         last_seen = os.fstat(fd).st_mtime
         complete_copy(self._longest(), fd)
@@ -262,8 +262,12 @@ class Journal:
     def _open(self, opened: Opened) -> None:
         if self.opened is None:
             self.opened = opened
-            self.accounts = {self.lease: Account(opened.job, dict.fromkeys(opened.tasks, False))}
-            self.accounts |= {x: Account(job, {0: False}) for x, job in opened.followers.items()}
+            self.accounts = {
+                self.lease: LeaseAccount(opened.job, dict.fromkeys(opened.tasks, False))
+            }
+            self.accounts |= {
+                x: LeaseAccount(job, {0: False}) for x, job in opened.followers.items()
+            }
 
     def _note(self, line: Line, news: dict[int, list[Entry]]) -> None:
         if isinstance(line, Opened):

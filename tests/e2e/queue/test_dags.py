@@ -131,7 +131,9 @@ def test_a_dag_stands_for_its_nodes_in_the_list_and_its_id_lists_them(pool):
 
     many = [f"N{n}" for n in range(520)]  # more than a page
     (pool.folder / "flow.dag").write_text("".join(f"JOB {x} n.sub\n" for x in many))
-    (pool.folder / "n.sub").write_text("executable = /bin/test\narguments = $(JOB) != N510\nqueue\n")
+    (pool.folder / "n.sub").write_text(
+        "executable = /bin/test\narguments = $(JOB) != N510\nqueue\n"
+    )
     job = pool.finish("flow.dag")
     pool.finish("--", "true")
     assert names() == ["flow.dag", "N510", "true"]

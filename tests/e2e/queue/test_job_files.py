@@ -1,7 +1,6 @@
 """Job files through the queue."""
 
 import subprocess
-import subprocess
 import sys
 import zipfile
 from itertools import groupby

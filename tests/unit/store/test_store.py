@@ -108,7 +108,8 @@ def test_the_history_of_the_first_format_is_counted_too(path):
     migrate(old, MIGRATIONS[:1])
     old.execute("ATTACH ? AS new", (path,))
     for table in ("specs", "items", "attempts"):
-        old.execute(f"INSERT INTO {table} SELECT * FROM new.{table}")
+        columns = ", ".join(row[1] for row in old.execute(f"PRAGMA main.table_info({table})"))
+        old.execute(f"INSERT INTO {table} SELECT {columns} FROM new.{table}")
     old.commit()
     old.close()
     assert Store(f"{path}.old").history.size_of("ada") == size

@@ -354,7 +354,9 @@ def main() -> None:
         ledger = Ledger(path)
         manager = DagManager(dag, ledger, pool, int(most), json.loads(options))
         signal.signal(signal.SIGTERM, manager.terminate)
-        sys.exit(manager.run_only_final(cancelled[0], int(cancelled[1])) if cancelled else manager.run())
+        sys.exit(
+            manager.run_only_final(cancelled[0], int(cancelled[1])) if cancelled else manager.run()
+        )
     except (JobwiseError, OSError) as error:
         sys.exit(f"Error: {error}")
 

@@ -252,7 +252,12 @@ class Views:
         return requests.Listing(tuple(found))
 
     def _add_nodes(
-        self, dag: Job, first: int, asked: requests.ListJobs, found: list[JobStatus], page: PageBudget
+        self,
+        dag: Job,
+        first: int,
+        asked: requests.ListJobs,
+        found: list[JobStatus],
+        page: PageBudget,
     ) -> int | None:
         """Adds those that are selected, from that id. Returns the id of the first not looked at."""
         wanted = asked.selection
