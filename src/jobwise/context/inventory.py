@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from glob import escape, glob
-from itertools import islice
+from itertools import islice, starmap
 
 from jobwise.context.capture import system_facts
 from jobwise.context.command import find_command, located, script_interpreter
@@ -48,8 +48,10 @@ class InventoryTaker:
         for cwd, name in list(named):
             if name.endswith(b".py") and (version := _version(located(cwd, name))):
                 named += ((cwd, word) for word in _quoted_in(located(cwd, name), version))
-        inputs, written, scripts = list[FileVersion](), list[str](), list[bytes]()
-        for path in dict.fromkeys(located(cwd, word) for cwd, word in named):
+        inputs: list[FileVersion] = []
+        written: list[str] = []
+        scripts: list[bytes] = []
+        for path in dict.fromkeys(starmap(located, named)):
             if len(inputs) < MOST_INPUTS and (version := _input(path, first.cwd)):
                 if version.checksum == own_checksum:  # the job file, which is stored whole
                     continue
@@ -60,7 +62,7 @@ class InventoryTaker:
                 else:
                     inputs.append(version)
         chosen_by = first.cwd, *map(first.env.get, CHOOSING_SOFTWARE)
-        key = (chosen_by, *scripts, *(one.argv[0] for one in programs))
+        key = (chosen_by, *scripts, *[one.argv[0] for one in programs])
         if key not in self._software:
             self._software[key] = _software(programs, scripts, skip_first=bool(script))
         return Inventory(tuple(inputs), tuple(written[:MOST_INPUTS]), self._software[key])

@@ -14,7 +14,7 @@ from jobwise.execution.setup.scratch import remove_scratch, scratch_path
 from jobwise.model.errors import PoolUnavailable
 from jobwise.model.failure.evidence import Stop
 from jobwise.model.job.context import Context
-from jobwise.model.pool.journal import Entry, Returned
+from jobwise.model.pool.journal import Ended, Entry, Returned, Started
 from jobwise.model.pool.queue import Lease, Share
 from jobwise.model.pool.settings import Home, NodeOffer, Runtime
 from jobwise.model.users import User
@@ -267,7 +267,7 @@ class Slots:
         name, accounts = self._offer.name, journal.accounts
         self._send(
             *(
-                Report(name, accounts[x].job, x, tuple(entries), final=not accounts[x].unended)
+                Report(name, accounts[x].job, x, _needed(entries), final=not accounts[x].unended)
                 for x, entries in news.items()
             )
         )
@@ -281,6 +281,15 @@ class Slots:
         self._poller.unregister(keeper.channel.fileno())
         del self.keepers[keeper.channel.fileno()]
         keeper.forget()
+
+
+def _needed(entries: list[Entry]) -> tuple[Entry, ...]:
+    """Without each start that its task's end, which comes next, tells of as well."""
+    return tuple(
+        one
+        for one, later in zip(entries, [*entries[1:], None], strict=False)
+        if not (isinstance(one, Started) and isinstance(later, Ended) and later.step.started_at)
+    )
 
 
 def _ending_by(assignment: Assign, until: float) -> Assign:

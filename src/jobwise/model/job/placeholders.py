@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from jobwise.model.base import Value
@@ -41,13 +42,28 @@ def filled(
     argv: Sequence[bytes], values: Mapping[bytes, bytes], in_code: Sequence[InCode]
 ) -> tuple[bytes, ...]:
     """The command with `values`, which are by placeholder, filled in."""
-    places = {(each.word, each.start): each for each in in_code}
+    words = list(argv)
+    for number, marks, rest in _marks_in(tuple(argv), tuple(in_code)):
+        pieces: list[bytes] = []
+        for before, mark, place in marks:
+            plain = values.get(mark, mark)
+            pieces += before, place.quoted(plain) if place else plain
+        words[number] = b"".join(pieces) + rest
+    return tuple(words)
 
-    def fill(number: int, word: bytes) -> bytes:
-        def value(found: re.Match[bytes]) -> bytes:
-            plain, place = values.get(found[0], found[0]), places.get((number, found.start()))
-            return place.quoted(plain) if place else plain
 
-        return PLACEHOLDER.sub(value, word)
-
-    return tuple(fill(n, word) if b"{" in word else word for n, word in enumerate(argv))
+@lru_cache(maxsize=4)  # every task of an array asks
+def _marks_in(
+    argv: tuple[bytes, ...], in_code: tuple[InCode, ...]
+) -> list[tuple[int, list[tuple[bytes, bytes, InCode | None]], bytes]]:
+    """Of each word that has any: its number, its placeholders after their texts, and its end."""
+    places, parts = {(each.word, each.start): each for each in in_code}, []
+    for number, word in enumerate(argv):
+        marks, done = [], 0
+        for found in PLACEHOLDER.finditer(word):
+            marks.append(
+                (word[done : found.start()], found[0], places.get((number, found.start())))
+            )
+            done = found.end()
+        parts += [(number, marks, word[done:])] if marks else []
+    return parts
