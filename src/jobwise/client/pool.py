@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
+import msgspec
 from msgspec.structs import replace
 
 from jobwise.client.options import changed_resources, seconds
@@ -33,6 +34,7 @@ from jobwise.transport.requests import Action, Revision, Selection, WaitProgress
 CANCEL_PATIENCE = 15.0
 WORKER_PATIENCE = 60.0
 IDS_AT_ONCE = 500
+BYTES_AT_ONCE = 8 << 20
 SPANS_AT_ONCE = 5000  # of one array, which is stored again after each lot
 
 T = TypeVar("T")
@@ -72,7 +74,7 @@ class Pool(Session):
             for token, spec in specs.items()
             if token not in answers
         ]
-        for part in _parts_of(jobs, requests.SUBMITTED_AT_ONCE):
+        for part in _messages_of(jobs):
             try:
                 self._prepare_for(part[0].spec)
                 told = self.ask(
@@ -363,6 +365,20 @@ def _revised(old: Resources, options: Mapping[str, Any]) -> Resources:
 
 def _parts_of(many: Sequence[T], size: int = IDS_AT_ONCE) -> list[tuple[T, ...]]:
     return [tuple(many[at : at + size]) for at in range(0, len(many), size)]
+
+
+def _messages_of(jobs: Iterable[requests.Submit]) -> Iterator[list[requests.Submit]]:
+    part: list[requests.Submit] = []
+    room = 0
+    for job in jobs:
+        size = len(msgspec.msgpack.encode(job))
+        if part and (size > room or len(part) == requests.SUBMITTED_AT_ONCE):
+            yield part
+            part = []
+        room = (room if part else BYTES_AT_ONCE) - size
+        part.append(job)
+    if part:
+        yield part
 
 
 def _token() -> str:

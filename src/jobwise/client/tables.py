@@ -13,9 +13,14 @@ from jobwise.model.job import validation
 _SEPARATORS = ",;\t"
 _USED = re.compile(r"(?<!\$)\{(\w+)\}|JOBWISE_EACH_(\w+)")
 _TOTALS = ("total", "totals", "grand total", "sum")
-_NUMBER = re.compile(r"[-+]?[\d.,]{0,40}\d[.,]?(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"(?i)[<>~]?[-+]?(?:[\d.,]{0,40}\d[.,]?(?:e[-+]?\d+)?|inf)")
 _NO_VALUE = re.compile(r"(?i)|-|n/?a|nan|null|none")
 _NO_UNIT = re.compile(r"(?i)|-|units?|[(\[].*[)\]]")
+_ONE_UNIT = (
+    "[fpnu\u00b5\u03bcmckMGT]?(?:g|m|s|l|L|M|mol|Hz|V|A|W|J|N|Pa|K|B|bp|eV|Da|bar)"
+    "|\u00b0?[CF]|\u00b0|%|\u00c5|h|min|d|days?|years?|deg|rad|ppm|rpm|atm|kcal"
+)
+_UNIT = re.compile(rf"[(\[].*[)\]]|(?:1/)?(?:(?:{_ONE_UNIT})(?:\^?-?\d)?(?:[/* ](?=.)|$)){{1,4}}")
 _HEADER_WITHIN = 20  # rows
 
 Row = tuple[int, list[str]]  # with the number of its last line
@@ -112,17 +117,20 @@ def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> Non
 
 
 def _has_only_units(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether a row has words over columns of numbers, and nothing of note over the others."""
-    over_numbers = []
+    """Whether over the columns of numbers a row has units, or words and nothing else of note."""
+    over_numbers, is_bare = [], len(cells) > 1
     for n, cell in enumerate(map(str.strip, cells)):
         column = (row[n].strip() for row in below if n < len(row))
         values = [value for value in column if not _NO_VALUE.fullmatch(value)]
-        if values and all(map(_NUMBER.fullmatch, values)):
+        if not (values and all(map(_NUMBER.fullmatch, values))):
+            is_bare &= bool(_NO_UNIT.fullmatch(cell))
+        elif cell != "1":  # the unit of a ratio
             over_numbers.append(cell)
-        elif not _NO_UNIT.fullmatch(cell):
-            return False
-    has_word = any(x == "-" or not _NO_VALUE.fullmatch(x) for x in over_numbers)
-    return len(cells) > 1 and has_word and not any(map(_NUMBER.fullmatch, over_numbers))
+    words = [cell for cell in over_numbers if not _NO_VALUE.fullmatch(cell)]
+    if words and all(map(_UNIT.fullmatch, words)):
+        return True
+    is_bare &= len(over_numbers) > cells.count("1") and bool(words or "-" in over_numbers)
+    return is_bare and not any(map(_NUMBER.fullmatch, words))
 
 
 def as_name(heading: str, column: int) -> str:

@@ -69,12 +69,22 @@ class Search:
         return [found for (found,) in rows]
 
     def latest_outside_dags(self, limit: int) -> list[int]:
-        rows = self._db.execute(
-            "SELECT id FROM specs JOIN jobs ON id = specs.job WHERE node_of = 0"
-            " ORDER BY specs.job DESC LIMIT ?",
+        """Those that are no nodes, and the nodes of DAGs that have been removed."""
+        dags = self._db.execute(
+            "WITH RECURSIVE dags(dag) AS (SELECT max(node_of) FROM specs UNION ALL"
+            " SELECT (SELECT max(node_of) FROM specs WHERE node_of < dag) FROM dags WHERE dag"
+            " LIMIT ?) SELECT dag FROM dags WHERE dag AND dag NOT IN (SELECT id FROM jobs)",
             (limit,),
         )
-        return [found for (found,) in rows]
+        found: list[int] = []
+        for (dag,) in (*dags, (0,)):
+            rows = self._db.execute(
+                "SELECT id FROM specs JOIN jobs ON id = specs.job WHERE node_of = ?"
+                " ORDER BY specs.job DESC LIMIT ?",
+                (dag, limit - len(found) if dag else limit),
+            )
+            found += (job for (job,) in rows)
+        return found
 
     def completed_before(self, job: int, limit: int) -> list[int]:
         """The completed jobs among the latest earlier ones of that name and owner, newest first."""

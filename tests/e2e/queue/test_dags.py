@@ -116,6 +116,7 @@ def test_a_cancelled_dag_still_runs_its_final_node(pool):
     (pool.folder / "post").chmod(0o755)
     job = pool.submit("flow.dag")
     pool.pid_from("pid")
+    (pool.folder / "flow.dag").write_text("JOB A long.sub\n")
     pool("cancel", job, status=0)
     pool("wait", "--all")
     assert (pool.pid_from("last"), pool.pid_from("told")) == (4, 7)
@@ -139,6 +140,8 @@ def test_a_dag_stands_for_its_nodes_in_the_list_and_its_id_lists_them(pool):
     assert names() == ["flow.dag", "N510", "true"]
     assert names(job) == names("--all")[:-1] == ["flow.dag", *many]
     assert names(job, "--state", "failed") == ["flow.dag", "N510"]
+    pool("clean", job, status=0)
+    assert names() == [*many, "true"]
 
 
 def test_a_held_dag_leaves_its_nodes_running_and_why_says_what_it_waits_for(pool):

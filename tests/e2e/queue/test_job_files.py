@@ -275,9 +275,11 @@ def test_periodic_hold_release_and_remove(pool):
 
 def test_wait_outlasts_a_hold_that_time_will_lift(pool):
     lines = """on_exit_hold = NumJobStarts == 1
-        periodic_release = time() - EnteredCurrentStatus > 4
+        periodic_release = time() - EnteredCurrentStatus > 4 && CurrentTime - QDate < 3600
         queue"""
-    pool("wait", job := condor(pool, "true", lines), status=0)
+    job = condor(pool, "true", lines)
+    waits = [pool.spawn("wait", one) for one in (job, pool.submit("--after", job, "--", "true"))]
+    assert [one.wait() for one in waits] == [0, 0]
     assert pool.show(job)["attempts"] == 2
 
 

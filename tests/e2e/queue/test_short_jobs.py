@@ -49,3 +49,17 @@ def test_a_stop_cancels_what_runs_and_leaves_the_rest_of_its_batch_queued(pool):
     assert [job["id"] for job in pool.json("list", "--all") if job["state"] != "completed"] == [
         "50"
     ]
+
+
+def test_large_jobs_that_are_submitted_together_go_in_several_messages(pool):
+    pool.start(0)
+    said = pool.python("""
+from jobwise import Client
+from jobwise.client.options import build_spec
+from jobwise.transport import framing
+framing.MAX_MESSAGE_SIZE = 10 << 20
+large = {f"V{n}": "x" * 100_000 for n in range(15)}
+specs = {str(n): build_spec(["true"], {"env": large, "cpus": 1}, {})[0] for n in range(8)}
+print(*(answer.job for answer in Client()._pool.submit_all(specs)))
+""")
+    assert said.stdout.split() == list("12345678")

@@ -17,6 +17,7 @@ FILES = [
     ("arguments = -n $(x) $(JOB)", True),
     ("y = $(x)\noutput = $(y).$(Cluster).out\nlog = $(JOB).log\nenvironment = X=$(x)", True),
     ("initialdir = $(x)\ntransfer_input_files = in$INT(x,%03d)", True),
+    ("n1 = out\nn2 = $(Cluster)\noutput = $(n$(x))", True),
     ("request_cpus = $(x)", False),
     ("request_memory = $(x)G\narguments = $(x)", False),
     ("executable = run$(x)", False),

@@ -15,11 +15,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from jobwise.client.dags.ledger import Ledger
 from jobwise.client.dags.order import DagOrder
-from jobwise.client.dags.specs import NodeReader
+from jobwise.client.dags.specs import OWED_VARIABLE, NodeReader, OwedFinal
 from jobwise.client.pool import Pool
 from jobwise.context.capture import capture
 from jobwise.dialects.htcondor.dag_file import read_dag
@@ -109,9 +110,8 @@ class DagManager:
         self._report(status)
         return status
 
-    def run_only_final(self, dag_id: str, failed: int) -> int:
-        """For that DAG, which was cancelled."""
-        self._id, self._failed, self._total = dag_id, failed, 1
+    def run_only_final(self, left: OwedFinal) -> int:
+        self._id, self._failed = str(left.dag), left.failed
         if self._offer_final(CANCELLED):
             with contextlib.suppress(_Terminated):
                 self._run_all()
@@ -132,7 +132,8 @@ class DagManager:
     def _hand_over_final(self) -> None:
         """We are about to be killed, so another job runs the FINAL node, with its scripts."""
         if self._dag.final and self._final_status is None:
-            spec = self._reader.spec_for_final(self._ledger.path, self._id, self._failed)
+            left = OwedFinal(int(self._id), self._failed, self._dag.final)
+            spec = self._reader.spec_for_final(self._ledger.path, left)
             print(f"Job {self._pool.submit(spec, ()).job} runs the FINAL node.")
 
     def _run_all(self) -> None:
@@ -341,22 +342,22 @@ class DagManager:
 def _as_submitted(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
     """Without what describes this job, since a node with `getenv` would get that."""
     ours = (b"JOBWISE_LEASE", b"JOBWISE_JOB_ID", b"JOBWISE_NODE", b"JOBWISE_NODES", b"TMPDIR")
-    return {name: value for name, value in env.items() if name not in ours}
+    return {name: value for name, value in env.items() if name not in (*ours, OWED_VARIABLE)}
 
 
 def main() -> None:
-    path, most, options, *cancelled = sys.argv[1:]
+    path, most, options = sys.argv[1:]
     collect_seldom()
+    told = os.environb.get(OWED_VARIABLE)
+    left = msgspec.convert(json.loads(told), OwedFinal) if told else None
     try:
-        dag, pool = read_dag(path, os.getcwd()), Pool(Home.locate())
-        if cancelled:  # the file may be submitted again meanwhile
-            dag, path = Dag(final=dag.final), f"{path}.{cancelled[0]}"
-        ledger = Ledger(path)
-        manager = DagManager(dag, ledger, pool, int(most), json.loads(options))
+        if left:  # with a ledger of its own, as the file may be submitted again meanwhile
+            dag, ledger = Dag(final=left.final), Ledger(f"{path}.{left.dag}")
+        else:
+            dag, ledger = read_dag(path, os.getcwd()), Ledger(path)
+        manager = DagManager(dag, ledger, Pool(Home.locate()), int(most), json.loads(options))
         signal.signal(signal.SIGTERM, manager.terminate)
-        sys.exit(
-            manager.run_only_final(cancelled[0], int(cancelled[1])) if cancelled else manager.run()
-        )
+        sys.exit(manager.run_only_final(left) if left else manager.run())
     except (JobwiseError, OSError) as error:
         sys.exit(f"Error: {error}")
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any, cast
 
 from msgspec.structs import replace
@@ -23,11 +24,21 @@ from jobwise.model.text import as_text, first_few
 from jobwise.system.interpreter import installed_command
 
 MOST_CHECKED, _MOST_KEPT = 200, 100
+OWED_VARIABLE = b"JOBWISE_FINAL_NODE"
 _FOR_NODES = ("on", "queue", "account", "site_flags", "preemptible", "stop_if_stuck")
 _FOR_ITSELF = (
     *("name", "output", "error", "after", "after_any", "hold", "begin", "time", "env"),
     *("notify", "notify_on", "on_end", "retries", "record"),
 )
+
+
+@dataclass
+class OwedFinal:
+    """The FINAL node of a DAG that was cancelled. By its turn, the DAG's file may have changed."""
+
+    dag: int
+    failed: int
+    final: DagNode
 
 
 def dag_spec(path: str, here: Context, options: Mapping[str, Any], most_jobs: int = 0) -> JobSpec:
@@ -91,11 +102,11 @@ class NodeReader:
             env = node.variables | node.fixed
         return with_options(spec, cast(Options, {**self._options, "name": name, "env": env}))[0]
 
-    def spec_for_final(self, path: str, dag_id: str, failed: int) -> JobSpec:
-        """The job that runs the FINAL node of a DAG that was cancelled."""
+    def spec_for_final(self, path: str, left: OwedFinal) -> JobSpec:
+        """The job that runs it. A variable tells it, since all may see a command."""
+        told = {OWED_VARIABLE: json.dumps(asdict(left)).encode()}
         spec = dag_spec(path, self._here, self._options)
-        argv = *spec.argv, dag_id.encode(), b"%d" % failed
-        return replace(spec, argv=argv, name=f"FINAL of {dag_id}", node_of=int(dag_id))
+        return replace(spec, env=spec.env | told, name=f"FINAL of {left.dag}", node_of=left.dag)
 
     def _like_the_latest(self, key: object, values: dict[str, str]) -> JobSpec | None:
         """The job, if it follows from the latest with that file, which is far quicker."""

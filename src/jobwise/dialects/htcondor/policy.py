@@ -4,6 +4,7 @@ Each call that has an expression to evaluate starts a process: see `classads`.
 """
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,8 @@ from jobwise.model.pool.queue import HELD_BY_OWNER
 from jobwise.model.units import KIB, MAX_SIZE, MIB
 
 _STATUS = {"pending": 1, "running": 2, "held": 5}
+_NOW = re.compile(r"(?i)\btime\s*\(\s*\)")
+_LATER = sorted({round(86400 ** (step / 60)) for step in range(61)})  # each a fifth above the last
 
 
 class NodeMatch(NamedTuple):
@@ -79,6 +82,18 @@ def match(spec: JobSpec, nodes: Sequence[Attributes]) -> list[NodeMatch]:
 def periodic(spec: JobSpec, history: TaskHistory) -> PolicyVerdict:
     """The periodic policy's answer for a task in any state: none, hold, release or remove."""
     return _periodic(spec, _answers(spec, history), history)
+
+
+def is_released_later(spec: JobSpec, history: TaskHistory) -> bool:
+    """Whether a held task's `periodic_release` comes true within a day, if only time passes."""
+    if (
+        history.hold_code == HELD_BY_OWNER
+        or "PeriodicRelease" not in (spec.condor or Condor()).policy
+    ):
+        return False
+    ad = {name: _NOW.sub("(time() + TARGET.Later)", x) for name, x in _ad(spec, history).items()}
+    moments: list[Attributes] = [{"Later": seconds} for seconds in _LATER]
+    return any(_is_true(x) for (x,) in classads.evaluate(ad, ["PeriodicRelease"], moments))
 
 
 def next_memory(spec: JobSpec, history: TaskHistory) -> int | None:
@@ -146,6 +161,11 @@ def _answers(spec: JobSpec, history: TaskHistory) -> dict[str, Scalar]:
     policy = (spec.condor or Condor()).policy
     if not policy:
         return {}
+    (row,) = classads.evaluate(_ad(spec, history), list(policy))
+    return dict(zip(policy, row, strict=True))
+
+
+def _ad(spec: JobSpec, history: TaskHistory) -> dict[str, str]:
     ended = history.exit_code is not None or history.signal is not None
     facts = {
         "ClusterId": history.job,
@@ -168,5 +188,4 @@ def _answers(spec: JobSpec, history: TaskHistory) -> dict[str, Scalar]:
     }
     ad = _job_ad(spec) | {name: str(int(fact)) for name, fact in facts.items() if fact is not None}
     ad |= {"ExitBySignal": str(ended and history.signal is not None), "CurrentTime": "time()"}
-    (row,) = classads.evaluate(ad | policy, list(policy))
-    return dict(zip(policy, row, strict=True))
+    return ad | (spec.condor or Condor()).policy

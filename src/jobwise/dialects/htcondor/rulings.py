@@ -14,7 +14,6 @@ from jobwise.model.pool.queue import HELD_FOR_MEMORY, HELD_FOR_TIME, Ending, Not
 from jobwise.model.pool.settings import NodeOffer
 
 LiveState = Literal["pending", "running", "held"]
-_DAY = 86400
 _AT_A_LIMIT = {
     "memory-limit": Ruling("hold", "Job has gone over its memory limit", code=HELD_FOR_MEMORY),
     "time-limit": Ruling("hold", "The job exceeded allowed execute duration", code=HELD_FOR_TIME),
@@ -46,13 +45,8 @@ def periodic_ruling(
 
 
 def is_released_in_time(task: Task, submitted_at: float, tally: Tally) -> bool:
-    """Whether a held task would be released, were it a day older."""
-    if not (task.spec.condor and "PeriodicRelease" in task.spec.condor.policy):
-        return False
-    started_at = tally.started_at and tally.started_at - _DAY
-    older = msgspec.structs.replace(tally, since=tally.since - _DAY, started_at=started_at)
-    ruling = periodic_ruling(task, "held", submitted_at - _DAY, older)
-    return ruling is not None and ruling.action == "release"
+    spec = task_spec(task.spec, task.job, task.index)
+    return policy.is_released_later(spec, _history(task, "held", submitted_at, tally))
 
 
 def ranks_of(spec: JobSpec, offers: tuple[NodeOffer, ...]) -> dict[str, float]:

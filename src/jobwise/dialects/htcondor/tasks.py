@@ -118,8 +118,12 @@ def with_macros(spec: JobSpec, values: Mapping[str, str]) -> JobSpec:
     (old,) = spec.condor.batches
     macros = {os.fsencode(name): os.fsencode(value.strip()) for name, value in values.items()}
     batch = msgspec.structs.replace(old, macros=old.macros | macros)
-    spec = describe(Proc(batch, 0, spec.submitter, 0, 0, 0), spec)
-    condor = msgspec.structs.replace(spec.condor or Condor(), batches=(batch,))
+    task, was_complete = Proc(batch, 0, spec.submitter, 0, 0, 0), spec.condor.is_complete
+    spec = describe(task, spec)
+    is_complete = was_complete and task.macros.used.isdisjoint(KNOWN_LATER)
+    condor = msgspec.structs.replace(
+        spec.condor or Condor(), batches=(batch,), is_complete=is_complete
+    )
     return msgspec.structs.replace(spec, condor=condor)
 
 

@@ -10,7 +10,6 @@ import os
 import stat
 import time
 from collections.abc import Mapping, Set
-from functools import cache
 from typing import NamedTuple
 
 from jobwise.execution.launch import CannotLaunch, failure_at
@@ -175,11 +174,6 @@ class Streams:
             self._watched[WatchedOutput(fd, status)] = path
 
 
-@cache
-def _null(mode: int) -> int:
-    return os.open(DISCARD, mode)
-
-
 class FileStreams(Streams):
     """Streams that go to and from named files. Both outputs may name the same one."""
 
@@ -224,8 +218,6 @@ class FileStreams(Streams):
 
     def _open(self, path: bytes, flags: int) -> int:
         writing = bool(flags & os.O_WRONLY)
-        if path == DISCARD:
-            return _null(os.O_WRONLY if writing else os.O_RDONLY)
         if (path, writing) not in self._opened:
             try:
                 # Without O_NONBLOCK, a FIFO would keep the keeper from its deadline.
@@ -238,6 +230,6 @@ class FileStreams(Streams):
                 ) from error
             os.set_blocking(fd, True)
             self._opened[path, writing] = fd
-            if writing:
+            if writing and path != DISCARD:
                 self.keep_track_of(fd, path)
         return self._opened[path, writing]

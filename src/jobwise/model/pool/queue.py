@@ -29,6 +29,7 @@ HELD_BY_OWNER, HELD_BY_POLICY, HELD_FOR_MEMORY, HELD_FOR_TIME = (
     34,
     47,
 )  # as HTCondor numbers them
+LARGEST_IN_BATCH = 1 << 17  # bytes of a spec, since a batch is one message
 FINISHED: tuple[State, ...] = ("failed", "lost", "cancelled", "completed")
 
 
@@ -237,7 +238,7 @@ class Job(msgspec.Struct, omit_defaults=True):
             Retries(spec.retries, spec.retry_memory_factor, spec.requeue_at_limit),
         )
         job.untold = ("start",) if any("start" in one.events for one in spec.notify) else ()
-        job.likeness = _likeness(spec)
+        job.likeness = _likeness(spec) if job_id else 0  # one with no id is only being tried
         job.tells_if_stuck = any("stuck" in one.events for one in spec.notify)
         job.begins_at, job.preemptible, job.is_dag = (
             spec.begins_at,
@@ -364,7 +365,12 @@ class Job(msgspec.Struct, omit_defaults=True):
 
 def _likeness(spec: JobSpec) -> int:
     """A checksum of the programs that a job runs, and of all that a batch has only one of."""
-    if spec.array or spec.dag or spec.attach:
+    if (
+        spec.array
+        or spec.dag
+        or spec.attach
+        or len(msgspec.msgpack.encode(spec)) > LARGEST_IN_BATCH
+    ):
         return 0
     who, script = spec.submitter, spec.script and spec.script.text
     programs = spec.argv[:1], [one.path for one in spec.programs], script

@@ -1,6 +1,7 @@
 """Says why a job has not started, and whether waiting longer could change that."""
 
 import math
+from collections.abc import Container
 
 from msgspec.structs import replace
 
@@ -134,11 +135,16 @@ def _shortfall(wanted: Resources, offers: list[NodeOffer]) -> str:
     return "too few nodes have all that it asks for"
 
 
-def is_settled(scheduler: Scheduler, job: Job, span: range) -> bool:
-    """Whether these tasks have ended, or cannot go on until somebody acts."""
+def is_settled(scheduler: Scheduler, job: Job, span: range, passing: Container[int] = ()) -> bool:
+    """Whether these tasks have ended, or cannot go on until somebody acts.
+
+    The holds of the jobs in `passing` may end by themselves.
+    """
     if _is_on_a_node(job, span):
         return False
     waiting = _why_not_ready(scheduler, job, span)
+    if passing and waiting and waiting.stuck and waiting.reason == "dependency":
+        return _obstacle(scheduler, job, passing) is not None
     return waiting.stuck if waiting else "pending" not in job.phases_in(span)
 
 
@@ -146,7 +152,7 @@ def _is_on_a_node(job: Job, span: range) -> bool:
     return not job.phases_in(span).isdisjoint(("running",) if job.site else ("running", "leased"))
 
 
-def _obstacle(scheduler: Scheduler, job: Job) -> str | None:
+def _obstacle(scheduler: Scheduler, job: Job, passing: Container[int] = ()) -> str | None:
     """What blocks the job's dependencies for good, once none of them can make progress."""
     found = None
     to_visit, seen = list(job.waits.awaiting), set(job.waits.awaiting)
@@ -155,7 +161,7 @@ def _obstacle(scheduler: Scheduler, job: Job) -> str | None:
         name = JobId(dependency.job, dependency.index)
         span = other.span_of(dependency.index) or other.everything
         phases = other.phases_in(span)
-        if not phases.isdisjoint(("running", "leased")):
+        if other.id in passing or not phases.isdisjoint(("running", "leased")):
             return None
         if "pending" not in phases:
             found = f"job {name} is {'held' if 'held' in phases else 'lost'}"

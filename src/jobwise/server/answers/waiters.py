@@ -58,7 +58,7 @@ class Waiters:
         )
 
     def due(self, unlogged: Collection[int]) -> Iterator[tuple[Connection, WaitProgress]]:
-        """The waits that are over. A job counts once its event log and its hook have told."""
+        """The waits that are over. A job in `unlogged` has yet to be told of, or released."""
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.connection.open:
@@ -66,7 +66,7 @@ class Waiters:
             if waiter.until == "any":
                 yield from self._any_ended(waiter)
                 continue
-            settled = self._is_settled(waiter) and not self._is_untold(waiter, unlogged)
+            settled = self._is_settled(waiter, unlogged) and not self._is_untold(waiter, unlogged)
             if settled or waiter.deadline <= time.monotonic():
                 last_job = self._pool.store.last_job()
                 yield waiter.connection, WaitProgress(settled, self._counts(waiter), last_job)
@@ -88,7 +88,7 @@ class Waiters:
         else:
             self._waiters.append(waiter)
 
-    def _is_settled(self, waiter: _Waiter) -> bool:
+    def _is_settled(self, waiter: _Waiter, passing: Collection[int]) -> bool:
         scheduler, asker = self._pool.scheduler, waiter.connection
         if waiter.until == "removed":
             owners = (place.uid for place in self._pool.to_remove if not place.node)
@@ -109,7 +109,7 @@ class Waiters:
             for place in range(start, len(waiter.ids)):
                 waiter.cursor, job_id = place, waiter.ids[place]
                 is_known = job_id.job in scheduler.jobs  # all the others have finished
-                if is_known and not is_settled(scheduler, *self._pool.find(job_id)):
+                if is_known and not is_settled(scheduler, *self._pool.find(job_id), passing):
                     return False
         return True
 

@@ -86,6 +86,12 @@ def test_short_runs_say_nothing_of_unlike_jobs(other):
     assert lab.sizes() == [1] * 5
 
 
+def test_a_job_too_large_for_a_message_of_many_goes_alone():
+    lab = Lab().warm_up()
+    lab.submit(5, on_end=bytes(200_000))
+    assert lab.sizes() == [1] * 5
+
+
 def test_short_runs_of_a_while_ago_say_nothing():
     lab = Lab().warm_up()
     lab.now += 5
