@@ -273,6 +273,14 @@ def test_periodic_hold_release_and_remove(pool):
     assert "PeriodicRemove" in pool.why(job)["summary"]
 
 
+def test_a_policy_lifts_the_hold_of_its_file_and_not_that_of_its_owner(pool):
+    write(pool, "j.sub", "executable = /bin/true\nperiodic_release = true\nqueue\n")
+    owners = pool.submit("--hold", "j.sub")
+    files = condor(pool, "true", "hold = true\nperiodic_release = HoldReasonCode == 15\nqueue")
+    pool("wait", owners, files, status=1)
+    assert [pool.show(job)["state"] for job in (owners, files)] == ["held", "completed"]
+
+
 def test_wait_outlasts_a_hold_that_time_will_lift(pool):
     lines = """on_exit_hold = NumJobStarts == 1
         periodic_release = time() - EnteredCurrentStatus > 4 && CurrentTime - QDate < 3600

@@ -186,12 +186,12 @@ class _Reader:
         name = syntax.unquoted(task.text("batch_name") or attributes.get("jobbatchname", ""))
         self.named = bool(name)
         self.at_once = task.get("max_materialize", tasks.number) or None
-        executable = task.text("executable")
+        executable, is_held = task.text("executable"), bool(task.get("hold", syntax.boolean))
         universe = task.text("universe").lower() or "vanilla"
         self.spec = msgspec.structs.replace(
             self.spec,
             name=clean(name or os.path.basename(executable) or self.spec.name),
-            hold=bool(task.get("hold", syntax.boolean)),
+            hold=is_held,
             retries=tasks.plain_retries(task),
             container=_image(task),
             begins_at=task.get("deferral_time", _moment),
@@ -202,6 +202,7 @@ class _Reader:
             condor=Condor(
                 requirements=clean(task.text("requirements")) or None,
                 rank=clean(task.text("rank")) or None,
+                starts_held=is_held,
                 parallel=universe in ("parallel", "mpi"),
             ),
         )

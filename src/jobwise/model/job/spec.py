@@ -60,6 +60,7 @@ class Condor(Value, frozen=True):
     attributes: dict[str, str] = {}  # the job's own, which those expressions may use
     transfer: Transfer | None = None
     event_log: bytes | None = None
+    starts_held: bool = False  # by its file, which unlike `--hold` its policy may undo
     parallel: bool = False  # the command runs once for each rank
     wait_for_all: bool = False  # otherwise a parallel job ends with its node 0
     retry_memory: tuple[int, ...] = ()  # bytes, for each new attempt after running out

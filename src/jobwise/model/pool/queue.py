@@ -23,12 +23,8 @@ State = Literal["pending", "held", "running", "completed", "failed", "cancelled"
 Phase = State | Literal["leased"]
 
 UNFINISHED: tuple[Phase, ...] = ("running", "leased", "pending", "held")
-HELD_BY_OWNER, HELD_BY_POLICY, HELD_FOR_MEMORY, HELD_FOR_TIME = (
-    1,
-    3,
-    34,
-    47,
-)  # as HTCondor numbers them
+# As HTCondor numbers them.
+HELD_BY_OWNER, HELD_BY_POLICY, HELD_BY_FILE, HELD_FOR_MEMORY, HELD_FOR_TIME = 1, 3, 15, 34, 47
 LARGEST_IN_BATCH = 1 << 17  # bytes of a spec, since a batch is one message
 FINISHED: tuple[State, ...] = ("failed", "lost", "cancelled", "completed")
 
@@ -254,7 +250,8 @@ class Job(msgspec.Struct, omit_defaults=True):
                 has_event_log=condor.event_log is not None,
             )
             if condor.policy:
-                job.condor.untried = Tally(now, hold_code=HELD_BY_OWNER if spec.hold else None)
+                code = HELD_BY_FILE if condor.starts_held else HELD_BY_OWNER
+                job.condor.untried = Tally(now, hold_code=code if spec.hold else None)
         job.notify("submitted", job.everything, now)
         return job
 
