@@ -8,6 +8,7 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from datetime import UTC, datetime
 
 import msgspec
 import psutil
@@ -54,6 +55,7 @@ class Sample:
 
     def __init__(self, client: Client, jobs: int) -> None:
         self.client, self.jobs, self._env = client, jobs, dict(os.environ)
+        self._queue_size = jobs
         add_jobs(jobs)
 
     def select(self) -> "Sample":
@@ -61,6 +63,7 @@ class Sample:
         return self
 
     def drain(self) -> None:
+        self._queue_size = 0
         resize(SLOTS)
         quietly(JOBWISE, "wait", "--all")()
 
@@ -72,14 +75,19 @@ class Sample:
         return 2 * BATCH / timed(lambda: complete(self.client, 2 * BATCH))
 
     def jobs_a_second(self) -> float:
-        """Of the next few hundred, by their own times. As many are added as will run."""
+        """Of the next few hundred to end, by their own times. The queue is filled up first."""
         resize(0)
-        last = add_jobs(BATCH)
-        first = last - sum(status()["jobs"].get(state, 0) for state in ("pending", "running")) + 1
+        waiting = status()["jobs"].get("pending", 0)
+        added = BATCH + max(self._queue_size - waiting, 0)
+        last, began = add_jobs(added), datetime.now(UTC)
+        first = last - added - waiting + 1  # or about that: batches have left gaps
         resize(SLOTS)
-        began, ended = (self.client.job(first + n).wait().ended_at for n in (50, BATCH - 50))
+        self.client.job(first + BATCH - 1).wait()
         resize(0)
-        return (BATCH - 100) / (ended - began).total_seconds()
+        near = range(max(first - BATCH, 1), min(first + 3 * BATCH, last + 1))
+        ends = (self.client.job(job).status().ended_at for job in near)
+        ends = sorted(end for end in ends if end and end > began)[50 : BATCH - 50]
+        return (len(ends) - 1) / (ends[-1] - ends[0]).total_seconds()
 
 
 def compare(few: Sample, many: Sample, state: str, *measures: Callable[[Sample], float]) -> None:
