@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import os
 import re
 from collections import Counter
 from typing import IO
@@ -70,6 +71,8 @@ def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, 
         raise InvalidRequest(f"{name} needs a header, and at least one row under it.")
     _check_header(name, rows, start, used)
     names = [as_name(cell, n) for n, cell in enumerate(rows[start][1], 1)]
+    spelt = {name.upper(): name for name, _ in _USED.findall(command) if name}
+    names = [name if f"{{{name}}}" in command else _as_spelt(name, spelt) for name in names]
     if twice := [one for one, count in Counter(map(str.upper, names)).items() if one and count > 1]:
         raise InvalidRequest(f"{name}:{rows[start][0]}: two columns are named {twice[0].lower()}.")
     for line, cells in rows[start + 1 :]:
@@ -86,9 +89,14 @@ def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, 
                 f"The header seems to be line {rows[start][0]}, with {separator!r} between cells.",
             )
     return [
-        {column: cells[n] if n < len(cells) else "" for n, column in enumerate(names) if column}
+        {column: _cell(cells, n) for n, column in enumerate(names) if column}
         for _, cells in rows[start + 1 :]
     ]
+
+
+def _cell(cells: list[str], column: int) -> str:
+    """As a command's word would be, so that the job gets the file's own bytes in any locale."""
+    return os.fsdecode(cells[column].encode()) if column < len(cells) else ""
 
 
 def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> None:
@@ -139,6 +147,12 @@ def as_name(heading: str, column: int) -> str:
     if not name:
         return f"column{column}" if heading.strip() else ""
     return f"_{name}" if name[0].isdigit() or name in ("index", "item") else name
+
+
+def _as_spelt(name: str, spelt: dict[str, str]) -> str:
+    """`{sample}` stands for the column `Sample` too. `{index}` and `{item}` stay jobwise's own."""
+    used = spelt.get(name.upper(), name)
+    return name if used in ("index", "item") else used
 
 
 def _as_typed(text: str, separator: str, used: set[str]) -> list[Row] | str:

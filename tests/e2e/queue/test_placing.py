@@ -120,7 +120,8 @@ def test_each_row_of_a_table_is_a_task_whose_values_arrive_unchanged(pool):
     table = '\ufeffMy samples;;\r\n\r\nSample ID;note\r\n007;"a; $(b) ""c"""\r\n;\r\n1e5;ü\r\n'
     (pool.folder / "t.csv").write_text(table)
     command = "sh", "-c", "printf %s {note} > {Sample_ID}.txt"
-    pool("wait", pool.submit("--each-row", "t.csv", "--", *command), status=0)
+    in_ascii = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    pool("wait", pool.submit("--each-row", "t.csv", "--", *command, env=in_ascii), status=0)
     found = {path.stem: path.read_text() for path in pool.folder.glob("*.txt")}
     assert found == {"007": 'a; $(b) "c"', "1e5": "ü"}
 

@@ -15,6 +15,7 @@ ROWS = [{"name": "a b", "dose": "1,5"}, {"name": "007", "dose": ""}]
         "\ufeffname;dose\r\na b;1,5\r\n007;\r\n;\r\n",
         "name\tdose\ra b\t1,5\r007\t\r",
         'name, dose\na b, "1,5"\n007, \n',
+        'name,DOSE\na b,"1,5"\n007,\n',
         "sep=;\nname;dose\na b;1,5\n007;",
         'Doses, as given in May\n\nname;dose\na b;1,5\n\n007;""\n',
         'Doses,,\n,,\nname,dose,\na b,"1,5",\n007,,\n',
