@@ -26,7 +26,7 @@ from jobwise.scheduler.effects import Effects, JobFault
 from jobwise.scheduler.pending.waiting import NO_FEATURES, why_unsatisfiable
 from jobwise.scheduler.scheduler import Scheduler
 from jobwise.store.history import History
-from jobwise.store.store import StorageError, Store
+from jobwise.store.store import StorageError, Store, check_storable
 from jobwise.system.disk import Measurement, bound, scarce_room
 from jobwise.system.files import folder_for
 from jobwise.transport.abridging import abridged
@@ -205,6 +205,7 @@ class PoolState:
         self.store.remove_announcement(job)
 
     def report(self, report: Report) -> None:
+        check_storable(report.lease, report.entries)  # the commit could not tell whose fault it is
         self.restore([report.job])
         scheduler, now = self.scheduler, time.time()
         if job := scheduler.jobs.get(report.job):

@@ -12,7 +12,7 @@ import msgspec
 from jobwise.model.errors import KILL_HINT, PoolUnavailable
 from jobwise.model.failure.evidence import Step, total_usage
 from jobwise.model.job.spec import JobSpec
-from jobwise.model.pool.journal import Ended, Started
+from jobwise.model.pool.journal import Ended, Entry, Started
 from jobwise.model.pool.queue import Job, Lease, Notice, State, shown_as
 from jobwise.model.pool.settings import NodeOffer
 from jobwise.model.pool.sites import Origin
@@ -331,6 +331,15 @@ class Store:
 
     def remove_announcement(self, job: int) -> None:
         self._db.execute("DELETE FROM announcements WHERE job = ?", (job,))
+
+
+def check_storable(lease: int, entries: Iterable[Entry]) -> None:
+    """Raises OverflowError if `save_attempts` would, for a number that no node can have meant."""
+    for entry in entries:
+        if isinstance(entry, Ended):
+            memories = [step.usage.peak_memory or 0 for step in (entry.step, *entry.others)]
+            if max(map(abs, (lease, entry.position, *memories))).bit_length() > 63:
+                raise OverflowError("A node has reported a number that is too large to store.")
 
 
 def _attempt_columns(nodes: tuple[str, ...], entry: Started | Ended) -> tuple[object, ...]:

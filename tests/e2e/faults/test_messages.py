@@ -3,6 +3,7 @@
 import contextlib
 import random
 import socket
+from itertools import permutations
 
 import msgspec
 import pytest
@@ -10,6 +11,8 @@ import zmq
 from msgspec import inspect
 from support.machine import eventually
 
+from jobwise.model.failure.evidence import Step, Usage
+from jobwise.model.pool.journal import Ended
 from jobwise.model.pool.settings import Home, NodeOffer
 from jobwise.transport import orders, requests
 from jobwise.transport.discovery import connect
@@ -141,6 +144,10 @@ def test_no_message_of_the_right_form_from_a_worker_stops_the_server(busy):
                 message = absurd(kinds, chance)
                 if not isinstance(message, orders.RoutedCall):  # which would write files
                     send(message)
+        send(hello)
+        for lease, position, memory in permutations((2**64 - 1, 0, 1)):
+            ended = Ended(position, Step("wild", usage=Usage(peak_memory=memory)))
+            send(orders.Report("wild", 2, lease, (ended,)))
         send(orders.Report("wild", 1, 1, (), final=True))
         link.send(b"")
         while b"A message is malformed: Input data was truncated" not in link.recv():
