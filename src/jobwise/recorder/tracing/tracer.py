@@ -61,13 +61,14 @@ class Tracer:
         self._alarm_at: float | None = None
         self._to_sample: deque[tuple[int, int | None]] = deque()  # round and pid; None ends it
         self._glances = Glances(link, machine)
-        self._finished = self._is_attached = False
+        self._finished = self._is_attached = self._is_closing = False
 
     def run(self) -> None:
         """The tracer's loop. Returning detaches: the kernel resumes an exited tracer's tracees."""
         while not self._finished:
             idle = self._handle_events()
-            if self._finished:
+            # Only now: a thread that was left in its stop would return from a call cut short.
+            if self._finished or self._is_closing:
                 break
             if self._alarm_at is None or self._calls.unfinished:
                 self._set_alarm()
@@ -122,7 +123,7 @@ class Tracer:
             # After the wait, so that a command sent before a spawn is in effect for that child.
             if link.counters[COMMANDS_SENT] > link.commands_read:
                 self._obey()
-            if event is None or self._finished:
+            if event is None:
                 return True
             tid, _, _, status, how = event
             if how == os.CLD_TRAPPED:
@@ -250,7 +251,7 @@ class Tracer:
                 is_traced = self._loans.adopt_all(command.pid)
                 self._link.post(Adopted(None if is_traced else self._tree.refusal))
             else:
-                self._finished = True
+                self._is_closing = True
 
     def _sample_next(self) -> None:
         """One process at a time, so that each is held only for as long as it is read."""
