@@ -107,7 +107,7 @@ class Keeper(Loop):
             running.over = True
             limits = self._measure, self._warn, self._reach_time_limit
             for timer in (*limits, self._leave_leftovers, self._look_at_leftovers, self._kill):
-                self._timers.pop(timer, None)
+                self.cancel_call(timer)
             self._running = None
         self._tracing.settle()
         step = self._describe(running, ended=True)

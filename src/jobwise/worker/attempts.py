@@ -94,10 +94,8 @@ class Attempts:
         )
         self._position, self._stop, self._will_resume = position, None, False
         try:
-            tmpdir, has_files = (
-                self._scratch.tmpdir_for(task.id),
-                task.spec.dialect or task.spec.script,
-            )
+            tmpdir = self._scratch.tmpdir_for(task.id)
+            has_files = task.spec.dialect or task.spec.script
             folder = self._scratch.folder_for_files() if has_files else b""
             if len(self._lease.shares) > 1:
                 self._link_up()

@@ -219,7 +219,7 @@ class Journal:
         return True
 
     def conclude(self, node: str, epoch: str, *, is_fault: bool) -> None:
-        """LeaseAccount for the remaining tasks of a keeper that has died."""
+        """Account for the remaining tasks of a keeper that has died."""
         fd, self._size = self._fds[-1], self._size - self._reader.unfinished
         last_seen = os.fstat(fd).st_mtime
         complete_copy(self._longest(), fd)

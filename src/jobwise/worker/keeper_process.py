@@ -94,7 +94,8 @@ class LeaseRunner:
         while self._followers:
             its = self._followers.pop(next(iter(self._followers)))
             assignment = replace(first, lease=its.lease, spec=its.spec, items=its.items)
-            attempts.turn_to(following := replace(order, assignment=assignment))
+            following = replace(order, assignment=assignment)
+            attempts.turn_to(following)
             self._run_lease(following, attempts)
         attempts.clean_up()
         self._keeper.cancel_call(self._return_all)

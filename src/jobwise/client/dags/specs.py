@@ -80,9 +80,8 @@ class NodeReader:
         given = ("submit_file", path), *defaults.items(), *node.fixed.items()
         values = {key.lower(): value for key, value in given}
         key = text, node.folder, tuple(defaults), tuple(node.fixed)
-        if spec := self._like_the_latest(key, values):
-            pass
-        elif node.inline is not None or recognise(text) == "htcondor":
+        spec = self._like_the_latest(key, values)
+        if spec is None and (node.inline is not None or recognise(text) == "htcondor"):
             settings = [f"{key}?={value}" for key, value in defaults.items()]
             settings += (f"{key}={value}" for key, value in node.fixed.items())
             file = read_text(
@@ -97,7 +96,7 @@ class NodeReader:
             if len(self._latest) >= _MOST_KEPT:
                 self._latest.clear()
             self._latest[key] = file, values
-        else:
+        elif spec is None:
             spec = read_text(os.fsencode(text), path, here).accepted()
             env = node.variables | node.fixed
         return with_options(spec, cast(Options, {**self._options, "name": name, "env": env}))[0]

@@ -111,7 +111,7 @@ class _Reader:
         )
 
     def _free_macros(self) -> frozenset[str]:
-        """None if the same text could give another job when it is read again."""
+        """There are none if the same text could give another job when it is read again."""
         statements = self.statements
         has_items = any(batch.variables for batch, _, _ in statements.batches)
         tells_time = self.spec.begins_at is not None or self.used & {*DATED, *tasks.RANDOM}

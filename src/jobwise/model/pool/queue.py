@@ -3,7 +3,6 @@
 These structs are stored, so their fields follow the rule in `Value`.
 """
 
-import zlib
 from collections.abc import Container, Iterable, Iterator
 from typing import Literal
 
@@ -13,6 +12,7 @@ from msgspec import field
 from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Step, Stop
 from jobwise.model.job.arrays import Array
+from jobwise.model.job.likeness import likeness_of
 from jobwise.model.job.progress import Vitals
 from jobwise.model.job.spec import Dependency, JobSpec, Resources
 from jobwise.model.pool.sites import Site
@@ -25,7 +25,6 @@ Phase = State | Literal["leased"]
 UNFINISHED: tuple[Phase, ...] = ("running", "leased", "pending", "held")
 # As HTCondor numbers them.
 HELD_BY_OWNER, HELD_BY_POLICY, HELD_BY_FILE, HELD_FOR_MEMORY, HELD_FOR_TIME = 1, 3, 15, 34, 47
-LARGEST_IN_BATCH = 1 << 17  # bytes of a spec, since a batch is one message
 FINISHED: tuple[State, ...] = ("failed", "lost", "cancelled", "completed")
 
 
@@ -234,7 +233,7 @@ class Job(msgspec.Struct, omit_defaults=True):
             Retries(spec.retries, spec.retry_memory_factor, spec.requeue_at_limit),
         )
         job.untold = ("start",) if any("start" in one.events for one in spec.notify) else ()
-        job.likeness = _likeness(spec) if job_id else 0  # one with no id is only being tried
+        job.likeness = likeness_of(spec) if job_id else 0  # one with no id is only being tried
         job.tells_if_stuck = any("stuck" in one.events for one in spec.notify)
         job.begins_at, job.preemptible, job.is_dag = (
             spec.begins_at,
@@ -358,21 +357,6 @@ class Job(msgspec.Struct, omit_defaults=True):
                 del self.causes[known]
         if cause != "ok":
             self.causes.setdefault(cause, RangeSet()).add(*spans)
-
-
-def _likeness(spec: JobSpec) -> int:
-    """A checksum of the programs that a job runs, and of all that a batch has only one of."""
-    if (
-        spec.array
-        or spec.dag
-        or spec.attach
-        or len(msgspec.msgpack.encode(spec)) > LARGEST_IN_BATCH
-    ):
-        return 0
-    who, script = spec.submitter, spec.script and spec.script.text
-    programs = spec.argv[:1], [one.path for one in spec.programs], script
-    keeper = who.inheritance, who.gid, who.group, who.cpus, b"JOBWISE_JOB_ID" in who.env
-    return 1 + zlib.crc32(msgspec.msgpack.encode((programs, keeper, spec.env.get(b"TMPDIR"))))
 
 
 class Share(Value, frozen=True):
