@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable, UnknownJob
+from jobwise.model.errors import InvalidRequest, JobwiseError, NoRoom, PoolUnavailable, UnknownJob
 from jobwise.model.pool.settings import Home, ServerSettings
 from jobwise.system import installation
 from jobwise.transport.discovery import connect
@@ -18,7 +18,7 @@ from jobwise.transport.requests import Refusal, Reply, Request, Wait
 
 MAX_QUICK_FAILURES = 8
 _REPLIES = msgspec.msgpack.Decoder(Reply)
-_ERRORS = {"invalid": InvalidRequest, "unknown-job": UnknownJob}
+_ERRORS = {"invalid": InvalidRequest, "unknown-job": UnknownJob, "no-room": NoRoom}
 
 R = TypeVar("R", bound=Reply)
 

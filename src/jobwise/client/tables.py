@@ -125,20 +125,28 @@ def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> Non
 
 
 def _has_only_units(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether over the columns of numbers a row has units, or words and nothing else of note."""
-    over_numbers, is_bare = [], len(cells) > 1
+    """Whether a row has words, and no number, over the columns of numbers.
+
+    One unknown word beside other text is a value, such as `auto`, or a name among numbered ones.
+    """
+    over_numbers: list[str] = []
+    beside: list[str] = []
     for n, cell in enumerate(map(str.strip, cells)):
-        column = (row[n].strip() for row in below if n < len(row))
-        values = [value for value in column if not _NO_VALUE.fullmatch(value)]
-        if not (values and all(map(_NUMBER.fullmatch, values))):
-            is_bare &= bool(_NO_UNIT.fullmatch(cell))
-        elif cell != "1":  # the unit of a ratio
-            over_numbers.append(cell)
-    words = [cell for cell in over_numbers if not _NO_VALUE.fullmatch(cell)]
-    if words and all(map(_UNIT.fullmatch, words)):
+        is_over_numbers = _has_only_numbers([row[n].strip() for row in below if n < len(row)])
+        (over_numbers if is_over_numbers else beside).append(cell)
+    marks = [cell for cell in over_numbers if cell != "1"]  # the unit of a ratio
+    words = [cell for cell in marks if not _NO_VALUE.fullmatch(cell)]
+    if any(map(_NUMBER.fullmatch, words)):
+        return False
+    if len(words) > 1 or any(map(_UNIT.fullmatch, words)):
         return True
-    is_bare &= len(over_numbers) > cells.count("1") and bool(words or "-" in over_numbers)
-    return is_bare and not any(map(_NUMBER.fullmatch, words))
+    is_alone = len(cells) > 1 and all(map(_NO_UNIT.fullmatch, beside))
+    return is_alone and len(marks) > cells.count("1") and bool(words or "-" in marks)
+
+
+def _has_only_numbers(column: list[str]) -> bool:
+    values = [cell for cell in column if not _NO_VALUE.fullmatch(cell)]
+    return bool(values) and all(map(_NUMBER.fullmatch, values))
 
 
 def as_name(heading: str, column: int) -> str:

@@ -21,6 +21,10 @@ class UnknownJob(InvalidRequest):
     """No job in the pool has that id."""
 
 
+class NoRoom(InvalidRequest):
+    """Its owner is at a bound of the pool's disk or queue, so the same request may pass later."""
+
+
 class PoolUnavailable(JobwiseError):
     """The pool's server cannot be started, reached or written to."""
 

@@ -197,9 +197,10 @@ def result_text(job: JobStatus) -> str:
         return "; ".join(filter(None, [counts, vitals_text(job)]))
     if job.state != "failed":
         return vitals_text(job)
+    if job.exit_code is None and job.signal is None:  # as for another user's job
+        return cause or ""
     ending = f"exit {job.exit_code}" if job.signal is None else _signal_name(job.signal)
-    has_status = job.exit_code is not None or job.signal is not None
-    return f"{cause} ({ending})" if cause and has_status else cause or ending
+    return f"{cause} ({ending})" if cause else ending
 
 
 def vitals_text(job: JobStatus) -> str:

@@ -46,7 +46,7 @@ class State:
         self.deferred: dict[int, float] = {}  # jobs that wait only for their time to come
         self.next_begin = math.inf  # no later than the first of those
         self.managers: set[int] = set()  # DAGs that are to start, which need no room
-        self.own_node = ""  # the server's, where those run
+        self.own_node = ""  # the server's, where those and batches run
         self.spare: dict[int, Lease] = {}  # of preemptible jobs
         self.clearing: set[str] = set()  # nodes from which those are being displaced
         self.promises: dict[int, PromisedStart] = {}
@@ -121,9 +121,13 @@ class State:
         return lease
 
     def _followers(self, job: Job, claims: list[Claim]) -> list[Job]:
-        """The jobs that are next in line and like this one, if such jobs are proving short."""
+        """The jobs that are next in line and like this one, if such jobs are proving short.
+
+        Only on the server's own node: were another lost, nobody could tell which had started.
+        """
         size = self.paces.batch_size(job, self.now)
-        if size < 2 or len(claims) > 1 or self.policy.is_preemptible(job):
+        is_own_node = [claim.node for claim in claims] == [self.own_node]
+        if size < 2 or not is_own_node or self.policy.is_preemptible(job):
             return []
         line, lanes = self.ready.kind_of(job.id).jobs, self.cluster.survey.cpus // claims[0].cpus
         # Leave the other slots their part of the last few.

@@ -11,7 +11,7 @@ from functools import cached_property
 import msgspec
 import zmq
 
-from jobwise.model.errors import InvalidRequest, JobwiseError, UnknownJob
+from jobwise.model.errors import InvalidRequest, JobwiseError, NoRoom, UnknownJob
 from jobwise.model.pool.queue import Credentials
 from jobwise.model.units import MIB, format_size
 from jobwise.system.names import group_name, user_name
@@ -30,6 +30,8 @@ _REQUESTS = msgspec.msgpack.Decoder(Request)
 def refusal(error: JobwiseError) -> Refusal:
     if isinstance(error, UnknownJob):
         return Refusal("unknown-job", error.message, error.hint)
+    if isinstance(error, NoRoom):
+        return Refusal("no-room", error.message, error.hint)
     if isinstance(error, InvalidRequest):
         return Refusal("invalid", error.message, error.hint)
     return Refusal("unavailable", error.message, error.hint)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from jobwise.model.errors import InvalidRequest, UnknownJob
+from jobwise.model.errors import InvalidRequest, NoRoom, UnknownJob
 from jobwise.model.failure.evidence import Stop
 from jobwise.model.ids import JobId
 from jobwise.model.job.spec import Dependency, JobSpec
@@ -54,7 +54,7 @@ class Bounds:
         free = scarce_room(self._home.path)
         if free is not None and (kept := self.kept_by(owner) + more) > bound(free):
             self.refused.add(owner)
-            raise InvalidRequest(
+            raise NoRoom(
                 f"{owner.user}'s jobs {'would take' if more else 'take'} {format_size(kept)} of the"
                 f" pool's disk, which has {format_size(free)} left.",
                 "Delete some with `jobwise clean`, as in `jobwise clean --state completed`, or make"
@@ -68,7 +68,7 @@ class Bounds:
             own = sum(job.owner.uid == owner.uid and not job.finished for job in queue.values())
             self._uncounted[owner.uid] = MAX_UNFINISHED - own
         if self._uncounted[owner.uid] < more:
-            raise InvalidRequest(
+            raise NoRoom(
                 f"{owner.user} may have {MAX_UNFINISHED:,} unfinished jobs in this pool.",
                 "Wait for some, or cancel them. An array counts as one job.",
             )

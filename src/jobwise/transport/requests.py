@@ -315,7 +315,7 @@ class Stopping(Message, frozen=True):
 
 
 class Refusal(Message, frozen=True):
-    kind: Literal["invalid", "unknown-job", "unavailable", "stopped"]
+    kind: Literal["invalid", "unknown-job", "no-room", "unavailable", "stopped"]
     message: str
     hint: str | None = None
 

@@ -28,6 +28,14 @@ def assert_ada_is_unharmed(lab):
     assert (lab.ada.show(1)["exit_code"], lab.ada("logs", 1).stdout) == (3, "mine\n")
 
 
+def add_history(lab, job, size):
+    lab("server", "stop", status=0)
+    with closing(sqlite3.connect(lab.home / "pool.db")) as database, database:
+        database.execute("PRAGMA journal_mode = OFF")
+        database.execute("INSERT INTO items VALUES (?, -1, zeroblob(?))", [job, size])
+    lab("server", "start", "--shared", "--cpus", 2, status=0)
+
+
 def test_output_that_is_kept_for_run(lab):
     chatty = ("run", "--array", "1-100", "--", "head", "-c", "3M", "/dev/zero")
     run = lab.bob.spawn(*chatty, stdout=subprocess.PIPE)
@@ -57,13 +65,21 @@ def test_sweeps_that_are_held(lab):
     lab.bob(*sweep, input=lines, status=0)
 
 
+def test_a_dag_waits_for_room(lab):
+    (lab.bob.folder / "flow.dag").write_text("JOB A {\nexecutable = /bin/true\n}\n")
+    dag = lab.bob.submit("--hold", "flow.dag")
+    add_history(lab, dag, 30 * MIB)
+    (lab.home / "ballast").write_bytes(bytes(shutil.disk_usage(lab.home).free - 20 * MIB))
+    lab.bob("release", dag, status=0)
+    eventually(lambda: "cannot be submitted yet" in lab.bob("logs", dag).stdout)
+    (lab.home / "ballast").unlink()
+    lab.bob("wait", dag, status=0)
+    assert "None" not in lab.bob("list").stdout  # he is not told how Ada's job ended
+
+
 def test_an_array_whose_history_alone_would_fill_the_disk_is_held(lab):
     lab.bob.submit("--hold", "--array", "1-10000000", "--output", "none", "--", "true")
-    lab("server", "stop", status=0)
-    with closing(sqlite3.connect(lab.home / "pool.db")) as database, database:
-        database.execute("PRAGMA journal_mode = OFF")
-        database.execute("INSERT INTO items VALUES (2, -1, zeroblob(?))", [100 * MIB])
-    lab("server", "start", "--shared", "--cpus", 2, status=0)
+    add_history(lab, 2, 100 * MIB)
     lab.bob("release", 2, status=0)
     assert " is held: " in lab.bob("wait", 2).stderr
     assert "`jobwise clean` makes room" in " ".join(lab.bob("why", 2).stdout.split())

@@ -38,6 +38,7 @@ def test_the_way_a_table_is_saved_does_not_change_it(text):
         ("a,b,c\nid,mg,\u00b0C\nx,<5,2\n".encode(), "t:2: this line seems to give units"),
         (b"a,b,c\nid,kcal/mol,1\nx,1,2\n", "t:2: this line seems to give units"),
         (b"a,b\n,reads\nx,1\n", "t:2: this line seems to give units"),
+        (b"a,b,c\nname,reads,wells\nx,1,2\n", "t:2: this line seems to give units"),
         (b"a,A\n1,2\n", "two columns"),
         (b'a,b\n1,"2\n', "quotes"),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),

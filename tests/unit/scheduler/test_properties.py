@@ -59,6 +59,7 @@ class Queue(RuleBasedStateMachine):
     @initialize()
     def begin(self):
         self.scheduler = Scheduler()
+        self.scheduler.own_node = OFFERS[0].name
         self.stored_jobs, self.stored_leases, self.last_lease = {}, {}, 0
         self.nodes = [Node(offer) for offer in OFFERS]
         self.now = 0.0
@@ -270,6 +271,7 @@ class Queue(RuleBasedStateMachine):
     @rule()
     def restart_server(self):
         self.scheduler = Scheduler(self.last_lease)
+        self.scheduler.own_node = OFFERS[0].name
         jobs = [job for job in map(self.stored, self.stored_jobs) if not job.finished]
         leases = [msgspec.msgpack.decode(one, type=Lease) for one in self.stored_leases.values()]
         self.scheduler.restore(jobs, leases)

@@ -25,7 +25,7 @@ from jobwise.client.pool import Pool
 from jobwise.context.capture import capture
 from jobwise.dialects.htcondor.dag_file import read_dag
 from jobwise.dialects.htcondor.dags import Dag, DagNode, DagScript, below
-from jobwise.model.errors import InvalidRequest, JobwiseError, PoolUnavailable
+from jobwise.model.errors import InvalidRequest, JobwiseError, NoRoom, PoolUnavailable
 from jobwise.model.ids import JobId
 from jobwise.model.job.spec import JobSpec
 from jobwise.model.pool.settings import Home
@@ -38,7 +38,7 @@ from jobwise.transport.requests import SUBMITTED_AT_ONCE, Selection, Submitted
 MOST_JOBS, MOST_SCRIPTS = 500, 20  # at once
 NOT_SUBMITTED, REMOVED = -1001, -1002  # as DAGMan numbers them
 ABORTED, CANCELLED = 3, 4  # values of DAG_STATUS
-_MOST_TOLD, _TELL_EVERY = 20, 2.0
+_MOST_TOLD, _TELL_EVERY, _RETRY_AFTER = 20, 2.0, 5.0
 
 
 class _Submission(NamedTuple):
@@ -46,8 +46,13 @@ class _Submission(NamedTuple):
     spec: JobSpec
 
 
-# What a node waits for: a job's id, its submission, a script, or a moment on the monotonic clock.
-Awaited = int | _Submission | subprocess.Popen[bytes] | float
+@dataclass(eq=False)
+class _Pause:
+    until: float  # on the monotonic clock
+
+
+# What a node waits for: a job's id, its submission, a script, or a moment.
+Awaited = int | _Submission | subprocess.Popen[bytes] | _Pause
 Life = Generator[Awaited, Any, int]
 
 
@@ -75,9 +80,10 @@ class DagManager:
         self._order = DagOrder(dag, ledger.done)
         self._jobs: dict[int, tuple[DagNode, Life]] = {}
         self._unsubmitted: list[tuple[DagNode, Life, _Submission]] = []
-        self._others: dict[subprocess.Popen[bytes] | float, tuple[DagNode, Life]] = {}
+        self._others: dict[subprocess.Popen[bytes] | _Pause, tuple[DagNode, Life]] = {}
         self._failures: dict[DagNode, _Failure] = {}
         self._failed = 0
+        self._obstacle = ""  # why the pool takes no nodes for now
         self._aborted: int | None = None
         self._final_status: int | None = None  # once the FINAL node's turn has come
         self._total, self._told, self._told_at = len(dag.named), "", 0.0
@@ -153,6 +159,7 @@ class DagManager:
         awaited = [f"{node.name} (job {job})" for job, (node, _) in self._jobs.items()]
         line = f"{len(self._ledger.done)} of {self._total} nodes done"
         line += f", waiting for {first_few(awaited, 3)}" if awaited else ""
+        line += f". The next cannot be submitted yet: {self._obstacle}" if self._obstacle else ""
         if line != self._told:
             print(one_line(line), flush=True)
         self._told, self._told_at = line, time.monotonic()
@@ -194,7 +201,7 @@ class DagManager:
         for job in ended:
             self._advance(*self._jobs.pop(int(job.id)), job)
         for other in list(self._others):
-            if other <= time.monotonic() if isinstance(other, float) else other.poll() is not None:
+            if _is_over(other):
                 self._advance(*self._others.pop(other), None)
 
     def _advance(self, node: DagNode, life: Life, news: object) -> None:
@@ -263,9 +270,11 @@ class DagManager:
                     raise answer
                 if answer.job is None:
                     raise InvalidRequest(f"{answer.unsatisfiable and answer.unsatisfiable.detail}.")
+                self._obstacle = ""
                 break
-            except PoolUnavailable:
-                yield time.monotonic() + 5
+            except (PoolUnavailable, NoRoom) as error:
+                self._obstacle = error.message
+                yield _Pause(time.monotonic() + _RETRY_AFTER)
             except JobwiseError as error:
                 self._failures[node] = _Failure(node, f"could not be submitted: {error}")
                 return -1, NOT_SUBMITTED
@@ -303,7 +312,7 @@ class DagManager:
             yield process
             if not (script.defer and process.returncode == script.defer[0]):
                 break
-            yield time.monotonic() + script.defer[1]
+            yield _Pause(time.monotonic() + script.defer[1])
         if (status := process.returncode) and not (kind == "POST" and told["RETURN"]):
             self._failures[node] = _Failure(
                 node, f"failed: its {kind} script exited with {status}."
@@ -312,7 +321,7 @@ class DagManager:
 
     def _end_all(self) -> None:
         for other in self._others:
-            if not isinstance(other, float):
+            if not isinstance(other, _Pause):
                 other.terminate()
         if self._jobs:
             jobs = Selection(tuple(map(JobId, self._jobs)))
@@ -337,6 +346,12 @@ class DagManager:
                 else f"{counted(len(names), 'node')} ({first_few(names, 4)})"
             )
             print(one_line(f"The DAG failed: {who} failed{which}."))
+
+
+def _is_over(awaited: subprocess.Popen[bytes] | _Pause) -> bool:
+    if isinstance(awaited, _Pause):
+        return awaited.until <= time.monotonic()
+    return awaited.poll() is not None
 
 
 def _as_submitted(env: dict[bytes, bytes]) -> dict[bytes, bytes]:

@@ -18,6 +18,7 @@ from jobwise.scheduler.scheduler import Scheduler
 class Lab:
     def __init__(self, cpus=1, policy=""):
         self.scheduler, self.now, self.jobs, self.offer = Scheduler(), 0, {}, node(cpus=cpus)
+        self.scheduler.own_node = "n1"
         self.scheduler.set_policy(parse_policy(policy), 0)
         self.scheduler.node_joined(self.offer, "boot", {}, 0)
 
@@ -181,3 +182,12 @@ def test_a_batch_that_never_arrived_is_sent_again_whole():
     lab.scheduler.node_left("n1")
     lab.scheduler.node_joined(lab.offer, "boot", {}, lab.now)
     assert lab.grant() == leases
+
+
+def test_another_machine_that_is_lost_takes_one_job_with_it():
+    lab = Lab().warm_up()
+    lab.scheduler.own_node = "server"
+    lab.submit(50)
+    lab.grant()
+    lab.scheduler.node_gone("n1", "n1 stopped answering", lab.now)
+    assert [job.phase_of(0) for job in lab.jobs.values()][20:] == ["lost"] + 49 * ["pending"]
