@@ -5,6 +5,7 @@ It never runs the command, and what it cannot find out stays None.
 Of the many variables that can differ, those that the program names are the suspects.
 """
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +18,7 @@ from jobwise.model.job.context import Context, Program
 from jobwise.model.text import as_text
 from jobwise.model.units import KIB, MIB
 from jobwise.system import procfs
-from jobwise.system.files import open_regular
+from jobwise.system.files import open_regular, version_of
 from jobwise.system.groups import chosen_group
 from jobwise.system.inheritance import Inheritance
 from jobwise.system.names import user_name
@@ -158,16 +159,14 @@ def mentioned_variables(words: Sequence[bytes], files: Iterable[bytes]) -> tuple
     """The variables named in a command's `words`, and in the scripts and programs in `files`."""
     names = [name for word in words for name in _IN_SCRIPT.findall(word)]
     for path in files:
-        if not path.startswith(_SYSTEM_FOLDERS) and os.path.isfile(path):
-            try:
-                names += _in_file(path, os.stat(path).st_ctime_ns)
-            except OSError:
-                continue
+        if not path.startswith(_SYSTEM_FOLDERS) and (version := version_of(path)):
+            with contextlib.suppress(OSError):
+                names += _in_file(path, version)
     return tuple(name.decode() for name in list(dict.fromkeys(names))[:MAX_NAMES])
 
 
 @lru_cache(maxsize=32)  # an array's tasks fail in the same program
-def _in_file(path: bytes, _version: int) -> tuple[bytes, ...]:
+def _in_file(path: bytes, _version: tuple[int, ...]) -> tuple[bytes, ...]:
     if (fd := open_regular(path)) is None:
         return ()
     with open(fd, "rb") as file:

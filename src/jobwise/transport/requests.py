@@ -35,6 +35,12 @@ class Selection(Value, frozen=True):
     ended_before: float | None = None
     ended_since: float | None = None  # or not at all
 
+    def admits(self, name: str, user: str | None) -> bool:
+        return self.name in (None, name) and self.user in (None, user)
+
+    def has_state(self, state: State) -> bool:
+        return not self.states or state in self.states
+
 
 class Cursor(Value, frozen=True):
     """Where a long answer goes on. The client asks again with it, until there is none."""

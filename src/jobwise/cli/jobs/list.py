@@ -38,8 +38,8 @@ def list_jobs(
     """List jobs, the tasks of an array, or the nodes of a DAG.
 
     Without --all, the table has 50 on a terminal and 1,000 elsewhere: running jobs, then the
-    latest. Of a DAG's nodes it has those that run or are in trouble. --json and
-    --csv always have them all.
+    latest. With no filter, it has only those of a DAG's nodes that run or are in trouble. --json
+    and --csv always have them all.
 
     \b
     Examples:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from posixpath import basename
 
 from jobwise.diagnosis.readers.signals import NAMES
+from jobwise.model.failure.frames import MPI_LAUNCHER_OR_DAEMON
 from jobwise.model.failure.trace import Process
 from jobwise.model.ranges import in_ranges
 from jobwise.model.units import GIB, MIB
@@ -13,9 +14,7 @@ from jobwise.model.units import GIB, MIB
 # Linux's numbers, since that is where jobs run, whichever system reads the evidence.
 SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGKILL = range(1, 10)
 SIGSEGV, SIGPIPE, SIGALRM, SIGTERM, SIGXCPU, SIGXFSZ, SIGSYS = 11, 13, 14, 15, 24, 25, 31
-_LAUNCHER = re.compile(
-    r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|orted|prterun|prted?|hydra_(?:pmi|bstrap)_proxy|srun"
-)
+_LAUNCHER = re.compile(MPI_LAUNCHER_OR_DAEMON + "|srun")
 _DAEMON = re.compile(
     r"maui|moab|pbs_(?:mom|server|sched)|sge_(?:qmaster|execd|shepherd)|slurm(?:ctl|step|db)?d"
     r"|condor_(?:starter|shadow|schedd|startd|master|negotiator|collector)|[sm]batchd"

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Sequence
 from jobwise.execution.nodes.messages import Ranks
 from jobwise.execution.watching import tree
 from jobwise.model.failure.evidence import Step
+from jobwise.model.failure.frames import MPI_LAUNCHER
 from jobwise.model.failure.trace import Snapshot, Trace
 from jobwise.system import procfs
 
 GRACE = 10.0
-_LAUNCHER = re.compile(r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|prterun|prte")
+_LAUNCHER = re.compile(MPI_LAUNCHER)
 _MPI_LIBRARY = re.compile(r"/libmpi(?:ch)?\.so")
 
 

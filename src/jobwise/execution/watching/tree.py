@@ -5,12 +5,11 @@ import os
 import re
 from collections.abc import Iterable
 
+from jobwise.model.failure.frames import MPI_LAUNCHER_OR_DAEMON
 from jobwise.system import procfs
 
-_FORWARDER = re.compile(
-    r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|orted|prterun|prted?|hydra_\w+_proxy|timeout"
-    r"|starter(?:-suid)?"  # Apptainer's
-)
+# `starter` is Apptainer's.
+_FORWARDER = re.compile(MPI_LAUNCHER_OR_DAEMON + r"|timeout|starter(?:-suid)?")
 
 
 def descendants() -> list[int]:

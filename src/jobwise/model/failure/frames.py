@@ -6,6 +6,10 @@ from posixpath import basename
 
 from jobwise.model.failure.trace import Frame
 
+# Patterns for the names of MPI's launchers, and of those with their daemons.
+MPI_LAUNCHER = r"(?:mpirun|mpiexec)(?:\.\w+)?|orterun|prterun|prte"
+MPI_LAUNCHER_OR_DAEMON = MPI_LAUNCHER + r"|orted|prted|hydra_\w+_proxy"
+
 _RUNTIME_MODULE = re.compile(
     r"(?:lib(?:c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+|c\+\+abi|gfortran|gomp|omp|iomp5|ifcore"
     r"|[atlm]san|ubsan|ffi|event\w*)[.-]|ld-|ld\.so|libpython|python[0-9.]*$|_ctypes\."

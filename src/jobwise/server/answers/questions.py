@@ -84,7 +84,7 @@ class Questions:
         else:
             self._reply(connection, partial(self._answer, connection, request))
 
-    def follow_up(self, unlogged: Collection[int]) -> None:
+    def follow_up(self, unsettled: Collection[int]) -> None:
         deferred, self._deferred = self._deferred, []
         for asked_at, connection, request in deferred:
             self.answer(connection, request, asked_at)
@@ -92,7 +92,7 @@ class Questions:
             connection, work = own.popleft()
             if connection.open:
                 self._reply(connection, partial(self._take_step, connection, work))
-        for connection, progress in self._waiters.due(unlogged):
+        for connection, progress in self._waiters.due(unsettled):
             self._connections.reply(connection, progress)
 
     def _reply(self, connection: Connection, find: Callable[[], Reply | None]) -> None:

@@ -266,8 +266,7 @@ class Views:
                 return node
             status = self.status(node)
             page.add_row(len(status.command))
-            is_named = wanted.name in (None, status.name) and wanted.user in (None, status.user)
-            if is_named and status.state in (wanted.states or [status.state]):
+            if wanted.admits(status.name, status.user) and wanted.has_state(status.state):
                 found.append(status)
         return None
 
@@ -337,12 +336,12 @@ def _runs_the_same(one: JobSpec, other: JobSpec) -> bool:
 def _chosen_tasks(
     job: Job, name: str, span: range, selection: requests.Selection, most: int
 ) -> list[int]:
-    if selection.name not in (None, name) or selection.user not in (None, job.owner.user):
+    if not selection.admits(name, job.owner.user):
         return []
     by_phase = (
         tasks.each_in(span)
         for phase, tasks in job.tasks.items()
-        if not selection.states or shown_as(phase) in selection.states
+        if selection.has_state(shown_as(phase))
     )
     return list(islice(merge(*by_phase), most))
 

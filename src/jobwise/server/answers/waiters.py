@@ -57,8 +57,8 @@ class Waiters:
             )
         )
 
-    def due(self, unlogged: Collection[int]) -> Iterator[tuple[Connection, WaitProgress]]:
-        """The waits that are over. A job in `unlogged` has yet to be told of, or released."""
+    def due(self, unsettled: Collection[int]) -> Iterator[tuple[Connection, WaitProgress]]:
+        """The waits that are over. On a job in `unsettled`, the server itself has yet to act."""
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.connection.open:
@@ -66,7 +66,7 @@ class Waiters:
             if waiter.until == "any":
                 yield from self._any_ended(waiter)
                 continue
-            settled = self._is_settled(waiter, unlogged) and not self._is_untold(waiter, unlogged)
+            settled = self._is_settled(waiter, unsettled) and not self._is_untold(waiter, unsettled)
             if settled or waiter.deadline <= time.monotonic():
                 last_job = self._pool.store.last_job()
                 yield waiter.connection, WaitProgress(settled, self._counts(waiter), last_job)
@@ -128,11 +128,11 @@ class Waiters:
         ):
             yield scheduler.jobs[job].owner.uid
 
-    def _is_untold(self, waiter: _Waiter, unlogged: Collection[int]) -> bool:
+    def _is_untold(self, waiter: _Waiter, unsettled: Collection[int]) -> bool:
         if waiter.ids is not None:
-            return any(one.job in unlogged for one in waiter.ids)
+            return any(one.job in unsettled for one in waiter.ids)
         user = waiter.connection.scope
-        return any(user in (None, self._pool.store.user_name(job)) for job in unlogged)
+        return any(user in (None, self._pool.store.user_name(job)) for job in unsettled)
 
     def _is_handed_over(self, job: int) -> bool:
         leases = self._pool.scheduler.leases.of(job)
