@@ -10,7 +10,7 @@ __global__ void twice(float *values) { values[threadIdx.x] *= 2; }
 int main() {
     const int size = 256;
     float *values = nullptr;
-    cudaMallocManaged(&values, size * sizeof *values);
+    cudaMallocHost(&values, size * sizeof *values);
     for (int i = 0; i < size; i++) values[i] = i;
     twice<<<1, size>>>(values);
     cudaDeviceSynchronize();

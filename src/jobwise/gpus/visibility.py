@@ -7,6 +7,9 @@ from jobwise.model.job.gpu import AMD_DEVICE, VISIBILITY_VARIABLES, Gpu
 
 _CUDA, _ROCR, _HIP = VISIBILITY_VARIABLES
 
+# Left alone, JAX takes three quarters of a card's memory at its start, and TensorFlow nearly all.
+SHARING_A_CARD = {b"XLA_PYTHON_CLIENT_PREALLOCATE": b"false", b"TF_FORCE_GPU_ALLOW_GROWTH": b"true"}
+
 
 def gpu_variables(cards: Sequence[Gpu]) -> dict[bytes, bytes]:
     """The variables that show a job its cards. Every job gets them, even one with none."""

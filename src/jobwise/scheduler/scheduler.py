@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import Stop
+from jobwise.model.job.gpu import WHOLE_CARD
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Policy
 from jobwise.model.pool.queue import Charge, Job, Lease, Ruling
@@ -28,7 +29,7 @@ from jobwise.scheduler import lifecycle, sites
 from jobwise.scheduler.effects import Effects
 from jobwise.scheduler.placing import avoidance, backfill, preemption
 from jobwise.scheduler.placing.cluster import PilotKind
-from jobwise.scheduler.placing.placement import WHOLE_CARD, Claim
+from jobwise.scheduler.placing.placement import Claim
 from jobwise.scheduler.policy import limits
 from jobwise.scheduler.reports import Reports
 

@@ -11,7 +11,8 @@ from jobwise.execution.nodes import every_node
 from jobwise.execution.planning import Placement, Plan, Planner, write_files
 from jobwise.execution.setup import frameworks
 from jobwise.execution.setup.mpi import with_launcher_settings
-from jobwise.gpus.visibility import gpu_variables
+from jobwise.gpus.visibility import SHARING_A_CARD, gpu_variables
+from jobwise.model.job.gpu import WHOLE_CARD
 from jobwise.model.job.spec import DISCARD
 from jobwise.model.job.task import Task, Variables
 from jobwise.system.groups import lacking_group
@@ -33,6 +34,8 @@ class LeasePlanner:
         self._own |= {name: value for name, value in defaults.items() if name not in spec.env}
         if self._on_several and frameworks.is_torchrun(spec.argv[spec.launcher_words :]):
             defaults[b"PET_NNODES"] = b"%d" % len(shares)
+        if order.cards and order.share.card_part < WHOLE_CARD:
+            defaults |= SHARING_A_CARD
         launch = Launch(
             (),
             spec.cwd,

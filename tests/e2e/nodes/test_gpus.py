@@ -9,6 +9,7 @@ from support.machine import build, eventually, line_of
 from support.pool import Pool
 
 TELL_AND_WAIT = """echo "[$CUDA_VISIBLE_DEVICES]" > cards$JOBWISE_JOB_ID
+    echo "$XLA_PYTHON_CLIENT_PREALLOCATE" > preallocates$JOBWISE_JOB_ID
     echo $$ > pid$JOBWISE_JOB_ID; exec sleep 600"""
 
 
@@ -31,6 +32,8 @@ def test_each_job_sees_only_its_own_cards_whole_or_shared(pool):
         "[0]",
         "[]",
     ]
+    told = [(pool.folder / f"preallocates{job}").read_text() for job in (half, whole, none)]
+    assert told == ["false\n", "\n", "\n"]
     assert "GPU" in pool.why(waiting)["summary"]
     assert (pool.json("nodes")[0]["gpus"], pool.json("nodes")[0]["free_gpus"]) == (2, 0)
     pool("cancel", whole, status=0)

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support.gpus import StandIn
+from support.gpus import StandIn, Work
 from support.inboxes import inbox
 from support.machine import build, eventually, line_of, need
 from support.running import LOCKS, RANKS, TORCH_PYTHON, reading_from_a_silent_server
@@ -42,15 +42,18 @@ HEALTHY = {
         (*PYTHON, "import threading; threading.Thread(target=sum, args=[range(10**15)]).start()"),
     ],
 }
-NCCL = """void cuStreamSynchronize(void) { for (;;); }
+NCCL = """void cuStreamSynchronize(void) { for (;;); } void cuEvents(void) { for (;;) sleep(1); }
 void ncclProxyProgress(void) { for (;;); }
 """
 TRAINER = """#include <pthread.h>
 #include <unistd.h>
-void cuStreamSynchronize(void), ncclProxyProgress(void);
+void cuStreamSynchronize(void), cuEvents(void), ncclProxyProgress(void);
 int main(int argc, char **argv) {
-    pthread_t proxy;
-    if (nice(10) > 0 && argc > 1) pthread_create(&proxy, 0, (void *)ncclProxyProgress, 0);
+    pthread_t thread;
+    pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_create(&thread, 0, (void *)cuEvents, 0);
+    while (*argv[1] == 'l') pthread_mutex_lock(&lock);
+    if (nice(10) > 0 && *argv[1] == 'n') pthread_create(&thread, 0, (void *)ncclProxyProgress, 0);
     cuStreamSynchronize();
 }
 """
@@ -133,18 +136,26 @@ def test_a_wait_for_a_file_server_is_stopped(pool):
     assert "a disk or a file server" in found["summary"]
 
 
-def test_a_wait_for_a_card_is_stuck_only_beside_nccl(pool):
+def test_a_cuda_job_is_stuck_only_on_an_idle_card_or_in_nccl(pool):
     """With stand-ins for NVIDIA's libraries."""
-    pool.env |= StandIn(pool.root / "nvml", cards=2).env
-    pool.start(3)
+    nvml = StandIn(pool.root / "nvml", cards=4)
+    pool.env |= nvml.env
+    pool.start(4)
     for name, line in zip(("libcuda.so.1", "libnccl.so.2"), NCCL.splitlines(), strict=True):
-        build(pool.folder, "lib.c", line, "-shared", "-fPIC", "-g0").rename(pool.folder / name)
+        source = f"#include <unistd.h>\n{line}"
+        build(pool.folder, "lib.c", source, "-shared", "-fPIC", "-g0").rename(pool.folder / name)
     links = f"-L{pool.folder}", "-l:libcuda.so.1", "-l:libnccl.so.2", f"-Wl,-rpath,{pool.folder}"
     program = build(pool.folder, "trainer.c", TRAINER, *links)
     words = *STOP, "--gpus", 1, "--env", "RANK=0", "--env", "LOCAL_RANK=0", "--env", "WORLD_SIZE=1"
-    long_kernel = pool.submit(*words, "--", program)
+    script = 'echo $$ > pid; until [ -e go ]; do sleep 0.1; done; exec "$0" lock'
+    awaits_callback = pool.submit(*words, "--", "sh", "-c", script, program)
+    nvml.cards[0].processes[pool.pid_from("pid")] = Work(use=100)
+    nvml.save()
+    (pool.folder / "go").touch()
+    long_kernel, deadlock = (pool.submit(*words, "--", program, x) for x in ("kernel", "lock"))
     assert "in NCCL" in pool.why(pool.finish(*words, "--", program, "nccl"))["summary"]
-    outlast_a_deadlock(pool, [long_kernel])
+    outlast_a_deadlock(pool, [long_kernel, awaits_callback])
+    assert pool.why(deadlock)["cause"] == "hang"
 
 
 def test_a_stuck_job_goes_on_from_its_checkpoint(pool):

@@ -8,6 +8,7 @@ from jobwise.model.base import Value
 
 Vendor = Literal["nvidia", "amd"]
 
+WHOLE_CARD = 1000  # a card is shared in thousandths, so that sums are exact
 DRIVER_LIBRARY = "libcuda.so.1"
 AMD_DEVICE = "/dev/kfd"
 VISIBILITY_VARIABLES = (b"CUDA_VISIBLE_DEVICES", b"ROCR_VISIBLE_DEVICES", b"HIP_VISIBLE_DEVICES")

@@ -12,6 +12,7 @@ from msgspec import field
 from jobwise.model.base import Value
 from jobwise.model.failure.evidence import Step, Stop
 from jobwise.model.job.arrays import Array
+from jobwise.model.job.gpu import WHOLE_CARD
 from jobwise.model.job.likeness import likeness_of
 from jobwise.model.job.progress import Vitals
 from jobwise.model.job.spec import Dependency, JobSpec, Resources
@@ -368,7 +369,7 @@ class Share(Value, frozen=True):
     memory: int | None = None
     ranks: int = 1
     cards: tuple[str, ...] = ()
-    card_part: int = 1000  # thousandths of each
+    card_part: int = WHOLE_CARD  # of each
 
     def has_only_rebooted(self, epoch: str) -> bool:
         """Whether the node still has its journals. An epoch is `BOOT/FOLDER`, each an id."""

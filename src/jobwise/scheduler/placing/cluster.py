@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from jobwise.model.job.gpu import WHOLE_CARD
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Access, Policy
 from jobwise.model.pool.queue import Job, Share
 from jobwise.model.pool.settings import NodeOffer
 from jobwise.scheduler.placing.placement import (
     SEVERAL,
-    WHOLE_CARD,
     Claim,
     NodeTraits,
     Preferences,

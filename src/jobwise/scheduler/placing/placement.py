@@ -8,12 +8,11 @@ from itertools import cycle
 from typing import NamedTuple
 
 from jobwise.model.failure.outcomes import card_on
-from jobwise.model.job.gpu import Gpu, is_of_type
+from jobwise.model.job.gpu import WHOLE_CARD, Gpu, is_of_type
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Access
 from jobwise.model.pool.queue import Share
 
-WHOLE_CARD = 1000  # a card is shared in thousandths, so that sums are exact
 SEVERAL = -1  # in place of a uid
 
 # The nodes that a job's requirements allow, each with its rank. None: all, equally.

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from jobwise.model.job.gpu import WHOLE_CARD
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import DEFAULT, Account, Policy, Queue, Terms
 from jobwise.model.pool.queue import Job, Share
 from jobwise.model.text import counted
 from jobwise.model.units import format_duration, format_size
-from jobwise.scheduler.placing.placement import WHOLE_CARD, Claim
+from jobwise.scheduler.placing.placement import Claim
 
 Holder = tuple[str, str]  # such as ("user", "ada")
 

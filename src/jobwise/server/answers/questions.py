@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from jobwise.model.errors import InvalidRequest, JobwiseError
 from jobwise.model.failure.evidence import Waiting
 from jobwise.model.ids import JobId
+from jobwise.model.job.gpu import WHOLE_CARD
 from jobwise.model.pool.queue import Charge, Job
 from jobwise.model.pool.status import NodeState, NodeStatus, ServerStatus
 from jobwise.scheduler.pending.waiting import why_waiting
-from jobwise.scheduler.placing.placement import WHOLE_CARD
 from jobwise.scheduler.policy.limits import Amounts
 from jobwise.server.access import as_seen_by, survey_as_seen_by
 from jobwise.server.answers.outcomes import outcomes

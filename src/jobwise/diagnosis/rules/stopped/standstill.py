@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.parallel.merging import merged
-from jobwise.diagnosis.rules.stopped.waits import SampledThread, threads_in
+from jobwise.diagnosis.rules.stopped.waits import SampledThread, runs_cuda, threads_in
 from jobwise.model.failure.evidence import Step
 from jobwise.model.failure.trace import Trace
 
@@ -40,11 +40,21 @@ def standstill(steps: Sequence[Step]) -> Standstill | None:
         return None
     if any(thread.call in _SERVING for thread in threads) or _lacks_ranks(trace, threads):
         return None
+    # A kernel may end the wait. Only NCCL's kernels keep a card busy while they wait themselves.
+    if any(map(runs_cuda, snapshots)) and not (
+        any(thread.is_in_nccl for thread in threads) or all(map(_has_idle_cards, running))
+    ):
+        return None
     return Standstill(
         frozenset((one.process.pid, one.fingerprint) for one in threads),
         frozenset([*(step.signs_of_work for step in running), *traffic]),
         bool(states & {"input", "disk"}),
     )
+
+
+def _has_idle_cards(step: Step) -> bool:
+    """False where they are not measured."""
+    return bool(step.usage.timeline) and step.usage.timeline[-1].gpu_use == 0
 
 
 def _lacks_ranks(trace: Trace, threads: Sequence[SampledThread]) -> bool:

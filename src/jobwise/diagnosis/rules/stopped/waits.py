@@ -48,6 +48,10 @@ class SampledThread:
     fingerprint: Hashable  # equal at two looks only if it has not come out of that call
     moved: bool = False
 
+    @property
+    def is_in_nccl(self) -> bool:
+        return self.state == "mpi" and not (self.call or "").startswith("MPI_")
+
 
 def threads_in(snapshots: Sequence[Snapshot], gpus_are_idle: bool) -> list[SampledThread]:
     """The threads that matter, in the last of these snapshots of one process.
@@ -84,9 +88,9 @@ def _has_moved(before: SampledThread | None, now: SampledThread) -> bool:
 
 
 def _is_helper(stack: Stack, thread: SampledThread, communicates: bool) -> bool:
-    """A library's own thread, such as MPI's progress thread, NCCL's proxy or PyTorch's watchdog."""
+    """A library's own thread, such as CUDA's event handler, NCCL's proxy or PyTorch's watchdog."""
     own = [frame for frame in stack.frames if is_own(frame)]
-    if not stack.python_frames and all(_outermost([frame], _NCCL) == 0 for frame in own):
+    if not stack.python_frames and all(_is_in(x, _NCCL) or _is_in(x, _CUDA) for x in own):
         return True
     if any((frame.file or "").endswith("/tqdm/_monitor.py") for frame in stack.python_frames):
         return True
@@ -96,12 +100,16 @@ def _is_helper(stack: Stack, thread: SampledThread, communicates: bool) -> bool:
 
 
 def _outermost(frames: Sequence[Frame], library: re.Pattern[str]) -> int | None:
-    within = (
-        n
-        for n, frame in enumerate(frames)
-        if library.match(basename(frame.module or "")) or library.match(frame.function or "")
-    )
-    return max(within, default=None)
+    return max((n for n, frame in enumerate(frames) if _is_in(frame, library)), default=None)
+
+
+def _is_in(frame: Frame, library: re.Pattern[str]) -> bool:
+    return bool(library.match(basename(frame.module or "")) or library.match(frame.function or ""))
+
+
+def runs_cuda(snapshot: Snapshot) -> bool:
+    """The driver has threads of its own in every process that uses a card."""
+    return any(_is_in(frame, _CUDA) for stack in snapshot.stacks for frame in stack.frames)
 
 
 def _thread(process: Process, stack: Stack, in_nccl: bool) -> SampledThread:
