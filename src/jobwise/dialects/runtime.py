@@ -59,7 +59,7 @@ def prepare(spec: JobSpec, at: Allocation) -> TaskStart:
             argv = _through_login_shell(argv, env.get(b"SHELL", b""), commands)
     transfer = spec.condor.transfer if spec.condor else None
     if transfer and (transfer.always or not at.shared_files):
-        cwd = os.path.join(at.folder, b"scratch")
+        cwd = os.path.join(at.folder, b"scratch.%d" % at.slot if at.slot else b"scratch")
         if transfer.executable:
             argv = (os.path.join(cwd, os.path.basename(transfer.executable)), *argv[1:])
     else:

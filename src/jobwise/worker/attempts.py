@@ -68,7 +68,9 @@ class Attempts:
         self._source: LocalStreams | RemoteStreams | None = None
         self._port: Port | None = None
         self._head_address = "127.0.0.1"
-        self._further: list[Plan] = []  # of the parallel universe's other slots on this node
+        # The parallel universe's other slots on this node, and which of them have succeeded.
+        self._further: list[tuple[Plan, Staging | None]] = []
+        self._succeeded: set[int] = set()
         self._slots: FurtherSlots | None = None
         self._position = 0
         self._stop: Stop | None = None
@@ -188,23 +190,27 @@ class Attempts:
         may_transfer = bool(self._order.site.server_host and self._spec.condor)
         shares_files = not may_transfer or sees_folder(self._ask, self._spec.submitter.cwd)
         plan = self._planner.plan(task, tmpdir, folder, shares_files=shares_files)
-        self._further = self._planner.further_slots(task, tmpdir, folder, shares_files=shares_files)
+        further = self._planner.further_slots(task, tmpdir, folder, shares_files=shares_files)
+        self._further = [(one, self._staging(task, one, shares_files)) for one in further]
+        return plan, self._staging(task, plan, shares_files)
+
+    def _staging(self, task: Task, plan: Plan, shares_files: bool) -> Staging | None:
         if plan.transfer is None:
-            return plan, None
+            return None
         kept = None
         if plan.transfer.on_eviction or checkpoint_code(self._spec) is not None:
-            run = self._order.site.pool, task.id, self._lease.reruns, self._order.place
+            run = self._order.site.pool, task.id, self._lease.reruns, slot_of(plan)
             kept = os.path.join(plan.origin, ".jobwise-kept-{}-{}-{}.{}".format(*run).encode())
         if shares_files:
-            return plan, LocalStaging(self._keeper, plan, plan.transfer, kept)
-        return plan, RemoteStaging(self._ask, plan, plan.transfer, kept)
+            return LocalStaging(self._keeper, plan, plan.transfer, kept)
+        return RemoteStaging(self._ask, plan, plan.transfer, kept)
 
     def _attempt(self, task: Task, wanted: Plan, staging: Staging | None) -> Ended | Returned:
         head, member, plan = self._head, self._member, staging.plan if staging else wanted
         step = None
         try:
-            if staging:
-                staging.bring()
+            for each in filter(None, (staging, *(one for _, one in self._further))):
+                each.bring()
         except TransferFailed as error:
             step = self._unstarted(transfer_failure=str(error))
         if head and not step and (fault := head.gather(give_up=lambda: self.recalled)):
@@ -221,8 +227,10 @@ class Attempts:
             step = replace(step, changed_programs=changed, cards=cards)
         # The head's files go last, so that where names clash, its own are the ones that stay.
         others = head.finish(succeeded=_has_succeeded(step)) if head else ()
-        if staging and step.pid is not None:
-            step = self._send_back(staging, step)
+        if step.pid is not None:
+            for other, its in self._further:
+                step = self._send_back(its, step, slot_of(other) in self._succeeded)
+            step = self._send_back(staging, step, _has_succeeded(step))
         step = self._as_submitted(step, task, wanted)
         if member:
             member.finish(step)
@@ -257,13 +265,15 @@ class Attempts:
         now = time.time()
         return Step(self._keeper.node, now, now, stop=stop, transfer_failure=transfer_failure)
 
-    def _send_back(self, staging: Staging, step: Step) -> Step:
+    def _send_back(self, staging: Staging | None, step: Step, succeeded: bool) -> Step:
+        if not staging:
+            return step
         try:
             is_evicted = self._will_resume and step.stop is not None
             if is_evicted:
                 staging.keep(is_checkpoint=False)
             will_resume = is_evicted or (step.stop is not None and not self._stop)
-            staging.send_back(succeeded=_has_succeeded(step), will_resume=will_resume)
+            staging.send_back(succeeded=succeeded, will_resume=will_resume)
         except TransferFailed as error:
             return replace(step, transfer_failure=str(error))
         return step
@@ -301,12 +311,11 @@ class Attempts:
         on_command_end = self._member.command_ended if self._member else None
         if self._further and (condor := self._spec.condor):
             ends_them = not (self._member or condor.wait_for_all)
-            plans = [x._replace(launch=self._planner.wrapped(x.launch)) for x in self._further]
+            staged = (its.plan if its else other for other, its in self._further)
+            plans = [x._replace(launch=self._planner.wrapped(x.launch)) for x in staged]
             self._slots = FurtherSlots(self._keeper, plans, on_command_end, ends_them=ends_them)
-            launch, on_command_end = (
-                replace(launch, wait_all=not ends_them),
-                self._slots.command_ended,
-            )
+            launch = replace(launch, wait_all=not ends_them)
+            on_command_end, self._succeeded = self._slots.command_ended, self._slots.succeeded
         try:
             step = self._runner.run(
                 launch,

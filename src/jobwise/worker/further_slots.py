@@ -32,6 +32,7 @@ class FurtherSlots:
         self._all_ended, self._ends_them = all_ended, ends_them
         self._left = len(plans) + 1
         self.failed: dict[int, int] = {}  # exit codes, by slot
+        self.succeeded: set[int] = set()
 
     def start(self) -> None:
         for plan in self._plans:
@@ -64,8 +65,11 @@ class FurtherSlots:
 
     def _slot_ended(self, slot: int, code: int) -> None:
         running = self._keeper.running
-        if code > 0 and not (running and running.stop):
-            self.failed[slot] = code
+        if not (running and running.stop):
+            if code > 0:
+                self.failed[slot] = code
+            elif code == 0:
+                self.succeeded.add(slot)
         self._ended()
 
     def _ended(self) -> None:

@@ -236,6 +236,24 @@ def test_five_slots_fit_on_three_nodes_and_the_job_ends_once(cluster):
     assert (here / "starts").read_text() == "\n" * 5
 
 
+def test_each_slot_has_its_own_files_whether_or_not_its_node_sees_the_folder(cluster):
+    cluster.listen()
+    cluster.add("n1", cpus=2, shares_files=False)
+    cluster.add("n2", cpus=2)
+    here = cluster.folder
+    for n in range(4):
+        (here / f"in.{n}").write_text(f"{n}\n")
+    (here / "job.sub").write_text(
+        'universe = parallel\nmachine_count = 4\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\n'
+        "executable = /bin/sh\narguments = \"-c 'cat in.* > result; cat'\"\n"
+        "input = in.$(Node)\noutput = out.$(Node)\ntransfer_input_files = in.$(Node)\n"
+        'transfer_output_remaps = "result = result.$(Node)"\nqueue\n'
+    )
+    cluster("wait", cluster.submit("job.sub"), status=0)
+    for name in ("out", "result"):
+        assert "".join((here / f"{name}.{n}").read_text() for n in range(4)) == "0\n1\n2\n3\n"
+
+
 def test_the_parallel_universe_keeps_its_status_when_the_server_dies_as_it_ends(cluster):
     here = cluster.folder
     script = f"""echo $_CONDOR_PROCNO >> {here}/starts
