@@ -13,7 +13,8 @@ def exit_status(task: Evidence) -> int:
         return NO_STATUS  # cancelled before it started
     step = task.steps[0]
     own = 128 + step.signal if step.signal else step.exit_code
-    if (step.transfer_failure and not own) or (any(each.lost for each in task.steps) and own != 0):
+    lacks_files = any(each.transfer_failure for each in task.steps)
+    if (lacks_files and not own) or (any(each.lost for each in task.steps) and own != 0):
         return NO_STATUS
     if step.stop and step.stop.reason in ("time-limit", "hang"):
         return TIME_LIMIT_STATUS

@@ -252,6 +252,11 @@ def test_each_slot_has_its_own_files_whether_or_not_its_node_sees_the_folder(clu
     cluster("wait", cluster.submit("job.sub"), status=0)
     for name in ("out", "result"):
         assert "".join((here / f"{name}.{n}").read_text() for n in range(4)) == "0\n1\n2\n3\n"
+    text = (here / "job.sub").read_text().replace("result.$(Node)", "to.$(Node)/result")
+    (here / "job.sub").write_text(text)
+    (here / "to.3").touch()  # no folder, for a slot on the second node
+    shown = cluster.show(cluster.finish("job.sub"))
+    assert (shown["state"], shown["cause"]) == ("failed", "transfer-failed")
 
 
 def test_the_parallel_universe_keeps_its_status_when_the_server_dies_as_it_ends(cluster):

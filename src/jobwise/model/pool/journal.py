@@ -33,8 +33,8 @@ class Ended(Value, frozen=True, tag=True):
             return "lost"
         if step.stop and step.stop.reason == "cancelled":
             return "cancelled"
-        is_whole = step.is_whole and all(other.is_whole for other in self.others)
-        if step.exit_code == 0 and is_whole and not (step.stop or step.transfer_failure):
+        is_whole = all(one.is_whole and not one.transfer_failure for one in (step, *self.others))
+        if step.exit_code == 0 and is_whole and not step.stop:
             return "completed"
         return "lost" if any(other.lost for other in self.others) else "failed"
 
