@@ -84,6 +84,10 @@ class State:
         claims = self.cluster.survey.plan_when_empty(job, wanted, self.preferences(job))
         return Amounts.claimed(claims) if claims else Amounts.at_least(wanted)
 
+    def is_limited(self, job: Job) -> bool:
+        """Whether the limits on all that runs at once can hold it back."""
+        return self.quotas.apply and not self.policy.is_preemptible(job)
+
     def objection(self, job: Job, wanted: Resources) -> str | None:
         """Why the policy would never let it start. A site has a policy of its own."""
         if job.site or job.is_dag or not self.quotas.apply:

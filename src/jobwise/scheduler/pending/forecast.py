@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from jobwise.model.failure.evidence import Waiting
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.queue import Job
-from jobwise.model.text import counted
+from jobwise.model.text import counted, first_few
 from jobwise.model.units import MIB, format_duration
 from jobwise.scheduler.pending.shortage import MAX_JOBS_NAMED
 from jobwise.scheduler.placing.backfill import Pass
@@ -123,6 +123,8 @@ class Forecast:
 
     def explain(self, plain: Waiting) -> Waiting:
         """Adds the forecast to `plain`, which is what can be said without looking at the queue."""
+        if making_room := self._making_room(plain):
+            return making_room
         ahead = list(islice(self._ahead(), MAX_JOBS_COUNTED + 1))
         waiting = self._obstacle(plain, ahead)
         if waiting.reason == "starting":
@@ -143,6 +145,18 @@ class Forecast:
             notes.insert(0, f"Estimated start: in {wait} ({basis}).")
         return replace(waiting, starts_at=start, notes=tuple(notes), advice=advice)
 
+    def _making_room(self, plain: Waiting) -> Waiting | None:
+        """If others are being displaced for it, it waits for their grace, not their limits."""
+        going = [one for one in self._state.spare.values() if one.displaced_by == self._job.id]
+        stops = [stop for one in going for stop in one.cancelled.values()]
+        if not stops or plain.reason != "resources":
+            return None
+        start = max(self._now, *(stop.at + (stop.grace or 0) for stop in stops))
+        jobs = [str(job) for job in sorted({one.job for one in going})]
+        who = f"Jobs {first_few(jobs)} are" if jobs[1:] else f"Job {jobs[0]} is"
+        wait = format_duration(max(math.ceil(start - self._now), 1))
+        return replace(plain, starts_at=start, notes=(f"{who} giving way to it, within {wait}.",))
+
     def _end_of_limit(self) -> tuple[float | None, bool]:
         """When enough of the jobs that count against that limit will have ended."""
         state, breach = self._state, self._breach(self._wanted)
@@ -152,7 +166,8 @@ class Forecast:
         excess, is_guess = breach.in_use + needed - breach.limit, False
         for end, number in state.ends.in_order:
             lease = state.leases.by_id[number]
-            if breach.holder in dict(terms_for(state.policy, state.jobs[lease.job])):
+            holder = state.jobs[lease.job]
+            if state.is_limited(holder) and breach.holder in dict(terms_for(state.policy, holder)):
                 excess -= getattr(Amounts.held(lease.shares), breach.what)
                 is_guess |= number in state.ends.guessed
                 if excess <= 0:
@@ -184,7 +199,7 @@ class Forecast:
             return (self._ranking.of(kind, entry) for entry in kind.jobs)
 
         barred, own = self._pass.breaches, self._order(self._rank)
-        kinds = (kind for kind in self._kinds if kind.jobs[0][1] not in barred)
+        kinds = (x for x in self._kinds if x.jobs[0][1] not in barred and not x.traits.is_spare)
         for rank in merge(*map(ranks, kinds), key=self._order):
             if self._order(rank) >= own:
                 return
@@ -251,7 +266,7 @@ class Forecast:
 
     def _breach(self, wanted: Resources) -> Breach | None:
         state, job, calendar = self._state, self._job, self._pass.calendar
-        if not state.quotas.apply:
+        if not state.is_limited(job):
             return None
         breach = self._pass.limit_in_the_way(job, state.needs(job, wanted))
         if not breach and (claims := calendar.fit_now(calendar.ask(job, wanted))):

@@ -20,7 +20,7 @@ def shortage(state: State, job: Job, now: float) -> Waiting | None:
     cluster, wanted, preferences = state.cluster, job.next_request, state.preferences(job)
     calendar = Calendar(state, now)
     ask = calendar.ask(job, wanted)
-    if state.quotas.apply and (breach := state.quotas.breach(job, state.needs(job, wanted))):
+    if state.is_limited(job) and (breach := state.quotas.breach(job, state.needs(job, wanted))):
         return Waiting("limit", detail=str(breach))
     if calendar.fit_now(ask):
         return None

@@ -73,7 +73,7 @@ class Calendar:
 
     def ask(self, job: Job, wanted: Resources) -> Ask:
         state = self._state
-        confined = state.quotas.confinement(job) if state.quotas.apply else None
+        confined = state.quotas.confinement(job) if state.is_limited(job) else None
         length, doubt = state.estimates.at_most(job, wanted)
         if (avoided := state.avoided(job, wanted, self.now)) and (
             change := avoidance.next_change(job, self.now)
