@@ -53,12 +53,20 @@ def convert(file: JobFile, dialect: Dialect) -> Converted:
 
 def write(spec: JobSpec, dialect: Dialect) -> Converted:
     sheet = Sheet(spec, dialect)
-    text = _write_script(sheet) if dialect in PREFIXES else write_submit_file(sheet)
+    text = _write_script(sheet) if dialect in PREFIXES else _write_submit_file(sheet)
     variables: tuple[str, ...] = ()
     if spec.script and spec.dialect and spec.dialect != dialect:
         script, ranks = os.fsdecode(spec.script.text), spec.resources.ranks or 1
         variables = tuple(needing_attention(script, spec.dialect, dialect, ranks, sheet.defined))
     return Converted(os.fsencode(text), tuple(sheet.losses), variables)
+
+
+def _write_submit_file(sheet: Sheet) -> str:
+    text = write_submit_file(sheet)
+    if sheet.spec.dialect != sheet.dialect:
+        for loss in placement_flags(sheet.spec, sheet.dialect).losses.values():
+            sheet.lose(loss)
+    return text
 
 
 def _write_script(sheet: Sheet) -> str:
@@ -79,6 +87,8 @@ def _write_script(sheet: Sheet) -> str:
             sheet.add(" ".join(word if word[0] == "-" else shlex.quote(word) for word in flag))
         if spec.dialect and flags and (spec.resources.only_on or spec.resources.features):
             sheet.remark("Nodes and features keep their names: check that this cluster has them.")
+        if spec.dialect and spec.resources.gpu_type and "gpus" not in losses:
+            sheet.remark("The type of GPU keeps its name: check that this cluster calls it so.")
         for loss in losses.values():
             sheet.lose(loss)
     if sheet.rules.ignores_shebang:

@@ -4,6 +4,7 @@ import pytest
 from support.jobfiles import read
 
 from jobwise.dialects.placing import parse_begin
+from jobwise.dialects.write import convert
 from jobwise.model.job.gpu import is_of_type
 from jobwise.model.units import GIB
 
@@ -82,3 +83,12 @@ def test_a_type_of_gpu_may_have_lost_its_spaces_but_is_not_mixed():
     assert is_of_type("NVIDIA A100-SXM4-40GB", "NVIDIAA100_SXM4_40GB")
     assert not is_of_type("NVIDIA A100-SXM4-40GB", "NVIDIAA10")
     assert "several types" in read("#SBATCH --gres=gpu:t4:1,gpu:a100:1\ndate").errors[0].message
+
+
+def test_convert_says_what_becomes_of_a_kind_of_gpu_and_a_place():
+    script = read("#!/bin/sh\n#SBATCH --gres=gpu:a100:2 -w n1 -x n2 -C big --begin=noon\ndate\n")
+    losses = " ".join(convert(script, "htcondor").losses)
+    for lost in ("a type of GPU", "--nodelist", "--exclude", "--constraint", "--begin"):
+        assert losses.count(f"HTCondor cannot express {lost}.") == 1
+    named = 'shell = date\nrequest_gpus = 1\nrequire_gpus = DeviceName == "Tesla T4"\nqueue\n'
+    assert "keeps its name" in " ".join(convert(read(named, path="j.sub"), "slurm").losses)

@@ -50,7 +50,7 @@ def of_cards(task: tasks.Proc, report: Problems) -> dict[str, Any]:
         else:
             report.add(
                 "warning",
-                f"Of require_gpus, {term} has no effect: only a name and a least memory do.",
+                f"Of require_gpus, only HTCondor itself honours {term}.",
             )
     return found
 
