@@ -28,7 +28,9 @@ def placement(old: Resources, given: Mapping[str, Any]) -> dict[str, Any]:
         new |= {"gpu_type": found[1], "gpus": float(found[2]), "gpus_per_rank": 0}
     elif gpus is not None:
         new |= {"gpu_type": None} | ({} if gpus else {"gpu_memory": None})
-    if (size := given.get("gpu_memory")) is not None:
+    if (size := given.get("gpu_memory")) in ANY:
+        new["gpu_memory"] = None
+    elif size is not None:
         new["gpu_memory"] = parse_size(size) if isinstance(size, str) else int(size)
         if gpus is None and not (old.gpus or old.gpus_per_rank):
             new["gpus"] = SHARE_BY_MEMORY

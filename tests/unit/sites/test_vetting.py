@@ -144,4 +144,5 @@ def test_options_laid_over_a_file_in_the_sites_dialect_are_passed_on_or_lost_alo
     assert "gpu_memory" in placement_flags(changed(slurm, gpu_memory="9G"), "slurm").losses
     condor = "executable = /bin/true\nrequest_gpus = 1\ngpus_minimum_memory = 9000\nqueue\n"
     assert not placement_flags(changed(condor, cpus=2), "htcondor").losses
+    assert not placement_flags(changed(condor, gpu_memory="any"), "slurm").losses
     assert "gpus" in placement_flags(changed(condor, gpus="a100:1"), "htcondor").losses
