@@ -23,6 +23,8 @@ def vet(spec: JobSpec, site: Site) -> list[str]:
             "A job that is handed to a site cannot have a checkpoint_exit_code.",
             "Pilots can do that: see `jobwise site add --help`.",
         )
+    if spec.condor and spec.condor.transfer and spec.condor.transfer.on_eviction:
+        warnings.append("At a site, ON_EXIT_OR_EVICT acts as ON_EXIT: a new run starts afresh.")
     if spec.script and spec.dialect and spec.dialect != site.dialect:
         names = needing_attention(os.fsdecode(spec.script.text), spec.dialect, site.dialect, 1)
         here = (

@@ -7,6 +7,7 @@ from jobwise.client.options import build_spec, with_options
 from jobwise.dialects.description import describe
 from jobwise.dialects.placing import placement_flags
 from jobwise.dialects.read import read_text
+from jobwise.dialects.write import write
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import Step, Usage
@@ -146,3 +147,12 @@ def test_options_laid_over_a_file_in_the_sites_dialect_are_passed_on_or_lost_alo
     assert not placement_flags(changed(condor, cpus=2), "htcondor").losses
     assert not placement_flags(changed(condor, gpu_memory="any"), "slurm").losses
     assert "gpus" in placement_flags(changed(condor, gpus="a100:1"), "htcondor").losses
+
+
+def test_files_that_would_outlast_an_eviction_are_lost_aloud(job):
+    spec = job(
+        "executable = /bin/true\nshould_transfer_files = YES\n"
+        "when_to_transfer_output = ON_EXIT_OR_EVICT\nqueue\n"
+    )
+    for said in (vet(spec, Site("htcondor", "htcondor")), write(spec, "slurm").losses):
+        assert "ON_EXIT_OR_EVICT" in " ".join(said)

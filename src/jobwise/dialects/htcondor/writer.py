@@ -195,6 +195,7 @@ def procs_as_commands(sheet: Sheet, write_header: Callable[[Sheet], None]) -> li
         f"the policy ({', '.join(condor.policy)})": condor.policy,
         "the event log": condor.event_log,
         "a new start after checkpoint_exit_code": condor.checkpoint_exit_code is not None,
+        "ON_EXIT_OR_EVICT": condor.transfer and condor.transfer.on_eviction,
         "the parallel universe: the command runs once, as node 0": condor.parallel,
     }
     for what in filter(lost.get, lost):
