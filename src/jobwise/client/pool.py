@@ -408,7 +408,7 @@ def for_site(pool: Pool, spec: JobSpec) -> tuple[JobSpec, Site]:
     wishes, site = spec.site, find_site(pool, spec.site.on or "")
     placed = placement_flags(spec, site.dialect)
     if lost := [*placed.losses.values(), *(["--preemptible"] if spec.preemptible else [])]:
-        raise InvalidRequest(f"{site.name} cannot be asked for {lost[0]}.", "Use --site-flags.")
+        raise InvalidRequest(f"{site.name} cannot be asked for {lost[0]}.", placed.remedy)
     site = replace(
         site,
         queue=wishes.queue or site.queue,

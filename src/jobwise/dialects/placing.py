@@ -83,6 +83,14 @@ class PlacementFlags(NamedTuple):
     flags: list[list[str]]
     losses: dict[str, str]  # by option: what the scheduler cannot be asked for
 
+    @property
+    def remedy(self) -> str:
+        """For the first loss."""
+        option = next(iter(self.losses), "").replace("_", "-")
+        value = {"gpus": "N", "begin": "", "": ""}.get(option, "any")
+        undo = f"Take that back with --{option} {value}" if value else "Leave that out"
+        return f"{undo}, and put the site's own words in --site-flags."
+
 
 def placement_flags(spec: JobSpec, dialect: Dialect) -> PlacementFlags:
     """A job in that dialect loses only what options added, for its own directives are passed on."""
@@ -101,7 +109,6 @@ def placement_flags(spec: JobSpec, dialect: Dialect) -> PlacementFlags:
         flags, lost = [[f"--{name}={value}"] for name, value in asked.items() if value], {}
     else:
         lost = {name: f"--{name}" for name, value in asked.items() if value}
-        lost |= {"gpus": "a type of GPU"} if wanted.gpu_type else {}
     if begin and dialect in _DEFERRALS:
         flags.append(time.strftime(_DEFERRALS[dialect], begin).split())
         del lost["begin"]
@@ -109,7 +116,9 @@ def placement_flags(spec: JobSpec, dialect: Dialect) -> PlacementFlags:
         flags.append(exclusion(wanted.never_on))
     elif wanted.never_on:
         lost["exclude"] = "--exclude"
-    lost |= {"gpu_memory": "a size of GPU"} if wanted.gpu_memory else {}
+    if dialect != "htcondor" or spec.condor:  # a submit file keeps its own `require_gpus`
+        lost |= {"gpus": "a type of GPU"} if wanted.gpu_type and dialect != "slurm" else {}
+        lost |= {"gpu_memory": "a size of GPU"} if wanted.gpu_memory else {}
     if spec.dialect == dialect:
         lost = {option: what for option, what in lost.items() if option in spec.site.overridden}
     return PlacementFlags(flags, lost)

@@ -1,5 +1,7 @@
+import re
 from datetime import datetime
 
+import classad2
 import pytest
 from support.jobfiles import read
 
@@ -88,7 +90,21 @@ def test_a_type_of_gpu_may_have_lost_its_spaces_but_is_not_mixed():
 def test_convert_says_what_becomes_of_a_kind_of_gpu_and_a_place():
     script = read("#!/bin/sh\n#SBATCH --gres=gpu:a100:2 -w n1 -x n2 -C big --begin=noon\ndate\n")
     losses = " ".join(convert(script, "htcondor").losses)
-    for lost in ("a type of GPU", "--nodelist", "--exclude", "--constraint", "--begin"):
+    for lost in ("--nodelist", "--exclude", "--constraint", "--begin"):
         assert losses.count(f"HTCondor cannot express {lost}.") == 1
     named = 'shell = date\nrequest_gpus = 1\nrequire_gpus = DeviceName == "Tesla T4"\nqueue\n'
     assert "keeps its name" in " ".join(convert(read(named, path="j.sub"), "slurm").losses)
+
+
+@pytest.mark.parametrize("kind", ["a10", "a100", "rtx3090", "a100_80gb", "TeslaT4"])
+def test_htcondor_is_asked_for_the_cards_that_a_pool_would_give(kind):
+    script = read(f"#!/bin/sh\n#BSUB -gpu num=1:gmodel={kind}:gmem=10G\ndate\n")
+    text = convert(script, "htcondor").text.decode()
+    (wanted,) = re.findall("require_gpus = (.*)", text)
+    again = read(text, path="j.sub").accepted().resources
+    assert again.gpu_memory == 10 * GIB
+    for name in ("NVIDIA A10", "NVIDIA A100-SXM4-80GB", "GeForce RTX 3090", "Tesla T4"):
+        for size in (8000, 16000):
+            card = classad2.ClassAd({"DeviceName": name, "GlobalMemoryMb": size})
+            assert classad2.ExprTree(wanted).eval(card) == (is_of_type(name, kind) and size > 10240)
+        assert is_of_type(name, again.gpu_type) == is_of_type(name, kind)

@@ -13,6 +13,7 @@ from jobwise.dialects.description import describe
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.evidence import Evidence, FailureGroup, GroupedEvidence, SuspectDevice
 from jobwise.model.failure.outcomes import Outcome, node_and_card
+from jobwise.model.pool.queue import FINISHED
 from jobwise.model.text import counted
 
 MOST_GROUPS = 200
@@ -96,7 +97,9 @@ def _earlier_attempts(outcomes: Sequence[Outcome], noun: str) -> Iterator[str]:
         ways = ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common(4))
         completed = sum(one.state == "completed" for one in retried)
         were = f"{counted(len(retried), noun)} {'were' if retried[1:] else 'was'}"
-        yield f"{were} run again (after {ways}), and {completed or 'none'} then completed."
+        is_open = not completed and any(one.state not in FINISHED for one in retried)
+        result = "" if is_open else f", and {completed or 'none'} then completed"
+        yield f"{were} run again (after {ways}){result}."
 
 
 def _keep_off(suspects: Sequence[SuspectDevice], outcomes: Sequence[Outcome]) -> Iterator[str]:

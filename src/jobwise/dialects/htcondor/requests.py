@@ -14,7 +14,7 @@ from jobwise.model.units import MIB
 _MOST_STEPS = 20
 _CARD_NAME = re.compile(
     r"""(?i)(?:target\.)?DeviceName\s*=[?]?=\s*"([^"]+)"|"""
-    r"""regexp\(\s*"([\w -]+)"\s*,\s*DeviceName[^()]*\)"""
+    r"""regexp\(\s*"((?:[\w -]|\.[?*])+)(?:\(\?!\[0-9\]\))?"\s*,\s*DeviceName[^()]*\)"""
 )
 _CARD_MEMORY = re.compile(r"(?i)(?:target\.)?GlobalMemoryMb\s*>=?\s*(\d{1,9})")
 
@@ -44,7 +44,7 @@ def of_cards(task: tasks.Proc, report: Problems) -> dict[str, Any]:
     for term in filter(None, map(str.strip, task.text("require_gpus").split("&&"))):
         term = term[1:-1].strip() if term[0] + term[-1] == "()" else term
         if name := _CARD_NAME.fullmatch(term):
-            found["gpu_type"] = name[1] or name[2]
+            found["gpu_type"] = name[1] or name[2].replace(".?", "").replace(".*", " ")
         elif size := _CARD_MEMORY.fullmatch(term):
             found["gpu_memory"] = max(int(size[1]) * MIB, least or 0)
         else:

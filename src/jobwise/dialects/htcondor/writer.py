@@ -14,7 +14,7 @@ from jobwise.dialects.htcondor.tasks import task_spec
 from jobwise.dialects.old_names import known_value, task_suffix, used_names
 from jobwise.dialects.sheet import Sheet, mebibytes, shell_word
 from jobwise.model.errors import InvalidRequest
-from jobwise.model.job.spec import DISCARD, Batch, Condor, Exports, JobSpec, Transfer
+from jobwise.model.job.spec import DISCARD, Batch, Condor, Exports, JobSpec, Resources, Transfer
 
 MAX_LISTED_TASKS = 10_000
 # These stand in while macros are expanded, and are then replaced by the target's variables.
@@ -96,9 +96,21 @@ def size_commands(sheet: Sheet) -> dict[str, str]:
         values["request_memory"] = f"{mebibytes(memory)}M"
     if gpus := math.ceil(resources.gpus) or resources.gpus_per_rank * ranks:
         values["request_gpus"] = str(gpus)
+        if not sheet.spec.condor and (terms := list(_card_terms(resources))):
+            values["require_gpus"] = " && ".join(terms)
     if resources.time_limit:
         values["allowed_execute_duration"] = str(math.ceil(resources.time_limit))
     return values
+
+
+def _card_terms(wanted: Resources) -> Iterator[str]:
+    """As in a pool, `rtx3090` is an `RTX 3090`, and `a10` is no `A100`."""
+    words = re.findall(r"[A-Za-z0-9]+", wanted.gpu_type or "")
+    parts = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+", word) for word in words)
+    if name := ".*".join(map(".?".join, parts)):
+        yield f'regexp("{name}(?![0-9])", DeviceName, "i")'
+    if wanted.gpu_memory:
+        yield f"GlobalMemoryMb >= {mebibytes(wanted.gpu_memory)}"
 
 
 def _files(sheet: Sheet) -> dict[str, str]:
