@@ -268,6 +268,7 @@ class Attempts:
     def _send_back(self, staging: Staging | None, step: Step, succeeded: bool) -> Step:
         if not staging:
             return step
+        step = staging.with_names_at_home(step)
         try:
             is_evicted = self._will_resume and step.stop is not None
             if is_evicted:
@@ -329,11 +330,15 @@ class Attempts:
             )
             if watch:
                 watch.finish(step)
-            failed = self._slots.failed if self._slots else {}
+            step = self._slots.accounted(step) if self._slots else step
             if self._member and self._spec.condor and step.exit_code and not step.stop:
-                failed[slot_of(plan)] = step.exit_code
-            return replace(step, failed_slots=failed) if failed else step
+                return replace(
+                    step, failed_slots=step.failed_slots | {slot_of(plan): step.exit_code}
+                )
+            return step
         finally:
+            if self._slots:
+                self._slots.close()
             self._keeper.on_trace = self._slots = None
             self._keeper.cancel_call(self._report_progress)
             streams.close()

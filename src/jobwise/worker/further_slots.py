@@ -3,11 +3,12 @@
 Each runs the command, with its own number and files, in the step of the node's first slot.
 """
 
-import contextlib
 import os
 import signal
 from collections.abc import Sequence
 from functools import partial
+
+from msgspec.structs import replace
 
 from jobwise.execution.keeper import Keeper
 from jobwise.execution.launch import CannotLaunch
@@ -15,8 +16,12 @@ from jobwise.execution.loop import Callback
 from jobwise.execution.planning import Plan
 from jobwise.execution.stdio.streams import FileStreams, NotYet
 from jobwise.execution.watching import tree
+from jobwise.model.failure.evidence import Step
+from jobwise.model.job.context import UNLIMITED
 from jobwise.model.job.spec import DISCARD
 from jobwise.system import procfs
+
+MOST_QUOTED = 2
 
 
 def slot_of(plan: Plan) -> int:
@@ -31,23 +36,23 @@ class FurtherSlots:
         self._keeper, self._plans = keeper, plans
         self._all_ended, self._ends_them = all_ended, ends_them
         self._left = len(plans) + 1
-        self.failed: dict[int, int] = {}  # exit codes, by slot
+        self._streams: dict[int, FileStreams] = {}  # by slot
+        self._failed: dict[int, int] = {}  # exit codes, or signals as negative ones
         self.succeeded: set[int] = set()
 
     def start(self) -> None:
         for plan in self._plans:
             launch, (stdin, stdout, stderr) = plan.launch, (x or DISCARD for x in plan.streams)
+            files = FileStreams(stdin, stdout, stderr, truncate=plan.afresh)
+            self._streams[slot_of(plan)] = files
             try:
-                with contextlib.closing(
-                    FileStreams(stdin, stdout, stderr, truncate=plan.afresh)
-                ) as files:
-                    self._keeper.spawn_guest(
-                        launch.argv,
-                        launch.cwd,
-                        launch.env,
-                        files.open(),
-                        partial(self._slot_ended, slot_of(plan)),
-                    )
+                self._keeper.spawn_guest(
+                    launch.argv,
+                    launch.cwd,
+                    launch.env,
+                    files.open(),
+                    partial(self._slot_ended, slot_of(plan)),
+                )
             except (CannotLaunch, NotYet) as error:
                 why = (
                     f"{error.failure.path}: {os.strerror(error.failure.errno)}"
@@ -63,12 +68,32 @@ class FurtherSlots:
             tree.send(guests, signal.SIGKILL)
         self._ended()
 
+    def accounted(self, step: Step) -> Step:
+        """With these slots' exit codes and lost output, and the words of the first that failed."""
+        launch = self._plans[0].launch
+        limit = launch.limits.get("fsize", UNLIMITED)
+        lost = (files.lost_output(limit, last=True) for files in self._streams.values())
+        # SIGKILL is how we end them with slot 0.
+        failed = [slot for slot, code in self._failed.items() if code != -signal.SIGKILL]
+        words = [x for slot in failed[:MOST_QUOTED] for x in self._streams[slot].tails(launch.env)]
+        known = {output.path for output in step.output}
+        return replace(
+            step,
+            failed_slots={slot: code for slot, code in self._failed.items() if code > 0},
+            lost_output=step.lost_output or next(filter(None, lost), None),
+            output=(*step.output, *(output for output in words if output.path not in known)),
+        )
+
+    def close(self) -> None:
+        for files in self._streams.values():
+            files.close()
+
     def _slot_ended(self, slot: int, code: int) -> None:
         running = self._keeper.running
         if not (running and running.stop):
-            if code > 0:
-                self.failed[slot] = code
-            elif code == 0:
+            if code:
+                self._failed[slot] = code
+            else:
                 self.succeeded.add(slot)
         self._ended()
 

@@ -19,6 +19,7 @@ from jobwise.execution.setup.transfer import (
     stage_in,
     stage_out,
 )
+from jobwise.model.failure.evidence import Step
 from jobwise.model.job.spec import DISCARD, Transfer
 from jobwise.model.text import as_text
 from jobwise.transport import calls
@@ -45,6 +46,7 @@ class Staging(ABC):
         self.plan, self._transfer, self._kept = plan, transfer, kept
         self._scratch, self._origin = plan.launch.cwd, plan.origin
         self._before: Inventory = {}
+        self._at_home: dict[str | None, str] = {}  # where each stream in scratch is to go
 
     def bring(self) -> None:
         self._copy_in(self._transfer)
@@ -61,6 +63,10 @@ class Staging(ABC):
 
     def send_back(self, *, succeeded: bool, will_resume: bool) -> None:
         self._copy_out(self._transfer, self._origin, succeeded, None if will_resume else self._kept)
+
+    def with_names_at_home(self, step: Step) -> Step:
+        named = (replace(x, path=self._at_home.get(x.path, x.path)) for x in step.output)
+        return replace(step, output=tuple(named))
 
     @abstractmethod
     def _exists(self, folder: bytes) -> bool: ...
@@ -109,6 +115,7 @@ class RemoteStaging(Staging):
         local = {
             path: os.path.join(self._scratch, name) for path, name in self._stream_names.items()
         }
+        self._at_home = {as_text(here): as_text(there) for there, here in local.items()}
         stdout, stderr = (path and local.get(path, path) for path in outputs)
         self.plan = plan._replace(streams=(stdin, stdout, stderr))
 

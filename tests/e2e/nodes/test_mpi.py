@@ -257,6 +257,9 @@ def test_each_slot_has_its_own_files_whether_or_not_its_node_sees_the_folder(clu
     (here / "to.3").touch()  # no folder, for a slot on the second node
     shown = cluster.show(cluster.finish("job.sub"))
     assert (shown["state"], shown["cause"]) == ("failed", "transfer-failed")
+    (here / "job.sub").write_text(text.replace("cat in.* > result; cat", "cat nothing >&1 2>&1"))
+    told = cluster("why", cluster.finish("job.sub")).stdout
+    assert ("out.0" in told, "_condor_stdout" in told) == (True, False)
 
 
 def test_the_parallel_universe_keeps_its_status_when_the_server_dies_as_it_ends(cluster):

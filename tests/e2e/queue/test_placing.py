@@ -146,11 +146,13 @@ def test_why_names_a_slot_that_failed_beside_slot_0(pool):
     pool.start(3)
     (pool.folder / "j.sub").write_text(
         'universe = parallel\nmachine_count = 3\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\n'
-        "executable = /bin/sh\narguments = \"-c '[ $(Node) != 2 ] || exit 7'\"\nqueue\n"
+        "executable = /bin/sh\narguments = \"-c '[ $(Node) != 2 ] || { echo no mesh; exit 7; }'\"\n"
+        "output = out.$(Node)\nqueue\n"
     )
     shown = pool.show(job := pool.finish("j.sub"))
     assert (shown["exit_code"], shown["cause"]) == (0, "nonzero-exit")
     assert pool.why(job)["summary"].endswith("but slot 2 exited with status 7.")
+    assert "no mesh" in pool("why", job).stdout
 
 
 def test_condor_q_has_the_code_of_a_hold(pool):
