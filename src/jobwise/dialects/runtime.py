@@ -6,12 +6,13 @@
 import os
 import re
 import shlex
+from functools import lru_cache
 from typing import NamedTuple
 
 from jobwise.dialects import patterns, stand_ins
 from jobwise.dialects.description import Allocation, TaskPaths, describe, own_outputs, user_of
 from jobwise.dialects.draft import DEFAULT_PATH
-from jobwise.model.job.spec import JobSpec, Script, Transfer
+from jobwise.model.job.spec import DISCARD, JobSpec, Script, Transfer
 
 STEPS_VARIABLE = "SLURM_JOB_STEP_FILE"  # in which the job's `srun`s share out its CPUs
 _BOURNE_SHELLS = (b"bash", b"zsh", b"ksh", b"sh", b"dash")
@@ -70,15 +71,20 @@ def prepare(spec: JobSpec, at: Allocation) -> TaskStart:
         variables, host_lines = describe(spec.dialect).variables(spec, at, paths)
         if host_lines:
             files[hosts] = os.fsencode("".join(f"{line}\n" for line in host_lines))
-        env |= {
-            name.encode(): value if isinstance(value, bytes) else os.fsencode(str(value))
-            for name, value in variables.items()
-            if value is not None
-        }
+        env |= _encoded(tuple(variables.items()))
     if b"PWD" in env:
         env[b"PWD"] = cwd
     log = spec.condor.event_log if spec.condor else None
     return TaskStart(argv, cwd, env, stdin, stdout, stderr, files, spec.cwd, transfer, log)
+
+
+@lru_cache(maxsize=1)  # those of a DAG's nodes are mostly the same
+def _encoded(variables: tuple[tuple[str, object], ...]) -> dict[bytes, bytes]:
+    return {
+        name.encode(): value if isinstance(value, bytes) else os.fsencode(str(value))
+        for name, value in variables
+        if value is not None
+    }
 
 
 def _through_login_shell(
@@ -121,6 +127,8 @@ def output_patterns(spec: JobSpec) -> tuple[bytes | None, bytes | None]:
 
 
 def _path(pattern: bytes, spec: JobSpec, at: Allocation) -> bytes:
+    if pattern == DISCARD:
+        return pattern
     name = (
         spec.name
         if spec.dialect and describe(spec.dialect).name_may_hold_slash

@@ -28,6 +28,7 @@ from jobwise.dialects.htcondor.dags import Dag, DagNode, DagScript, below
 from jobwise.model.errors import InvalidRequest, JobwiseError, NoRoom, PoolUnavailable
 from jobwise.model.ids import JobId
 from jobwise.model.job.spec import JobSpec
+from jobwise.model.job.task import without_defaults
 from jobwise.model.pool.settings import Home
 from jobwise.model.pool.status import JobStatus
 from jobwise.model.text import counted, first_few, one_line
@@ -357,7 +358,11 @@ def _is_over(awaited: subprocess.Popen[bytes] | _Pause) -> bool:
 def _as_submitted(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
     """Without what describes this job, since a node with `getenv` would get that."""
     ours = (b"JOBWISE_LEASE", b"JOBWISE_JOB_ID", b"JOBWISE_NODE", b"JOBWISE_NODES", b"TMPDIR")
-    return {name: value for name, value in env.items() if name not in (*ours, OWED_VARIABLE)}
+    return {
+        name: value
+        for name, value in without_defaults(env).items()
+        if name not in (*ours, OWED_VARIABLE)
+    }
 
 
 def main() -> None:

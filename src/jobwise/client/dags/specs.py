@@ -76,12 +76,13 @@ class NodeReader:
         else:
             text = node.inline + ("" if re.search(r"(?im)^queue\b", node.inline) else "\nqueue\n")
         defaults = {key: str(value) for key, value in {**macros, **node.variables}.items()}
-        path, env = node.file if node.inline is None else name, {}
+        path = node.file if node.inline is None else name
         given = ("submit_file", path), *defaults.items(), *node.fixed.items()
         values = {key.lower(): value for key, value in given}
         key = text, node.folder, tuple(defaults), tuple(node.fixed)
-        spec = self._like_the_latest(key, values)
-        if spec is None and (node.inline is not None or recognise(text) == "htcondor"):
+        if spec := self._like_the_latest(key, values):
+            return replace(spec, name=name)
+        if node.inline is not None or recognise(text) == "htcondor":
             settings = [f"{key}?={value}" for key, value in defaults.items()]
             settings += (f"{key}={value}" for key, value in node.fixed.items())
             file = read_text(
@@ -92,13 +93,15 @@ class NodeReader:
                 arguments=settings,
                 run_commands=self._run_commands,
             )
-            spec = file.accepted()
+            spec = self._with_options(file.accepted(), name, {})
             if len(self._latest) >= _MOST_KEPT:
                 self._latest.clear()
-            self._latest[key] = file, values
-        elif spec is None:
-            spec = read_text(os.fsencode(text), path, here).accepted()
-            env = node.variables | node.fixed
+            self._latest[key] = replace(file, spec=spec), values
+            return spec
+        spec = read_text(os.fsencode(text), path, here).accepted()
+        return self._with_options(spec, name, node.variables | node.fixed)
+
+    def _with_options(self, spec: JobSpec, name: str, env: dict[str, str]) -> JobSpec:
         return with_options(spec, cast(Options, {**self._options, "name": name, "env": env}))[0]
 
     def spec_for_final(self, path: str, left: OwedFinal) -> JobSpec:

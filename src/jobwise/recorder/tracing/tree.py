@@ -165,7 +165,9 @@ class Tree:
             self.threaded.discard(pid)
         if process.steps:
             ptrace.follow_everything(pid)
-        words, environment = _contents(pid, "cmdline"), _contents(pid, "environ")
+        # The keeper knows the command that it has started.
+        words = b"" if process.is_launch else _contents(pid, "cmdline")
+        environment = _contents(pid, "environ")
         if not process.is_launch and (ran := self._programs.first_sight(pid, words, environment)):
             self._link.post(Ran(ran))
         command = process.command or words

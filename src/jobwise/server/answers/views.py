@@ -8,7 +8,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from jobwise.model.errors import InvalidRequest
+from jobwise.model.errors import InvalidRequest, UnknownJob
 from jobwise.model.failure.evidence import (
     Evidence,
     GoodRun,
@@ -325,7 +325,7 @@ class Views:
 
     def _listed(self, job: int) -> Listed:
         if (listed := self._store.listed(job)) is None:
-            raise LookupError(job)
+            raise UnknownJob(f"There is no job {job}.")
         return listed
 
 

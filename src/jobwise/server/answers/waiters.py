@@ -82,9 +82,11 @@ class Waiters:
         ]
         is_new = waiter.newer_than is not None and self._pool.store.last_job() > waiter.newer_than
         if ended or is_new or waiter.deadline <= time.monotonic():
-            known = (job for job in ended if self._pool.store.listed(job))
-            statuses = tuple(self._status(waiter.connection, job) for job in known)
-            yield waiter.connection, WaitProgress(bool(ended), {}, ended=statuses)
+            statuses = []
+            for job in ended:
+                with contextlib.suppress(UnknownJob):  # removed from the history while we waited
+                    statuses.append(self._status(waiter.connection, job))
+            yield waiter.connection, WaitProgress(bool(ended), {}, ended=tuple(statuses))
         else:
             self._waiters.append(waiter)
 
