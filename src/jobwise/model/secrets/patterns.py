@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from jobwise.model.secrets.names import (
@@ -29,6 +28,7 @@ _HINTS = (
     *(b"ghp_", b"gho_", b"ghs_", b"ghu_", b"ghr_", b"glpat-", b"hf_", b"sk-", b"sk_", b"xox"),
     *(b"akia", b"asia", b"aiza", b"eyj", b"ya29.", b"pypi-", b"npm_"),
 )
+_ANY_HINT = re.compile(b"|".join(map(re.escape, _HINTS)))
 # The shapes that their issuers give them.
 _ISSUED = re.compile(
     r"(?<![A-Za-z0-9])(?:(?:gh[pousr]|hf|npm|sk_live|sk_test)_[A-Za-z0-9]{20,}+"
@@ -96,7 +96,7 @@ _SHORT = 500
 
 def find_secrets(text: str) -> Iterator[Secret]:
     """The secrets in a text, in no order. Some may overlap."""
-    lines = _hinted_lines(text) if len(text) > _SHORT else _hinted_in_short(text)
+    lines = _hinted_lines(text)
     if lines and "PRIVATE KEY" in text:
         yield from (Secret(*match.span(1)) for match in _PRIVATE_KEY.finditer(text))
     for start, end in lines:
@@ -122,6 +122,8 @@ def _is_expanded(text: str, at: int) -> bool:
 
 def _hinted_lines(text: str) -> list[tuple[int, int]]:
     folded = text.encode("ascii", "replace").lower()  # keeps every character's position
+    if len(text) <= _SHORT and not _ANY_HINT.search(folded):  # as for most names and commands
+        return []
     lines = set()
     for hint in filter(folded.__contains__, _HINTS):
         end = 0
@@ -130,10 +132,6 @@ def _hinted_lines(text: str) -> list[tuple[int, int]]:
                 end = len(folded)
             lines.add((folded.rfind(b"\n", 0, at) + 1, end))
     return sorted(lines)
-
-
-# A command is looked at several times, and a program's name for every job.
-_hinted_in_short = lru_cache(maxsize=256)(_hinted_lines)
 
 
 def _named(text: str, start: int, end: int) -> Iterator[Secret]:
