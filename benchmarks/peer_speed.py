@@ -70,6 +70,9 @@ def throughput(ours: Client, theirs: hyperqueue.Client, tasks: int, rounds: int)
     by_hyperqueue = in_hyperqueue(theirs, [["/bin/true", str(n)] for n in range(tasks)])
     measures: dict[str, Callable[[], float]] = {
         "An array": lambda: tasks / timed(lambda: complete(ours, tasks)),
+        "An array with --no-record": lambda: (
+            tasks / timed(lambda: complete(ours, tasks, record=False))
+        ),
         "An array with a file for each task": lambda: (
             tasks / timed(lambda: complete(ours, tasks, output=None))
         ),
