@@ -61,6 +61,7 @@ class FurtherSlots:
                 )
                 self._keeper.stop("stalled", f"because one of its slots could not start ({why})")
                 return
+            files.close_unwatched()
 
     def command_ended(self) -> None:
         if self._ends_them and (running := self._keeper.running):

@@ -1,6 +1,7 @@
 """Where and when a job starts, who gives way, and what HTCondor's files ask of a pool."""
 
 import os
+import select
 import signal
 import sys
 import time
@@ -153,6 +154,18 @@ def test_why_names_a_slot_that_failed_beside_slot_0(pool):
     assert (shown["exit_code"], shown["cause"]) == (0, "nonzero-exit")
     assert pool.why(job)["summary"].endswith("but slot 2 exited with status 7.")
     assert "no mesh" in pool("why", job).stdout
+
+
+def test_a_slots_fifo_ends_when_the_slot_does(pool):
+    pool.start(2)
+    os.mkfifo(pool.folder / "out.1")
+    (pool.folder / "j.sub").write_text(
+        "universe = parallel\nmachine_count = 2\noutput = out.$(Node)\n"
+        "shell = [ $(Node) = 1 ] || exec sleep 600\nqueue\n"
+    )
+    with open(os.open(pool.folder / "out.1", os.O_RDONLY | os.O_NONBLOCK), "rb") as fifo:
+        pool.submit("j.sub")
+        assert select.select([fifo], [], [], 30)[0]
 
 
 def test_condor_q_has_the_code_of_a_hold(pool):

@@ -204,6 +204,12 @@ class FileStreams(Streams):
         while self._opened:
             os.close(self._opened.popitem()[1])
 
+    def close_unwatched(self) -> None:
+        """Keeps only regular outputs, so that a FIFO's other end sees when the command ends."""
+        watched = {file.fd for file in self.written}
+        for key in [key for key, fd in self._opened.items() if fd not in watched]:
+            os.close(self._opened.pop(key))
+
     def reader(self, path: bytes) -> int:
         return self._open(path, os.O_RDONLY)
 
