@@ -4,6 +4,7 @@ Each runs the command, with its own number and files, in the step of the node's 
 """
 
 import os
+import resource
 import signal
 from collections.abc import Sequence
 from functools import partial
@@ -22,6 +23,7 @@ from jobwise.model.job.spec import DISCARD
 from jobwise.system import procfs
 
 MOST_QUOTED = 2
+_FILES_PER_SLOT = 4  # two outputs, each opened twice
 
 
 def slot_of(plan: Plan) -> int:
@@ -36,11 +38,12 @@ class FurtherSlots:
         self._keeper, self._plans = keeper, plans
         self._all_ended, self._ends_them = all_ended, ends_them
         self._left = len(plans) + 1
-        self._streams: dict[int, FileStreams] = {}  # by slot
+        self._streams: dict[int, FileStreams] = {}  # by slot, for as many as we can keep open
         self._failed: dict[int, int] = {}  # exit codes, or signals as negative ones
         self.succeeded: set[int] = set()
 
     def start(self) -> None:
+        most_watched = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 // _FILES_PER_SLOT
         for plan in self._plans:
             launch, (stdin, stdout, stderr) = plan.launch, (x or DISCARD for x in plan.streams)
             files = FileStreams(stdin, stdout, stderr, truncate=plan.afresh)
@@ -62,6 +65,8 @@ class FurtherSlots:
                 self._keeper.stop("stalled", f"because one of its slots could not start ({why})")
                 return
             files.close_unwatched()
+            if len(self._streams) > most_watched:
+                self._streams.pop(slot_of(plan)).close()
 
     def command_ended(self) -> None:
         if self._ends_them and (running := self._keeper.running):
@@ -75,8 +80,9 @@ class FurtherSlots:
         limit = launch.limits.get("fsize", UNLIMITED)
         lost = (files.lost_output(limit, last=True) for files in self._streams.values())
         # SIGKILL is how we end them with slot 0.
-        failed = [slot for slot, code in self._failed.items() if code != -signal.SIGKILL]
-        words = [x for slot in failed[:MOST_QUOTED] for x in self._streams[slot].tails(launch.env)]
+        failed = (slot for slot, code in self._failed.items() if code != -signal.SIGKILL)
+        quoted = [self._streams[slot] for slot in failed if slot in self._streams][:MOST_QUOTED]
+        words = [output for files in quoted for output in files.tails(launch.env)]
         known = {output.path for output in step.output}
         return replace(
             step,

@@ -168,6 +168,17 @@ def test_a_slots_fifo_ends_when_the_slot_does(pool):
         assert select.select([fifo], [], [], 30)[0]
 
 
+def test_many_slots_do_not_use_up_the_keepers_open_files(pool):
+    pool("server", "start", "--cpus", 80, shell="ulimit -n 256", status=0)
+    (pool.folder / "j.sub").write_text(
+        'universe = parallel\nmachine_count = 80\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\n'
+        "shell = echo ran; [ $(Node) != 79 ]\noutput = out.$(Node)\nerror = err.$(Node)\nqueue\n"
+    )
+    job = pool.finish("j.sub", shell="ulimit -n 256")
+    assert pool.why(job)["summary"].endswith("but slot 79 exited with status 1.")
+    assert [path.read_text() for path in pool.folder.glob("out.*")] == ["ran\n"] * 80
+
+
 def test_condor_q_has_the_code_of_a_hold(pool):
     (pool.folder / "j.sub").write_text(
         "shell = sleep 600\n+MaxRuntime = 1\nperiodic_release = false\nqueue\n"
