@@ -16,6 +16,7 @@ _USED = re.compile(r"(?<!\$)\{(\w+)\}|JOBWISE_EACH_(\w+)")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _NUMBER = re.compile(r"(?i)[<>~]?[-+]?(?:[\d.,]{0,40}\d[.,]?(?:e[-+]?\d+)?|inf)")
 _NO_VALUE = re.compile(r"(?i)|-|n/?a|nan|null|none")
+_SETTING = re.compile(r"(?i)auto|default|all|max|off|unlimited|\d.*")  # as `2G` and `5%` are
 _NO_UNIT = re.compile(r"(?i)|-|units?|[(\[].*[)\]]")
 _ONE_UNIT = (
     "[fpnu\u00b5\u03bcmckMGT]?(?:g|m|s|l|L|M|mol|Hz|V|A|W|J|N|Pa|K|B|bp|eV|Da|bar)"
@@ -138,7 +139,8 @@ def _has_only_units(cells: list[str], below: list[list[str]]) -> bool:
     words = [cell for cell in marks if not _NO_VALUE.fullmatch(cell)]
     if any(map(_NUMBER.fullmatch, words)):
         return False
-    if len(words) > 1 or any(map(_UNIT.fullmatch, words)):
+    unknown = [word for word in words if not _SETTING.fullmatch(word)]
+    if len(unknown) > 1 or any(map(_UNIT.fullmatch, words)):
         return True
     is_alone = len(cells) > 1 and all(map(_NO_UNIT.fullmatch, beside))
     return is_alone and len(marks) > cells.count("1") and bool(words or "-" in marks)

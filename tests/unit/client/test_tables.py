@@ -59,6 +59,8 @@ def test_an_unclear_table_is_refused(data, message):
         ("a\nSmith, J\nDoe, K\n", "$JOBWISE_EACH_A", ["Smith, J", "Doe, K"]),
         ("Run 5,2024-01-01\na,b\n1,2\n", "{a}", ["1"]),
         ("a,b\nx,auto\ny,2\n", "", ["x", "y"]),
+        ("a,b,c\nx,auto,default\ny,2,3\n", "", ["x", "y"]),
+        ("a,b,c\nx,2G,1:00:00\ny,4000,60\n", "", ["x", "y"]),
         ("a,b\ninf,inf\n1,2\n", "", ["inf", "1"]),
         ("a,b\nNA,NA\n1,2\n", "", ["NA", "1"]),
         ("a,b\nauto,1\n1,2\n", "", ["auto", "1"]),
