@@ -96,14 +96,18 @@ def test_convert_says_what_becomes_of_a_kind_of_gpu_and_a_place():
     assert "keeps its name" in " ".join(convert(read(named, path="j.sub"), "slurm").losses)
 
 
-@pytest.mark.parametrize("kind", ["a10", "a100", "rtx3090", "a100_80gb", "TeslaT4"])
+@pytest.mark.parametrize(
+    "kind",
+    ["a10", "a100", "rtx3090", "a100_80gb", "TeslaT4", "rtxa6000", "NVIDIAA100_SXM4_80GB", "h200"],
+)
 def test_htcondor_is_asked_for_the_cards_that_a_pool_would_give(kind):
     script = read(f"#!/bin/sh\n#BSUB -gpu num=1:gmodel={kind}:gmem=10G\ndate\n")
     text = convert(script, "htcondor").text.decode()
     (wanted,) = re.findall("require_gpus = (.*)", text)
     again = read(text, path="j.sub").accepted().resources
     assert again.gpu_memory == 10 * GIB
-    for name in ("NVIDIA A10", "NVIDIA A100-SXM4-80GB", "GeForce RTX 3090", "Tesla T4"):
+    names = "NVIDIA A10", "NVIDIA A100-SXM4-80GB", "GeForce RTX 3090", "Tesla T4"
+    for name in (*names, "NVIDIA RTX A6000", "NVIDIA H200", "NVIDIA GH200 480GB"):
         for size in (8000, 16000):
             card = classad2.ClassAd({"DeviceName": name, "GlobalMemoryMb": size})
             assert classad2.ExprTree(wanted).eval(card) == (is_of_type(name, kind) and size > 10240)

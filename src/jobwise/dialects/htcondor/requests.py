@@ -14,7 +14,8 @@ from jobwise.model.units import MIB
 _MOST_STEPS = 20
 _CARD_NAME = re.compile(
     r"""(?i)(?:target\.)?DeviceName\s*=[?]?=\s*"([^"]+)"|"""
-    r"""regexp\(\s*"((?:[\w -]|\.[?*])+)(?:\(\?!\[0-9\]\))?"\s*,\s*DeviceName[^()]*\)"""
+    r"""regexp\(\s*"(?:\(\?<!\[a-z0-9\]\))?"""
+    r"""((?:[\w -]|\.[?*])+)(?:\(\?!\[0-9\]\))?"\s*,\s*DeviceName[^()]*\)"""
 )
 _CARD_MEMORY = re.compile(r"(?i)(?:target\.)?GlobalMemoryMb\s*>=?\s*(\d{1,9})")
 

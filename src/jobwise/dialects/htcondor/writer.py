@@ -104,11 +104,11 @@ def size_commands(sheet: Sheet) -> dict[str, str]:
 
 
 def _card_terms(wanted: Resources) -> Iterator[str]:
-    """As in a pool, `rtx3090` is an `RTX 3090`, and `a10` is no `A100`."""
+    """As in a pool, `rtxa6000` is an `RTX A6000`, `a10` is no `A100`, and `h200` no `GH200`."""
     words = re.findall(r"[A-Za-z0-9]+", wanted.gpu_type or "")
-    parts = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+", word) for word in words)
+    parts = (re.findall(r"[A-Za-z]|[0-9]+", word) for word in words)
     if name := ".*".join(map(".?".join, parts)):
-        yield f'regexp("{name}(?![0-9])", DeviceName, "i")'
+        yield f'regexp("(?<![a-z0-9]){name}(?![0-9])", DeviceName, "i")'
     if wanted.gpu_memory:
         yield f"GlobalMemoryMb >= {mebibytes(wanted.gpu_memory)}"
 
