@@ -6,6 +6,7 @@ Each runs the command, with its own number and files, in the step of the node's 
 import os
 import resource
 import signal
+import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -17,7 +18,7 @@ from jobwise.execution.loop import Callback
 from jobwise.execution.planning import Plan
 from jobwise.execution.stdio.streams import FileStreams, NotYet
 from jobwise.execution.watching import tree
-from jobwise.model.failure.evidence import Step
+from jobwise.model.failure.evidence import Step, Stop
 from jobwise.model.job.context import UNLIMITED
 from jobwise.model.job.spec import DISCARD
 from jobwise.system import procfs
@@ -41,6 +42,7 @@ class FurtherSlots:
         self._streams: dict[int, FileStreams] = {}  # by slot, for as many as we can keep open
         self._failed: dict[int, int] = {}  # exit codes, or signals as negative ones
         self.succeeded: set[int] = set()
+        self._stop: Stop | None = None  # the keeper notes none if all the others have ended
 
     def start(self) -> None:
         most_watched = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 // _FILES_PER_SLOT
@@ -62,7 +64,9 @@ class FurtherSlots:
                     if isinstance(error, CannotLaunch)
                     else "a FIFO"
                 )
-                self._keeper.stop("stalled", f"because one of its slots could not start ({why})")
+                detail = f"because one of its slots could not start ({why})"
+                self._stop = Stop("stalled", time.time(), detail)
+                self._keeper.stop("stalled", detail)
                 return
             files.close_unwatched()
             if len(self._streams) > most_watched:
@@ -86,6 +90,7 @@ class FurtherSlots:
         known = {output.path for output in step.output}
         return replace(
             step,
+            stop=step.stop or self._stop,
             failed_slots={slot: code for slot, code in self._failed.items() if code > 0},
             lost_output=step.lost_output or next(filter(None, lost), None),
             output=(*step.output, *(output for output in words if output.path not in known)),

@@ -179,6 +179,16 @@ def test_many_slots_do_not_use_up_the_keepers_open_files(pool):
     assert [path.read_text() for path in pool.folder.glob("out.*")] == ["ran\n"] * 80
 
 
+def test_a_job_fails_if_its_last_slot_cannot_start_after_the_others_have_ended(pool):
+    pool.start(60)
+    (pool.folder / "out.59").mkdir()
+    (pool.folder / "j.sub").write_text(
+        "universe = parallel\nmachine_count = 60\nshell = true\noutput = out.$(Node)\nqueue\n"
+    )
+    assert pool.show(job := pool.finish("j.sub"))["state"] == "failed"
+    assert "out.59" in pool("why", job).stdout
+
+
 def test_condor_q_has_the_code_of_a_hold(pool):
     (pool.folder / "j.sub").write_text(
         "shell = sleep 600\n+MaxRuntime = 1\nperiodic_release = false\nqueue\n"
