@@ -72,6 +72,7 @@ def test_a_dag_waits_for_room(lab):
     (lab.home / "ballast").write_bytes(bytes(shutil.disk_usage(lab.home).free - 20 * MIB))
     lab.bob("release", dag, status=0)
     eventually(lambda: "cannot be submitted yet" in lab.bob("logs", dag).stdout)
+    assert lab.bob.why(dag)["summary"].endswith(" left.")
     (lab.home / "ballast").unlink()
     lab.bob("wait", dag, status=0)
     assert "None" not in lab.bob("list").stdout  # he is not told how Ada's job ended

@@ -274,7 +274,7 @@ class DagManager:
                 self._obstacle = ""
                 break
             except (PoolUnavailable, NoRoom) as error:
-                self._obstacle = error.message
+                self._obstacle = error.message.removesuffix(".")  # `why` adds its own
                 yield _Pause(time.monotonic() + _RETRY_AFTER)
             except JobwiseError as error:
                 self._failures[node] = _Failure(node, f"could not be submitted: {error}")
