@@ -78,6 +78,19 @@ def test_a_dag_waits_for_room(lab):
     assert "None" not in lab.bob("list").stdout  # he is not told how Ada's job ended
 
 
+def test_a_dag_that_is_cancelled_with_no_room_names_its_final_node(lab):
+    text = "JOB A {\nexecutable = /bin/true\n}\nFINAL Z {\nexecutable = /bin/true\n}\n"
+    (lab.bob.folder / "flow.dag").write_text(text)
+    dag = lab.bob.submit("--hold", "flow.dag")
+    add_history(lab, dag, 30 * MIB)
+    (lab.home / "ballast").write_bytes(bytes(shutil.disk_usage(lab.home).free - 20 * MIB))
+    lab.bob("release", dag, status=0)
+    eventually(lambda: "cannot be submitted yet" in lab.bob("logs", dag).stdout)
+    lab.bob("cancel", dag, status=0)
+    lab.bob("wait", dag)
+    assert "Node Z could not be submitted" in lab.bob("logs", dag).stdout
+
+
 def test_an_array_whose_history_alone_would_fill_the_disk_is_held(lab):
     lab.bob.submit("--hold", "--array", "1-10000000", "--output", "none", "--", "true")
     add_history(lab, 2, 100 * MIB)

@@ -141,7 +141,12 @@ class DagManager:
         if self._dag.final and self._final_status is None:
             left = OwedFinal(int(self._id), self._failed, self._dag.final)
             spec = self._reader.spec_for_final(self._ledger.path, left)
-            print(f"Job {self._pool.submit(spec, ()).job} runs the FINAL node.")
+            try:
+                print(f"Job {self._pool.submit(spec, ()).job} runs the FINAL node.")
+            except NoRoom as error:
+                self._failures[left.final] = _Failure(
+                    left.final, f"could not be submitted: {error}"
+                )
 
     def _run_all(self) -> None:
         while self._aborted is None and not self._is_terminated:
