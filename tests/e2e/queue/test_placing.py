@@ -186,7 +186,7 @@ def test_a_job_fails_if_its_last_slot_cannot_start_after_the_others_have_ended(p
         "universe = parallel\nmachine_count = 60\nshell = true\noutput = out.$(Node)\nqueue\n"
     )
     assert pool.show(job := pool.finish("j.sub"))["state"] == "failed"
-    assert "out.59" in pool("why", job).stdout
+    assert "out.59" in pool.why(job)["summary"]
 
 
 def test_condor_q_has_the_code_of_a_hold(pool):

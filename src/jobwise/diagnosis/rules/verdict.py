@@ -112,9 +112,7 @@ def _outcome(case: Case) -> Finding:
         if left := ranks.first_to_leave(case):
             return ranks.no_finalize(case, left, "went on waiting for")
         if case.step.stop and case.step.stop.detail:
-            return Finding(
-                Cause.UNKNOWN, "its part on another node ended before it did", "possible"
-            )
+            return Finding(Cause.UNKNOWN, f"it was stopped {case.step.stop.detail}", "possible")
         return Finding(Cause.HANG, "mpirun hung after a rank had ended", "likely")
     if case.succeeded:
         # MPICH sometimes exits 0 after it has killed the ranks that one left waiting.
