@@ -1,7 +1,5 @@
 """What a task's ending means: its cause, and what its options and its policy make of it."""
 
-import traceback
-
 from msgspec.structs import replace
 
 from jobwise.execution.loop import Loop
@@ -14,6 +12,7 @@ from jobwise.model.job.spec import JobSpec
 from jobwise.model.job.task import Task
 from jobwise.model.pool.journal import Ended
 from jobwise.model.pool.queue import Ruling, Tally
+from jobwise.system.interpreter import log_fault
 
 
 def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
@@ -26,7 +25,7 @@ def judged(task: Task, steps: tuple[Step, ...]) -> Ended:
     try:
         verdict = diagnose(task.evidence(steps), Knowledge(library_for(task.spec.env)))
     except Exception:  # a fault in explaining an outcome must not lose it
-        traceback.print_exc()
+        log_fault()
         return Ended(task.position, steps[0], "unknown", others=steps[1:])
     if verdict.cause == "ok":  # such as a script in which grep found nothing
         first, *others = (

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import traceback
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from jobwise.model.failure.trace import Executed
 from jobwise.model.job.task import Task
 from jobwise.model.text import as_text
 from jobwise.system.files import version_of
+from jobwise.system.interpreter import log_fault
 from jobwise.system.memory import MemoryScope
 
 
@@ -103,5 +103,5 @@ class StepRunner:
                 step, inventory=self._inventories.take(programs, script, step.started_at)
             )
         except Exception:  # the outcome matters more
-            traceback.print_exc()
+            log_fault()
             return step

@@ -42,7 +42,7 @@ from jobwise.system.files import Lock, write_private
 from jobwise.transport import calls, requests
 from jobwise.transport.abridging import in_full
 from jobwise.transport.discovery import Owner, make_runtime, read_owner, show_life
-from jobwise.transport.orders import Report, Settled
+from jobwise.transport.orders import Report
 from jobwise.transport.requests import Refusal, Reply, Request
 
 FULL_DISK_PAUSE = 2.0
@@ -198,16 +198,12 @@ class Server:
         *,
         is_stored: bool,
     ) -> None:
-        settled: dict[bytes, list[int]] = {}
+        self._nodes.settle(is_stored=is_stored)
         for peer, message in news:
-            if isinstance(message, Report) and message.final and is_stored:
-                settled.setdefault(peer, []).append(message.lease)
-            elif isinstance(message, calls.Answer):
+            if isinstance(message, calls.Answer):
                 self._router.answered(message)
             elif isinstance(message, calls.RoutedCall):
                 self._put_through(peer, message)
-        for peer, leases in settled.items():
-            self._nodes.answer(peer, Settled(leases))
         for connection, request in asked:
             reply = self._replies.pop(connection, None)
             if isinstance(request, _STORED) and not is_stored:

@@ -1,5 +1,6 @@
 """Starts jobwise's own processes, out of reach of the variables that a user set for a job."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -44,6 +45,14 @@ def collect_seldom() -> None:
     """For a process that takes messages by the hundred, which hold many objects and no cycles."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def log_fault() -> None:
+    """Prints the exception that is being handled. A log on a full disk must not add another."""
+    import traceback  # most processes never need it
+
+    with contextlib.suppress(OSError):
+        traceback.print_exc()
 
 
 def own_command(module: str, *arguments: str) -> list[str]:

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import time
-import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -34,6 +33,7 @@ from jobwise.recorder.gathering import SAMPLE_ROUNDS
 from jobwise.system import procfs
 from jobwise.system.backups import typed_outputs
 from jobwise.system.files import private_folder
+from jobwise.system.interpreter import log_fault
 from jobwise.system.memory import MemoryScope
 from jobwise.transport import calls
 from jobwise.worker.attached_streams import LocalStreams, RemoteStreams
@@ -103,7 +103,7 @@ class Attempts:
                 self._link_up()
             plan, staging = self._prepare(task, tmpdir, folder)
         except Exception as error:  # nothing has started, so the task can safely go back
-            traceback.print_exc()
+            log_fault()
             reason = error.strerror if isinstance(error, OSError) else str(error)
             return Returned((position,), f"{self._keeper.node} could not prepare it: {reason}")
         else:

@@ -1,7 +1,6 @@
 """Explains each crash in an interactive shell as it happens, and lets the session go on."""
 
 import time
-import traceback
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from jobwise.model.failure.evidence import Evidence, Step, Usage
 from jobwise.model.failure.trace import Snapshot, Trace
 from jobwise.model.job.task import Task
 from jobwise.model.secrets.hiding import hidden, sources_of
+from jobwise.system.interpreter import log_fault
 
 if TYPE_CHECKING:
     from jobwise.execution.nodes.links import Head
@@ -80,7 +80,7 @@ class ShellWatch:
             try:
                 diagnosis = self._diagnose(steps)
             except Exception:  # a fault in explaining must not end the session
-                traceback.print_exc()
+                log_fault()
                 return
             if diagnosis.frames or diagnosis.cause not in ("ok", "killed", "cancelled"):
                 terminal.tell(CrashExplained(diagnosis))

@@ -153,3 +153,14 @@ def test_no_message_of_the_right_form_from_a_worker_stops_the_server(busy):
         while b"A message is malformed: Input data was truncated" not in link.recv():
             pass
     eventually(lambda: [node["state"] for node in busy.json("nodes")].count("up") == 1)
+
+
+def test_a_report_that_was_not_taken_is_not_acknowledged(busy):
+    """As one that was sent to a server that died. The worker would delete the only record."""
+    hello = orders.Hello(NodeOffer("late", 1, 1), "epoch", 0, orders.Condition(draining=True))
+    with worker_link(busy) as (link, send):
+        for message in (orders.Report("late", 9, 77, (), final=True), hello):
+            send(message)
+        send(orders.Report("late", 9, 78, (), final=True))
+        told = iter(lambda: msgspec.msgpack.decode(link.recv())[2], None)
+        assert next(one for one in told if "Settled" in str(one))["leases"] == [78]

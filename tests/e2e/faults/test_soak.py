@@ -93,6 +93,10 @@ class Ordeal(Cluster):
         self.submit("flow.dag")
         return parents
 
+    def account_of(self, job):
+        log = [*self.enter(SERVER), "cat", self.home / "server.log"]
+        return self("why", "-v", job).stdout + subprocess.check_output(log, text=True)
+
     def daemons(self, machine, role):
         found = []
         for process in self.processes(machine):
@@ -167,7 +171,8 @@ def lines_of(ordeal, name):
 
 
 def check_dag_and_spares(ordeal, jobs, parents):
-    assert {jobs[name]["state"] for name in ("flow.dag", *SPARES)} == {"completed"}
+    for name in ("flow.dag", *SPARES):
+        assert jobs[name]["state"] == "completed", ordeal.account_of(jobs[name]["id"])
     order = lines_of(ordeal, "nodes")
     assert sorted(order) == sorted({"N0", *parents})
     assert all(order.index(parent) < order.index(node) for node, parent in parents.items())

@@ -1,7 +1,6 @@
 """Watches how a step is getting on while it runs, and stops it if it is stuck and may be."""
 
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,6 +9,7 @@ from jobwise.execution.watching import tree
 from jobwise.model.failure.evidence import Step
 from jobwise.model.job.progress import Vitals
 from jobwise.model.units import format_duration
+from jobwise.system.interpreter import log_fault
 
 if TYPE_CHECKING:
     from jobwise.execution.watching.stuck import Look, StuckWatch
@@ -45,7 +45,7 @@ class Monitor:
         try:
             self._check()
         except Exception:  # the step and its outcome matter more, so it goes on unwatched
-            traceback.print_exc()
+            log_fault()
 
     def _check(self) -> None:
         from jobwise.execution.watching.gauge import Gauge

@@ -1,7 +1,6 @@
 """Gathers, on the node and at once, what else an explanation of a step may need."""
 
 import os
-import traceback
 
 import msgspec
 
@@ -12,6 +11,7 @@ from jobwise.execution.stdio.streams import Streams
 from jobwise.model.failure.evidence import Filesystem, MemoryPressure, Step
 from jobwise.model.text import as_text
 from jobwise.model.units import MIB
+from jobwise.system.interpreter import log_fault
 
 NEARLY_FULL_BYTES = MIB
 NEARLY_FULL_INODES = 4
@@ -33,7 +33,7 @@ def examine(step: Step, launch: Launch, streams: Streams, pressure: MemoryPressu
     try:
         step = _gather(step, launch, streams, pressure)
     except Exception:  # the outcome matters more than its circumstances
-        traceback.print_exc()
+        log_fault()
     return step
 
 

@@ -9,7 +9,6 @@ import socket
 import stat
 import sys
 import threading
-import traceback
 from collections.abc import Iterable
 from itertools import groupby
 
@@ -20,6 +19,7 @@ from jobwise.model.errors import JobwiseError
 from jobwise.model.job.task import Task
 from jobwise.server.clerk import on_end
 from jobwise.system.disk import folder_size
+from jobwise.system.interpreter import log_fault
 from jobwise.system.libc import name_process
 from jobwise.transport import calls
 from jobwise.transport.calls import Answer, RoutedCall
@@ -49,7 +49,7 @@ class Clerk:
         except (JobwiseError, OSError) as error:
             result = calls.Failed(str(error))
         except Exception as error:
-            traceback.print_exc()
+            log_fault()
             result = calls.Failed(f"jobwise failed ({type(error).__name__}).")
         with self._sending, contextlib.suppress(ConnectionError):
             self._server.send(Answer(call.ticket, result))

@@ -52,6 +52,7 @@ class Nodes:
         self._others: set[str] = set()  # every node in the pool but the server's own
         self._absent_since: dict[str, float] = {}
         self._names: dict[bytes, str] = {}  # by peer; some may have left since
+        self._ended: dict[bytes, list[int]] = {}  # by peer: leases whose ends await the commit
         self._conditions: dict[str, Condition] = {}
         self._accusers: dict[str, set[int]] = {}  # by device: whose jobs have found it faulty
         self.pilots: dict[str, int] = {}  # those that may join, each with its owner
@@ -157,8 +158,11 @@ class Nodes:
         match message:
             case Hello():
                 self._greet(peer, message)
-            case orders.Report() if name == message.node and self._is_for_its_owner(message):
-                self._pool.report(message)
+            case orders.Report() if name == message.node:
+                if message.final:
+                    self._ended.setdefault(peer, []).append(message.lease)
+                if self._is_for_its_owner(message):
+                    self._pool.report(message)
             case BadMessage():
                 log.warning("A worker was refused: %s", message)
                 self._hub.send(peer, Leave(str(message)))
@@ -170,6 +174,15 @@ class Nodes:
                 self._names.pop(peer, None)
                 for gone in [name for name, joined in self.joined.items() if joined.peer == peer]:
                     self._note_absence(gone)
+
+    def settle(self, *, is_stored: bool) -> None:
+        """Lets workers delete the journals whose ends were just stored.
+
+        A report that was meant for a dead server can arrive before the greeting, and is not taken.
+        """
+        ended, self._ended = self._ended, {}
+        for peer, leases in ended.items() if is_stored else ():
+            self._hub.send(peer, orders.Settled(leases))
 
     def _note_absence(self, name: str) -> None:
         log.info("The worker on %s is out of reach", name)
