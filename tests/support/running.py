@@ -42,6 +42,7 @@ int main(int argc, char **argv) {
     while (IS("barriers")) MPI_Barrier(MPI_COMM_WORLD);
     if (IS("deadlock"))
         MPI_Recv(&value, 1, MPI_INT, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); /* stuck */
+    if (IS("leaves")) MPI_Barrier(MPI_COMM_WORLD); /* or UCX may fail to connect, and not wait */
     if (IS("leaves") && !rank) _exit(0);
     if (IS("sleeps") && !rank) sleep(9999);
     if (IS("computes") && !rank) work(argc > 2 ? atof(argv[2]) : 9999);

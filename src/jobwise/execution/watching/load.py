@@ -28,6 +28,7 @@ class LoadMeter:
         self._measured, self._cpus = started, cpus
         self._seconds = self._runnable = self._in_io = 0.0
         self._time_with = Counter[int]()  # in milliseconds, by the number of runnable threads
+        self._longest = 0  # of the samples, in milliseconds
         self._programs = Counter[bytes]()
         self._counts: dict[int, _Counts] = {}
 
@@ -50,6 +51,7 @@ class LoadMeter:
         self._runnable += runnable * seconds
         self._in_io += seconds * blocked / (blocked + runnable) if blocked else 0
         self._time_with[math.ceil(runnable)] += round(1000 * seconds)
+        self._longest = max(self._longest, round(1000 * seconds))
 
     def _count(self, pid: int) -> _Counts | None:
         schedule, io = procfs.read(pid, "schedstat").split(), procfs.read(pid, "io").split()
@@ -62,8 +64,9 @@ class LoadMeter:
     def load(self) -> Load | None:
         if not self._seconds:
             return None
-        # The most that were runnable for a twentieth of the time, so that a moment does not count.
-        most, left = 0, self._time_with.total() / 20
+        # The most that were runnable for a twentieth of the time and in more than one sample, so
+        # that a moment does not count, such as when a wrapper has just started its command.
+        most, left = 0, max(self._time_with.total() / 20, self._longest + 1)
         for most in sorted(self._time_with, reverse=True):
             if (left := left - self._time_with[most]) <= 0:
                 break
