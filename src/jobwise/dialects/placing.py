@@ -86,9 +86,13 @@ class PlacementFlags(NamedTuple):
     @property
     def remedy(self) -> str:
         """For the first loss."""
-        option = next(iter(self.losses), "").replace("_", "-")
-        value = {"gpus": "N", "begin": "", "": ""}.get(option, "any")
-        undo = f"Take that back with --{option} {value}" if value else "Leave that out"
+        match next(iter(self.losses), None):
+            case None | "begin":
+                undo = "Leave that out"
+            case "gpus":
+                undo = "Take that back with --gpus N"
+            case str(option):
+                undo = f"Take that back with --{option.replace('_', '-')} any"
         return f"{undo}, and put the site's own words in --site-flags."
 
 

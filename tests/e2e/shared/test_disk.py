@@ -65,13 +65,18 @@ def test_sweeps_that_are_held(lab):
     lab.bob(*sweep, input=lines, status=0)
 
 
-def test_a_dag_waits_for_room(lab):
-    (lab.bob.folder / "flow.dag").write_text("JOB A {\nexecutable = /bin/true\n}\n")
+def start_dag_without_room(lab):
     dag = lab.bob.submit("--hold", "flow.dag")
     add_history(lab, dag, 30 * MIB)
     (lab.home / "ballast").write_bytes(bytes(shutil.disk_usage(lab.home).free - 20 * MIB))
     lab.bob("release", dag, status=0)
     eventually(lambda: "cannot be submitted yet" in lab.bob("logs", dag).stdout)
+    return dag
+
+
+def test_a_dag_waits_for_room(lab):
+    (lab.bob.folder / "flow.dag").write_text("JOB A {\nexecutable = /bin/true\n}\n")
+    dag = start_dag_without_room(lab)
     assert lab.bob.why(dag)["summary"].endswith(" left.")
     (lab.home / "ballast").unlink()
     lab.bob("wait", dag, status=0)
@@ -81,11 +86,7 @@ def test_a_dag_waits_for_room(lab):
 def test_a_dag_that_is_cancelled_with_no_room_names_its_final_node(lab):
     text = "JOB A {\nexecutable = /bin/true\n}\nFINAL Z {\nexecutable = /bin/true\n}\n"
     (lab.bob.folder / "flow.dag").write_text(text)
-    dag = lab.bob.submit("--hold", "flow.dag")
-    add_history(lab, dag, 30 * MIB)
-    (lab.home / "ballast").write_bytes(bytes(shutil.disk_usage(lab.home).free - 20 * MIB))
-    lab.bob("release", dag, status=0)
-    eventually(lambda: "cannot be submitted yet" in lab.bob("logs", dag).stdout)
+    dag = start_dag_without_room(lab)
     lab.bob("cancel", dag, status=0)
     lab.bob("wait", dag)
     assert "Node Z could not be submitted" in lab.bob("logs", dag).stdout

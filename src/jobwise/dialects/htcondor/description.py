@@ -16,7 +16,7 @@ _THREAD_VARIABLES = (
 def _variables(
     spec: JobSpec, at: description.Allocation, paths: description.TaskPaths
 ) -> tuple[description.Variables, list[str]]:
-    unset = [name for name in _THREAD_VARIABLES if name.encode() not in spec.env]
+    unset = (name for name in _THREAD_VARIABLES if name.encode() not in spec.env)
     variables: description.Variables = dict.fromkeys(unset, spec.resources.cpus)
     variables |= {"_CONDOR_JOB_IWD": spec.cwd, "_CONDOR_SLOT": "slot1", "BATCH_SYSTEM": "HTCondor"}
     variables |= {"_CONDOR_SCRATCH_DIR": paths.scratch, "PATH": spec.env.get(b"PATH", DEFAULT_PATH)}

@@ -164,8 +164,7 @@ class Pass:
         """Only for one in line for a promise is it worth finding out whether it is barred."""
         state, job, wanted = self._state, self._state.jobs[rank.job], rank.kind.traits.wanted
         try:
-            is_limited = state.quotas.apply and not rank.kind.traits.is_spare
-            needs = state.needs(job, wanted) if is_limited else None
+            needs = state.needs(job, wanted) if state.is_limited(job) else None
             if needs and (breach := self.limit_in_the_way(job, needs)):
                 return self._bar(job, breach, may_jam=may_start)
             might_fit = may_start and wanted.total_cpus <= state.cluster.free_cpus
