@@ -305,6 +305,21 @@ def test_a_full_disk_refuses_new_jobs_and_loses_no_outcome(pool):
         subprocess.run(["umount", "--lazy", pool.home], check=True)
 
 
+def test_reports_that_could_not_be_stored_are_made_up_for_before_later_ones(pool):
+    """Task 20 is in the middle of a lease, whose end is reported when there is room again."""
+    pool.start(1)
+    server = psutil.Process(pool.status()["pid"])
+    limits = server.rlimit(psutil.RLIMIT_FSIZE)
+    no_room = f"prlimit --pid {server.pid} --fsize=4000:"  # enough for its log
+    task = f"[ $0 != 20 ] || {{ {no_room}; until [ -e go ]; do sleep .02; done; }}"
+    job = pool.submit("--array", "1-40", "--output", "none", "--", "sh", "-c", task, "{index}")
+    eventually(lambda: "Cannot write" in (pool.home / "server.log").read_text())
+    server.rlimit(psutil.RLIMIT_FSIZE, limits)
+    (pool.folder / "go").touch()
+    pool("wait", job)
+    assert (pool.show(job)["counts"], pool.show(job)["attempts"]) == ({"completed": 40}, 40)
+
+
 def test_an_untraced_job_with_no_variables_goes_with_its_keeper(pool):
     pool.submit("--no-record", "--", "env", "-i", "/bin/sh", "-c", "echo $$ > pid; exec sleep 600")
     pid = pool.pid_from("pid")

@@ -53,6 +53,7 @@ class Nodes:
         self._absent_since: dict[str, float] = {}
         self._names: dict[bytes, str] = {}  # by peer; some may have left since
         self._ended: dict[bytes, list[int]] = {}  # by peer: leases whose ends await the commit
+        self._behind: set[bytes] = set()  # peers of whose reports some may not have been stored
         self._conditions: dict[str, Condition] = {}
         self._accusers: dict[str, set[int]] = {}  # by device: whose jobs have found it faulty
         self.pilots: dict[str, int] = {}  # those that may join, each with its owner
@@ -158,7 +159,7 @@ class Nodes:
         match message:
             case Hello():
                 self._greet(peer, message)
-            case orders.Report() if name == message.node:
+            case orders.Report() if name == message.node and peer not in self._behind:
                 if message.final:
                     self._ended.setdefault(peer, []).append(message.lease)
                 if self._is_for_its_owner(message):
@@ -178,10 +179,13 @@ class Nodes:
     def settle(self, *, is_stored: bool) -> None:
         """Lets workers delete the journals whose ends were just stored.
 
-        A report that was meant for a dead server can arrive before the greeting, and is not taken.
+        A report holds only what is new, so after one that went to a dead server, or could not be
+        stored, none is taken until the worker's next greeting, with which it reports everything.
         """
         ended, self._ended = self._ended, {}
-        for peer, leases in ended.items() if is_stored else ():
+        if not is_stored:
+            ended, self._behind = {}, set(self._names)
+        for peer, leases in ended.items():
             self._hub.send(peer, orders.Settled(leases))
 
     def _note_absence(self, name: str) -> None:
@@ -290,6 +294,7 @@ class Nodes:
         offer = replace(hello.offer, owner=self.pilots.get(name, own_user))
         self.joined[name], self._names[peer] = Joined(peer, replace(hello, offer=offer)), name
         self._absent_since.pop(name, None)
+        self._behind.discard(peer)
         if not hello.is_own:
             self._others.add(name)
             self._pool.store.save_node(offer)
