@@ -8,6 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from jobwise.system.interpreter import log_fault
+
 Callback = Callable[[], None]
 T = TypeVar("T")
 
@@ -15,10 +17,13 @@ _LONGEST_POLL = 3600.0
 
 
 class Loop:
-    def __init__(self) -> None:
+    def __init__(self, *, outlives_faults: bool = False) -> None:
+        """With `outlives_faults`, a callback's exception is logged and goes no further."""
+        self._outlives_faults = outlives_faults
         self._poll = select.poll()
         self._readers: dict[int, Callback] = {}
         self._timers: dict[Callback, float] = {}
+        self._faults: set[str] = set()  # those that are in the log
 
     def watch(self, fd: int, on_ready: Callback, events: int = select.POLLIN) -> None:
         self._readers[fd] = on_ready
@@ -41,11 +46,21 @@ class Loop:
         timeout = None if delay == math.inf else min(max(delay, 0), _LONGEST_POLL) * 1000
         for fd, _ in self._poll.poll(timeout):
             if reader := self._readers.get(fd):
-                reader()
+                self._call(reader)
         now = time.monotonic()
         for callback in [callback for callback, due in self._timers.items() if due <= now]:
             if self._timers.pop(callback, None) is not None:
-                callback()
+                self._call(callback)
+
+    def _call(self, callback: Callback) -> None:
+        try:
+            callback()
+        except Exception as error:
+            if not self._outlives_faults:
+                raise
+            if (fault := f"{callback} {type(error)}") not in self._faults:
+                self._faults.add(fault)
+                log_fault()
 
     def wait_until(self, condition: Callable[[], object], patience: float = math.inf) -> bool:
         deadline = time.monotonic() + patience

@@ -9,7 +9,6 @@ from jobwise.execution.watching import tree
 from jobwise.model.failure.evidence import Step
 from jobwise.model.job.progress import Vitals
 from jobwise.model.units import format_duration
-from jobwise.system.interpreter import log_fault
 
 if TYPE_CHECKING:
     from jobwise.execution.watching.stuck import Look, StuckWatch
@@ -42,12 +41,6 @@ class Monitor:
         self._keeper.cancel_call(self._tick)
 
     def _tick(self) -> None:
-        try:
-            self._check()
-        except Exception:  # the step and its outcome matter more, so it goes on unwatched
-            log_fault()
-
-    def _check(self) -> None:
         from jobwise.execution.watching.gauge import Gauge
         from jobwise.execution.watching.stuck import StuckWatch
 
