@@ -145,7 +145,8 @@ class PoolState:
         return job, span
 
     def submit(self, request: Submit, owner: Credentials, user: User | None) -> Submitted:
-        token = f"{owner.uid} {request.token}"
+        owing = self._lease_that_owes(request, owner)
+        token = f"{owner.uid} {request.token}" if owing is None else f"FINAL of lease {owing}"
         if (known := self.store.job_with_token(token)) is not None:
             return Submitted(known)
         spec = request.spec
@@ -169,8 +170,9 @@ class PoolState:
             return Submitted(None, misfit, warnings=warnings, offers=offers)
         if misfit and request.refuse_unsatisfiable:
             return Submitted(None, misfit)
-        self.bounds.check_disk(owner, sum(map(len, request.items)))
-        self.bounds.check_queue(owner, self.scheduler.jobs, 1)
+        if owing is None:
+            self.bounds.check_disk(owner, sum(map(len, request.items)))
+            self.bounds.check_queue(owner, self.scheduler.jobs, 1)
         name, command = hidden(
             (spec.name, command_text((spec.dag,) if spec.dag else spec.argv)), *sources_of(spec)
         )
@@ -183,6 +185,13 @@ class PoolState:
         now = time.time()
         self.scheduler.submit(Job.submitted(job_id, spec, now, owner), now)
         return Submitted(job_id, misfit, warnings=(*ignored, *self._queue_warnings(probe)))
+
+    def _lease_that_owes(self, request: Submit, owner: Credentials) -> int | None:
+        """A DAG that is being ended cannot wait for room, so each run may go over by one job."""
+        dag = self.scheduler.jobs.get(request.spec.node_of or 0) if request.is_owed else None
+        if dag and dag.is_dag and dag.owner.uid == owner.uid and not request.items:
+            return next((lease.id for lease in self.scheduler.leases.of(dag.id)), None)
+        return None
 
     def _queue_warnings(self, job: Job) -> tuple[str, ...]:
         """In a pool with no queues, any name is another cluster's. In one with some, a typo."""

@@ -64,6 +64,7 @@ class Submit(Message, frozen=True):
     refuse_unsatisfiable: bool = False
     site: Site | None = None  # that `spec.site.on` names, with the job's own wishes worked in
     is_trial: bool = False  # it is checked, and not queued
+    is_owed: bool = False  # by the running DAG `spec.node_of`: the job for its FINAL node
 
 
 class Submitted(Message, frozen=True):

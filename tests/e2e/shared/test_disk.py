@@ -83,13 +83,15 @@ def test_a_dag_waits_for_room(lab):
     assert "None" not in lab.bob("list").stdout  # he is not told how Ada's job ended
 
 
-def test_a_dag_that_is_cancelled_with_no_room_names_its_final_node(lab):
-    text = "JOB A {\nexecutable = /bin/true\n}\nFINAL Z {\nexecutable = /bin/true\n}\n"
+def test_a_dag_that_is_cancelled_with_no_room_runs_its_final_node_once_there_is(lab):
+    text = "JOB A {\nexecutable = /bin/true\n}\nFINAL Z {\nshell = touch tidied\n}\n"
     (lab.bob.folder / "flow.dag").write_text(text)
     dag = start_dag_without_room(lab)
     lab.bob("cancel", dag, status=0)
     lab.bob("wait", dag)
-    assert "Node Z could not be submitted" in lab.bob("logs", dag).stdout
+    assert "runs the FINAL node" in lab.bob("logs", dag).stdout
+    (lab.home / "ballast").unlink()
+    eventually((lab.bob.folder / "tidied").exists)
 
 
 def test_an_array_whose_history_alone_would_fill_the_disk_is_held(lab):

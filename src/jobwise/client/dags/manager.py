@@ -34,7 +34,7 @@ from jobwise.model.pool.status import JobStatus
 from jobwise.model.text import counted, first_few, one_line
 from jobwise.system import procfs
 from jobwise.system.interpreter import collect_seldom
-from jobwise.transport.requests import SUBMITTED_AT_ONCE, Selection, Submitted
+from jobwise.transport.requests import SUBMITTED_AT_ONCE, Selection, Submit, Submitted
 
 MOST_JOBS, MOST_SCRIPTS = 500, 20  # at once
 NOT_SUBMITTED, REMOVED = -1001, -1002  # as DAGMan numbers them
@@ -142,8 +142,9 @@ class DagManager:
             left = OwedFinal(int(self._id), self._failed, self._dag.final)
             spec = self._reader.spec_for_final(self._ledger.path, left)
             try:
-                print(f"Job {self._pool.submit(spec, ()).job} runs the FINAL node.")
-            except NoRoom as error:
+                answer = self._pool.ask(Submit(os.urandom(8).hex(), spec, is_owed=True), Submitted)
+                print(f"Job {answer.job} runs the FINAL node.")
+            except JobwiseError as error:
                 self._failures[left.final] = _Failure(
                     left.final, f"could not be submitted: {error}"
                 )
