@@ -21,7 +21,7 @@ from jobwise.execution.watching import tree
 from jobwise.execution.watching.cgroup import StepCgroup
 from jobwise.execution.watching.clocks import after_clock_was_set
 from jobwise.execution.watching.leftovers import Leftovers, names_of
-from jobwise.execution.watching.meter import Meter
+from jobwise.execution.watching.meter import MAX_INTERVAL, Meter
 from jobwise.execution.watching.stall import launchers_here
 from jobwise.execution.watching.tracing import Tracing
 from jobwise.model.failure.evidence import LaunchFailure, Step, Stop, StopReason, Warned
@@ -48,7 +48,7 @@ class Keeper(Loop):
         on_signal: Callable[[libc.ReceivedSignal], None] | None = None,
     ) -> None:
         """`signals` no longer act on this process; they are handed to `on_signal`."""
-        super().__init__()
+        super().__init__(outlives_faults=True)  # or the step's outcome would be lost with us
         self.node = node
         # For a job on several nodes: has the others take their stacks too, and then calls back.
         self.sample_others: Callable[[Callback, int], None] | None = None
@@ -100,6 +100,10 @@ class Keeper(Loop):
             while not running.over:
                 self.wait()
         except CannotLaunch as error:
+            if running.started:  # it was a guest that `on_start` could not start
+                running.lingering = False
+                self._kill()
+                self.wait_until(lambda: running.over)
             self._tracing.take()
             self._remove_cgroup()
             return error.step(self.node, running.started_at)
@@ -370,6 +374,7 @@ class Keeper(Loop):
     def _measure(self) -> None:
         self._reap()
         if (running := self._running) and not running.over:
+            self.call_after(MAX_INTERVAL, self._measure)  # should this sample fail
             over_limit = running.meter.measure(time.monotonic())
             self._timers[self._measure] = running.meter.due
             running.lost_output(last=False)

@@ -337,8 +337,6 @@ class Attempts:
                 )
             return step
         finally:
-            if self._slots:
-                self._slots.close()
             self._keeper.on_trace = self._slots = None
             self._keeper.cancel_call(self._report_progress)
             streams.close()

@@ -3,11 +3,11 @@
 Each runs the command, with its own number and files, in the step of the node's first slot.
 """
 
+import errno
 import os
-import resource
 import signal
-import time
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 
 from msgspec.structs import replace
@@ -18,13 +18,13 @@ from jobwise.execution.loop import Callback
 from jobwise.execution.planning import Plan
 from jobwise.execution.stdio.streams import FileStreams, NotYet
 from jobwise.execution.watching import tree
-from jobwise.model.failure.evidence import Step, Stop
+from jobwise.model.failure.evidence import LaunchFailure, Step
 from jobwise.model.job.context import UNLIMITED
 from jobwise.model.job.spec import DISCARD
+from jobwise.model.text import as_text
 from jobwise.system import procfs
 
 MOST_QUOTED = 2
-_FILES_PER_SLOT = 4  # two outputs, each opened twice
 
 
 def slot_of(plan: Plan) -> int:
@@ -39,38 +39,24 @@ class FurtherSlots:
         self._keeper, self._plans = keeper, plans
         self._all_ended, self._ends_them = all_ended, ends_them
         self._left = len(plans) + 1
-        self._streams: dict[int, FileStreams] = {}  # by slot, for as many as we can keep open
+        # By slot. They are closed meanwhile, since there may be more than we can have open.
+        self._outputs: dict[int, dict[bytes, os.stat_result]] = {}
         self._failed: dict[int, int] = {}  # exit codes, or signals as negative ones
         self.succeeded: set[int] = set()
-        self._stop: Stop | None = None  # the keeper notes none if all the others have ended
 
     def start(self) -> None:
-        most_watched = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 // _FILES_PER_SLOT
+        """Raises CannotLaunch."""
         for plan in self._plans:
             launch, (stdin, stdout, stderr) = plan.launch, (x or DISCARD for x in plan.streams)
-            files = FileStreams(stdin, stdout, stderr, truncate=plan.afresh)
-            self._streams[slot_of(plan)] = files
-            try:
-                self._keeper.spawn_guest(
-                    launch.argv,
-                    launch.cwd,
-                    launch.env,
-                    files.open(),
-                    partial(self._slot_ended, slot_of(plan)),
-                )
-            except (CannotLaunch, NotYet) as error:
-                why = (
-                    f"{error.failure.path}: {os.strerror(error.failure.errno)}"
-                    if isinstance(error, CannotLaunch)
-                    else "a FIFO"
-                )
-                detail = f"because one of its slots could not start ({why})"
-                self._stop = Stop("stalled", time.time(), detail)
-                self._keeper.stop("stalled", detail)
-                return
-            files.close_unwatched()
-            if len(self._streams) > most_watched:
-                self._streams.pop(slot_of(plan)).close()
+            on_exit = partial(self._slot_ended, slot_of(plan))
+            with closing(FileStreams(stdin, stdout, stderr, truncate=plan.afresh)) as files:
+                try:
+                    fds = files.open()
+                except NotYet as error:  # the other slots are running, and cannot wait for it
+                    path = as_text(error.args[0])
+                    raise CannotLaunch(LaunchFailure("output", errno.ENXIO, path)) from error
+                self._outputs[slot_of(plan)] = files.as_they_are()
+                self._keeper.spawn_guest(launch.argv, launch.cwd, launch.env, fds, on_exit)
 
     def command_ended(self) -> None:
         if self._ends_them and (running := self._keeper.running):
@@ -82,23 +68,20 @@ class FurtherSlots:
         """With these slots' exit codes and lost output, and the words of the first that failed."""
         launch = self._plans[0].launch
         limit = launch.limits.get("fsize", UNLIMITED)
-        lost = (files.lost_output(limit, last=True) for files in self._streams.values())
         # SIGKILL is how we end them with slot 0.
-        failed = (slot for slot, code in self._failed.items() if code != -signal.SIGKILL)
-        quoted = [self._streams[slot] for slot in failed if slot in self._streams][:MOST_QUOTED]
-        words = [output for files in quoted for output in files.tails(launch.env)]
-        known = {output.path for output in step.output}
+        quoted = [x for x, code in self._failed.items() if code != -signal.SIGKILL][:MOST_QUOTED]
+        lost, output = step.lost_output, {one.path: one for one in step.output}
+        for slot in dict.fromkeys((*quoted, *self._outputs)):
+            with closing(FileStreams.reopened(self._outputs[slot])) as files:
+                lost = lost or files.lost_output(limit, last=True)
+                for words in files.tails(launch.env) if slot in quoted else ():
+                    output.setdefault(words.path, words)
         return replace(
             step,
-            stop=step.stop or self._stop,
             failed_slots={slot: code for slot, code in self._failed.items() if code > 0},
-            lost_output=step.lost_output or next(filter(None, lost), None),
-            output=(*step.output, *(output for output in words if output.path not in known)),
+            lost_output=lost,
+            output=tuple(output.values()),
         )
-
-    def close(self) -> None:
-        for files in self._streams.values():
-            files.close()
 
     def _slot_ended(self, slot: int, code: int) -> None:
         running = self._keeper.running

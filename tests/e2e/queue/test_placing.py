@@ -172,11 +172,13 @@ def test_many_slots_do_not_use_up_the_keepers_open_files(pool):
     pool("server", "start", "--cpus", 80, shell="ulimit -n 256", status=0)
     (pool.folder / "j.sub").write_text(
         'universe = parallel\nmachine_count = 80\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\n'
-        "shell = echo ran; [ $(Node) != 79 ]\noutput = out.$(Node)\nerror = err.$(Node)\nqueue\n"
+        "shell = echo ran; [ $(Node) != 79 ] || cat mesh\n"
+        "output = out.$(Node)\nerror = err.$(Node)\nqueue\n"
     )
     job = pool.finish("j.sub", shell="ulimit -n 256")
-    assert pool.why(job)["summary"].endswith("but slot 79 exited with status 1.")
+    assert pool.why(job)["summary"].count("slot 79") == 1
     assert [path.read_text() for path in pool.folder.glob("out.*")] == ["ran\n"] * 80
+    assert "cat: mesh: No such file" in pool("why", job).stdout
 
 
 def test_a_job_fails_if_its_last_slot_cannot_start_after_the_others_have_ended(pool):
@@ -186,7 +188,19 @@ def test_a_job_fails_if_its_last_slot_cannot_start_after_the_others_have_ended(p
         "universe = parallel\nmachine_count = 60\nshell = true\noutput = out.$(Node)\nqueue\n"
     )
     assert pool.show(job := pool.finish("j.sub"))["state"] == "failed"
-    assert "out.59" in pool.why(job)["summary"]
+    assert "could not start" in (summary := pool.why(job)["summary"])
+    assert "out.59" in summary
+
+
+def test_the_last_of_many_slots_is_checked_for_lost_output(pool):
+    pool("server", "start", "--cpus", 40, shell="ulimit -n 256", status=0)
+    (pool.folder / "j.sub").write_text(
+        'universe = parallel\nmachine_count = 40\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\n'
+        "shell = trap '' XFSZ; [ $(Node) != 39 ] || seq 100000; true\noutput = out.$(Node)\nqueue\n"
+    )
+    job = pool.finish("j.sub", shell="ulimit -n 256; ulimit -Sf 64")
+    assert pool.show(job)["state"] == "failed"
+    assert "out.39" in pool.why(job)["summary"]
 
 
 def test_condor_q_has_the_code_of_a_hold(pool):

@@ -34,11 +34,6 @@ class WatchedOutput:
         self._size, self._modified = status.st_size, status.st_mtime_ns
         self._is_in_doubt = False
         self.error: int | None = None
-        # Even a failed write sets the time, but by a coarse clock that may not have moved since.
-        if not status.st_size:
-            with contextlib.suppress(OSError):
-                os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns - 1))
-                self._modified = os.fstat(fd).st_mtime_ns
         # A late error, as NFS gives, is reported once for each opening of the file.
         self._own: int | None = None
         with contextlib.suppress(OSError):
@@ -89,6 +84,16 @@ class WatchedOutput:
                 raise OSError(errno.ENOSPC, "") from error
         else:  # which counts as a change
             self._modified = os.fstat(self._fd).st_mtime_ns
+
+
+def _before_writing(fd: int) -> os.stat_result:
+    """Even a failed write sets a file's time, but by a coarse clock that may not have moved."""
+    status = os.fstat(fd)
+    if stat.S_ISREG(status.st_mode) and not status.st_size:
+        with contextlib.suppress(OSError):
+            os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns - 1))
+            return os.fstat(fd)
+    return status
 
 
 class NotYet(Exception):
@@ -166,8 +171,10 @@ class Streams:
         outputs = (kept_output(*file, env) for file in self.files())
         return tuple(output for output in outputs if output.tail)
 
-    def keep_track_of(self, fd: int, path: bytes | None) -> None:
-        status = os.fstat(fd)
+    def keep_track_of(
+        self, fd: int, path: bytes | None, before: os.stat_result | None = None
+    ) -> None:
+        status = before or _before_writing(fd)
         known = any(os.path.sameopenfile(fd, file.fd) for file in self.written)
         if stat.S_ISREG(status.st_mode) and not known:
             self.written.append(Written(fd, status.st_size, path))
@@ -204,11 +211,20 @@ class FileStreams(Streams):
         while self._opened:
             os.close(self._opened.popitem()[1])
 
-    def close_unwatched(self) -> None:
-        """Keeps only regular outputs, so that a FIFO's other end sees when the command ends."""
-        watched = {file.fd for file in self.written}
-        for key in [key for key, fd in self._opened.items() if fd not in watched]:
-            os.close(self._opened.pop(key))
+    def as_they_are(self) -> dict[bytes, os.stat_result]:
+        """The outputs that are regular files, for `reopened`."""
+        return {file.path: os.fstat(file.fd) for file in self.written if file.path}
+
+    @classmethod
+    def reopened(cls, before: Mapping[bytes, os.stat_result]) -> "FileStreams":
+        """Outputs that were closed while they were written, but for any that have been moved."""
+        files = cls()
+        for path, status in before.items():
+            with contextlib.suppress(OSError):
+                if os.path.samestat(os.stat(path), status):
+                    fd = files._opened[path, True] = os.open(path, os.O_WRONLY)
+                    files.keep_track_of(fd, path, status)
+        return files
 
     def reader(self, path: bytes) -> int:
         return self._open(path, os.O_RDONLY)
@@ -230,7 +246,7 @@ class FileStreams(Streams):
                 fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
             except OSError as error:
                 if error.errno == errno.ENXIO and stat.S_ISFIFO(os.stat(path).st_mode):
-                    raise NotYet from error
+                    raise NotYet(path) from error
                 raise CannotLaunch(
                     failure_at("output" if writing else "input", error, path)
                 ) from error

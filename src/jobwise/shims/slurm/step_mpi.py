@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from jobwise.context.libraries import resolve_libraries
 from jobwise.model.errors import InvalidRequest
+from jobwise.model.failure.frames import MPI_LAUNCHER
 from jobwise.model.job.mpi import family_of_library
 from jobwise.shims.slurm import step_tasks
 from jobwise.shims.slurm.step_layout import tasks_by_node
@@ -16,7 +17,7 @@ from jobwise.shims.slurm.step_tasks import AGENT_VARIABLE, RunningStep, Supervis
 
 WORDS_LOOKED_AT = 12
 SCRIPT_START = 1 << 16
-_LAUNCHER = re.compile(rb"(?:.*/)?(?:mpirun|mpiexec|orterun|prterun)(?:\.\w+)?")
+_LAUNCHER = re.compile(f"(?:.*/)?(?:{MPI_LAUNCHER})".encode())
 _IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(?:mpi4py|petsc4py|horovod)\b", re.MULTILINE)
 _OPEN_MPI_TAG = re.compile(rb"^\[[^\]]*,([0-9]+)\]<std(?:out|err)>: ?")
 
