@@ -54,7 +54,7 @@ class Reports(State):
         for lease, share in self.leases.on(name):
             is_head = share is lease.shares[0]
             if lease.id in has:
-                if lease.recalled:
+                if lease.recalled or lease.time_limit:  # it may have missed that
                     self._effects.amend[lease.id, name] = lease
             elif share.has_only_rebooted(epoch):  # before it arrived, or was on the disk
                 returned = [Returned(tuple(lease.tasks))]

@@ -171,6 +171,15 @@ def test_a_cancellation_outlives_the_server_and_the_worker(pool):
     assert pool.show(job)["state"] == "cancelled"
 
 
+def test_a_new_time_limit_outlives_the_worker(pool):
+    job = pool.submit("--time", "1h", "--", "sh", "-c", MARK_THEN_WAIT)
+    pool.pid_from("pid1")
+    psutil.Process(worker := worker_pid(pool)).suspend()
+    pool("update", job, "--time", "1s", status=0)
+    kill(worker)
+    eventually(lambda: pool.show(job)["cause"] == "time-limit")
+
+
 @pytest.mark.parametrize("recording", [[], ["--no-record"]])
 def test_a_killed_keeper_makes_its_job_lost_and_nothing_requeues(pool, recording):
     job = pool.submit(*recording, "--retries", 3, "--", "sh", "-c", MARK_THEN_WAIT)
