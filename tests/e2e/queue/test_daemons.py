@@ -329,6 +329,18 @@ def test_reports_that_could_not_be_stored_are_made_up_for_before_later_ones(pool
     assert (pool.show(job)["counts"], pool.show(job)["attempts"]) == ({"completed": 40}, 40)
 
 
+def test_a_policy_is_enforced_on_a_job_submitted_just_after_the_disk_was_full(pool):
+    pool.start(1)
+    (pool.folder / "j.sub").write_text("shell = true\nhold = true\nperiodic_remove = true\nqueue\n")
+    server = psutil.Process(pool.status()["pid"])
+    limits = server.rlimit(psutil.RLIMIT_FSIZE)
+    server.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
+    pool("submit", "j.sub", status=2)
+    server.rlimit(psutil.RLIMIT_FSIZE, limits)
+    job = pool.submit("j.sub")
+    eventually(lambda: pool.show(job)["state"] == "cancelled")
+
+
 def test_an_untraced_job_with_no_variables_goes_with_its_keeper(pool):
     pool.submit("--no-record", "--", "env", "-i", "/bin/sh", "-c", "echo $$ > pid; exec sleep 600")
     pid = pool.pid_from("pid")

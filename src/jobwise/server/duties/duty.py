@@ -33,7 +33,7 @@ class Duty:
         """Takes in effects that have been committed."""
 
     def reset(self) -> None:
-        """Forgets the results so far, which were not committed."""
+        """Starts again from the last commit. Results may have been dropped, and effects missed."""
 
     def send(self) -> None:
         """Ask the clerks for whatever is due."""

@@ -42,15 +42,10 @@ class HTCondorDuty(Duty):
     def __init__(self, pool: PoolState, router: CallRouter) -> None:
         super().__init__()
         self._pool, self._router = pool, router
-        self.unlogged = pool.store.jobs_with_notices()
         self._asked: set[tuple[str, int]] = set()
-        reviewed = list(filter(_is_reviewed, pool.scheduler.jobs.values()))
-        # Jobs with a hold that their policy may yet release, and when that was seen.
-        self.unreviewed = {job.id: 0.0 for job in reviewed if "held" in job.tasks}
-        self.to_be_released: set[int] = set()  # by their policy, in time
         self._retries: dict[tuple[str, int], int] = {}
         self._next_to_single_out: dict[int, int] = {}  # a position, by job
-        self._review_at = {job.id: 0.0 for job in reviewed}
+        self.reset()
 
     @property
     def is_in_the_middle(self) -> bool:
@@ -85,6 +80,12 @@ class HTCondorDuty(Duty):
     def reset(self) -> None:
         self._asked.clear()
         self.unlogged = self._pool.store.jobs_with_notices()
+        jobs = self._pool.scheduler.jobs.values()
+        reviewed = [job for job in jobs if _is_reviewed(job) and not job.finished]
+        self._review_at = {job.id: 0.0 for job in reviewed}
+        # Jobs with a hold that their policy may yet release, and when that was seen.
+        self.unreviewed = {job.id: 0.0 for job in reviewed if "held" in job.tasks}
+        self.to_be_released: set[int] = set()  # by their policy, in time
 
     def send(self) -> None:
         now = time.monotonic()
