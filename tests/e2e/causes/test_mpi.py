@@ -1,5 +1,7 @@
 """Real MPI jobs, under both families of launcher: which rank failed, and which only followed."""
 
+import os
+
 import pytest
 from support.machine import build, line_of, need
 
@@ -28,6 +30,32 @@ int main(int argc, char **argv) {
         MPI_Recv(&value, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         if (rank == 1) MPI_Send(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
     }
+}
+"""
+LEAVES = """
+#include <fcntl.h>
+#include <mpi.h>
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    int rank, pids[2], pid = getpid(), cells[500] = {0};
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Allgather(&pid, 1, MPI_INT, pids, 1, MPI_INT, MPI_COMM_WORLD);
+    struct pollfd other = {syscall(SYS_pidfd_open, pids[!rank], 0), POLLIN};
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0) {
+        // cat holds this rank's socket open, so that MPICH's mpirun lets the other get to its send.
+        char *cat[] = {"cat", "held", NULL};
+        if (!vfork()) execvp("cat", cat);
+        _exit(0);
+    }
+    open("held", O_WRONLY);
+    poll(&other, 1, -1);
+    while (!MPI_Send(cells, 500, MPI_INT, 0, 0, MPI_COMM_WORLD));
+    return 1;
 }
 """
 HERE = f"halo.c:{line_of(PROGRAM, '// here')}"
@@ -84,6 +112,15 @@ def test_an_abort_whose_message_is_lost_is_told_from_a_kill(why, tmp_path, state
     program = build(tmp_path, "halo.c", source, compiler="mpicc.mpich")
     told = why("sh", "-c", 'exec mpirun.mpich -n 3 "$0" >/dev/null 2>&1', program)
     assert (told["cause"], told["rank"]) in right
+
+
+def test_a_rank_that_leaves_before_the_first_message_is_blamed_for_its_failure(why, tmp_path):
+    need("mpirun.mpich")
+    os.mkfifo(tmp_path / "held")
+    program = build(tmp_path, "halo.c", LEAVES, compiler="mpicc.mpich")
+    told = why("mpirun.mpich", "-n", "2", program)
+    assert (told["cause"], told["rank"]) == ("mpi-no-finalize", 0)
+    assert "Rank 1 then failed to reach rank 0." in told.text
 
 
 def test_a_crash_inside_finalize_says_that_the_work_was_done(mpi):

@@ -45,6 +45,7 @@ def judge(case: Case) -> Finding:
     if finding.cause in (Cause.OK, Cause.EXPECTATION_UNMET) and not case.running:
         exits.note_stated_failure(case, finding)
     finding = nodes.under_other_nodes(case, finding)
+    ranks.add_consequence(case, finding)
     if follow := ranks.followers(case, finding):
         finding.notes.append(follow)
     if case.stalled and case.step.stop:
@@ -60,7 +61,8 @@ def judge(case: Case) -> Finding:
 
 def _faults(case: Case) -> list[Finding]:
     """Deaths that are a failure wherever in the job they happen, in order."""
-    faults = crashes(case)
+    bereft = ranks.lost_a_peer(case)  # a transport may abort over that
+    faults = [x for x in crashes(case) if not (x.signal == words.SIGABRT and x.rank in bereft)]
     faults += filter(None, (endings.killed_for_memory(case, step) for step in case.evidence.steps))
     # Between nodes the clocks cannot order a near tie, and an abort is how a rank loses its peer.
     doubt = SKEW if len(case.evidence.steps) > 1 else 0
@@ -110,11 +112,13 @@ def _outcome(case: Case) -> Finding:
         return progress.still_running(case)
     if case.stalled and not ranks.first_failed_rank(case) and not exits.mpi_gave_up(case):
         if left := ranks.first_to_leave(case):
-            return ranks.no_finalize(case, left, "went on waiting for")
+            return ranks.no_finalize(case, left, "mpirun went on waiting for the other ranks")
         if case.step.stop and case.step.stop.detail:
             return Finding(Cause.UNKNOWN, f"it was stopped {case.step.stop.detail}", "possible")
         return Finding(Cause.HANG, "mpirun hung after a rank had ended", "likely")
     if case.succeeded:
+        if failed := ranks.overlooked(case):
+            return exits.explained(case, failed)
         # MPICH sometimes exits 0 after it has killed the ranks that one left waiting.
         return ranks.left_early(case) or Finding(Cause.OK, "", node=case.step.node)
     if not exits.mpi_gave_up(case) and (killed := ranks.silent_abort(case) or endings.killed(case)):

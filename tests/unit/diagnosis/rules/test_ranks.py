@@ -1,8 +1,8 @@
 import pytest
 
 from jobwise.diagnosis.engine import diagnose
-from jobwise.model.failure.evidence import Evidence, Output, Step
-from jobwise.model.failure.trace import Process, ProcessEnd, Signal, Trace
+from jobwise.model.failure.evidence import Evidence, Output, Step, Stop
+from jobwise.model.failure.trace import Frame, Process, ProcessEnd, Signal, Snapshot, Stack, Trace
 
 ABORT = "MPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD\nwith errorcode 4.\n"
 NO_CONNECTION = "WARNING: Open MPI failed to TCP connect to a peer MPI process.  This\n"
@@ -36,4 +36,80 @@ def test_a_call_that_fails_after_a_rank_has_left_only_follows_from_that(reason, 
         ProcessEnd(Process(10, argv=("mpirun",)), 1.2, 15),
     )
     step = Step("n1", 0, 2, 10, 15, trace=Trace(ends=ends), output=(Output(output),))
+    assert diagnose(Evidence("1", steps=(step,))).cause == cause
+
+
+SHMAT = "[17.99] [n1:21   :0]  mm_sysv.c:57   UCX  ERROR shmat(shmid=5) failed: Invalid argument\n"
+IN_INIT = """\
+[17.98] [n1:21:0] mm_posix.c:219 UCX ERROR open(file_name=/proc/20/fd/9 flags=0x0) failed: \
+No such file or directory
+[17.99] [n1:21:0] mm_ep.c:171 UCX ERROR mm ep failed to connect to remote FIFO id 0x1: \
+Shared memory error
+Abort(876203535) on node 1 (rank 1 in comm 0): Fatal error in internal_Init: Other MPI error
+initial_address_exchange(145).:  ucx function returned with failed status(Shared memory error)
+"""
+READ = "[n1:00021] Read -1, expected 400000, errno = 3\n"
+NO_GRID = "ERROR: cannot open grid.dat: No such file or directory\n"
+KILL = Signal(9)
+
+
+def rank(number):
+    return Process(20 + number, 10, argv=("solver",), rank=number, launcher="hydra")
+
+
+def end(number, at, how, began=0.5):
+    ending = {"signal": how} if isinstance(how, Signal) else {"exit_code": how}
+    return ProcessEnd(rank(number), at, began=began, **ending)
+
+
+def told(output, *ends, status=15):
+    launcher = [ProcessEnd(Process(10, argv=("mpirun",)), 9, status, began=0.5)] if status else []
+    trace = Trace(ends=(*ends, *launcher))
+    step = Step("n1", 0, 9, 10, status, trace=trace, output=(Output(output),))
+    return diagnose(Evidence("1", steps=(step,)))
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"), [(0, "mpi-no-finalize"), (3, "nonzero-exit"), (KILL, "killed")]
+)
+@pytest.mark.parametrize("output", [SHMAT, IN_INIT, READ], ids=["shmat", "init", "read"])
+@pytest.mark.parametrize(
+    "others",
+    [[end(1, 1.1, 15)], [end(1, 1.1, KILL), end(2, 1.1, KILL)], [end(1, 8, 15)], []],
+    ids=["exits", "killed", "later", "unrecorded"],
+)
+def test_a_transports_error_follows_from_the_end_of_its_peer(how, cause, output, others):
+    found = told(output, end(0, 1, how), *others)
+    assert (found.cause, found.rank) == (cause, 0)
+    assert found.also[-1].summary.endswith("then failed to reach rank 0.")
+
+
+@pytest.mark.parametrize(
+    ("output", "ends", "status", "blamed"),
+    [
+        (NO_GRID, [end(0, 1, 0), end(1, 2, 2)], 2, ("missing-file", 1)),
+        (NO_GRID, [end(0, 1, 0), end(1, 2, 2)], 0, ("missing-file", 1)),
+        (SHMAT + NO_GRID, [end(0, 1, 2), end(1, 2, 15)], 2, ("missing-file", 0)),
+        (SHMAT, [end(0, 0.2, 0, began=0), end(1, 2, 15)], 15, ("network-failure", 1)),
+    ],
+    ids=["alone", "mpirun-exits-0", "first", "after-a-good-launch"],
+)
+def test_a_rank_that_failed_by_itself_is_still_blamed(output, ends, status, blamed):
+    found = told(output, *ends, status=status)
+    assert (found.cause, found.rank) == blamed
+
+
+@pytest.mark.parametrize(
+    ("ends", "cause"),
+    [
+        ([end(0, 1, 0)], "mpi-no-finalize"),
+        ([end(0, 1, 3)], "nonzero-exit"),
+        ([end(1, 1, 0), end(0, 1.1, 0)], "hang"),  # those of an earlier launch
+    ],
+)
+def test_ranks_that_wait_for_one_that_has_ended_are_no_deadlock(ends, cause):
+    frames = (Frame("PMPI_Init", module="/usr/lib/libmpich.so.12"), Frame("main", "solver.c", 3))
+    samples = tuple((Snapshot(rank(1), at, "sample", None, (Stack(21, frames),)),) for at in (7, 8))
+    trace = Trace(ends=tuple(ends), samples=samples)
+    step = Step("n1", 0, 9, 10, None, 15, stop=Stop("time-limit", 8.5), trace=trace)
     assert diagnose(Evidence("1", steps=(step,))).cause == cause

@@ -10,6 +10,7 @@ from jobwise.diagnosis.rules.parallel.merging import real_pid
 from jobwise.diagnosis.rules.parallel.ranks import (
     first_failed_rank,
     left_early,
+    lost_a_peer,
     tells_of_a_lost_peer,
 )
 from jobwise.diagnosis.rules.ranking import ranked
@@ -46,7 +47,8 @@ def explained(case: Case, culprit: ProcessEnd | None, *, is_own: bool = False) -
     if finding.rank is not None:
         finding.node = case.node_of(finding.rank)
     finding.node = finding.node or case.step.node
-    finding.evidence.append(f"It exited with status {witness.status}.")
+    if finding.cause != Cause.MPI_NO_FINALIZE:  # whose rank did not exit with the job's status
+        finding.evidence.append(f"It exited with status {witness.status}.")
     if culprit:
         finding.at = finding.at or culprit.at
         finding.rank = culprit.process.rank if finding.rank is None else finding.rank
@@ -57,8 +59,11 @@ def explained(case: Case, culprit: ProcessEnd | None, *, is_own: bool = False) -
 
 def mpi_gave_up(case: Case) -> bool:
     """The finding when MPI itself gave up. MPICH then kills every rank, the caller too."""
+    bereft = lost_a_peer(case)
     return bool(case.step.exit_code or case.stalled) and any(
-        clue.cause in (Cause.MPI_ABORT, Cause.MPI_ERROR) and clue.rank is not None
+        clue.cause in (Cause.MPI_ABORT, Cause.MPI_ERROR)
+        and clue.rank is not None
+        and (clue.role == Role.REASON or clue.rank not in bereft)
         for clue in case.clues
     )
 

@@ -1,11 +1,12 @@
 """Which clues count in a recorded job: those that its exit status and its processes bear out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case
 from jobwise.diagnosis.rules.output.sureness import FAR, NEAR
-from jobwise.diagnosis.rules.parallel.ranks import left_early, lost_a_peer
+from jobwise.diagnosis.rules.parallel.ranks import PeerLoss, left_early, peer_losses, rank_that_said
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import FAILURES, SCHEDULERS, STATED, Clue, Role, Trait
 from jobwise.model.failure.diagnosis import Confidence
@@ -14,6 +15,11 @@ from jobwise.model.failure.trace import ProcessEnd
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 # After these the process that printed them always ends.
 _FATAL_SOURCES = ("loader", "gfortran", "sanitizer")
+# What a rank goes on to say when it has lost a peer: an error stack, an exception, an abort.
+_OF_GIVING_UP = (
+    *(Cause.NETWORK_FAILURE, Cause.MPI_ERROR, Cause.MPI_ABORT),
+    *(Cause.APPLICATION_ERROR, Cause.UNCAUGHT_EXCEPTION),
+)
 
 
 @dataclass(frozen=True)
@@ -55,14 +61,31 @@ class RecordWitness:
     def only_a_shell(self) -> bool:
         return self.culprit is None or words.is_wrapper(self.culprit.process)
 
+    @cached_property
+    def _losses(self) -> list[PeerLoss]:
+        return peer_losses(self.case)
+
+    def _follows_a_loss(self, clue: Clue) -> bool:
+        """Words that name no rank are taken for those of the rank that has just complained."""
+        is_misuse = (clue.cause, clue.role) == (Cause.MPI_ERROR, Role.REASON)
+        if is_misuse or (clue.role != Role.CLOSING and clue.cause not in _OF_GIVING_UP):
+            return False
+        rank = rank_that_said(self.case, clue) if self._losses else None
+        for said, bereft, _ in self._losses:
+            is_later = clue.file == said.file and clue.position >= said.position
+            is_its_own = rank is not None and rank == bereft
+            if (is_later and rank in (None, bereft)) or (is_its_own and clue.role == Role.CLOSING):
+                return True
+        return False
+
     def _only_followed(self, clue: Clue) -> bool:
         """Its rank noticed that the first had gone, or the record knows better which that was."""
+        if self._follows_a_loss(clue):
+            return True
         first = self.culprit.process.rank if self.culprit else None
         if clue.role == Role.CLOSING:
             is_another = clue.rank not in (None, first) or clue.source == "network"
             if first is not None and is_another and clue.cause != Cause.MPI_ABORT:
-                return True
-            if clue.rank in lost_a_peer(self.case):
                 return True
         if clue.cause == Cause.NETWORK_FAILURE:
             return any(

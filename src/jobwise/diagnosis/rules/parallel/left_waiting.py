@@ -5,8 +5,10 @@ from posixpath import basename
 
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.output import exits
 from jobwise.diagnosis.rules.output.clues import explain_clue
 from jobwise.diagnosis.rules.output.sureness import NEAR
+from jobwise.diagnosis.rules.parallel import ranks
 from jobwise.diagnosis.rules.stopped import endings
 from jobwise.diagnosis.rules.stopped.hangs import activity
 from jobwise.model.failure.causes import Cause
@@ -26,6 +28,8 @@ def under_first_failure(case: Case, finding: Finding) -> Finding:
         return finding
     lost_one = any(clue.subject in _LOST_A_WORKER for clue in case.clues)
     root = _killed_worker(case) if has_waited or lost_one else None
+    if root is None and has_waited:
+        root = _ended_rank(case)
     if root is None and has_waited and (finding.cause == Cause.HANG or _finalizing(case)):
         root = _stated(case)
     if root is None:
@@ -41,12 +45,35 @@ def under_first_failure(case: Case, finding: Finding) -> Finding:
     return root
 
 
+def _ranks_in_mpi(case: Case) -> list[tuple[Process, str | None]]:
+    """Each rank of the last sample, with the call that it is in."""
+    last = [s for one in case.step.trace.samples[-1:] for s in one if s.process.rank is not None]
+    calls = ((s.process, mpi_call(s.stacks[0].frames) if s.stacks else None) for s in last)
+    return [(process, call[1] if call else None) for process, call in calls]
+
+
 def _finalizing(case: Case) -> list[Process]:
     """The ranks that have given up while others have not."""
-    ranks = [s for last in case.step.trace.samples[-1:] for s in last if s.process.rank is not None]
-    calls = ((s.process, mpi_call(s.stacks[0].frames)) for s in ranks if s.stacks)
-    found = [process for process, call in calls if call and call[1] == "MPI_Finalize"]
-    return found if len(found) < len(ranks) else []
+    calls = _ranks_in_mpi(case)
+    found = [process for process, call in calls if call == "MPI_Finalize"]
+    return found if len(found) < len(calls) else []
+
+
+def _ended_rank(case: Case) -> Finding | None:
+    """srun lets the others wait for a rank that has gone, as MPICH's mpirun does in MPI_Init."""
+    calls = {call for _, call in _ranks_in_mpi(case)} - {None}
+    seen = activity(case)
+    is_stuck = seen.doing == "mpi-deadlock" and not seen.could_be_trading
+    is_starting = bool(calls) and calls <= {"MPI_Init", "MPI_Init_thread"}
+    if not (is_stuck or is_starting) or (end := ranks.waited_for(case)) is None:
+        return None
+    if end.signal:
+        return endings.victim(case, end, words.who(end.process, case.step.node))
+    if end.exit_code:
+        return exits.explained(case, end)
+    if "MPI_Finalize" in calls:
+        return None  # it may well have got through that call before them
+    return ranks.no_finalize(case, end, "the other ranks went on waiting in MPI")
 
 
 def _stated(case: Case) -> Finding | None:

@@ -4,10 +4,13 @@ Open MPI stops the others with SIGTERM, whose sender we see. MPICH uses SIGKILL,
 sender, and does so fast enough for their ends to be seen before the one that caused them.
 """
 
+from typing import NamedTuple
+
 from jobwise.diagnosis.rules import words
 from jobwise.diagnosis.rules.case import Case, Finding
+from jobwise.diagnosis.rules.output.quoting import add_passages, quoted
 from jobwise.diagnosis.rules.parallel import torchrun
-from jobwise.diagnosis.rules.parallel.merging import SKEW
+from jobwise.diagnosis.rules.parallel.merging import SKEW, real_pid
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import Clue, Role
 from jobwise.model.failure.trace import ProcessEnd
@@ -16,6 +19,14 @@ CLEAN_UP = 3.0  # seconds in which a launcher stops the other ranks
 REORDERED = 0.5
 _AFTER_A_KILL = (None, words.SIGKILL, 128 + words.SIGKILL, 255)  # statuses of launchers
 _PEER_GONE = (Cause.MPI_ERROR, Cause.NETWORK_FAILURE)
+
+
+class PeerLoss(NamedTuple):
+    """Words about a lost peer, which the end of another rank explains."""
+
+    said: Clue
+    rank: int | None  # that said them
+    peer: ProcessEnd
 
 
 def _rank_ends(case: Case) -> list[ProcessEnd]:
@@ -36,29 +47,61 @@ def tells_of_a_lost_peer(said: Clue) -> bool:
     return is_unexplained or said.cause == Cause.NETWORK_FAILURE
 
 
+def found_a_peer_gone(said: Clue) -> bool:
+    """Whether the words show that the peer had ended, and not only that it was out of reach."""
+    return (said.cause, said.source) == (Cause.NETWORK_FAILURE, "mpi")
+
+
+def rank_that_said(case: Case, said: Clue) -> int | None:
+    """A transport knows no ranks, and gives its process's number."""
+    if said.rank is not None or said.pid is None:
+        return said.rank
+    ranks = {one.rank for one in case.processes.values() if real_pid(one) == said.pid} - {None}
+    return ranks.pop() if len(ranks) == 1 else None
+
+
+def peer_losses(case: Case) -> list[PeerLoss]:
+    complaints = [
+        (said, rank_that_said(case, said))
+        for said in case.clues
+        if tells_of_a_lost_peer(said) and (said.rank, said.pid) != (None, None)
+    ]
+    if not complaints:
+        return []
+    ends, cut_off = _rank_ends(case), {rank for _, rank in complaints}
+    late = _found_a_peer_gone(case)
+    went = [
+        end
+        for end in ends
+        if end.process.rank not in cut_off and (end.signal is None or _failed(end, ends, late))
+    ]
+    own_ends = {end.process.rank: end for end in ends}
+    # When a rank aborts, Slurm kills its recorder too. Its launcher's time then stands for its own.
+    launcher = next((e for e in case.step.trace.ends[::-1] if words.is_launcher(e.process)), None)
+    losses = []
+    for said, rank in complaints:
+        if own := own_ends.get(rank) or (launcher if late else None):
+            during = (end for end in went if (own.began or 0) - SKEW <= end.at <= own.at + SKEW)
+            if peer := next(during, None):
+                losses.append(PeerLoss(said, rank, peer))
+    return losses
+
+
 def lost_a_peer(case: Case) -> set[int]:
     """Ranks that gave up over a closed connection, after another had ended by itself."""
-    ends = _rank_ends(case)
-    cut_off = {said.rank for said in case.latest_clues if tells_of_a_lost_peer(said)}
-    went = [
-        end.at
-        for end in ends
-        if end.process.rank not in cut_off and (end.signal is None or _failed(end, ends))
-    ]
-    return {
-        rank
-        for end in ends
-        if (rank := end.process.rank) is not None and rank in cut_off
-        if went and min(went) <= end.at + SKEW
-    }
+    return {loss.rank for loss in peer_losses(case) if loss.rank is not None}
+
+
+def _found_a_peer_gone(case: Case) -> set[int | None]:
+    return {rank_that_said(case, said) for said in case.clues if found_a_peer_gone(said)}
 
 
 def first_failed_rank(case: Case) -> ProcessEnd | None:
     """The first rank that failed by itself, or was killed by other than the launcher."""
     if not (ends := _rank_ends(case)):
         return torchrun.first_failed(case)
-    bereft = lost_a_peer(case)
-    failed = [end for end in ends if _failed(end, ends) and end.process.rank not in bereft]
+    bereft, late = lost_a_peer(case), _found_a_peer_gone(case)
+    failed = [end for end in ends if _failed(end, ends, late) and end.process.rank not in bereft]
     if not failed:
         return None
     # Between nodes the clocks cannot order a near tie. A rank that only complains of a failed MPI
@@ -72,12 +115,15 @@ def first_failed_rank(case: Case) -> ProcessEnd | None:
     )
 
 
-def _failed(end: ProcessEnd, ends: list[ProcessEnd]) -> bool:
+def _failed(end: ProcessEnd, ends: list[ProcessEnd], late: set[int | None]) -> bool:
+    """`late` has the ranks that found a peer gone, which cannot have caused the first end."""
     if end.signal is None:
         return bool(end.exit_code)
     if end.signal.number != words.SIGKILL:
         return not words.is_launcher(end.signal.sender)
     for other in ends:
+        if end is ends[0] and other.process.rank in late:
+            continue
         # The launcher's SIGTERM comes before its SIGKILL, never after.
         by_launcher = other.signal and words.is_launcher(other.signal.sender)
         earliest = 0 if by_launcher else -REORDERED
@@ -91,17 +137,40 @@ def first_to_leave(case: Case) -> ProcessEnd | None:
 
 
 def left_early(case: Case) -> Finding | None:
-    """The finding when a rank exited with status 0, and the launcher then stopped the rest."""
+    """The finding when a rank exited with status 0, and the rest then failed or were stopped."""
+    if first_failed_rank(case):
+        return None
+    if left := next((loss.peer for loss in peer_losses(case) if loss.peer.exit_code == 0), None):
+        return no_finalize(case, left, "another rank then failed to reach it")
     ends = _rank_ends(case)
-    bereft = lost_a_peer(case)
-    stopped = next((end for end in ends if end.signal or end.process.rank in bereft), None)
-    if stopped is None or first_failed_rank(case):
+    if (stopped := next((end for end in ends if end.signal), None)) is None:
         return None
     before = [e for e in ends if e.exit_code == 0 and -REORDERED <= stopped.at - e.at <= CLEAN_UP]
-    return no_finalize(case, before[0], "then stopped") if before else None
+    sequel = "mpirun then stopped the ranks that remained"
+    return no_finalize(case, before[0], sequel) if before else None
 
 
-def no_finalize(case: Case, end: ProcessEnd, response: str) -> Finding:
+def overlooked(case: Case) -> ProcessEnd | None:
+    """The rank whose failure MPICH's mpirun did not pass on, as another had left before it."""
+    first, left = first_failed_rank(case), first_to_leave(case)
+    if not (first and left and first.exit_code and (first.began or 0) <= left.at <= first.at):
+        return None
+    passed_on = any(words.is_launcher(end.process) for end in case.step.trace.ends)
+    return first if first.process.launcher == "hydra" and not passed_on else None
+
+
+def waited_for(case: Case) -> ProcessEnd | None:
+    """The first rank to end of the launch whose other ranks were still there in the last sample."""
+    last = [s.process for one in case.step.trace.samples[-1:] for s in one]
+    waiting = {process.rank for process in last} - {None}
+    programs = {process.executable for process in last if process.rank is not None}
+    ends = [end for end in _rank_ends(case) if end.process.executable in programs]
+    # A rank that is still there can only have ended in an earlier launch.
+    earlier = max((end.at for end in ends if end.process.rank in waiting), default=0)
+    return next((end for end in ends if (end.began or end.at) > earlier), None)
+
+
+def no_finalize(case: Case, end: ProcessEnd, sequel: str) -> Finding:
     rank = end.process
     return Finding(
         Cause.MPI_NO_FINALIZE,
@@ -110,7 +179,7 @@ def no_finalize(case: Case, end: ProcessEnd, response: str) -> Finding:
         at=end.at,
         rank=rank.rank,
         node=rank.node or case.step.node,
-        evidence=[f"It exited with status 0, and mpirun {response} the ranks that remained."],
+        evidence=[f"It exited with status 0, and {sequel}."],
         advice=["Look for an early exit or return: every rank must reach MPI_Finalize."],
     )
 
@@ -119,6 +188,8 @@ def silent_abort(case: Case) -> Finding | None:
     """The finding when MPICH's mpirun exits with an abort's code, and drops its message."""
     ends, status = _rank_ends(case), case.step.exit_code
     if status in _AFTER_A_KILL or {_number(end) for end in ends} != {words.SIGKILL}:
+        return None
+    if any(found_a_peer_gone(loss.said) for loss in peer_losses(case)):
         return None
     launchers = (end for end in case.step.trace.ends if words.is_launcher(end.process))
     if not any(end.exit_code == status for end in launchers):
@@ -133,6 +204,19 @@ def silent_abort(case: Case) -> Finding | None:
     )
 
 
+def add_consequence(case: Case, first: Finding) -> None:
+    """Adds what the other ranks made of the end of the rank that `first` is about."""
+    losses = [loss for loss in peer_losses(case) if loss.peer.process.rank == first.rank]
+    if not losses:
+        return
+    said, numbers = losses[0].said, {loss.rank for loss in losses if loss.rank is not None}
+    who = words.ranks(numbers) if numbers else "a rank that remained"
+    clause = f"{who} then failed to reach rank {first.rank}"
+    first.also.append(Finding(said.cause, clause, "likely", quotes=quoted(said)))
+    if not any(line in passage for line in quoted(said) for passage in first.passages):
+        add_passages(first, [said], case.clues)
+
+
 def followers(case: Case, first: Finding) -> str | None:
     ends = _rank_ends(case)
     launcher = "mpirun" if ends else "torchrun"
@@ -143,6 +227,7 @@ def followers(case: Case, first: Finding) -> str | None:
         if end.signal and end.signal.number in (words.SIGTERM, words.SIGKILL)
         if end.signal.sent_from in (None, "job")
     }
+    stopped -= lost_a_peer(case)
     if first.rank is None or not stopped:
         return None
     verb = "was" if len(stopped) == 1 else "were"
