@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import math
 import os
 import re
 from collections import Counter
@@ -16,14 +17,15 @@ _USED = re.compile(r"(?<!\$)\{(\w+)\}|JOBWISE_EACH_(\w+)")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _NUMBER = re.compile(r"(?i)[<>~]?[-+]?(?:[\d.,]{0,40}\d[.,]?(?:e[-+]?\d+)?|inf)")
 _NO_VALUE = re.compile(r"(?i)|-|n/?a|nan|null|none")
-_SETTING = re.compile(r"(?i)auto|default|all|max|off|unlimited|\d.*")  # as `2G` and `5%` are
 _NO_UNIT = re.compile(r"(?i)|-|units?|[(\[].*[)\]]")
 _ONE_UNIT = (
     "[fpnu\u00b5\u03bcmckMGT]?(?:g|m|s|l|L|M|mol|Hz|V|A|W|J|N|Pa|K|B|bp|eV|Da|bar)"
-    "|\u00b0?[CF]|\u00b0|%|\u00c5|h|min|d|days?|years?|deg|rad|ppm|rpm|atm|kcal"
+    "|\u00b0?[CF]|\u00b0|%|\u00c5|h|d|days?|years?|deg|rad|ppm|rpm|atm|kcal"
 )
-_UNIT = re.compile(rf"[(\[].*[)\]]|(?:1/)?(?:(?:{_ONE_UNIT})(?:\^?-?\d)?(?:[/* ](?=.)|$)){{1,4}}")
-_HEADER_WITHIN = 20  # rows
+_UNIT = re.compile(
+    rf"[(\[](?:1/)?[^\d,][^,]*[)\]]|(?:1/)?(?:(?:{_ONE_UNIT})(?:\^?-?\d)?(?:[/* ](?=.)|$)){{1,4}}"
+)
+_HEADER_WITHIN = 100  # rows
 
 Row = tuple[int, list[str]]  # with the number of its last line
 
@@ -71,7 +73,10 @@ def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, 
     if len(rows) < start + 2:
         raise InvalidRequest(f"{name} needs a header, and at least one row under it.")
     _check_header(name, rows, start, used)
+    _check_for_notes(name, text, rows[start + 1 :])
     names = [as_name(cell, n) for n, cell in enumerate(rows[start][1], 1)]
+    if not names[0] and any(cells[0] for _, cells in rows[start + 1 :]):
+        names[0] = "column1"  # the row names of R and pandas
     spelt = {name.upper(): name for name, _ in _USED.findall(command) if name}
     names = [name if f"{{{name}}}" in command else _as_spelt(name, spelt) for name in names]
     if twice := [one for one, count in Counter(map(str.upper, names)).items() if one and count > 1]:
@@ -82,9 +87,7 @@ def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, 
                 f"{name}:{line}: this line has no {separator!r}, so it may be a note and no row.",
                 "Delete it, or give it its empty cells.",
             )
-        if any(
-            cell.strip() for n, cell in enumerate(cells) if n >= len(names) or (n and not names[n])
-        ):
+        if any(cell.strip() for n, cell in enumerate(cells) if n >= len(names) or not names[n]):
             raise InvalidRequest(
                 f"{name}:{line}: this row has a value under no heading.",
                 f"The header seems to be line {rows[start][0]}, with {separator!r} between cells.",
@@ -107,48 +110,85 @@ def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> Non
             f"{name}:{rows[0][0]}: this line may be a title or the header.",
             "Delete a title, or use a column in the command, as in {sample}.",
         )
+    if not _named(header, used) and any(_NUMBER.fullmatch(cell.strip()) for cell in header):
+        raise InvalidRequest(
+            f"{name}:{line}: this line has numbers, so it may be a task and no header.",
+            "Add a header, or use a column in the command, as in {sample}.",
+        )
     for word in ("index", "item"):
         if word.upper() in used and word in map(str.strip, header):
             raise InvalidRequest(
                 f"{name}:{line}: {{{word}}} is jobwise's own, and not the column {word}.",
                 f"Write {{_{word}}} for the column, or $JOBWISE_INDEX for the task's number.",
             )
-    if _has_only_units(rows[start + 1][1], [cells for _, cells in rows[start + 2 : start + 100]]):
+
+
+def _check_for_notes(name: str, text: str, rows: list[Row]) -> None:
+    """Refuses the lines under the header that are shaped like rows, and are none."""
+    body = [[cell.strip() for cell in cells] for _, cells in rows]
+    lines = re.split(r"\r\n|\r|\n", text)
+    are_numbered = all(re.match(r"#\w", cells[0]) for cells in body)
+    for (line, _), cells in zip(rows, body, strict=True):
+        if cells[0].startswith("#") and lines[line - 1].startswith("#") and not are_numbered:
+            raise InvalidRequest(
+                f"{name}:{line}: this line starts with #, so it may be a comment and no task.",
+                "Delete it, or if it is a task, put its first cell in double quotes.",
+            )
+        if re.fullmatch(r"\[[A-Za-z]\w*\]", cells[0]) and _filled(cells) == 1 < _filled(body[0]):
+            raise InvalidRequest(
+                f"{name}:{line}: the section {cells[0]} starts here, after the table.",
+                "Delete it, and all that follows.",
+            )
+    if _gives_units(body[0], body[1:100]):
         raise InvalidRequest(
-            f"{name}:{rows[start + 1][0]}: this line seems to give units, and no task.",
+            f"{name}:{rows[0][0]}: this line seems to give units, and no task.",
             "Delete it, or if it is a task, move it down.",
         )
-    if rows[-1][1][0].strip().lower() in _TOTALS and rows[start + 2 :]:
+    if body[-1][0].lower() in _TOTALS and _adds_up(body[-1], body[:-1]):
         raise InvalidRequest(
             f"{name}:{rows[-1][0]}: this line seems to be a total, and no task.",
             "Delete it, or if it is a task, move it up.",
         )
 
 
-def _has_only_units(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether a row has words, and no number, over the columns of numbers.
+def _column(rows: list[list[str]], n: int) -> list[str]:
+    return [row[n] for row in rows if n < len(row) and not _NO_VALUE.fullmatch(row[n])]
 
-    One unknown word beside other text is a value, such as `auto`, or a name among numbered ones.
+
+def _gives_units(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row has words, and no number, over the columns of numbers, and they are no values.
+
+    Any word may be a setting, so the row must lack the name that the others have, or have a unit
+    that is no plain word, or two known units.
     """
-    over_numbers: list[str] = []
-    beside: list[str] = []
-    for n, cell in enumerate(map(str.strip, cells)):
-        is_over_numbers = _has_only_numbers([row[n].strip() for row in below if n < len(row)])
-        (over_numbers if is_over_numbers else beside).append(cell)
-    marks = [cell for cell in over_numbers if cell != "1"]  # the unit of a ratio
-    words = [cell for cell in marks if not _NO_VALUE.fullmatch(cell)]
-    if any(map(_NUMBER.fullmatch, words)):
+    columns = [_column(below, n) for n in range(len(cells))]
+    numeric = [2 * sum(bool(_NUMBER.fullmatch(x)) for x in one) > len(one) for one in columns]
+    over = [cell for cell, is_numeric in zip(cells, numeric, strict=True) if is_numeric]
+    words = [x for x in over if x != "1" and not _NO_VALUE.fullmatch(x)]  # 1 is a ratio's unit
+    if not words or any(map(_NUMBER.fullmatch, words)):
         return False
-    unknown = [word for word in words if not _SETTING.fullmatch(word)]
-    if len(unknown) > 1 or any(map(_UNIT.fullmatch, words)):
-        return True
-    is_alone = len(cells) > 1 and all(map(_NO_UNIT.fullmatch, beside))
-    return is_alone and len(marks) > cells.count("1") and bool(words or "-" in marks)
+    have_names = not numeric[0] and len(columns[0]) == len(below)
+    units = [word for word in words if _UNIT.fullmatch(word)]
+    is_unnamed = have_names and bool(_NO_UNIT.fullmatch(cells[0]))
+    return is_unnamed or len(units) > 1 or not all(x.isascii() and x.isalnum() for x in units)
 
 
-def _has_only_numbers(column: list[str]) -> bool:
-    values = [cell for cell in column if not _NO_VALUE.fullmatch(cell)]
-    return bool(values) and all(map(_NUMBER.fullmatch, values))
+def _adds_up(last: list[str], above: list[list[str]]) -> bool:
+    """Whether some cell is the sum of its column, with either a comma or a point for decimals."""
+    for n, cell in enumerate(last):
+        for point in ".,":
+            total, *parts = (_as_number(x, point) for x in (cell, *_column(above, n)))
+            if len(parts) > 1 and total and math.isclose(total, sum(parts), rel_tol=0.01):
+                return True
+    return False
+
+
+def _as_number(cell: str, point: str) -> float:
+    """Without what groups its digits, and without a currency or a percent sign."""
+    try:
+        return float(re.sub(rf"[^\w+{point}-]", "", cell).replace(point, "."))
+    except ValueError:
+        return math.nan
 
 
 def as_name(heading: str, column: int) -> str:

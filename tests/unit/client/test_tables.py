@@ -38,7 +38,13 @@ def test_the_way_a_table_is_saved_does_not_change_it(text):
         ("a,b,c\nid,mg,\u00b0C\nx,<5,2\n".encode(), "t:2: this line seems to give units"),
         (b"a,b,c\nid,kcal/mol,1\nx,1,2\n", "t:2: this line seems to give units"),
         (b"a,b\n,reads\nx,1\n", "t:2: this line seems to give units"),
-        (b"a,b,c\nname,reads,wells\nx,1,2\n", "t:2: this line seems to give units"),
+        (b"a,b\nUnits,V\n[0],v_oc\nx,1\ny,2\n", "t:2: this line seems to give units"),
+        (b"a,b\ns,K\n1,2\n", "t:2: this line seems to give units"),
+        (b"a;b\nx;1.000,5\ny;2,5\nSum;1.003\n", "t:4: this line seems to be a total"),
+        (b"a,b\nx,1\n# y,2\n", "t:3: this line starts with #"),
+        (b"#a\tb\n#q2:types\tnumeric\nx\t1\n", "t:2: this line starts with #"),
+        (b"a,b\nx,1\n,\n[Cloud_Data],\nc,d\n", "t:4: the section"),
+        (b"x,PLA,225\ny,PETG,230\n", "t:1: this line has numbers"),
         (b"a,A\n1,2\n", "two columns"),
         (b'a,b\n1,"2\n', "quotes"),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),
@@ -61,6 +67,15 @@ def test_an_unclear_table_is_refused(data, message):
         ("a,b\nx,auto\ny,2\n", "", ["x", "y"]),
         ("a,b,c\nx,auto,default\ny,2,3\n", "", ["x", "y"]),
         ("a,b,c\nx,2G,1:00:00\ny,4000,60\n", "", ["x", "y"]),
+        ("a,b,c\nx,adaptive,none_yet\ny,2,3\n", "", ["x", "y"]),
+        ("a,b,c\nx,min,M\ny,2,3\n", "", ["x", "y"]),
+        ('a,b\nx,"[1,2]"\ny,2\n', "", ["x", "y"]),
+        ("a,b\nmean,0.1\nmax,0.1\nsum,0.1\n", "", ["mean", "max", "sum"]),
+        ("a,b\npolyA,1.fq\ntotal,2.fq\n", "", ["polyA", "total"]),
+        ("a,b\n#1,x\n#2,y\n", "", ["#1", "#2"]),
+        ('a,b\n"#f00",x\nred,y\n', "", ["#f00", "red"]),
+        ("a,2023,2024\nx,1,2\n", "{a}", ["x"]),
+        ("[Header]\n" + "key,value\n" * 30 + "[Data]\na,b,c\nx,y,z\n", "{a}", ["x"]),
         ("a,b\ninf,inf\n1,2\n", "", ["inf", "1"]),
         ("a,b\nNA,NA\n1,2\n", "", ["NA", "1"]),
         ("a,b\nauto,1\n1,2\n", "", ["auto", "1"]),
@@ -70,3 +85,8 @@ def test_an_unclear_table_is_refused(data, message):
 )
 def test_no_row_is_taken_for_the_header(text, command, values):
     assert [row["a"] for row in read_table(io.BytesIO(text.encode()), "t", command)] == values
+
+
+def test_row_names_are_the_first_column():
+    rows = read_table(io.BytesIO(b'"","a"\n"r1",1\n'), "t", "fit {column1}")
+    assert rows == [{"column1": "r1", "a": "1"}]
