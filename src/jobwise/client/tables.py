@@ -3,10 +3,10 @@
 import codecs
 import csv
 import io
-import math
 import os
 import re
 from collections import Counter
+from itertools import takewhile
 from typing import IO
 
 from jobwise.model.errors import InvalidRequest
@@ -25,6 +25,8 @@ _ONE_UNIT = (
 _UNIT = re.compile(
     rf"[(\[](?:1/)?[^\d,][^,]*[)\]]|(?:1/)?(?:(?:{_ONE_UNIT})(?:\^?-?\d)?(?:[/* ](?=.)|$)){{1,4}}"
 )
+_SETTING = re.compile(r"(?i)auto|default|all|min|max|off|unlimited|.*[\d_].*")
+_COMMENT, _SECTION = re.compile(r"#+(?:\s|$)"), re.compile(r"\[[A-Za-z]\w*\]")  # Illumina's
 _HEADER_WITHIN = 100  # rows
 
 Row = tuple[int, list[str]]  # with the number of its last line
@@ -70,6 +72,7 @@ def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, 
     if isinstance(rows := tables[separator], str):
         raise InvalidRequest(f"{name}:{rows}.", "Check its quotes.")
     start = _header_in(rows, used)
+    rows[start + 1 :] = _body(rows[start:])
     if len(rows) < start + 2:
         raise InvalidRequest(f"{name} needs a header, and at least one row under it.")
     _check_header(name, rows, start, used)
@@ -96,6 +99,15 @@ def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, 
         {column: _cell(cells, n) for n, column in enumerate(names) if column}
         for _, cells in rows[start + 1 :]
     ]
+
+
+def _body(rows: list[Row]) -> list[Row]:
+    """Those under the header. Among several columns, a cell alone may be a comment or a section."""
+    if not rows or _filled(rows[0][1]) < 2:
+        return rows[1:]
+    alone = {line: cells[0].strip() for line, cells in rows if not _filled(cells[1:])}
+    section = takewhile(lambda row: not _SECTION.fullmatch(alone.get(row[0], "")), rows[1:])
+    return [row for row in section if not _COMMENT.match(alone.get(row[0], ""))]
 
 
 def _cell(cells: list[str], column: int) -> str:
@@ -134,17 +146,12 @@ def _check_for_notes(name: str, text: str, rows: list[Row]) -> None:
                 f"{name}:{line}: this line starts with #, so it may be a comment and no task.",
                 "Delete it, or if it is a task, put its first cell in double quotes.",
             )
-        if re.fullmatch(r"\[[A-Za-z]\w*\]", cells[0]) and _filled(cells) == 1 < _filled(body[0]):
-            raise InvalidRequest(
-                f"{name}:{line}: the section {cells[0]} starts here, after the table.",
-                "Delete it, and all that follows.",
-            )
     if _gives_units(body[0], body[1:100]):
         raise InvalidRequest(
             f"{name}:{rows[0][0]}: this line seems to give units, and no task.",
             "Delete it, or if it is a task, move it down.",
         )
-    if body[-1][0].lower() in _TOTALS and _adds_up(body[-1], body[:-1]):
+    if body[-1][0].lower() in _TOTALS and body[1:]:
         raise InvalidRequest(
             f"{name}:{rows[-1][0]}: this line seems to be a total, and no task.",
             "Delete it, or if it is a task, move it up.",
@@ -158,8 +165,8 @@ def _column(rows: list[list[str]], n: int) -> list[str]:
 def _gives_units(cells: list[str], below: list[list[str]]) -> bool:
     """Whether a row has words, and no number, over the columns of numbers, and they are no values.
 
-    Any word may be a setting, so the row must lack the name that the others have, or have a unit
-    that is no plain word, or two known units.
+    One plain word may be a setting, so the row must have two that are no usual ones, or a unit that
+    is no plain word, or lack the name that the others have.
     """
     columns = [_column(below, n) for n in range(len(cells))]
     numeric = [2 * sum(bool(_NUMBER.fullmatch(x)) for x in one) > len(one) for one in columns]
@@ -170,25 +177,8 @@ def _gives_units(cells: list[str], below: list[list[str]]) -> bool:
     have_names = not numeric[0] and len(columns[0]) == len(below)
     units = [word for word in words if _UNIT.fullmatch(word)]
     is_unnamed = have_names and bool(_NO_UNIT.fullmatch(cells[0]))
-    return is_unnamed or len(units) > 1 or not all(x.isascii() and x.isalnum() for x in units)
-
-
-def _adds_up(last: list[str], above: list[list[str]]) -> bool:
-    """Whether some cell is the sum of its column, with either a comma or a point for decimals."""
-    for n, cell in enumerate(last):
-        for point in ".,":
-            total, *parts = (_as_number(x, point) for x in (cell, *_column(above, n)))
-            if len(parts) > 1 and total and math.isclose(total, sum(parts), rel_tol=0.01):
-                return True
-    return False
-
-
-def _as_number(cell: str, point: str) -> float:
-    """Without what groups its digits, and without a currency or a percent sign."""
-    try:
-        return float(re.sub(rf"[^\w+{point}-]", "", cell).replace(point, "."))
-    except ValueError:
-        return math.nan
+    doubtful = [word for word in words if word in units or not _SETTING.fullmatch(word)]
+    return is_unnamed or len(doubtful) > 1 or not all(x.isascii() and x.isalnum() for x in units)
 
 
 def as_name(heading: str, column: int) -> str:
