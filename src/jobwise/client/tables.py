@@ -172,7 +172,7 @@ def _gives_units(cells: list[str], below: list[list[str]]) -> bool:
     numeric = [2 * sum(bool(_NUMBER.fullmatch(x)) for x in one) > len(one) for one in columns]
     over = [cell for cell, is_numeric in zip(cells, numeric, strict=True) if is_numeric]
     words = [x for x in over if x != "1" and not _NO_VALUE.fullmatch(x)]  # 1 is a ratio's unit
-    if not words or any(map(_NUMBER.fullmatch, words)):
+    if not (words or "-" in over) or any(map(_NUMBER.fullmatch, words)):
         return False
     have_names = not numeric[0] and len(columns[0]) == len(below)
     units = [word for word in words if _UNIT.fullmatch(word)]

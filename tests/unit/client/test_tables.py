@@ -43,6 +43,7 @@ def test_the_way_a_table_is_saved_does_not_change_it(text):
         (b"a;b\nx;1.000,5\ny;2,5\nSum;1.003\n", "t:4: this line seems to be a total"),
         (b"a,b\nx,1\n# y,2\n", "t:3: this line starts with #"),
         (b"#a\tb\n#q2:types\tnumeric\nx\t1\n", "t:2: this line starts with #"),
+        (b"a,b,c\n,,-\nx,y,2\n", "t:2: this line seems to give units"),
         (b"a,b,c\nname,reads,wells\nx,1,2\n", "t:2: this line seems to give units"),
         (b"x,PLA,225\ny,PETG,230\n", "t:1: this line has numbers"),
         (b"a,A\n1,2\n", "two columns"),
