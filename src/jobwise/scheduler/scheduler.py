@@ -59,7 +59,9 @@ class Scheduler(Reports):
 
     def _use_what_is_idle(self) -> None:
         self.clearing.clear()
-        for lease, claimant in list(preemption.to_displace(self)) if self.spare else ():
+        doomed, next_look = preemption.to_displace(self)
+        self.next_look = min(self.next_look, next_look)
+        for lease, claimant in doomed:
             job, grace = self.jobs[lease.job], self.policy.preemption_grace
             going = [task for task in lease.tasks if task not in lease.cancelled]
             stop = Stop("cancelled", self.now, f"by job {claimant.id}", grace=grace)

@@ -183,8 +183,8 @@ class State:
         """What can be taken back at any time counts against no limit."""
         if self.policy.is_preemptible(job):
             self.spare[lease.id] = lease
-        else:
-            self.quotas.count(job, lease.shares, 1)
+        elif self.quotas.apply:
+            self.quotas.count(job, [*map(Claim.of, lease.shares)], 1)
 
     def _expect_end(self, job: Job, lease: Lease) -> None:
         self.ends.expect(lease, lease.granted_at, *self.estimates.at_most(job, job.resources))
@@ -204,8 +204,8 @@ class State:
             self._expect_end(self.jobs[successor.job], successor)
         else:
             self.fairness.change_rate(Party(job.owner, job.account), -rate, self.now)
-            if not was_spare:
-                self.quotas.count(job, lease.shares, -1)
+            if self.quotas.apply and not was_spare:
+                self.quotas.count(job, [*map(Claim.of, lease.shares)], -1)
 
     def _file(self, job: Job) -> None:
         """Put the job in `ready`, or take it out."""

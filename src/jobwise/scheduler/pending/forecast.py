@@ -118,7 +118,7 @@ class Forecast:
         state.ends.revise(now)  # a full pool has had no pass to do so
         self._pass.rehearse(without=kind)
         # Jobs that are not overdue yet may well be by the time that there is room.
-        alone = Calendar(state, now)
+        alone = Calendar(state, now, kind.traits.is_spare)
         self._first_chance, _ = alone.earliest(alone.ask(job, self._wanted)) or (now, None)
 
     def explain(self, plain: Waiting) -> Waiting:
@@ -239,7 +239,7 @@ class Forecast:
 
     def _estimate(self, ahead: list[Precedence]) -> tuple[float | None, bool]:
         """Book each job ahead at its earliest, and then this one. Later submissions are unknown."""
-        state, calendar = self._state, Calendar(self._state, self._now)
+        state, calendar = self._state, Calendar(self._state, self._now, self._kind.traits.is_spare)
         is_guess, unplayed, last_start = False, 0.0, self._now
         tolerances = {one.job.id: one.tolerates for one in self._pass.calendar.promises}
         for rank in ahead:

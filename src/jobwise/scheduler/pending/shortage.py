@@ -96,6 +96,8 @@ def _rule_against(state: State, calendar: Calendar, job: Job, nodes: list[str]) 
     """Why it may not have these nodes, which have room for it."""
     ask, now = calendar.ask(job, job.next_request), calendar.now
     if ask.avoided and calendar.fit_now(ask._replace(avoided=frozenset())):
+        if cleared := sorted(ask.avoided & state.clearing):
+            return f"the room on {first_few(cleared)} is for a job that is not preemptible"
         return f"it keeps off {first_few(sorted(ask.avoided))}, where it has failed"
     for node in (state.cluster.nodes[name] for name in nodes):
         for name, one in calendar.barring(ask, now).items():

@@ -52,7 +52,7 @@ def _contest(kind: Kind) -> tuple[str, bool]:
 class Pass:
     def __init__(self, state: State, now: float, spare: bool = False) -> None:
         self._state, self._now, self._rules = state, now, state.policy.backfill
-        self.calendar, self.ranking = Calendar(state, now), Ranking(state, now)
+        self.calendar, self.ranking = Calendar(state, now, spare), Ranking(state, now)
         kinds = state.ready.foremost(self._rules.look_ahead)
         self.ranks = self.ranking.of_all([one for one in kinds if one.traits.is_spare == spare])
         self.breaches: dict[int, Breach] = {}  # by job
@@ -122,9 +122,9 @@ class Pass:
             _, rank = heappop(heap)
             due = rank.since + self.ranking.patience
             outcome = self._try(rank, may_start=due <= self._now)
-            if outcome == "started" and rank.kind.jobs:
-                current[rank.kind] = rank = self.ranking.of(rank.kind, rank.kind.jobs[0])
-                heappush(heap, (rank.seniority, rank))
+            if outcome == "started" and (following := self._next_of(rank.kind)):
+                current[rank.kind] = following
+                heappush(heap, (following.seniority, following))
             elif outcome == "started":
                 del current[rank.kind]
             elif outcome == "waits":
@@ -148,9 +148,8 @@ class Pass:
             contest = _contest(kind)
             deserves_promise = self._depths[contest] < self._rules.depth
             outcome = self._try(rank, is_in_line=deserves_promise)
-            if outcome == "started" and kind.jobs:
-                rank = self.ranking.of(kind, kind.jobs[0])
-                heappush(heap, (key(rank), rank))
+            if outcome == "started" and (following := self._next_of(kind)):
+                heappush(heap, (key(following), following))
             elif outcome == "waits" and deserves_promise:
                 self._depths[contest] += 1
                 self._owed.append((job, kind, self._now))
@@ -167,14 +166,13 @@ class Pass:
             needs = state.needs(job, wanted) if state.is_limited(job) else None
             if needs and (breach := self.limit_in_the_way(job, needs)):
                 return self._bar(job, breach, may_jam=may_start)
-            might_fit = may_start and wanted.total_cpus <= state.cluster.free_cpus
+            might_fit = may_start and wanted.total_cpus <= self.calendar.free_cpus
             if might_fit and not self._is_trial and (claims := self._fit(job, rank.kind)):
                 nodes = [claim.node for claim in claims]
                 if needs and (breach := state.quotas.breach(job, Amounts.claimed(claims), nodes)):
                     return self._bar(job, breach, may_jam=True)
                 self._withdraw(job)
-                state.grant(job, claims)
-                self.calendar.note_start(claims)
+                self._start(job, rank.kind, claims)
                 return "started"
             if not is_in_line or self.calendar.lacks_only_room(self.calendar.ask(job, wanted)):
                 return "waits"
@@ -187,6 +185,13 @@ class Pass:
             raise
         except Exception as error:
             raise JobFault(job.id) from error
+
+    def _start(self, job: Job, kind: Kind, claims: list[Claim]) -> None:
+        self._state.grant(job, claims)
+        self.calendar.note_start(claims)
+
+    def _next_of(self, kind: Kind) -> Precedence | None:
+        return self.ranking.of(kind, kind.jobs[0]) if kind.jobs else None
 
     def _bar(self, job: Job, breach: Breach, *, may_jam: bool) -> Outcome:
         self.breaches[job.id] = breach

@@ -6,6 +6,7 @@ A calendar lives for one pass. It works a node out only when asked about it.
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
+from functools import reduce
 from heapq import merge
 from itertools import accumulate, groupby
 from operator import itemgetter
@@ -58,7 +59,10 @@ class _Leftovers(NamedTuple):
 
 
 class Calendar:
-    def __init__(self, state: State, now: float) -> None:
+    def __init__(self, state: State, now: float, spare: bool = False) -> None:
+        """`spare` is for preemptible jobs. For the others, those can be gone at any time."""
+        self._yielding = {} if spare else state.spare
+        self._supposed: list[Promise] = []
         self._state, self._cluster, self.now = state, state.cluster, now
         self._survey = state.cluster.survey
         self.promises: list[Promise] = []
@@ -70,6 +74,10 @@ class Calendar:
         self.reservations = {
             name: one for name, one in state.policy.reservations.items() if one.end > now
         }
+
+    @property
+    def free_cpus(self) -> int:
+        return self._cluster.free_cpus
 
     def ask(self, job: Job, wanted: Resources) -> Ask:
         state = self._state
@@ -84,6 +92,14 @@ class Calendar:
 
     def book(self, promise: Promise) -> None:
         self.promises.append(promise)
+        self._set_aside(promise)
+
+    def suppose(self, start: Promise) -> None:
+        """Takes it that a job has started."""
+        self._supposed.append(start)
+        self._set_aside(start)
+
+    def _set_aside(self, promise: Promise) -> None:
         for claim in promise.claims:
             self._promised.setdefault(claim.node, []).append((promise, claim))
 
@@ -97,7 +113,7 @@ class Calendar:
             self._timelines.pop(claim.node, None)
 
     def fit_now(self, ask: Ask) -> list[Claim] | None:
-        if ask.wanted.total_cpus > self._cluster.free_cpus:
+        if ask.wanted.total_cpus > self.free_cpus:
             return None
         outlook = self._outlook(ask)
         known = self._leftovers.get(outlook)
@@ -106,7 +122,7 @@ class Calendar:
         found: list[Room] = []
 
         def rooms() -> Iterator[Room]:
-            for candidate in known.rooms if known else self._cluster.open_rooms():
+            for candidate in known.rooms if known else self._open_rooms():
                 room = self.room_for(ask, candidate.name, self.now)
                 if room and room.cpus > 0:
                     found.append(room)
@@ -213,7 +229,7 @@ class Calendar:
             lease
             for claim in claims
             for lease in nodes[claim.node].shares
-            if ends.get(lease, math.inf) <= start
+            if ends.get(lease, math.inf) <= start and lease not in self._yielding
         }
 
     def _outlook(self, ask: Ask) -> object:
@@ -229,14 +245,25 @@ class Calendar:
             *((one.job.id, one.start) for one in self.promises if one.is_in_the_way(ask, now)),
         )
 
+    def _open_rooms(self) -> Iterator[Room]:
+        return self._cluster.open_rooms()
+
+    def _room_now(self, name: str) -> Room:
+        return self._cluster.room_on(name)
+
+    def _without_spares(self, name: str) -> Room:
+        shares = self._cluster.nodes[name].shares.items() if self._yielding else ()
+        leaving = (share for lease, share in shares if lease in self._yielding)
+        return reduce(Room.after, leaving, self._cluster.room_on(name))
+
     def _room_at(self, name: str, at: float) -> Room:
         if at <= self.now:
-            return self._cluster.room_on(name)
+            return self._room_now(name)
         if name not in self._timelines:
             shares, ends = self._cluster.nodes[name].shares, self._state.ends.of
-            order = sorted((ends[lease], lease) for lease in shares if lease in ends)
+            order = sorted((ends[x], x) for x in shares if x in ends and x not in self._yielding)
             leaving = (shares[lease] for _, lease in order)
-            rooms = accumulate(leaving, Room.after, initial=self._cluster.room_on(name))
+            rooms = accumulate(leaving, Room.after, initial=self._without_spares(name))
             self._timelines[name] = [end for end, _ in order], list(rooms)
         times, known = self._timelines[name]
         return known[bisect_right(times, at)]
@@ -244,12 +271,15 @@ class Calendar:
     def _changes(self, ask: Ask) -> Iterator[tuple[float, Collection[str]]]:
         """Each time at which room may grow, with the nodes concerned."""
         leases, soon = self._state.leases.by_id, self.now + MOMENT
-        yield self.now, [room.name for room in self._cluster.open_rooms()]
+        yield self.now, [room.name for room in self._open_rooms()]
+        if self._yielding:
+            yield soon, {x.node: None for one in self._yielding.values() for x in one.open_shares}
         endings = (
             (max(end, soon), [share.node for share in leases[lease].open_shares])
             for end, lease in self._state.ends.in_order
         )
-        others = [(one.end, [claim.node for claim in one.claims]) for one in self.promises]
+        booked = (*self.promises, *self._supposed)
+        others = [(one.end, [claim.node for claim in one.claims]) for one in booked]
         others += [
             (one.end, [name for name in self._cluster.nodes if matches(name, one.nodes)])
             for one in self.reservations.values()

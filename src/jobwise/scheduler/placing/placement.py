@@ -27,6 +27,11 @@ class Claim(NamedTuple):
     cards: tuple[str, ...]
     card_part: int
 
+    @classmethod
+    def of(cls, share: Share) -> "Claim":
+        cpus = len(share.slots)
+        return cls(share.node, share.ranks, cpus, share.memory, share.cards, share.card_part)
+
 
 class NodeTraits(NamedTuple):
     """What a job may ask of a node, apart from room."""
@@ -142,7 +147,7 @@ def plan(wanted: Resources, rooms: Iterable[Room], preferences: Preferences) -> 
     spread = _spread([most for _, most in chosen], ranks)
     if spread is None:
         return None
-    return [_claim(wanted, room, own) for (room, _), own in zip(chosen, spread, strict=True)]
+    return [claim_on(room, wanted, own) for (room, _), own in zip(chosen, spread, strict=True)]
 
 
 def wants_gpus(wanted: Resources) -> bool:
@@ -210,7 +215,7 @@ def _usable_cards(wanted: Resources, room: Room) -> dict[str, int]:
     return {name: part for name, part in parts.items() if part <= room.cards[name]}
 
 
-def _claim(wanted: Resources, room: Room, ranks: int) -> Claim:
+def claim_on(room: Room, wanted: Resources, ranks: int) -> Claim:
     cpus = ranks * wanted.cpus + wanted.spare_cpus
     memory = wanted.memory or (wanted.memory_per_cpu and wanted.memory_per_cpu * cpus)
     parts = _usable_cards(wanted, room) if wants_gpus(wanted) else {}

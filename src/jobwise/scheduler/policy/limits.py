@@ -32,9 +32,7 @@ class Amounts(NamedTuple):
 
     @classmethod
     def held(cls, shares: Sequence[Share]) -> "Amounts":
-        return cls.claimed(
-            [Claim(s.node, s.ranks, len(s.slots), s.memory, s.cards, s.card_part) for s in shares]
-        )
+        return cls.claimed([*map(Claim.of, shares)])
 
     @classmethod
     def at_least(cls, wanted: Resources) -> "Amounts":
@@ -118,14 +116,14 @@ class Quotas:
         self._in_use: dict[Holder, _InUse] = {}
         self.apply = bool(policy.users or policy.groups or policy.accounts or policy.queues)
 
-    def count(self, job: Job, shares: Sequence[Share], sign: int) -> None:
+    def count(self, job: Job, claims: Sequence[Claim], sign: int) -> None:
         for holder, _ in terms_for(self._policy, job):
             in_use = self._in_use.setdefault(holder, _InUse())
-            for share in shares:
-                in_use.nodes[share.node] += sign
-                if not in_use.nodes[share.node]:
-                    del in_use.nodes[share.node]
-            pairs = zip(in_use.amounts, Amounts.held(shares), strict=True)
+            for claim in claims:
+                in_use.nodes[claim.node] += sign
+                if not in_use.nodes[claim.node]:
+                    del in_use.nodes[claim.node]
+            pairs = zip(in_use.amounts, Amounts.claimed(claims), strict=True)
             in_use.amounts = [round(old + sign * change, 3) for old, change in pairs]
             in_use.amounts[-1] = len(in_use.nodes)
 

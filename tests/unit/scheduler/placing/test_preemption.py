@@ -59,3 +59,56 @@ def test_no_preemptible_job_is_said_to_be_ahead():
     bench.submit()
     bench.submit(spec=SPARE)
     assert not any("ahead" in note for note in bench.why(bench.submit(owner=BOB)).notes)
+
+
+def test_the_newest_goes_whichever_node_it_is_on():
+    bench = Bench(node("a", cpus=1), node("b", cpus=1))
+    _, newer, other = bench.submit(spec=SPARE), bench.submit(spec=SPARE), bench.submit()
+    assert displaced(bench) == {newer.id: other.id}
+
+
+def test_room_is_made_at_once_for_as_many_as_the_limits_allow():
+    bench = Bench(node(cpus=6), policy="[users.default]\nmax_jobs = 3")
+    for _ in range(6):
+        bench.submit(spec=SPARE)
+    bench.submit(owner=BOB, tasks=5)
+    assert len(displaced(bench)) == 3
+    bench.submit(owner=BOB, time_limit=100)
+    assert len(displaced(bench)) == 3
+
+
+def test_nothing_is_displaced_for_a_job_that_would_delay_a_promise():
+    bench = Bench(node(cpus=3))
+    bench.submit(cpus=2, time_limit=1000, length=1000)
+    spare = bench.submit(spec=SPARE, time_limit=900, length=900)
+    bench.submit(cpus=3, time_limit=100)
+    bench.run(500)
+    bench.submit(time_limit=100_000)
+    assert displaced(bench) == {}
+    short = bench.submit(time_limit=100)
+    assert displaced(bench) == {spare.id: short.id}
+
+
+def test_no_promise_waits_for_a_preemptible_jobs_time_limit():
+    bench = Bench(node(cpus=3))
+    bench.submit(time_limit=100)
+    bench.submit(time_limit=50)
+    spare = bench.submit(spec=SPARE, time_limit=10**6, length=10**6)
+    wide = bench.submit(cpus=3, time_limit=100)
+    bench.submit(tasks=50, time_limit=5000, length=5000)
+    assert bench.why(wide).starts_at == 100
+    bench.run(100)
+    assert displaced(bench) == {spare.id: wide.id}
+
+
+def test_a_node_for_one_user_at_a_time_is_cleared_for_another():
+    bench = Bench(node(cpus=2), policy='node_access = "single-user"')
+    spare, other = bench.submit(spec=SPARE), bench.submit(owner=BOB)
+    assert displaced(bench) == {spare.id: other.id}
+
+
+def test_a_job_that_keeps_off_a_node_being_cleared_is_not_said_to_have_failed_there():
+    bench = Bench(node(cpus=2))
+    bench.submit(spec=SPARE)
+    bench.submit(cpus=2)
+    assert "not preemptible" in bench.why(bench.submit(spec=SPARE)).detail
