@@ -8,11 +8,13 @@ import shutil
 import sys
 import tempfile
 import threading
+import weakref
 from collections import deque
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import count, islice
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, Unpack
+from typing import Any, NamedTuple, ParamSpec, TypeVar, Unpack
 
 import cloudpickle
 
@@ -36,16 +38,25 @@ _NOT_FOR_A_CALL = ("array", "items", "each", "rows", "mpi", "hold")
 # It needs only cloudpickle, so it starts fast and runs in a container that lacks jobwise.
 _RUN_A_CALL = """\
 import os, pickle, sys, traceback, cloudpickle
-def rebuilt(kind, args, state):
-    error = kind.__new__(kind)
-    error.args, error.__dict__ = args, state
+def rebuilt(kind, base, args, state):
+    error = base.__new__(kind, *args)
+    base.__init__(error, *args)
+    vars(error).update(state)
     return error
+def portable(value):
+    try:
+        return pickle.loads(cloudpickle.dumps(value))
+    except Exception:
+        return repr(value)
 class Bypassing:
-    # For an exception whose __init__ does not take its own args.
+    # For an exception whose __init__ does not take its own args, or that holds such as a lock.
     def __init__(self, error):
         self.error = error
     def __reduce__(self):
-        return rebuilt, (type(self.error), self.error.args, vars(self.error))
+        kind = type(self.error)
+        base = next(x for x in kind.__mro__ if x.__module__ == "builtins")
+        args = [portable(x) for x in base.__reduce__(self.error)[1]]
+        return rebuilt, (kind, base, args, {k: portable(x) for k, x in vars(self.error).items()})
 def pickled(text, error):
     for form in (error, Bypassing(error)):
         try:
@@ -88,6 +99,16 @@ class _JobTraceback(Exception):
     """Shown as the cause of an exception that came from a job."""
 
 
+class _Call(NamedTuple):
+    """One that is yet to be a job, with its surroundings at the time of `submit`."""
+
+    name: str
+    path: str
+    future: futures.Future[Any]
+    cwd: str
+    environ: dict[bytes, bytes]
+
+
 class Executor(futures.Executor):
     """Runs each call as a job, with the options of `submit`."""
 
@@ -107,7 +128,7 @@ class Executor(futures.Executor):
         self._most = min(max_workers or MOST_AT_ONCE, MOST_AT_ONCE)
         self._folder, self._numbers = "", count()
         self._lock = threading.Condition(threading.RLock())
-        self._waiting = deque[tuple[str, str, futures.Future[Any]]]()  # name and path
+        self._waiting = deque[_Call]()
         self._jobs: dict[int, tuple[str, futures.Future[Any]]] = {}
         self._last_job, self._is_shut = 0, False
         self._collector: threading.Thread | None = None
@@ -118,36 +139,66 @@ class Executor(futures.Executor):
         )
         future = futures.Future[T]()
         with self._lock:
-            if self._is_shut:
+            if self._is_shut or not threading.main_thread().is_alive():
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if not self._folder:  # where the nodes see it too
                 self._folder = tempfile.mkdtemp(prefix=".jobwise-calls-", dir=os.getcwd())
                 Path(self._folder, "call.py").write_text(_RUN_A_CALL)
+                weakref.finalize(self, _remove, self._folder, os.getpid())
             path = f"{self._folder}/{next(self._numbers)}"
             Path(f"{path}.call").write_bytes(call)
-            self._waiting.append(
-                (getattr(fn, "__name__", "call").strip("<>") or "call", path, future)
-            )
+            cwd, environ = os.getcwd(), dict(os.environb)
+            if self._waiting and self._waiting[-1].environ == environ:  # keep one copy
+                environ = self._waiting[-1].environ
+            self._waiting.append(_Call(_name_of(fn), path, future, cwd, environ))
             self._submit_some()
             if self._jobs and not self._collector:
                 self._collector = threading.Thread(target=self._collect, name="jobwise-executor")
                 self._collector.start()
         return future
 
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **more: Any,
+    ) -> Iterator[T]:
+        """One job makes `chunksize` of the calls."""
+        if chunksize < 1:
+            raise InvalidRequest("chunksize must be 1 or more.")
+        if chunksize == 1:
+            return super().map(fn, *iterables, timeout=timeout, **more)
+
+        def each(chunk: list[tuple[Any, ...]]) -> list[T]:
+            return [fn(*args) for args in chunk]
+
+        each.__name__, calls = _name_of(fn), zip(*iterables, strict=False)
+        chunks = iter(lambda: list(islice(calls, chunksize)), [])
+        return (x for done in super().map(each, chunks, timeout=timeout, **more) for x in done)
+
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
             self._is_shut, collector = True, self._collector
-            unfinished = [x[2] for x in self._waiting] + [x[1] for x in self._jobs.values()]
+            if cancel_futures:
+                self._cancel_unstarted()
             if not collector:
                 self._tidy()
-        for future in unfinished if cancel_futures else ():
-            future.cancel()
         if wait and collector and collector is not threading.current_thread():
             collector.join()
 
+    def _cancel_unstarted(self) -> None:
+        for call in list(self._waiting):
+            call.future.cancel()
+        ours = Selection(tuple(map(JobId, self._jobs)))
+        for job in list(self._pool.all_listed(ours))[::-1] if self._jobs else ():
+            if job.state in ("pending", "held"):
+                self._jobs[int(job.id)][1].cancel()
+
     def _submit_some(self) -> None:
         while self._waiting and len(self._jobs) < self._most:
-            name, path, future = self._waiting.popleft()
+            name, path, future, cwd, environ = self._waiting.popleft()
             if future.cancelled():
                 future.set_running_or_notify_cancel()
                 continue
@@ -156,10 +207,11 @@ class Executor(futures.Executor):
                     "name": name,
                     "output": f"{path}.out".replace("%", "%%"),
                     **self._options,
+                    "cwd": os.path.join(cwd, os.fsdecode(self._options.get("cwd") or "")),
                 }
                 argv = [sys.executable, f"{self._folder}/call.py", path]
                 answer = self._pool.submit(
-                    *build_spec(argv, options, os.environb), refuse_unsatisfiable=True
+                    *build_spec(argv, options, environ), refuse_unsatisfiable=True
                 )
                 if answer.job is None:
                     raise InvalidRequest(
@@ -211,11 +263,13 @@ class Executor(futures.Executor):
             if has_result:
                 text, value = pickle.loads(Path(f"{path}.result").read_bytes())
             if text and job.exit_code == 1:
-                value.__cause__ = _JobTraceback(f"in job {job.id}\n{text}")
+                cause = _JobTraceback(f"in job {job.id}\n{text}")
+                BaseException.__setattr__(value, "__cause__", cause)  # it may be a frozen dataclass
                 raise value
             if not future.cancelled() and (job.state != "completed" or not has_result):
                 found = explanation(self._pool.evidence(JobId(int(job.id))))
-                raise JobFailed(explanation_text(found), found)
+                early = "The function exited, and did not return. " * (job.state == "completed")
+                raise JobFailed(early + explanation_text(found), found)
         except BaseException as error:
             _settle(future, error, None)
         else:
@@ -231,10 +285,19 @@ class Executor(futures.Executor):
             self._pool.close()
 
 
+def _name_of(fn: object) -> str:
+    return getattr(fn.func if isinstance(fn, partial) else fn, "__name__", "").strip("<>") or "call"
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a fork of it
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def _settle(future: futures.Future[Any], error: BaseException | None, value: object) -> None:
     if not future.set_running_or_notify_cancel():
         return
-    if error:
+    if error is not None:
         future.set_exception(error)
     else:
         future.set_result(value)
