@@ -16,6 +16,7 @@ from jobwise.model.pool.queue import (
     FINISHED,
     HELD_BY_OWNER,
     HELD_BY_POLICY,
+    RETRIES_LEFT,
     Job,
     Lease,
     Phase,
@@ -130,7 +131,7 @@ def _ruling(job: Job, entry: Ended, lease: Lease) -> Ruling | None:
         return _CONTINUE
     retried = job.retry.failures.get(position, 0) - job.retry.excused.get(position, 0)
     if state == "failed" and retried < job.retry.limit:
-        return Ruling("requeue", "It failed, and has retries left")
+        return Ruling("requeue", RETRIES_LEFT)
     return None
 
 

@@ -17,7 +17,7 @@ from jobwise.model.job.context import Context
 from jobwise.model.job.jobfile import JobFileError
 from jobwise.model.job.spec import JobSpec, Transfer
 from jobwise.model.pool.queue import HELD_BY_OWNER
-from jobwise.model.units import GIB
+from jobwise.model.units import GIB, MIB
 
 
 def job(lines, queue="queue", **options):
@@ -222,3 +222,17 @@ def test_a_container_image_is_the_jobs_and_is_lost_in_a_script(lines, image):
     file = read_text(text, "a.sub", Context(cwd=b"/work"))
     assert (file.spec.container, file.problems) == (image, ())
     assert "Slurm cannot express its container." in convert(file, "slurm").losses
+
+
+@pytest.mark.parametrize(
+    "past", ["LastHoldReasonCode =?= 34", "NumHolds =!= undefined", "NumHolds > 0"]
+)
+def test_a_hold_for_memory_looks_as_in_htcondor(past):
+    spec = read(
+        f"shell = date\nrequest_memory = ifThenElse({past}, 500, 100)\n"
+        'periodic_release = regexp("memory", HoldReason)\nqueue\n',
+        path="j.sub",
+    ).accepted()
+    held = policy.TaskHistory(1, 0, "held", 0, 0, starts=1, holds=1, hold_code=34)
+    assert (spec.resources.memory, policy.next_memory(spec, held)) == (100 * MIB, 500 * MIB)
+    assert policy.periodic(spec, held).action == "release"

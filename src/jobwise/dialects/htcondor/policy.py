@@ -12,12 +12,23 @@ from jobwise.dialects.htcondor import classads
 from jobwise.dialects.htcondor.classads import Attributes, Scalar
 from jobwise.model.base import Value
 from jobwise.model.job.spec import Condor, JobSpec
-from jobwise.model.pool.queue import HELD_BY_OWNER
+from jobwise.model.pool.queue import HELD_BY_OWNER, HELD_FOR_MEMORY, HELD_FOR_TIME
 from jobwise.model.units import KIB, MAX_SIZE, MIB
 
 _STATUS = {"pending": 1, "running": 2, "held": 5}
 _NOW = re.compile(r"(?i)\btime\s*\(\s*\)")
 _LATER = sorted({round(86400 ** (step / 60)) for step in range(61)})  # each a fifth above the last
+
+
+class LimitHold(NamedTuple):
+    reason: str
+    subcode: int = 0
+
+
+HOLDS = {  # by code
+    HELD_FOR_MEMORY: LimitHold("Job has gone over its memory limit", 102),
+    HELD_FOR_TIME: LimitHold("The job exceeded allowed execute duration"),
+}
 
 
 class NodeMatch(NamedTuple):
@@ -183,9 +194,11 @@ def _ad(spec: JobSpec, history: TaskHistory) -> dict[str, str]:
         "ExitCode": history.exit_code,
         "ExitSignal": history.signal,
         "NumHolds": history.holds,
-        "HoldReasonCode": history.hold_code,
+        **dict.fromkeys(("HoldReasonCode", "LastHoldReasonCode"), history.hold_code),
         "HoldReasonSubCode": history.hold_subcode,
     }
     ad = _job_ad(spec) | {name: str(int(fact)) for name, fact in facts.items() if fact is not None}
     ad |= {"ExitBySignal": str(ended and history.signal is not None), "CurrentTime": "time()"}
+    if hold := HOLDS.get(history.hold_code or 0):
+        ad |= dict.fromkeys(("HoldReason", "LastHoldReason"), classads.quoted(hold.reason))
     return ad | (spec.condor or Condor()).policy

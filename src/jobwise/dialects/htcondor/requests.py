@@ -34,7 +34,9 @@ def memory(text: str, attributes: tuple[tuple[str, str], ...]) -> int | None:
     if re.fullmatch(values.DECIMAL + r"\s*[a-z]*", text, re.IGNORECASE):
         size = values.size(text, MIB)
         return size and values.ceiling(size, MIB) * MIB
-    first_run = (("NumJobStarts", "0"), ("NumHolds", "0"))
+    # HTCondor has no NumHolds before the first hold, which a careful file tests for.
+    holds = "undefined" if re.search(r"(?i)undefined", text) else "0"
+    first_run = (("NumJobStarts", "0"), ("NumHolds", holds))
     return values.bounded_size((amount(text, attributes + first_run) or 0) * MIB)
 
 

@@ -10,13 +10,22 @@ from jobwise.dialects.htcondor.classads import Attributes
 from jobwise.dialects.htcondor.tasks import task_spec
 from jobwise.model.job.spec import JobSpec
 from jobwise.model.job.task import Task
-from jobwise.model.pool.queue import HELD_FOR_MEMORY, HELD_FOR_TIME, Ending, Notice, Ruling, Tally
+from jobwise.model.pool.queue import (
+    HELD_BY_POLICY,
+    HELD_FOR_MEMORY,
+    HELD_FOR_TIME,
+    RETRIES_LEFT,
+    Ending,
+    Notice,
+    Ruling,
+    Tally,
+)
 from jobwise.model.pool.settings import NodeOffer
 
 LiveState = Literal["pending", "running", "held"]
 _AT_A_LIMIT = {
-    "memory-limit": Ruling("hold", "Job has gone over its memory limit", code=HELD_FOR_MEMORY),
-    "time-limit": Ruling("hold", "The job exceeded allowed execute duration", code=HELD_FOR_TIME),
+    limit: Ruling("hold", policy.HOLDS[code].reason, policy.HOLDS[code].subcode, code=code)
+    for limit, code in (("memory-limit", HELD_FOR_MEMORY), ("time-limit", HELD_FOR_TIME))
 }
 
 
@@ -31,10 +40,15 @@ def ruling_at_exit(task: Task, submitted_at: float, tally: Tally, limit: str = "
         ruling = _ruling(policy.at_exit(spec, history))
     else:  # with nothing to release it, a hold would only keep the failure from its owner
         ruling = _AT_A_LIMIT.get(limit) if "PeriodicRelease" in own else None
-    if ruling and "NextRequestMemory" in own:
-        history = msgspec.structs.replace(history, holds=history.holds + (ruling.action == "hold"))
-        return msgspec.structs.replace(ruling, memory=policy.next_memory(spec, history))
-    return ruling
+    if "NextRequestMemory" not in own:
+        return ruling
+    has_failed = (limit or tally.exit_code or tally.signal) and "JobSuccessExitCode" not in own
+    if has_failed and not ruling and tally.starts <= spec.retries:
+        ruling = Ruling("requeue", RETRIES_LEFT)  # only a ruling can carry the new request
+    if ruling and ruling.action == "hold":
+        code = ruling.code or HELD_BY_POLICY
+        history = msgspec.structs.replace(history, holds=history.holds + 1, hold_code=code)
+    return ruling and msgspec.structs.replace(ruling, memory=policy.next_memory(spec, history))
 
 
 def periodic_ruling(

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 DEFAULT_MAX_RETRIES = 2  # when retry_until or success_exit_code comes without max_retries
 TASK_MACROS = frozenset({"process", "procid", "step", "row", "itemindex", "jobid"})
+_PAST = re.compile(r"(?i)Num(?:JobStarts|Holds)|MemoryUsage|LastHoldReason")
 RANDOM = frozenset({"$random_choice", "$random_integer"})
 KNOWN_LATER = RANDOM | {"cluster", "clusterid", "jobid", "node"}
 
@@ -258,9 +259,7 @@ def _policy(task: Proc) -> dict[str, str]:
         for command, attribute in commands.POLICY.items()
         if (text := task.text(command))
     }
-    if policy and re.search(
-        r"(?i)Num(?:JobStarts|Holds)|MemoryUsage", text := task.text("request_memory")
-    ):
+    if (policy or task.text("max_retries")) and _PAST.search(text := task.text("request_memory")):
         policy["NextRequestMemory"] = clean(text)
     retries, success = task.get("max_retries", number), task.get("success_exit_code", number)
     until = clean(task.text("retry_until"))

@@ -52,6 +52,9 @@ class Ending(Value, frozen=True):
     cause: str = "ok"
 
 
+RETRIES_LEFT = "It failed, and has retries left"
+
+
 class Ruling(Value, frozen=True):
     """What the policy in an HTCondor file says is to become of a task."""
 

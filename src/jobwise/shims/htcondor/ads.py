@@ -64,6 +64,7 @@ def job_ad(row: Row) -> Attributes:
         "LastRemoteHost" if row.finished else "RemoteHost": slot(row),
         "MemoryUsage": -(-row.peak_memory // MIB) or None,
         "MyType": "Job",
+        "NumHolds": tally.holds or None,
         "NumJobStarts": row.run.attempts if row.run else tally.starts,
         "Owner": row.user,
         "ProcId": row.index or 0,

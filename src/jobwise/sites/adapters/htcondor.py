@@ -59,14 +59,18 @@ class HtCondor(adapter.Adapter):
                 "jobwise hands HTCondor jobs for one node only.",
                 "Submit it yourself, with `jobwise record --` before its program.",
             )
-        if odd := [name for name in (condor.policy if condor else ()) if name not in KEPT_POLICY]:
+        policy = condor.policy if condor else {}
+        if odd := [name for name in policy if name not in (*KEPT_POLICY, "NextRequestMemory")]:
             raise InvalidRequest(f"With {odd[0]}, HTCondor could run the job twice.", _WITH_PILOTS)
         if self.carries_files(spec, site) and spec.array and spec.array.limit:
             raise InvalidRequest(
                 "A job whose files are transferred cannot limit its running tasks."
             )
         lost = {"a queue": site.queue, "a node to itself": spec.resources.exclusive}
-        return [f"HTCondor cannot express {what}." for what in filter(lost.get, lost)]
+        fixed = ["At a site, request_memory keeps its first value."] * (
+            "NextRequestMemory" in policy
+        )
+        return [f"HTCondor cannot express {what}." for what in filter(lost.get, lost)] + fixed
 
     def objections(self, spec: JobSpec, site: Site) -> Iterable[str]:
         wanted, needs = spec.resources, spec.condor and spec.condor.requirements
