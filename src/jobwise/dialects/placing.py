@@ -12,7 +12,11 @@ from jobwise.model.units import MAX_DURATION, SECONDS, parse_duration
 
 _NAMED_TIMES = {"midnight": "00:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
 _CLOCK = re.compile(r"(\d{1,2})(?::(\d\d))?(?::(\d\d))? ?([ap]m)?")
-_FROM_NOW = re.compile(r"now\+(\d{1,9})(?:(second|minute|hour|day|week)s?)?")
+_FROM_NOW = re.compile(r"now ?\+ ?(\d{1,9}) ?(?:(second|minute|hour|day|week)s?)?")
+_DAY = re.compile(
+    r"today|tomorrow|(?P<iso>\d{4}-\d\d-\d\d)"
+    r"|(?<![\d:])(?P<month>\d\d)[/.]?(?P<day>\d\d)(?:[/.]?(?P<year>\d\d))?(?![\d:])"
+)
 _DEFERRALS = {
     "pbs": "-a %Y%m%d%H%M.%S",
     "gridengine": "-a %Y%m%d%H%M.%S",
@@ -23,22 +27,17 @@ _DEFERRALS = {
 def parse_begin(text: str, now: float | None = None) -> float:
     """`18:00`, `tomorrow`, `2027-01-31T08:00`, `+2h`, or Slurm's `now+2hours` and `01/31/27`."""
     word, now = text.strip().lower(), time.time() if now is None else now
-    word, today = _NAMED_TIMES.get(word, word), datetime.fromtimestamp(now)
+    today = datetime.fromtimestamp(now)
     try:
         if later := _FROM_NOW.fullmatch(word):
             unit = {"second": 1, "minute": 60, "hour": 3600, "week": 7 * SECONDS["day"]}
             return _bounded(now + int(later[1]) * unit.get(later[2] or "second", SECONDS["day"]))
-        if word in ("now", "today", "tomorrow"):
-            return now if word != "tomorrow" else _next(today, 0, 0, 0)
+        if word in ("now", "today"):
+            return now
         if word.startswith(("+", "now+")):
             return _bounded(now + parse_duration(word.partition("+")[2]))
-        if (clock := _CLOCK.fullmatch(word)) and (clock[2] or clock[4]):
-            hour, minute, second = (int(part or 0) for part in clock.groups()[:3])
-            return _next(
-                today, hour % 12 + 12 * (clock[4] == "pm") if clock[4] else hour, minute, second
-            )
-        if re.fullmatch(r"\d\d/\d\d/\d\d", word):
-            return datetime.strptime(word, "%m/%d/%y").timestamp()
+        if then := _day_and_clock(word, today):
+            return _bounded(then.timestamp())
         if "-" in word:
             return _bounded(datetime.fromisoformat(word.upper()).timestamp())
     except (ValueError, OverflowError):
@@ -68,9 +67,24 @@ def parse_fields(text: str, now: float | None = None) -> float:
     raise InvalidRequest(f"{text!r} is not a time.", "Give the hour and the minute last.")
 
 
-def _next(today: datetime, hour: int, minute: int, second: int) -> float:
+def _day_and_clock(word: str, today: datetime) -> datetime | None:
+    """Either or both, in any order. With no day or no year, it is the next such."""
+    day = _DAY.search(word)
+    rest = word.replace(day[0], "", 1).strip(" -") if day else word
+    rest = re.sub(r"^t(?=\d)", "", rest) or ("00:00" if day else "")
+    clock = _CLOCK.fullmatch(_NAMED_TIMES.get(rest, rest))
+    if not (clock and (clock[2] or clock[4])):
+        return None
+    hour, minute, second = (int(part or 0) for part in clock.groups()[:3])
+    hour = hour % 12 + 12 * (clock[4] == "pm") if clock[4] else hour
     then = today.replace(hour=hour, minute=minute, second=second, microsecond=0)
-    return (then if then > today else then + timedelta(1)).timestamp()
+    if not day or day[0] in ("today", "tomorrow"):
+        return then + timedelta(day[0] == "tomorrow" if day else then <= today)
+    if day["iso"]:
+        return datetime.combine(datetime.fromisoformat(day["iso"]), then.time())
+    year = 2000 + int(day["year"]) if day["year"] else today.year
+    then = then.replace(year, int(day["month"]), int(day["day"]))
+    return then if day["year"] or then > today else then.replace(year + 1)
 
 
 def _bounded(moment: float) -> float:

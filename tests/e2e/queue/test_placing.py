@@ -26,13 +26,17 @@ def test_begin_defers_a_job_also_past_the_servers_death(pool):
     os.kill(pool.status()["pid"], signal.SIGKILL)
     pool("wait", near, status=0)
     assert float((pool.folder / "when").read_text()) >= before + 3
-    assert pool.show(far)["state"] == "pending"
+    assert Shell(pool, "slurm")("squeue -h -o %r") == "BeginTime\n"
+    assert "job_state = W" in Shell(pool, "pbs")(f"qstat -f {far}")
 
 
 def test_names_and_features_that_no_node_has_are_named(pool):
     with_policy(pool, '[nodes."*"]\nfeatures = ["AVX2"]\n')
     pool("run", "--constraint", "avx2|arm", "--exclude", "elsewhere", "--", "true", status=0)
-    assert "feature arm" in pool("submit", "--constraint", "arm", "--", "true").stderr
+    assert (
+        "feature arm (the pool has AVX2)"
+        in pool("submit", "--constraint", "arm", "--", "true").stderr
+    )
     assert "elsewhere" in pool("submit", "--nodelist", "elsewhere", "--", "true").stderr
     (pool.folder / "j.sh").write_text("#!/bin/sh\n#SBATCH -w elsewhere\ntrue\n")
     assert "can never start" in pool("submit", "j.sh").stderr
@@ -110,6 +114,7 @@ def test_a_job_over_its_memory_is_held_with_code_34_and_released_with_more(pool)
         "request_memory = ifThenElse(NumJobStarts > 0, 500, 100)\n"
         "periodic_release = HoldReasonCode == 34\n",
         "request_memory = 100\nretry_request_memory = 500\n",
+        "request_memory = 100 + 400 * NumJobStarts\nmax_retries = 1\n",
     )
     for count, idiom in enumerate(idioms, 1):
         (pool.folder / "j.sub").write_text(f"{start}{idiom}queue\n")
@@ -136,6 +141,8 @@ def test_condor_qedit_and_condor_tail(pool):
     shell("condor_submit j.sub")
     assert "for 1 matching jobs" in shell("condor_qedit 1.0 RequestMemory '2 * 150'")
     assert shell("condor_q -af RequestMemory") == "300\n"
+    shell("condor_qedit -constraint 'JobStatus == 5' RequestMemory 'RequestMemory * 2'")
+    assert shell("condor_q -af RequestMemory") == "600\n"
     assert "cannot be changed" in shell.run("condor_qedit 1 Cmd=x", status=1).stderr
     shell("condor_tail 1.0", status=1)
     shell("condor_release 1")

@@ -24,6 +24,13 @@ NOW = datetime(2026, 3, 10, 17, 30).timestamp()
         ("now+60", "2026-03-10T17:31"),
         ("+90m", "2026-03-10T19:00"),
         ("04/01/26", "2026-04-01T00:00"),
+        ("040126", "2026-04-01T00:00"),
+        ("03/01", "2027-03-01T00:00"),
+        ("04/01/26-10:00", "2026-04-01T10:00"),
+        ("noon tomorrow", "2026-03-11T12:00"),
+        ("tomorrowT18:00", "2026-03-11T18:00"),
+        ("2026-04-01T4:00", "2026-04-01T04:00"),
+        ("now + 1 hour", "2026-03-10T18:30"),
     ],
 )
 def test_a_time_to_begin(text, then):
@@ -74,10 +81,26 @@ def test_every_dialect_can_say_where(directive, asked):
         ("#BSUB -R \"select[hname!='n2' && mem>9]\"", "never_on", ("n2",)),
         ("#BSUB -R 'select[fast && model == Gold6226]'", "features", (("fast",), ("Gold6226",))),
         ("#$ -l fast", "features", (("fast",),)),
+        ("#$ -soft -q all.q@n1", "only_on", ()),
+        ("#$ -l h=!n1&!(n2|n3)", "never_on", ("n1", "n2", "n3")),
+        ("#BSUB -R 'select[((hname!=a) && (hname!=b)) && (mem>9 || x)]'", "never_on", ("a", "b")),
+        ("#BSUB -R 'select[hname==a || hname==b]'", "only_on", ("a", "b")),
+        ("#BSUB -R 'select[(a || b) && c]'", "features", (("a", "b"), ("c",))),
+        ("#BSUB -R 'select[a || b && c]'", "features", ()),
+        ("#BSUB -R 'select[!(a && b)]'", "features", ()),
+        ("#SBATCH -w n1,n1", "only_on", ("n1",)),
+        ("#SBATCH -w n1 -N 2", "only_on", ()),
     ],
 )
 def test_other_ways_to_say_where(line, field, value):
     assert getattr(read(f"{line}\ndate\n").accepted().resources, field) == value
+
+
+def test_slurm_takes_lists_of_nodes_from_files(tmp_path):
+    (hosts := tmp_path / "hosts").write_text("# slow\nn[1-2]\nn1,big\n")
+    for flag, field in (("-x", "never_on"), ("-w", "only_on"), ("-F", "only_on")):
+        wanted = read(f"#SBATCH {flag} {hosts}\ndate\n").accepted().resources
+        assert getattr(wanted, field) == ("n1", "n2", "big")
 
 
 def test_a_type_of_gpu_may_have_lost_its_spaces_but_is_not_mixed():

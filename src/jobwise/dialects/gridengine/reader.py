@@ -70,12 +70,22 @@ def _resources(draft: Draft, text: str) -> None:
             draft.set("exclusive", not equals or yes(value))
         elif name in ("slots", "s"):
             draft.set("cpus", positive(value))
-        elif name in ("hostname", "h") and (hosts := _HOSTS.fullmatch(value)):
+        elif name in ("hostname", "h") and (hosts := _hosts(value)):
             draft.unused.append(f"-l {item}")
-            draft.set("never_on" if hosts[1] else "only_on", tuple(hosts[2].split("|")))
+            draft.only_on, draft.never_on = hosts
         else:
             draft.unused.append(f"-l {item}")
             _other_resource(draft, name, value)
+
+
+def _hosts(text: str) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+    """Those wanted and those not, from such as `n*&!n1&!(n2|n3)`."""
+    terms = [_HOSTS.fullmatch(term) for term in text.split("&")]
+    wanted = [term[2] for term in terms if term and not term[1]]
+    barred = [name for term in terms if term and term[1] for name in term[2].split("|")]
+    if not all(terms) or wanted[1:]:
+        return None
+    return tuple(wanted[0].split("|") if wanted else ()), tuple(barred)
 
 
 def _other_resource(draft: Draft, name: str, value: str) -> None:
@@ -146,7 +156,7 @@ def _queues(draft: Draft, text: str) -> None:
     """`all.q@n1` also names a node, and `all.q@@gpu` a group of them, which only the site knows."""
     draft.for_site("queue", text)
     hosts = [re.fullmatch(r"[^@]*@([\w.*?-]+)", queue) for queue in text.split(",")]
-    if all(hosts):
+    if all(hosts) and not draft.pending.get("soft"):
         draft.set("only_on", tuple(host[1] for host in hosts if host))
 
 

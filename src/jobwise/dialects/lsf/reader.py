@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Literal
 
 from jobwise.dialects import options as why
@@ -41,6 +42,9 @@ _CONDITIONS: dict[str, Literal["completed", "ended", "failed", "started"]] = {
     "exit": "failed",
     "started": "started",
 }
+_HOST = re.compile(r"""hname *(==?|!=) *['"]?([\w.-]+)['"]?""", re.ASCII)
+_FEATURE = re.compile(r"(?:model *==? *)?([A-Za-z]\w*)", re.ASCII)
+_DEEPEST = 8  # brackets
 _SECTIONS = ("select", "order", "rusage", "span", "same", "cu", "affinity")
 
 
@@ -95,16 +99,33 @@ def _requirements(draft: Draft, text: str) -> None:
             draft.note(f"{kind}[{body}] has no effect here: {why.PLACEMENT}.")
 
 
+def _operands(text: str, operator: str) -> list[str]:
+    """Without the brackets around each. `||` binds less tightly than `&&`."""
+    text = inner = text.strip()
+    for _ in range(_DEEPEST):  # blank out what is in brackets
+        inner = re.sub(r"\([^()]*\)", lambda group: "\0" * len(group[0]), inner)
+    if operator == "&&" and "||" in inner:
+        return [text]
+    cuts = [-2, *(at.start() for at in re.finditer(re.escape(operator), inner)), len(text)]
+    if len(cuts) > 2:
+        parts = (text[start + 2 : end] for start, end in pairwise(cuts))
+        return [one for part in parts for one in _operands(part, operator)]
+    is_bracketed = re.fullmatch(r"\(.*\)", text) and not inner.strip("\0")
+    return _operands(text[1:-1], operator) if is_bracketed else [text]
+
+
 def _select(draft: Draft, text: str) -> None:
     """Of the terms that must all hold, those that name a node or a feature."""
-    for term in map(str.strip, [text] if "||" in text else text.split("&&")):
-        host = re.fullmatch(r"""hname *(==?|!=) *['"]?([\w.-]+)['"]?""", term, re.ASCII)
-        if host and host[1] == "!=":
-            draft.never_on += (host[2],)
-        elif host:
-            draft.only_on = (host[2],)
-        elif feature := re.fullmatch(r"(?:model *==? *)?([A-Za-z]\w*)", term, re.ASCII):
-            draft.features += ((feature[1],),)
+    for term in _operands(text, "&&"):
+        choices = _operands(term, "||")
+        hosts = [found for one in choices if (found := _HOST.fullmatch(one))]
+        features = [found[1] for one in choices if (found := _FEATURE.fullmatch(one))]
+        if len(hosts) == len(choices) == 1 and hosts[0][1] == "!=":
+            draft.never_on += (hosts[0][2],)
+        elif len(hosts) == len(choices) and all(host[1] != "!=" for host in hosts):
+            draft.only_on = tuple(host[2] for host in hosts)
+        elif len(features) == len(choices):
+            draft.features += (tuple(features),)
         else:
             draft.note(f"The selection {term} has no effect here: {why.PLACEMENT}.")
 

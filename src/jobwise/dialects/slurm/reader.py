@@ -1,6 +1,7 @@
 """Slurm: the options of `sbatch`."""
 
 import glob
+import os
 import re
 from collections.abc import Mapping
 
@@ -20,7 +21,7 @@ from jobwise.dialects.options import (
 )
 from jobwise.dialects.placing import parse_begin, parse_features
 from jobwise.dialects.script import Language
-from jobwise.dialects.source import clean, suggestion
+from jobwise.dialects.source import clean, decode, load, suggestion
 from jobwise.dialects.values import ceiling, positive, whole
 from jobwise.model import hostlist
 from jobwise.model.errors import InvalidRequest
@@ -180,8 +181,18 @@ def _signal(text: str) -> WarningSignal:
     return WarningSignal(values.signal_name(name), whole(lead) if at else 60, "B" in scope.upper())
 
 
-def _hosts(text: str) -> tuple[str, ...]:
-    return () if "/" in text else tuple(hostlist.expand(clean(text)))  # a / names a file
+def _hosts(field: str, *, in_file: bool = False) -> Handler:
+    def handle(draft: Draft, text: str) -> None:
+        if in_file or "/" in text:
+            try:
+                text = decode(load(os.path.join(draft.submit_directory, text)))
+            except InvalidRequest as error:  # it may be there at a site
+                draft.warn(f"The list of nodes has no effect here. {error}")
+                return
+            text = re.sub("#.*", "", text)
+        draft.set(field, tuple(dict.fromkeys(hostlist.expand(clean(" ".join(text.split()))))))
+
+    return handle
 
 
 def _constraint(draft: Draft, text: str) -> None:
@@ -199,6 +210,9 @@ def _finish(draft: Draft) -> None:
         draft.after.append(Dependency(0, "ended", name=glob.escape(name)))
     if draft.only_on[1:] and not draft.nodes:  # the job gets all that it names
         draft.nodes = min(len(draft.only_on), draft.ranks or len(draft.only_on))
+    if draft.only_on and (draft.nodes or 1) > len(draft.only_on):
+        draft.warn("The list of nodes has no effect here: the job needs more than it names.")
+        draft.only_on = ()
     _settle_gpus(draft)
     nodes, ranks, per_node = draft.nodes, draft.ranks, draft.ranks_per_node
     draft.about("ranks", "nodes")
@@ -286,8 +300,9 @@ OPTIONS = Table(
     honoured("-H|--hold", switch("hold")),
     honoured("--signal=", store("warning", _signal)),
     passed_on("-b|--begin=", store("begins_at", parse_begin)),
-    passed_on("-w|--nodelist=", store("only_on", _hosts)),
-    passed_on("-x|--exclude=", store("never_on", _hosts)),
+    passed_on("-w|--nodelist=", _hosts("only_on")),
+    passed_on("-F|--nodefile=", _hosts("only_on", in_file=True)),
+    passed_on("-x|--exclude=", _hosts("never_on")),
     passed_on("-C|--constraint=", _constraint),
     honoured("-p|--partition=", lambda draft, v: draft.for_site("queue", v)),
     honoured("-A|--account=", lambda draft, v: draft.for_site("account", v)),
@@ -302,7 +317,7 @@ OPTIONS = Table(
         why.SITE,
     ),
     noted(
-        "--prefer= -F|--nodefile= --contiguous"
+        "--prefer= --contiguous"
         " -m|--distribution= --hint= --threads-per-core= --cores-per-socket= --sockets-per-node="
         " --ntasks-per-core= --ntasks-per-socket= -B|--extra-node-info= --mem-bind= --gpu-bind="
         " --cpu-bind= --gres-flags= --tres-bind= --switches= --spread-job --use-min-nodes"
@@ -344,6 +359,7 @@ LANGUAGE = Language(
     option_variables={
         "SBATCH_ACCOUNT": "--account",
         "SBATCH_ARRAY_INX": "--array",
+        "SBATCH_CONSTRAINT": "--constraint",
         "SBATCH_ERROR": "--error",
         "SBATCH_EXPORT": "--export",
         "SBATCH_GPUS": "--gpus",

@@ -15,7 +15,6 @@ from jobwise.model.units import format_duration, format_size
 from jobwise.scheduler import sites
 from jobwise.scheduler.pending.forecast import Forecast
 from jobwise.scheduler.pending.shortage import MAX_JOBS_NAMED, shortage
-from jobwise.scheduler.placing.cluster import ClusterSurvey
 from jobwise.scheduler.scheduler import Scheduler
 
 NO_FEATURES = "This pool gives its nodes no features, so the file's have no effect."
@@ -73,7 +72,7 @@ def why_unsatisfiable(scheduler: Scheduler, job: Job) -> Waiting | None:
     ]
     if survey.could_fit(job, wanted, None):
         detail = "no node meets its requirements"
-    elif unmet := _unmet(survey, job, wanted):
+    elif unmet := _unmet(scheduler, job, wanted):
         detail = unmet
     elif lengths and survey.could_fit(job, replace(wanted, time_limit=None), None):
         asked, longest = format_duration(wanted.time_limit or 0), format_duration(max(lengths))
@@ -90,15 +89,17 @@ def why_unsatisfiable(scheduler: Scheduler, job: Job) -> Waiting | None:
     return Waiting("unsatisfiable", detail=detail, stuck=True)
 
 
-def _unmet(survey: ClusterSurvey, job: Job, wanted: Resources) -> str | None:
+def _unmet(scheduler: Scheduler, job: Job, wanted: Resources) -> str | None:
     """The wish for certain nodes or cards, without which it would fit."""
+    survey, rules = scheduler.cluster.survey, scheduler.policy.nodes.values()
+    known = ", ".join(sorted({feature for one in rules for feature in one.features})) or "none"
     cards = ", ".join(sorted({x.name for one in survey.offers for x in one.gpus if x.name}))
     features = " and ".join(" or ".join(term) for term in wanted.features)
     size = format_size(wanted.gpu_memory or 0)
     wishes: dict[str, tuple[object, str]] = {
         "only_on": ((), f"it fits on none of {first_few(wanted.only_on, 4)}"),
         "never_on": ((), "it excludes the nodes that it would fit on"),
-        "features": ((), f"too few nodes have the feature {features}"),
+        "features": ((), f"too few nodes have the feature {features} (the pool has {known})"),
         "gpu_type": (
             None,
             f"too few cards are of the type {wanted.gpu_type}: the pool has {cards}",

@@ -25,6 +25,7 @@ _DATE = "%b %e %H:%M"
 _REASONS = {
     "held": "The job was suspended by the user while pending",
     "dependency": "Job dependency condition not satisfied",
+    "begin": "The job has a specified start time",
     "array-limit": "The job array has reached its running element limit",
     "starting": "New job is waiting for scheduling",
     "unsatisfiable": "Not enough hosts to meet the job's requirements",

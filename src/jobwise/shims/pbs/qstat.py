@@ -133,6 +133,7 @@ def _full(row: Row) -> Attributes:
         "select": f"{row.node_count}:ncpus={-(-row.cpus // row.node_count)}",
         "walltime": asked.time_limit and clock(asked.time_limit),
     }
+    begins = job.waiting.starts_at if job.waiting and row.reason == "begin" else None
     waiting = job.waiting.detail if job.waiting and row.reason else None
     attributes = {
         "Job_Name": row.name,
@@ -145,6 +146,7 @@ def _full(row: Row) -> Attributes:
         "ctime": date(job.submitted_at),
         "Error_Path": f"{job.submit_host}:{row.path(job.stderr)}",
         "exec_host": terms.exec_host(row) or None,
+        "Execution_Time": date(begins) or None,
         "Hold_Types": terms.hold_types(row),
         "Join_Path": "oe" if job.stdout == job.stderr else "n",
         "mtime": date(row.ended_at or row.started_at or job.submitted_at),
@@ -194,9 +196,9 @@ def _print_totals(call: Call, flags: Flags) -> None:
         print("Queue            Memory CPU Time Walltime Node   Run   Que   Lm  State")
         print("---------------- ------ -------- -------- ---- ----- ----- ----  -----")
         for name, n in counts.items():
-            running, queued = n["R"] + n["B"], n["Q"] + n["H"]
+            running, queued = n["R"] + n["B"], n["Q"] + n["H"] + n["W"]
             print(f"{name:16}   --      --       --     --  {running:5} {queued:5}   --   E R")
 
 
 def _counts(n: Counter[str]) -> str:
-    return " ".join(f"{count:5}" for count in (n["Q"], n["R"] + n["B"], n["H"], 0, 0, 0))
+    return " ".join(f"{count:5}" for count in (n["Q"], n["R"] + n["B"], n["H"], n["W"], 0, 0))

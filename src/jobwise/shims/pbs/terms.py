@@ -40,7 +40,8 @@ def state(row: Row) -> str:
         return "X" if others_go_on else "F"
     if row.grouped and set(row.job.counts) - {"pending", "held"}:
         return "B"
-    return "R" if row.state == "running" else "H" if row.reason in ("held", "dependency") else "Q"
+    waits = {"held": "H", "dependency": "H", "begin": "W"}.get(row.reason or "", "Q")
+    return "R" if row.state == "running" else waits
 
 
 def hold_types(row: Row) -> str:

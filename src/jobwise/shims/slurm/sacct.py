@@ -92,7 +92,7 @@ def _fields(units: str) -> dict[str, AccountingField]:
         "ExitCode": AccountingField(8, lambda row: f"{row.exit_code}:{row.signal}"),
         "DerivedExitCode": AccountingField(15, lambda row: f"{row.exit_code}:{row.signal}", _blank),
         "Submit": AccountingField(19, lambda row: terms.date(row.job.submitted_at, "Unknown")),
-        "Eligible": AccountingField(19, lambda row: terms.date(row.job.submitted_at, "Unknown")),
+        "Eligible": AccountingField(19, terms.eligible),
         "Start": AccountingField(19, lambda row: terms.date(row.started_at, "Unknown")),
         "End": AccountingField(19, lambda row: terms.date(row.ended_at, "Unknown")),
         "Elapsed": AccountingField(10, lambda row: terms.duration(row.elapsed)),

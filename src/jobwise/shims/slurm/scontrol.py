@@ -187,7 +187,7 @@ def _job(row: Row) -> Record:
         f" BatchFlag={int(not job.attached)} Reboot=0 ExitCode={row.exit_code}:{row.signal}",
         f"RunTime={terms.duration(row.elapsed)} TimeLimit={terms.duration(asked.time_limit)}"
         " TimeMin=N/A",
-        f"SubmitTime={submitted} EligibleTime={submitted}",
+        f"SubmitTime={submitted} EligibleTime={terms.eligible(row)}",
         f"StartTime={terms.date(terms.expected_start(row), 'Unknown')}"
         f" EndTime={terms.date(terms.expected_end(row), 'Unknown')} Deadline=N/A",
         f"Partition={row.queue} AllocNode:Sid={job.submit_host}:0",

@@ -45,6 +45,7 @@ CODES = {
 _REASONS = {
     "held": "JobHeldUser",
     "dependency": "Dependency",
+    "begin": "BeginTime",
     "array-limit": "JobArrayTaskLimit",
     "no-nodes": "ReqNodeNotAvail",
     "unsatisfiable": "PartitionConfig",
@@ -172,6 +173,10 @@ def tres(row: Row) -> str:
 def expected_start(row: Row) -> float | None:
     waiting = row.job.waiting if row.state == "pending" else None
     return waiting.starts_at if waiting else row.started_at
+
+
+def eligible(row: Row) -> str:
+    return date(expected_start(row) if row.reason == "begin" else row.job.submitted_at, "Unknown")
 
 
 def expected_end(row: Row) -> float | None:
