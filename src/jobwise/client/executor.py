@@ -249,9 +249,12 @@ class Executor(futures.Executor):
             except Exception as error:
                 ended = dict.fromkeys(jobs, error)
             for job, status in ended.items():
-                with self._lock:
-                    path, future = self._jobs.pop(job)
-                self._finish(path, future, status)
+                self._finish(*self._take(job), status)
+
+    def _take(self, job: int) -> tuple[str, futures.Future[Any]]:
+        """So that no variable keeps a result alive while the next is awaited."""
+        with self._lock:
+            return self._jobs.pop(job)
 
     def _finish(self, path: str, future: futures.Future[Any], job: JobStatus | Exception) -> None:
         try:

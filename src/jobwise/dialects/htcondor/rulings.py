@@ -99,7 +99,8 @@ def _event(notice: Notice, stamp: events.EventStamp, host: str) -> bytes:
         case "aborted":
             return events.aborted(stamp, notice.text)
         case "held":
-            return events.held(stamp, notice.text, notice.code)
+            hold = policy.HOLDS.get(notice.code)
+            return events.held(stamp, notice.text, notice.code, hold.subcode if hold else 0)
         case "released":
             return events.released(stamp, notice.text)
 

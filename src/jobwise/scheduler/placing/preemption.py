@@ -88,7 +88,7 @@ def to_displace(state: State) -> tuple[list[tuple[Lease, Job]], float]:
     """Each lease that must go and for whom, and when to look again. Sets `state.clearing`."""
     if not state.spare or all(traits.is_spare for traits in state.ready.kinds):
         return [], math.inf
-    trial, found = _Supposed(state), list[tuple[Lease, Job]]()
+    trial, going = _Supposed(state), list[tuple[Lease, Job]]()
     try:
         trial.run()
     finally:
@@ -97,12 +97,12 @@ def to_displace(state: State) -> tuple[list[tuple[Lease, Job]], float]:
     rooms, movable = trial.calendar.rooms, trial.calendar.movable
     for job, wanted, claims in trial.starts:
         for claim in claims:
-            for lease in _enough(job, wanted, claim, rooms, movable):
-                state.clearing.add(claim.node)
-                found += [] if lease.displaced_by else [(lease, job)]
+            going += [(lease, job) for lease in _enough(job, wanted, claim, rooms, movable)]
             room = rooms[claim.node]  # whose free cards may be others than those supposed
             rooms[claim.node] = room.without(claim_on(room, wanted, claim.ranks), job.owner.uid)
-    return found, trial.next_look
+    if going:  # also the nodes that are clear already, or they would fill up in turn for ever
+        state.clearing.update(claim.node for *_, claims in trial.starts for claim in claims)
+    return [one for one in going if not one[0].displaced_by], trial.next_look
 
 
 def _without(room: Room, leases: list[Lease]) -> Room:

@@ -101,6 +101,16 @@ def test_no_promise_waits_for_a_preemptible_jobs_time_limit():
     assert displaced(bench) == {spare.id: wide.id}
 
 
+def test_a_cleared_node_stays_clear_until_the_jobs_other_nodes_are():
+    bench = Bench(node("a", cpus=1), node("b", cpus=1))
+    bench.submit(spec=SPARE, tasks=2)
+    wide = bench.submit(ranks=2)
+    for lease in list(bench.scheduler.spare.values()):
+        bench.end(lease, stop=lease.cancelled[lease.tasks[0]])
+        bench.look()
+    assert bench.nodes_of(wide) == ["a", "b"]
+
+
 def test_a_node_for_one_user_at_a_time_is_cleared_for_another():
     bench = Bench(node(cpus=2), policy='node_access = "single-user"')
     spare, other = bench.submit(spec=SPARE), bench.submit(owner=BOB)
