@@ -1,6 +1,7 @@
 """What the scheduler knows, and the indexes that are kept in step with it."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice, takewhile
@@ -49,6 +50,7 @@ class State:
         self.own_node = ""  # the server's, where those and batches run
         self.spare: dict[int, Lease] = {}  # of preemptible jobs
         self.clearing: set[str] = set()  # nodes from which those are being displaced
+        self.claimants = Counter[int]()  # by job: its tasks for which that is done
         self.promises: dict[int, PromisedStart] = {}
         self.estimates = Estimates()
         self.paces = Paces()

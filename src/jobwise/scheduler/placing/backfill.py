@@ -76,6 +76,8 @@ class Pass:
 
     def run(self) -> bool:
         """Makes one pass. True if another might start more."""
+        if self._state.claimants:
+            self._serve_the_claimants()
         self._serve_the_overdue()
         if self._rules.order != "none" or self._overdue_at > self._now:
             self._serve_by_priority()
@@ -111,6 +113,16 @@ class Pass:
     def _wants_another(self) -> bool:
         has_started = self._state.cluster.free_cpus < self._free_at_first
         return has_started and (self._is_partial or self._has_handed_out_enough)
+
+    def _serve_the_claimants(self) -> None:
+        """Others' work is being thrown away for them, so a change of order must not undo that."""
+        left, ranks, self.ranks = self._state.claimants.copy(), self.ranks, []
+        for first in ranks:
+            rank: Precedence | None = first
+            while rank and left[rank.job] and self._try(rank, is_in_line=False) == "started":
+                left[rank.job] -= 1
+                rank = self._next_of(rank.kind)
+            self.ranks += [rank] if rank else []
 
     def _serve_the_overdue(self) -> None:
         if self.ranking.patience == math.inf:

@@ -5,6 +5,7 @@ job that a limit or another's promise would then keep waiting.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from jobwise.model.job.spec import Resources
@@ -85,8 +86,12 @@ class _Supposed(Pass):
 
 
 def to_displace(state: State) -> tuple[list[tuple[Lease, Job]], float]:
-    """Each lease that must go and for whom, and when to look again. Sets `state.clearing`."""
+    """Each lease that must go and for whom, and when to look again.
+
+    Sets `state.clearing` and `state.claimants`.
+    """
     if not state.spare or all(traits.is_spare for traits in state.ready.kinds):
+        state.claimants.clear()
         return [], math.inf
     trial, going = _Supposed(state), list[tuple[Lease, Job]]()
     try:
@@ -100,6 +105,8 @@ def to_displace(state: State) -> tuple[list[tuple[Lease, Job]], float]:
             going += [(lease, job) for lease in _enough(job, wanted, claim, rooms, movable)]
             room = rooms[claim.node]  # whose free cards may be others than those supposed
             rooms[claim.node] = room.without(claim_on(room, wanted, claim.ranks), job.owner.uid)
+    awaiting = {job.id for _, job in going}
+    state.claimants = Counter(job.id for job, *_ in trial.starts if job.id in awaiting)
     if going:  # also the nodes that are clear already, or they would fill up in turn for ever
         state.clearing.update(claim.node for *_, claims in trial.starts for claim in claims)
     return [one for one in going if not one[0].displaced_by], trial.next_look

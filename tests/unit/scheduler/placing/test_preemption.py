@@ -122,3 +122,15 @@ def test_a_job_that_keeps_off_a_node_being_cleared_is_not_said_to_have_failed_th
     bench.submit(spec=SPARE)
     bench.submit(cpus=2)
     assert "not preemptible" in bench.why(bench.submit(spec=SPARE)).detail
+
+
+def test_the_job_for_which_room_was_made_gets_it_though_the_order_has_changed():
+    bench = Bench(node(cpus=2), policy="[users.bob]\npriority = 1000")
+    bench.submit(time_limit=1000, length=1000)
+    bench.submit(spec=SPARE)
+    claimant = bench.submit(time_limit=100_000)
+    (lease,) = bench.scheduler.spare.values()
+    bench.submit(cpus=2, owner=BOB)
+    bench.end(lease, stop=lease.cancelled[lease.tasks[0]])
+    bench.look()
+    assert claimant.state == "running"
