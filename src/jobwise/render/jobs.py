@@ -99,6 +99,9 @@ def node_table(nodes: Sequence[NodeStatus]) -> str:
         cpus, gpus = f"{node.free_cpus} of {node.cpus}", f"{node.free_gpus:g} of {node.gpus}"
         figures = cpus, gpus if node.gpus else "", format_size(node.memory_bytes)
         rows.append((one_line(node.name), node.state, *figures, " ".join(node.jobs)))
+    if any(node.features for node in nodes):
+        column = ("FEATURES", *(one_line(",".join(node.features)) for node in nodes))
+        rows = [(*row[:-1], cell, row[-1]) for row, cell in zip(rows, column, strict=True)]
     reasons = [f"{node.name} is {node.state}: {node.reason}" for node in nodes if node.reason]
     reasons += [
         f"{card_on(node.name, card)} is out of use: {reason}"
@@ -155,6 +158,7 @@ def job_details(job: JobStatus) -> str:
         "Output": job.output,
         "Errors": job.error != job.output and job.error,
         "Asked for": asked_text(asked),
+        "Placing": job.placing,
         "Most used" if job.counts else "Used": _joined(used),
         "Node": ", ".join(job.nodes),
         "Attempts": job.attempts > 1 and not job.counts and _joined([job.attempts, in_all]),

@@ -67,7 +67,7 @@ class Scheduler(Reports):
             stop = Stop("cancelled", self.now, f"by job {claimant.id}", grace=grace)
             lease.cancelled |= dict.fromkeys(going, stop)
             lease.evicted |= dict.fromkeys(going, lifecycle.DISPLACED)
-            lease.displaced_by = job.displaced_by = claimant.id
+            lease.displaced_by = claimant.id
             self.leases.recall(lease)
             self._changed(job, self.now)
         if self.ready.has_spare:

@@ -48,6 +48,14 @@ class Attempt(NamedTuple):
     steps: tuple[Step, ...]
 
 
+def current_attempt(job: Job, position: int, attempts: Sequence[Attempt]) -> Attempt | None:
+    """The attempt that the task's state comes from, if one does."""
+    if not attempts or (last := attempts[-1]).state != job.phase_of(position):
+        return None
+    was_waiting_again = last.cause == "preempted" and job.cause_of(position) == "cancelled"
+    return None if was_waiting_again else last
+
+
 class Store:
     def __init__(self, path: str) -> None:
         try:

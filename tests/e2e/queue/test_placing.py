@@ -33,6 +33,9 @@ def test_begin_defers_a_job_also_past_the_servers_death(pool):
 def test_names_and_features_that_no_node_has_are_named(pool):
     with_policy(pool, '[nodes."*"]\nfeatures = ["AVX2"]\n')
     pool("run", "--constraint", "avx2|arm", "--exclude", "elsewhere", "--", "true", status=0)
+    assert pool.show(1)["placing"] == "--exclude elsewhere --constraint '(avx2|arm)'"
+    assert "avx2" in pool("nodes").stdout
+    assert Shell(pool, "slurm")("sinfo -h -o %f") == "avx2\n"
     assert (
         "feature arm (the pool has AVX2)"
         in pool("submit", "--constraint", "arm", "--", "true").stderr
@@ -89,6 +92,20 @@ def test_one_that_ignores_its_warning_is_killed_after_the_grace(pool):
     pool("run", "--", "true", status=0)
 
 
+def test_why_names_who_displaced_each_task_and_that_it_was_then_cancelled(pool):
+    pool.start(2)
+    pool.submit("--preemptible", "--array", "1-2", "--", "sleep", 600)
+    eventually(lambda: pool.show(1)["counts"] == {"running": 2})
+    for _ in range(2):
+        other = pool.submit("--", "sleep", 600)
+        eventually(lambda job=other: pool.show(job)["state"] == "running")
+    pool("cancel", 1, status=0)
+    told = [" ".join(pool("why", f"1.{task}").stdout.split()) for task in (2, 1)]
+    for text, claimant in zip(told, (2, 3), strict=True):
+        assert "was cancelled" in text
+        assert f"displaced by job {claimant}." in text
+
+
 def test_machine_count_counts_slots(pool):
     pool.start(5)
     (pool.folder / "job.sh").write_text(
@@ -120,6 +137,16 @@ def test_a_job_over_its_memory_is_held_with_code_34_and_released_with_more(pool)
         (pool.folder / "j.sub").write_text(f"{start}{idiom}queue\n")
         assert pool.show(pool.finish("j.sub"))["state"] == "completed"
         assert (pool.folder / "ran").read_text() == "xx" * count
+
+
+def test_condor_q_shows_the_memory_that_a_job_has_grown_to(pool):
+    (pool.folder / "j.sub").write_text(
+        "shell = [ -e ran ] && exec sleep 600; touch ran; exit 1\nshould_transfer_files = no\n"
+        "request_memory = 100 + 400 * NumJobStarts\nmax_retries = 1\nqueue\n"
+    )
+    pool.submit("j.sub")
+    shell = Shell(pool, "htcondor")
+    eventually(lambda: shell("condor_q -af RequestMemory") == "500\n")
 
 
 def test_each_row_of_a_table_is_a_task_whose_values_arrive_unchanged(pool):

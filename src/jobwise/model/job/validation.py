@@ -58,6 +58,7 @@ def check_spec(spec: JobSpec, items: Sequence[bytes] = ()) -> None:
         raise InvalidRequest(f"An expected text or file needs 1 to {MAX_EXPECTED_SIZE:,} bytes.")
     _within("The number of recipients", len(spec.notify), 0, MAX_RECIPIENTS)
     _within("The id of its DAG", spec.node_of, 0, 1 << 62)
+    _within("The time to begin, in seconds since 1970,", spec.begins_at, -(1 << 35), 1 << 37)
     _within("The number of retries", spec.retries, 0, MAX_RETRIES)
     _within("The number of attempts after the limit", spec.requeue_at_limit, 0, MAX_RETRIES)
     _within("The number of dependencies", len(spec.after), 0, MAX_DEPENDENCIES)

@@ -199,7 +199,6 @@ class Job(msgspec.Struct, omit_defaults=True):
     untold: tuple[str, ...] = ()  # events before its end, of which somebody is yet to be told
     begins_at: float | None = None
     preemptible: bool = False
-    displaced_by: int = 0  # the job that did so last
     is_dag: bool = False
     tells_if_stuck: bool = False  # until it has done so once
 

@@ -1,5 +1,6 @@
 """What the pool tells its clients about jobs, their tasks and itself."""
 
+import shlex
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
@@ -11,8 +12,9 @@ from jobwise.model.failure.evidence import Waiting
 from jobwise.model.job.arrays import Array
 from jobwise.model.job.progress import Progress, Vitals
 from jobwise.model.job.spec import Dependency, Dialect, Resources
-from jobwise.model.pool.queue import Credentials, State, Tally
+from jobwise.model.pool.queue import Credentials, Job, State, Tally
 from jobwise.model.ranges import RangeSet
+from jobwise.model.units import format_size
 
 NodeState = Literal["up", "draining", "drained", "down"]
 
@@ -61,6 +63,7 @@ class JobStatus(Value, frozen=True):
     # A list of jobs leaves the rest out. A list of tasks has what they used.
     sweep: dict[str, tuple[str, ...]] | None = None  # the values of each parameter
     container: str | None = None
+    placing: str | None = None  # where and when it may run, as options of `submit`
     cwd: str | None = None
     output: str | None = None
     error: str | None = None
@@ -71,6 +74,21 @@ class JobStatus(Value, frozen=True):
     gpu_peak_memory_bytes: int | None = None  # on the card where it used most
     gpu_use_percent: float | None = None  # the mean, over the run and over its cards
     history: tuple[AttemptStatus, ...] | None = None  # of a task: every attempt, the first first
+
+
+def placing_of(job: Job) -> str | None:
+    wanted, begin = job.resources, datetime.fromtimestamp(job.begins_at) if job.begins_at else None
+    terms = (f"({'|'.join(term)})" if term[1:] else "".join(term) for term in wanted.features)
+    values = {
+        "begin": begin and begin.astimezone().isoformat(timespec="seconds"),
+        "nodelist": ",".join(wanted.only_on),
+        "exclude": ",".join(wanted.never_on),
+        "constraint": "&".join(terms),
+        "gpus": wanted.gpu_type and f"{wanted.gpu_type}:{wanted.gpus or wanted.gpus_per_rank:g}",
+        "gpu-memory": wanted.gpu_memory and format_size(wanted.gpu_memory).replace(" ", ""),
+    }
+    words = [f"--{name} {shlex.quote(value)}" for name, value in values.items() if value]
+    return " ".join(words + ["--preemptible"] * job.preemptible) or None
 
 
 def with_vitals(status: JobStatus, vitals: Sequence[Vitals], now: float) -> JobStatus:
@@ -112,6 +130,7 @@ class NodeStatus(Value, frozen=True):
     jobs: tuple[str, ...]
     reason: str | None = None  # for draining
     drained_gpus: dict[str, str] = {}  # each with its reason
+    features: tuple[str, ...] = ()
 
 
 class TaskRun(Value, frozen=True):
@@ -157,3 +176,4 @@ class SurveyedJob(Value, frozen=True):
     stderr: str | None = None
     attached: bool = False
     tallies: dict[int, Tally] = {}  # by position, of tasks that wait under an HTCondor policy
+    raised_memory: dict[int, int] = {}  # by position: bytes, where a task has run out of it

@@ -301,6 +301,7 @@ class Questions:
                     tuple(map(str, sorted(jobs))),
                     node.drain_reason if node.draining else None,
                     dict(node.card_faults),
+                    tuple(sorted(scheduler.cluster.traits_of(offer).features)),
                 )
             )
         return tuple(statuses)

@@ -16,6 +16,7 @@ from jobwise.scheduler.pending.waiting import why_waiting
 from jobwise.server.paging import ROWS_PER_PAGE, PageBudget
 from jobwise.server.pool_state import PoolState
 from jobwise.store.search import Filter
+from jobwise.store.store import current_attempt
 from jobwise.transport.requests import Cursor, Survey, Surveyed
 
 MAX_EXPLAINED = 100  # finding why a job waits takes a look at every node
@@ -74,6 +75,7 @@ def survey(pool: PoolState, request: Survey) -> Surveyed:
             stderr,
             attached=spec.attach is not None,
             tallies={at: one for at, one in job.condor.tallies.items() if at in span},
+            raised_memory={at: one for at, one in job.retry.raised_memory.items() if at in span},
         )
         found.append(Secrets(*sources_of(spec)).hide_in(surveyed))
         if is_cut:
@@ -118,9 +120,9 @@ def _tasks(
 
 def _run(pool: PoolState, job: Job, position: int) -> TaskRun | None:
     attempts = pool.store.attempts(job.id, position)
-    if not attempts or attempts[-1].state != job.phase_of(position):
+    if not (current := current_attempt(job, position, attempts)):
         return None
-    state, steps = attempts[-1].state, attempts[-1].steps
+    state, steps = current.state, current.steps
     nodes = dict.fromkeys((step.node for step in steps), 0)
     if state == "running":
         for lease, _ in pool.scheduler.leases.within(job.id, only(position)):

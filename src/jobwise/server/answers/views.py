@@ -23,7 +23,7 @@ from jobwise.model.job.spec import DISCARD, JobSpec
 from jobwise.model.job.task import Task
 from jobwise.model.pool.queue import FINISHED, Job, shown_as
 from jobwise.model.pool.settings import Home
-from jobwise.model.pool.status import AttemptStatus, JobStatus, with_vitals
+from jobwise.model.pool.status import AttemptStatus, JobStatus, placing_of, with_vitals
 from jobwise.model.ranges import only
 from jobwise.model.secrets.hiding import Secrets, hidden, sources_of, sweep_of
 from jobwise.model.text import as_text, command_text, counted
@@ -32,7 +32,7 @@ from jobwise.scheduler.placing import avoidance
 from jobwise.server.paging import ROWS_PER_PAGE, PageBudget, Steps, in_steps
 from jobwise.server.pool_state import PoolState
 from jobwise.store.search import Filter
-from jobwise.store.store import Attempt, Listed
+from jobwise.store.store import Attempt, Listed, current_attempt
 from jobwise.transport import requests
 
 MAX_LATEST = 1000
@@ -85,7 +85,7 @@ class Views:
             status = self._as_it_runs(replace(status, sweep=sweep_of(task.spec) or None), job.id)
         else:
             attempts = self._store.attempts(job.id, span.start)
-            latest = _current(job, span.start, attempts)
+            latest = current_attempt(job, span.start, attempts)
             stdout, stderr = self._outputs(task, attempts[-1].steps[0] if attempts else None)
             status = replace(
                 self._task_status(listed.job, _job_status(listed), task, attempts),
@@ -97,7 +97,10 @@ class Views:
             )
         image = task.spec.container
         status = replace(
-            status, cwd=as_text(task.spec.cwd), container=as_text(image) if image else None
+            status,
+            cwd=as_text(task.spec.cwd),
+            container=as_text(image) if image else None,
+            placing=placing_of(job),
         )
         return hidden(status, *sources_of(task.spec), task.argv)
 
@@ -150,7 +153,7 @@ class Views:
         attempts, task = self._store.attempts(job.id, position), self._task(job, position)
         if number and not 0 < number <= len(attempts):
             raise InvalidRequest(f"Job {shown} has had {counted(len(attempts), 'attempt')}.")
-        chosen = attempts[number - 1] if number else _current(job, position, attempts)
+        chosen = attempts[number - 1] if number else current_attempt(job, position, attempts)
         steps = (live or chosen.steps) if chosen else ()
         history = (
             self._history(job, position) if job.streaks or len(attempts) > bool(chosen) else ()
@@ -158,8 +161,9 @@ class Views:
         failed_on = (
             x for one in history if one.state == "failed" for x in (*one.cards, *one.nodes)
         )
-        by = job.displaced_by if any(one.cause == "preempted" for one in history) else 0
-        displaced = [f"Job {by} displaced it. That used up no retry."] if by else []
+        stops = (one.steps[0].stop for one in attempts[::-1] if one is not chosen)
+        by = next((stop.detail for stop in stops if stop and stop.grace is not None), None)
+        displaced = [f"It was displaced {by}. That used up no retry."] if by else []
         evidence = replace(
             task.evidence(steps, number or len(attempts) + (not chosen)),
             attempts=history if len(attempts) > bool(chosen) else (),
@@ -346,11 +350,6 @@ def _chosen_tasks(
     return list(islice(merge(*by_phase), most))
 
 
-def _current(job: Job, position: int, attempts: list[Attempt]) -> Attempt | None:
-    """The attempt that the task's state comes from, if one does."""
-    return attempts[-1] if attempts and attempts[-1].state == job.phase_of(position) else None
-
-
 def _time(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
@@ -414,7 +413,7 @@ def _job_status(listed: Listed) -> JobStatus:
 
 
 def _task_status(job: Job, whole: JobStatus, position: int, attempts: list[Attempt]) -> JobStatus:
-    latest = _current(job, position, attempts)
+    latest = current_attempt(job, position, attempts)
     step = latest.steps[0] if latest else Step("")
     cancellation = job.cancellation if job.phase_of(position) == "cancelled" else None
     return replace(

@@ -42,6 +42,7 @@ def batch_name(row: Row) -> str | None:
 def job_ad(row: Row) -> Attributes:
     job, asked, exited = row.job, row.job.resources, status(row) == _COMPLETED
     tally, is_held = job.tallies.get(row.positions.bounds[0], Tally()), row.state == "held"
+    memory = job.raised_memory.get(row.positions.bounds[0], asked.memory)
     ad: dict[str, Scalar] = {
         "Args": " ".join(job.argv[1:]),
         "ClusterId": job.id,
@@ -73,7 +74,7 @@ def job_ad(row: Row) -> Attributes:
         "RemoteWallClockTime": float(round(row.elapsed)) if row.finished else 0.0,
         "RequestCpus": asked.cpus,
         "RequestGPUs": int(asked.gpus) or None,
-        "RequestMemory": asked.memory and asked.memory // MIB,
+        "RequestMemory": memory and memory // MIB,
         "ResidentSetSize": row.peak_memory // KIB or None,
         "TotalSubmitProcs": sum(job.counts.values()),
         "User": f"{row.user}@{job.submit_host}",

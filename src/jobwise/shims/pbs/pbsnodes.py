@@ -63,6 +63,7 @@ def _attributes(node: NodeStatus, rows: list[Row]) -> Attributes:
         "state": _state(node),
         "pcpus": node.cpus,
         "np": node.cpus,  # Torque's name
+        **({"properties": ",".join(node.features)} if node.features else {}),
         **({"jobs": jobs} if jobs else {}),
         "resources_available": {
             "arch": "linux",

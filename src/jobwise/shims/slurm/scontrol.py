@@ -218,8 +218,8 @@ def _node(node: NodeStatus) -> Record:
     return [
         f"NodeName={node.name} CoresPerSocket=1 ",
         f"CPUAlloc={busy} CPUEfctv={node.cpus} CPUTot={node.cpus} CPULoad=N/A",
-        "AvailableFeatures=(null)",
-        "ActiveFeatures=(null)",
+        f"AvailableFeatures={sinfo.features(node)}",
+        f"ActiveFeatures={sinfo.features(node)}",
         f"Gres={sinfo.gres(node)}",
         f"NodeAddr={node.name} NodeHostName={node.name}",
         f"RealMemory={node.memory_bytes // MIB} FreeMem=N/A Sockets={node.cpus} Boards=1",

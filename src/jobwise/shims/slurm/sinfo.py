@@ -39,6 +39,10 @@ def _short_state(node: NodeStatus) -> str:
     return _SHORT_STATES.get(state(node), state(node))
 
 
+def features(node: NodeStatus) -> str:
+    return ",".join(node.features) or "(null)"
+
+
 def gres(node: NodeStatus) -> str:
     return f"gpu:{node.gpus}" if node.gpus else "(null)"
 
@@ -81,6 +85,8 @@ _OF_A_NODE = [
     _each("z", "socketcorethread", "S:C:T", lambda node: f"{node.cpus}:1:1"),
     _each("m", "memory", "MEMORY", lambda node: node.memory_bytes // MIB),
     _each("G", "gres", "GRES", gres),
+    _each("f", "features", "AVAIL_FEATURES", features),
+    _each("b", "features_act", "ACTIVE_FEATURES", features),
     _each("", "gresused", "GRES_USED", lambda node: f"gpu:{node.gpus - int(node.free_gpus)}"),
     _each("E", "reason", "REASON", _reason),
 ]
@@ -102,8 +108,6 @@ FIELDS: list[Field[NodeGroup]] = [
     _fixed("r", "root", "ROOT", "no"),
     _fixed("h", "oversubscribe", "OVERSUBS", "NO"),
     _fixed("g", "groups", "GROUPS", "all"),
-    _fixed("f", "features", "AVAIL_FEATURES", "(null)"),
-    _fixed("b", "features_act", "ACTIVE_FEATURES", "(null)"),
     _fixed("d", "disk", "TMP_DISK", "0"),
     _fixed("w", "weight", "WEIGHT", "1"),
     _fixed("Y", "cores", "CORES", "1"),
