@@ -26,6 +26,7 @@ from jobwise.server.call_router import CallRouter
 from jobwise.server.changes import change
 from jobwise.server.connections import Connection, Connections, refusal
 from jobwise.server.duties.disk import DiskDuty
+from jobwise.server.duties.duty import Duty
 from jobwise.server.duties.htcondor import HTCondorDuty
 from jobwise.server.duties.on_end import OnEndDuty
 from jobwise.server.duties.pilots import PilotDuty
@@ -139,10 +140,15 @@ class Server:
         return None
 
     def _next_turn(self) -> float:
-        parts = self._nodes, self._questions, self._router, self._connections, *self._duties
+        parts = self._nodes, self._questions, self._router, self._connections, *self._at_work
         next_pass = math.inf if self._stoppers else self._pool.scheduler.next_look
         next_pass += time.monotonic() - time.time()
         return min(self._leave_at, self._rejoin_at, next_pass, *(part.due for part in parts))
+
+    @property
+    def _at_work(self) -> tuple[Duty, ...]:
+        """After a failed write the duties only take notes, or they would fail again at once."""
+        return self._duties if self._rejoin_at == math.inf else ()
 
     @property
     def _has_sockets(self) -> bool:
@@ -166,13 +172,11 @@ class Server:
         if self._rejoin_at <= time.monotonic():
             self._rejoin_at = math.inf
             self._nodes.ask_to_rejoin()
-            for duty in self._duties:
-                duty.reset()
         inputs = [self._from_worker(*each) for each in news]
         inputs.append(_Input(self._nodes.give_up_on_absent))
         if self._stoppers:  # the next of a batch may have started before it was recalled
             inputs.append(_Input(self._pool.cancel_running))
-        for duty in self._duties:
+        for duty in self._at_work:
             results, duty.results = duty.results, []
             inputs += [
                 _Input(apply, partial(self._pool.quarantine, job) if job else None)
@@ -181,13 +185,13 @@ class Server:
         inputs += [self._from_client(*each) for each in asked]
         effects = self._commit(inputs)
         self._answer_all(asked, news, is_stored=bool(effects))
-        for duty in self._duties if self._rejoin_at == math.inf else ():
+        for duty in self._duties:
             if effects:
                 duty.note(effects)
         htcondor = self._htcondor
         on_hold = htcondor.to_be_released.union(htcondor.unreviewed)
         self._questions.follow_up(on_hold | htcondor.unlogged | self._on_end.owed)
-        for duty in self._duties if self._rejoin_at == math.inf else ():
+        for duty in self._at_work:
             duty.send()
         self._router.follow_up()
 
@@ -257,6 +261,8 @@ class Server:
     def _reload(self, pause: float) -> None:
         self._pool.reload()
         self._nodes.restore()
+        for duty in self._duties:  # at once, since they know what `wait` must wait for
+            duty.reset()
         self._rejoin_at = time.monotonic() + pause
 
     def _from_worker(self, peer: bytes, message: News) -> _Input:
@@ -353,7 +359,7 @@ class Server:
     @property
     def _is_busy(self) -> bool:
         scheduler, nodes = self._pool.scheduler, self._nodes
-        if self._rejoin_at == math.inf and any(duty.is_in_the_middle for duty in self._duties):
+        if any(duty.is_in_the_middle for duty in self._at_work):
             return True
         if (
             self._stoppers

@@ -33,7 +33,7 @@ class Duty:
         """Takes in effects that have been committed."""
 
     def reset(self) -> None:
-        """Starts again from the last commit. Results may have been dropped, and effects missed."""
+        """Starts again from the last commit. Results that were taken may have been dropped."""
 
     def send(self) -> None:
         """Ask the clerks for whatever is due."""

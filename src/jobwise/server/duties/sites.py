@@ -94,11 +94,11 @@ class SiteDuty(Duty):
     def note(self, effects: Effects) -> None:
         changed = [job for job in effects.jobs.values() if job.site]
         for job in changed:
-            (
-                self._not_handed_over.add
-                if "pending" in job.tasks
-                else self._not_handed_over.discard
-            )(job.id)
+            if "pending" in job.tasks:
+                self._not_handed_over.add(job.id)
+            else:
+                self._not_handed_over.discard(job.id)
+                self.about_to_go.discard(job.id)
             for lease in self._pool.scheduler.leases.of(job.id):
                 self._follow(job, lease)
         if self._not_handed_over and (effects.jobs or effects.leases):
@@ -109,6 +109,7 @@ class SiteDuty(Duty):
         for one in self._rounds.values():
             one.leases.clear()
         self._not_handed_over.clear()
+        self.about_to_go.clear()
         self.note(Effects(jobs=scheduler.jobs))
 
     def send(self) -> None:
