@@ -146,7 +146,8 @@ class PoolState:
 
     def submit(self, request: Submit, owner: Credentials, user: User | None) -> Submitted:
         owing = self._lease_that_owes(request, owner)
-        token = f"{owner.uid} {request.token}" if owing is None else f"FINAL of lease {owing}"
+        owed = f"{owner.uid} FINAL of lease "  # a repair takes the owner from a token's first word
+        token = f"{owner.uid} {request.token}" if owing is None else f"{owed}{owing}"
         if (known := self.store.job_with_token(token)) is not None:
             return Submitted(known)
         spec = request.spec
@@ -170,7 +171,7 @@ class PoolState:
             return Submitted(None, misfit, warnings=warnings, offers=offers)
         if misfit and request.refuse_unsatisfiable:
             return Submitted(None, misfit)
-        if owing is None:
+        if owing is None or self.store.has_token_like(f"{owed}*", spec.node_of or 0):
             self.bounds.check_disk(owner, sum(map(len, request.items)))
             self.bounds.check_queue(owner, self.scheduler.jobs, 1)
         name, command = hidden(
@@ -187,7 +188,7 @@ class PoolState:
         return Submitted(job_id, misfit, warnings=(*ignored, *self._queue_warnings(probe)))
 
     def _lease_that_owes(self, request: Submit, owner: Credentials) -> int | None:
-        """A DAG that is being ended cannot wait for room, so each run may go over by one job."""
+        """A DAG that is being ended cannot wait for room, so it may go over by one job, once."""
         dag = self.scheduler.jobs.get(request.spec.node_of or 0) if request.is_owed else None
         if dag and dag.is_dag and dag.owner.uid == owner.uid and not request.items:
             return next((lease.id for lease in self.scheduler.leases.of(dag.id)), None)

@@ -122,6 +122,11 @@ class Store:
         row = self._db.execute("SELECT job FROM specs WHERE token = ?", (token,)).fetchone()
         return row[0] if row else None
 
+    def has_token_like(self, glob: str, dag: int) -> bool:
+        """Whether that DAG's job has, or one of its nodes."""
+        query = "SELECT 1 FROM specs WHERE (job = ?1 OR node_of = ?1) AND +token GLOB ?2"
+        return bool(self._db.execute(query, (dag, glob)).fetchone())
+
     def spec(self, job: int) -> JobSpec:
         if spec := self._just_added.pop(job, None):
             return spec
