@@ -186,7 +186,8 @@ class Worker:
             site = self._settings.pilot_of
             how = f"its allocation at {site} was ended" if site else "its worker was stopped"
             self._slots.cancel_all(Stop("cancelled", time.time(), f"when {how}"))
-        self._announce(self._condition.after(order))
+        self._condition = self._condition.after(order)
+        self._link.send(self._condition)  # even if it is the same, as the server awaits it
 
     def _announce(self, condition: Condition) -> None:
         if condition != self._condition:

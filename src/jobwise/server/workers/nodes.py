@@ -55,6 +55,8 @@ class Nodes:
         self._ended: dict[bytes, list[int]] = {}  # by peer: leases whose ends await the commit
         self._behind: set[bytes] = set()  # peers of whose reports some may not have been stored
         self._conditions: dict[str, Condition] = {}
+        # By node: the drains that its worker has yet to confirm, each with that worker's pid.
+        self._unconfirmed: dict[str, list[tuple[int, orders.Drain]]] = {}
         self._accusers: dict[str, set[int]] = {}  # by device: whose jobs have found it faulty
         self.pilots: dict[str, int] = {}  # those that may join, each with its owner
 
@@ -168,6 +170,7 @@ class Nodes:
                 log.warning("A worker was refused: %s", message)
                 self._hub.send(peer, Leave(str(message)))
             case Condition() if name:
+                self._unconfirmed.pop(name, None)
                 self._note_condition(name, message)
             case orders.Goodbye() if name:
                 self._remove(name)
@@ -217,9 +220,9 @@ class Nodes:
                 if is_own and request.order.then_leave
                 else request.order
             )
-            self._hub.send(self.joined[name].peer, order)
-            condition = self._conditions[name].after(order)
-            self._note_condition(name, replace(condition, leaving=request.order.then_leave))
+            self._drain(name, order)
+            condition = replace(self._conditions[name], leaving=request.order.then_leave)
+            self._note_condition(name, condition)
         elif request.order.then_leave and name in self._others:
             self._remove(name)
         elif not request.order.then_leave:
@@ -235,9 +238,13 @@ class Nodes:
             ):
                 log.warning("Draining %s: %s", device, reason)
                 del self._accusers[device]
-                order = orders.Drain(reason=reason, card=card)
-                self._hub.send(self.joined[name].peer, order)
-                self._note_condition(name, self._conditions[name].after(order))
+                self._drain(name, orders.Drain(reason=reason, card=card))
+
+    def _drain(self, name: str, order: orders.Drain) -> None:
+        peer, hello = self.joined[name]
+        self._unconfirmed.setdefault(name, []).append((hello.pid, order))
+        self._hub.send(peer, order)
+        self._note_condition(name, self._conditions[name].after(order))
 
     def dismiss(self, name: str) -> None:
         """Tells an idle pilot to leave."""
@@ -301,6 +308,9 @@ class Nodes:
         self._pool.scheduler.node_joined(offer, hello.epoch, hello.leases, time.time())
         self._note_condition(name, hello.condition)
         self._hub.send(peer, orders.Welcome())
+        for pid, order in self._unconfirmed.pop(name, ()):
+            if hello.is_own or pid == hello.pid:  # whoever starts another wants it to work
+                self._drain(name, order)
 
     def _objection(self, peer: bytes, hello: Hello) -> str | None:
         name, own = hello.offer.name, self.local.offer
@@ -351,6 +361,7 @@ class Nodes:
         self._absent_since.pop(name, None)
         self._others.discard(name)
         self._conditions.pop(name, None)
+        self._unconfirmed.pop(name, None)
         self._pool.store.remove_node(name)
         self._pool.scheduler.node_gone(
             name, reason or f"{name} was removed from the pool", time.time()
