@@ -149,6 +149,7 @@ class Measured(CallMessage, frozen=True):
 class LogEvents(CallMessage, frozen=True):
     spec: JobSpec
     notices: tuple[Notice, ...]
+    may_be_there: bool = False  # some were perhaps written, and the commit that says so was lost
 
 
 class Match(CallMessage, frozen=True):

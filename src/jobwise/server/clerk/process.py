@@ -9,7 +9,9 @@ import socket
 import stat
 import sys
 import threading
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import groupby
 
 from jobwise.dialects.htcondor import rulings
@@ -17,6 +19,7 @@ from jobwise.execution.setup.job_files import read_piece, remove_files
 from jobwise.execution.setup.transfer import listing, stage_in, stage_out
 from jobwise.model.errors import JobwiseError
 from jobwise.model.job.task import Task
+from jobwise.model.units import MIB
 from jobwise.server.clerk import on_end
 from jobwise.system.disk import folder_size
 from jobwise.system.interpreter import log_fault
@@ -24,6 +27,9 @@ from jobwise.system.libc import name_process
 from jobwise.transport import calls
 from jobwise.transport.calls import Answer, RoutedCall
 from jobwise.transport.framing import Channel
+
+LOG_SEARCHED = 16 * MIB
+_EVENT_END = b"\n...\n"
 
 
 class Clerk:
@@ -76,10 +82,9 @@ class Clerk:
             case calls.Discard():
                 shutil.rmtree(self._spool(question.spool), ignore_errors=True)
             case calls.LogEvents():
-                _append(
-                    rulings.logged_events(question.spec, question.notices),
-                    question.spec.submitter.umask,
-                )
+                events = rulings.logged_events(question.spec, question.notices)
+                events = _unwritten(events) if question.may_be_there else events
+                _append(events, question.spec.submitter.umask)
             case calls.Match():
                 return calls.Matched(rulings.ranks_of(question.spec, question.offers))
             case calls.Review():
@@ -105,6 +110,25 @@ def _write(path: bytes, piece: calls.WriteFile) -> None:
         mode = stat.S_IMODE(piece.mode) | stat.S_IWUSR
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             os.pwrite(file.fileno(), piece.data, piece.offset)
+
+
+def _unwritten(events: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[bytes, bytes]]:
+    latest_in = cache(_latest_events)
+    for path, text in events:
+        there, event = latest_in(path), text.removesuffix(_EVENT_END)
+        if there[event]:
+            there[event] -= 1
+        else:
+            yield path, text
+
+
+def _latest_events(path: bytes) -> Counter[bytes]:
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as log:
+                log.seek(max(os.fstat(log.fileno()).st_size - LOG_SEARCHED, 0))
+                return Counter(log.read(LOG_SEARCHED).split(_EVENT_END))
+    return Counter()
 
 
 def _append(events: Iterable[tuple[bytes, bytes]], umask: int) -> None:

@@ -78,8 +78,8 @@ class HTCondorDuty(Duty):
                     self._review_at[job.id], self.unreviewed[job.id] = min(due, soon), soon
 
     def reset(self) -> None:
-        self._asked.clear()
         self.unlogged = self._pool.store.jobs_with_notices()
+        self._perhaps_logged = set(self.unlogged)
         jobs = self._pool.scheduler.jobs.values()
         reviewed = [job for job in jobs if _is_reviewed(job) and not job.finished]
         self._review_at = {job.id: 0.0 for job in reviewed}
@@ -99,30 +99,31 @@ class HTCondorDuty(Duty):
                 if len(self._asked) >= MAX_AT_ONCE:
                     return
                 if (key := (query.__name__, job)) not in self._asked:
-                    self._asked.add(key)
                     try:
                         question, apply = query(job, self._pool.store.spec(job))
                     except Exception as error:
                         log.exception("A fault while preparing an query for job %d", job)
                         self.results.append((job, partial(self._drop, job, error)))
                     else:
+                        self._asked.add(key)
                         self._router.call_clerk(
                             self._pool.user_of(job), question, partial(self._arrived, key, apply)
                         )
 
     def _arrived(self, key: tuple[str, int], apply: Apply, result: calls.Result) -> None:
+        self._asked.discard(key)
+
         def take_in() -> None:
-            self._asked.discard(key)
             retries = self._retries.pop(key, 0)
             if isinstance(result, calls.Failed) and result.again and retries < MAX_RETRIES:
                 self._retries[key] = retries + 1
+                self._perhaps_logged |= self.unlogged & {key[1]}  # its clerk has died
             else:
                 apply(result)
 
         self.results.append((key[1], take_in))
 
     def _drop(self, job: int, error: Exception) -> None:
-        self._asked -= {key for key in self._asked if key[1] == job}
         self.unlogged.discard(job)
         self._review_at.pop(job, None)
         self.unreviewed.pop(job, None)
@@ -138,10 +139,11 @@ class HTCondorDuty(Duty):
             if isinstance(result, calls.Failed):
                 log.warning("Cannot write the event log of job %d: %s", job, result.reason)
             store.remove_notices(job, max(notices, default=0))
+            self._perhaps_logged.discard(job)
             if not store.notices(job, 1):
                 self.unlogged.discard(job)
 
-        return calls.LogEvents(spec, tuple(notices.values())), apply
+        return calls.LogEvents(spec, tuple(notices.values()), job in self._perhaps_logged), apply
 
     def _match(self, job_id: int, spec: JobSpec) -> Query:
         offers = self._offers()
