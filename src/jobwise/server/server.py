@@ -140,10 +140,12 @@ class Server:
         return None
 
     def _next_turn(self) -> float:
-        parts = self._nodes, self._questions, self._router, self._connections, *self._at_work
+        dues = self._nodes.due, self._questions.due, self._router.due, self._connections.due
         next_pass = math.inf if self._stoppers else self._pool.scheduler.next_look
         next_pass += time.monotonic() - time.time()
-        return min(self._leave_at, self._rejoin_at, next_pass, *(part.due for part in parts))
+        return min(
+            self._leave_at, self._rejoin_at, next_pass, *dues, *(x.due for x in self._at_work)
+        )
 
     @property
     def _at_work(self) -> tuple[Duty, ...]:
