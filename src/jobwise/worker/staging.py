@@ -157,6 +157,8 @@ class RemoteStaging(Staging):
             self._expect(calls.StageOut(self._spool, transfer, to, succeeded, spent), calls.Done)
         except OSError as error:
             raise TransferFailed(f"Could not read the job's output: {error.strerror}.") from error
+        except RecursionError as error:
+            raise TransferFailed("The job's output has folders nested too deeply.") from error
         finally:
             self._ask(calls.Discard(self._spool))
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 from support.machine import eventually, is_running
@@ -78,3 +79,16 @@ def test_a_removed_tmpdir_costs_later_tasks_nothing(pool):
     script = 'test -d "$TMPDIR" && rm -r "${TMPDIR%/*}"'
     job = pool.finish("--array", "1-200", "--output", "none", "--", "sh", "-c", script)
     assert pool.show(job)["counts"] == {"completed": 200}
+
+
+def test_folders_deeper_than_pythons_stack_cost_no_outcome(pool):
+    (pool.folder / "j.sub").write_text(
+        f"shell = mkdir -p {'d/' * 1100}\nshould_transfer_files = YES\n"
+        "transfer_output_files = d\nqueue\n"
+    )
+    try:
+        job = pool.submit("j.sub", env={"TMPDIR": str(pool.root)})
+        eventually(lambda: pool.show(job)["cause"] == "transfer-failed")
+        assert not list(pool.root.glob("jobwise-tmp-*"))
+    finally:
+        subprocess.run(["rm", "-rf", pool.folder / "d", *pool.root.glob("jobwise-tmp-*")])

@@ -26,6 +26,16 @@ def remove_scratch(path: bytes) -> None:
     if os.path.islink(path):
         os.unlink(path)
         return
+    try:
+        _remove_tree(path)
+    except RecursionError:  # `rm` has no limit on the depth
+        import subprocess
+
+        with contextlib.suppress(OSError):
+            subprocess.run([b"rm", b"-rf", b"--", path], stderr=subprocess.DEVNULL)
+
+
+def _remove_tree(path: bytes) -> None:
     shutil.rmtree(path, ignore_errors=True)
     if os.path.exists(path):  # the job left read-only folders, as Go's module cache does
         with contextlib.suppress(OSError):

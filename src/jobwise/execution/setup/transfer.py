@@ -130,6 +130,8 @@ def _copy(source: bytes, target: bytes, failures: list[str], add_mode: int = 0) 
             _copy_file(source, target, stat.S_IMODE(mode) & 0o777 | add_mode)
     except OSError as error:
         failures.append(f"{as_text(source)} to {as_text(target)}: {error.strerror}")
+    except RecursionError:
+        failures.append(f"{as_text(source[:200])}...: its folders are nested too deeply")
 
 
 def _copy_folder(source: bytes, target: bytes, failures: list[str]) -> None:
