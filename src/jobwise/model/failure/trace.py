@@ -120,6 +120,11 @@ class Caller(Value, frozen=True):
     is_subshell: bool = False  # the process is the script's shell itself, forked
 
 
+# How far a rank had got with MPI. unused: it ran no MPI program, or never called MPI_Init.
+# Under MPICH, an MPI program that never called MPI_Init is unfinalized.
+MpiState = Literal["unused", "unfinalized", "finalized"]
+
+
 class ProcessEnd(Value, frozen=True):
     """A process that was killed or exited with an error, or an MPI rank that ended in any way."""
 
@@ -133,6 +138,8 @@ class ProcessEnd(Value, frozen=True):
     written: tuple[FileTail, ...] = ()
     is_piped: bool = False  # it wrote something, and its stderr was a pipe or a terminal
     was_interrupted: bool = False  # it had been asked to end, or had lost the reader of a pipe
+    is_descendant: bool = False  # of a rank, whose number it has only inherited
+    mpi: MpiState | None = None  # of a rank, where that can be told
 
 
 class Untraced(Value, frozen=True):

@@ -186,9 +186,8 @@ class Tracer:
         if event == ptrace.EVENT_STOP:
             return calls.on_wake(process.pid, tid)
         if event:
-            if process.had_threads and event in (ptrace.EVENT_FORK, ptrace.EVENT_VFORK):
-                process.forkers = process.forkers or {}
-                process.forkers[ptrace.event_message(tid)] = tid
+            if event in (ptrace.EVENT_FORK, ptrace.EVENT_VFORK):
+                tree.on_fork(process, tid)
             return ptrace.CONT
         action = calls.on_wake(process.pid, tid, number) if number else calls.on_system_call(tid)
         with contextlib.suppress(Exception):  # a call that is being finished must stay followed

@@ -23,6 +23,7 @@ from jobwise.recorder.tracing.exemptions import TRACES, Exemptions, exec_again
 from jobwise.recorder.tracing.exits import Departures
 from jobwise.recorder.tracing.inspection import Memory, ThreadStatus, describe, identity, threads_of
 from jobwise.recorder.tracing.programs import Programs
+from jobwise.recorder.tracing.ranks import RankFamily, family_after_exec
 from jobwise.recorder.tracing.signals import ASKING_TO_END, DUMPING, HARMLESS, Delivery, stack_top
 from jobwise.recorder.tracing.written import error_stream, open_for_writing
 from jobwise.symbols.corefile import Thread
@@ -47,6 +48,7 @@ class Traced:
     command = b""  # of its first exec, as its parent named it; a wrapper may exec another
     stderr = ""  # as it was then, since GNU's programs close it before they exit
     is_rank = False
+    family: RankFamily | None = None
     had_threads = False
     captured = False
     signalled = False
@@ -88,6 +90,8 @@ class Tree:
         self._programs = Programs()
         self._departures = Departures(keeper)
         self._gone: deque[int] = deque(maxlen=256)  # `kill` may exit before its signal is seen
+        self._unborn: dict[int, RankFamily] = {}  # by child, from its fork to its first stop
+        self._has_ranks = False
         self._signalled = self._stopped = 0
         self._tgkill = NATIVE.number_of("tgkill")
 
@@ -118,12 +122,28 @@ class Tree:
             if not self.by_thread:
                 process.is_launch, self._signalled, self._stopped = True, 0, 0
                 self._programs.seen.clear()
+                self._has_ranks = False
+            process.family = self._unborn.pop(tid, None)
+            if self._has_ranks and not process.family:
+                parent = self.by_thread.get(int((procfs.stat_fields(tid) or [b"", b"0"])[1]))
+                process.family = parent.family if parent else None
         else:
             process.threads.add(tid)
             process.had_threads = True
             self.threaded.add(process.pid)
         self.by_thread[tid] = process
         return process
+
+    def on_fork(self, process: Traced, tid: int) -> None:
+        """The parent may be gone by the time of its child's first stop."""
+        if not (process.had_threads or process.family):
+            return
+        child = ptrace.event_message(tid)
+        if process.had_threads:
+            process.forkers = process.forkers or {}
+            process.forkers[child] = tid
+        if process.family and child not in self.by_thread and child not in self._gone:
+            self._unborn[child] = process.family
 
     def adopt(self, pid: int) -> bool:
         """Trace a process that is running, without stopping it."""
@@ -170,14 +190,19 @@ class Tree:
         environment = _contents(pid, "environ")
         if not process.is_launch and (ran := self._programs.first_sight(pid, words, environment)):
             self._link.post(Ran(ran))
-        command = process.command or words
+        command, family = process.command or words, process.family
         process = self.by_thread[pid] = Traced(pid)
         process.command = command
         process.stderr = error_stream(pid)
         process.is_rank = _is_rank(environment)
+        if process.is_rank:
+            family, self._has_ranks = family_after_exec(pid, family), True
+        process.family = family
         exemption = self._exemptions.decide(pid, environment)
         if exemption is None:
             return ptrace.CONT
+        if family:
+            family.states.add(None)  # its end will not be seen
         self._link.post(Released(Untraced(exemption.reason, describe(pid))))
         if exemption is TRACES:
             process.steps = self._serve_debugger(pid)
@@ -281,6 +306,8 @@ class Tree:
         failed = (status := ptrace.event_message(tid)) != 0
         if (failed and not process.leaving) or (process.is_rank and tid == process.pid):
             self._note_leaving(process, tid, by_itself=status > 255 or status & 127 in DUMPING)
+            if process.leaving and process.is_rank and process.family and tid == process.pid:
+                process.leaving = replace(process.leaving, mpi=process.family.note_exit(tid))
         fault = process.faults.pop(tid, None) if process.faults else None
         if fault and failed and not process.captured:
             registers = ptrace.registers(tid, self._machine)
@@ -310,6 +337,7 @@ class Tree:
         end = process.leaving or ProcessEnd(describe(tid), time.time(), began=process.began)
         if process.is_launch and end.process.argv == describe(self._keeper).argv:
             return
+        end = replace(end, is_descendant=bool(process.family and process.family.pid != tid))
         signals = process.signals or {}
         if how == os.CLD_EXITED:
             end = replace(end, exit_code=status, was_interrupted=bool(_INTERRUPTING & {*signals}))
