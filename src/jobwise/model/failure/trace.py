@@ -121,7 +121,7 @@ class Caller(Value, frozen=True):
 
 
 # How far a rank had got with MPI. unused: it ran no MPI program, or never called MPI_Init.
-# Under MPICH, an MPI program that never called MPI_Init is unfinalized.
+# Under a stripped MPICH, an MPI program that never called MPI_Init is unfinalized.
 MpiState = Literal["unused", "unfinalized", "finalized"]
 
 

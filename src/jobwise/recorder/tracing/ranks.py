@@ -3,6 +3,8 @@
 import contextlib
 import os
 import re
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from jobwise.model.failure.frames import MPI_LAUNCHER_OR_DAEMON, is_mpi
 from jobwise.model.failure.trace import Frame, MpiState
@@ -14,11 +16,26 @@ from jobwise.system.elf import BadElf, Elf
 
 _LAUNCHER = re.compile(MPI_LAUNCHER_OR_DAEMON)
 _LIBRARY = re.compile(r"libmpi(?:ch)?\.so")
-_OPEN_MPI_FINALIZE_STARTED = 3  # of ompi_mpi_state_t, which starts at 0 for "not initialized"
-_CLOSES_ITS_SOCKET = (b"3.", b"4.0")  # later versions of MPICH may keep it, to start again
-_MAX_SEARCHED, _MAX_REMEMBERED = 16 * MIB, 256
+# The variables behind MPI_Finalized in Open MPI and MPICH. Each is 0 before MPI_Init.
+_FINALIZED_FROM = {b"ompi_mpi_state": 3, b"MPIR_world_model_state": 2}
+_MPICH_VERSION = b"MPII_Version_string"
+_CLOSES_ITS_SOCKET = (b"3.", b"4.0")  # later versions may keep it, to start again
+_MAX_SEARCHED = 16 * MIB
 _TELLING_FIRST: tuple[MpiState | None, ...] = ("finalized", "unfinalized", None, "unused")
-_searched: dict[tuple[int, int, int], bool] = {}  # a script runs the same programs again and again
+
+
+@dataclass(frozen=True)
+class _OpenFile:
+    """A key for caches: many ranks end at once, and a script runs the same programs again."""
+
+    version: tuple[int, int, int]
+    size: int
+    fd: int = field(compare=False)
+
+    @classmethod
+    def of(cls, fd: int) -> "_OpenFile":
+        status = os.fstat(fd)
+        return cls((status.st_dev, status.st_ino, status.st_ctime_ns), status.st_size, fd)
 
 
 class RankFamily:
@@ -53,39 +70,46 @@ def _state(memory: Memory) -> MpiState | None:
     if not any(is_mpi(Frame(module=path)) for path in paths):
         return None if _may_be_linked_in(pid) else "unused"
     library = next((x for x in memory.images if _LIBRARY.match(os.path.basename(x.path))), None)
-    if library and (word := _variable(memory, library, b"ompi_mpi_state")):
-        stage = int.from_bytes(word, "little")
-        if stage >= _OPEN_MPI_FINALIZE_STARTED:
-            return "finalized"
-        return "unfinalized" if stage else "unused"
-    # MPICH exports no such variable, but MPI_Finalize closes its socket to the launcher.
-    if not (library and (socket := procfs.environment(pid).get(b"PMI_FD", b"")).isdigit()):
+    if library is None:
         return None
-    if not os.path.lexists(f"/proc/{pid}/fd/{int(socket)}"):
+    values = _variables(memory, library)
+    for name, finalized in _FINALIZED_FROM.items():
+        if word := values.get(name):
+            stage = int.from_bytes(word, "little")
+            return "finalized" if stage >= finalized else "unfinalized" if stage else "unused"
+    # A stripped MPICH shows no such variable, but MPI_Finalize closes its socket to the launcher.
+    if not (number := procfs.environment(pid).get(b"PMI_FD", b"")).isdigit():
+        return None
+    if not os.path.lexists(socket := f"/proc/{pid}/fd/{int(number)}"):
         return "finalized"
-    is_open = os.readlink(f"/proc/{pid}/fd/{int(socket)}").startswith("socket:")
-    version = _variable(memory, library, b"MPII_Version_string")
-    return "unfinalized" if is_open and version.startswith(_CLOSES_ITS_SOCKET) else None
+    would_close = values.get(_MPICH_VERSION, b"").startswith(_CLOSES_ITS_SOCKET)
+    return "unfinalized" if would_close and os.readlink(socket).startswith("socket:") else None
 
 
 def _may_be_linked_in(pid: int) -> bool:
     """A static MPI has the name in its messages, even if the program is stripped."""
-    status = os.stat(path := f"/proc/{pid}/exe")
-    if (key := (status.st_dev, status.st_ino, status.st_ctime_ns)) not in _searched:
-        if len(_searched) >= _MAX_REMEMBERED:
-            _searched.clear()
-        with open(path, "rb") as file:
-            _searched[key] = status.st_size > _MAX_SEARCHED or b"MPI_Finalize" in file.read()
-    return _searched[key]
+    with open(f"/proc/{pid}/exe", "rb") as file:
+        return _has_mpi(_OpenFile.of(file.fileno()))
 
 
-def _variable(memory: Memory, library: Image, name: bytes) -> bytes:
-    """Its first four bytes, if the library has it."""
+def _variables(memory: Memory, library: Image) -> dict[bytes, bytes]:
+    """The first four bytes of each that the library has."""
     if (fd := memory.open_image(library)) is None:
-        return b""
+        return {}
     try:
-        file = Elf.in_file(fd)
-        address = file.symbol(name)
-        return memory.read(file.bias(library.start) + address, 4) if address else b""
+        offsets = _offsets(_OpenFile.of(fd))
     finally:
         os.close(fd)
+    return {name: memory.read(library.start + offset, 4) for name, offset in offsets.items()}
+
+
+@lru_cache(maxsize=256)
+def _has_mpi(file: _OpenFile) -> bool:
+    return file.size > _MAX_SEARCHED or b"MPI_Finalize" in os.pread(file.fd, file.size, 0)
+
+
+@lru_cache(maxsize=4)
+def _offsets(file: _OpenFile) -> dict[bytes, int]:
+    elf = Elf.in_file(file.fd)
+    found = {name: elf.symbol(name) for name in (*_FINALIZED_FROM, _MPICH_VERSION)}
+    return {name: elf.bias(0) + address for name, address in found.items() if address}
