@@ -58,6 +58,32 @@ int main(int argc, char **argv) {
     return 1;
 }
 """
+OUTLIVES = """
+#include <mpi.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+void outlive(int pid) {
+    struct pollfd other = {syscall(SYS_pidfd_open, pid, 0), POLLIN};
+    if (other.fd >= 0) poll(&other, 1, -1);
+}
+int main(int argc, char **argv) {
+    int rank, orphan, first = getpid();
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Bcast(&first, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    MPI_Finalize();
+    if (rank == 0) return 0;
+    outlive(first);
+    FILE *shell = popen("(while kill -0 $$; do :; done; exec true) 2>&- & echo $!", "r");
+    fscanf(shell, "%d", &orphan);
+    pclose(shell);
+    outlive(orphan);
+    raise(SIGKILL);
+}
+"""
 HERE = f"halo.c:{line_of(PROGRAM, '// here')}"
 SILENT_ABORT = [("mpi-abort", None), ("nonzero-exit", 2)]  # the rank may exit before it is killed
 
@@ -121,6 +147,11 @@ def test_a_rank_that_leaves_before_the_first_message_is_blamed_for_its_failure(w
     told = why("mpirun.mpich", "-n", "2", program)
     assert (told["cause"], told["rank"]) == ("mpi-no-finalize", 0)
     assert "Rank 1 then failed to reach rank 0." in told.text
+
+
+def test_a_kill_is_blamed_on_neither_a_finished_rank_nor_an_orphan(mpi):
+    told = mpi(OUTLIVES, ranks=2)
+    assert (told["cause"], told["rank"]) == ("killed", 1)
 
 
 def test_a_crash_inside_finalize_says_that_the_work_was_done(mpi):

@@ -57,9 +57,9 @@ def rank(number):
     return Process(20 + number, 10, argv=("solver",), rank=number, launcher="hydra")
 
 
-def end(number, at, how, began=0.5):
+def end(number, at, how, began=0.5, **facts):
     ending = {"signal": how} if isinstance(how, Signal) else {"exit_code": how}
-    return ProcessEnd(rank(number), at, began=began, **ending)
+    return ProcessEnd(rank(number), at, began=began, **ending, **facts)
 
 
 def told(output, *ends, status=15):
@@ -105,6 +105,8 @@ def test_a_rank_that_failed_by_itself_is_still_blamed(output, ends, status, blam
         ([end(0, 1, 0)], "mpi-no-finalize"),
         ([end(0, 1, 3)], "nonzero-exit"),
         ([end(1, 1, 0), end(0, 1.1, 0)], "hang"),  # those of an earlier launch
+        ([end(0, 1, 0, mpi="finalized")], "hang"),
+        ([end(0, 1, 0, is_descendant=True)], "hang"),
     ],
 )
 def test_ranks_that_wait_for_one_that_has_ended_are_no_deadlock(ends, cause):
@@ -113,3 +115,50 @@ def test_ranks_that_wait_for_one_that_has_ended_are_no_deadlock(ends, cause):
     trace = Trace(ends=tuple(ends), samples=samples)
     step = Step("n1", 0, 9, 10, None, 15, stop=Stop("time-limit", 8.5), trace=trace)
     assert diagnose(Evidence("1", steps=(step,))).cause == cause
+
+
+FIFO = "[17.99] [n1:21:0] mm_ep.c:171 UCX ERROR mm ep failed to connect to remote FIFO id 0x1\n"
+TIMED_OUT = """\
+Abort(745607951) on node 1 (rank 1 in comm 0): Fatal error in internal_Send: Other MPI error
+MPIDI_UCX_send(83): returned failed request in UCX netmod(ucx_send.h 83 \
+MPIDI_UCX_send Endpoint timeout)
+"""
+
+
+@pytest.mark.parametrize("mpi", ["finalized", "unused"])
+@pytest.mark.parametrize(
+    ("output", "how", "status", "blamed"),
+    [("", KILL, 9, ("killed", 1)), (FIFO, 1, 1, ("nonzero-exit", 1)), (FIFO, 0, 0, ("ok", None))],
+    ids=["killed", "cut-off", "healthy"],
+)
+def test_a_rank_that_finished_properly_is_never_blamed(mpi, output, how, status, blamed):
+    found = told(output, end(0, 1, 0, mpi=mpi), end(1, 2, how, mpi=mpi), status=status)
+    assert (found.cause, found.rank) == blamed
+
+
+@pytest.mark.parametrize(
+    "ends",
+    [
+        [end(0, 1, KILL), end(1, 1.01, KILL)],
+        [end(1, 1, 15), end(0, 1.01, 0, mpi="unfinalized")],
+        [end(0, 1, 0, mpi="unfinalized", was_interrupted=True), end(1, 1.01, KILL)],
+    ],
+    ids=["killed-with-it", "ended-after-it", "asked-to-end"],
+)
+def test_a_lost_network_is_not_blamed_on_a_rank_that_only_followed(ends):
+    assert told(TIMED_OUT, *ends).cause == "network-failure"
+
+
+@pytest.mark.parametrize(
+    ("how", "mpi", "confidence", "also"),
+    [
+        (0, "unfinalized", "possible", [("mpi-no-finalize", 0)]),
+        (KILL, "unfinalized", "possible", [("killed", 0)]),
+        (0, "finalized", "certain", []),
+        (0, "unused", "certain", []),
+    ],
+)
+def test_a_silent_failure_after_a_rank_has_gone_is_in_doubt(how, mpi, confidence, also):
+    found = told("", end(0, 1, how, mpi=mpi), end(1, 1.2, 1), status=1)
+    assert (found.cause, found.rank, found.confidence) == ("nonzero-exit", 1, confidence)
+    assert [(other.cause, other.rank) for other in found.also] == also

@@ -67,7 +67,7 @@ class FailedCommands:
         ranks = [
             end
             for end in self._failed
-            if end.process.rank is not None and end is not launcher
+            if end.process.rank is not None and end is not launcher and not end.is_descendant
             if (launcher.began or 0) <= end.at <= launcher.at + SKEW
         ]
         pids = {end.process.pid for end in ranks}

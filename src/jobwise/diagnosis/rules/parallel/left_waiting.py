@@ -45,6 +45,22 @@ def under_first_failure(case: Case, finding: Finding) -> Finding:
     return root
 
 
+def mention_earlier_end(case: Case, finding: Finding) -> None:
+    """A rank may give up in silence over a lost peer. The record shows only who ended first."""
+    if (end := ranks.gone_before(case, finding.rank)) is None:
+        return
+    if end.signal:
+        earlier = endings.victim(case, end, words.who(end.process, case.step.node))
+    else:
+        earlier = ranks.no_finalize(case, end, f"rank {finding.rank} was still running")
+    earlier.clause = f"before that, {earlier.clause}"
+    finding.also = [earlier, *(x for x in finding.also if x.cause != Cause.MPI_NO_FINALIZE)]
+    if not finding.is_explained:
+        finding.confidence = "possible"
+        finding.notes.append(f"It may only have given up because rank {earlier.rank} had gone.")
+        finding.advice[:0] = earlier.advice
+
+
 def _ranks_in_mpi(case: Case) -> list[tuple[Process, str | None]]:
     """Each rank of the last sample, with the call that it is in."""
     last = [s for one in case.step.trace.samples[-1:] for s in one if s.process.rank is not None]

@@ -34,7 +34,19 @@ def _rank_ends(case: Case) -> list[ProcessEnd]:
     ends = [end for end in case.step.trace.ends if end.process.rank is not None]
     ends = [end for end in ends if not end.process.is_worker]
     pids = {end.process.pid for end in ends}
-    return [end for end in ends if end.process.parent not in pids and end.at < case.interrupted_at]
+    own = (end for end in ends if not end.is_descendant and end.process.parent not in pids)
+    return [end for end in own if end.at < case.interrupted_at]
+
+
+def _finished(end: ProcessEnd, other: ProcessEnd) -> bool:
+    """Whether a rank is known to have ended in good order, and to have owed `other` nothing."""
+    return end.exit_code == 0 and (end.mpi == "finalized" or end.mpi == other.mpi == "unused")
+
+
+def _went_before(end: ProcessEnd, other: ProcessEnd) -> bool:
+    """Whether a rank ended while `other` ran. Only on one node is the order of two exits exact."""
+    doubt = SKEW if end.signal or end.process.node != other.process.node else 0
+    return (other.began or 0) - SKEW <= end.at <= other.at + doubt
 
 
 def _number(end: ProcessEnd) -> int | None:
@@ -73,17 +85,31 @@ def peer_losses(case: Case) -> list[PeerLoss]:
     went = [
         end
         for end in ends
-        if end.process.rank not in cut_off and (end.signal is None or _failed(end, ends, late))
+        if end.process.rank not in cut_off and not end.was_interrupted
+        if end.signal is None or _failed(end, ends, late)
     ]
+    in_mpi = {rank for said, rank in complaints if said.cause == Cause.MPI_ERROR}
+    has_aborted = case.step.exit_code not in _AFTER_A_KILL
+
+    def was_lost(end: ProcessEnd, own: ProcessEnd, rank: int | None) -> bool:
+        if not _went_before(end, own) or _finished(end, own):
+            return False
+        if rank in late:
+            return True
+        if end.exit_code == 0:  # a connection can fail long after a rank has done its part
+            return end.mpi == "unfinalized" or rank in in_mpi
+        # MPICH answers an abort by killing every rank, in any order.
+        with_it = _number(end) == _number(own) == words.SIGKILL and own.at - end.at < REORDERED
+        return not (with_it and has_aborted)
+
     own_ends = {end.process.rank: end for end in ends}
     # When a rank aborts, Slurm kills its recorder too. Its launcher's time then stands for its own.
     launcher = next((e for e in case.step.trace.ends[::-1] if words.is_launcher(e.process)), None)
     losses = []
     for said, rank in complaints:
-        if own := own_ends.get(rank) or (launcher if late else None):
-            during = (end for end in went if (own.began or 0) - SKEW <= end.at <= own.at + SKEW)
-            if peer := next(during, None):
-                losses.append(PeerLoss(said, rank, peer))
+        own = own_ends.get(rank) or (launcher if late else None)
+        if peer := next((end for end in went if own and was_lost(end, own, rank)), None):
+            losses.append(PeerLoss(said, rank, peer))
     return losses
 
 
@@ -122,7 +148,7 @@ def _failed(end: ProcessEnd, ends: list[ProcessEnd], late: set[int | None]) -> b
     if end.signal.number != words.SIGKILL:
         return not words.is_launcher(end.signal.sender)
     for other in ends:
-        if end is ends[0] and other.process.rank in late:
+        if _finished(other, end) or (end is ends[0] and other.process.rank in late):
             continue
         # The launcher's SIGTERM comes before its SIGKILL, never after.
         by_launcher = other.signal and words.is_launcher(other.signal.sender)
@@ -133,7 +159,8 @@ def _failed(end: ProcessEnd, ends: list[ProcessEnd], late: set[int | None]) -> b
 
 
 def first_to_leave(case: Case) -> ProcessEnd | None:
-    return next((end for end in _rank_ends(case) if end.exit_code == 0), None)
+    left = (end for end in _rank_ends(case) if end.exit_code == 0 and end.mpi != "finalized")
+    return next(left, None)
 
 
 def left_early(case: Case) -> Finding | None:
@@ -146,6 +173,7 @@ def left_early(case: Case) -> Finding | None:
     if (stopped := next((end for end in ends if end.signal), None)) is None:
         return None
     before = [e for e in ends if e.exit_code == 0 and -REORDERED <= stopped.at - e.at <= CLEAN_UP]
+    before = [end for end in before if not (_finished(end, stopped) or end.was_interrupted)]
     sequel = "mpirun then stopped the ranks that remained"
     return no_finalize(case, before[0], sequel) if before else None
 
@@ -163,11 +191,12 @@ def waited_for(case: Case) -> ProcessEnd | None:
     """The first rank to end of the launch whose other ranks were still there in the last sample."""
     last = [s.process for one in case.step.trace.samples[-1:] for s in one]
     waiting = {process.rank for process in last} - {None}
-    programs = {process.executable for process in last if process.rank is not None}
-    ends = [end for end in _rank_ends(case) if end.process.executable in programs]
+    programs = {(one.executable, one.world) for one in last if one.rank is not None}
+    ends = [x for x in _rank_ends(case) if (x.process.executable, x.process.world) in programs]
     # A rank that is still there can only have ended in an earlier launch.
     earlier = max((end.at for end in ends if end.process.rank in waiting), default=0)
-    return next((end for end in ends if (end.began or end.at) > earlier), None)
+    later = (end for end in ends if (end.began or end.at) > earlier)
+    return next((end for end in later if (end.exit_code, end.mpi) != (0, "finalized")), None)
 
 
 def no_finalize(case: Case, end: ProcessEnd, sequel: str) -> Finding:
@@ -217,6 +246,21 @@ def add_consequence(case: Case, first: Finding) -> None:
         add_passages(first, [said], case.clues)
 
 
+def gone_before(case: Case, rank: int | None) -> ProcessEnd | None:
+    """The rank that had ended in the midst of MPI when this one exited with an error or aborted."""
+    ends = _rank_ends(case)
+    own = next((end for end in reversed(ends) if end.process.rank == rank), None)
+    if not own or own.mpi == "finalized" or not (own.exit_code or _number(own) == words.SIGABRT):
+        return None
+    for end in ends:
+        # A kill at the same instant is mpirun's answer to an abort.
+        has_gone = end.exit_code == 0 or (_number(end) == words.SIGKILL and end.at < own.at - SKEW)
+        is_early = end.mpi == "unfinalized" and not end.was_interrupted
+        if has_gone and is_early and _went_before(end, own):
+            return end
+    return None
+
+
 def followers(case: Case, first: Finding) -> str | None:
     ends = _rank_ends(case)
     launcher = "mpirun" if ends else "torchrun"
@@ -228,6 +272,8 @@ def followers(case: Case, first: Finding) -> str | None:
         if end.signal.sent_from in (None, "job")
     }
     stopped -= lost_a_peer(case)
+    if earlier := gone_before(case, first.rank):
+        stopped -= {earlier.process.rank}
     if first.rank is None or not stopped:
         return None
     verb = "was" if len(stopped) == 1 else "were"

@@ -129,7 +129,8 @@ def _hang(case: Case, seen: Activity, long_wait: float) -> Finding | None:
         finding.notes.append(f"It has not moved for {format_duration(stuck_for)}.")
     if progress := case.step.progress:
         finding.notes.append(f"It had got to {progress.text}.")
-    gone = [end.process.rank for end in case.step.trace.ends if end.process.rank is not None]
+    ended = (end.process for end in case.step.trace.ends if not end.is_descendant)
+    gone = [process.rank for process in ended if process.rank is not None]
     waiting = {s.process.rank for snapshots in case.step.trace.samples[-1:] for s in snapshots}
     if gone := [rank for rank in gone if rank not in waiting]:
         finding.notes.append(f"{words.ranks(gone).capitalize()} had already ended.")
