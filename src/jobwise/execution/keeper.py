@@ -415,6 +415,7 @@ class Keeper(Loop):
         running, now = self._running, time.monotonic()
         if running is None or running.over or running.stop or not (awaited := running.awaited):
             return
+        self.call_after(MAX_INTERVAL, self._look_at_leftovers)  # should this look fail
         is_patient = running.went_well and not running.launch.is_shell
         goes_on = awaited.look(now) and (is_patient or now < awaited.began + LEFTOVER_PATIENCE)
         running.leftovers = awaited.ended
@@ -423,6 +424,7 @@ class Keeper(Loop):
         if goes_on:
             self._timers[self._look_at_leftovers] = awaited.due
             return
+        self.cancel_call(self._look_at_leftovers)
         running.leftovers = names_of(tree.descendants(), awaited.ended)
         if running.went_well:
             running.unfinished = running.unfinished or awaited.working_names

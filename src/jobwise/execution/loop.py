@@ -46,13 +46,13 @@ class Loop:
         timeout = None if delay == math.inf else min(max(delay, 0), _LONGEST_POLL) * 1000
         for fd, _ in self._poll.poll(timeout):
             if reader := self._readers.get(fd):
-                self._call(reader)
+                self.call(reader)
         now = time.monotonic()
         for callback in [callback for callback, due in self._timers.items() if due <= now]:
             if self._timers.pop(callback, None) is not None:
-                self._call(callback)
+                self.call(callback)
 
-    def _call(self, callback: Callback) -> None:
+    def call(self, callback: Callback) -> None:
         try:
             callback()
         except Exception as error:

@@ -250,7 +250,7 @@ class Head(_NodeLinks):
         self._keeper.cancel_call(self._end_sampling)
         waiting, self._after_samples = self._after_samples, []
         for callback in waiting:
-            callback()
+            self._keeper.call(callback)
 
     def _broadcast(self, message: ToMember) -> None:
         self._hub.broadcast(message)

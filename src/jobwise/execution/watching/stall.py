@@ -20,7 +20,7 @@ _MPI_LIBRARY = re.compile(r"/libmpi(?:ch)?\.so")
 
 
 def ranks_here(trace: Trace, *, count_alive: bool) -> Ranks:
-    ends = [end for end in trace.ends if end.process.rank is not None]
+    ends = [end for end in trace.ends if end.process.rank is not None and not end.is_descendant]
     ended = frozenset(end.process.rank or 0 for end in ends)
     alive = set()
     for env in map(procfs.environment, tree.descendants() if count_alive else ()):

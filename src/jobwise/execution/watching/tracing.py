@@ -148,4 +148,4 @@ class Tracing:
         self._awaiting_round = False
         waiting, self._after_samples = self._after_samples, []
         for callback in waiting:
-            callback()
+            self._loop.call(callback)
