@@ -92,7 +92,8 @@ def test_no_request_of_the_right_form_stops_the_server(busy):
             if not isinstance(request, requests.Wait):
                 answered += bool(channel.receive(wait=True))
     assert answered > 900
-    busy("cancel", *(job["id"] for job in busy.json("list", "--all")[1:]), status=0)
+    if others := busy.json("list", "--all")[1:]:  # a request may have removed the array
+        busy("cancel", *(job["id"] for job in others), status=0)
 
 
 @contextlib.contextmanager
