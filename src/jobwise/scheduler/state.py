@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
-from msgspec.structs import replace
-
 from jobwise.model.job.spec import Resources
 from jobwise.model.pool.policy import Policy
 from jobwise.model.pool.queue import Job, Lease, Share
@@ -157,9 +155,7 @@ class State:
             rerun=job.reruns > 0,
             reruns=job.reruns,
             has_rivals=has_rivals,
-            tallies={task: replace(job.condor.tally_of(task)) for task in tasks}
-            if job.condor.has_policy
-            else {},
+            tallies={task: job.past_of(task) for task in tasks} if job.condor.has_policy else {},
             submitted_at=job.submitted_at if job.condor.has_policy else 0,
             granted_at=self.now,
             batch=batch,

@@ -149,6 +149,16 @@ def test_condor_q_shows_the_memory_that_a_job_has_grown_to(pool):
     eventually(lambda: shell("condor_q -af RequestMemory") == "500\n")
 
 
+def test_a_policy_sees_the_memory_that_a_job_has_grown_to(pool):
+    (pool.folder / "j.sub").write_text(
+        "shell = true\n"
+        "request_memory = isUndefined(MemoryProvisioned) ? 100 : 2 * MemoryProvisioned\n"
+        "on_exit_remove = RequestMemory >= 400 || NumJobStarts > 3\nqueue\n"
+    )
+    shown = pool.show(pool.finish("j.sub"))
+    assert (shown["attempts"], shown["state"]) == (3, "completed")
+
+
 def test_each_row_of_a_table_is_a_task_whose_values_arrive_unchanged(pool):
     table = '\ufeffMy samples;;\r\n\r\nSample ID;note\r\n007;"a; $(b) ""c"""\r\n;\r\n1e5;ü\r\n'
     (pool.folder / "t.csv").write_text(table)

@@ -54,6 +54,7 @@ class TaskHistory(Value, frozen=True):
     holds: int = 0
     hold_code: int | None = None
     hold_subcode: int = 0
+    raised_memory: int | None = None  # what it now asks for, in bytes, if that has grown
 
 
 class PolicyVerdict(NamedTuple):
@@ -178,6 +179,7 @@ def _answers(spec: JobSpec, history: TaskHistory) -> dict[str, Scalar]:
 
 def _ad(spec: JobSpec, history: TaskHistory) -> dict[str, str]:
     ended = history.exit_code is not None or history.signal is not None
+    request = history.raised_memory or spec.resources.memory
     facts = {
         "ClusterId": history.job,
         "ProcId": history.index,
@@ -189,6 +191,8 @@ def _ad(spec: JobSpec, history: TaskHistory) -> dict[str, str]:
         **dict.fromkeys(("JobCurrentStartDate", "JobStartDate"), history.started_at),
         "JobCurrentStartExecutingDate": history.started_at,
         "RemoteWallClockTime": history.run_time,
+        "RequestMemory": request and request // MIB,
+        "MemoryProvisioned": request // MIB if request and history.starts else None,
         "MemoryUsage": history.memory and history.memory // MIB,
         **dict.fromkeys(("ResidentSetSize", "ImageSize"), history.memory and history.memory // KIB),
         "ExitCode": history.exit_code,

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 DEFAULT_MAX_RETRIES = 2  # when retry_until or success_exit_code comes without max_retries
 TASK_MACROS = frozenset({"process", "procid", "step", "row", "itemindex", "jobid"})
-_PAST = re.compile(r"(?i)Num(?:JobStarts|Holds)|MemoryUsage|LastHoldReason")
+_PAST = re.compile(r"(?i)Num(?:JobStarts|Holds)|Memory(?:Usage|Provisioned)|LastHoldReason")
 RANDOM = frozenset({"$random_choice", "$random_integer"})
 KNOWN_LATER = RANDOM | {"cluster", "clusterid", "jobid", "node"}
 

@@ -79,6 +79,7 @@ class Tally(msgspec.Struct, omit_defaults=True):
     holds: int = 0
     hold_code: int | None = None
     hold_subcode: int = 0
+    raised_memory: int | None = None  # only in a copy from `Job.past_of`
 
     def after(self, step: Step) -> "Tally":
         ended = step.ended_at or self.since
@@ -278,6 +279,11 @@ class Job(msgspec.Struct, omit_defaults=True):
             next(self.startable(), -1)
         )
         return msgspec.structs.replace(self.resources, memory=raised) if raised else self.resources
+
+    def past_of(self, position: int) -> Tally:
+        """A copy of the task's tally, for its policy to be evaluated on."""
+        raised = self.retry.raised_memory.get(position)
+        return msgspec.structs.replace(self.condor.tally_of(position), raised_memory=raised)
 
     def startable(self, span: range | None = None) -> Iterator[int]:
         """The pending tasks that no dependency holds back."""

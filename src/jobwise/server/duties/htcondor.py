@@ -249,8 +249,7 @@ def _groups(job: Job, singled_out: list[int] | None) -> dict[int, Group]:
         tasks = job.tasks.get(state, RangeSet())
         for position in (*job.condor.tallies, *(singled_out or ())):
             if position in tasks:
-                tally = job.condor.tallies.get(position, job.condor.untried)
-                groups[position] = state, replace(tally), [only(position)]
+                groups[position] = state, job.past_of(position), [only(position)]
         if singled_out is None and (untried := _untried(job, state, job.everything)):
             groups[untried[0].start] = state, replace(job.condor.untried), untried
     return groups
