@@ -58,6 +58,7 @@ class Pass:
         self.breaches: dict[int, Breach] = {}  # by job
         self._is_partial = len(kinds) < len(state.ready.kinds)
         self._owed: list[tuple[Job, Kind, float]] = []  # promises yet to be worked out
+        self._claiming: set[int] = set()  # jobs whose promise no later one may replace
         self._depths: Counter[tuple[str, bool]] = Counter()
         self._jammed: dict[object, Breach] = {}  # limits at which a job ahead is waiting
         self._free_at_first = state.cluster.free_cpus
@@ -119,7 +120,13 @@ class Pass:
         left, ranks, self.ranks = self._state.claimants.copy(), self.ranks, []
         for first in ranks:
             rank: Precedence | None = first
-            while rank and left[rank.job] and self._try(rank, is_in_line=False) == "started":
+            while rank and left[rank.job]:
+                outcome = self._try(rank, is_in_line=False)
+                if outcome == "waits":  # its room comes free bit by bit
+                    self._owed.append((self._state.jobs[rank.job], rank.kind, self._now))
+                    self._claiming.add(rank.job)
+                if outcome != "started":
+                    break
                 left[rank.job] -= 1
                 rank = self._next_of(rank.kind)
             self.ranks += [rank] if rank else []
@@ -140,7 +147,8 @@ class Pass:
             elif outcome == "started":
                 del current[rank.kind]
             elif outcome == "waits":
-                self._owed.append((self._state.jobs[rank.job], rank.kind, due))
+                if rank.job not in self._claiming:
+                    self._owed.append((self._state.jobs[rank.job], rank.kind, due))
                 self._overdue_at = due
                 self._depths[_contest(rank.kind)] += due <= self._now
                 break

@@ -134,3 +134,17 @@ def test_the_job_for_which_room_was_made_gets_it_though_the_order_has_changed():
     bench.end(lease, stop=lease.cancelled[lease.tasks[0]])
     bench.look()
     assert claimant.state == "running"
+
+
+def test_room_that_comes_free_bit_by_bit_is_kept_for_the_job_for_which_it_is_made():
+    bench = Bench(node(cpus=2))
+    bench.submit(length=5000)
+    bench.run(5000)  # so that patience is long
+    for _ in range(2):
+        bench.submit(spec=SPARE)
+    claimant = bench.submit(cpus=2, time_limit=5000)
+    newcomer = bench.submit(owner=BOB, time_limit=100)
+    for lease in list(bench.scheduler.spare.values()):
+        bench.end(lease, stop=lease.cancelled[lease.tasks[0]])
+        bench.look()
+    assert (claimant.state, newcomer.state) == ("running", "pending")
