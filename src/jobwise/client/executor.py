@@ -47,6 +47,8 @@ def portable(value):
     try:
         return pickle.loads(cloudpickle.dumps(value))
     except Exception:
+        if isinstance(value, (list, tuple)) and all(isinstance(x, BaseException) for x in value):
+            return [Bypassing(x) for x in value]  # those of a group
         return repr(value)
 class Bypassing:
     # For an exception whose __init__ does not take its own args, or that holds such as a lock.

@@ -63,6 +63,8 @@ assert queued.result() == (top, "a")
 os.chdir(top)
 error = pool.submit(fail, Missing, "f").exception()
 assert (type(error), error.errno, error.filename) == (Missing, 2, "f"), error
+error = pool.submit(fail, lambda path: ExceptionGroup("all", [Missing(path)]), "g").exception()
+assert error.exceptions[0].filename == "g", error
 assert pool.submit(fail, Frozen, 3).exception() == Frozen(3)
 assert "did not return" in str(pool.submit(os._exit, 0).exception())
 assert list(pool.map(pow, range(5), [2] * 9, chunksize=3)) == [0, 1, 4, 9, 16]
