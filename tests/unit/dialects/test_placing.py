@@ -101,6 +101,8 @@ def test_slurm_takes_lists_of_nodes_from_files(tmp_path):
     for flag, field in (("-x", "never_on"), ("-w", "only_on"), ("-F", "only_on")):
         wanted = read(f"#SBATCH {flag} {hosts}\ndate\n").accepted().resources
         assert getattr(wanted, field) == ("n1", "n2", "big")
+    hosts.write_text("# none\n")
+    assert any("is empty" in x.message for x in read(f"#SBATCH -F {hosts}\ndate\n").problems)
 
 
 def test_a_type_of_gpu_may_have_lost_its_spaces_but_is_not_mixed():

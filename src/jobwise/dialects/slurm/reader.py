@@ -189,7 +189,8 @@ def _hosts(field: str, *, in_file: bool = False) -> Handler:
             except InvalidRequest as error:  # it may be there at a site
                 draft.warn(f"The list of nodes has no effect here. {error}")
                 return
-            text = re.sub("#.*", "", text)
+            if not (text := re.sub("#.*", "", text).strip()):
+                draft.warn("The list of nodes has no effect here: its file is empty.")
         draft.set(field, tuple(dict.fromkeys(hostlist.expand(clean(" ".join(text.split()))))))
 
     return handle
