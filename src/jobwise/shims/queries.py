@@ -77,12 +77,13 @@ def listed(pool: "Pool", targets: Sequence[Target], since: float | None = None) 
     return [row for _, rows in look_up(pool, unique, since) for row in rows]
 
 
-def with_estimates(pool: "Pool", rows: list[Row]) -> list[Row]:
-    """Adds start estimates to the first waiting rows. Each costs a scheduling pass."""
+def with_estimates(call: Call, rows: list[Row]) -> list[Row]:
+    """Adds start estimates to the user's first waiting rows. Each costs a scheduling pass."""
     shown = list(rows)
-    for at in [at for at, row in enumerate(rows) if row.state == "pending"][:MAX_ESTIMATES]:
+    own = (at for at, row in enumerate(rows) if call.user in (row.user, "root"))
+    for at in [at for at in own if rows[at].state == "pending"][:MAX_ESTIMATES]:
         job = rows[at].job
-        waiting = pool.waiting(JobId(job.id, rows[at].index))
+        waiting = call.pool.waiting(JobId(job.id, rows[at].index))
         shown[at] = replace(rows[at], job=structs.replace(job, waiting=waiting or job.waiting))
     return shown
 

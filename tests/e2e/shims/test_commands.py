@@ -293,6 +293,8 @@ def test_in_a_shared_pool_others_jobs_are_seen_but_not_touched():
         assert run(pool.bob, "squeue", "-h", "--me").stdout == ""
         assert run(pool.bob, "scancel", "2").returncode == 1
         assert run(pool.bob, "squeue", "-ho", "%i %U %t %Z").stdout == f"2 {ADA} PD \n"
+        run(pool.ada, "sbatch", "--begin", "now+1hour", "--wrap", "true")
+        assert run(pool.bob, "squeue", "--start", "-j3", "-ho", "%i %S").stdout == "3 N/A\n"
     finally:
         pool.close()
 

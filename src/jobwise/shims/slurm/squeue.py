@@ -150,7 +150,7 @@ def _chosen(call: Call, flags: Flags) -> list[Row]:
         raise Exit(1, "slurm_load_jobs error: Invalid job id specified")
     if "-q" in flags:
         rows = [row for row in rows if terms.directive(row, "--qos") in flags.items("-q")]
-    rows = with_estimates(call.pool, rows) if "--start" in flags else rows
+    rows = with_estimates(call, rows) if "--start" in flags else rows
     rows = singly(rows) if "-r" in flags else rows
     # Held jobs have no priority, and Slurm lists the newest of them first.
     rows.sort(key=lambda row: (1, -row.job.id) if row.state == "held" else (0, row.job.id))
