@@ -52,6 +52,7 @@ def begin_option(value: object) -> float:
         return time.time() + value.total_seconds()
     from jobwise.dialects.placing import parse_begin
 
-    if str(value).isdecimal():  # 1015 is 15 October to Slurm, and a quarter past ten to PBS
+    # 1015 and 10.15 are 15 October to Slurm, and a quarter past ten to others.
+    if str(value).strip().replace(".", "").isdecimal():
         raise InvalidRequest(f"{value!r} is not a time.", "Write it like 18:00, +2h or 2027-01-31.")
     return parse_begin(str(value))

@@ -21,6 +21,8 @@ def with_policy(pool, text):
 def test_begin_defers_a_job_also_past_the_servers_death(pool):
     far = pool.submit("--begin", "+2h", "--", "true")
     assert "not to start before" in pool("why", far).stdout
+    for unclear in ("1015", "10.30", "01.02.31"):
+        assert "is not a time" in pool("submit", "--begin", unclear, "--", "true", status=2).stderr
     before = time.time()
     near = pool.submit("--begin", "+3s", "--", "sh", "-c", "date +%s.%N > when")
     os.kill(pool.status()["pid"], signal.SIGKILL)
@@ -185,6 +187,13 @@ def test_condor_qedit_and_condor_tail(pool):
     shell("condor_release 1")
     shell.until("condor_tail 1.0", "first\nlast\n")
     assert shell("condor_tail -maxbytes 5 1.0") == "last\n"
+
+
+def test_condor_qedit_gives_a_cluster_the_most_that_any_proc_is_to_have(pool):
+    shell = Shell(pool, "htcondor")
+    (pool.folder / "j.sub").write_text("executable = /bin/true\nhold = true\nqueue 3\n")
+    shell("condor_submit j.sub; condor_qedit 1 RequestMemory '100 * (ProcId + 1)'")
+    assert shell("condor_q -af RequestMemory") == "300\n" * 3
 
 
 def test_why_names_a_slot_that_failed_beside_slot_0(pool):

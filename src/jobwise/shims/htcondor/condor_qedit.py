@@ -28,7 +28,7 @@ def condor_qedit(call: Call) -> int:
         raise Exit(1, "Give a job, an attribute and a value, as in 12 RequestMemory 4096")
     pairs = list(zip(words[::2], words[1::2], strict=True))
     clusters = _clusters(call, flags, named)
-    changes = {job: _options(pairs, rows[0]) for job, rows in clusters.items()}
+    changes = {job: _options(pairs, rows) for job, rows in clusters.items()}
     refused = False
     for job, options in changes.items():
         chosen = Selection((JobId(job),))
@@ -66,12 +66,25 @@ def _clusters(call: Call, flags: Flags, named: list[str]) -> dict[int, list[Row]
     return clusters
 
 
-def _options(pairs: list[tuple[str, str]], row: Row) -> dict[str, object]:
+def _options(pairs: list[tuple[str, str]], rows: list[Row]) -> dict[str, object]:
     known, options = {name.lower(): x for name, x in _OPTIONS.items()}, dict[str, object]()
-    numbers = tuple((name, str(x)) for name, x in ads.job_ad(row).items() if type(x) is int)
+    rows = [row for row in rows if row.state in _WAITING] or rows
     for name, text in pairs:
         if name.lower() not in known:
             raise InvalidRequest(f"{name} cannot be changed.", f"These can: {', '.join(_OPTIONS)}.")
-        (option, unit), amount = known[name.lower()], requests.amount(text, numbers) or 0
+        (option, unit), amount = known[name.lower()], _largest(text, rows)
         options[option] = f"{amount}{unit}" if unit else amount
     return options
+
+
+def _largest(text: str, rows: list[Row]) -> int:
+    """The procs share one request, which must do for each."""
+    cases = {
+        tuple(
+            (name, str(x))
+            for name, x in ad.items()
+            if type(x) is int and name.lower() in text.lower()
+        )
+        for ad in map(ads.job_ad, rows[:1] if text.isdecimal() else singly(rows))
+    }
+    return max(requests.amount(text, numbers) or 0 for numbers in cases)
