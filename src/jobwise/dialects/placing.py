@@ -76,7 +76,10 @@ def _day_and_clock(word: str, today: datetime) -> datetime | None:
     if not (clock and (clock[2] or clock[4])):
         return None
     hour, minute, second = (int(part or 0) for part in clock.groups()[:3])
-    hour = hour % 12 + 12 * (clock[4] == "pm") if clock[4] else hour
+    if clock[4] and hour <= 12:
+        hour = hour % 12 + 12 * (clock[4] == "pm")
+    elif clock[4] == "am":
+        return None
     then = today.replace(hour=hour, minute=minute, second=second, microsecond=0)
     if not day or day[0] in ("today", "tomorrow"):
         return then + timedelta(day[0] == "tomorrow" if day else then <= today)

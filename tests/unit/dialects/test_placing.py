@@ -7,6 +7,7 @@ from support.jobfiles import read
 
 from jobwise.dialects.placing import parse_begin
 from jobwise.dialects.write import convert
+from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.gpu import is_of_type
 from jobwise.model.units import GIB
 
@@ -35,6 +36,12 @@ NOW = datetime(2026, 3, 10, 17, 30).timestamp()
 )
 def test_a_time_to_begin(text, then):
     assert parse_begin(text, NOW) == datetime.fromisoformat(then).timestamp()
+
+
+@pytest.mark.parametrize("text", ["25pm", "14am"])
+def test_an_hour_that_no_clock_has_is_refused(text):
+    with pytest.raises(InvalidRequest, match="is not a time"):
+        parse_begin(text, NOW)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +104,7 @@ def test_other_ways_to_say_where(line, field, value):
 
 
 def test_slurm_takes_lists_of_nodes_from_files(tmp_path):
-    (hosts := tmp_path / "hosts").write_text("# slow\nn[1-2]\nn1,big\n")
+    (hosts := tmp_path / "hosts").write_text("# slow\nn[1-2] slots=2\nn1*2,big\nn2:4\n")
     for flag, field in (("-x", "never_on"), ("-w", "only_on"), ("-F", "only_on")):
         wanted = read(f"#SBATCH {flag} {hosts}\ndate\n").accepted().resources
         assert getattr(wanted, field) == ("n1", "n2", "big")

@@ -181,6 +181,10 @@ def _signal(text: str) -> WarningSignal:
     return WarningSignal(values.signal_name(name), whole(lead) if at else 60, "B" in scope.upper())
 
 
+# In a file of nodes: comments, and the counts that Slurm's and MPI's host files have.
+_BESIDE_NAMES = re.compile(r"#.*|[:*]\d+|[\w-]*slots=\d+")
+
+
 def _hosts(field: str, *, in_file: bool = False) -> Handler:
     def handle(draft: Draft, text: str) -> None:
         if in_file or "/" in text:
@@ -189,7 +193,7 @@ def _hosts(field: str, *, in_file: bool = False) -> Handler:
             except InvalidRequest as error:  # it may be there at a site
                 draft.warn(f"The list of nodes has no effect here. {error}")
                 return
-            if not (text := re.sub("#.*", "", text).strip()):
+            if not (text := _BESIDE_NAMES.sub("", text).strip()):
                 draft.warn("The list of nodes has no effect here: its file is empty.")
         draft.set(field, tuple(dict.fromkeys(hostlist.expand(clean(" ".join(text.split()))))))
 
