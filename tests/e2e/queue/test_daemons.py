@@ -293,25 +293,38 @@ def test_another_host_names_the_owner_and_takes_over_only_once_it_is_gone(pool):
     assert (pool.show(job)["state"], pool.show(job)["attempts"]) == ("failed", 1)
 
 
-def test_a_full_disk_refuses_new_jobs_and_loses_no_outcome(pool):
+@pytest.fixture
+def fill_disk(pool):
     need_root()
     pool.home.mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", pool.home]).returncode:
         pytest.skip("needs to mount a file system")
-    try:
-        job = pool.submit("--", "sh", "-c", MARK_THEN_WAIT + "exit 6")
-        pid = pool.pid_from("pid1")
-        subprocess.run(["cp", "/dev/zero", pool.home / "filler"], capture_output=True)
-        assert "Make room" in pool("submit", "--", "true", status=2).stderr
-        (pool.folder / "go").touch()
-        eventually(lambda: not is_running(pid))
-        assert len(pool.json("list")) == 1
-        os.unlink(pool.home / "filler")
-        pool("wait", job, status=1)
-        assert pool.show(job)["exit_code"] == 6
-    finally:
-        pool("server", "stop", "--cancel-jobs")
-        subprocess.run(["umount", "--lazy", pool.home], check=True)
+    yield lambda: subprocess.run(["cp", "/dev/zero", pool.home / "filler"], capture_output=True)
+    pool("server", "stop", "--cancel-jobs")
+    subprocess.run(["umount", "--lazy", pool.home], check=True)
+
+
+def test_a_full_disk_refuses_new_jobs_and_loses_no_outcome(pool, fill_disk):
+    job = pool.submit("--", "sh", "-c", MARK_THEN_WAIT + "exit 6")
+    pid = pool.pid_from("pid1")
+    fill_disk()
+    assert "Make room" in pool("submit", "--", "true", status=2).stderr
+    (pool.folder / "go").touch()
+    eventually(lambda: not is_running(pid))
+    assert len(pool.json("list")) == 1
+    os.unlink(pool.home / "filler")
+    pool("wait", job, status=1)
+    assert pool.show(job)["exit_code"] == 6
+
+
+def test_a_server_that_listens_starts_again_on_a_full_disk(pool, fill_disk):
+    pool("server", "start", "--listen", "127.0.0.1", status=0)
+    before = pool.status()
+    fill_disk()
+    psutil.Process(before["pid"]).kill()
+    eventually(lambda: not is_running(before["pid"]))
+    pool("list", status=0)
+    assert pool.status()["address"] == before["address"]
 
 
 def test_reports_that_could_not_be_stored_are_made_up_for_before_later_ones(pool):
