@@ -16,9 +16,10 @@ from jobwise.execution.watching import tree
 from jobwise.execution.watching.cgroup import StepCgroup
 from jobwise.execution.watching.leftovers import Leftovers
 from jobwise.execution.watching.meter import Meter
-from jobwise.model.failure.evidence import LostOutput, Step, Stop, Warned
+from jobwise.model.failure.evidence import LostOutput, Step, Stop, Usage, Warned
 from jobwise.model.failure.trace import Signal, Trace
 from jobwise.model.job.context import UNLIMITED
+from jobwise.system.interpreter import log_fault
 
 if TYPE_CHECKING:
     from jobwise.execution.watching.gauge import Gauge
@@ -71,10 +72,16 @@ class Running:
         self, node: str, trace: Trace, refused: dict[str, tuple[int, int]], *, ended: bool
     ) -> Step:
         code = None if self.status is None else os.waitstatus_to_exitcode(self.status)
-        usage = self.meter.usage(ended=ended)
+        has_finished = ended and code == 0 and not self.stop
+        usage, progress = None, None
+        try:
+            usage = self.meter.usage(ended=ended)
+            progress = self.gauge.progress if self.gauge and not has_finished else None
+        except Exception:  # the outcome matters more
+            log_fault()
+        usage = usage or Usage()
         if trace.in_mpi:
             usage, trace = replace(usage, in_mpi=trace.in_mpi), replace(trace, in_mpi={})
-        has_finished = ended and code == 0 and not self.stop
         step = Step(
             node,
             self.started_at,
@@ -93,7 +100,7 @@ class Running:
             warned=self.warned,
             usage=usage,
             trace=trace,
-            progress=self.gauge.progress if self.gauge and not has_finished else None,
+            progress=progress,
             stuck_for=None if has_finished else self.stuck_for,
             signs_of_work=None if ended else self.signs_of_work,
         )

@@ -65,6 +65,24 @@ def test_times_and_usage_are_as_if_it_had_not_been_set(pool, set_clock, step):
     assert 0 < cpu_hours(pool) < 0.1
 
 
+@pytest.mark.parametrize("step", [DAY, -DAY])
+def test_a_job_that_counts_keeps_its_pace_and_its_status(pool, set_clock, step):
+    def seen_beyond(done):
+        seen = pool.show(job)["progress"]
+        return seen and seen["remaining_s"] and seen["done"] > done and seen
+
+    counts = "for n in $(seq 9000); do echo step $n/9000; [ ! -e go ] || exit 3; sleep .1; done"
+    job = pool.submit("--", "sh", "-c", counts)
+    eventually(lambda: seen_beyond(0))
+    set_clock(step)
+    so_far = len((pool.folder / f"jobwise-{job}.out").read_text().splitlines())
+    assert eventually(lambda: seen_beyond(so_far))["remaining_s"] < DAY
+    (pool.folder / "go").touch()
+    pool("wait", job)
+    assert (pool.show(job)["state"], pool.show(job)["exit_code"]) == ("failed", 3)
+    assert "Traceback" not in (pool.home / "server.log").read_text()
+
+
 @pytest.mark.parametrize("by", [DAY, 5, -5, -DAY])
 def test_a_steps_moments_keep_their_order(by):
     start = 10.0 * DAY

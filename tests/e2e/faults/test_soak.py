@@ -93,9 +93,12 @@ class Ordeal(Cluster):
         self.submit("flow.dag")
         return parents
 
+    def log(self):
+        command = [*self.enter(SERVER), "cat", self.home / "server.log"]
+        return subprocess.check_output(command, text=True)
+
     def account_of(self, job):
-        log = [*self.enter(SERVER), "cat", self.home / "server.log"]
-        return self("why", "-v", job).stdout + subprocess.check_output(log, text=True)
+        return self("why", "-v", job).stdout + self.log()
 
     def daemons(self, machine, role):
         found = []
@@ -222,5 +225,6 @@ def test_no_job_vanishes_runs_twice_or_gets_a_wrong_status(ordeal):
             )
             expected.update(f"{name} {index}" for index in range(1, ARRAY + 1))
     assert Counter(lines_of(ordeal, "marks")) == expected
+    assert "execution/loop.py" not in ordeal.log()  # the traceback of a fault that was outlived
     eventually(lambda: not [left for name in (SERVER, *NODES) for left in ordeal.leftovers(name)])
     print(f"{sum(expected.values()):,} tasks of {len(jobs):,} jobs; faults: {dict(ordeal.done)}")

@@ -25,3 +25,14 @@ def test_they_are_logged_and_its_limits_still_hold():
     assert done.stdout == "memory-limit\n"
     assert "ZeroDivisionError" in done.stderr
     assert "KeyError: 'timer'" in done.stderr
+
+
+def test_one_in_the_last_measurements_keeps_the_status():
+    script = KEEPER.partition("def fails_once")[0] + (
+        "Meter.usage = lambda *_, **__: 1 / 0\n"
+        'launch = Launch((b"/bin/sh", b"-c", b"exit 7"), b"/", {})\n'
+        'print(Keeper("here").run(launch, Streams()).exit_code)'
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "7\n"
+    assert "ZeroDivisionError" in done.stderr

@@ -70,7 +70,7 @@ class _Counter:
             return
         self.moves += count.done != self.latest.done
         self.latest = count
-        if self.points and self.points[-1][0] >= at:
+        while self.points and self.points[-1][0] >= at:  # the times of several files may cross
             self.points.pop()
         self.points.append((at, count.done))
         if len(self.points) > _MOST_POINTS:  # drop the one that says least

@@ -41,7 +41,7 @@ class Gauge:
 
     @property
     def progress(self) -> Progress | None:
-        return self._counters.progress(time.time())
+        return self._counters.progress(time.monotonic())
 
     def look(self, own: Sequence[Written], pids: Sequence[int]) -> None:
         """`own` are the job's outputs. Its processes' may have been redirected."""
@@ -96,7 +96,8 @@ class Gauge:
             unfinished = b""
         followed.position = status.st_size - len(unfinished)
         text = "" if b"\0" in data else as_text(data[: len(data) - len(unfinished)])
-        at = status.st_mtime if 0 <= time.time() - status.st_mtime < 60 else time.time()
+        age = time.time() - status.st_mtime  # nonsense if the clock was set, or is a file server's
+        at = time.monotonic() - (age if 0 <= age < 60 else 0)
         if self._lengths:
             followed.tables = followed.tables or lammps.Tables(self._lengths)
             for count in followed.tables.read(text) if is_all_read else ():

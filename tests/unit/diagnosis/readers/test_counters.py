@@ -74,3 +74,12 @@ def test_lammps_counts_through_all_its_runs():
     text = "Step E\n0 1\nLoop time of 1\nStep E\n7 1\nLoop time of 1\nStep E\n107 1\n157 -2e-3\n"
     assert [(x.done, x.total) for x in Tables(lengths).read(text)] == [(150, 1000)]
     assert run_lengths("run 5\njump SELF", []) == run_lengths("run 5 upto", []) == []
+
+
+def test_a_count_that_is_dated_before_the_others_starts_the_timing_afresh():
+    reader = CounterReader()
+    for done, at in enumerate([50, 51, 52, 10], 1):
+        reader.read(f"step {done}/10\n", at)
+    assert reader.progress(10).remaining is None
+    reader.read("step 5/10\n", 12)
+    assert reader.progress(12).remaining == 10
