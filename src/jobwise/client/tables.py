@@ -122,9 +122,10 @@ def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> Non
             f"{name}:{rows[0][0]}: this line may be a title or the header.",
             "Delete a title, or use a column in the command, as in {sample}.",
         )
-    if not _named(header, used) and any(_NUMBER.fullmatch(cell.strip()) for cell in header):
+    below = [cells for _, cells in rows[start + 1 :][:100]]
+    if not _named(header, used) and (sign := _sign_of_a_task(header, below)):
         raise InvalidRequest(
-            f"{name}:{line}: this line has numbers, so it may be a task and no header.",
+            f"{name}:{line}: this line {sign}, so it may be a task and no header.",
             "Add a header, or use a column in the command, as in {sample}.",
         )
     for word in ("index", "item"):
@@ -133,6 +134,23 @@ def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> Non
                 f"{name}:{line}: {{{word}}} is jobwise's own, and not the column {word}.",
                 f"Write {{_{word}}} for the column, or $JOBWISE_INDEX for the task's number.",
             )
+
+
+def _sign_of_a_task(cells: list[str], below: list[list[str]]) -> str | None:
+    if any(_NUMBER.fullmatch(cell.strip()) for cell in cells):
+        return "has numbers"
+    for n, cell in enumerate(cells):
+        if cell.strip() and not _forms(cell).isdisjoint(
+            form for other in _column(below, n) for form in _forms(other)
+        ):
+            return f"has {cell.strip()!r}, which is like the values under it"
+    return None
+
+
+def _forms(cell: str) -> set[str]:
+    """What a column's values often share: all but their digits, an extension, or a folder."""
+    cell = cell.strip()
+    return {re.sub(r"\d+", "0", cell), *re.findall(r"^[^/]*/|\.[A-Za-z]\w{0,6}$", cell)}
 
 
 def _check_for_notes(name: str, text: str, rows: list[Row]) -> None:
