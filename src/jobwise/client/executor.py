@@ -38,11 +38,16 @@ _NOT_FOR_A_CALL = ("array", "items", "each", "rows", "mpi", "hold")
 # It needs only cloudpickle, so it starts fast and runs in a container that lacks jobwise.
 _RUN_A_CALL = """\
 import os, pickle, sys, traceback, cloudpickle
-def rebuilt(kind, base, args, state):
+def rebuilt(kind, base, args, state, slots):
     error = base.__new__(kind, *args)
     base.__init__(error, *args)
     vars(error).update(state)
+    for name, value in slots.items():
+        object.__setattr__(error, name, value)
     return error
+def slots_of(error):
+    state = object.__getstate__(error)
+    return state[1] if isinstance(state, tuple) else {}
 def portable(value):
     try:
         return pickle.loads(cloudpickle.dumps(value))
@@ -58,12 +63,14 @@ class Bypassing:
         kind = type(self.error)
         base = next(x for x in kind.__mro__ if x.__module__ == "builtins")
         args = [portable(x) for x in base.__reduce__(self.error)[1]]
-        return rebuilt, (kind, base, args, {k: portable(x) for k, x in vars(self.error).items()})
+        parts = vars(self.error), slots_of(self.error)
+        return rebuilt, (kind, base, args, *({k: portable(x[k]) for k in x} for x in parts))
 def pickled(text, error):
     for form in (error, Bypassing(error)):
         try:
             data = cloudpickle.dumps((text, form))
-            if str(pickle.loads(data)[1]) == str(error) or form is not error:
+            copy = pickle.loads(data)[1]
+            if form is not error or (str(copy), slots_of(copy)) == (str(error), slots_of(error)):
                 return data
         except Exception:
             pass

@@ -44,6 +44,14 @@ class Missing(OSError):
 class Frozen(Exception):
     count: int
 
+class Slotted(Exception):
+    __slots__ = ("step", "unset")
+
+def at_step(step):
+    error = Slotted("diverged")
+    error.step = step
+    return error
+
 def fail(kind, argument):
     raise kind(argument)
 
@@ -66,6 +74,7 @@ assert (type(error), error.errno, error.filename) == (Missing, 2, "f"), error
 error = pool.submit(fail, lambda path: ExceptionGroup("all", [Missing(path)]), "g").exception()
 assert error.exceptions[0].filename == "g", error
 assert pool.submit(fail, Frozen, 3).exception() == Frozen(3)
+assert pool.submit(fail, at_step, 4).exception().step == 4
 assert "did not return" in str(pool.submit(os._exit, 0).exception())
 assert list(pool.map(pow, range(5), [2] * 9, chunksize=3)) == [0, 1, 4, 9, 16]
 assert len(jobwise.Client().jobs(name="pow")) == 2
