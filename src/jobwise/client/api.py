@@ -4,10 +4,11 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Literal, Self, TypedDict, Unpack, get_args
 
 from jobwise.client.options import Options, Submission, Word, build_spec, seconds, whole
+from jobwise.client.placing import begin_option
 from jobwise.client.pool import Pool
 from jobwise.client.preflight import misfit_text, preflight
 from jobwise.investigate.explain import explanation
@@ -92,15 +93,16 @@ class Job:
         *,
         array_limit: int | None = None,
         place: Literal["first", "last"] | None = None,
+        begin: str | datetime | timedelta | None = None,
         **resources: Unpack[ResourceOptions],
     ) -> bool:
         """As `jobwise update`. Returns False if the job has ended."""
         if place not in (None, "first", "last"):
             raise InvalidRequest(f'place is "first" or "last", not {place!r}.')
         array_limit = None if array_limit is None else whole("array_limit", array_limit)
-        return self._revise(
-            "update", Selection((self._id,)), resources, Revision(None, array_limit, place)
-        )
+        begins_at = None if begin is None else begin_option(begin)
+        revision = Revision(None, array_limit, place, begins_at)
+        return self._revise("update", Selection((self._id,)), resources, revision)
 
     def _revise(
         self, action: Action, selection: Selection, resources: ResourceOptions, revision: Revision

@@ -216,6 +216,7 @@ class Scheduler(Reports):
         resources: Resources | None = None,
         array_limit: int | UnsetType | None = UNSET,
         place: Literal["first", "last"] | None = None,
+        begins_at: float | None = None,
     ) -> None:
         """Changes a job. Started tasks get only the time limit. A refusal changes nothing."""
         array = job.array
@@ -226,13 +227,14 @@ class Scheduler(Reports):
             array.check()
         before = job.resources
         job.resources = after = self._admitted(job, resources) if resources else before
-        job.array = array
+        job.array, job.begins_at = array, begins_at or job.begins_at
         if after.memory != before.memory:
             job.retry.raised_memory = {}
         if place:
             self._last_place += 1
             job.place = -self._last_place if place == "first" else self._last_place
         is_resized = replace(before, time_limit=after.time_limit) != after
+        is_put_off = (begins_at or 0) > now
         for number, lease in enumerate(self.leases.of(job.id)):
             if after.time_limit != before.time_limit:
                 lease.time_limit = after.time_limit or MAX_DURATION
@@ -242,7 +244,7 @@ class Scheduler(Reports):
                     self._looked_at = None
             is_surplus = array and array.limit and number >= array.limit and not lease.site
             has_unstarted = any(job.phase_of(task) == "leased" for task in lease.tasks)
-            if (is_resized or is_surplus) and has_unstarted and not lease.site:
+            if (is_resized or is_put_off or is_surplus) and has_unstarted and not lease.site:
                 self.leases.recall(lease)
         self._changed(job, now)
 

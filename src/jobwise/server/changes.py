@@ -122,9 +122,10 @@ def _revise(pool: PoolState, job: Job, revision: requests.Revision) -> None:
     waits = not job.tasks.keys().isdisjoint(("pending", "held", "leased"))
     if "running" in job.tasks and not (waits or job.array):
         only_time = wanted and replace(wanted, time_limit=job.resources.time_limit) == job.resources
-        if not only_time or revision.place:
+        if not only_time or revision.place or revision.begins_at:
             raise InvalidRequest("It is running, so only its time limit can change.")
     spec = replace(spec, resources=wanted or spec.resources)
+    spec = replace(spec, begins_at=revision.begins_at or spec.begins_at)
     check_spec(spec)
     pool.scheduler.update(
         job,
@@ -132,6 +133,7 @@ def _revise(pool: PoolState, job: Job, revision: requests.Revision) -> None:
         resources=wanted,
         array_limit=UNSET if limit is None else max(limit, 0) or None,
         place=revision.place,
+        begins_at=revision.begins_at,
     )
     pool.store.replace_spec(job.id, replace(spec, resources=job.resources, array=job.array))
 

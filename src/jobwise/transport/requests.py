@@ -55,6 +55,7 @@ class Revision(Value, frozen=True):
     resources: Resources | None = None
     array_limit: int | None = None  # 0: no limit
     place: Literal["first", "last"] | None = None
+    begins_at: float | None = None
 
 
 class Submit(Message, frozen=True):

@@ -32,6 +32,22 @@ def test_begin_defers_a_job_also_past_the_servers_death(pool):
     assert "job_state = W" in Shell(pool, "pbs")(f"qstat -f {far}")
 
 
+def test_a_waiting_job_can_be_put_off_and_brought_forward(pool):
+    job, slurm = pool.submit("--hold", "--", "true"), Shell(pool, "slurm")
+    day = time.strftime("%Y-%m-%d", time.localtime(time.time() + 3 * 86400))
+    pool("update", job, "--begin", f"{day}T08:00", status=0)
+    pool("release", job, status=0)
+    os.kill(pool.status()["pid"], signal.SIGKILL)
+    assert pool.show(job)["placing"].startswith(f"--begin {day}T08:00")
+    assert "not to start before" in pool("why", job).stdout
+    assert "is not a time" in pool("update", job, "--begin", "soon", status=2).stderr
+    slurm(f"scontrol update JobId={job} StartTime=now")
+    pool("wait", job, status=0)
+    running = pool.submit("--", "sleep", "600")
+    eventually(lambda: pool.show(running)["state"] == "running")
+    assert "It is running" in pool("update", running, "--begin", "+1h").stderr
+
+
 def test_names_and_features_that_no_node_has_are_named(pool):
     with_policy(pool, '[nodes."*"]\nfeatures = ["AVX2"]\n')
     pool("run", "--constraint", "avx2|arm", "--exclude", "elsewhere", "--", "true", status=0)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from jobwise.cli.jobs.choosing import chooses_jobs, report, resource_options, selection_from
 from jobwise.cli.targets import open_pool, period_from, period_options
+from jobwise.client.placing import begin_option
 from jobwise.client.pool import Pool
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.outcomes import Period
@@ -121,10 +122,15 @@ def _narrowed(pool: Pool, selection: Selection, period: Period, like: str | None
 )
 @click.option("--first", "place", flag_value="first", help="Ahead of your other waiting jobs.")
 @click.option("--last", "place", flag_value="last", help="Behind your other waiting jobs.")
+@click.option("--begin", metavar="TIME", help="Not before then, such as 18:00, +2h or now.")
 def update(
-    as_json: bool, array_limit: int | None, place: Literal["first", "last"] | None, **flags: Any
+    as_json: bool,
+    array_limit: int | None,
+    place: Literal["first", "last"] | None,
+    begin: str | None,
+    **flags: Any,
 ) -> None:
-    """Change a job's time limit, resources or place among your own.
+    """Change a job's time limit, resources, time to begin or place among your own.
 
     A new time limit also holds for what is running. New resources are for tasks yet to start.
 
@@ -135,10 +141,11 @@ def update(
       jobwise update 15 --first
     """
     selection = selection_from("update", flags)
-    if all(value is None for value in (array_limit, place, *flags.values())):
+    if all(value is None for value in (array_limit, place, begin, *flags.values())):
         raise click.UsageError("Say what to change, as in --time 2h.")
+    revision = Revision(None, array_limit, place, None if begin is None else begin_option(begin))
     pool = open_pool()
-    changes = pool.revise("update", selection, flags, Revision(None, array_limit, place))
+    changes = pool.revise("update", selection, flags, revision)
     report(pool, "update", selection, changes, as_json)
 
 

@@ -5,6 +5,7 @@ import signal
 import time
 
 from jobwise.dialects.description import QUEUE
+from jobwise.dialects.placing import parse_begin
 from jobwise.dialects.slurm import reader
 from jobwise.dialects.values import whole
 from jobwise.model import hostlist
@@ -85,7 +86,7 @@ def _change(call: Call, action: str, words: list[str]) -> int:
 def _update(call: Call, words: list[str]) -> int:
     if words[0].lower() in ("job", "jobid"):  # as in `update job 12 TimeLimit=30`
         words = ["=".join(words[:2]), *words[2:]]
-    ids, options, limit = [], {}, None
+    ids, options, limit, begins_at = [], {}, None, None
     for word in words:
         name, _, value = word.replace("+=", "=+").partition("=")
         match name.lower():
@@ -97,14 +98,16 @@ def _update(call: Call, words: list[str]) -> int:
                 options["time"] = f"{plus}{seconds or 0:.0f}s" if seconds or plus else "none"
             case "arraytaskthrottle":
                 limit = whole(value)
+            case "starttime" | "eligibletime":
+                begins_at = parse_begin(value)
             case _:
                 raise InvalidRequest(
                     f"update {name} is not supported.",
-                    "Use TimeLimit, ArrayTaskThrottle or `jobwise update`.",
+                    "Use TimeLimit, StartTime, ArrayTaskThrottle or `jobwise update`.",
                 )
-    if not ids or (not options and limit is None):
+    if not ids or (not options and limit is None and begins_at is None):
         raise InvalidRequest("update needs a job and a change, as in JobId=12 TimeLimit=2:00:00.")
-    return _revise(call, ids, options, Revision(array_limit=limit))
+    return _revise(call, ids, options, Revision(array_limit=limit, begins_at=begins_at))
 
 
 def _revise(call: Call, ids: list[str], options: dict[str, str], revision: Revision) -> int:
