@@ -164,5 +164,5 @@ def _changes(old: Resources, new: Resources) -> Iterator[str]:
         yield f"{format_size(new.memory)} of memory instead of {format_size(int(was))}"
     if new.gpus and (old.gpu_type or old.gpu_memory):
         yield "any kind of GPU"
-    if old.only_on or old.never_on or old.features or old.exclusive:
+    if old.only_on or old.including or old.never_on or old.features or old.exclusive:
         yield "any node, shared or not"

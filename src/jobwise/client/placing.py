@@ -38,6 +38,8 @@ def placement(old: Resources, given: Mapping[str, Any]) -> dict[str, Any]:
         if option in given:
             text = given[option] if isinstance(given[option], str) else ",".join(given[option])
             new[field] = () if text in ANY else tuple(hostlist.expand(text))
+    if "nodelist" in given:
+        new["including"] = ()
     if "constraint" in given:
         from jobwise.dialects.placing import parse_features
 

@@ -57,6 +57,7 @@ class Draft:
     gpu_memory: int | None = None
     only_on: tuple[str, ...] = ()
     never_on: tuple[str, ...] = ()
+    including: tuple[str, ...] = ()
     features: tuple[tuple[str, ...], ...] = ()
     begins_at: float | None = None
 
@@ -190,6 +191,7 @@ class Draft:
             gpu_memory=self.gpu_memory if gpus or self.gpus_per_rank else None,
             only_on=self.only_on,
             never_on=self.never_on,
+            including=self.including,
             features=self.features,
         )
 

@@ -122,7 +122,7 @@ def placement_flags(spec: JobSpec, dialect: Dialect) -> PlacementFlags:
     )
     begin = spec.begins_at and time.localtime(spec.begins_at)
     asked = {
-        "nodelist": ",".join(wanted.only_on),
+        "nodelist": ",".join(wanted.only_on or wanted.including),
         "constraint": features,
         "begin": begin and time.strftime("%Y-%m-%dT%H:%M:%S", begin),
     }

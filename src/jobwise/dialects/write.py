@@ -85,7 +85,8 @@ def _write_script(sheet: Sheet) -> str:
         flags, losses = placement_flags(spec, sheet.dialect)
         for flag in flags:
             sheet.add(" ".join(word if word[0] == "-" else shlex.quote(word) for word in flag))
-        if spec.dialect and flags and (spec.resources.only_on or spec.resources.features):
+        names = spec.resources.only_on or spec.resources.including or spec.resources.features
+        if spec.dialect and flags and names:
             sheet.remark("Nodes and features keep their names: check that this cluster has them.")
         if spec.dialect and spec.resources.gpu_type and "gpus" not in losses:
             sheet.remark("The type of GPU keeps its name: check that this cluster calls it so.")

@@ -130,7 +130,7 @@ def test_slurm_accepts_converted_samples(slurm, site_folder):
         if wanted.gpus or (wanted.memory or 0) > 4096 * MIB or (wanted.nodes or 1) > 2:
             # Understood, but more than this pool has.
             assert re.search("not available|generic resource|Node count", done.stderr), path
-        elif wanted.only_on or wanted.features:
+        elif wanted.only_on or wanted.including or wanted.features:
             assert re.search("Invalid (?:node name|feature)", done.stderr), path
         else:
             assert f"using {wanted.total_cpus} processors" in done.stderr, path.read_text()

@@ -64,6 +64,11 @@ def test_every_dialect_can_defer(directive):
         ("#SBATCH -w n[1-2] -x n3", {"only_on": ("n1", "n2"), "never_on": ("n3",)}),
         ("#SBATCH -w n[1-3]", {"nodes": 3}),
         ("#SBATCH -w n[1-3] -N 1", {"nodes": 1}),
+        ("#SBATCH -w n1 -N 2", {"only_on": (), "including": ("n1",), "nodes": 2}),
+        ("#SBATCH -w n1 -N 2 -n 1", {"only_on": ("n1",), "including": (), "nodes": 1}),
+        ("#SBATCH -w n1,n2 -n 9", {"including": ("n1", "n2"), "nodes": None}),
+        ("#SBATCH -w n1,n2 -n 4 --gpus 4", {"nodes": 2, "gpus": 2}),
+        ("#SBATCH -w n1 -n 8 --ntasks-per-node 4", {"including": ("n1",), "nodes": 2}),
         ("#SBATCH -C 'a&(B|c)'", {"features": (("a",), ("B", "c"))}),
         ("#SBATCH --gres=gpu:a100:2", {"gpus": 2, "gpu_type": "a100"}),
         ("#PBS -l nodes=1:ppn=2:fast", {"features": (("fast",),)}),
@@ -96,7 +101,6 @@ def test_every_dialect_can_say_where(directive, asked):
         ("#BSUB -R 'select[a || b && c]'", "features", ()),
         ("#BSUB -R 'select[!(a && b)]'", "features", ()),
         ("#SBATCH -w n1,n1", "only_on", ("n1",)),
-        ("#SBATCH -w n1 -N 2", "only_on", ()),
     ],
 )
 def test_other_ways_to_say_where(line, field, value):

@@ -29,6 +29,7 @@ OTHER = {
     "gpu_memory": GIB,
     "only_on": ("n1",),
     "never_on": ("n1",),
+    "including": ("n1",),
     "features": (("avx",),),
 }
 

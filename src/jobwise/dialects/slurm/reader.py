@@ -213,11 +213,7 @@ def _finish(draft: Draft) -> None:
     if pending.get("singleton"):
         name = clean(draft.name or draft.file_name)
         draft.after.append(Dependency(0, "ended", name=glob.escape(name)))
-    if draft.only_on[1:] and not draft.nodes:  # the job gets all that it names
-        draft.nodes = min(len(draft.only_on), draft.ranks or len(draft.only_on))
-    if draft.only_on and (draft.nodes or 1) > len(draft.only_on):
-        draft.warn("The list of nodes has no effect here: the job needs more than it names.")
-        draft.only_on = ()
+    _settle_named_nodes(draft)
     _settle_gpus(draft)
     nodes, ranks, per_node = draft.nodes, draft.ranks, draft.ranks_per_node
     draft.about("ranks", "nodes")
@@ -241,6 +237,19 @@ def _finish(draft: Draft) -> None:
         draft.variables["SLURM_NTASKS_PER_NODE"] = str(per_node)
 
 
+def _settle_named_nodes(draft: Draft) -> None:
+    """The job gets all that it names, and others if it needs more. If fewer, it gets some."""
+    named, ranks = draft.only_on, draft.ranks
+    if not named:
+        return
+    if not draft.nodes and ranks and draft.ranks_per_node:
+        draft.nodes = max(ceiling(ranks, draft.ranks_per_node), min(len(named), ranks))
+    elif not draft.nodes and (ranks or 0) <= len(named):
+        draft.nodes = ranks or len(named)
+    if not draft.nodes or min(draft.nodes, ranks or draft.nodes) > len(named):
+        draft.only_on, draft.including = (), named
+
+
 def _settle_gpus(draft: Draft) -> None:
     """Turn what is counted by the job or by the GPU into amounts for each node and rank."""
     pending = draft.pending
@@ -255,12 +264,12 @@ def _settle_gpus(draft: Draft) -> None:
     if total and draft.gpus:
         draft.nodes = draft.nodes or ceiling(total, draft.gpus)
     elif total and not draft.gpus_per_rank:
-        draft.nodes = draft.resources().nodes or 1
+        draft.nodes = draft.resources().nodes or len(draft.including) or 1
         draft.gpus = ceiling(total, draft.nodes)
     if not pending.get("cpus_per_gpu") and not pending.get("memory_per_gpu"):
         return
     draft.about("cpus_per_gpu", "memory_per_gpu")
-    draft.nodes = draft.resources().nodes or 1
+    draft.nodes = draft.resources().nodes or len(draft.including) or 1
     layout = draft.resources()
     if not (gpus := int(layout.gpus)):
         raise InvalidRequest("CPUs or memory are asked for each GPU, but no GPU is.")

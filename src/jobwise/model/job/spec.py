@@ -83,6 +83,7 @@ class Resources(Value, frozen=True):
     gpu_memory: int | None = None  # bytes, of each card or of its share of one
     only_on: tuple[str, ...] = ()  # patterns for nodes' names
     never_on: tuple[str, ...] = ()
+    including: tuple[str, ...] = ()  # names of nodes that it must have, beside any others
     features: tuple[tuple[str, ...], ...] = ()  # a node needs one name out of each term
 
     @property

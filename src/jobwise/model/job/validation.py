@@ -91,7 +91,8 @@ def check_resources(resources: Resources) -> None:
     _within("The number of GPUs for a rank", resources.gpus_per_rank, 0, MAX_GPUS)
     _within("The memory for a CPU in bytes", resources.memory_per_cpu, 1, MAX_SIZE)
     _within("A GPU's memory in bytes", resources.gpu_memory, 1, MAX_SIZE)
-    _within("The number of nodes named", len(resources.only_on + resources.never_on), 0, 100_000)
+    named = resources.only_on + resources.never_on + resources.including
+    _within("The number of nodes named", len(named), 0, 100_000)
     _within("The memory in bytes", resources.memory, 1, MAX_SIZE)
     _within("The time in seconds", resources.time_limit, 0.001, MAX_DURATION)
 

@@ -81,7 +81,7 @@ def placing_of(job: Job) -> str | None:
     terms = (f"({'|'.join(term)})" if term[1:] else "".join(term) for term in wanted.features)
     values = {
         "begin": begin and begin.astimezone().isoformat(timespec="seconds"),
-        "nodelist": ",".join(wanted.only_on),
+        "nodelist": ",".join(wanted.only_on or wanted.including),
         "exclude": ",".join(wanted.never_on),
         "constraint": "&".join(terms),
         "gpus": wanted.gpu_type and f"{wanted.gpu_type}:{wanted.gpus or wanted.gpus_per_rank:g}",

@@ -98,6 +98,7 @@ def _unmet(scheduler: Scheduler, job: Job, wanted: Resources) -> str | None:
     size = format_size(wanted.gpu_memory or 0)
     wishes: dict[str, tuple[object, str]] = {
         "only_on": ((), f"it fits on none of {first_few(wanted.only_on, 4)}"),
+        "including": ((), f"it must have {first_few(wanted.including, 4)} among its nodes"),
         "never_on": ((), "it excludes the nodes that it would fit on"),
         "features": ((), f"too few nodes have the feature {features} (the pool has {known})"),
         "gpu_type": (

@@ -128,6 +128,15 @@ def plan(wanted: Resources, rooms: Iterable[Room], preferences: Preferences) -> 
     if preferences is not None:
         allowed = (room for room in rooms if room.name in preferences)
         rooms = sorted(allowed, key=lambda room: -preferences[room.name])
+    chosen = (_with_named if wanted.including else _first_that_do)(wanted, rooms)
+    spread = _spread([most for _, most in chosen], wanted.total_ranks)
+    if spread is None:
+        return None
+    return [claim_on(room, wanted, own) for (room, _), own in zip(chosen, spread, strict=True)]
+
+
+def _first_that_do(wanted: Resources, rooms: Iterable[Room]) -> list[tuple[Room, int]]:
+    """Each with the most ranks that it could take."""
     ranks, count = wanted.total_ranks, wanted.nodes or 1
     able, chosen = [], []
     for room in rooms:
@@ -136,18 +145,30 @@ def plan(wanted: Resources, rooms: Iterable[Room], preferences: Preferences) -> 
             if most * count >= ranks:
                 chosen.append((room, most))
                 if len(chosen) == count:
-                    break
-    else:
-        count = wanted.nodes or _fewest_nodes([most for _, most in able], ranks) or 0
-        if not 0 < count <= len(able):
-            return None
-        chosen = [entry for entry in able if entry[1] * count >= ranks][:count]
-        if len(chosen) < count:
-            chosen = sorted(able, key=lambda entry: -entry[1])[:count]
-    spread = _spread([most for _, most in chosen], ranks)
-    if spread is None:
-        return None
-    return [claim_on(room, wanted, own) for (room, _), own in zip(chosen, spread, strict=True)]
+                    return chosen
+    count = wanted.nodes or _fewest_nodes([most for _, most in able], ranks) or 0
+    if not 0 < count <= len(able):
+        return []
+    chosen = [entry for entry in able if entry[1] * count >= ranks][:count]
+    return chosen if len(chosen) == count else sorted(able, key=lambda entry: -entry[1])[:count]
+
+
+def _with_named(wanted: Resources, rooms: Iterable[Room]) -> list[tuple[Room, int]]:
+    """The nodes that it must have, and the largest of the others. With too few ranks, some."""
+    names, ranks = set(wanted.including), wanted.total_ranks
+    able = [(room, most) for room in rooms if (most := most_ranks(wanted, room))]
+    named = [entry for entry in able if entry[0].name in names]
+    others = sorted((x for x in able if x[0].name not in names), key=lambda entry: -entry[1])
+    least = min(len(names), wanted.nodes or ranks)
+    if len(named) < least:
+        return []
+    chosen = sorted(named, key=lambda entry: -entry[1])[:least]
+    if wanted.nodes:
+        chosen += others[: wanted.nodes - least]
+        return chosen if len(chosen) == wanted.nodes else []
+    if (missing := ranks - sum(most for _, most in chosen)) > 0:
+        chosen += others[: _fewest_nodes([most for _, most in others], missing) or 0]
+    return chosen
 
 
 def wants_gpus(wanted: Resources) -> bool:

@@ -35,6 +35,28 @@ def test_names_and_features_choose_the_node():
     assert [bench.nodes_of(bench.submit(**one)) for one in asked] == [["b"], ["b"], ["c"]]
 
 
+def test_a_job_gets_the_nodes_that_it_must_have_and_as_few_others_as_will_do():
+    def nodes_for(**asked):
+        bench = Bench(node("a", cpus=2), node("b", cpus=4), node("c", cpus=2))
+        return bench.nodes_of(bench.submit(including=("c",), **asked))
+
+    assert nodes_for(ranks=2) == ["c"]
+    assert nodes_for(nodes=2) == nodes_for(ranks=6) == ["c", "b"]
+    assert nodes_for(ranks=7) == ["c", "b", "a"]
+
+
+def test_it_waits_for_such_a_node_or_has_it_cleared_and_is_told_of_one_that_is_missing():
+    bench = Bench(*(node(name, cpus=1) for name in "abc"))
+    bench.submit(only_on=("c",), time_limit=100)
+    assert bench.why(bench.submit(including=("c",), nodes=2, time_limit=10)).starts_at == 100
+    assert "must have d among" in bench.why(bench.submit(including=("d",), nodes=2)).detail
+    bench = Bench(*(node(name, cpus=1) for name in "abc"))
+    spare = bench.submit(only_on=("c",), spec=SPARE)
+    assert displaced(bench) == {}
+    wide = bench.submit(including=("c",), nodes=2)
+    assert displaced(bench) == {spare.id: wide.id}
+
+
 def test_no_limit_holds_back_a_preemptible_job_or_is_blamed_for_its_wait():
     policy = "[users.default]\nmax_cpus = 1\nmax_nodes = 1"
     bench = Bench(node("a", cpus=1), node("b", cpus=1), policy=policy)
