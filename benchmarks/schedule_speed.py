@@ -2,6 +2,7 @@
 
 The pool is full, and 50 users wait. Each event ends one job and submits another, and is followed
 by a pass. Fails if, with 100,000 waiting jobs, that costs over 3 times what it does with 10,000.
+In a last run, all jobs but those of the events are preemptible, so that each event displaces some.
 """
 
 import gc
@@ -36,14 +37,15 @@ def all_different(chance):
     return Resources(memory=chance.randint(100, 16000) * MIB, time_limit=limit, **shape)
 
 
-def measure(nodes, waiting, request):
+def measure(nodes, waiting, request, *, preempting=False):
     chance, scheduler, now, last = random.Random(1), Scheduler(), 0.0, 0
 
-    def submit():
+    def submit(*, preemptible=preempting):
         nonlocal last
         last, uid = last + 1, chance.randrange(USERS)
         tasks, owner = {"pending": RangeSet([0, 1])}, Credentials(uid, f"u{uid}")
-        scheduler.submit(Job(last, now, tasks, request(chance), owner=owner), now)
+        job = Job(last, now, tasks, request(chance), owner=owner, preemptible=preemptible)
+        scheduler.submit(job, now)
 
     for number in range(nodes):
         cards = tuple(Gpu(str(card)) for card in range(4 * (number % 10 == 0)))
@@ -59,12 +61,13 @@ def measure(nodes, waiting, request):
     gc.collect()
     costs, first_lease = [], scheduler.leases.last
     for _ in range(EVENTS):
-        lease = chance.choice(list(scheduler.leases.by_id.values()))
+        leases = list(scheduler.leases.by_id.values())
+        lease = chance.choice([one for one in leases if one.displaced_by] or leases)
         head, now = lease.shares[0].node, now + 1
         ended = Ended(0, Step(head, lease.granted_at, now, exit_code=0))
         began = time.process_time()
         scheduler.report(scheduler.jobs[lease.job], lease.id, head, [ended], now, final=True)
-        submit()
+        submit(preemptible=False)
         scheduler.schedule(now)
         scheduler.take_effects()
         costs.append(time.process_time() - began)
@@ -85,6 +88,8 @@ def main() -> None:
         small, large = (measure(nodes, waiting, request) for waiting in (10_000, 100_000))
         ratios.append(large / small)
         print(f"Ten times the queue costs {large / small:.2f} times as much")
+    plain, displacing = (measure(nodes, 10_000, alike, preempting=x) for x in (False, True))
+    print(f"Preemption costs {displacing / plain:.1f} times as much")
     if max(ratios) > 3:
         sys.exit("That is over the limit of 3.")
 

@@ -135,6 +135,7 @@ class Cluster:
         self.version = 0  # rises at every change
         self._policy = Policy()
         self._stale: set[Node] = set()
+        self._rooms: dict[str, Room] = {}
         self._open: dict[str, Room] = {}
         self._open_order: list[tuple[bool, int, str]] = []
         self._free_cpus = 0
@@ -191,7 +192,7 @@ class Cluster:
 
     def room_on(self, name: str) -> Room:
         self._refresh()
-        return self._open.get(name) or self.nodes[name].room()
+        return self._rooms.get(name) or self.nodes[name].room()
 
     def share(self, claim: Claim) -> Share:
         node = self.nodes[claim.node]
@@ -221,7 +222,7 @@ class Cluster:
                 self._free_cpus -= before.cpus
                 entry = bool(before.cards), node.number, node.name
                 del self._open_order[bisect_left(self._open_order, entry)]
-            room = node.room()
+            self._rooms[node.name] = room = node.room()
             if node.takes_work and room.cpus and not (room.access == "single-job" and room.tenants):
                 self._open[node.name] = room
                 self._free_cpus += room.cpus
