@@ -226,8 +226,9 @@ def _finish(draft: Draft) -> None:
         draft.ranks_per_node = ceiling(ranks, draft.nodes or nodes)
     if least := pending.get("mincpus"):
         layout = draft.resources()
-        held = layout.cpus * ceiling(layout.ranks or 1, layout.nodes or 1)
-        draft.nodes, draft.spare_cpus = layout.nodes or 1, max(0, least - held)
+        draft.nodes = layout.nodes or len(draft.including) or 1
+        held = layout.cpus * ceiling(layout.ranks or 1, draft.nodes)
+        draft.spare_cpus = max(0, least - held)
     # Slurm sets these only for a job that asked; `runtime` keeps their values true.
     if draft.cpus and not pending.get("cpus_per_gpu"):
         draft.variables["SLURM_CPUS_PER_TASK"] = str(draft.cpus)
@@ -242,10 +243,13 @@ def _settle_named_nodes(draft: Draft) -> None:
     named, ranks = draft.only_on, draft.ranks
     if not named:
         return
-    if not draft.nodes and ranks and draft.ranks_per_node:
-        draft.nodes = max(ceiling(ranks, draft.ranks_per_node), min(len(named), ranks))
+    least, gpus = min(len(named), ranks or len(named)), draft.pending.get("total_gpus")
+    if not draft.nodes and gpus and draft.gpus:
+        draft.nodes = max(ceiling(gpus, draft.gpus), least)
+    elif not draft.nodes and ranks and draft.ranks_per_node:
+        draft.nodes = max(ceiling(ranks, draft.ranks_per_node), least)
     elif not draft.nodes and (ranks or 0) <= len(named):
-        draft.nodes = ranks or len(named)
+        draft.nodes = least
     if not draft.nodes or min(draft.nodes, ranks or draft.nodes) > len(named):
         draft.only_on, draft.including = (), named
 
