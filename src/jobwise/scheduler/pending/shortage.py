@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from jobwise.model.failure.evidence import Waiting
 from jobwise.model.failure.outcomes import card_on
 from jobwise.model.pool.queue import Job
@@ -44,15 +46,8 @@ def shortage(state: State, job: Job, now: float) -> Waiting | None:
         ):
             return Waiting("limit", detail=str(confined[1]))
         return because(_rule_against(state, calendar, job, [claim.node for claim in claims]))
-    if wants_gpus(wanted) and not plan(wanted, _cards_alone(state, job), preferences):
-        return because(f"it waits for a GPU{_foreign_cards(state)}")
-    sole = (node for node in nodes.values() if node.access == "single-job" and node.takes_work)
-    if plan(wanted, (node.room()._replace(access="shared") for node in sole), preferences):
-        return because("the nodes with room run one job at a time (node access)")
-    if (wanted.nodes or 1) > 1 or wanted.exclusive:
-        whole = "empty " if wanted.exclusive else ""
-        count = counted(wanted.nodes or 1, f"{whole}node")
-        return because(f"it needs {count}" + (" at once" if (wanted.nodes or 1) > 1 else ""))
+    if lack := _lack_beside_size(state, job, rooms):
+        return because(lack)
     cpus = (sum if wanted.total_ranks > 1 else max)([0, *(room.cpus for room in rooms)])
     if cpus < wanted.total_cpus:
         return Waiting("resources", running, cpus=cpus)
@@ -60,6 +55,22 @@ def shortage(state: State, job: Job, now: float) -> Waiting | None:
     if memory is not None and wanted.memory_per_cpu and not wanted.memory:
         return because(f"it needs {format_size(wanted.memory_per_cpu)} of memory for each CPU")
     return Waiting("resources", running, memory=memory)
+
+
+def _lack_beside_size(state: State, job: Job, rooms: list[Room]) -> str | None:
+    wanted, preferences, nodes = job.next_request, state.preferences(job), state.cluster.nodes
+    if wanted.including and plan(replace(wanted, including=()), rooms, preferences):
+        return f"it needs room on {first_few(wanted.including, 4)}"
+    if wants_gpus(wanted) and not plan(wanted, _cards_alone(state, job), preferences):
+        return f"it waits for a GPU{_foreign_cards(state)}"
+    sole = (node for node in nodes.values() if node.access == "single-job" and node.takes_work)
+    if plan(wanted, (node.room()._replace(access="shared") for node in sole), preferences):
+        return "the nodes with room run one job at a time (node access)"
+    if (wanted.nodes or 1) > 1 or wanted.exclusive:
+        whole = "empty " if wanted.exclusive else ""
+        count = counted(wanted.nodes or 1, f"{whole}node")
+        return f"it needs {count}" + (" at once" if (wanted.nodes or 1) > 1 else "")
+    return None
 
 
 def _cards_alone(state: State, job: Job) -> Iterator[Room]:

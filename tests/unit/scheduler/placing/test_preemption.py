@@ -57,6 +57,13 @@ def test_it_waits_for_such_a_node_or_has_it_cleared_and_is_told_of_one_that_is_m
     assert displaced(bench) == {spare.id: wide.id}
 
 
+def test_a_job_that_waits_for_a_node_that_it_must_have_is_told_which():
+    bench = Bench(*(node(name, cpus=2) for name in "abc"))
+    bench.submit(only_on=("c",), cpus=2)
+    for asked in ({"ranks": 2}, {"nodes": 2}):
+        assert bench.why(bench.submit(including=("c",), **asked)).detail == "it needs room on c"
+
+
 def test_no_limit_holds_back_a_preemptible_job_or_is_blamed_for_its_wait():
     policy = "[users.default]\nmax_cpus = 1\nmax_nodes = 1"
     bench = Bench(node("a", cpus=1), node("b", cpus=1), policy=policy)
