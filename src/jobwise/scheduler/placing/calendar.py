@@ -17,7 +17,15 @@ from jobwise.model.pool.policy import Reservation
 from jobwise.model.pool.queue import Job
 from jobwise.scheduler.placing import avoidance
 from jobwise.scheduler.placing.estimates import Doubt
-from jobwise.scheduler.placing.placement import Claim, Preferences, Room, matches, most_ranks, plan
+from jobwise.scheduler.placing.placement import (
+    Claim,
+    Preferences,
+    Room,
+    matches,
+    most_ranks,
+    named_nodes_needed,
+    plan,
+)
 from jobwise.scheduler.state import State
 
 MOMENT = 0.001  # a lease that should have ended by now is taken to end this soon
@@ -149,7 +157,7 @@ class Calendar:
     def earliest(self, ask: Ask, not_before: float = 0) -> tuple[float, list[Claim]] | None:
         """When and where it could start, were nothing else to start meanwhile."""
         wanted, able = ask.wanted, dict[str, tuple[Room, int]]()
-        ranks = 0
+        ranks, named, least = 0, set(wanted.including), named_nodes_needed(wanted)
 
         def look_at(name: str, at: float) -> bool:
             nonlocal ranks
@@ -166,6 +174,8 @@ class Calendar:
             at = max(at, not_before)
             for name in names:
                 look_at(name, at)
+            if least and len(able.keys() & named) < least:  # a plan would go through every node
+                continue
             while ranks >= wanted.total_ranks and len(able) >= (wanted.nodes or 1):
                 # The last to come free first, which leaves the idle ones to other jobs.
                 claims = plan(

@@ -159,7 +159,7 @@ def _with_named(wanted: Resources, rooms: Iterable[Room]) -> list[tuple[Room, in
     able = [(room, most) for room in rooms if (most := most_ranks(wanted, room))]
     named = [entry for entry in able if entry[0].name in names]
     others = sorted((x for x in able if x[0].name not in names), key=lambda entry: -entry[1])
-    least = min(len(names), wanted.nodes or ranks)
+    least = named_nodes_needed(wanted)
     if len(named) < least:
         return []
     chosen = sorted(named, key=lambda entry: -entry[1])[:least]
@@ -169,6 +169,10 @@ def _with_named(wanted: Resources, rooms: Iterable[Room]) -> list[tuple[Room, in
     if (missing := ranks - sum(most for _, most in chosen)) > 0:
         chosen += others[: _fewest_nodes([most for _, most in others], missing) or 0]
     return chosen
+
+
+def named_nodes_needed(wanted: Resources) -> int:
+    return min(len(set(wanted.including)), wanted.nodes or wanted.total_ranks)
 
 
 def wants_gpus(wanted: Resources) -> bool:

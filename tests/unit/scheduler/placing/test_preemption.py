@@ -1,4 +1,8 @@
+from unittest.mock import Mock
+
 from support.scheduling import BOB, Bench, node
+
+from jobwise.scheduler.placing import calendar
 
 SPARE = {"preemptible": True}
 
@@ -62,6 +66,16 @@ def test_a_job_that_waits_for_a_node_that_it_must_have_is_told_which():
     bench.submit(only_on=("c",), cpus=2)
     for asked in ({"ranks": 2}, {"nodes": 2}):
         assert bench.why(bench.submit(including=("c",), **asked)).detail == "it needs room on c"
+
+
+def test_no_placement_is_tried_for_the_times_before_such_a_node_is_free(monkeypatch):
+    bench = Bench(*(node(f"n{n}", cpus=1) for n in range(50)))
+    for n in range(50):
+        bench.submit(only_on=(f"n{n}",), time_limit=1000 - n)
+    job = bench.submit(including=("n0",), nodes=2, time_limit=10)
+    monkeypatch.setattr(calendar, "plan", tried := Mock(wraps=calendar.plan))
+    assert bench.why(job).starts_at == 1000
+    assert tried.call_count < 10
 
 
 def test_no_limit_holds_back_a_preemptible_job_or_is_blamed_for_its_wait():
