@@ -161,3 +161,9 @@ def test_a_hidden_failure_and_an_unmet_expectation_are_seen_on_the_node(at_slurm
     told = at_slurm.why(job)
     assert [told["cause"], told["also"][0]["cause"]] == ["missing-file", "expectation-unmet"]
     assert told["evidence"][0].startswith("cp.err:1: ")
+
+
+def test_a_files_wish_for_nodes_can_be_taken_back(at_slurm):
+    at_slurm.write("job.sh", "#!/bin/sh\n#SBATCH -w elsewhere -C rare -x n[1-2]\ntrue\n")
+    job = at_slurm.hand_over("--nodelist=any", "--constraint=any", "--exclude=any", "job.sh")
+    assert at_slurm.ended(job)["state"] == "completed"

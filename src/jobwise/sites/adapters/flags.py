@@ -58,9 +58,11 @@ class ScriptAdapter(Adapter):
         words = [word for flag in flags for word in spelled(flag)]
         if "-soft" in words:
             words.append("-hard")
+        overridden = {f"--{option}" for option in spec.site.overridden}
+        overridden |= {"--nodefile"} if "--nodelist" in overridden else set()
         for line in spec.site.directives if spec.dialect == dialect else ():
             for flag in _flags(line, dialect):
-                if not re.match(
+                if overridden.isdisjoint(flag.option.names) and not re.match(
                     f"(?:{self.withheld})(?: |(?<==))", f"{flag.option.names[0]} {flag.value}"
                 ):
                     words += spelled(flag)
