@@ -167,3 +167,10 @@ def test_a_files_wish_for_nodes_can_be_taken_back(at_slurm):
     at_slurm.write("job.sh", "#!/bin/sh\n#SBATCH -w elsewhere -C rare -x n[1-2]\ntrue\n")
     job = at_slurm.hand_over("--nodelist=any", "--constraint=any", "--exclude=any", "job.sh")
     assert at_slurm.ended(job)["state"] == "completed"
+
+
+def test_check_allows_for_more_nodes_than_a_file_names(at_slurm):
+    at_slurm.start(0)
+    for asked, status in (("-w n2 -N 2", 0), ("-w n2 -N 3", 1), ("-w elsewhere -N 2", 1)):
+        at_slurm.write("job.sh", f"#!/bin/sh\n#SBATCH {asked}\ntrue\n")
+        at_slurm("check", "--on", "slurm", "job.sh", status=status)

@@ -5,6 +5,8 @@ import re
 import time
 from collections.abc import Collection, Iterable, Sequence
 
+from msgspec.structs import replace
+
 from jobwise.dialects.sheet import AFTER, array_text, limit_text
 from jobwise.model import hostlist
 from jobwise.model.failure.outcomes import Period
@@ -82,7 +84,13 @@ class Slurm(ScriptAdapter):
         tasks = [f"--array={array_text(spec.array)}"] if spec.array else []
         words = *self.size_flags(spec), *tasks, *adapter.site_flags(site, "-p", "-A")
         trial = self.commands.run("sbatch", "--test-only", *words, "--wrap=true")
-        if trial.status:
+        if spec.resources.including and "node configuration is not available" in trial.err:
+            # A trial has only the nodes that are named, though the job would get others too.
+            wishes = replace(spec.site, overridden=(*spec.site.overridden, "nodelist"))
+            anywhere = replace(spec, resources=replace(spec.resources, including=()), site=wishes)
+            flags = tuple(word for word in site.flags if not word.startswith("--nodelist="))
+            yield from self.objections(anywhere, replace(site, flags=flags))
+        elif trial.status:
             if "Unable to contact" in trial.err or "timed out" in trial.err:
                 raise failure("sbatch", trial)
             said = re.sub(r"sbatch: (?:error: )?|allocation failure: ", "", trial.err)
