@@ -108,6 +108,8 @@ class Pool(Session):
     ) -> requests.Changed:
         """`update` or `rerun`, with the resources in `options` laid over each job's own."""
         is_resized = any(value is not None for value in options.values())
+        if revision.begins_at:
+            revision = replace(revision, utc_offset=time.localtime(revision.begins_at).tm_gmtoff)
         revisions, refusals = {}, []
         parts = self._in_parts(selection)
         for part in parts if is_resized or revision != Revision() else ():

@@ -18,6 +18,7 @@ _DAY = re.compile(
     r"|(?<![\d:])(?P<month>\d\d)[/.]?(?P<day>\d\d)(?:[/.]?(?P<year>\d\d))?(?![\d:])"
 )
 _DEFERRALS = {
+    "slurm": "--begin=%Y-%m-%dT%H:%M:%S",
     "pbs": "-a %Y%m%d%H%M.%S",
     "gridengine": "-a %Y%m%d%H%M.%S",
     "lsf": "-b %Y:%m:%d:%H:%M",
@@ -113,6 +114,11 @@ class PlacementFlags(NamedTuple):
         return f"{undo}, and put the site's own words in --site-flags."
 
 
+def begin_flag(local: time.struct_time, dialect: Dialect) -> list[str]:
+    """Empty if that scheduler has none."""
+    return time.strftime(_DEFERRALS.get(dialect, ""), local).split()
+
+
 def placement_flags(spec: JobSpec, dialect: Dialect) -> PlacementFlags:
     """A job in that dialect loses only what options added, for its own directives are passed on."""
     wanted, flags = spec.resources, []
@@ -120,19 +126,15 @@ def placement_flags(spec: JobSpec, dialect: Dialect) -> PlacementFlags:
         f"({'|'.join(x)})" if x[1:] and wanted.features[1:] else "|".join(x)
         for x in wanted.features
     )
-    begin = spec.begins_at and time.localtime(spec.begins_at)
-    asked = {
-        "nodelist": ",".join(wanted.only_on or wanted.including),
-        "constraint": features,
-        "begin": begin and time.strftime("%Y-%m-%dT%H:%M:%S", begin),
-    }
+    asked = {"nodelist": ",".join(wanted.only_on or wanted.including), "constraint": features}
     if dialect == "slurm":
         flags, lost = [[f"--{name}={value}"] for name, value in asked.items() if value], {}
     else:
         lost = {name: f"--{name}" for name, value in asked.items() if value}
-    if begin and dialect in _DEFERRALS:
-        flags.append(time.strftime(_DEFERRALS[dialect], begin).split())
-        del lost["begin"]
+    if spec.begins_at and (begin := begin_flag(time.localtime(spec.begins_at), dialect)):
+        flags.append(begin)
+    elif spec.begins_at:
+        lost["begin"] = "--begin"
     if wanted.never_on and (exclusion := describe(dialect).exclusion):
         flags.append(exclusion(wanted.never_on))
     elif wanted.never_on:

@@ -6,11 +6,13 @@ from collections import Counter
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from jobwise.dialects.placing import begin_flag
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.failure.evidence import Stop
 from jobwise.model.ids import JobId
 from jobwise.model.job.validation import check_spec
 from jobwise.model.pool.queue import FINISHED, Job, shown_as
+from jobwise.model.pool.sites import Origin
 from jobwise.server.duties.removals import forget
 from jobwise.server.pool_state import PoolState
 from jobwise.store.search import Filter
@@ -127,6 +129,7 @@ def _revise(pool: PoolState, job: Job, revision: requests.Revision) -> None:
     spec = replace(spec, resources=wanted or spec.resources)
     spec = replace(spec, begins_at=revision.begins_at or spec.begins_at)
     check_spec(spec)
+    origin = _with_begin(pool.store.origin(job.id), revision) if job.site else None
     pool.scheduler.update(
         job,
         time.time(),
@@ -136,6 +139,18 @@ def _revise(pool: PoolState, job: Job, revision: requests.Revision) -> None:
         begins_at=revision.begins_at,
     )
     pool.store.replace_spec(job.id, replace(spec, resources=job.resources, array=job.array))
+    if origin:
+        pool.store.replace_origin(job.id, origin)
+
+
+def _with_begin(origin: Origin, revision: requests.Revision) -> Origin | None:
+    """A site is told when to begin by a flag, of which the last wins."""
+    if not (revision.begins_at and (site := origin.site)):
+        return None
+    flag = begin_flag(time.gmtime(revision.begins_at + revision.utc_offset), site.dialect)
+    if not flag:
+        raise InvalidRequest(f"{site.name} cannot be asked for --begin.")
+    return replace(origin, site=replace(site, flags=(*site.flags, *flag)))
 
 
 def _prepare_to_rerun(pool: PoolState, job: Job) -> None:

@@ -138,6 +138,9 @@ class Store:
         row = self._db.execute("SELECT origin FROM specs WHERE job = ?", (job,)).fetchone()
         return unpack(row[0], Origin) if row else Origin()
 
+    def replace_origin(self, job: int, origin: Origin) -> None:
+        self._db.execute("UPDATE specs SET origin = ? WHERE job = ?", (pack(origin), job))
+
     def user_name(self, job: int) -> str:
         return str(self._db.execute("SELECT user FROM specs WHERE job = ?", (job,)).fetchone()[0])
 

@@ -56,6 +56,7 @@ class Revision(Value, frozen=True):
     array_limit: int | None = None  # 0: no limit
     place: Literal["first", "last"] | None = None
     begins_at: float | None = None
+    utc_offset: int = 0  # the asker's at that time, in seconds: a site is told the local time
 
 
 class Submit(Message, frozen=True):

@@ -116,3 +116,19 @@ def test_check_asks_the_site_and_queues_nothing(site):
         assert (f"{site.dialect} would not run it" in said) == bool(status)
         print(said)
     assert not site.has_jobs_at_site()
+
+
+def test_a_new_time_to_begin_reaches_the_site_or_is_refused(site):
+    site.start(0)
+    site.env["TZ"] = "WEST+5"  # unlike the server's
+    late = site.hand_over("--hold", "--", "true")
+    if site.dialect == "htcondor":
+        assert "cannot be asked for" in site("update", late, "--begin", "+1h", status=2).stderr
+        return
+    early = site.hand_over("--hold", "--begin", "+1h", "--", "true")
+    for job, begin in ((late, "+1h"), (early, "now")):
+        site("update", job, "--begin", begin, status=0)
+        site("release", job, status=0)
+    eventually(lambda: site.show(early)["state"] == "completed")
+    assert site.show(late)["state"] == "pending"
+    site("cancel", late, status=0)
