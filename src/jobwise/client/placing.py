@@ -48,8 +48,16 @@ def placement(old: Resources, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def begin_option(value: object) -> float:
+    """Never 0, which stands for no time."""
+    return max(_moment(value), 1.0)
+
+
+def _moment(value: object) -> float:
     if isinstance(value, datetime):
-        return value.timestamp()
+        try:
+            return value.timestamp()
+        except (ValueError, OverflowError) as error:
+            raise InvalidRequest(f"{value} is too far off.") from error
     if isinstance(value, timedelta):
         return time.time() + value.total_seconds()
     from jobwise.dialects.placing import parse_begin

@@ -43,6 +43,9 @@ def test_a_waiting_job_can_be_put_off_and_brought_forward(pool):
     assert "is not a time" in pool("update", job, "--begin", "soon", status=2).stderr
     slurm(f"scontrol update JobId={job} StartTime=now")
     pool("wait", job, status=0)
+    job = pool.submit("--begin", "+2h", "--", "true")
+    pool("update", job, "--begin", "1970-01-01T00:00Z", status=0)
+    pool("wait", job, status=0)
     running = pool.submit("--", "sleep", "600")
     eventually(lambda: pool.show(running)["state"] == "running")
     assert "It is running" in pool("update", running, "--begin", "+1h").stderr

@@ -65,6 +65,7 @@ def test_every_dialect_can_defer(directive):
         ("#SBATCH -w n[1-3]", {"nodes": 3}),
         ("#SBATCH -w n[1-3] -N 1", {"nodes": 1}),
         ("#SBATCH -w n1 -N 2", {"only_on": (), "including": ("n1",), "nodes": 2}),
+        ("#SBATCH -w n1,n2 -N 1-3", {"only_on": ("n1", "n2"), "nodes": 2}),
         ("#SBATCH -w n1 -N 2 -n 1", {"only_on": ("n1",), "including": (), "nodes": 1}),
         ("#SBATCH -w n1,n2 -n 9", {"including": ("n1", "n2"), "nodes": None}),
         ("#SBATCH -w n1,n2 -n 4 --gpus 4", {"nodes": 2, "gpus": 2}),

@@ -55,8 +55,7 @@ def _nodes(draft: Draft, text: str) -> None:
     least, dash, most = text.partition("-")
     least = least or ("1" if most else "")
     draft.set("nodes", positive(least))
-    if dash and whole(most, int(least)) > int(least):
-        draft.note(f"Of {text} nodes, the job gets {least}.")
+    draft.set("most_nodes", whole(most, int(least)) if dash else None)
 
 
 def _memory(field: str) -> Handler:
@@ -213,6 +212,10 @@ def _finish(draft: Draft) -> None:
     if pending.get("singleton"):
         name = clean(draft.name or draft.file_name)
         draft.after.append(Dependency(0, "ended", name=glob.escape(name)))
+    if (fewest := draft.nodes) and (most := pending.get("most_nodes") or 0) > fewest:
+        draft.nodes = max(fewest, min(len(draft.only_on), most, draft.ranks or most))
+        draft.about("nodes")
+        draft.note(f"Of {fewest}-{most} nodes, the job gets {draft.nodes}.")
     _settle_named_nodes(draft)
     _settle_gpus(draft)
     nodes, ranks, per_node = draft.nodes, draft.ranks, draft.ranks_per_node
