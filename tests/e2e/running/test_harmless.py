@@ -42,3 +42,38 @@ def test_glances_and_looks_show_in_no_result(pool, way):
                 pool("record", "--pid", other.pid)
                 watched = other.stdout.read()
         assert watched == alone.stdout.read() == "0 cut short, then 0\n" * 2
+
+
+# The worst timing: a look just before the tracer leaves, and threads that run on before it has.
+LEAVE_AFTER_A_LOOK = """
+from jobwise.execution.attachment import Attachment
+from jobwise.recorder.tracing import ptrace
+from jobwise.recorder.tracing.tracer import Tracer
+
+def obey(self, plain=Tracer._obey):
+    was_closing = self._is_closing
+    plain(self)
+    if self._is_closing and not was_closing:
+        ptrace.hold(list(self._tree.by_thread))
+
+def run(self, plain=Tracer.run):
+    plain(self)
+    for tid, call in self._calls.unfinished.items():
+        while not (call.is_inside or ptrace.has_news(tid)):
+            pass
+
+Tracer._obey, Tracer.run = obey, run
+for _ in range(60):
+    Attachment(PID, ".").close()
+"""
+
+
+def test_a_look_just_before_the_tracer_leaves_cuts_no_call_short(pool):
+    source = SOURCE.replace("time(0) < until", 'access("over", F_OK)').replace("3000", "0")
+    program = build(pool.folder, "calls.c", source)
+    with subprocess.Popen([program], stdout=subprocess.PIPE, text=True, cwd=pool.folder) as other:
+        try:
+            done = pool.python(LEAVE_AFTER_A_LOOK.replace("PID", str(other.pid)))
+        finally:
+            (pool.folder / "over").touch()
+        assert (done.stderr, other.stdout.read()) == ("", "0 cut short, then 0\n" * 2)

@@ -102,6 +102,11 @@ class Interruptions:
         self.unfinished: dict[int, Unfinished] = {}
         self._owed: dict[int, tuple[int, int, int]] = {}  # descriptor, error and stops left
 
+    @property
+    def expects_a_stop(self) -> bool:
+        """Whether a thread has yet to enter its call again, or to be told that it has timed out."""
+        return any(not call.is_inside or call.was_woken for call in self.unfinished.values())
+
     def on_wake(self, pid: int, tid: int, number: int = 0) -> int:
         """The thread has stopped for this signal, or for none because we asked."""
         if not CAN_REPEAT_CALLS:

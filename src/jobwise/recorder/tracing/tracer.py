@@ -43,6 +43,7 @@ from jobwise.system.procfs import TRACER_NAME
 WAKING_SIGNALS = (int(signal.SIGALRM), int(signal.SIGCHLD), int(signal.SIGIO))
 _SI_QUEUE = -1
 MAX_SAMPLED_PROCESSES = 128
+LEAVING_PATIENCE = 10.0
 EVENTS_PER_TURN = 256  # a job that forks without pause must not starve sampling and symbols
 _REAP = os.WEXITED | os.WNOHANG | ptrace.ALL_THREADS
 _IGNORED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "PIPE", "XCPU", "XFSZ", "ALRM", "TSTP")
@@ -84,7 +85,22 @@ class Tracer:
                 self._on_own_signal(signal.sigwaitinfo(WAKING_SIGNALS))
             if self._symboliser.running:
                 self._symboliser.advance()
+        self._see_calls_under_way()
         self._symboliser.abandon()
+
+    def _see_calls_under_way(self) -> None:
+        """Lets each interrupted call be entered again before the tracer leaves.
+
+        The kernel wakes an exited tracer's stopped threads as for a signal, which would cut short
+        a call that one is about to enter.
+        """
+        deadline = time.monotonic() + LEAVING_PATIENCE
+        while not self._finished and time.monotonic() < deadline:
+            is_idle = self._handle_events()
+            if not self._calls.expects_a_stop:
+                return
+            if is_idle:
+                signal.sigtimedwait([signal.SIGCHLD], 0.05)
 
     def _on_own_signal(self, woken: signal.struct_siginfo | None) -> None:
         if woken is None or woken.si_signo == signal.SIGCHLD:
