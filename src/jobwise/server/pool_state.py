@@ -272,7 +272,9 @@ class PoolState:
             first, *others = abridged(batch)
             user = self.user_of(first.lease.job)
             orders.append((node, replace(first, followers=tuple(others), user=user)))
-        orders += [(node, Amend(lease)) for (_, node), lease in effects.amend.items()]
+        # The last of a batch first, or each would start as the one before it is stopped.
+        amended = sorted(effects.amend, reverse=True)
+        orders += [(node, Amend(effects.amend[number, node])) for number, node in amended]
         self.store.save_jobs(effects.jobs.values())
         self.store.save_leases(
             effects.leases.values(), effects.released, self.scheduler.leases.last

@@ -1,9 +1,21 @@
 """Many short jobs, which go in batches unless the machine is too busy for them to be short."""
 
+import time
 from collections import Counter
 
 from support.machine import eventually
 from support.pool import kill
+
+from jobwise.model.failure.evidence import Step
+from jobwise.model.job.context import Context
+from jobwise.model.job.spec import JobSpec
+from jobwise.model.pool.journal import Ended
+from jobwise.model.pool.queue import Credentials
+from jobwise.model.pool.settings import Home, NodeOffer
+from jobwise.server.pool_state import PoolState
+from jobwise.store.recovery import PoolStore
+from jobwise.transport.orders import Report
+from jobwise.transport.requests import Submit
 
 COUNT = 120
 QUEUE = f"""
@@ -49,6 +61,23 @@ def test_a_stop_cancels_what_runs_and_leaves_the_rest_of_its_batch_queued(pool):
     assert [job["id"] for job in pool.json("list", "--all") if job["state"] != "completed"] == [
         "50"
     ]
+
+
+def test_a_batch_is_recalled_from_its_end_so_that_none_starts_in_between(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1000.0)
+    state = PoolState(PoolStore(home := Home(str(tmp_path))), home)
+    state.scheduler.own_node = "here"
+    state.scheduler.node_joined(NodeOffer("here", 1, 1 << 30), "epoch", {}, 0)
+    spec = JobSpec("job", (b"true",), b"/", {}, Context())
+    for number in range(20):
+        state.submit(Submit(str(number), spec), Credentials(7, "ada"), None)
+    while not (order := state.commit(start_jobs=True)[1][0][1]).followers:
+        ended = Ended(0, Step("here", 1000.0, 1000.0, exit_code=0))
+        state.report(Report("here", order.lease.job, order.lease.id, (ended,), final=True))
+    state.cancel_running()
+    recalled = [one.lease.id for _, one in state.commit(start_jobs=False)[1]]
+    state.store.close()
+    assert recalled == [one.lease.id for one in (order, *order.followers)][::-1]
 
 
 def test_large_jobs_that_are_submitted_together_go_in_several_messages(pool):
