@@ -54,7 +54,7 @@ def file_spec(
         return (replace(dag_spec(path, shell, options), attach=attach), ()), found
     file = read_file(
         path, capture((), here, env), dialect=dialect, arguments=arguments, run_commands=True
-    )
+    ).submitted_with(options)
     spec = file.accepted()
     if spec.condor and any(map(options.get, ("array", "items", "each", "rows"))):
         raise InvalidRequest("An HTCondor file has its own tasks.", "Change its `queue` line.")

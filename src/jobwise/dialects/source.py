@@ -68,15 +68,15 @@ class Problems:
         self.line: int | None = None
         self._problems: dict[Problem, None] = {}
 
-    def add(self, severity: Severity, message: str) -> None:
-        if len(self._problems) >= MAX_PROBLEMS and severity != "error":
+    def add(self, severity: Severity, message: str, lifted_by: str | None = None) -> None:
+        if len(self._problems) >= MAX_PROBLEMS and severity != "error" and not lifted_by:
             return
         if len(self._problems) >= 2 * MAX_PROBLEMS:
             raise JobFileError(f"The file has more than {MAX_PROBLEMS} errors.", self.line)
         if len(message) > MAX_MESSAGE_LENGTH:
             half = MAX_MESSAGE_LENGTH // 2
             message = f"{message[:half]} ... {message[-half:]}"
-        self._problems[Problem(severity, shown(message), self.line)] = None
+        self._problems[Problem(severity, shown(message), self.line, lifted_by)] = None
 
     @contextmanager
     def at(self, line: int | None) -> Iterator[None]:

@@ -56,7 +56,7 @@ def read_job(
         arguments=arguments,
         flags=flags,
         run_commands=True,
-    )
+    ).submitted_with({})
     if file.errors:
         lines = (file.locate(error) if error.line else error.message for error in file.errors)
         raise InvalidRequest("\n".join(lines))

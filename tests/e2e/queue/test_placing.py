@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 
+import pytest
 from support.gpus import StandIn
 from support.machine import eventually
 from support.shims import Shell
@@ -65,6 +66,27 @@ def test_names_and_features_that_no_node_has_are_named(pool):
     (pool.folder / "j.sh").write_text("#!/bin/sh\n#SBATCH -w elsewhere\ntrue\n")
     assert "can never start" in pool("submit", "j.sh").stderr
     pool("run", "--nodelist", "any", "j.sh", status=0)
+
+
+@pytest.mark.parametrize(("flag", "option"), [("-w", "--nodelist"), ("-x", "--exclude")])
+def test_no_job_runs_as_if_its_missing_file_of_nodes_named_none(pool, flag, option):
+    (pool.folder / "j.sh").write_text(f"#!/bin/sh\n#SBATCH {flag} ./nodes\ntouch ran\n")
+    (pool.folder / "j.dag").write_text("JOB A j.sh\n")
+    refusal = pool("run", "j.sh").stderr
+    assert "line 2: The list of nodes cannot be read" in refusal
+    assert f"{option} any" in refusal
+    assert "error: The list of nodes" in pool("check", "j.sh", status=1).stdout
+    assert "list of nodes cannot be read" in Shell(pool, "slurm")("sbatch -W j.sh 2>&1 || true")
+    pool("run", "j.dag", status=1)
+    assert not (pool.folder / "ran").exists()
+    assert "list of nodes" not in pool("run", option, "any", "j.sh", status=0).stderr
+    assert (pool.folder / "ran").exists()
+
+
+def test_show_gives_no_option_for_nodes_that_a_job_has_among_others(pool):
+    (pool.folder / "j.sh").write_text("#!/bin/sh\n#SBATCH -w n1 -N 2 -x n2\ntrue\n")
+    job = pool.submit("j.sh")
+    assert pool.show(job)["placing"] == "--exclude n2 # with n1 among its nodes"
 
 
 def test_cards_by_kind_and_size(pool):

@@ -117,7 +117,10 @@ def test_slurm_takes_lists_of_nodes_from_files(tmp_path):
         wanted = read(f"#SBATCH {flag} {hosts}\ndate\n").accepted().resources
         assert getattr(wanted, field) == ("n1", "n2", "big")
     hosts.write_text("# none\n")
-    assert any("is empty" in x.message for x in read(f"#SBATCH -F {hosts}\ndate\n").problems)
+    empty = read(f"#SBATCH -F {hosts}\ndate\n")
+    assert "is empty" in empty.submitted_with({}).errors[0].message
+    assert "is empty" in empty.submitted_with({"on": "slurm"}).warnings[0].message
+    assert not read(f"#SBATCH -x {hosts}\ndate\n").problems
 
 
 def test_a_type_of_gpu_may_have_lost_its_spaces_but_is_not_mixed():

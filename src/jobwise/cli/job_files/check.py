@@ -50,6 +50,7 @@ def check(
     if graph:
         raise click.UsageError("--graph is for a DAG.")
     read = read_file(file, this_shell(), dialect=dialect, arguments=arguments)
+    read = read.submitted_with({"on": on})
     spec = replace(read.spec, site=replace(read.spec.site, on=on))
     checked = check(replace(read, spec=spec))
     is_unclear = read.errors and (on or spec.condor)

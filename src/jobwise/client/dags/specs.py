@@ -98,7 +98,7 @@ class NodeReader:
                 self._latest.clear()
             self._latest[key] = replace(file, spec=spec), values
             return spec
-        spec = read_text(os.fsencode(text), path, here).accepted()
+        spec = read_text(os.fsencode(text), path, here).submitted_with(self._options).accepted()
         return self._with_options(spec, name, node.variables | node.fixed)
 
     def _with_options(self, spec: JobSpec, name: str, env: dict[str, str]) -> JobSpec:

@@ -187,13 +187,14 @@ _BESIDE_NAMES = re.compile(r"#.*|[:*]\d+|[\w-]*slots=\d+")
 def _hosts(field: str, *, in_file: bool = False) -> Handler:
     def handle(draft: Draft, text: str) -> None:
         if in_file or "/" in text:
+            path, option = text, "nodelist" if field == "only_on" else "exclude"
             try:
-                text = decode(load(os.path.join(draft.submit_directory, text)))
+                text = decode(load(os.path.join(draft.submit_directory, path)))
             except InvalidRequest as error:  # it may be there at a site
-                draft.warn(f"The list of nodes has no effect here. {error}")
+                draft.report.add("warning", f"The list of nodes cannot be read. {error}", option)
                 return
-            if not (text := _BESIDE_NAMES.sub("", text).strip()):
-                draft.warn("The list of nodes has no effect here: its file is empty.")
+            if not (text := _BESIDE_NAMES.sub("", text).strip()) and option == "nodelist":
+                draft.report.add("warning", f"The list of nodes in {path} is empty.", option)
         draft.set(field, tuple(dict.fromkeys(hostlist.expand(clean(" ".join(text.split()))))))
 
     return handle

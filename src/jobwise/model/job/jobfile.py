@@ -1,6 +1,9 @@
 """What reading a job file gives: a job, and everything that there is to say about the file."""
 
+from collections.abc import Mapping
 from typing import Literal, get_args
+
+from msgspec.structs import replace
 
 from jobwise.model.base import Value
 from jobwise.model.errors import InvalidRequest
@@ -16,6 +19,7 @@ class Problem(Value, frozen=True):
     severity: Severity
     message: str
     line: int | None = None  # None: it is about the command line or the job as a whole
+    lifted_by: str | None = None  # an option. Without it, the job must not run in the pool
 
     def __str__(self) -> str:
         return f"line {self.line}: {self.message}" if self.line else self.message
@@ -52,6 +56,17 @@ class JobFile(Value, frozen=True):
 
     def locate(self, problem: Problem) -> str:
         return f"{self.path}{',' if problem.line else ':'} {problem}"
+
+    def submitted_with(self, options: Mapping[str, object]) -> "JobFile":
+        """For the pool, a warning that an option can lift is lifted, or becomes an error."""
+        problems = []
+        for one in self.problems:
+            if not one.lifted_by or options.get("on"):
+                problems.append(one)
+            elif not options.get(one.lifted_by):
+                advice = f"To run without it, use `jobwise submit --{one.lifted_by} any`."
+                problems.append(Problem("error", f"{one.message} {advice}", one.line))
+        return replace(self, problems=tuple(problems))
 
     def accepted(self) -> JobSpec:
         """The job, unless the file has errors."""

@@ -81,14 +81,17 @@ def placing_of(job: Job) -> str | None:
     terms = (f"({'|'.join(term)})" if term[1:] else "".join(term) for term in wanted.features)
     values = {
         "begin": begin and begin.astimezone().isoformat(timespec="seconds"),
-        "nodelist": ",".join(wanted.only_on or wanted.including),
+        "nodelist": ",".join(wanted.only_on),
         "exclude": ",".join(wanted.never_on),
         "constraint": "&".join(terms),
         "gpus": wanted.gpu_type and f"{wanted.gpu_type}:{wanted.gpus or wanted.gpus_per_rank:g}",
         "gpu-memory": wanted.gpu_memory and format_size(wanted.gpu_memory).replace(" ", ""),
     }
     words = [f"--{name} {shlex.quote(value)}" for name, value in values.items() if value]
-    return " ".join(words + ["--preemptible"] * job.preemptible) or None
+    words += ["--preemptible"] * job.preemptible
+    if wanted.including:  # which no option says
+        words.append(f"# with {','.join(wanted.including)} among its nodes")
+    return " ".join(words) or None
 
 
 def with_vitals(status: JobStatus, vitals: Sequence[Vitals], now: float) -> JobStatus:
