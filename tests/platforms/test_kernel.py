@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ from support.machine import build, eventually, is_running, line_of
 from support.pool import NOBODY, Pool, kill
 from support.sites import CRASH
 from support.users import SharedPool
+
+from jobwise.recorder.snapshots.sleeps import sleeper
+from jobwise.system.cgroups import own_cgroup
 
 CGROUPS = Path("/sys/fs/cgroup")
 MIB = 1 << 20
@@ -183,3 +187,33 @@ def test_a_pool_and_its_jobs_may_be_on_nfs(pool):
     kill(pool.status()["pid"])
     assert pool.why(crash)["frames"][0]["line"] == line_of(CRASH, "here")
     assert pool.show(array)["counts"] == {"completed": 5}
+
+
+LOOK_AND_LEAVE = """
+from jobwise.execution.attachment import Attachment
+from jobwise.recorder.tracing import tracer
+from jobwise.system.procfs import tracer_of
+
+tracer.LEAVING_PATIENCE = 600
+attachment = Attachment(PID, ".")
+attachment.look()
+attachment.close()
+print(tracer_of(PID) or "left")
+"""
+
+
+def test_the_tracer_does_not_wait_for_a_frozen_process(pool):
+    (cgroup := own_cgroup()[0] / f"frozen-{os.getpid()}").mkdir()
+    waits = "import select; select.epoll().poll(600)"
+    with subprocess.Popen([sys.executable, "-c", waits]) as other:
+        try:
+            eventually(lambda: (one := sleeper(other.pid)) and one.call.name.startswith("epoll"))
+            (cgroup / "cgroup.procs").write_text(str(other.pid))
+            (cgroup / "cgroup.freeze").write_text("1")
+            eventually(lambda: "frozen 1" in (cgroup / "cgroup.events").read_text())
+            done = pool.python(LOOK_AND_LEAVE.replace("PID", str(other.pid)))
+        finally:
+            other.kill()
+            other.wait()
+            cgroup.rmdir()
+    assert (done.stderr, done.stdout) == ("", "left\n")

@@ -20,6 +20,7 @@ from jobwise.recorder.syscalls.abi import CAN_REPEAT_CALLS, X86_64, Registers
 from jobwise.recorder.tracing import ptrace
 from jobwise.recorder.tracing.inspection import Memory, ThreadStatus
 from jobwise.recorder.tracing.signals import is_ignored
+from jobwise.system import procfs
 
 # The kernel's own results for an interrupted call, which it turns into a restart or into EINTR.
 _RESTART_UNLESS_HANDLED = -514
@@ -105,7 +106,8 @@ class Interruptions:
     @property
     def expects_a_stop(self) -> bool:
         """Whether a thread has yet to enter its call again, or to be told that it has timed out."""
-        return any(not call.is_inside or call.was_woken for call in self.unfinished.values())
+        due = (call for call in self.unfinished.values() if not call.is_inside or call.was_woken)
+        return not all(_is_frozen(call.tid) for call in due)
 
     def on_wake(self, pid: int, tid: int, number: int = 0) -> int:
         """The thread has stopped for this signal, or for none because we asked."""
@@ -225,6 +227,12 @@ def is_undisturbed(tid: int) -> bool:
     """Whether the thread sleeps in a call that the kernel takes up again by itself."""
     asleep = sleeper(tid)
     return asleep is not None and asleep.call.name in calls.RESTARTED
+
+
+def _is_frozen(tid: int) -> bool:
+    """For a thread on its way to a stop, which only the freezer of its cgroup puts to sleep."""
+    state = procfs.stat_fields(tid)[:1]
+    return state == [b"S"] or (state == [b"D"] and b"refrigerator" in procfs.read(tid, "wchan"))
 
 
 def _may_be_cut(registers: Registers) -> bool:
