@@ -77,3 +77,43 @@ def test_a_look_just_before_the_tracer_leaves_cuts_no_call_short(pool):
         finally:
             (pool.folder / "over").touch()
         assert (done.stderr, other.stdout.read()) == ("", "0 cut short, then 0\n" * 2)
+
+
+# Once its input ends, it waits in a call that an ignored signal interrupts without pause.
+FLOODED = """#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/time.h>
+#include <unistd.h>
+int main(void) {
+    struct epoll_event event;
+    signal(SIGALRM, SIG_IGN);
+    read(0, &event, 1);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1}, {0, 100000}}, 0);
+    return epoll_wait(epoll_create(1), &event, 1, 600000);
+}
+"""
+LEAVE_IN_A_FLOOD = """
+import subprocess
+import psutil
+from jobwise.execution.attachment import Attachment
+from jobwise.recorder.tracing import tracer
+from jobwise.system.procfs import tracer_of
+
+tracer.LEAVING_PATIENCE = 600
+other = subprocess.Popen(["./flooded"], stdin=subprocess.PIPE)
+try:
+    attachment = Attachment(other.pid, ".")
+    other.stdin.close()
+    while psutil.Process(other.pid).num_ctx_switches().voluntary < 1000:
+        attachment.wait(0.05)
+    attachment.close()
+    print(tracer_of(other.pid) or "left")
+finally:
+    other.kill()
+"""
+
+
+def test_the_tracer_does_not_wait_for_a_call_that_is_interrupted_without_pause(pool):
+    build(pool.folder, "flooded.c", FLOODED)
+    done = pool.python(LEAVE_IN_A_FLOOD)
+    assert (done.stderr, done.stdout) == ("", "left\n")

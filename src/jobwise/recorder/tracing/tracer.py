@@ -44,6 +44,7 @@ WAKING_SIGNALS = (int(signal.SIGALRM), int(signal.SIGCHLD), int(signal.SIGIO))
 _SI_QUEUE = -1
 MAX_SAMPLED_PROCESSES = 128
 LEAVING_PATIENCE = 10.0
+LEAVING_CPU_TIME = 0.5  # in a flood of ignored signals, the calls are never all under way at once
 EVENTS_PER_TURN = 256  # a job that forks without pause must not starve sampling and symbols
 _REAP = os.WEXITED | os.WNOHANG | ptrace.ALL_THREADS
 _IGNORED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "PIPE", "XCPU", "XFSZ", "ALRM", "TSTP")
@@ -94,8 +95,8 @@ class Tracer:
         The kernel wakes an exited tracer's stopped threads as for a signal, which would cut short
         a call that one is about to enter.
         """
-        deadline = time.monotonic() + LEAVING_PATIENCE
-        while not self._finished and time.monotonic() < deadline:
+        deadline, most = time.monotonic() + LEAVING_PATIENCE, time.thread_time() + LEAVING_CPU_TIME
+        while not self._finished and time.monotonic() < deadline and time.thread_time() < most:
             is_idle = self._handle_events()
             if not self._calls.expects_a_stop:
                 return
