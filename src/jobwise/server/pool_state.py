@@ -273,7 +273,7 @@ class PoolState:
             user = self.user_of(first.lease.job)
             orders.append((node, replace(first, followers=tuple(others), user=user)))
         # The last of a batch first, or each would start as the one before it is stopped.
-        amended = sorted(effects.amend, reverse=True)
+        amended = sorted(effects.amend, key=lambda key: -key[0])
         orders += [(node, Amend(effects.amend[number, node])) for number, node in amended]
         self.store.save_jobs(effects.jobs.values())
         self.store.save_leases(
