@@ -1,5 +1,6 @@
 """A throw-away pool, driven through the real command."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -8,8 +9,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import msgspec
 import psutil
 
+from jobwise.model.errors import JobwiseError
+from jobwise.model.pool.settings import Home, Runtime
+from jobwise.system.files import is_locked
+from jobwise.transport.discovery import connect, read_owner
+from jobwise.transport.framing import Channel, Envelope, seal, unseal
+from jobwise.transport.requests import Stopping, StopServer
 from support.machine import eventually, is_running
 
 JOBWISE = str(Path(sys.executable).with_name("jobwise"))
@@ -134,11 +142,29 @@ class Pool:
         for process in self._started:
             process.kill()
             process.communicate()
-        stopped = self("server", "stop", "--cancel-jobs")
+        stopped = None if self._stop_directly() else self("server", "stop", "--cancel-jobs")
         log = self.home / "server.log"
         print(log.read_text(errors="replace") if log.exists() else "")  # shown if the test failed
         shutil.rmtree(self.root, ignore_errors=True)
-        assert stopped.returncode == 0, stopped
+        assert stopped is None or stopped.returncode == 0, stopped
+
+    def _stop_directly(self):
+        """Whether no server is left. For 900 pools, the command would take minutes to start up."""
+        if self.prefix:
+            return False
+        home = Home(self.env["JOBWISE_HOME"])
+        with contextlib.suppress(JobwiseError, OSError, EOFError):
+            if (owner := read_owner(home)) is None:
+                return True
+            if connection := connect(home):
+                with connection:
+                    channel = Channel(connection, Envelope)
+                    channel.send(seal(StopServer(cancel_jobs=True)))
+                    while not (replies := channel.receive(wait=True)):
+                        pass
+                unseal(replies[0], msgspec.msgpack.Decoder(Stopping))
+                return eventually(lambda: not is_locked(Runtime(owner.runtime).server_lock))
+        return False
 
 
 def keeper_of(pid):

@@ -60,19 +60,32 @@ int main(int argc, char **argv) {
 
 
 def outlast_a_deadlock(pool, jobs):
-    """They have been looked at for twice as long as it takes to stop one that is stuck."""
-    eventually(lambda: all(pool.show(job)["state"] != "pending" for job in jobs))
-    stuck = pool.finish(*STOP, "--retries", 1, "--", build(pool.folder, "locks.c", LOCKS))
-    assert [one["cause"] for one in pool.show(stuck)["history"]] == ["hang", "hang"]
-    shown = [pool.show(job) for job in jobs]
+    """They have been looked at for twice as long as it takes to stop one that is stuck.
+
+    The looks take all the CPU that there is, so few commands run while they go on.
+    """
+
+    def listed():
+        found = {str(x["id"]): x for x in pool.json("list")}
+        return [found[job] for job in jobs]
+
+    program = build(pool.folder, "locks.c", LOCKS)
+    stuck = pool.submit(*STOP, "--hold", "--retries", 1, "--", program)
+    pool("release", *jobs)
+    eventually(lambda: all(x["state"] != "pending" for x in listed()))
+    pool("release", stuck, status=0)
+    pool("wait", stuck)
+    shown = listed()
     assert [x["command"] for x in shown if x["state"] != "running" or x["stuck_for_s"]] == []
+    pool("cancel", *jobs, status=0)
+    assert [one["cause"] for one in pool.show(stuck)["history"]] == ["hang", "hang"]
 
 
 @pytest.mark.parametrize("kinds", [("asleep", "in Python", "waiting for others"), ("computing",)])
 def test_healthy_jobs_that_are_quiet_are_never_stopped(pool, kinds):
     pool.start(16)
     commands = [words for kind in kinds for words in HEALTHY[kind]]
-    outlast_a_deadlock(pool, [pool.submit(*STOP, "--", *words) for words in commands])
+    outlast_a_deadlock(pool, [pool.submit(*STOP, "--hold", "--", *words) for words in commands])
 
 
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
@@ -81,7 +94,7 @@ def test_ranks_that_are_always_caught_in_mpi_but_get_on_are_never_stopped(pool, 
     pool.start(3)
     program = build(pool.folder, "ranks.c", RANKS, "-O2", "-g0", compiler=f"mpicc.{mpi}")
     outlast_a_deadlock(
-        pool, [pool.submit(*STOP, "--ranks", 2, "--", f"mpirun.{mpi}", program, what)]
+        pool, [pool.submit(*STOP, "--hold", "--ranks", 2, "--", f"mpirun.{mpi}", program, what)]
     )
 
 
