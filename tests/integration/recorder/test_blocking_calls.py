@@ -14,6 +14,7 @@ import pytest
 from support.machine import build, eventually, is_running
 from support.recording import Keeper
 
+from jobwise.recorder.snapshots.sleeps import Sleeps, sleeper
 from jobwise.system import procfs
 from jobwise.system.libc import libc
 
@@ -200,3 +201,21 @@ def test_a_call_that_outlives_the_tracer_reports_truly_what_it_did(outcomes):
     for name in ("pipe_write", "tcp_send", "terminal_write", "local_waitall", "timed_epoll"):
         assert recorded[name] == bare[name]
     assert not [rest for rest in recorded.values() if "corrupt" in rest or "clobbered=1" in rest]
+
+
+@pytest.mark.parametrize(("looks", "is_kept"), [(1, True), (2, False)])
+def test_a_look_between_a_signal_and_its_stop_keeps_when_the_sleep_began(looks, is_kept):
+    sleeps = Sleeps()
+    with subprocess.Popen(["sleep", str(NEVER)]) as other:
+        try:
+            eventually(lambda: (one := sleeper(other.pid)) and "sleep" in one.call.name)
+            sleeps.look([other.pid])
+            seen_at = time.monotonic()
+            other.send_signal(signal.SIGSTOP)
+            os.waitpid(other.pid, os.WUNTRACED)
+            eventually(lambda: sleeper(other.pid))  # it has left its CPU
+            for _ in range(looks):
+                sleeps.look([other.pid])
+            assert (sleeps.start_of_last(other.pid, "clock_nanosleep") <= seen_at) == is_kept
+        finally:
+            other.kill()

@@ -65,6 +65,7 @@ class Sleeps:
     def __init__(self) -> None:
         self.next_look = 0.0
         self._seen: dict[int, _Sleep] = {}  # by thread
+        self._woken: dict[int, _Sleep] = {}  # for one more look, as the thread may be about to stop
         self._sampled: dict[int, float] = {}  # when the sleep began that a sample has cut short
 
     def look(self, tids: Collection[int]) -> None:
@@ -78,6 +79,7 @@ class Sleeps:
                 if not is_same and tid in self._sampled:
                     seen[tid] = seen[tid]._replace(began=self._sampled[tid])
                 self._sampled.pop(tid, None)
+        self._woken = {tid: sleep for tid, sleep in self._seen.items() if tid not in seen}
         self._seen = seen
         self._sampled = {tid: at for tid, at in self._sampled.items() if tid in tids}
         cost = time.thread_time() - began
@@ -93,7 +95,7 @@ class Sleeps:
 
     def start_of_last(self, tid: int, call: str) -> float:
         """When a thread that has just stopped in this call fell asleep: never too early."""
-        if (sleep := self._seen.pop(tid, None)) is None:
+        if (sleep := self._seen.pop(tid, None) or self._woken.pop(tid, None)) is None:
             return time.monotonic()
         # The stop is one more switch. A terminal's read may add others, as it pages its buffer in.
         is_same = _switches(procfs.read(tid, "status")) == sleep.switches + 1 or (
