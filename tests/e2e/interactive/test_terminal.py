@@ -2,6 +2,7 @@
 
 import sys
 
+import psutil
 import pytest
 from support.machine import build, eventually, need
 from support.terminal import CTRL_C, CTRL_D, CTRL_Z
@@ -86,9 +87,13 @@ def test_ctrl_c_cancels_the_job_and_the_script_that_runs_it(pool, user, command)
 
 @both
 def test_ctrl_z_gives_the_prompt_back_until_fg(pool, user, command):
-    user.enter(f"jobwise {command} -- {python(pool, 'print(int(input(6 * 7)) + 1)')}")
+    source = "import os; open('pid', 'w').write(str(os.getpid())); print(int(input(6 * 7)) + 1)"
+    user.enter(f"jobwise {command} -- {python(pool, source)}")
     user.expect("42$")
     user.type(CTRL_Z)
+    if command == "record":  # as under `time`, it may read the terminal until it too has stopped
+        program = psutil.Process(pool.pid_from("pid"))
+        eventually(lambda: program.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP))
     assert "Stopped" in user.finish()[0]
     user.enter("fg")
     user.expect("program.py\r")
