@@ -126,7 +126,9 @@ class CounterReader:
         going = [x for x in self._seen.values() if x.latest.done < x.latest.total]
         outer = [x for x in going if not x.is_inner]
         first_turns = [x for x in outer if not x.moves and x.latest.done <= 1]
-        within = [(x, left) for x in going if x.pace and (left := x.remaining(now)) is not None]
+        # An inner loop that has just ended gives the length of a turn too.
+        timed = [x for x in self._seen.values() if x.pace and (x.is_inner or x in going)]
+        within = [(x, left) for x in timed if (left := x.remaining(now)) is not None]
         for waiting in first_turns:
             if within and (waiting.latest.unit in ("epoch", "fold") or within[0][0].is_inner):
                 inner, left = max(within, key=lambda pair: pair[1])

@@ -38,10 +38,12 @@ class Gauge:
         self._files: dict[FileId, _Followed] = {}
         self._lengths: list[int] = []
         self._has_met_lammps = False
+        self._looked_at = 0.0
 
     @property
     def progress(self) -> Progress | None:
-        return self._counters.progress(time.monotonic())
+        """As of the last look. Stopping a job takes time, in which no counter is seen to move."""
+        return self._counters.progress(self._looked_at)
 
     def look(self, own: Sequence[Written], pids: Sequence[int]) -> None:
         """`own` are the job's outputs. Its processes' may have been redirected."""
@@ -57,7 +59,7 @@ class Gauge:
                 if stat.S_ISREG(status.st_mode) and key not in met and len(met) < MOST_FILES:
                     met[key] = self._files.get(key) or _Followed(_start(path, start, status))
                     self._read(path, met[key], status)
-        self._files = met
+        self._files, self._looked_at = met, time.monotonic()
 
     def _lammps_log(self, pid: int) -> Iterator[tuple[str, int]]:
         """Its tables go to its log too, which is all there is under `-screen none`."""

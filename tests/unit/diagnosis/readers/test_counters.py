@@ -57,6 +57,11 @@ def test_an_inner_loop_gives_the_length_of_the_first_epoch(seconds):
     assert (found.unit, found.remaining) == ("epoch", pytest.approx(500 - seconds, rel=0.03))
 
 
+def test_the_first_epoch_keeps_its_estimate_when_its_inner_loop_has_just_ended():
+    found = after([f"Epoch 1/50 step {n}/10" for n in range(11)])
+    assert (found.unit, found.remaining) == ("epoch", 490)
+
+
 def test_a_finished_phase_gives_way_and_a_counter_that_stands_has_no_time_left():
     lines = [f"file {n}/5" for n in range(1, 6)] + [f"step {n}/90" for n in range(50, 61)]
     assert (after(lines).unit, after(lines).remaining) == ("step", 30)
