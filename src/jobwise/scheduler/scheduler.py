@@ -111,6 +111,11 @@ class Scheduler(Reports):
                 self._open(job, lease)
             self._file(job)
 
+    def take_faults(self) -> list[tuple[int, str, str]]:
+        """Apart from the other effects, so that a faulty node is drained before the next pass."""
+        faults, self._effects.faults = self._effects.faults, []
+        return faults
+
     def take_effects(self) -> Effects:
         effects = self._effects.take()
         for job_id in self._maybe_done_with:

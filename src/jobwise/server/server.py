@@ -53,6 +53,7 @@ _STORED = (
     requests.Submit,
     requests.SubmitAll,
     requests.Change,
+    requests.ChangeNode,
     requests.AddSite,
     requests.RemoveSite,
 )
@@ -228,6 +229,7 @@ class Server:
                 for place, each in enumerate(inputs):  # noqa: B007 - names the culprit below
                     each.apply()
                 place = None
+                self._nodes.drain_faulty(self._pool.scheduler.take_faults())
                 effects, orders = self._pool.commit(start_jobs=not self._stoppers)
             except StorageError as error:  # nodes keep their journals, and report again later
                 log.error("Cannot write to the database: %s", error)
@@ -257,7 +259,6 @@ class Server:
                 self._reload(0)
             else:
                 self._nodes.send(orders)
-                self._nodes.drain_faulty(effects.faults)
                 return effects
 
     def _reload(self, pause: float) -> None:

@@ -153,6 +153,15 @@ MIGRATIONS: tuple[str, ...] = (
     ALTER TABLE specs ADD COLUMN node_of INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX specs_by_dag ON specs (node_of);
     """,
+    """
+    CREATE TABLE drains (
+        node TEXT NOT NULL,
+        card TEXT NOT NULL, -- empty: the whole node
+        reason TEXT,
+        worker TEXT NOT NULL, -- the run of a worker that it holds for; empty: the server's own
+        PRIMARY KEY (node, card)
+    );
+    """,
 )
 # For version 3: the part of `Job` that each field moved to and, if it changed, its name there.
 _JOB_PARTS = {

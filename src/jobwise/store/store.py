@@ -318,6 +318,21 @@ class Store:
 
     def remove_node(self, name: str) -> None:
         self._db.execute("DELETE FROM nodes WHERE name = ?", (name,))
+        self.end_drains(name)
+
+    # Drains, of any node.
+
+    def drains(self, node: str) -> list[tuple[str | None, str | None]]:
+        """Each one's card, or None for the whole node, and its reason."""
+        query = "SELECT nullif(card, ''), reason FROM drains WHERE node = ? ORDER BY rowid"
+        return self._db.execute(query, (node,)).fetchall()
+
+    def add_drain(self, node: str, card: str | None, reason: str | None, worker: str) -> None:
+        row = node, card or "", reason, worker
+        self._db.execute("INSERT OR REPLACE INTO drains VALUES (?, ?, ?, ?)", row)
+
+    def end_drains(self, node: str, *, except_of: str | None = None) -> None:
+        self._db.execute("DELETE FROM drains WHERE node = ? AND worker IS NOT ?", (node, except_of))
 
     # Event logs.
 

@@ -40,13 +40,7 @@ class Condition(OrderMessage, frozen=True):
         if order.card is not None:
             reason = order.reason or "drained"
             return replace(self, drained_cards=self.drained_cards | {order.card: reason})
-        return replace(
-            self,
-            draining=order.draining,
-            leaving=order.then_leave,
-            reason=order.reason if order.draining else None,
-            drained_cards=self.drained_cards if order.draining else {},
-        )
+        return replace(self, draining=True, leaving=order.then_leave, reason=order.reason)
 
 
 class Hello(OrderMessage, frozen=True):
@@ -58,6 +52,7 @@ class Hello(OrderMessage, frozen=True):
     is_own: bool = False  # the server started it
     is_remote: bool = False  # it joined over the network, and may not see the server's files
     uid: int = 0  # only root's can run other users' jobs
+    run: str = ""  # new at each `worker start`, as a pid need not be; empty for the server's own
 
 
 class Report(OrderMessage, frozen=True):

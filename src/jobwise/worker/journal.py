@@ -25,7 +25,6 @@ from jobwise.system.files import private_folder, write_private
 from jobwise.system.users import is_other
 from jobwise.transport.discovery import make_runtime
 from jobwise.transport.framing import FrameReader, frame
-from jobwise.transport.orders import Condition
 
 FULL_DISK_PAUSE = 1.0
 _SUFFIX = ".journal"
@@ -102,25 +101,6 @@ class NodeFolder:
         """Writes the node's epoch again after a clean-up, once the journals are back."""
         if not self.is_there:
             write_private(self._name, self._id.encode())
-
-    def drains(self) -> Condition:
-        try:
-            return msgspec.json.decode(Path(self.path, "draining").read_bytes(), type=Condition)
-        except msgspec.MsgspecError:
-            return Condition(draining=True)
-        except OSError:
-            return Condition()
-
-    def keep_drains(self, condition: Condition) -> None:
-        """Notes on disk what is drained, so that the next worker gives it no jobs either."""
-        kept = Condition(
-            condition.draining, reason=condition.reason, drained_cards=condition.drained_cards
-        )
-        with contextlib.suppress(OSError):
-            if kept == Condition():
-                os.unlink(f"{self.path}/draining")
-            elif kept != self.drains():
-                write_private(f"{self.path}/draining", msgspec.json.encode(kept))
 
     def journal(self, lease: int) -> str:
         return f"{self.path}/{lease}{_SUFFIX}"

@@ -58,7 +58,8 @@ class Worker:
         self._offer: NodeOffer = settings.offer
         self._poller = zmq.Poller()
         self._slots = Slots(self._offer, site, folder, self._poller, link.send)
-        self._condition = folder.drains()
+        self._condition = Condition()
+        self._run = "" if settings.is_own else os.urandom(8).hex()
         self._callers: dict[int, KeeperHandle] = {}  # by ticket
         self._reviver: subprocess.Popen[bytes] | None = None
         self._has_joined = False
@@ -122,7 +123,6 @@ class Worker:
         shares = self._slots.shares()
         if not (shares if self._link.connected else any(shares.values())):
             self._link.send(orders.Goodbye())
-            self._folder.keep_drains(Condition())
             self._farewell = "It was stopped."
 
     def _obey(self, message: FromServer | BadMessage | Event) -> None:  # noqa: C901
@@ -176,18 +176,17 @@ class Worker:
                 is_own=settings.is_own,
                 is_remote=settings.invitation is not None,
                 uid=os.geteuid(),
+                run=self._run,
             )
         )
         slots.report_everything()
 
     def _drain(self, order: orders.Drain) -> None:
-        self._folder.keep_drains(self._condition.after(order))
         if order.then_leave:  # also where the server is out of reach, or has given a job up
             site = self._settings.pilot_of
             how = f"its allocation at {site} was ended" if site else "its worker was stopped"
             self._slots.cancel_all(Stop("cancelled", time.time(), f"when {how}"))
-        self._condition = self._condition.after(order)
-        self._link.send(self._condition)  # even if it is the same, as the server awaits it
+        self._announce(self._condition.after(order))
 
     def _announce(self, condition: Condition) -> None:
         if condition != self._condition:
@@ -240,7 +239,6 @@ class Worker:
                 return
             self._slots.restore()
             installation.keep_copy()
-            self._folder.keep_drains(self._condition)
             if self._control:
                 self._control.restore()
         except (OSError, PoolUnavailable) as error:
@@ -299,8 +297,6 @@ def serve(
     lock = Lock(runtime.worker_lock(pool, name))
     if not lock.hold():
         raise PoolUnavailable(f"A worker named {name} is already running on this machine.")
-    if not settings.is_own:  # whoever starts it wants it to work
-        folder.keep_drains(Condition())
     if invitation:
         endpoint = tcp_endpoint(invitation.host, invitation.port)
         files = settings.home if settings.pilot_of else Home(f"{settings.home.path}/nodes/{pool}")

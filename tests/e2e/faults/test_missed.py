@@ -1,7 +1,9 @@
 """Nothing is lost or done twice when a commit fails, or an order does not arrive."""
 
 import contextlib
+import os
 import re
+import shutil
 import socket
 
 import psutil
@@ -51,10 +53,35 @@ def test_an_event_is_logged_once(pool, server_dies):
     assert codes == ["000", "013", "009"]
 
 
-def test_a_drain_outlives_the_worker_that_was_to_hear_of_it(pool):
+def test_a_drain_outlives_both_daemons_and_the_runtime_folder(pool):
     pool.start(1)
-    psutil.Process(worker := pool.status()["worker_pid"]).suspend()
-    pool("worker", "drain", socket.gethostname(), status=0)
-    kill(worker)
-    eventually(lambda: pool.status()["worker_pid"] not in (None, worker))
-    assert [node["state"] for node in pool.json("nodes")] == ["drained"]
+    daemons = [pool.status()[key] for key in ("pid", "worker_pid")]
+    psutil.Process(daemons[1]).suspend()
+    pool("worker", "drain", socket.gethostname(), "--reason", "new fan", status=0)
+    for pid in daemons:
+        kill(pid)
+    shutil.rmtree(pool.root / f"jobwise-{os.geteuid()}")
+    job = pool.submit("--", "true")
+    assert [(node["state"], node["reason"]) for node in pool.json("nodes")] == [
+        ("drained", "new fan")
+    ]
+    assert pool.show(job)["state"] == "pending"
+    pool("worker", "start", status=0)
+    pool("wait", job, status=0)
+
+
+def test_a_joined_workers_drain_outlives_the_server_and_ends_with_that_worker(pool):
+    pool.start(0)
+    pool("worker", "start", "--name", "other", "--cpus", 1, status=0)
+    pool("worker", "drain", "other", status=0)
+    kill(pool.status()["pid"])
+    eventually(lambda: pool.json("nodes")[0]["state"] == "drained")
+    pool("worker", "start", "--name", "other", "--cpus", 1, status=0)
+    assert [node["state"] for node in pool.json("nodes")] == ["up"]
+
+
+def test_a_drain_that_cannot_be_stored_is_refused(pool):
+    pool.start(1)
+    with failing_writes(pool):
+        assert "Cannot write" in pool("worker", "drain", status=2).stderr
+    assert [node["state"] for node in pool.json("nodes")] == ["up"]

@@ -54,9 +54,8 @@ class Nodes:
         self._names: dict[bytes, str] = {}  # by peer; some may have left since
         self._ended: dict[bytes, list[int]] = {}  # by peer: leases whose ends await the commit
         self._behind: set[bytes] = set()  # peers of whose reports some may not have been stored
-        self._conditions: dict[str, Condition] = {}
-        # By node: the drains that its worker has yet to confirm, each with that worker's pid.
-        self._unconfirmed: dict[str, list[tuple[int, orders.Drain]]] = {}
+        self._conditions: dict[str, Condition] = {}  # by the workers' own word
+        self._told_to_leave: dict[str, str] = {}  # by node: the run of its worker
         self._accusers: dict[str, set[int]] = {}  # by device: whose jobs have found it faulty
         self.pilots: dict[str, int] = {}  # those that may join, each with its owner
 
@@ -125,6 +124,8 @@ class Nodes:
             scheduler.expect_node(name, offer)
         for name in self._others - self.joined.keys():
             self._absent_since.setdefault(name, time.monotonic())
+        for name in self._others | {self.local.offer.name}:
+            self._apply_drains(name)
 
     def give_up_on_absent(self) -> None:
         scheduler, patience = self._pool.scheduler, self.settings.lost_after
@@ -170,7 +171,6 @@ class Nodes:
                 log.warning("A worker was refused: %s", message)
                 self._hub.send(peer, Leave(str(message)))
             case Condition() if name:
-                self._unconfirmed.pop(name, None)
                 self._note_condition(name, message)
             case orders.Goodbye() if name:
                 self._remove(name)
@@ -212,20 +212,20 @@ class Nodes:
                 f"{name} still has {counted(len(running), 'running job')}.",
                 "Let them end after `jobwise worker drain`, or add --cancel-jobs.",
             )
-        if name in self.joined:
-            # Our own worker is stopped by giving it no CPUs, or it would only be replaced.
-            is_own = self.joined[name].hello.is_own
-            order = (
-                orders.Drain(draining=False)
-                if is_own and request.order.then_leave
-                else request.order
-            )
-            self._drain(name, order)
-            condition = replace(self._conditions[name], leaving=request.order.then_leave)
-            self._note_condition(name, condition)
-        elif request.order.then_leave and name in self._others:
+        order, joined = request.order, self.joined.get(name)
+        if order.then_leave and joined and not joined.hello.is_own:
+            self._tell_to_leave(name)
+        elif order.then_leave and name in self._others:
             self._remove(name)
-        elif not request.order.then_leave:
+        elif order.then_leave or not order.draining:
+            # Our own worker is stopped by giving it no CPUs, or it would only be replaced.
+            self._pool.store.end_drains(name)
+            self._apply_drains(name)
+            if order.then_leave and joined:
+                self._cancel_jobs(name)
+        elif joined:
+            self._drain(name, order.card, order.reason)
+        else:
             raise InvalidRequest(f"{name} is out of reach.", "`jobwise worker stop` removes it.")
 
     def drain_faulty(self, faults: Iterable[tuple[int, str, str]]) -> None:
@@ -238,18 +238,23 @@ class Nodes:
             ):
                 log.warning("Draining %s: %s", device, reason)
                 del self._accusers[device]
-                self._drain(name, orders.Drain(reason=reason, card=card))
+                self._drain(name, card, reason)
 
-    def _drain(self, name: str, order: orders.Drain) -> None:
-        peer, hello = self.joined[name]
-        self._unconfirmed.setdefault(name, []).append((hello.pid, order))
+    def _drain(self, name: str, card: str | None, reason: str | None) -> None:
+        self._pool.store.add_drain(name, card, reason, self.joined[name].hello.run)
+        self._apply_drains(name)
+
+    def _tell_to_leave(self, name: str) -> None:
+        (peer, hello), order = self.joined[name], orders.Drain(then_leave=True)
+        self._told_to_leave[name] = hello.run
         self._hub.send(peer, order)
         self._note_condition(name, self._conditions[name].after(order))
 
     def dismiss(self, name: str) -> None:
         """Tells an idle pilot to leave."""
         if joined := self.joined.get(name):
-            self._pool.scheduler.cluster.node(name).draining = True
+            self._conditions[name] = replace(self._conditions[name], draining=True)
+            self._apply_drains(name)
             self._hub.send(joined.peer, orders.Drain(then_leave=True))
 
     def drop_pilot(self, name: str, reason: str) -> None:
@@ -306,11 +311,12 @@ class Nodes:
             self._others.add(name)
             self._pool.store.save_node(offer)
         self._pool.scheduler.node_joined(offer, hello.epoch, hello.leases, time.time())
+        # Whoever starts another worker wants it to work.
+        self._pool.store.end_drains(name, except_of=hello.run)
         self._note_condition(name, hello.condition)
         self._hub.send(peer, orders.Welcome())
-        for pid, order in self._unconfirmed.pop(name, ()):
-            if hello.is_own or pid == hello.pid:  # whoever starts another wants it to work
-                self._drain(name, order)
+        if self._told_to_leave.pop(name, None) == hello.run:
+            self._tell_to_leave(name)
 
     def _objection(self, peer: bytes, hello: Hello) -> str | None:
         name, own = hello.offer.name, self.local.offer
@@ -338,30 +344,32 @@ class Nodes:
         return listed is None or listed.job.owner.uid == owner
 
     def _note_condition(self, name: str, condition: Condition) -> None:
-        node = self._pool.scheduler.cluster.node(name)
         self._conditions[name] = condition
-        node.drain_reason, node.card_faults = (
-            condition.reason,
-            condition.drained_cards | condition.lost_cards,
-        )
-        node.draining, node.foreign_cards = (
-            condition.draining,
-            condition.foreign_cards.union(node.card_faults),
-        )
+        self._apply_drains(name)
         if condition.leaving:
-            how = (
-                "its allocation was ended"
-                if name in self.pilots
-                else f"the worker on {name} was stopped"
-            )
-            self._pool.cancel_on(name, f"when {how}")
+            self._cancel_jobs(name)
+
+    def _apply_drains(self, name: str) -> None:
+        """Tells the scheduler of the stored ones, and of those that were ordered on the node."""
+        node = self._pool.scheduler.cluster.node(name)
+        condition = self._conditions.get(name, Condition())
+        for card, reason in self._pool.store.drains(name):
+            condition = condition.after(orders.Drain(reason=reason, card=card))
+        node.draining, node.drain_reason = condition.draining, condition.reason
+        node.card_faults = condition.drained_cards | condition.lost_cards
+        node.foreign_cards = condition.foreign_cards.union(node.card_faults)
+
+    def _cancel_jobs(self, name: str) -> None:
+        is_pilot = name in self.pilots
+        how = "its allocation was ended" if is_pilot else f"the worker on {name} was stopped"
+        self._pool.cancel_on(name, f"when {how}")
 
     def _remove(self, name: str, reason: str | None = None) -> None:
         self.joined.pop(name, None)
         self._absent_since.pop(name, None)
         self._others.discard(name)
         self._conditions.pop(name, None)
-        self._unconfirmed.pop(name, None)
+        self._told_to_leave.pop(name, None)
         self._pool.store.remove_node(name)
         self._pool.scheduler.node_gone(
             name, reason or f"{name} was removed from the pool", time.time()
