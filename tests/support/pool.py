@@ -9,14 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-import msgspec
 import psutil
 
+from jobwise.client.session import Session
 from jobwise.model.errors import JobwiseError
 from jobwise.model.pool.settings import Home, Runtime
 from jobwise.system.files import is_locked
-from jobwise.transport.discovery import connect, read_owner
-from jobwise.transport.framing import Channel, Envelope, seal, unseal
+from jobwise.transport.discovery import read_owner
 from jobwise.transport.requests import Stopping, StopServer
 from support.machine import eventually, is_running
 
@@ -153,16 +152,12 @@ class Pool:
         if self.prefix:
             return False
         home = Home(self.env["JOBWISE_HOME"])
-        with contextlib.suppress(JobwiseError, OSError, EOFError):
+        with contextlib.suppress(JobwiseError, OSError):
             if (owner := read_owner(home)) is None:
                 return True
-            if connection := connect(home):
-                with connection:
-                    channel = Channel(connection, Envelope)
-                    channel.send(seal(StopServer(cancel_jobs=True)))
-                    while not (replies := channel.receive(wait=True)):
-                        pass
-                unseal(replies[0], msgspec.msgpack.Decoder(Stopping))
+            with contextlib.closing(Session(home)) as session:
+                is_stopping = session.ask_if_running(StopServer(cancel_jobs=True), Stopping)
+            if is_stopping:
                 return eventually(lambda: not is_locked(Runtime(owner.runtime).server_lock))
         return False
 
