@@ -49,7 +49,7 @@ def file_spec(
         if arguments:
             raise InvalidRequest("A DAG takes no arguments.", "Options come before the file.")
         shell = capture((), here, env)
-        found = list(warnings_about(read_dag(path, os.fsdecode(here)), shell))
+        found = list(warnings_about(read_dag(path, os.fsdecode(here)), shell, options.get("on")))
         refuse_if_running(path)
         return (replace(dag_spec(path, shell, options), attach=attach), ()), found
     file = read_file(

@@ -78,6 +78,10 @@ class Problems:
             message = f"{message[:half]} ... {message[-half:]}"
         self._problems[Problem(severity, shown(message), self.line, lifted_by)] = None
 
+    def lift(self, option: str) -> None:
+        """Forgets the problems of a value that a later one replaces."""
+        self._problems = {one: None for one in self._problems if one.lifted_by != option}
+
     @contextmanager
     def at(self, line: int | None) -> Iterator[None]:
         """Turn a refusal into an error on `line`, and go on to find the others."""

@@ -74,7 +74,7 @@ def test_no_job_runs_as_if_its_missing_file_of_nodes_named_none(pool, flag, opti
     (pool.folder / "j.dag").write_text("JOB A j.sh\n")
     refusal = pool("run", "j.sh").stderr
     assert "line 2: The list of nodes cannot be read" in refusal
-    assert f"{option} any" in refusal
+    assert "remove the option" in refusal
     assert "error: The list of nodes" in pool("check", "j.sh", status=1).stdout
     assert "list of nodes cannot be read" in Shell(pool, "slurm")("sbatch -W j.sh 2>&1 || true")
     pool("run", "j.dag", status=1)

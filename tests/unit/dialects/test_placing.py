@@ -123,6 +123,21 @@ def test_slurm_takes_lists_of_nodes_from_files(tmp_path):
     assert not read(f"#SBATCH -x {hosts}\ndate\n").problems
 
 
+@pytest.mark.parametrize(
+    ("flags", "only_on", "never_on", "errors"),
+    [
+        ("-F gone -w n1", ("n1",), (), 0),
+        ("-x ./gone -x n2", (), ("n2",), 0),
+        ("-w n1 -F gone", (), (), 1),
+        ("-x ./gone -w n1", ("n1",), (), 1),
+    ],
+)
+def test_only_the_last_list_of_nodes_has_to_be_there(flags, only_on, never_on, errors):
+    file = read(f"#SBATCH {flags}\ndate\n").submitted_with({})
+    wanted = file.spec.resources
+    assert (wanted.only_on, wanted.never_on, len(file.errors)) == (only_on, never_on, errors)
+
+
 def test_a_type_of_gpu_may_have_lost_its_spaces_but_is_not_mixed():
     assert is_of_type("Tesla T4", "TeslaT4")
     assert is_of_type("NVIDIA A100-SXM4-40GB", "NVIDIAA100_SXM4_40GB")

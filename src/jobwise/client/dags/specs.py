@@ -123,7 +123,7 @@ class NodeReader:
         return None
 
 
-def faults_of_nodes(dag: Dag, here: Context, depth: int = 0) -> Iterator[str]:
+def _faults_of_nodes(dag: Dag, here: Context, on: str | None, depth: int = 0) -> Iterator[str]:
     """What is wrong with the files that are there, each read for the first node that has it."""
     cwd = os.fsdecode(here.cwd)
     nodes = {(x.folder, x.file, x.inline): x for x in reversed(list(dag.named)) if not x.is_noop}
@@ -134,17 +134,18 @@ def faults_of_nodes(dag: Dag, here: Context, depth: int = 0) -> Iterator[str]:
                 continue
             if not node.is_dag:
                 macros = dict.fromkeys(("RETRY", "DAG_STATUS", "FAILED_COUNT", "DAGManJobId"), 0)
-                NodeReader(here, {}, run_commands=False).spec(node, {"JOB": node.name, **macros})
+                reader = NodeReader(here, {"on": on}, run_commands=False)
+                reader.spec(node, {"JOB": node.name, **macros})
             elif depth < 3:
                 inner = replace(here, cwd=os.fsencode(folder))
-                yield from faults_of_nodes(read_dag(node.file, folder), inner, depth + 1)
+                yield from _faults_of_nodes(read_dag(node.file, folder), inner, on, depth + 1)
         except InvalidRequest as error:
             yield source.shown(f"Node {node.name}: {error}")
 
 
-def warnings_about(dag: Dag, here: Context) -> Iterator[str]:
+def warnings_about(dag: Dag, here: Context, on: str | None = None) -> Iterator[str]:
     """A file that is missing may yet be written by a node or a script that comes before."""
-    yield from faults_of_nodes(dag, here)
+    yield from _faults_of_nodes(dag, here, on)
     cwd = os.fsdecode(here.cwd)
     first = (x for x in dag.named if not (x.parents or x.pre or x.is_noop or x.is_done or x.inline))
     files = dict.fromkeys(os.path.join(node.folder, node.file) for node in first)

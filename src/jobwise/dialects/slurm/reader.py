@@ -186,12 +186,14 @@ _BESIDE_NAMES = re.compile(r"#.*|[:*]\d+|[\w-]*slots=\d+")
 
 def _hosts(field: str, *, in_file: bool = False) -> Handler:
     def handle(draft: Draft, text: str) -> None:
+        path, option = text, "nodelist" if field == "only_on" else "exclude"
+        draft.report.lift(option)
         if in_file or "/" in text:
-            path, option = text, "nodelist" if field == "only_on" else "exclude"
             try:
                 text = decode(load(os.path.join(draft.submit_directory, path)))
             except InvalidRequest as error:  # it may be there at a site
                 draft.report.add("warning", f"The list of nodes cannot be read. {error}", option)
+                draft.set(field, ())
                 return
             if not (text := _BESIDE_NAMES.sub("", text).strip()) and option == "nodelist":
                 draft.report.add("warning", f"The list of nodes in {path} is empty.", option)

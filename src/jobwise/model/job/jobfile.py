@@ -64,7 +64,7 @@ class JobFile(Value, frozen=True):
             if not one.lifted_by or options.get("on"):
                 problems.append(one)
             elif not options.get(one.lifted_by):
-                advice = f"To run without it, use `jobwise submit --{one.lifted_by} any`."
+                advice = "Correct that, or remove the option that names the file."
                 problems.append(Problem("error", f"{one.message} {advice}", one.line))
         return replace(self, problems=tuple(problems))
 
