@@ -1,16 +1,20 @@
 """Reads the files that give a sweep its tasks: lines, or a table as spreadsheets save it."""
 
 import codecs
+import contextlib
 import csv
 import io
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import IO
 
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job import validation
+from jobwise.model.units import MIB
+from jobwise.system.files import open_regular
 
 _SEPARATORS = ",;\t"
 _USED = re.compile(r"(?<!\$)\{(\w+)\}|JOBWISE_EACH_(\w+)")
@@ -25,9 +29,12 @@ _ONE_UNIT = (
 _UNIT = re.compile(
     rf"[(\[](?:1/)?[^\d,][^,]*[)\]]|(?:1/)?(?:(?:{_ONE_UNIT})(?:\^?-?\d)?(?:[/* ](?=.)|$)){{1,4}}"
 )
-_SETTING = re.compile(r"(?i)auto|default|all|min|max|off|unlimited|.*[\d_].*")
+_SETTING = re.compile(r"(?i)auto|default|all|max|off|unlimited|[(\[]?\d[\w.,:+-]*[)\]]?")
+_DATUM = re.compile(r"\d|/|\.[A-Za-z]")
+_HEADING = re.compile(r"(?i)(?:.*[ _.-])?(?:id|name|sample|subject|file|path|input|output|label)s?")
 _COMMENT, _SECTION = re.compile(r"#+(?:\s|$)"), re.compile(r"\[[A-Za-z]\w*\]")  # Illumina's
 _HEADER_WITHIN = 100  # rows
+_SCRIPT_WITHIN = 8  # words
 
 Row = tuple[int, list[str]]  # with the number of its last line
 
@@ -50,6 +57,16 @@ def read_items(file: IO[bytes], name: str) -> list[bytes]:
     if not (items := [item for line in lines if (item := line.strip())]):
         raise InvalidRequest(f"{name} has no lines, so there are no tasks to run.")
     return items
+
+
+def with_scripts(words: Sequence[str]) -> str:
+    """A command, and the variables for columns that its script reads."""
+    variables: list[bytes] = []
+    for word in words[:_SCRIPT_WITHIN]:
+        if (fd := open_regular(word)) is not None:
+            with open(fd, "rb") as file, contextlib.suppress(OSError):
+                variables += re.findall(rb"JOBWISE_EACH_\w+", file.read(MIB))
+    return " ".join([*words, *map(bytes.decode, variables)])
 
 
 def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, str]]:
@@ -144,7 +161,16 @@ def _sign_of_a_task(cells: list[str], below: list[list[str]]) -> str | None:
             form for other in _column(below, n) for form in _forms(other)
         ):
             return f"has {cell.strip()!r}, which is like the values under it"
-    return None
+    if any(_is_heading(cell.strip(), _column(below, n)) for n, cell in enumerate(cells)):
+        return None
+    return "is of the same kind as the rows under it"
+
+
+def _is_heading(cell: str, values: list[str]) -> bool:
+    """Whether it is a usual heading, or a word over numbers or files."""
+    is_word = not (_DATUM.search(cell) or _NO_VALUE.fullmatch(cell) or _SETTING.fullmatch(cell))
+    is_over_data = 2 * sum(bool(_DATUM.search(value)) for value in values) >= max(len(values), 1)
+    return bool(_HEADING.fullmatch(cell)) or (is_word and is_over_data)
 
 
 def _forms(cell: str) -> set[str]:
@@ -183,20 +209,21 @@ def _column(rows: list[list[str]], n: int) -> list[str]:
 def _gives_units(cells: list[str], below: list[list[str]]) -> bool:
     """Whether a row has words, and no number, over the columns of numbers, and they are no values.
 
-    One plain word may be a setting, so the row must have two that are no usual ones, or a unit that
-    is no plain word, or lack the name that the others have.
+    A word is a value if it is a usual setting or comes again in its column, and the row has a name.
     """
     columns = [_column(below, n) for n in range(len(cells))]
     numeric = [2 * sum(bool(_NUMBER.fullmatch(x)) for x in one) > len(one) for one in columns]
     over = [cell for cell, is_numeric in zip(cells, numeric, strict=True) if is_numeric]
     words = [x for x in over if x != "1" and not _NO_VALUE.fullmatch(x)]  # 1 is a ratio's unit
-    if not (words or "-" in over) or any(map(_NUMBER.fullmatch, words)):
+    if not (words or "-" in over) or any(x != "1" and _NUMBER.fullmatch(x) for x in cells):
         return False
     have_names = not numeric[0] and len(columns[0]) == len(below)
-    units = [word for word in words if _UNIT.fullmatch(word)]
     is_unnamed = have_names and bool(_NO_UNIT.fullmatch(cells[0]))
-    doubtful = [word for word in words if word in units or not _SETTING.fullmatch(word)]
-    return is_unnamed or len(doubtful) > 1 or not all(x.isascii() and x.isalnum() for x in units)
+    repeated = {cell for cell, column in zip(cells, columns, strict=True) if cell in column}
+    return is_unnamed or any(
+        _UNIT.fullmatch(word) or not (word in repeated or _SETTING.fullmatch(word))
+        for word in words
+    )
 
 
 def as_name(heading: str, column: int) -> str:

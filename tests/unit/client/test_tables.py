@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from jobwise.client.tables import read_table
+from jobwise.client.tables import read_table, with_scripts
 from jobwise.model.errors import InvalidRequest
 
 ROWS = [{"name": "a b", "dose": "1,5"}, {"name": "007", "dose": ""}]
@@ -45,6 +45,12 @@ def test_the_way_a_table_is_saved_does_not_change_it(text):
         (b"#a\tb\n#q2:types\tnumeric\nx\t1\n", "t:2: this line starts with #"),
         (b"a,b,c\n,,-\nx,y,2\n", "t:2: this line seems to give units"),
         (b"a,b,c\nname,reads,wells\nx,1,2\n", "t:2: this line seems to give units"),
+        (b"a,b\nname,reads\nx,1\ny,2\n", "t:2: this line seems to give units"),
+        (b"a,b\nname,10^6 cells\nx,1\n", "t:2: this line seems to give units"),
+        (b"a,b\nname,min\nx,1\n", "t:2: this line seems to give units"),
+        (b"ann,liver\nbob,lung\n", "t:1: this line is of the same kind"),
+        (b"ann\nbob\ncid\n", "t:1: this line is of the same kind"),
+        (b"ann,NA\nbob,2\ncid,3\n", "t:1: this line is of the same kind"),
         (b"x,PLA,225\ny,PETG,230\n", "t:1: this line has numbers"),
         (b"s1,liver\ns2,lung\n", "t:1: this line has 's1', which is like"),
         (b"ann,ann.fq.gz\nbob,bob.fq.gz\n", "has 'ann.fq.gz'"),
@@ -72,8 +78,10 @@ def test_an_unclear_table_is_refused(data, message):
         ("a,b\nx,auto\ny,2\n", "", ["x", "y"]),
         ("a,b,c\nx,auto,default\ny,2,3\n", "", ["x", "y"]),
         ("a,b,c\nx,2G,1:00:00\ny,4000,60\n", "", ["x", "y"]),
-        ("a,b,c\nx,adaptive,none_yet\ny,2,3\n", "", ["x", "y"]),
-        ("a,b,c\nx,min,M\ny,2,3\n", "", ["x", "y"]),
+        ("a,b\nx,adaptive\ny,2\nz,adaptive\nv,3\nw,4\n", "{a}", [*"xyzvw"]),
+        ("a,Sample ID\nx,ann\ny,bob\n", "", ["x", "y"]),
+        ("a,b\nx,ann.fq\ny,raw/bob\n", "", ["x", "y"]),
+        ("a,b\nann,liver\nbob,lung\n", "{b}", ["ann", "bob"]),
         ('a,b\nx,"[1,2]"\ny,2\n', "", ["x", "y"]),
         ("a,b\nx,1\n,\n[Cloud_Data],\nc,d\n", "{a}", ["x"]),
         ("a,b\n# treated\nx,1\n## controls,\ny,2\n", "", ["x", "y"]),
@@ -95,3 +103,10 @@ def test_no_row_is_taken_for_the_header(text, command, values):
 def test_row_names_are_the_first_column():
     rows = read_table(io.BytesIO(b'"","a"\n"r1",1\n'), "t", "fit {column1}")
     assert rows == [{"column1": "r1", "a": "1"}]
+
+
+def test_the_columns_that_a_script_reads_tell_the_header(tmp_path):
+    (script := tmp_path / "run.sh").write_bytes(b'echo "$JOBWISE_EACH_TISSUE" {who} \xff\n')
+    command = with_scripts(["bash", str(script), str(tmp_path), "missing"])
+    rows = read_table(io.BytesIO(b"Donors\nwho,tissue\nann,liver\n"), "t", command)
+    assert rows == [{"who": "ann", "tissue": "liver"}]
