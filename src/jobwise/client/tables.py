@@ -30,7 +30,8 @@ _UNIT = re.compile(
     rf"[(\[](?:1/)?[^\d,][^,]*[)\]]|(?:1/)?(?:(?:{_ONE_UNIT})(?:\^?-?\d)?(?:[/* ](?=.)|$)){{1,4}}"
 )
 _SETTING = re.compile(r"(?i)auto|default|all|max|off|unlimited|[(\[]?\d[\w.,:+-]*[)\]]?")
-_DATUM = re.compile(r"\d|/|\.[A-Za-z]")
+_NAME_OF_DATA = re.compile(r"\d|/|\.[A-Za-z]")  # as s1, raw/a and a.fq
+_YES_OR_NO = re.compile(r"(?i)true|false|yes|no")
 _HEADING = re.compile(r"(?i)(?:.*[ _.-])?(?:id|name|sample|subject|file|path|input|output|label)s?")
 _COMMENT, _SECTION = re.compile(r"#+(?:\s|$)"), re.compile(r"\[[A-Za-z]\w*\]")  # Illumina's
 _HEADER_WITHIN = 100  # rows
@@ -157,9 +158,7 @@ def _sign_of_a_task(cells: list[str], below: list[list[str]]) -> str | None:
     if any(_NUMBER.fullmatch(cell.strip()) for cell in cells):
         return "has numbers"
     for n, cell in enumerate(cells):
-        if cell.strip() and not _forms(cell).isdisjoint(
-            form for other in _column(below, n) for form in _forms(other)
-        ):
+        if _is_like(cell, _column(below, n)):
             return f"has {cell.strip()!r}, which is like the values under it"
     if any(_is_heading(cell.strip(), _column(below, n)) for n, cell in enumerate(cells)):
         return None
@@ -167,10 +166,17 @@ def _sign_of_a_task(cells: list[str], below: list[list[str]]) -> str | None:
 
 
 def _is_heading(cell: str, values: list[str]) -> bool:
-    """Whether it is a usual heading, or a word over numbers or files."""
-    is_word = not (_DATUM.search(cell) or _NO_VALUE.fullmatch(cell) or _SETTING.fullmatch(cell))
-    is_over_data = 2 * sum(bool(_DATUM.search(value)) for value in values) >= max(len(values), 1)
-    return bool(_HEADING.fullmatch(cell)) or (is_word and is_over_data)
+    """Whether it is a usual heading, or half of its column is of a kind that it is not."""
+    if _NO_VALUE.fullmatch(cell) or _SETTING.fullmatch(cell):
+        return False
+    return bool(_HEADING.fullmatch(cell)) or any(
+        not is_such(cell) and 2 * sum(map(bool, map(is_such, values))) >= max(len(values), 1)
+        for is_such in (_NUMBER.fullmatch, _NAME_OF_DATA.search, _YES_OR_NO.fullmatch)
+    )
+
+
+def _is_like(cell: str, values: list[str]) -> bool:
+    return bool(cell.strip()) and any(_forms(cell) & _forms(value) for value in values)
 
 
 def _forms(cell: str) -> set[str]:
@@ -190,9 +196,9 @@ def _check_for_notes(name: str, text: str, rows: list[Row]) -> None:
                 f"{name}:{line}: this line starts with #, so it may be a comment and no task.",
                 "Delete it, or if it is a task, put its first cell in double quotes.",
             )
-    if _gives_units(body[0], body[1:100]):
+    if unit := _unit_in(body[0], body[1:100]):
         raise InvalidRequest(
-            f"{name}:{rows[0][0]}: this line seems to give units, and no task.",
+            f"{name}:{rows[0][0]}: this line has {unit!r} over numbers, so it may give units.",
             "Delete it, or if it is a task, move it down.",
         )
     if body[-1][0].lower() in _TOTALS and body[1:]:
@@ -206,24 +212,26 @@ def _column(rows: list[list[str]], n: int) -> list[str]:
     return [row[n] for row in rows if n < len(row) and not _NO_VALUE.fullmatch(row[n])]
 
 
-def _gives_units(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether a row has words, and no number, over the columns of numbers, and they are no values.
+def _unit_in(cells: list[str], below: list[list[str]]) -> str | None:
+    """A word over a column of numbers, in a row that has no number, unless it is clearly a value.
 
-    A word is a value if it is a usual setting or comes again in its column, and the row has a name.
+    A value is no known unit, in a row that has a name as the others do. It is a usual setting, or
+    some cell of its row is like those under it.
     """
     columns = [_column(below, n) for n in range(len(cells))]
     numeric = [2 * sum(bool(_NUMBER.fullmatch(x)) for x in one) > len(one) for one in columns]
     over = [cell for cell, is_numeric in zip(cells, numeric, strict=True) if is_numeric]
-    words = [x for x in over if x != "1" and not _NO_VALUE.fullmatch(x)]  # 1 is a ratio's unit
-    if not (words or "-" in over) or any(x != "1" and _NUMBER.fullmatch(x) for x in cells):
-        return False
+    if any(x != "1" and _NUMBER.fullmatch(x) for x in cells):  # 1 is a ratio's unit
+        return None
+    words = [x for x in over if x != "1" and not _NO_VALUE.fullmatch(x)]
     have_names = not numeric[0] and len(columns[0]) == len(below)
-    is_unnamed = have_names and bool(_NO_UNIT.fullmatch(cells[0]))
-    repeated = {cell for cell, column in zip(cells, columns, strict=True) if cell in column}
-    return is_unnamed or any(
-        _UNIT.fullmatch(word) or not (word in repeated or _SETTING.fullmatch(word))
-        for word in words
+    if have_names and _NO_UNIT.fullmatch(cells[0]):
+        return next(iter(words), "-" if "-" in over else None)
+    is_like_a_task = any(
+        x != "1" and _is_like(x, one) for x, one in zip(cells, columns, strict=True)
     )
+    doubtful = [] if is_like_a_task else [x for x in words if not _SETTING.fullmatch(x)]
+    return next(iter([x for x in words if _UNIT.fullmatch(x)] + doubtful), None)
 
 
 def as_name(heading: str, column: int) -> str:
