@@ -219,3 +219,26 @@ def test_a_look_between_a_signal_and_its_stop_keeps_when_the_sleep_began(looks, 
             assert (sleeps.start_of_last(other.pid, "clock_nanosleep") <= seen_at) == is_kept
         finally:
             other.kill()
+
+
+def test_a_call_that_has_not_slept_does_not_begin_with_the_sleep_before_it(tmp_path):
+    source = """#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int main(void) {
+    char byte; long pid = getpid();
+    if (read(0, &byte, 1) == 1) syscall(SYS_kill, pid, SIGSTOP);
+}
+"""
+    sleeps = Sleeps()
+    with subprocess.Popen([build(tmp_path, "two.c", source)], stdin=subprocess.PIPE) as other:
+        try:
+            eventually(lambda: (one := sleeper(other.pid)) and one.call[:1] == ("read",))
+            sleeps.look([other.pid])
+            seen_at = time.monotonic()
+            os.write(other.stdin.fileno(), b"x")
+            os.waitpid(other.pid, os.WUNTRACED)
+            eventually(lambda: sleeper(other.pid))  # it has left its CPU
+            assert sleeps.start_of_last(other.pid, "kill") > seen_at
+        finally:
+            other.kill()

@@ -56,6 +56,7 @@ def kind_of_wait(tid: int) -> Wait | None:
 
 class _Sleep(NamedTuple):
     switches: int
+    call: Syscall | None
     reads: int | None  # those that the thread had finished, if it sleeps in another
     since: float
     began: float  # the same, if samples are not taken to have woken it
@@ -94,8 +95,11 @@ class Sleeps:
         return self._sampled.setdefault(tid, time.monotonic())
 
     def start_of_last(self, tid: int, call: str) -> float:
-        """When a thread that has just stopped in this call fell asleep: never too early."""
+        """When a thread that has just stopped in this call fell asleep, or else now."""
         if (sleep := self._seen.pop(tid, None) or self._woken.pop(tid, None)) is None:
+            return time.monotonic()
+        # A call that meets a signal as it begins has not slept, so it adds no switch of its own.
+        if sleep.call and (stopped := sleeper(tid)) and stopped.call != sleep.call:
             return time.monotonic()
         # The stop is one more switch. A terminal's read may add others, as it pages its buffer in.
         is_same = _switches(procfs.read(tid, "status")) == sleep.switches + 1 or (
@@ -105,13 +109,13 @@ class Sleeps:
 
 
 def _new_sleep(tid: int, switches: int) -> _Sleep:
-    asleep = sleeper(tid)
-    if not (asleep and asleep.call.name in _READS):
-        return _Sleep(switches, None, now := time.monotonic(), now)
+    call = asleep.call if (asleep := sleeper(tid)) else None
+    if not (call and call.name in _READS):
+        return _Sleep(switches, call, None, now := time.monotonic(), now)
     reads = _reads(tid)
     # The count belongs to this sleep only if the thread has not moved meanwhile.
     is_still = sleeper(tid) and _switches(procfs.read(tid, "status")) == switches
-    return _Sleep(switches, reads if is_still else None, now := time.monotonic(), now)
+    return _Sleep(switches, call, reads if is_still else None, now := time.monotonic(), now)
 
 
 def _reads(tid: int) -> int | None:
