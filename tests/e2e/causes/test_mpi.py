@@ -1,6 +1,7 @@
 """Real MPI jobs, under both families of launcher: which rank failed, and which only followed."""
 
 import os
+import subprocess
 
 import pytest
 from support.machine import build, line_of, need
@@ -152,6 +153,17 @@ def test_a_rank_that_leaves_before_the_first_message_is_blamed_for_its_failure(w
 def test_a_kill_is_blamed_on_neither_a_finished_rank_nor_an_orphan(mpi):
     told = mpi(OUTLIVES, ranks=2)
     assert (told["cause"], told["rank"]) == ("killed", 1)
+
+
+def test_nor_on_a_finished_rank_of_a_static_mpi(why, tmp_path):
+    need("mpirun.mpich")
+    static = "-l:libmpich.a", "-lucp", "-lucs", "-lhwloc", "-lm", "-Wl,--as-needed"
+    program = build(tmp_path, "halo.c", OUTLIVES, *static, compiler="mpicc.mpich")
+    assert b"libmpich.so" not in program.read_bytes()
+    subprocess.run(["strip", "-o", "stripped", program], cwd=tmp_path, check=True)
+    for each in (program, "./stripped"):
+        told = why("mpirun.mpich", "-n", "2", each)
+        assert (told["cause"], told["rank"], told["confidence"]) == ("killed", 1, "certain")
 
 
 def test_a_crash_inside_finalize_says_that_the_work_was_done(mpi):

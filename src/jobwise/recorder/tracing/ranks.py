@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -67,18 +68,19 @@ def family_after_exec(pid: int, inherited: RankFamily | None) -> RankFamily | No
 def _state(memory: Memory) -> MpiState | None:
     pid = memory.tid
     paths = {mapped.path for mapped in memory.mappings}
-    if not any(is_mpi(Frame(module=path)) for path in paths):
-        return None if _may_be_linked_in(pid) else "unused"
+    if not (any(is_mpi(Frame(module=path)) for path in paths) or _program(pid, _has_mpi)):
+        return "unused"
     library = next((x for x in memory.images if _LIBRARY.match(os.path.basename(x.path))), None)
-    if library is None:
+    if (image := library or memory.program) is None:
         return None
-    values = _variables(memory, library)
+    values = _variables(memory, image)
     for name, finalized in _FINALIZED_FROM.items():
         if word := values.get(name):
             stage = int.from_bytes(word, "little")
             return "finalized" if stage >= finalized else "unfinalized" if stage else "unused"
     # A stripped MPICH shows no such variable, but MPI_Finalize closes its socket to the launcher.
-    if not (number := procfs.environment(pid).get(b"PMI_FD", b"")).isdigit():
+    number = procfs.environment(pid).get(b"PMI_FD", b"")
+    if not (number.isdigit() and (library or _program(pid, _uses_the_socket))):
         return None
     if not os.path.lexists(socket := f"/proc/{pid}/fd/{int(number)}"):
         return "finalized"
@@ -86,29 +88,35 @@ def _state(memory: Memory) -> MpiState | None:
     return "unfinalized" if would_close and os.readlink(socket).startswith("socket:") else None
 
 
-def _may_be_linked_in(pid: int) -> bool:
-    """A static MPI has the name in its messages, even if the program is stripped."""
+def _program(pid: int, test: Callable[[_OpenFile], bool]) -> bool:
     with open(f"/proc/{pid}/exe", "rb") as file:
-        return _has_mpi(_OpenFile.of(file.fileno()))
+        return test(_OpenFile.of(file.fileno()))
 
 
-def _variables(memory: Memory, library: Image) -> dict[bytes, bytes]:
-    """The first four bytes of each that the library has."""
-    if (fd := memory.open_image(library)) is None:
+def _variables(memory: Memory, image: Image) -> dict[bytes, bytes]:
+    """The first four bytes of each that the library or program has."""
+    if (fd := memory.open_image(image)) is None:
         return {}
     try:
         offsets = _offsets(_OpenFile.of(fd))
     finally:
         os.close(fd)
-    return {name: memory.read(library.start + offset, 4) for name, offset in offsets.items()}
+    return {name: memory.read(image.start + offset, 4) for name, offset in offsets.items()}
 
 
 @lru_cache(maxsize=256)
 def _has_mpi(file: _OpenFile) -> bool:
+    """A static MPI has the name in its messages, even if the program is stripped."""
     return file.size > _MAX_SEARCHED or b"MPI_Finalize" in os.pread(file.fd, file.size, 0)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=256)
+def _uses_the_socket(file: _OpenFile) -> bool:
+    """Any other program may have been started with that socket closed."""
+    return b"PMI_FD\0" in Elf.in_file(file.fd).section(b".rodata")
+
+
+@lru_cache(maxsize=256)
 def _offsets(file: _OpenFile) -> dict[bytes, int]:
     elf = Elf.in_file(file.fd)
     found = {name: elf.symbol(name) for name in (*_FINALIZED_FROM, _MPICH_VERSION)}
