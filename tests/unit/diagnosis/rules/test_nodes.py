@@ -29,8 +29,8 @@ def rank(number):
     return Process(20, 10, "/work/heat", ("./heat",), number)
 
 
-def ended(number, at, exit_code=None, signal=None):
-    return Trace(ends=(ProcessEnd(rank(number), at, exit_code, signal),))
+def ended(number, at, exit_code=None, signal=None, mpi="unfinalized"):
+    return Trace(ends=(ProcessEnd(rank(number), at, exit_code, signal, mpi=mpi),))
 
 
 def crashed(number, at, signal):

@@ -79,7 +79,7 @@ def told(output, *ends, status=15):
     ids=["exits", "killed", "later", "unrecorded"],
 )
 def test_a_transports_error_follows_from_the_end_of_its_peer(how, cause, output, others):
-    found = told(output, end(0, 1, how), *others)
+    found = told(output, end(0, 1, how, mpi="unfinalized"), *others)
     assert (found.cause, found.rank) == (cause, 0)
     assert found.also[-1].summary.endswith("then failed to reach rank 0.")
 
@@ -162,3 +162,42 @@ def test_a_silent_failure_after_a_rank_has_gone_is_in_doubt(how, mpi, confidence
     found = told("", end(0, 1, how, mpi=mpi), end(1, 1.2, 1), status=1)
     assert (found.cause, found.rank, found.confidence) == ("nonzero-exit", 1, confidence)
     assert [(other.cause, other.rank) for other in found.also] == also
+
+
+@pytest.mark.parametrize(
+    ("output", "how", "cause", "sequel"),
+    [
+        ("", KILL, "killed", "SIGKILL then ended rank 1"),
+        (SHMAT, 15, "mpi-no-finalize", "another rank then failed to reach it"),
+        (TIMED_OUT, 15, "mpi-no-finalize", "another rank then failed to reach it"),
+    ],
+    ids=["killed", "peer-gone", "call-failed"],
+)
+def test_no_rank_is_blamed_if_the_first_to_end_may_have_finalized(output, how, cause, sequel):
+    found = told(output, end(0, 1, 0), end(1, 2, how), status=9 if how == KILL else how)
+    assert (found.cause, found.rank, found.confidence) == (cause, None, "possible")
+    assert found.summary.endswith(f"rank 0 on n1 exited with status 0, and {sequel}.")
+
+
+@pytest.mark.parametrize(
+    ("output", "how", "status"),
+    [(IN_INIT, 15, 15), ("", KILL, 0), ("", Signal(15, sender=Process(10, argv=("mpirun",))), 1)],
+    ids=["in-init", "mpirun-exits-0", "stopped-by-mpirun"],
+)
+def test_what_follows_can_show_that_a_rank_had_not_finalized(output, how, status):
+    found = told(output, end(0, 1, 0), end(1, 1.1, how), status=status)
+    assert (found.cause, found.rank, found.confidence) == ("mpi-no-finalize", 0, "likely")
+
+
+@pytest.mark.parametrize(
+    ("call", "mpi", "blamed"),
+    [("Recv", None, None), ("Recv", "unfinalized", 0), ("Init", None, 0)],
+)
+def test_a_wait_is_blamed_only_on_a_rank_that_is_known_to_have_left_early(call, mpi, blamed):
+    frames = (Frame(f"PMPI_{call}", module="/work/solver"), Frame("main", "solver.c", 3))
+    samples = tuple((Snapshot(rank(1), at, "sample", None, (Stack(21, frames),)),) for at in (7, 8))
+    trace = Trace(ends=(end(0, 1, 0, mpi=mpi),), samples=samples)
+    step = Step("n1", 0, 9, 10, None, 15, stop=Stop("hang", 8.5), trace=trace, stuck_for=7)
+    found = diagnose(Evidence("1", steps=(step,)))
+    assert (found.cause, found.rank) == ("mpi-no-finalize", blamed)
+    assert found.summary.count("waiting") == 1

@@ -33,6 +33,7 @@ def explained(case: Case, culprit: ProcessEnd | None, *, is_own: bool = False) -
     candidates = ranked(case.clues, witness)
     has_a_reason = any(each.clue.role == Role.REASON for each in candidates)
     was_cut_off = not has_a_reason and any(map(tells_of_a_lost_peer, case.clues))
+    left = None
     if was_cut_off and (left := left_early(case)):
         finding = left
     elif candidates:
@@ -43,13 +44,14 @@ def explained(case: Case, culprit: ProcessEnd | None, *, is_own: bool = False) -
     elif witness.status == NOT_FOUND and (library := setup.unresolved_library(case)):
         finding = library
     else:
-        finding = left_early(case) or _output_disk_full(case) or _plain_exit(case, witness)
+        left = left_early(case)
+        finding = left or _output_disk_full(case) or _plain_exit(case, witness)
     if finding.rank is not None:
         finding.node = case.node_of(finding.rank)
     finding.node = finding.node or case.step.node
-    if finding.cause != Cause.MPI_NO_FINALIZE:  # whose rank did not exit with the job's status
+    if not left and finding.cause != Cause.MPI_NO_FINALIZE:  # its rank did not have that status
         finding.evidence.append(f"It exited with status {witness.status}.")
-    if culprit:
+    if culprit and not left:
         finding.at = finding.at or culprit.at
         finding.rank = culprit.process.rank if finding.rank is None else finding.rank
     finding = under_its_root(case, finding, case.clues)

@@ -35,7 +35,8 @@ def under_first_failure(case: Case, finding: Finding) -> Finding:
     if root is None:
         return finding
     if has_waited:
-        root.clause += ", and the rest of the job was left waiting"
+        if " waiting " not in root.clause:
+            root.clause += ", and the rest of the job was left waiting"
         root.stacks = finding.stacks
     if case.running and case.evidence.job:
         root.advice.append(f"End it with `jobwise cancel {case.evidence.job}`.")
@@ -89,7 +90,8 @@ def _ended_rank(case: Case) -> Finding | None:
         return exits.explained(case, end)
     if "MPI_Finalize" in calls:
         return None  # it may well have got through that call before them
-    return ranks.no_finalize(case, end, "the other ranks went on waiting in MPI")
+    sequel = "the other ranks went on waiting in MPI"
+    return ranks.no_finalize(case, end, sequel, is_shown=is_starting)
 
 
 def _stated(case: Case) -> Finding | None:

@@ -167,15 +167,28 @@ def left_early(case: Case) -> Finding | None:
     """The finding when a rank exited with status 0, and the rest then failed or were stopped."""
     if first_failed_rank(case):
         return None
-    if left := next((loss.peer for loss in peer_losses(case) if loss.peer.exit_code == 0), None):
-        return no_finalize(case, left, "another rank then failed to reach it")
+    if loss := next((loss for loss in peer_losses(case) if loss.peer.exit_code == 0), None):
+        calls = (said.subject or "" for said in case.clues if said.cause == Cause.MPI_ERROR)
+        is_starting = any(call.removeprefix("MPI_").startswith("Init") for call in calls)
+        sequel = "another rank then failed to reach it"
+        return no_finalize(case, loss.peer, sequel, is_shown=is_starting)
     ends = _rank_ends(case)
     if (stopped := next((end for end in ends if end.signal), None)) is None:
         return None
     before = [e for e in ends if e.exit_code == 0 and -REORDERED <= stopped.at - e.at <= CLEAN_UP]
     before = [end for end in before if not (_finished(end, stopped) or end.was_interrupted)]
-    sequel = "mpirun then stopped the ranks that remained"
-    return no_finalize(case, before[0], sequel) if before else None
+    if not before:
+        return None
+    left = min(before, key=lambda end: end.mpi is None)
+    # MPICH's clean-up looks like any other SIGKILL, unless mpirun goes on to exit 0.
+    if _number(stopped) != words.SIGKILL or case.step.exit_code == 0 or _is_known(case, left):
+        return no_finalize(case, left, "mpirun then stopped the ranks that remained", is_shown=True)
+    killed = words.ranks(e.process.rank or 0 for e in ends if _number(e) == words.SIGKILL)
+    finding = no_finalize(case, left, f"SIGKILL then ended {killed}")
+    finding.cause, finding.signal = Cause.KILLED, words.SIGKILL
+    finding.notes.append("If not, mpirun sent that signal to clean up. If so, something else did.")
+    finding.advice.append("Look for a `kill -9`, a hard `ulimit -t`, or a watchdog or scheduler.")
+    return finding
 
 
 def overlooked(case: Case) -> ProcessEnd | None:
@@ -199,17 +212,30 @@ def waited_for(case: Case) -> ProcessEnd | None:
     return next((end for end in later if (end.exit_code, end.mpi) != (0, "finalized")), None)
 
 
-def no_finalize(case: Case, end: ProcessEnd, sequel: str) -> Finding:
-    rank = end.process
+def _is_known(case: Case, end: ProcessEnd) -> bool:
+    """Whether the recorder, or else the launcher, tells how far a rank had got with MPI."""
+    return bool(end.mpi) or any(said.cause == Cause.MPI_NO_FINALIZE for said in case.clues)
+
+
+def no_finalize(case: Case, end: ProcessEnd, sequel: str, *, is_shown: bool = False) -> Finding:
+    """`is_shown`: by the sequel, even if the recorder could not read the rank's state."""
+    rank, who = end.process, words.who(end.process, case.step.node)
+    advice = ["Look for an early exit or return: every rank must reach MPI_Finalize."]
+    if not (is_shown or _is_known(case, end)):
+        clause = f"{who} exited with status 0, and {sequel}"
+        notes = [f"The record does not show whether rank {rank.rank} had called MPI_Finalize."]
+        return Finding(
+            Cause.MPI_NO_FINALIZE, clause, "possible", at=end.at, notes=notes, advice=advice
+        )
     return Finding(
         Cause.MPI_NO_FINALIZE,
-        f"{words.who(rank, case.step.node)} exited without calling MPI_Finalize",
+        f"{who} exited without calling MPI_Finalize",
         "likely",
         at=end.at,
         rank=rank.rank,
         node=rank.node or case.step.node,
         evidence=[f"It exited with status 0, and {sequel}."],
-        advice=["Look for an early exit or return: every rank must reach MPI_Finalize."],
+        advice=advice,
     )
 
 
@@ -235,12 +261,14 @@ def silent_abort(case: Case) -> Finding | None:
 
 def add_consequence(case: Case, first: Finding) -> None:
     """Adds what the other ranks made of the end of the rank that `first` is about."""
-    losses = [loss for loss in peer_losses(case) if loss.peer.process.rank == first.rank]
+    losses = [
+        x for x in peer_losses(case) if x.peer.process.rank == first.rank or x.peer.at == first.at
+    ]
     if not losses:
         return
     said, numbers = losses[0].said, {loss.rank for loss in losses if loss.rank is not None}
     who = words.ranks(numbers) if numbers else "a rank that remained"
-    clause = f"{who} then failed to reach rank {first.rank}"
+    clause = f"{who} then failed to reach rank {losses[0].peer.process.rank}"
     first.also.append(Finding(said.cause, clause, "likely", quotes=quoted(said)))
     if not any(line in passage for line in quoted(said) for passage in first.passages):
         add_passages(first, [said], case.clues)
