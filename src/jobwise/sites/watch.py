@@ -76,6 +76,14 @@ class Watch:
         if left > 0:
             self._keeper.call_after(delay, lambda: self._keeper.inspect(sampled))
 
+    def if_crashed(self, keep: Callable[[Step], None]) -> None:
+        """Gives what is known of a command that has just crashed, before it has symbols."""
+        trace, pid = self._keeper.trace_so_far(), self._keeper.command_pid()
+        end = next((end for end in trace.ends if end.process.pid == pid), None)
+        if end and any(shot.reason in ("fatal", "handled") for shot in trace.snapshots):
+            node, number = self._keeper.node, end.signal.number if end.signal else None
+            keep(Step(node, end.began, end.at, pid, end.exit_code, number, trace=trace))
+
     def warn_before(self, deadline: float, warning: WarningSignal) -> None:
         def warn() -> None:
             sent = self._keeper.send_signal(

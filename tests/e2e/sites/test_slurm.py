@@ -4,12 +4,31 @@ import os
 import re
 
 import pytest
-from support.machine import eventually, line_of, need
+from support.machine import build, eventually, line_of, need
 from support.sites import CRASH
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
 WAITS = "echo $$ > pid; while [ ! -e go ]; do sleep 0.1; done"
+FOLLOWS = """
+#include <glob.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    int rank, *cell = NULL;
+    char records[500];
+    glob_t found;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 1) *cell = 1;
+    // The mark is there while the crash is given its symbols.
+    snprintf(records, sizeof records, "%s/jobs/*/*/*.ranks/{.*.failing.*,*.step}", argv[1]);
+    while (glob(records, GLOB_BRACE, NULL, &found)) usleep(1000);
+    MPI_Abort(MPI_COMM_WORLD, 5);
+}
+"""
 
 
 def sbatch(site, body, *flags):
@@ -46,6 +65,15 @@ def test_tasks_that_srun_stops_after_one_has_failed_are_not_blamed(at_slurm):
     told = at_slurm.why(job)
     assert (told["cause"], told["rank"]) == ("nonzero-exit", 1)
     assert "status 3" in told["summary"]
+
+
+def test_a_crash_is_named_though_a_peers_abort_kills_the_recorders(at_slurm):
+    need("mpicc.mpich")
+    build(at_slurm.folder, "follow.c", FOLLOWS, compiler="mpicc.mpich")
+    job = at_slurm.hand_over("--ranks", "2", "--", "srun", "--mpi=pmi2", "./follow", at_slurm.home)
+    at_slurm.ended(job)
+    told = at_slurm.why(job)
+    assert (told["cause"], told["rank"]) == ("null-dereference", 1)
 
 
 def test_mpirun_under_slurm_is_recorded_on_both_nodes(at_slurm):
