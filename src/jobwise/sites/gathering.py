@@ -45,6 +45,8 @@ def _precedence(step: Step) -> tuple[bool, bool, float]:
 
 def _together(steps: list[Step]) -> Step:
     ends = sorted((end for step in steps for end in step.trace.ends), key=lambda end: end.at)
+    # A failed rank whose end was dropped would look like one that had lost its recorder.
+    kept = sorted(ends, key=lambda end: end.exit_code == 0)[:_MOST_ENDS]
     return Step(
         steps[0].node,
         min(step.started_at or 0 for step in steps),
@@ -55,7 +57,7 @@ def _together(steps: list[Step]) -> Step:
             _peak(steps),
             in_mpi={rank: share for step in steps for rank, share in step.usage.in_mpi.items()},
         ),
-        trace=Trace(ends=tuple(ends[:_MOST_ENDS])),
+        trace=Trace(ends=tuple(sorted(kept, key=lambda end: end.at))),
     )
 
 

@@ -47,6 +47,7 @@ def judge(case: Case) -> Finding:
     finding = nodes.under_other_nodes(case, finding)
     ranks.add_consequence(case, finding)
     left_waiting.mention_earlier_end(case, finding)
+    ranks.doubt_if_unrecorded(case, finding)
     if follow := ranks.followers(case, finding):
         finding.notes.append(follow)
     if case.stalled and case.step.stop:

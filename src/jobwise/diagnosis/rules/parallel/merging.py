@@ -72,12 +72,13 @@ def _as_one_job(steps: Sequence[Step]) -> Sequence[Step]:
     """
     if steps[0].stop or _was_signalled(steps[0]):
         return steps
+    steps = [_killed_alone(step) for step in steps]
     failures = [
         end.at
         for step in steps
         for end in step.trace.ends
         if end.process.rank is not None and end.exit_code != 0 and not _was_signalled(step)
-        if end.process.pid == step.pid and not (end.signal and end.signal.number == SIGKILL)
+        if end.process.pid == step.pid and end.signal != Signal(SIGKILL)
     ]
     return [
         _cleaned_up(step)
@@ -85,6 +86,19 @@ def _as_one_job(steps: Sequence[Step]) -> Sequence[Step]:
         else step
         for step in steps
     ]
+
+
+def _killed_alone(step: Step) -> Step:
+    """A launcher's SIGKILL ends a rank's own recorder too, so one that it saw was another's."""
+    if step.signal != SIGKILL or step.stop or _was_signalled(step):
+        return step
+    ends = tuple(
+        replace(end, signal=Signal(SIGKILL, sent_from="outside"))
+        if end.process.pid == step.pid and end.process.rank is not None
+        else end
+        for end in step.trace.ends
+    )
+    return replace(step, trace=replace(step.trace, ends=ends))
 
 
 def _was_signalled(step: Step) -> bool:

@@ -13,12 +13,14 @@ from jobwise.diagnosis.rules.parallel import torchrun
 from jobwise.diagnosis.rules.parallel.merging import SKEW, real_pid
 from jobwise.model.failure.causes import Cause
 from jobwise.model.failure.clues import Clue, Role
-from jobwise.model.failure.trace import ProcessEnd
+from jobwise.model.failure.trace import ProcessEnd, Signal
 
 CLEAN_UP = 3.0  # seconds in which a launcher stops the other ranks
 REORDERED = 0.5
 _AFTER_A_KILL = (None, words.SIGKILL, 128 + words.SIGKILL, 255)  # statuses of launchers
 _PEER_GONE = (Cause.MPI_ERROR, Cause.NETWORK_FAILURE)
+_GIVING_UP = (Cause.MPI_ABORT, Cause.NONZERO_EXIT, Cause.ABORTED)
+_MOST_RANKS = 1 << 20  # their number comes from a variable
 
 
 class PeerLoss(NamedTuple):
@@ -41,6 +43,19 @@ def _rank_ends(case: Case) -> list[ProcessEnd]:
 def _finished(end: ProcessEnd, other: ProcessEnd) -> bool:
     """Whether a rank is known to have ended in good order, and to have owed `other` nothing."""
     return end.exit_code == 0 and (end.mpi == "finalized" or end.mpi == other.mpi == "unused")
+
+
+def _was_killed_alone(end: ProcessEnd) -> bool:
+    return end.signal == Signal(words.SIGKILL, sent_from="outside")
+
+
+def _under_srun(case: Case) -> tuple[ProcessEnd, list[ProcessEnd]] | None:
+    """The srun that failed last, and its ranks' ends. Each has a recorder, which Slurm may kill."""
+    srun = next((e for e in case.step.trace.ends[::-1] if words.is_launcher(e.process)), None)
+    if srun is None or words.program(srun.process) != "srun":
+        return None
+    ends = [end for end in _rank_ends(case) if end.at >= (srun.began or 0)]
+    return None if any(end.process.launcher for end in ends) else (srun, ends)
 
 
 def _went_before(end: ProcessEnd, other: ProcessEnd) -> bool:
@@ -73,6 +88,24 @@ def rank_that_said(case: Case, said: Clue) -> int | None:
 
 
 def peer_losses(case: Case) -> list[PeerLoss]:
+    return _complaints_of_a_loss(case) or _aborts_after_a_loss(case)
+
+
+def _aborts_after_a_loss(case: Case) -> list[PeerLoss]:
+    """Slurm answers an abort by killing every recorder, so an end on record came before it."""
+    aborts = [x for x in case.clues if x.cause == Cause.MPI_ABORT or tells_of_a_lost_peer(x)]
+    if not (aborts := [x for x in aborts if x.rank is not None]) or not (step := _under_srun(case)):
+        return []
+    (srun, ends), aborted = step, {said.rank for said in aborts}
+    own = next((end for end in ends if end.process.rank in aborted), srun)
+    for end in ends:
+        has_failed = (end.exit_code or _was_killed_alone(end)) and not end.was_interrupted
+        if has_failed and end.at < own.at:
+            return [PeerLoss(said, said.rank, end) for said in aborts]
+    return []
+
+
+def _complaints_of_a_loss(case: Case) -> list[PeerLoss]:
     complaints = [
         (said, rank_that_said(case, said))
         for said in case.clues
@@ -147,6 +180,8 @@ def _failed(end: ProcessEnd, ends: list[ProcessEnd], late: set[int | None]) -> b
         return bool(end.exit_code)
     if end.signal.number != words.SIGKILL:
         return not words.is_launcher(end.signal.sender)
+    if _was_killed_alone(end):
+        return True
     for other in ends:
         if _finished(other, end) or (end is ends[0] and other.process.rank in late):
             continue
@@ -244,6 +279,8 @@ def silent_abort(case: Case) -> Finding | None:
     ends, status = _rank_ends(case), case.step.exit_code
     if status in _AFTER_A_KILL or {_number(end) for end in ends} != {words.SIGKILL}:
         return None
+    if any(map(_was_killed_alone, ends)):
+        return None
     if any(found_a_peer_gone(loss.said) for loss in peer_losses(case)):
         return None
     launchers = (end for end in case.step.trace.ends if words.is_launcher(end.process))
@@ -269,16 +306,46 @@ def add_consequence(case: Case, first: Finding) -> None:
     said, numbers = losses[0].said, {loss.rank for loss in losses if loss.rank is not None}
     who = words.ranks(numbers) if numbers else "a rank that remained"
     clause = f"{who} then failed to reach rank {losses[0].peer.process.rank}"
+    if said.cause == Cause.MPI_ABORT:
+        clause = f"{who} then called MPI_Abort"
+    first.also = [x for x in first.also if (x.cause, x.confidence) != (said.cause, "possible")]
     first.also.append(Finding(said.cause, clause, "likely", quotes=quoted(said)))
     if not any(line in passage for line in quoted(said) for passage in first.passages):
         add_passages(first, [said], case.clues)
 
 
+def doubt_if_unrecorded(case: Case, finding: Finding) -> None:
+    """A rank that gives up with no reason of its own may only follow one that left no record."""
+    said = (clue for clue in case.clues if clue.rank == finding.rank)
+    is_cut_off = finding.cause in _PEER_GONE and any(map(tells_of_a_lost_peer, said))
+    has_given_up = is_cut_off or finding.cause in _GIVING_UP
+    if finding.rank is None or not has_given_up or not (step := _under_srun(case)):
+        return
+    recorded = {end.process.rank: end for end in step[1]}
+    own = recorded.get(finding.rank)
+    if own and own.mpi in ("finalized", "unused"):
+        return
+    if own and _aborts_after_a_loss(case):
+        finding.confidence = "likely"  # Slurm's kill does not reach every node at once
+        return
+    world = max((end.process.world or 0 for end in recorded.values()), default=0)
+    missing = [n for n in range(min(world, _MOST_RANKS)) if n not in recorded and n != finding.rank]
+    if missing or not recorded:
+        who = words.ranks(missing) if missing else "any rank"
+        finding.confidence = "possible"
+        finding.notes.append(
+            f"There is no record of {who}: Slurm's SIGKILL ends a rank's recorder too. "
+            f"Rank {finding.rank} may only have given up because another had gone."
+        )
+
+
 def gone_before(case: Case, rank: int | None) -> ProcessEnd | None:
     """The rank that had ended in the midst of MPI when this one exited with an error or aborted."""
-    ends = _rank_ends(case)
-    own = next((end for end in reversed(ends) if end.process.rank == rank), None)
-    if not own or own.mpi == "finalized" or not (own.exit_code or _number(own) == words.SIGABRT):
+    srun, ends = _under_srun(case) or (None, _rank_ends(case))
+    own = next((end for end in reversed(ends) if end.process.rank == rank), srun)
+    if rank is None or not own:
+        return None
+    if own.mpi == "finalized" or not (own.exit_code or _number(own) == words.SIGABRT):
         return None
     for end in ends:
         # A kill at the same instant is mpirun's answer to an abort.
