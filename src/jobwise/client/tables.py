@@ -6,8 +6,9 @@ import csv
 import io
 import os
 import re
+import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import takewhile
 from typing import IO
 
@@ -18,10 +19,11 @@ from jobwise.system.files import open_regular
 
 _SEPARATORS = ",;\t"
 _USED = re.compile(r"(?<!\$)\{(\w+)\}|JOBWISE_EACH_(\w+)")
+_VARIABLE = re.compile(rb"JOBWISE_EACH_(\w+)")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _NUMBER = re.compile(r"(?i)[<>~]?[-+]?(?:[\d.,]{0,40}\d[.,]?(?:e[-+]?\d+)?|inf)")
-_NO_VALUE = re.compile(r"(?i)|-|n/?a|nan|null|none")
-_NO_UNIT = re.compile(r"(?i)|-|units?|[(\[].*[)\]]")
+_NO_VALUE = re.compile(r"(?i)|-|\?|#?n/?a|nd|nan|null|none|#[A-Z/0]+[!?]")  # the last is Excel's
+_NO_UNIT = re.compile(r"(?i)|-|units?|text|string|[(\[].*[)\]]")
 _ONE_UNIT = (
     "[fpnu\u00b5\u03bcmckMGT]?(?:g|m|s|l|L|M|mol|Hz|V|A|W|J|N|Pa|K|B|bp|eV|Da|bar)"
     "|\u00b0?[CF]|\u00b0|%|\u00c5|h|d|days?|years?|deg|rad|ppm|rpm|atm|kcal"
@@ -29,10 +31,10 @@ _ONE_UNIT = (
 _UNIT = re.compile(
     rf"[(\[](?:1/)?[^\d,][^,]*[)\]]|(?:1/)?(?:(?:{_ONE_UNIT})(?:\^?-?\d)?(?:[/* ](?=.)|$)){{1,4}}"
 )
-_SETTING = re.compile(r"(?i)auto|default|all|max|off|unlimited|[(\[]?\d[\w.,:+-]*[)\]]?")
-_NAME_OF_DATA = re.compile(r"\d|/|\.[A-Za-z]")  # as s1, raw/a and a.fq
+_SETTING = re.compile(r"(?i)auto|default|all|max|off|unlimited|[(\[]?\d[\w.,:+/%-]*[)\]]?")
+_FILE = re.compile(r"/|\.[A-Za-z]")
 _YES_OR_NO = re.compile(r"(?i)true|false|yes|no")
-_HEADING = re.compile(r"(?i)(?:.*[ _.-])?(?:id|name|sample|subject|file|path|input|output|label)s?")
+_HEADING = re.compile(r"(?i)(?:.*[ _.-])?(?:id|name|sample|subject|gene|model|dataset|file|path)s?")
 _COMMENT, _SECTION = re.compile(r"#+(?:\s|$)"), re.compile(r"\[[A-Za-z]\w*\]")  # Illumina's
 _HEADER_WITHIN = 100  # rows
 _SCRIPT_WITHIN = 8  # words
@@ -60,18 +62,24 @@ def read_items(file: IO[bytes], name: str) -> list[bytes]:
     return items
 
 
-def with_scripts(words: Sequence[str]) -> str:
-    """A command, and the variables for columns that its script reads."""
-    variables: list[bytes] = []
-    for word in words[:_SCRIPT_WITHIN]:
-        if (fd := open_regular(word)) is not None:
+def columns_of_script(words: Sequence[str], cwd: str) -> set[str]:
+    """Those whose variables are named in the files that a command runs."""
+    columns: set[str] = set()
+    for word in {*words[:_SCRIPT_WITHIN], *" ".join(words).split()[:_SCRIPT_WITHIN]}:
+        fd = open_regular(os.path.join(cwd, word)) or open_regular(shutil.which(word) or "")
+        if fd is not None:
             with open(fd, "rb") as file, contextlib.suppress(OSError):
-                variables += re.findall(rb"JOBWISE_EACH_\w+", file.read(MIB))
-    return " ".join([*words, *map(bytes.decode, variables)])
+                columns.update(map(bytes.decode, _VARIABLE.findall(file.read(MIB))))
+    return columns
 
 
-def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, str]]:
-    """The columns that `command` uses tell which line is the header, and what separates cells."""
+def read_table(
+    file: IO[bytes], name: str, command: str = "", of_script: Set[str] = frozenset()
+) -> list[dict[str, str]]:
+    """The columns that `command` uses tell which line is the header, and what separates cells.
+
+    Those of its script only confirm the header, since a script may name optional ones.
+    """
     data = _read_bounded(file)
     try:
         text = data.decode("utf-8-sig")
@@ -93,7 +101,7 @@ def read_table(file: IO[bytes], name: str, command: str = "") -> list[dict[str, 
     rows[start + 1 :] = _body(rows[start:])
     if len(rows) < start + 2:
         raise InvalidRequest(f"{name} needs a header, and at least one row under it.")
-    _check_header(name, rows, start, used)
+    _check_header(name, rows, start, used.union(of_script))
     _check_for_notes(name, text, rows[start + 1 :])
     names = [as_name(cell, n) for n, cell in enumerate(rows[start][1], 1)]
     if not names[0] and any(cells[0] for _, cells in rows[start + 1 :]):
@@ -144,7 +152,7 @@ def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> Non
     if not _named(header, used) and (sign := _sign_of_a_task(header, below)):
         raise InvalidRequest(
             f"{name}:{line}: this line {sign}, so it may be a task and no header.",
-            "Add a header, or use a column in the command, as in {sample}.",
+            "Add a header or, if it is one, use a column in the command or in --output.",
         )
     for word in ("index", "item"):
         if word.upper() in used and word in map(str.strip, header):
@@ -158,7 +166,7 @@ def _sign_of_a_task(cells: list[str], below: list[list[str]]) -> str | None:
     if any(_NUMBER.fullmatch(cell.strip()) for cell in cells):
         return "has numbers"
     for n, cell in enumerate(cells):
-        if _is_like(cell, _column(below, n)):
+        if cell.strip() and any(_forms(cell) & _forms(value) for value in _column(below, n)):
             return f"has {cell.strip()!r}, which is like the values under it"
     if any(_is_heading(cell.strip(), _column(below, n)) for n, cell in enumerate(cells)):
         return None
@@ -166,17 +174,16 @@ def _sign_of_a_task(cells: list[str], below: list[list[str]]) -> str | None:
 
 
 def _is_heading(cell: str, values: list[str]) -> bool:
-    """Whether it is a usual heading, or half of its column is of a kind that it is not."""
+    """Whether it is a usual heading, or half of its column is of a kind that it is not.
+
+    Numbered names are no such kind: a first task may well be `control`, over `s1` and `s2`.
+    """
     if _NO_VALUE.fullmatch(cell) or _SETTING.fullmatch(cell):
         return False
     return bool(_HEADING.fullmatch(cell)) or any(
         not is_such(cell) and 2 * sum(map(bool, map(is_such, values))) >= max(len(values), 1)
-        for is_such in (_NUMBER.fullmatch, _NAME_OF_DATA.search, _YES_OR_NO.fullmatch)
+        for is_such in (_NUMBER.fullmatch, _FILE.search, _YES_OR_NO.fullmatch)
     )
-
-
-def _is_like(cell: str, values: list[str]) -> bool:
-    return bool(cell.strip()) and any(_forms(cell) & _forms(value) for value in values)
 
 
 def _forms(cell: str) -> set[str]:
@@ -213,25 +220,24 @@ def _column(rows: list[list[str]], n: int) -> list[str]:
 
 
 def _unit_in(cells: list[str], below: list[list[str]]) -> str | None:
-    """A word over a column of numbers, in a row that has no number, unless it is clearly a value.
+    """A word that shows a row to give units. It has no number over the columns of numbers.
 
-    A value is no known unit, in a row that has a name as the others do. It is a usual setting, or
-    some cell of its row is like those under it.
+    One plain word there may be a setting, if the row has a name as the others do.
     """
     columns = [_column(below, n) for n in range(len(cells))]
     numeric = [2 * sum(bool(_NUMBER.fullmatch(x)) for x in one) > len(one) for one in columns]
     over = [cell for cell, is_numeric in zip(cells, numeric, strict=True) if is_numeric]
-    if any(x != "1" and _NUMBER.fullmatch(x) for x in cells):  # 1 is a ratio's unit
+    alone = [cell for cell, column in zip(cells, columns, strict=True) if not column]
+    if any(x != "1" and _NUMBER.fullmatch(x) for x in over + alone):  # 1 is a ratio's unit
         return None
     words = [x for x in over if x != "1" and not _NO_VALUE.fullmatch(x)]
     have_names = not numeric[0] and len(columns[0]) == len(below)
     if have_names and _NO_UNIT.fullmatch(cells[0]):
         return next(iter(words), "-" if "-" in over else None)
-    is_like_a_task = any(
-        x != "1" and _is_like(x, one) for x, one in zip(cells, columns, strict=True)
-    )
-    doubtful = [] if is_like_a_task else [x for x in words if not _SETTING.fullmatch(x)]
-    return next(iter([x for x in words if _UNIT.fullmatch(x)] + doubtful), None)
+    doubtful = [x for x in words if _UNIT.fullmatch(x) or not _SETTING.fullmatch(x)]
+    if len(doubtful) == 1 and not (all(numeric) or _HEADING.fullmatch(cells[0])):
+        doubtful = [x for x in doubtful if _UNIT.fullmatch(x) and not (x.isascii() and x.isalnum())]
+    return next(iter(doubtful), None)
 
 
 def as_name(heading: str, column: int) -> str:

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from jobwise.client.tables import read_table, with_scripts
+from jobwise.client.tables import columns_of_script, read_table
 from jobwise.model.errors import InvalidRequest
 
 ROWS = [{"name": "a b", "dose": "1,5"}, {"name": "007", "dose": ""}]
@@ -51,6 +51,11 @@ def test_the_way_a_table_is_saved_does_not_change_it(text):
         (b"ann,liver\nbob,lung\n", "t:1: this line is of the same kind"),
         (b"ann\nbob\ncid\n", "t:1: this line is of the same kind"),
         (b"ann,NA\nbob,2\ncid,3\n", "t:1: this line is of the same kind"),
+        (b"control,liver\nt1,lung\nt2,brain\n", "t:1: this line is of the same kind"),
+        (b"chrX\nchr1\nchr2\n", "t:1: this line is of the same kind"),
+        (b"name,b,c,d\nunit,kg,m,25\na,1,2,x\nb,2,3,y\n", "t:2: .* may give units"),
+        (b"name,b,c,d\nx,data/x,reads,hours\na,data/a,1,3\n", "t:2: .* may give units"),
+        (b"name\nreads\n1\n2\n", "t:2: .* may give units"),
         (b"x,PLA,225\ny,PETG,230\n", "t:1: this line has numbers"),
         (b"s1,liver\ns2,lung\n", "t:1: this line has 's1', which is like"),
         (b"ann,ann.fq.gz\nbob,bob.fq.gz\n", "has 'ann.fq.gz'"),
@@ -81,6 +86,11 @@ def test_an_unclear_table_is_refused(data, message):
         ("a,b\nx,adaptive\ny,2\nz,adaptive\nv,3\nw,4\n", "{a}", [*"xyzvw"]),
         ("a,b,c\nx,x.fq,#N/A\ny,y.fq,2\n", "{a}", ["x", "y"]),
         ("a,b\ns1,adaptive\ns2,2\n", "{a}", ["s1", "s2"]),
+        ("a,b\nresnet,full\nvit,32\n", "{a}", ["resnet", "vit"]),
+        ("a,b,c\nx,1/3,50%\ny,0.5,2\n", "{a}", ["x", "y"]),
+        ("a,b,c\nx,ND,#DIV/0!\ny,0.5,2\n", "{a}", ["x", "y"]),
+        ("a,b\ns1,A\ns2,2\n", "{a}", ["s1", "s2"]),
+        ("a,R1\nx,x_1.fq\ny,y_1.fq\n", "", ["x", "y"]),
         ("a,t0\nx,1.5\ny,2\n", "", ["x", "y"]),
         ("a,paired\nx,TRUE\ny,FALSE\n", "", ["x", "y"]),
         ("a,Sample ID\nx,ann\ny,bob\n", "", ["x", "y"]),
@@ -89,8 +99,8 @@ def test_an_unclear_table_is_refused(data, message):
         ('a,b\nx,"[1,2]"\ny,2\n', "", ["x", "y"]),
         ("a,b\nx,1\n,\n[Cloud_Data],\nc,d\n", "{a}", ["x"]),
         ("a,b\n# treated\nx,1\n## controls,\ny,2\n", "", ["x", "y"]),
-        ("a,b\n#1,x\n#2,y\n", "", ["#1", "#2"]),
-        ('a,b\n"#f00",x\nred,y\n', "", ["#f00", "red"]),
+        ("a,b\n#1,x\n#2,y\n", "{a}", ["#1", "#2"]),
+        ('a,b\n"#f00",x\nred,y\n', "{a}", ["#f00", "red"]),
         ("a,2023,2024\nx,1,2\n", "{a}", ["x"]),
         ("[Header]\n" + "key,value\n" * 30 + "[Data]\na,b,c\nx,y,z\n", "{a}", ["x"]),
         ("a,b\ninf,inf\n1,2\n", "", ["inf", "1"]),
@@ -109,8 +119,18 @@ def test_row_names_are_the_first_column():
     assert rows == [{"column1": "r1", "a": "1"}]
 
 
-def test_the_columns_that_a_script_reads_tell_the_header(tmp_path):
-    (script := tmp_path / "run.sh").write_bytes(b'echo "$JOBWISE_EACH_TISSUE" {who} \xff\n')
-    command = with_scripts(["bash", str(script), str(tmp_path), "missing"])
-    rows = read_table(io.BytesIO(b"Donors\nwho,tissue\nann,liver\n"), "t", command)
+@pytest.mark.parametrize("words", [["bash", "run.sh", "."], ["sh", "-c", "bash run.sh 2"], ["run"]])
+def test_a_scripts_columns_are_found(tmp_path, monkeypatch, words):
+    (tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    for script in (tmp_path / "run.sh", tmp_path / "bin/run"):
+        script.write_bytes(b'echo "$JOBWISE_EACH_TISSUE" {who} \xff\n')
+        script.chmod(0o755)
+    assert columns_of_script(words, str(tmp_path)) == {"TISSUE"}
+
+
+def test_a_scripts_columns_confirm_a_header_and_choose_none():
+    rows = read_table(io.BytesIO(b"Donors\nwho,tissue\nann,liver\n"), "t", "", {"TISSUE"})
     assert rows == [{"who": "ann", "tissue": "liver"}]
+    table = io.BytesIO(b"who,kind\nann,ctl\nbob,sample\ncid,ctl\n")
+    assert len(read_table(table, "t", "", {"SAMPLE", "WHO"})) == 3

@@ -19,7 +19,7 @@ from jobwise.client.options import (
 )
 from jobwise.client.placing import gpus_option
 from jobwise.client.preflight import preflight
-from jobwise.client.tables import read_items, read_table, with_scripts
+from jobwise.client.tables import columns_of_script, read_items, read_table
 from jobwise.context.command import find_command
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job.grids import parse_axis, repeated
@@ -177,10 +177,14 @@ def spec_from(flags: dict[str, Any], *, attached: bool = False) -> tuple[Submiss
     environment = _read_allocation(flags)
     flags["site_flags"] = shell_words("--site-flags", flags["site_flags"])
     flags["each"] = _axes(flags["each"])
-    texts = [*words, flags["output"] or ""]  # which may use a table's columns
+
+    def read_rows(file: IO[bytes], name: str) -> object:
+        command = " ".join([*words, flags["output"] or ""])
+        return read_table(file, name, command, columns_of_script(words, flags["cwd"] or ""))
+
     readers: tuple[tuple[str, str, Callable[[IO[bytes], str], object]], ...] = (
         ("each_line", "items", read_items),
-        ("each_row", "rows", lambda file, name: read_table(file, name, with_scripts(texts))),
+        ("each_row", "rows", read_rows),
     )
     for option, name, read in readers:
         if (path := flags.pop(option)) is None:
