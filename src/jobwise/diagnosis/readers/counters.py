@@ -13,6 +13,7 @@ from jobwise.model.job.progress import Progress
 from jobwise.model.units import clock_seconds
 
 _MOST_COUNTERS, _MOST_POINTS = 32, 32
+_TURNS = ("epoch", "fold")
 _NUMBER = r"\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,12}"
 _SCALES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _UNITS = (
@@ -126,11 +127,12 @@ class CounterReader:
         going = [x for x in self._seen.values() if x.latest.done < x.latest.total]
         outer = [x for x in going if not x.is_inner]
         first_turns = [x for x in outer if not x.moves and x.latest.done <= 1]
-        # An inner loop that has just ended gives the length of a turn too.
-        timed = [x for x in self._seen.values() if x.pace and (x.is_inner or x in going)]
-        within = [(x, left) for x in timed if (left := x.remaining(now)) is not None]
+        timed = going
+        if any(x.latest.unit in _TURNS for x in first_turns):  # its inner loop may just have ended
+            timed = [x for x in self._seen.values() if x.is_inner or x in going]
+        within = [(x, left) for x in timed if x.pace and (left := x.remaining(now)) is not None]
         for waiting in first_turns:
-            if within and (waiting.latest.unit in ("epoch", "fold") or within[0][0].is_inner):
+            if within and (waiting.latest.unit in _TURNS or within[0][0].is_inner):
                 inner, left = max(within, key=lambda pair: pair[1])
                 turns = waiting.latest.total - 1
                 return _progress(waiting, left + turns * inner.latest.total * (inner.pace or 0))
@@ -182,7 +184,7 @@ def _pairs(text: str) -> Iterator[Count]:
         is_bracketed = before.strip() == "[" and text.startswith("]", pair.end())
         if named or is_bracketed or _DONE_BEFORE.search(before):
             unit = named[1].lower() if named else ""
-            is_inner = unit not in ("epoch", "fold") and bool(_IN_AN_EPOCH.search(before))
+            is_inner = unit not in _TURNS and bool(_IN_AN_EPOCH.search(before))
             yield Count(unit, _number(pair[1]), _number(pair[2]), is_inner)
 
 

@@ -62,6 +62,11 @@ def test_the_first_epoch_keeps_its_estimate_when_its_inner_loop_has_just_ended()
     assert (found.unit, found.remaining) == ("epoch", 490)
 
 
+def test_an_earlier_loop_that_has_ended_makes_no_turn_of_a_later_counter():
+    lines = [f"file {n % 10 + 1}/10" for n in range(20)] + ["run 1/3", "step 1/99", "step 2/99"]
+    assert after(lines).unit == "step"
+
+
 def test_a_finished_phase_gives_way_and_a_counter_that_stands_has_no_time_left():
     lines = [f"file {n}/5" for n in range(1, 6)] + [f"step {n}/90" for n in range(50, 61)]
     assert (after(lines).unit, after(lines).remaining) == ("step", 30)
