@@ -85,6 +85,8 @@ def drain_worker(pool: Pool, name: str | None, order: Drain, *, cancel_jobs: boo
             f"{state.name} still has {counted(state.running, 'running job')}.",
             "Let them end after `jobwise worker drain`, or add --cancel-jobs.",
         )
+    if order.card not in (None, *state.cards):
+        raise InvalidRequest(f"{state.name} has no GPU {order.card}.")
     tell_worker(folder, order)
     if stop:
         _until(lambda: tell_worker(folder) is None)
@@ -98,10 +100,11 @@ def nodes(pool: Pool) -> tuple[NodeStatus, ...]:
 
 def _through_server(pool: Pool, name: str, order: Drain, cancel_jobs: bool) -> str:
     status = pool.configure(None)
-    is_own = name == status.status.host and status.status.cpus
     pool.ask(requests.ChangeNode(name, order, cancel_jobs), requests.NodeListing)
-    if order.then_leave and is_own:
-        pool.configure(replace(status.settings, cpus=0))
+    if order.then_leave and name == status.status.host:
+        if status.status.cpus:
+            pool.configure(replace(status.settings, cpus=0))
+        pool.ask(requests.ChangeNode(name, Drain(draining=False)), requests.NodeListing)
     if order.then_leave:
         _until(lambda: name not in {node.name for node in nodes(pool)})
     return name

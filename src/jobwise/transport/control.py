@@ -21,6 +21,7 @@ class WorkerState(Value, frozen=True):
     home: str
     pid: int
     running: int
+    cards: tuple[str, ...] = ()
 
 
 class _Order(Value, frozen=True):

@@ -160,7 +160,8 @@ class Worker:
         if order is not None:
             self._obey(order)
         running = sum(keeper.lease is not None for keeper in self._slots.keepers.values())
-        return WorkerState(self._offer.name, self._settings.home.path, os.getpid(), running)
+        cards = tuple(card.id for card in self._offer.gpus)
+        return WorkerState(self._offer.name, self._settings.home.path, os.getpid(), running, cards)
 
     def _say_hello(self) -> None:
         settings, slots = self._settings, self._slots

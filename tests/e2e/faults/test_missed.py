@@ -85,3 +85,24 @@ def test_a_drain_that_cannot_be_stored_is_refused(pool):
     with failing_writes(pool):
         assert "Cannot write" in pool("worker", "drain", status=2).stderr
     assert [node["state"] for node in pool.json("nodes")] == ["up"]
+
+
+def test_a_stop_that_cannot_be_stored_ends_no_job(pool):
+    pool.start(0)
+    pool("worker", "start", "--name", "other", "--cpus", 1, status=0)
+    job = pool.submit("--", "sh", "-c", "echo $$ > pid; until [ -e go ]; do sleep 0.1; done")
+    pool.pid_from("pid")
+    with failing_writes(pool):
+        pool("worker", "stop", "other", "--cancel-jobs", status=2)
+    (pool.folder / "go").touch()
+    pool("wait", job, status=0)
+
+
+def test_stopping_a_drained_node_starts_no_job_there(pool):
+    pool.start(1)
+    pool("worker", "drain", status=0)
+    job = pool.submit("--", "true")
+    pool("worker", "stop", status=0)
+    assert pool.show(job)["state"] == "pending"
+    pool.start(1)
+    pool("wait", job, status=0)

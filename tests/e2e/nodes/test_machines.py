@@ -23,6 +23,7 @@ def test_join_drain_and_stop(cluster):
     ]
     job = cluster.submit("--", "sh", "-c", MARK_THEN_WAIT)
     cluster.pid_from("pid1")
+    assert "has no GPU 9" in cluster.on("n1", "worker", "drain", "--gpu", 9, status=2).stderr
     cluster.on("n1", "worker", "drain", status=0)
     cluster("worker", "drain", "n2", status=0)
     eventually(lambda: cluster.states() == {"n1": "draining", "n2": "drained"})

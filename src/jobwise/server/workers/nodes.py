@@ -30,6 +30,8 @@ from jobwise.transport.requests import ChangeNode
 
 log = logging.getLogger(__name__)
 
+_LEAVE = orders.Drain(then_leave=True)
+
 News = FromWorker | BadMessage | Event
 
 
@@ -55,6 +57,7 @@ class Nodes:
         self._ended: dict[bytes, list[int]] = {}  # by peer: leases whose ends await the commit
         self._behind: set[bytes] = set()  # peers of whose reports some may not have been stored
         self._conditions: dict[str, Condition] = {}  # by the workers' own word
+        self._to_leave: dict[str, Joined] = {}  # those that are told so after the commit
         self._told_to_leave: dict[str, str] = {}  # by node: the run of its worker
         self._accusers: dict[str, set[int]] = {}  # by device: whose jobs have found it faulty
         self.pilots: dict[str, int] = {}  # those that may join, each with its owner
@@ -180,14 +183,18 @@ class Nodes:
                     self._note_absence(gone)
 
     def settle(self, *, is_stored: bool) -> None:
-        """Lets workers delete the journals whose ends were just stored.
+        """Lets workers delete the journals whose ends were just stored, and tells some to leave.
 
         A report holds only what is new, so after one that went to a dead server, or could not be
         stored, none is taken until the worker's next greeting, with which it reports everything.
         """
         ended, self._ended = self._ended, {}
+        leaving, self._to_leave = self._to_leave, {}
         if not is_stored:
-            ended, self._behind = {}, set(self._names)
+            ended, leaving, self._behind = {}, {}, set(self._names)
+        for name, (peer, hello) in leaving.items():
+            self._told_to_leave[name] = hello.run
+            self._hub.send(peer, _LEAVE)
         for peer, leases in ended.items():
             self._hub.send(peer, orders.Settled(leases))
 
@@ -217,12 +224,14 @@ class Nodes:
             self._tell_to_leave(name)
         elif order.then_leave and name in self._others:
             self._remove(name)
-        elif order.then_leave or not order.draining:
-            # Our own worker is stopped by giving it no CPUs, or it would only be replaced.
+        elif order.then_leave:
+            # Our own worker would only be replaced. It is drained until the client takes its CPUs.
+            if joined:
+                self._drain(name, None, "it is being stopped")
+                self._cancel_jobs(name)
+        elif not order.draining:
             self._pool.store.end_drains(name)
             self._apply_drains(name)
-            if order.then_leave and joined:
-                self._cancel_jobs(name)
         elif joined:
             self._drain(name, order.card, order.reason)
         else:
@@ -245,17 +254,15 @@ class Nodes:
         self._apply_drains(name)
 
     def _tell_to_leave(self, name: str) -> None:
-        (peer, hello), order = self.joined[name], orders.Drain(then_leave=True)
-        self._told_to_leave[name] = hello.run
-        self._hub.send(peer, order)
-        self._note_condition(name, self._conditions[name].after(order))
+        self._to_leave[name] = self.joined[name]
+        self._note_condition(name, self._conditions[name].after(_LEAVE))
 
     def dismiss(self, name: str) -> None:
         """Tells an idle pilot to leave."""
         if joined := self.joined.get(name):
             self._conditions[name] = replace(self._conditions[name], draining=True)
             self._apply_drains(name)
-            self._hub.send(joined.peer, orders.Drain(then_leave=True))
+            self._hub.send(joined.peer, _LEAVE)
 
     def drop_pilot(self, name: str, reason: str) -> None:
         self.dismiss(name)
@@ -315,7 +322,7 @@ class Nodes:
         self._pool.store.end_drains(name, except_of=hello.run)
         self._note_condition(name, hello.condition)
         self._hub.send(peer, orders.Welcome())
-        if self._told_to_leave.pop(name, None) == hello.run:
+        if self._told_to_leave.get(name) == hello.run:
             self._tell_to_leave(name)
 
     def _objection(self, peer: bytes, hello: Hello) -> str | None:
