@@ -28,10 +28,12 @@ class _Record(_RecordHeader, frozen=True):
     launch: str | None = None  # shared by the ranks that were started together
 
 
-def write_record(folder: str, evidence: Evidence, launch: str | None = None) -> None:
-    """Writes a record under a name of its own, so that a job's ranks can share a folder."""
+def write_record(
+    folder: str, evidence: Evidence, launch: str | None = None, name: str | None = None
+) -> None:
+    """Writes a record, by default under a new name, so that a job's ranks can share a folder."""
     os.makedirs(folder, mode=0o700, exist_ok=True)
-    path = f"{folder}/record-{os.urandom(6).hex()}.json"
+    path = f"{folder}/record-{name or os.urandom(6).hex()}.json"
     write_private(path, msgspec.json.encode(_Record(FORMAT, evidence, launch)))
 
 

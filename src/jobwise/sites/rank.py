@@ -38,13 +38,7 @@ def main() -> None:
     if deadline:
         watch.sample_before(float(deadline), keep)
     watch.answer_in(f"{records.removesuffix('.ranks')}.live", rank.number)
-
-    def on_failure() -> None:
-        # A peer that misses this rank may abort, and Slurm then kills us without delay.
-        watch.if_crashed(keep)
-        barrier.answer()
-
-    step = watch.run(on_failure)
+    step = watch.run(barrier.answer, keep_crash=keep)
     if failure := step.launch_failure:
         print(f"jobwise: {failure.path}: {os.strerror(failure.errno)}", file=sys.stderr)
     keep(step)

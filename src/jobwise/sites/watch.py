@@ -76,14 +76,6 @@ class Watch:
         if left > 0:
             self._keeper.call_after(delay, lambda: self._keeper.inspect(sampled))
 
-    def if_crashed(self, keep: Callable[[Step], None]) -> None:
-        """Gives what is known of a command that has just crashed, before it has symbols."""
-        trace, pid = self._keeper.trace_so_far(), self._keeper.command_pid()
-        end = next((end for end in trace.ends if end.process.pid == pid), None)
-        if end and any(shot.reason in ("fatal", "handled") for shot in trace.snapshots):
-            node, number = self._keeper.node, end.signal.number if end.signal else None
-            keep(Step(node, end.began, end.at, pid, end.exit_code, number, trace=trace))
-
     def warn_before(self, deadline: float, warning: WarningSignal) -> None:
         def warn() -> None:
             sent = self._keeper.send_signal(
@@ -101,14 +93,25 @@ class Watch:
         shown: Launch | None = None,
         task: Task | None = None,
         monitoring: Monitoring | None = None,
+        keep_crash: Callable[[Step], None] | None = None,
     ) -> Step:
         """Runs the step. `on_failure` is called at once, before the stacks have their symbols.
 
         `shown` is the launch without what only serves the recording, for the step's context.
+        `keep_crash` gets a crash at once too: a peer that misses this rank may abort, and Slurm
+        then kills us without delay.
         """
 
         def command_ended() -> None:
             trace = self._keeper.trace_so_far()
+            pid, node = self._keeper.command_pid(), self._keeper.node
+            last = next((end for end in trace.ends if end.process.pid == pid), None)
+            has_crashed = any(shot.reason in ("fatal", "handled") for shot in trace.snapshots)
+            if keep_crash and last and has_crashed:
+                number = last.signal.number if last.signal else None
+                keep_crash(
+                    Step(node, last.began, last.at, pid, last.exit_code, number, trace=trace)
+                )
             own = (end for end in trace.ends if end.process.parent == os.getpid())
             if on_failure and (trace.snapshots or any(end.exit_code != 0 for end in own)):
                 on_failure()

@@ -24,7 +24,7 @@ int main(int argc, char **argv) {
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 1) *cell = 1;
     // The mark is there while the crash is given its symbols.
-    snprintf(records, sizeof records, "%s/jobs/*/*/*.ranks/{.*.failing.*,*.step}", argv[1]);
+    snprintf(records, sizeof records, "%s/{.*.failing.*,*.step,record-*.json}", argv[1]);
     while (glob(records, GLOB_BRACE, NULL, &found)) usleep(1000);
     MPI_Abort(MPI_COMM_WORLD, 5);
 }
@@ -70,10 +70,12 @@ def test_tasks_that_srun_stops_after_one_has_failed_are_not_blamed(at_slurm):
 def test_a_crash_is_named_though_a_peers_abort_kills_the_recorders(at_slurm):
     need("mpicc.mpich")
     build(at_slurm.folder, "follow.c", FOLLOWS, compiler="mpicc.mpich")
-    job = at_slurm.hand_over("--ranks", "2", "--", "srun", "--mpi=pmi2", "./follow", at_slurm.home)
+    srun, records = ("srun", "--mpi=pmi2"), f"{at_slurm.home}/jobs/*/*/*.ranks"
+    job = at_slurm.hand_over("--ranks", "2", "--", *srun, "./follow", records)
     at_slurm.ended(job)
-    told = at_slurm.why(job)
-    assert (told["cause"], told["rank"]) == ("null-dereference", 1)
+    sbatch(at_slurm, "srun --mpi=pmi2 jobwise record --dir kept -- ./follow kept", "-n2")
+    for told in map(at_slurm.why, (job, "kept")):
+        assert (told["cause"], told["rank"]) == ("null-dereference", 1)
 
 
 def test_mpirun_under_slurm_is_recorded_on_both_nodes(at_slurm):

@@ -173,7 +173,12 @@ def _record_rank(
     watch = Watch(node_name(launch.env), launch, OwnStreams(), alone_warned=False)
     if live:
         watch.answer_in(live, rank.number)
-    step = as_rank(watch.run(barrier.answer), rank.number)
+    name = os.urandom(6).hex()
+
+    def keep(step: Step) -> None:
+        _keep(place, _evidence(launch, place, as_rank(step, rank.number)), rank.launch, name)
+
+    step = as_rank(watch.run(barrier.answer, keep_crash=keep), rank.number)
     evidence = _evidence(launch, place, step)
     failed = step.exit_code != 0 or bool(step.trace.snapshots) or not step.is_whole
 
@@ -186,7 +191,7 @@ def _record_rank(
 
     try:
         if always or failed:
-            _keep(place, evidence, rank.launch)
+            _keep(place, evidence, rank.launch, name)
         barrier.recorded()
         if failed:
             barrier.once_all_are_recorded(explain)
@@ -226,8 +231,10 @@ def _prepared(folder: str) -> str:
     return folder
 
 
-def _keep(folder: str, evidence: Evidence, launch: str | None = None) -> None:
+def _keep(
+    folder: str, evidence: Evidence, launch: str | None = None, name: str | None = None
+) -> None:
     try:
-        write_record(folder, evidence, launch)
+        write_record(folder, evidence, launch, name)
     except OSError as error:
         warn(f"Cannot keep the record in {folder}: {error.strerror}.")
