@@ -1,5 +1,10 @@
 """The server's process. Its settings come on stdin."""
 
+import gc
+
+if __name__ == "__main__":  # a tenth of the start would go in collecting what imports make
+    gc.set_threshold(100_000)
+
 import contextlib
 import logging
 import os

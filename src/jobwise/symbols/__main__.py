@@ -3,6 +3,11 @@
 Debug information is a user's input, read by native libraries that may crash or hang on it.
 """
 
+import gc
+
+if __name__ == "__main__":  # a tenth of the start would go in collecting what imports make
+    gc.set_threshold(100_000)
+
 import os
 import resource
 import signal

@@ -6,13 +6,13 @@ Sending never blocks, and may drop. Over TCP a link is encrypted, and each side 
 import contextlib
 import enum
 import logging
+import struct
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import zmq
 from zmq.utils import z85
-from zmq.utils.monitor import parse_monitor_message
 
 from jobwise.transport.framing import MAX_MESSAGE_SIZE, BadMessage, Envelope, decode, seal, unseal
 from jobwise.transport.keys import Keys
@@ -79,8 +79,8 @@ class _Link(Generic[T]):
         """Each monitored event, with the descriptor of its connection."""
         with contextlib.suppress(zmq.Again):
             while True:
-                event = parse_monitor_message(self._monitor.recv_multipart(zmq.NOBLOCK))
-                yield event["event"], event["value"]
+                # As zmq_socket_monitor(3) has it. pyzmq's parser would import asyncio, at 20 ms.
+                yield struct.unpack("=hi", self._monitor.recv_multipart(zmq.NOBLOCK)[0])
 
     def _frames(self) -> Iterator[list[zmq.Frame]]:
         with contextlib.suppress(zmq.Again):

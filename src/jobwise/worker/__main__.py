@@ -1,5 +1,10 @@
 """A worker's process. Its settings come on stdin, as they may hold a key."""
 
+import gc
+
+if __name__ == "__main__":  # a tenth of the start would go in collecting what imports make
+    gc.set_threshold(100_000)
+
 import logging
 import os
 import sys

@@ -4,6 +4,11 @@ It needs the worker only for new orders. If the worker dies, it finishes its lea
 worker finds it again by its socket.
 """
 
+import gc
+
+if __name__ == "__main__":  # a tenth of the start would go in collecting what imports make
+    gc.set_threshold(100_000)
+
 import contextlib
 import os
 import signal
