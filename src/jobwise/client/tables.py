@@ -6,12 +6,12 @@ import csv
 import io
 import os
 import re
-import shutil
 from collections import Counter
 from collections.abc import Sequence, Set
 from itertools import takewhile
 from typing import IO
 
+from jobwise.context.command import find_command
 from jobwise.model.errors import InvalidRequest
 from jobwise.model.job import validation
 from jobwise.model.units import MIB
@@ -66,7 +66,8 @@ def columns_of_script(words: Sequence[str], cwd: str) -> set[str]:
     """Those whose variables are named in the files that a command runs."""
     columns: set[str] = set()
     for word in {*words[:_SCRIPT_WITHIN], *" ".join(words).split()[:_SCRIPT_WITHIN]}:
-        fd = open_regular(os.path.join(cwd, word)) or open_regular(shutil.which(word) or "")
+        program = find_command(os.fsencode(word), b".", os.environb)
+        fd = open_regular(os.path.join(cwd, word)) or open_regular(program or b"")
         if fd is not None:
             with open(fd, "rb") as file, contextlib.suppress(OSError):
                 columns.update(map(bytes.decode, _VARIABLE.findall(file.read(MIB))))
@@ -165,10 +166,11 @@ def _check_header(name: str, rows: list[Row], start: int, used: set[str]) -> Non
 def _sign_of_a_task(cells: list[str], below: list[list[str]]) -> str | None:
     if any(_NUMBER.fullmatch(cell.strip()) for cell in cells):
         return "has numbers"
-    for n, cell in enumerate(cells):
-        if cell.strip() and any(_forms(cell) & _forms(value) for value in _column(below, n)):
-            return f"has {cell.strip()!r}, which is like the values under it"
-    if any(_is_heading(cell.strip(), _column(below, n)) for n, cell in enumerate(cells)):
+    columns = [(cell.strip(), _column(below, n)) for n, cell in enumerate(cells)]
+    for cell, values in columns:
+        if cell and any(_forms(cell) & _forms(value) for value in values):
+            return f"has {cell!r}, which is like the values under it"
+    if any(_is_heading(cell, values) for cell, values in columns):
         return None
     return "is of the same kind as the rows under it"
 

@@ -48,6 +48,8 @@ def test_the_way_a_table_is_saved_does_not_change_it(text):
         (b"a,b\nname,reads\nx,1\ny,2\n", "t:2: .* may give units"),
         (b"a,b\nname,10^6 cells\nx,1\n", "t:2: .* may give units"),
         (b"a,b\nname,min\nx,1\n", "t:2: .* may give units"),
+        (b"a,b,c\nx,adaptive,none_yet\ny,2,3\n", "t:2: this line has 'adaptive' over numbers"),
+        (b"a,b,c\nx,min,M\ny,2,3\n", "t:2: this line has 'min' over numbers"),
         (b"ann,liver\nbob,lung\n", "t:1: this line is of the same kind"),
         (b"ann\nbob\ncid\n", "t:1: this line is of the same kind"),
         (b"ann,NA\nbob,2\ncid,3\n", "t:1: this line is of the same kind"),
