@@ -198,7 +198,7 @@ class PilotDuty(Duty):
                 if is_busy or pilot.name not in self._busy_at:
                     self._busy_at[pilot.name] = now
                 if pilot.name in self._nodes.joined and not size:
-                    cluster.node(pilot.name).draining = True
+                    self._nodes.drain_pilot(pilot.name)
                 is_spare = not is_busy and now - self._busy_at[pilot.name] >= patience
             else:
                 is_needless = now - supply.wanted_at >= min(patience, FIRST_BACK_OFF) and not demand

@@ -257,11 +257,15 @@ class Nodes:
         self._to_leave[name] = self.joined[name]
         self._note_condition(name, self._conditions[name].after(_LEAVE))
 
+    def drain_pilot(self, name: str) -> None:
+        """Gives a joined pilot no more jobs."""
+        self._conditions[name] = replace(self._conditions[name], draining=True)
+        self._apply_drains(name)
+
     def dismiss(self, name: str) -> None:
         """Tells an idle pilot to leave."""
         if joined := self.joined.get(name):
-            self._conditions[name] = replace(self._conditions[name], draining=True)
-            self._apply_drains(name)
+            self.drain_pilot(name)
             self._hub.send(joined.peer, _LEAVE)
 
     def drop_pilot(self, name: str, reason: str) -> None:
